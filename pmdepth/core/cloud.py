@@ -1,0 +1,135 @@
+"""The weighted draws, their geometry, and their projections on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmdepth.core.rows import Array, Rows, chunks
+
+#: Relative error granted to a sum of products: a few hundred units in the last place.
+ROUNDING = 1e-13
+
+#: Shares closer than this are equal. Sums of weights differ by less when their order changes.
+SHARE_TIE = 1e-11
+
+
+class Spread(NamedTuple):
+    """Mean and standard deviation of each predicate over the draws, and its rounding error."""
+
+    mean: Array
+    sd: Array
+    rounding: Array
+
+    @property
+    def constant(self) -> Array:
+        """Which predicates take one value on the whole span of the draws."""
+        return self.sd <= self.rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Draws of positive weight, with the affine span in which hypotheses are sought.
+
+    Attributes
+    ----------
+    draws : (draws, coefficients)
+    weights : (draws,)
+        The largest is 1, so that equal weights add up without rounding.
+    mean : (coefficients,)
+    basis : (coefficients, rank)
+        ``mean + basis @ white`` covers the span, and the draws have unit covariance in ``white``.
+    rounding : (coefficients,)
+        The rounding error that each coefficient brings to a predicate, per unit of its column.
+    reach : (coefficients,)
+        The farthest that a draw lies from the mean.
+    sketch : (coefficients, draws)
+        The draws about their mean, over ``reach``, in single precision.
+    """
+
+    draws: Array
+    weights: Array
+    mean: Array
+    basis: Array
+    rounding: Array
+    reach: Array
+    sketch: Array
+
+    @classmethod
+    def of(cls, draws: Array, weights: Array | None = None) -> Cloud:
+        """Describe draws of shape (..., coefficients), with weights on the leading axes."""
+        draws = draws.reshape(-1, draws.shape[-1])
+        weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
+        if not weights.all():
+            draws, weights = draws[weights > 0], weights[weights > 0]
+        shares = weights / weights.sum()
+        # Summing about a draw leaves a fixed coefficient exactly as it is.
+        anchor = draws[weights.argmax()]
+        mean = anchor + shares @ (draws - anchor)
+        centred = draws - mean
+        basis, rounding = _span(centred * np.sqrt(shares)[:, None], shares @ np.abs(draws))
+        reach = np.abs(centred).max(axis=0)
+        sketch = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
+        return cls(draws, weights, mean, basis, rounding, reach, sketch)
+
+    @property
+    def rank(self) -> int:
+        """The dimension of the span."""
+        return self.basis.shape[1]
+
+    @property
+    def total(self) -> float:
+        """The sum of the weights."""
+        return float(self.weights.sum())
+
+    @property
+    def uniform(self) -> bool:
+        """Whether all draws weigh the same."""
+        return bool(self.weights.min() == 1)
+
+    def spread(self, rows: Rows) -> Spread:
+        """Summarise each predicate from the draws' moments, without visiting the draws."""
+        white = rows.matrix @ self.basis
+        rounding = abs(rows.matrix) @ self.rounding + ROUNDING * np.abs(rows.offset)
+        return Spread(rows.at(self.mean), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding)
+
+    def project(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
+        """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
+        draws = self.draws.T if isinstance(rows.matrix, np.ndarray) else self.draws.T.copy()
+        for part in chunks(len(rows), len(self.draws)):
+            yield part, rows.matrix[part] @ draws
+
+    def project_roughly(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield ``matrix @ (draws - mean)`` in single precision, with a bound on each row's error.
+
+        This is twice as fast as `project`. It may clear a row, but never decides a count.
+        """
+        single = np.finfo(np.float32)
+        scaled = rows.matrix * self.reach
+        scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+        error = (len(self.mean) + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
+        scaled = scaled.astype(np.float32)
+        for part in chunks(len(rows), len(self.draws)):
+            yield part, scaled[part] @ self.sketch, error[part]
+
+    def share(self, chosen: Array) -> Array:
+        """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""
+        if self.uniform:
+            return np.bitwise_count(np.packbits(chosen, axis=1)).sum(axis=1) / len(self.draws)
+        return chosen @ self.weights / self.total
+
+
+def _span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
+    """Return a whitening basis of the directions that vary by more than rounding explains."""
+    sd = np.linalg.norm(centred, axis=0)
+    varies = sd > ROUNDING * magnitude
+    triangle = np.linalg.qr(centred[:, varies] / sd[varies], mode="r")
+    _, lengths, directions = np.linalg.svd(triangle, full_matrices=False)
+    real = lengths > ROUNDING * (np.abs(directions) @ (magnitude[varies] / sd[varies]))
+    axes = np.zeros((len(sd), len(lengths)))
+    axes[varies] = sd[varies, None] * directions.T * lengths
+    left_out = np.where(varies, np.abs(axes[:, ~real]).sum(axis=1), sd)
+    return axes[:, real], ROUNDING * magnitude + left_out

@@ -1,0 +1,51 @@
+"""The posterior predictive, and the temperature that brings one hypothesis close to it."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+
+from pmdepth.core.blocks import in_threads
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.families import Family
+from pmdepth.core.rows import Array, Rows, chunks
+
+#: The temperatures searched. At either end the probabilities have stopped changing.
+TEMPERATURES = (1e-6, 1e6)
+
+
+def predictive(cloud: Cloud, outputs: Rows, family: Family) -> Array:
+    """Return the posterior mean of each row's class probabilities, or of its mean response."""
+    width = outputs.per_row
+    shares = cloud.weights / cloud.total
+    positions = np.arange(len(outputs) // width)
+    parts = list(chunks(len(positions), width * len(shares)))
+
+    def average(at: int) -> Array:
+        rows = outputs.take_whole(positions[parts[at]])
+        eta = (rows.matrix @ cloud.draws.T + rows.offset[:, None]).reshape(-1, width, len(shares))
+        if family.link == "softmax":
+            return softmax(eta, axis=1) @ shares
+        means = family.mean(eta) @ shares
+        return -np.diff(means.clip(0, 1), prepend=1, append=0) if family.classifies else means
+
+    return np.concatenate(in_threads(average, len(parts)))
+
+
+def temperature(family: Family, eta: Array, target: Array) -> float:
+    """Return the temperature at which ``eta`` has the least cross-entropy to ``target``.
+
+    It is 1 where no other does better, as when every probability is one half.
+    """
+
+    def loss(log_temperature: float) -> float:
+        log_proba = family.log_proba(eta, np.exp(log_temperature))
+        return float(-(target * log_proba.clip(min=-1e100)).sum(axis=-1).mean())
+
+    # The loss is flat at both ends, which can mislead a line search: bracket it on a grid first.
+    grid = np.log(np.geomspace(TEMPERATURES[0], TEMPERATURES[1], 13))
+    near = grid[np.argmin([loss(value) for value in grid])]
+    step = grid[1] - grid[0]
+    best = minimize_scalar(loss, bounds=(near - step, near + step), options={"xatol": 1e-8})
+    return float(np.exp(best.x)) if best.fun < loss(0) - 1e-12 else 1.0

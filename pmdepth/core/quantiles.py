@@ -1,0 +1,59 @@
+"""Weighted order statistics of many rows at once, with closed inequalities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.predicates import Band
+from pmdepth.core.rows import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """Each row's values in rising order.
+
+    Attributes
+    ----------
+    ordered : (rows, draws)
+    below : (rows, draws + 1), or (1, draws + 1) when all draws weigh the same
+        The share of the weight that precedes each position.
+    """
+
+    ordered: Array
+    below: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> Ranked:
+        """Rank (rows, draws) values under positive weights."""
+        size = len(weights)
+        if weights.min() == weights.max():
+            return cls(np.sort(values, axis=1), np.arange(size + 1)[None] / size)
+        order = np.argsort(values, axis=1)
+        below = np.zeros((len(values), size + 1))
+        np.cumsum((weights / weights.sum())[order], axis=1, out=below[:, 1:])
+        return cls(np.take_along_axis(values, order, axis=1), below)
+
+    def band(self, level: float) -> Band:
+        """Return the values with at least ``level`` of the weight on each side, ties included."""
+        if level <= SHARE_TIE:
+            return Band(np.full(len(self.ordered), -np.inf), np.full(len(self.ordered), np.inf))
+        first = (self.below < level - SHARE_TIE).sum(axis=1) - 1
+        last = (self.below <= 1 - level + SHARE_TIE).sum(axis=1) - 1
+        every = np.arange(len(self.ordered))
+        return Band(self.ordered[every, first], self.ordered[every, last])
+
+    def median(self) -> Array:
+        """Return each row's median, which for equal weights is NumPy's."""
+        lower, upper = self.band(0.5)
+        return (lower + upper) / 2
+
+    def depth(self, values: Array, tolerance: Array) -> Array:
+        """Return the lesser of the weight up to each value and the weight from it on."""
+        below = np.broadcast_to(self.below, (len(values), self.below.shape[1]))
+        every = np.arange(len(values))
+        up_to = below[every, (self.ordered <= (values + tolerance)[:, None]).sum(axis=1)]
+        before = below[every, (self.ordered < (values - tolerance)[:, None]).sum(axis=1)]
+        return np.minimum(up_to, 1 - before).round(14)

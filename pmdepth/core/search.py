@@ -1,0 +1,147 @@
+"""The search for the deepest hypothesis: Algorithms 2 and 4, with constraint generation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from pmdepth.core.blocks import Blocks
+from pmdepth.core.cloud import SHARE_TIE, Cloud
+from pmdepth.core.predicates import Band, Predicates, Tally
+from pmdepth.core.rows import Array, Rows, chunks, stack
+
+Hypothesis = TypeVar("Hypothesis")
+
+
+class Oracle(Protocol):
+    """A consistency oracle for linear hypotheses."""
+
+    def __call__(self, rows: Rows) -> Callable[[Band], Array | None]:
+        """Return a function that finds coefficients inside a band on ``rows``, or None."""
+
+
+class Found(NamedTuple):
+    """A deepest point, and its depth as counted from the point itself."""
+
+    point: Array
+    depth: float
+
+
+def highest_level(
+    levels: Array, consistent: Callable[[float], Hypothesis | None]
+) -> tuple[float, Hypothesis]:
+    """Bisect for the highest level at which the oracle finds a hypothesis (Algorithm 2, step 4).
+
+    Rows with equal votes stand or fall together, so the search runs over distinct levels. At
+    level 0 nothing is asked of a hypothesis, and the oracle must find one.
+    """
+    levels = np.unique(np.append(levels, 0).round(14))
+    best = None
+    low, high = -1, len(levels)
+    probe = high - 1  # After rows are added the last level often still holds.
+    while high - low > 1:
+        found = consistent(float(levels[probe]))
+        if found is None:
+            high = probe
+        else:
+            low, best = probe, found
+        probe = (low + high) // 2
+    if best is None:
+        raise RuntimeError("The oracle found no hypothesis, even with no row to agree with.")
+    return float(levels[low]), best
+
+
+def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, start: Rows) -> Found:
+    """Return the deepest point on all the rows that the oracle can find.
+
+    The search is solved on a working set of predicates, which begins as ``start``. Its level
+    bounds the depth from above. A pass over all the rows then either finds that the point
+    reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
+    """
+    working = _Working([start], [kind.tally(cloud, start)])
+    batch = 4 * cloud.rank + 64
+    level, cleared = 1.0, None
+    while True:
+        level, point = working.solve(oracle, level)
+        kernel = partial(_shallow, cloud, kind, point, level, batch)
+        cleared, found = blocks.scan(kernel, cleared)
+        depths = np.concatenate([block.depths for block in found])
+        if not len(depths):
+            break
+        worst = stack([block.rows for block in found]).take(np.argsort(depths)[:batch])
+        working = _Working([*working.rows, worst], [*working.tallies, kind.tally(cloud, worst)])
+
+    # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
+    depth = working.depth(point)
+    if depth > level + SHARE_TIE:
+        depth = min(blocks.map(lambda rows: kind.depths(cloud, rows, point[None]).min()))
+    return Found(point, float(depth))
+
+
+@dataclass(frozen=True)
+class _Working:
+    """The predicates that the oracle sees, in the batches that brought them."""
+
+    rows: Sequence[Rows]
+    tallies: Sequence[Tally]
+
+    def solve(self, oracle: Oracle, at_most: float) -> tuple[float, Array]:
+        rows = stack(self.rows)
+        find = oracle(rows)
+        slack = np.concatenate([tally.slack for tally in self.tallies])
+
+        def consistent(level: float) -> Array | None:
+            band = Band(*np.concatenate([tally.band(level) for tally in self.tallies], axis=1))
+            point = None if (band.lower > band.upper).any() else find(band)
+            # Stricter than a pass over all rows, which therefore never returns these again.
+            holds = point is not None and band.widened(slack / 2).holds(rows.at(point)).all()
+            return point if holds else None
+
+        levels = np.concatenate([tally.levels() for tally in self.tallies])
+        return highest_level(np.append(levels[levels < at_most], at_most), consistent)
+
+    def depth(self, point: Array) -> float:
+        pairs = zip(self.rows, self.tallies, strict=True)
+        return min(tally.depth(rows.at(point)).min(initial=1) for rows, tally in pairs)
+
+
+class _Shallow(NamedTuple):
+    rows: Rows
+    depths: Array
+
+
+def _shallow(
+    cloud: Cloud,
+    kind: Predicates,
+    point: Array,
+    level: float,
+    limit: int,
+    rows: Rows,
+    cleared: Band | None,
+) -> tuple[Band, _Shallow]:
+    """Return a block's shallowest predicates among those where the point misses ``level``.
+
+    ``cleared`` holds values known to reach an earlier level. Levels only fall, so those still
+    do, and only predicates whose value has left them are looked at again.
+    """
+    values = rows.at(point)
+    cleared = Band.empty(len(rows)) if cleared is None else Band(*np.array(cleared))
+    suspect = np.flatnonzero(~cleared.holds(values))
+    screened = rows if len(suspect) == len(rows) else rows.take(suspect)
+    cleared.lower[suspect], cleared.upper[suspect] = kind.screen(cloud, screened, level)
+
+    suspect = np.flatnonzero(~cleared.holds(values))
+    depths = np.empty(len(suspect))
+    for part in chunks(len(suspect), len(cloud.draws)):
+        which = suspect[part]
+        tally = kind.tally(cloud, rows.take(which))
+        cleared.lower[which], cleared.upper[which] = tally.band(level).widened(tally.slack)
+        depths[part] = tally.depth(values[which])
+
+    missed = np.flatnonzero(~cleared.holds(values)[suspect])
+    missed = missed[np.argsort(depths[missed])[:limit]]
+    return cleared, _Shallow(rows.take(suspect[missed]), depths[missed])

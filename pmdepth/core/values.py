@@ -1,0 +1,101 @@
+"""Value predicates: a hypothesis must agree with the draws at every cut at once.
+
+Its depth on a row is the lesser of the weight at or above its value and the weight at or below
+it. This is Algorithm 3 with the rows as directions, and with closed halfspaces.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmdepth.core.cloud import Cloud, Spread
+from pmdepth.core.predicates import Band
+from pmdepth.core.quantiles import Ranked
+from pmdepth.core.rows import Array, Rows
+
+#: Values closer than this, in posterior standard deviations, are tied, in search and recount
+#: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
+VALUE_TIE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """The draws' values on each predicate, in order."""
+
+    ranked: Ranked
+    spread: Spread
+
+    @property
+    def slack(self) -> Array:
+        """How far a value may stray from its band and still be tied with its end."""
+        return _tolerance(self.spread) / 2
+
+    def levels(self) -> Array:
+        """Return the shares at which a band changes."""
+        return np.concatenate([self.ranked.below.ravel(), 1 - self.ranked.below.ravel()])
+
+    def band(self, level: float) -> Band:
+        """Return the closed band of Algorithm 4."""
+        lower, upper = self.ranked.band(level).widened(self.spread.rounding / 2)
+        constant = self.spread.constant
+        return Band(np.where(constant, -np.inf, lower), np.where(constant, np.inf, upper))
+
+    def depth(self, values: Array) -> Array:
+        """Return the depth of one value a predicate."""
+        counted = self.ranked.depth(values, _tolerance(self.spread))
+        return _settle_constants(counted, values, self.spread)
+
+
+def tally(cloud: Cloud, rows: Rows) -> Ranks:
+    """Rank the draws on every predicate. This holds rows x draws numbers: pass few rows."""
+    projected = rows.matrix @ cloud.draws.T + rows.offset[:, None]
+    return Ranks(Ranked.of(projected, cloud.weights), cloud.spread(rows))
+
+
+def screen(cloud: Cloud, rows: Rows, level: float) -> Band:
+    """Return the bands from single precision, narrowed by its error."""
+    spread = cloud.spread(rows)
+    band = Band.empty(len(rows))
+    for part, deviations, error in cloud.project_roughly(rows):
+        rough = Ranked.of(deviations, cloud.weights).band(level)
+        band.lower[part], band.upper[part] = rough.widened(-error)
+    return Band(
+        np.where(spread.constant, -np.inf, band.lower + spread.mean),
+        np.where(spread.constant, np.inf, band.upper + spread.mean),
+    )
+
+
+def depths(cloud: Cloud, rows: Rows, points: Array) -> Array:
+    """Return the depth of each point on each predicate."""
+    spread = cloud.spread(rows)
+    tolerance = _tolerance(spread)
+    values = (rows.matrix @ points.T).T
+    counted = np.empty_like(values)
+    for part, projected in cloud.project(rows):
+        for value, result in zip(values[:, part], counted[:, part], strict=True):
+            up_to = cloud.share(projected <= (value + tolerance[part])[:, None])
+            from_on = cloud.share(projected >= (value - tolerance[part])[:, None])
+            result[:] = np.minimum(up_to, from_on)
+    return _settle_constants(counted.round(14), values + rows.offset, spread)
+
+
+def ceiling(cloud: Cloud, rows: Rows) -> Array:
+    """Return the depth of each predicate's own median, which no other value exceeds."""
+    spread = cloud.spread(rows)
+    tolerance = _tolerance(spread)
+    best = np.empty(len(rows))
+    for part, projected in cloud.project(rows):
+        ranked = Ranked.of(projected, cloud.weights)
+        best[part] = ranked.depth(ranked.band(0.5).lower, tolerance[part])
+    return np.where(spread.constant, 1.0, best)
+
+
+def _tolerance(spread: Spread) -> Array:
+    return VALUE_TIE * spread.sd + 4 * spread.rounding
+
+
+def _settle_constants(counted: Array, values: Array, spread: Spread) -> Array:
+    """Give all of the weight, or none, on predicates whose draws differ only by rounding."""
+    return np.where(spread.constant, np.abs(values - spread.mean) <= _tolerance(spread), counted)
