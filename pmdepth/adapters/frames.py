@@ -1,0 +1,158 @@
+"""Reading a table of numbers: an array, a data frame, a DataArray or a sparse matrix."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.core.rows import Array, Matrix
+
+#: Below this share of non-zero cells a sparse product beats a dense one.
+SPARSE_DENSITY = 0.05
+
+MISSING_CURE = "Drop or impute that row."
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A two-dimensional table whose cells have not been looked at yet."""
+
+    cells: pd.DataFrame | Array | sparse.csr_array
+    names: list[str] | None
+    index: pd.Index
+
+    @classmethod
+    def of(cls, X: Any, width: int, names: Sequence[str] = ()) -> Frame:
+        """Wrap the user's ``X``. The expected width and names tell which way it lies."""
+        X = to_pandas(X)
+        if isinstance(X, xr.DataArray):
+            X = _from_xarray(X, width, names)
+        if isinstance(X, Mapping):
+            X = pd.DataFrame({key: np.atleast_1d(value) for key, value in X.items()})
+        if isinstance(X, pd.Series):
+            one_row = len(names) > 0 and set(names) <= set(X.index)
+            X = X.to_frame().T.infer_objects() if one_row else X.to_frame()
+        if isinstance(X, pd.DataFrame):
+            named = not pd.api.types.is_integer_dtype(X.columns)
+            return cls(X, [str(name) for name in X.columns] if named else None, X.index)
+        X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else as_numbers(X, "X")
+        if X.ndim == 1:
+            X = X.reshape((-1, 1) if width == 1 else (1, -1))
+        if X.ndim != 2:
+            raise ValueError(f"X must be a table of rows and columns; got shape {X.shape}.")
+        return cls(X, None, pd.RangeIndex(X.shape[0]))
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.cells.shape[1]
+
+    def positions(self, wanted: Sequence[str]) -> list[int]:
+        """Find columns by name."""
+        found = pd.Index(self.names or [])
+        if len(repeated := found[found.duplicated()].intersection(wanted)):
+            raise ValueError(f"X has more than one column named {listed(repeated)}. Keep one.")
+        place = {name: at for at, name in enumerate(found)}
+        if missing := [name for name in wanted if name not in place]:
+            raise ValueError(
+                f"X has no column {listed(missing)}; it has {listed(found)}. Rename its columns, "
+                "or pass an array to match them by position."
+            )
+        return [place[name] for name in wanted]
+
+    def numbers(self, positions: Sequence[int], constant: bool = False) -> Matrix:
+        """Copy out columns as finite float64, after a column of ones if ``constant``."""
+        cells, positions = self.cells, list(positions)
+        labels = [self.names[at] for at in positions] if self.names else positions
+        if not len(self.index):
+            raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
+        if isinstance(cells, sparse.csr_array):
+            return _sparse_numbers(cells[:, positions], constant)
+        matrix = np.empty((len(self.index), constant + len(positions)))
+        matrix[:, :constant] = 1
+        body = matrix[:, int(constant) :]
+        if isinstance(cells, pd.DataFrame):
+            body[:] = _frame_numbers(cells.iloc[:, positions])
+        else:
+            body[:] = cells if positions == list(range(self.width)) else cells[:, positions]
+        require_finite(body, "X", [("row", self.index), ("column", labels)], MISSING_CURE)
+        return matrix
+
+
+def to_pandas(table: Any) -> Any:
+    """Turn a Polars frame or series into pandas, with no need for Arrow. Leave all else alone."""
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(table, polars.DataFrame):
+        return pd.DataFrame({column.name: to_pandas(column) for column in table})
+    if polars is not None and isinstance(table, polars.Series):
+        return pd.Series(table.to_numpy(), name=table.name)
+    return table
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """Store a design in the form that multiplies faster."""
+    if isinstance(matrix, np.ndarray) or matrix.nnz < SPARSE_DENSITY * np.prod(matrix.shape):
+        return matrix
+    return matrix.toarray()
+
+
+def per_row(values: Any, index: pd.Index, what: str) -> Array:
+    """Return what the user gave for each row, checked against the rows' number and order."""
+    values = to_pandas(values)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        own = values.index
+        shuffled = len(own) == len(index) and not own.equals(index) and own.isin(index).all()
+        if shuffled and not isinstance(index, pd.RangeIndex) and not isinstance(own, pd.RangeIndex):
+            raise ValueError(
+                f"{what} has the index of X in another order. Use {what}.loc[X.index], or "
+                f"{what}.to_numpy() to match by position."
+            )
+        values = values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
+    array = np.asanyarray(values)
+    if array.ndim == 0 or len(array) != len(index):
+        raise ValueError(f"{what} has shape {array.shape}, but there are {len(index):,} rows.")
+    return array
+
+
+def _from_xarray(X: xr.DataArray, width: int, names: Sequence[str]) -> pd.DataFrame | Array:
+    if X.ndim != 2:
+        return X.values
+    first = X.get_index(X.dims[0])
+    by_name = len(names) > 0 and set(names) <= set(first)
+    if by_name or (X.shape[0] == width != X.shape[1] and not set(names) & set(X[X.dims[1]].values)):
+        X = X.T
+    return X.to_pandas()
+
+
+def _frame_numbers(frame: pd.DataFrame) -> Array:
+    frame = frame.infer_objects()
+    text = [
+        name for name, dtype in frame.dtypes.items() if getattr(dtype, "kind", "O") not in "biuf"
+    ]
+    try:
+        for name in text:
+            as_numbers(frame[name].dropna().to_numpy(), "")
+    except TypeError as error:
+        raise TypeError(
+            f"The column {name!r} of X holds text or dates ({frame[name].dtype}), not numbers. "
+            "Encode it as the model saw it, or drop it."
+        ) from error
+    return frame.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _sparse_numbers(matrix: sparse.csr_array, constant: bool) -> Matrix:
+    if not np.isfinite(matrix.data).all():
+        cells = matrix.tocoo()
+        at = np.flatnonzero(~np.isfinite(cells.data))[0]
+        axes = [("row", [cells.row[at]]), ("column", [cells.col[at]])]
+        require_finite(cells.data[at].reshape(1, 1), "X", axes, MISSING_CURE)
+    ones = sparse.csr_array(np.ones((matrix.shape[0], int(constant))))
+    return compact(sparse.hstack([ones, matrix], format="csr"))

@@ -1,0 +1,1 @@
+"""Reading a linear model out of a PyMC graph. Importing any module here imports PyMC."""

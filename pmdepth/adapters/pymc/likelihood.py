@@ -1,0 +1,127 @@
+"""Choosing the observed variable, and taking its family, parameters and response."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pymc as pm
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.pymc.graphs import Graphs, Node
+from pmdepth.adapters.pymc.operations import operation
+from pmdepth.core.rows import Array
+
+WAY_ROUND = (
+    "If the model is linear in coefficients that the trace holds, pass its design instead of the "
+    "model: pmd.median(idata, X, coef=..., family=...)."
+)
+
+#: For each of PyMC's distributions, our family and the mean in terms of the parameters.
+_FAMILIES: dict[str, tuple[str, Callable[..., Node]]] = {
+    "bernoulli": ("bernoulli", lambda p: p),
+    "binomial": ("binomial", lambda trials, p: p),
+    "categorical": ("categorical", lambda p: p),
+    "normal": ("gaussian", lambda mu, sigma: mu),
+    "t": ("t", lambda nu, mu, sigma: mu),
+    "poisson": ("poisson", lambda mu: mu),
+    "negative_binomial": ("negativebinomial", lambda n, p: n * (1 - p) / p),
+    "gamma": ("gamma", lambda shape, scale: shape * scale),
+}
+
+
+class Likelihood(NamedTuple):
+    """One observed variable, as graphs in terms of `Graphs.inputs`.
+
+    Attributes
+    ----------
+    name
+        Its name in the trace's observed data.
+    family
+    mean
+        The mean response, or the class probabilities along a last axis.
+    response
+        The observed values.
+    trials
+        None unless binomial.
+    present
+        Which rows have a response; None if all do.
+    dims
+    """
+
+    name: str
+    family: str
+    mean: Node
+    response: Node
+    trials: Node | None
+    present: Array | None
+    dims: tuple[str, ...]
+
+
+def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Likelihood:
+    """Describe the observed variable called ``observed``, or the only one."""
+    variable = _choose(model, observed)
+    node = variable.owner
+    node = node.inputs[0].owner if isinstance(node.op, MinibatchRandomVariable) else node
+    kind = getattr(getattr(node.op, "core_op", node.op), "name", None)
+    if kind not in _FAMILIES:
+        known = "Bernoulli, Binomial, Categorical, OrderedLogistic, OrderedProbit, Normal, "
+        raise ValueError(
+            f"The likelihood of {variable.name!r} is {kind or node.op}; the supported ones are "
+            f"{known}StudentT, Poisson, NegativeBinomial and Gamma. {WAY_ROUND}"
+        )
+    parameters = node.op.dist_params(node) if hasattr(node.op, "dist_params") else []
+    if hasattr(variable.type, "dims"):
+        parameters = [
+            _aligned(x, variable.type.dims) for x in node.inputs if hasattr(x.type, "dims")
+        ]
+    response, *parameters = graphs.copy([model.rvs_to_values[variable], *parameters])
+
+    whole = whole_name(model, variable.name)
+    present = None
+    if whole != variable.name:
+        present = model[whole].owner.inputs[0].owner.inputs[-1].data
+        parameters = [
+            x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
+        ]
+    family, mean = _FAMILIES[kind]
+    return Likelihood(
+        variable.name,
+        family,
+        mean(*parameters),
+        response,
+        parameters[0] if kind == "binomial" else None,
+        present,
+        tuple(model.named_vars_to_dims.get(whole, ())),
+    )
+
+
+def whole_name(model: pm.Model, name: str) -> str:
+    """Return the user's name for a variable, which PyMC splits when some values are missing."""
+    stem = name.removesuffix("_observed")
+    return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
+
+
+def _choose(model: pm.Model, observed: str | None) -> Node:
+    variables = {whole_name(model, variable.name): variable for variable in model.observed_RVs}
+    if not variables:
+        raise ValueError(
+            "The model has no observed variable to take a predictor from; a likelihood in a "
+            f"Potential cannot be read. {WAY_ROUND}"
+        )
+    if observed is None and len(variables) == 1:
+        return next(iter(variables.values()))
+    if observed not in variables:
+        raise ValueError(
+            f"The model observes {listed(variables)}. Name the one to predict with observed="
+            f"{'' if observed is None else f', not {observed!r}'}."
+        )
+    return variables[observed]
+
+
+def _aligned(parameter: Node, dims: tuple[str, ...]) -> Node:
+    """Order a `pymc.dims` parameter like its variable, with any classes last."""
+    own = parameter.type.dims
+    parameter = parameter.expand_dims([dim for dim in dims if dim not in own]) if own else parameter
+    return parameter.transpose(*dims, ...) if own else parameter

@@ -1,0 +1,193 @@
+"""A PyMC model's predictor, ready for new rows and new points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pytensor.graph import Constant, graph_inputs
+from pytensor.graph.traversal import toposort
+
+from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.designs import Design
+from pmdepth.adapters.frames import MISSING_CURE, to_pandas
+from pmdepth.adapters.pymc.data import Data
+from pmdepth.adapters.pymc.density import Density, NoDensityError
+from pmdepth.adapters.pymc.graphs import Evaluate, evaluator, input_names
+from pmdepth.adapters.pymc.likelihood import WAY_ROUND, Likelihood
+from pmdepth.adapters.pymc.linear import Linear, Roles
+from pmdepth.adapters.pymc.links import agrees, response
+from pmdepth.adapters.pymc.matrix import DesignReader
+from pmdepth.adapters.pymc.operations import operation
+from pmdepth.adapters.record import Optimum
+from pmdepth.core.families import Family
+from pmdepth.core.layout import linear_predictor
+from pmdepth.core.rows import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The `Model` of a PyMC graph.
+
+    Attributes
+    ----------
+    witnesses
+        A few draws, as free variables and as coefficients. Every design is checked on them.
+    """
+
+    likelihood: Likelihood
+    family: Family
+    linear: Linear
+    roles: Roles
+    reader: DesignReader
+    data: Data
+    density: Density
+    witnesses: list[tuple[dict[str, Array], Array]]
+
+    def design(self, X: Any) -> Design | None:
+        """Return the design of new values for `pm.Data`; None if X is design columns."""
+        new = self._as_data(X)
+        if new is None:
+            return None
+        self._require_all_rows(new)
+        values, index = self.data.updated(new)
+        self._require_known_groups(values)
+        try:
+            shape = self.mean_at(values).shape[: -1 if self.reader.probe.several_outputs else None]
+        except (ValueError, IndexError, TypeError, AssertionError) as error:
+            shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
+            raise ValueError(
+                f"The model cannot use data of these shapes: {shapes}. All need the same rows, "
+                f"and the columns of training. ({str(error).splitlines()[0]})"
+            ) from error
+        return self.read(values, shape, index)
+
+    def read(
+        self, values: Mapping[str, Any], shape: tuple[int, ...], index: pd.Index | None
+    ) -> Design:
+        """Return the design at given data, having checked it against the model's own mean."""
+        matrix, offset = self.reader.read({**values, **self.witnesses[0][0]}, shape)
+        index = (
+            index if index is not None and len(index) == len(offset) else pd.RangeIndex(len(offset))
+        )
+        cure = f"{MISSING_CURE} The log of an exposure of 0 is one cause."
+        require_finite(
+            offset + matrix.sum(axis=1)[:, None], "The predictor", [("row", index)], cure
+        )
+        for variables, point in self.witnesses:
+            slopes = self.reader.layout.slopes(point)
+            eta = linear_predictor(matrix, offset, slopes).reshape(*shape, -1)
+            rounding = 1e-5 * (abs(matrix) @ np.abs(slopes).sum(axis=0)).max()
+            with np.errstate(all="ignore"):
+                expected = response(self.family, eta)
+            actual = self._mean({**values, **variables})[0]
+            if not agrees(
+                self.family, expected, actual, rounding * (self.family.link == "identity")
+            ):
+                raise ValueError(
+                    f"The mean of {self.likelihood.name!r} does not follow from the trace's "
+                    f"{listed(self.linear.coefficients)} through a {self.family.link} "
+                    f"link. Is this the trace of another model? {WAY_ROUND}"
+                )
+        return Design(matrix, offset, index)
+
+    def mean_at(self, values: Mapping[str, Any]) -> Array:
+        """Return the likelihood's mean under one draw."""
+        return self._mean({**values, **self.witnesses[0][0]})[0]
+
+    def trials(self, X: Any) -> Array | None:
+        """Return the binomial trials of the rows X, or of the training rows."""
+        trials, new = self.likelihood.trials, {} if X is None else self._as_data(X)
+        if trials is None or not set(input_names([trials])) <= set(self.data.values):
+            return None
+        counts = evaluator([trials])(self.data.updated(new or {})[0])[0]
+        described = X is None or set(input_names([trials])) & set(new or ())
+        return counts.ravel().astype(float) if described or counts.size == 1 else None
+
+    def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Work out the coefficients from one value of each of the model's variables."""
+        wanted = {key: x for key, x in self.linear.coefficients.items() if key not in values}
+        needed = [name for name in input_names(wanted.values()) if name not in self.data.values]
+        if missing := [name for name in needed if name not in values]:
+            raise ValueError(
+                f"The point has no value for {listed(missing)}. Give one for each of "
+                f"{listed(self.linear.coefficients)}, or for the variables that they come from."
+            )
+        given = {
+            name: as_numbers(values[name], repr(name)).reshape(
+                self.density.posterior[name].shape[2:]
+            )
+            for name in needed
+        }
+        found = evaluator(list(wanted.values()))({**self.data.values, **given})
+        return {**values, **dict(zip(wanted, found, strict=True))}
+
+    def find_map(self) -> Optimum:
+        """Maximise the posterior density. The answer is kept."""
+        return self._optimum
+
+    @cached_property
+    def _optimum(self) -> Optimum:
+        try:
+            point, flag = self.density.maximise()
+        except (NoDensityError, NotImplementedError) as reason:
+            return Optimum(None, f"The model gives no MAP: {reason}.")
+        return Optimum(
+            self.reader.probe.coefficients.pack(self.coefficients(point), "The MAP"), flag
+        )
+
+    @cached_property
+    def _mean(self) -> Evaluate:
+        return evaluator([self.likelihood.mean])
+
+    def _row_data(self) -> list[str]:
+        """Name the `pm.Data` under the predictor that have a value for each training row."""
+        names = [x for x in input_names([self.linear.predictor]) if x in self.roles.data]
+        return [x for x in names if set(self.data.values[x].shape) & set(self.roles.row_shape)]
+
+    def _as_data(self, X: Any) -> Mapping[Any, Any] | None:
+        X, row_data = to_pandas(X), self._row_data()
+        if isinstance(X, pd.DataFrame | xr.Dataset) and row_data and set(row_data) <= set(X):
+            return {name: X[name] for name in X if name in self.data.dims}
+        if isinstance(X, Mapping):
+            return X
+        if row_data and not isinstance(X, pd.DataFrame):
+            raise TypeError(
+                f"New rows for this model are a dict of its pm.Data, as for pm.set_data: "
+                f"{{{row_data[0]!r}: ...}}; got {type(X).__name__}."
+            )
+        return None
+
+    def _require_all_rows(self, new: Mapping[Any, Any]) -> None:
+        """Refuse new data that would be mixed with rows, or coefficients, from training."""
+        row_data = self._row_data()
+        if set(new) <= set(self.data.dims) and (missing := [x for x in row_data if x not in new]):
+            raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
+        inputs = graph_inputs([self.linear.predictor])
+        if any(isinstance(x, Constant) and self.roles.is_data(x) for x in inputs) or not row_data:
+            raise ValueError(
+                "The predictor holds its training rows as constants, so new data cannot replace "
+                "them. Put them in pm.Data, or pass design columns like those of fit.design()."
+            )
+        if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
+            raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
+
+    def _require_known_groups(self, values: Mapping[str, Any]) -> None:
+        """Refuse a group that has no coefficient. NumPy would read -1 as the last group."""
+        for step in toposort([self.linear.predictor]):
+            if not operation(step.outputs[0]).startswith("AdvancedSubtensor"):
+                continue
+            for index in step.inputs[1:]:
+                names = set(input_names([index]))
+                if names and names <= set(self.roles.data) and "int" in getattr(index, "dtype", ""):
+                    codes = evaluator([index])(values)[0]
+                    if codes.min() < 0 <= evaluator([index])(self.data.values)[0].min():
+                        raise ValueError(
+                            f"{listed(names)} holds {codes.min()} at row {codes.argmin()}, which "
+                            "is no group of the model. Drop the rows of unseen groups."
+                        )

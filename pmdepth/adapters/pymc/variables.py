@@ -1,0 +1,87 @@
+"""The trace's draws of a model's variables, and of the coefficients that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pytensor.graph import ancestors
+
+from pmdepth.adapters.pymc.graphs import input_names, over_draws
+from pmdepth.adapters.pymc.linear import Linear
+from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, select
+from pmdepth.core.rows import Array
+
+
+def given_deterministics(model: pm.Model, trace: Trace) -> list[str]:
+    """Name the Deterministics that the trace holds without the variables they come from."""
+    posterior, free = trace["posterior"], set(model.free_RVs)
+    row_axes = {size for x in trace.get("observed_data", {}).values() for size in x.shape}
+    return [
+        x.name
+        for x in model.deterministics
+        if x.name in posterior
+        and row_axes
+        and not row_axes & set(posterior[x.name].shape[2:])
+        and any(parent.name not in posterior for parent in free.intersection(ancestors([x])))
+    ]
+
+
+def variable_draws(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
+    """Return the draws of the model's variables, laid out as the model has them."""
+    chosen = select(posterior, names)
+    for dim in set(chosen.indexes) - set(SAMPLE_DIMS):
+        wanted = pd.Index(model.coords.get(dim) or ())
+        if len(wanted) and wanted.is_unique and set(wanted) == set(chosen.indexes[dim]):
+            chosen = chosen.sel({dim: list(wanted)})
+    for name in names:
+        dims = tuple(model.named_vars_to_dims.get(name, ()))
+        if set(dims) == set(chosen[name].dims[2:]):
+            chosen[name] = chosen[name].transpose(*SAMPLE_DIMS, *dims)
+        have, need = chosen[name].shape[2:], model[name].type.shape
+        if len(have) != len(need) or any(
+            b not in (None, a) for a, b in zip(have, need, strict=True)
+        ):
+            raise ValueError(
+                f"{name!r} has shape {have} in the trace and {need} in the model. Is this the "
+                "trace of another model?"
+            )
+    return chosen
+
+
+def coefficient_draws(
+    model: pm.Model,
+    linear: Linear,
+    posterior: xr.Dataset,
+    variables: xr.Dataset,
+    data: Mapping[str, Any],
+) -> xr.Dataset:
+    """Return the coefficients' draws: intercepts first, the rest in the model's order."""
+    saved = [name for name in linear.coefficients if name in posterior and name in model.named_vars]
+    found = dict(variable_draws(model, posterior, saved).data_vars)
+    derived = {name: x for name, x in linear.coefficients.items() if name not in found}
+    flat = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in variables.items()}
+    for name, values in zip(derived, over_draws(list(derived.values()), flat, data), strict=True):
+        parents = [variables[x] for x in input_names([derived[name]]) if x in variables]
+        found[name] = _labelled(name, values, parents)
+
+    position = {name: at for at, name in enumerate(model.named_vars)}
+
+    def rank(name: str) -> tuple[bool, int]:
+        sources = [name] if name in position else input_names([linear.coefficients[name]])
+        return name in linear.scaled, max(position.get(source, 0) for source in sources)
+
+    return select(xr.Dataset(found), sorted(linear.coefficients, key=rank))
+
+
+def _labelled(name: str, values: Array, parents: list[xr.DataArray]) -> xr.DataArray:
+    """Give a derived coefficient the dimensions of a parent of its shape, where it has one."""
+    values = values.reshape(*parents[0].shape[:2], *values.shape[1:])
+    for parent in parents:
+        if parent.shape == values.shape:
+            return parent.copy(data=values)
+    dims = [f"{name}_dim_{axis}" for axis in range(values.ndim - 2)]
+    return xr.DataArray(values, dims=(*SAMPLE_DIMS, *dims))

@@ -1,0 +1,120 @@
+"""The way in: choosing the adapter for what the user passed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.outcomes import read_classes
+from pmdepth.adapters.plain import label_array, read_plain
+from pmdepth.adapters.record import Record
+from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
+from pmdepth.core.families import FAMILIES, Family
+from pmdepth.core.rows import Array
+
+
+def read(
+    data: Any,
+    X: Any = None,
+    *,
+    model: Any = None,
+    observed: str | None = None,
+    coef: str | Sequence[str] | None = None,
+    intercept: str | None = None,
+    cutpoints: str | None = None,
+    family: str | None = None,
+    link: str | None = None,
+    classes: Sequence[Any] | None = None,
+    offset: Any = None,
+    y: Any = None,
+    map_point: Any = None,
+) -> Record:
+    """Reduce the arguments of `pmdepth.median` to a record."""
+    named = {"coef": coef, "intercept": intercept, "cutpoints": cutpoints}
+    described = [
+        key for key, value in {**named, "family": family, "link": link}.items() if value is not None
+    ]
+    if model is None and not described and "pymc" in sys.modules:
+        model = sys.modules["pymc"].Model.get_context(error_if_none=False)
+
+    if model is not None:
+        if described:
+            raise ValueError(
+                f"The model already says what {listed(described)} would. Pass either model=, or "
+                "X with coef= and family=."
+            )
+        trace = read_trace(data)
+        record = _read_model(trace, model, observed)
+        if classes is not None and record.classes is not None:
+            record = replace(record, classes=read_classes(classes, len(record.classes)))
+        if X is not None:
+            record = replace(record, design=record.read_rows(X, offset))
+        elif offset is not None:
+            raise ValueError("The model works out the offset of its rows. Leave offset= out.")
+    else:
+        trace = read_trace(data) if is_trace(data) else {}
+        response = _require_description(X, family, link, observed)
+        if not trace and any(value is not None for value in named.values()):
+            raise ValueError(
+                "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
+                "draws X is the whole design, a column of ones included."
+            )
+        record = read_plain(
+            trace["posterior"] if trace else label_array(data, X, response),
+            X,
+            response,
+            coef=coef,
+            intercept=intercept,
+            cutpoints=cutpoints,
+            classes=classes,
+            offset=offset,
+        )
+
+    if classes is not None and record.classes is None:
+        raise ValueError(f"A {record.family.name} model has no classes. Leave classes= out.")
+    return replace(
+        record,
+        labelled=record.labelled if y is None else record.label(record.design, y, X),
+        map_point=None if map_point is None else record.read_point(map_point, "map_point"),
+        log_density=_log_density(trace, record.draws),
+    )
+
+
+def _read_model(trace: Trace, model: Any, observed: str | None) -> Record:
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        from pmdepth.adapters.pymc.reader import read_pymc
+
+        return read_pymc(trace, model, observed)
+    raise TypeError(f"model must be a PyMC model; got {type(model).__name__}.")
+
+
+def _require_description(
+    X: Any, family: str | None, link: str | None, observed: str | None
+) -> Family:
+    if X is None:
+        raise ValueError(
+            "There are no rows to compare hypotheses on. Pass the model with model=, or the "
+            "design X with family=."
+        )
+    if family is None:
+        raise ValueError(
+            f"Without model=, say what the response is with family=: one of {', '.join(FAMILIES)}."
+        )
+    if observed is not None:
+        raise ValueError("observed= names a variable of a model. Pass model= too, or leave it out.")
+    return Family.named(family, link)
+
+
+def _log_density(trace: Trace, draws: Array) -> Array | None:
+    """Return the sampler's log density, if it has one for each of these very draws."""
+    stats = trace.get("sample_stats")
+    for name in ("lp", "logp"):
+        if stats is not None and name in stats and set(stats[name].dims) == set(SAMPLE_DIMS):
+            places = {dim: trace["posterior"][dim] for dim in SAMPLE_DIMS if dim in stats.indexes}
+            values = stats[name].reindex(places).transpose(*SAMPLE_DIMS)
+            if values.shape == draws.shape[:2] and values.notnull().all():
+                return values.values.copy()
+    return None
