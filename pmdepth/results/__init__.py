@@ -1,0 +1,1 @@
+"""The frozen results, and prediction from them."""

@@ -1,0 +1,191 @@
+"""The result of `pmdepth.median`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.adapters.designs import Design
+from pmdepth.core.rows import Array, dense
+from pmdepth.results.problem import Problem
+from pmdepth.results.rule import Rule
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PredicateMedian:
+    """The hypothesis that agrees with the most posterior mass on its worst row.
+
+    It is made by :func:`median`, and cannot be changed.
+
+    Attributes
+    ----------
+    depth : float
+        The share of the posterior that agrees with it on its worst row, counted from `vector`.
+    predicates : {"decision", "value"}
+        What agreement means.
+    delta : float
+        The share of rows that `depth` sets aside.
+    notes : tuple of str
+        What was done to the input, and what to be wary of.
+    """
+
+    depth: float
+    predicates: str
+    delta: float
+    notes: tuple[str, ...]
+    _rule: Rule
+    _problem: Problem | None
+
+    @property
+    def vector(self) -> Array:
+        """The coefficients as a read-only float64 vector, in the order of `summary`'s rows."""
+        return _read_only(self._rule.vector)
+
+    @property
+    def coef(self) -> xr.Dataset:
+        """The coefficients under the trace's names, dimensions and coordinates."""
+        return self._rule.coefficients.unpack(self._rule.vector)
+
+    @property
+    def family(self) -> str:
+        """The family of the response."""
+        return self._rule.family.name
+
+    @property
+    def link(self) -> str:
+        """The link function."""
+        return self._rule.family.link
+
+    @property
+    def classes(self) -> Array | None:
+        """A classifier's labels, in the order of `predict_proba`'s columns."""
+        return None if self._rule.classes is None else _read_only(self._rule.classes)
+
+    @property
+    def threshold(self) -> float:
+        """The probability above which a row is decided positive."""
+        return self._rule.threshold
+
+    @property
+    def temperature(self) -> float:
+        """What `predict_proba` divides the linear predictor by, about the point of even odds."""
+        return self._rule.temperature
+
+    def predict(self, X: Any = None, *, offset: Any = None) -> Array:
+        """Predict each row's label, or for a regression its mean response.
+
+        Labels follow the posterior's vote. At a threshold other than 0.5 that is not the same as
+        cutting `predict_proba` at the threshold; :func:`compare` shows the gap.
+
+        Parameters
+        ----------
+        X : optional
+            Rows in the form that :func:`median` took them, or the columns of `design`. By
+            default, the rows that the median was found on.
+        offset : float, array or str, optional
+            The offset of these rows, if :func:`median` was given one for each row.
+        """
+        return self._rule.predict(self._rows(X, offset))
+
+    def predict_proba(self, X: Any = None, *, offset: Any = None, calibrated: bool = True) -> Array:
+        """Return the (rows, classes) probabilities, as scikit-learn does.
+
+        Parameters
+        ----------
+        X, offset
+            As for `predict`.
+        calibrated : bool, default True
+            Apply `temperature`. One vector of coefficients is overconfident next to the posterior
+            predictive, and the temperature makes up for that. False gives the plain link.
+        """
+        if self._rule.classes is None:
+            raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
+        return self._rule.predict_proba(self._rows(X, offset), calibrated)
+
+    def linear_predictor(self, X: Any = None, *, offset: Any = None) -> Array:
+        """Return the linear predictor, offset included; the arguments are those of `predict`.
+
+        A categorical model has a column for each class. An ordinal model has one for each
+        cutpoint, which holds the predictor less that cutpoint.
+        """
+        return self._rule.linear_predictor(self._rows(X, offset))
+
+    def design(self, X: Any = None, *, offset: Any = None) -> pd.DataFrame:
+        """Return the labelled design columns of rows; the arguments are those of `predict`.
+
+        An intercept has no column. An offset that differs between rows has one.
+        """
+        design, columns = self._rows(X, offset), self._rule.columns
+        cells = dense(design.matrix)[:, int(columns.constant) :]
+        table = pd.DataFrame(cells, index=design.index, columns=list(columns.names), copy=True)
+        if columns.offset is None or (design.offset != columns.offset).any():
+            for name, values in zip(columns.offset_names, design.offset.T, strict=False):
+                table[name] = values
+        return table
+
+    def __repr__(self) -> str:
+        values = self._table().to_string(
+            max_rows=_SHOWN, header=False, float_format="{:.4g}".format
+        )
+        return "\n".join([*self._heading(), "", values, *self.notes])
+
+    def _repr_html_(self) -> str:
+        title, *lines = map(escape, self._heading())
+        values = self._table().to_html(max_rows=_SHOWN, float_format="{:.4g}".format)
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return f"<div><p><b>{title}</b><br>{'<br>'.join(lines)}</p>{values}{notes}</div>"
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame({"predicate_median": self.vector}, self._rule.coefficients.labels)
+
+    def _heading(self) -> list[str]:
+        sense = "values" if self.predicates == "value" else "decisions"
+        if self.predicates == "decision" and self.link != "softmax":
+            sense += f" at threshold {self.threshold:g}"
+        if self._problem is not None:
+            record = self._problem.record
+            sense += f", over {len(record.design):,} rows and {record.draws[..., 0].size:,} draws"
+        if self.delta:
+            sense += f", the worst {100 * self.delta:g}% of rows set aside"
+        lines = [
+            f"Predicate median of a {self.family} model, {self.link} link",
+            f"depth {self.depth:.4f} on {sense}",
+        ]
+        return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
+
+    def _rows(self, X: Any, offset: Any) -> Design:
+        if X is None and (offset is not None or self._problem is None):
+            raise ValueError(
+                "Pass the rows X: there are none to go with offset=, or none were kept."
+            )
+        if self._problem is None:
+            return self._rule.columns.read(X, offset)
+        record = self._problem.record
+        return record.design if X is None else record.read_rows(X, offset)
+
+
+def rule_of(problem: Problem, point: Array) -> Rule:
+    """Make a model of any point, with a temperature of its own."""
+    record = problem.record
+    return Rule(
+        point,
+        record.coefficients,
+        record.columns,
+        record.family,
+        record.classes,
+        problem.threshold,
+        problem.temperature(point),
+    )
+
+
+def _read_only(array: Array) -> Array:
+    copy = np.array(array)
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,149 @@
+"""A record, with the choices that make it a question about depth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pmdepth.adapters.checks import warn
+from pmdepth.adapters.designs import Design
+from pmdepth.adapters.read import read
+from pmdepth.adapters.record import Record
+from pmdepth.core import decisions, values
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, silent
+from pmdepth.core.centre import centre, subset
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.depth import set_aside
+from pmdepth.core.nearest import Nearest
+from pmdepth.core.predicates import Predicates
+from pmdepth.core.predictive import predictive, temperature
+from pmdepth.core.rows import Array, Rows, chunks
+from pmdepth.core.search import Found, deepest
+
+KINDS: dict[str, Predicates] = {"decision": decisions, "value": values}
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Draws and rows, and the sense in which a hypothesis should agree with the draws."""
+
+    record: Record
+    predicates: str
+    threshold: float
+    delta: float
+    progressbar: bool
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        X: Any = None,
+        *,
+        predicates: str | None = None,
+        threshold: float = 0.5,
+        delta: float = 0.0,
+        progressbar: bool = True,
+        **inputs: Any,
+    ) -> Problem:
+        """Read and check the arguments of `pmdepth.median`."""
+        if predicates not in (None, *KINDS):
+            raise ValueError(f"predicates must be 'decision' or 'value'; got {predicates!r}.")
+        if not isinstance(threshold, Real):
+            raise TypeError(f"threshold must be a number; got {threshold!r}.")
+        set_aside(delta, 1)
+        record = read(data, X, **inputs)
+        family = record.family
+        predicates = predicates or ("decision" if family.classifies else "value")
+        if family.classifies or predicates == "decision":
+            family.cut(threshold)
+        elif threshold != 0.5:
+            raise ValueError(
+                f"A {family.name} model is compared at every cut at once, so threshold has no "
+                "effect. Add predicates='decision' to decide whether the mean exceeds it."
+            )
+        return cls(record, predicates, float(threshold), float(delta), progressbar)
+
+    @property
+    def kind(self) -> Predicates:
+        """The kind of predicate."""
+        return KINDS[self.predicates]
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        """The weighted draws."""
+        return Cloud.of(self.record.draws, self.record.weights)
+
+    def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
+        """Return the predicates of a design, by default the sample."""
+        design = self.record.design if design is None else design
+        width = len(self._contrasts) * self.record.coefficients.size
+        parts = chunks(len(design), width, BLOCK_CELLS)
+        return LocalBlocks([partial(self._block, design, part) for part in parts], report)
+
+    def rows(self, design: Design) -> Rows:
+        """Return the predicates of a design, all at once."""
+        cut = self.record.family.cut(self.threshold) if self.predicates == "decision" else 0.0
+        return self.record.columns.layout.rows(design.matrix, design.offset, self._contrasts, cut)
+
+    def outputs(self, design: Design) -> Rows:
+        """Return the linear predictors of a design, as functions of the coefficients."""
+        layout = self.record.columns.layout
+        return layout.rows(design.matrix, design.offset, np.eye(layout.outputs))
+
+    def solve(self, report: Report = silent) -> Found:
+        """Find the deepest point nearest the centre."""
+        cloud, start = self.cloud, self.subset
+        varying = np.count_nonzero(cloud.reach)
+        if len(cloud.draws) == 1:
+            warn("There is only one draw, which is its own median. Pass the whole posterior.")
+        elif cloud.rank < varying and cloud.rank == len(np.unique(cloud.draws, axis=0)) - 1:
+            warn(
+                f"The draws span only {cloud.rank} of the {varying} coefficients' directions, and "
+                "the median is sought within them. Take more draws."
+            )
+        oracle = Nearest(cloud, centre(cloud, start), self._guards())
+        return deepest(cloud, self.blocks(report), self.kind, oracle, start)
+
+    @cached_property
+    def subset(self) -> Rows:
+        """The predicates of a bounded subset of the sample."""
+        return subset(self.cloud, self.blocks())
+
+    def temperature(self, point: Array) -> float:
+        """Return the temperature that brings a point nearest the posterior predictive."""
+        if not self.record.family.classifies:
+            return 1.0
+        outputs, target = self._calibration
+        return temperature(self.record.family, outputs.by_row(outputs.at(point)), target)
+
+    @cached_property
+    def _calibration(self) -> tuple[Rows, Array]:
+        """The subset's linear predictors, and its posterior predictive."""
+        rows, family = self.subset, self.record.family
+        cut = family.cut(self.threshold) if self.predicates == "decision" else 0.0
+        # A softmax's outputs come back from their differences up to a shift, which it ignores.
+        back = np.linalg.pinv(self._contrasts)
+        matrix = back @ rows.matrix.reshape(-1, rows.per_row, rows.matrix.shape[1])
+        offset = rows.by_row(rows.offset + cut) @ back.T
+        outputs = Rows(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
+        return outputs, predictive(self.cloud, outputs, family)
+
+    @cached_property
+    def _contrasts(self) -> Array:
+        return self.record.family.contrasts(self.record.columns.layout.outputs)
+
+    def _block(self, design: Design, part: slice) -> Rows:
+        return self.rows(design.take(part))
+
+    def _guards(self) -> Rows | None:
+        """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
+        if self.record.family.name != "ordinal":
+            return None
+        first = self.subset.take_whole(np.arange(1))
+        gaps = Rows(-np.diff(first.matrix, axis=0), -np.diff(first.offset))
+        spread = self.cloud.spread(gaps)
+        return gaps.take((spread.mean > 0) & ~spread.constant)

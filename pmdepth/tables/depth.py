@@ -1,0 +1,80 @@
+"""`depth`: how much of the posterior agrees with any hypothesis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from pmdepth.core.depth import insensitive, row_depths, set_aside
+from pmdepth.progress import progress
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.median import as_fit, as_problem
+
+
+def depth(
+    fit: Any,
+    point_or_X: Any = None,
+    *,
+    point: Any = None,
+    X: Any = None,
+    delta: float | None = None,
+    pointwise: bool = False,
+    **kwargs: Any,
+) -> float | pd.Series:
+    """Count the share of the posterior that agrees with a hypothesis on its worst row.
+
+    This is Algorithm 1 of Gilad-Bachrach and Burges (2013).
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    point_or_X : optional
+        After a result, ``point``. After a trace, ``X``, as in :func:`median`.
+    point : vector, dict, Dataset or PredicateMedian, optional
+        The hypothesis: a vector in the order of `summary`'s rows, or values by variable, such as
+        ``pm.find_MAP`` returns. By default, the median.
+    X : optional
+        The rows to count on. By default, those that the median was found on.
+    delta : float, optional
+        Set aside the worst floor(delta x rows) rows (Definition 3). By default, the fit's own.
+    pointwise : bool, default False
+        Return the depth on each row, none set aside.
+    **kwargs
+        With a trace, the other arguments of :func:`median`. With a result, ``offset`` for ``X``.
+
+    Returns
+    -------
+    float or pandas.Series
+        The Series has the index of the rows.
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> draws = [[-1.0], [1.0], [2.0], [3.0]]
+    >>> pmd.depth(draws, [[1.0]], family="bernoulli", point=[-5.0])
+    0.25
+    """
+    finished = isinstance(fit, PredicateMedian)
+    if point_or_X is not None:
+        if (point if finished else X) is not None:
+            raise TypeError("Got a value both by position and by name. Write point= and X=.")
+        point, X = (point_or_X, X) if finished else (point, point_or_X)
+    set_aside(delta or 0, 1)
+    offset = kwargs.pop("offset", None) if finished and X is not None else None
+    arguments = kwargs if finished else {"X": X, **kwargs}
+    if point is None:
+        point, problem = as_fit(fit, arguments)
+    else:
+        problem = as_problem(fit, arguments)
+
+    record = problem.record
+    vector = record.read_point(point)
+    design = record.read_rows(X, offset) if finished and X is not None else record.design
+    with progress("Depth", problem.progressbar) as report:
+        blocks = problem.blocks(report, design)
+        depths = row_depths(problem.cloud, blocks, problem.kind, vector[None])[0]
+    if pointwise:
+        return pd.Series(depths, index=design.index, name="depth")
+    return float(insensitive(depths, problem.delta if delta is None else delta))

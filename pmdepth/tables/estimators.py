@@ -1,0 +1,64 @@
+"""The point estimates that every table and plot sets side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmdepth.adapters.checks import listed, warn
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.quantiles import Ranked
+from pmdepth.core.rows import Array
+from pmdepth.results.problem import Problem
+
+RESERVED = ("predicate_median", "map", "best_draw", "mean", "marginal_median", "vote", "posterior")
+
+
+class Estimators(NamedTuple):
+    """Vectors of coefficients by name, and what the user should know about them."""
+
+    points: dict[str, Array]
+    notes: list[str]
+
+
+def estimators(
+    problem: Problem, median: Array, more: Mapping[str, Any] | None = None
+) -> Estimators:
+    """Return the median, the MAP or its stand-in, the mean, the marginal median, and ``more``."""
+    if more is not None and not isinstance(more, Mapping):
+        raise TypeError(f"points must be a dict of name: point; got {type(more).__name__}.")
+    if taken := [name for name in more or () if name in RESERVED]:
+        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
+    extra = {
+        name: problem.record.read_point(point, f"The point {name!r}")
+        for name, point in (more or {}).items()
+    }
+    mode = _mode(problem)
+    points = {"predicate_median": median, **mode.points, **averages(problem.cloud), **extra}
+    return Estimators(points, [*problem.record.notes, *mode.notes])
+
+
+def averages(cloud: Cloud) -> dict[str, Array]:
+    """Return the estimators that need nothing but the draws."""
+    return {"mean": cloud.mean, "marginal_median": Ranked.of(cloud.draws.T, cloud.weights).median()}
+
+
+def _mode(problem: Problem) -> Estimators:
+    record = problem.record
+    if record.map_point is not None:
+        return Estimators({"map": record.map_point}, [])
+    note = "There is no MAP without the model. Pass model=, or one of your own with map_point=."
+    if record.model is not None:
+        vector, flag = record.model.find_map()
+        if vector is not None:
+            if flag:
+                warn(flag)
+            return Estimators({"map": vector}, [flag] if flag else [])
+        note = f"{flag} Pass one of your own with map_point=."
+    if record.log_density is None:
+        return Estimators({}, [note])
+    best = np.unravel_index(record.log_density.argmax(), record.log_density.shape)
+    note += " best_draw is the draw of highest density, which can lie far from the MAP."
+    return Estimators({"best_draw": record.draws[best]}, [note])

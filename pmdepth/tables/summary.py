@@ -1,0 +1,138 @@
+"""`summary`: a row for each coefficient."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.coefficients import Coefficients
+from pmdepth.adapters.traces import SAMPLE_DIMS
+from pmdepth.core.rows import Array
+from pmdepth.results.median import as_fit
+from pmdepth.tables.estimators import estimators
+from pmdepth.tables.table import table
+
+
+def summary(
+    fit: Any,
+    X: Any = None,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    kind: Literal["all", "stats", "diagnostics"] = "all",
+    ci_prob: float | None = None,
+    ci_kind: Literal["eti", "hdi"] | None = None,
+    round_to: int | str | None = "auto",
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Show each coefficient's predicate median beside its MAP, mean and ArviZ's statistics.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    var_names, filter_vars, coords, kind, ci_prob, ci_kind
+        As in ``arviz.summary``. None stands for the value in ArviZ's ``rcParams``.
+    round_to : int, str or None, default "auto"
+        Decimals, or significant figures as in "3g"; None takes ``rcParams["stats.round_to"]``.
+        "auto" rounds only what is displayed, and "none" rounds nothing.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns ``predicate_median``, ``map``, ``mean`` and ``marginal_median``, then ArviZ's.
+        With no MAP to be had, ``best_draw`` stands in its place if the trace has log densities.
+        Remarks print under the table, and are kept in ``attrs["notes"]``.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.random.default_rng(0).normal(size=(4, 100, 2))
+    >>> list(pmd.summary(draws, np.eye(2), family="gaussian", kind="stats"))
+    ['predicate_median', 'mean', 'marginal_median', 'sd', 'eti89_lb', 'eti89_ub']
+    """
+    if kind not in ("all", "stats", "diagnostics"):
+        raise ValueError(f"kind must be 'all', 'stats' or 'diagnostics'; got {kind!r}.")
+    if ci_kind not in (None, "eti", "hdi"):
+        raise ValueError(f"ci_kind must be 'eti' or 'hdi'; got {ci_kind!r}.")
+    if ci_prob is not None and not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1; got {ci_prob!r}.")
+    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    names = problem.record.coefficients
+    chosen = selection(names, var_names, filter_vars, coords)
+    points, notes = estimators(problem, fit.vector)
+    frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
+    statistics = _arviz_columns(problem.record.draws[..., chosen], kind, ci_prob, ci_kind)
+    frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
+    frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
+
+    formats = {name: ".0f" if name.startswith("ess") else ".3g" for name in frame}
+    formats |= {"r_hat": ".2f", "mcse_mean": ".2g", "mcse_sd": ".2g"}
+    if round_to == "auto":
+        return table(frame, notes, formats)
+    return table(_rounded(frame, round_to), notes, {})
+
+
+def selection(
+    names: Coefficients,
+    var_names: str | Sequence[str] | None,
+    filter_vars: str | None,
+    coords: Mapping[str, Any] | None,
+) -> Array:
+    """Return the positions in the vector that ArviZ's selection arguments pick."""
+    from arviz_base import extract
+
+    positions = names.unpack(np.arange(names.size)[None, None], SAMPLE_DIMS)
+    try:
+        chosen = extract(
+            positions,
+            var_names=var_names,
+            filter_vars=filter_vars,
+            sample_dims=list(SAMPLE_DIMS),
+            combined=False,
+            keep_dataset=True,
+        ).sel(coords or {})
+        return np.concatenate([x.values.ravel() for x in chosen.values()])
+    except (KeyError, ValueError) as error:
+        raise ValueError(
+            f"var_names and coords must pick from {listed(names.labels)} ({error})."
+        ) from error
+
+
+def _arviz_columns(
+    draws: Array, kind: str, ci_prob: float | None, ci_kind: str | None
+) -> pd.DataFrame:
+    import arviz_stats
+
+    posterior = xr.Dataset({"coef": ((*SAMPLE_DIMS, "position"), draws)})
+    # A fixed coefficient or a single chain has no R-hat. The blank says so.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        statistics = arviz_stats.summary(
+            posterior,
+            sample_dims=list(SAMPLE_DIMS),
+            kind=kind,
+            fmt="xarray",
+            ci_prob=ci_prob,
+            ci_kind=ci_kind,
+            round_to="none",
+        )
+    return statistics["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
+
+
+def _rounded(frame: pd.DataFrame, round_to: int | str | None) -> pd.DataFrame:
+    from arviz_base import rcParams
+    from arviz_stats.base.stats_utils import round_num
+
+    precision = rcParams["stats.round_to"] if round_to is None else round_to
+    if str(precision).lower() == "none":
+        return frame
+    return frame.map(lambda cell: round_num(cell, precision), na_action="ignore")

@@ -1,0 +1,78 @@
+"""Slow, plain versions of the definitions, which share no code with the package."""
+
+import itertools
+
+import numpy as np
+from scipy.optimize import linprog
+
+
+def decision_depths(draws, X, point, cut=0.0):
+    return ((cut < X @ draws.T) == (X @ point > cut)[:, None]).mean(axis=1)
+
+
+def value_depths(draws, X, point, tie=1e-7):
+    eta, own = X @ draws.T, (X @ point)[:, None]
+    tie = tie * eta.std(axis=1, keepdims=True) + 1e-12
+    return np.minimum((eta <= own + tie).mean(axis=1), (eta >= own - tie).mean(axis=1))
+
+
+def span(draws):
+    """The mean of the draws, and a basis of their affine span."""
+    _, lengths, axes = np.linalg.svd(draws - draws.mean(axis=0), full_matrices=False)
+    return draws.mean(axis=0), axes[lengths > 1e-9].T
+
+
+def separable(draws, X, positive, cut=0.0):
+    """Whether a point of the draws' span puts every row strictly on the given side."""
+    if not len(X):
+        return True
+    mean, basis = span(draws)
+    sign = np.where(positive, 1.0, -1.0)
+    bounds = [(None, None)] * basis.shape[1] + [(None, 1)]
+    matrix = np.column_stack([-sign[:, None] * (X @ basis), np.ones(len(X))])
+    goal = np.append(np.zeros(basis.shape[1]), -1)
+    return -linprog(goal, matrix, sign * (X @ mean - cut), bounds=bounds).fun > 1e-7
+
+
+def movable(draws, X):
+    return X[(X @ draws.T).std(axis=1) > 1e-12]
+
+
+def best_decision_depth_by_enumeration(draws, X, cut=0.0):
+    """Try every labelling of the rows."""
+    X = movable(draws, X)
+    votes = (cut < X @ draws.T).mean(axis=1)
+    labellings = [np.array(each) for each in itertools.product([False, True], repeat=len(X))]
+    scored = [(np.where(each, votes, 1 - votes).min(initial=1), each) for each in labellings]
+    scored.sort(key=lambda pair: -pair[0])
+    return next(depth for depth, each in scored if separable(draws, X, each, cut))
+
+
+def best_decision_depth(draws, X, cut=0.0):
+    """Drop the closest votes until the rest can be followed."""
+    X = movable(draws, X)
+    counts = (cut < X @ draws.T).sum(axis=1)
+    positive, minority = 2 * counts > len(draws), np.minimum(counts, len(draws) - counts)
+    if separable(draws, X, positive, cut):
+        return 1 - minority.max(initial=0) / len(draws)
+    for level in np.unique(minority)[::-1]:
+        if separable(draws, X[minority < level], positive[minority < level], cut):
+            return level / len(draws)
+    raise AssertionError("no rows are always separable")
+
+
+def best_value_depth(draws, X):
+    """Widen closed bands about each row's median until a point fits in all."""
+    X, (mean, basis) = movable(draws, X), span(draws)
+    if not len(X):
+        return 1.0
+    ordered = np.sort(X @ (draws - mean).T, axis=1)
+    for count in range(len(draws), 0, -1):
+        lower, upper = ordered[:, count - 1] - 1e-10, ordered[:, -count] + 1e-10
+        if (lower <= upper).all():
+            matrix, ends = np.vstack([X @ basis, -X @ basis]), np.append(upper, -lower)
+            options = {"primal_feasibility_tolerance": 1e-10}
+            goal = np.zeros(basis.shape[1])
+            if linprog(goal, matrix, ends, bounds=(None, None), options=options).status == 0:
+                return count / len(draws)
+    raise AssertionError("a draw has depth")
