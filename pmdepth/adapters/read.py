@@ -12,6 +12,7 @@ from pmdepth.adapters.outcomes import read_classes
 from pmdepth.adapters.plain import label_array, read_plain
 from pmdepth.adapters.record import Record
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
+from pmdepth.adapters.weights import read_weights
 from pmdepth.core.families import FAMILIES, Family
 from pmdepth.core.rows import Array
 
@@ -31,6 +32,9 @@ def read(
     offset: Any = None,
     y: Any = None,
     map_point: Any = None,
+    log_weights: Any = None,
+    approx: Any = None,
+    smooth: bool = True,
 ) -> Record:
     """Reduce the arguments of `pmdepth.median` to a record."""
     named = {"coef": coef, "intercept": intercept, "cutpoints": cutpoints}
@@ -75,8 +79,12 @@ def read(
 
     if classes is not None and record.classes is None:
         raise ValueError(f"A {record.family.name} model has no classes. Leave classes= out.")
+    importance = read_weights(log_weights, trace, record.draws.shape[:2], smooth)
     return replace(
         record,
+        weights=importance.weights,
+        importance=None if importance.pareto_k is None else importance,
+        notes=(*record.notes, *importance.notes),
         labelled=record.labelled if y is None else record.label(record.design, y, X),
         map_point=None if map_point is None else record.read_point(map_point, "map_point"),
         log_density=_log_density(trace, record.draws),
@@ -88,7 +96,11 @@ def _read_model(trace: Trace, model: Any, observed: str | None) -> Record:
         from pmdepth.adapters.pymc.reader import read_pymc
 
         return read_pymc(trace, model, observed)
-    raise TypeError(f"model must be a PyMC model; got {type(model).__name__}.")
+    if "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model):
+        from pmdepth.adapters.bambi.reader import read_bambi
+
+        return read_bambi(trace, model, observed)
+    raise TypeError(f"model must be a PyMC or Bambi model; got {type(model).__name__}.")
 
 
 def _require_description(

@@ -11,6 +11,7 @@ import xarray as xr
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
 from pmdepth.adapters.outcomes import read_outcomes
+from pmdepth.adapters.weights import Importance
 from pmdepth.core.families import Family
 from pmdepth.core.rows import Array
 
@@ -28,6 +29,10 @@ class Labelled(NamedTuple):
     design: Design
     outcomes: Array
 
+    def take(self, which: Array) -> Labelled:
+        """Select rows by position."""
+        return Labelled(self.design.take(which), self.outcomes[which])
+
 
 class Model(Protocol):
     """What a probabilistic program adds to its draws. It holds its data as they were when read."""
@@ -43,6 +48,12 @@ class Model(Protocol):
 
     def find_map(self) -> Optimum:
         """Maximise the posterior density."""
+
+    def one_draw(self, vector: Array) -> xr.Dataset:
+        """Return a posterior of one draw, of every variable, whose coefficients are ``vector``.
+
+        Raises a ValueError where no values of the variables give those coefficients.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +79,8 @@ class Record:
         The sampler's log density, where the trace has it.
     notes
         What the user should know about how the input was read.
+    importance
+        The weights' diagnostics; None unless the draws were reweighted or resampled.
     """
 
     draws: Array
@@ -82,6 +95,7 @@ class Record:
     map_point: Array | None = None
     log_density: Array | None = None
     notes: tuple[str, ...] = ()
+    importance: Importance | None = None
 
     def read_rows(self, X: Any, offset: Any = None) -> Design:
         """Read new rows, in the model's own form or as design columns."""

@@ -1,0 +1,1 @@
+"""Approximate posteriors: telling them apart, and the ratio of the true density to theirs."""
