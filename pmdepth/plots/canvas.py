@@ -1,0 +1,110 @@
+"""A PlotCollection that is being drawn on, through the backends of arviz-plots."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmdepth.core.rows import Array
+from pmdepth.plots.legend import Key, legend
+from pmdepth.plots.style import Look, escape
+
+
+class Canvas:
+    """Draws on a PlotCollection's plots, escapes all text, and files the artists in its ``viz``.
+
+    Attributes
+    ----------
+    pc : PlotCollection
+    plots : list
+        The targets that the methods take.
+    backend : module
+        The backend of arviz-plots, for what needs no escaping and no filing.
+    """
+
+    def __init__(self, pc: Any, plots: Sequence[Any]) -> None:
+        self.pc, self.plots = pc, list(plots)
+        self.backend = import_module(f"arviz_plots.backend.{pc.backend}")
+        self._artists: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def blank(
+        cls,
+        backend: str,
+        size: tuple[float, float],
+        figure_kwargs: Mapping[str, Any] | None = None,
+        panels: int = 1,
+        columns: int = 1,
+        **defaults: Any,
+    ) -> Canvas:
+        """Make empty plots in a figure of ``size`` pixels, unless the user asks for another."""
+        from arviz_plots import PlotCollection
+
+        pc = PlotCollection.wrap(
+            xr.Dataset({"position": ("panel", np.arange(panels))}, {"panel": np.arange(panels)}),
+            cols=["panel"],
+            col_wrap=columns,
+            backend=backend,
+            figure_kwargs=figure_options(size, figure_kwargs, **defaults),
+        )
+        return cls(pc, pc.viz["plot"].values)
+
+    def scatter(self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look) -> None:
+        """Draw markers above all lines, and file them under ``visual`` and ``name``."""
+        options = look.for_scatter(self.pc.backend)
+        if self.pc.backend == "matplotlib":
+            options["zorder"] = 3
+        self.file(visual, name, self.backend.scatter(_floats(x), _floats(y), plot, **options))
+
+    def line(self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look) -> None:
+        """Draw a line, broken at each NaN, and file it under ``visual`` and ``name``."""
+        options = look.for_line(self.pc.backend)
+        self.file(visual, name, self.backend.line(_floats(x), _floats(y), plot, **options))
+
+    def label(self, plot: Any, **texts: Any) -> None:
+        """Set any of ``title``, ``xlabel`` and ``ylabel``."""
+        for place, text in texts.items():
+            size = {"size": 11 if self.pc.backend == "matplotlib" else 14}
+            getattr(self.backend, place)(escape(text, self.pc.backend), plot, **size)
+
+    def name_rows(self, plot: Any, heights: Any, names: Sequence[Any]) -> None:
+        """Write names along the y axis."""
+        labels = [escape(name, self.pc.backend) for name in names]
+        self.backend.yticks(np.asarray(heights).tolist(), labels, plot)
+
+    def limit(self, plot: Any, x: Any = None, y: Any = None) -> None:
+        """Fix the range of either axis."""
+        for function, ends in (("xlim", x), ("ylim", y)):
+            if ends is not None:
+                getattr(self.backend, function)((float(ends[0]), float(ends[1])), plot)
+
+    def file(self, visual: str, name: Any, artist: Any) -> None:
+        """Keep an artist, for ``pc.viz[visual]["artist"].sel(name=name)``."""
+        self._artists.setdefault(visual, {})[str(name)] = artist
+
+    def finish(self, keys: Sequence[Key]) -> Any:
+        """Add the legend, and return the PlotCollection."""
+        for visual, artists in self._artists.items():
+            held = np.fromiter(artists.values(), dtype=object)
+            self.pc.viz[visual] = xr.DataTree(
+                xr.Dataset({"artist": ("name", held)}, {"name": list(artists)})
+            )
+        legend(self.pc, keys)
+        return self.pc
+
+
+def figure_options(
+    size: tuple[float, float], given: Mapping[str, Any] | None, **defaults: Any
+) -> dict[str, Any]:
+    """Return the ``figure_kwargs`` of arviz-plots: the user's, over a size in pixels."""
+    if "figsize" not in (given or {}):
+        defaults |= {"figsize": (round(size[0]), round(size[1])), "figsize_units": "dots"}
+    return {**defaults, **(given or {})}
+
+
+def _floats(values: Any) -> Array:
+    return np.atleast_1d(np.asarray(values, dtype=float))
