@@ -1,0 +1,1 @@
+"""Reading Bambi models. Bambi is optional: this package is imported only for one of its models."""

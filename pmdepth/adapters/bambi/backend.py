@@ -1,0 +1,204 @@
+"""Between the draws that Bambi returns and the variables of the PyMC model behind it.
+
+The PyMC model centres the common predictors, so its intercept is the predictor at their means. It
+also samples a group's effect as a standard normal, named ``*_offset``, times a scale. Bambi's
+trace has the intercept at zero, and the effects without those normals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pytensor.graph import ancestors
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.traces import SAMPLE_DIMS, select
+
+#: Bambi's dimension of rows, and the attribute by which it marks its traces.
+ROW_DIM = "__obs__"
+MARK = "modeling_interface"
+
+OTHER_MODEL = "Is this the trace of another model, or of other data?"
+
+
+def pymc_model(model: Any) -> pm.Model:
+    """Return the PyMC model of a Bambi model. One that is not built yet is left so."""
+    if model.built:
+        return model.backend.model
+    from bambi.backend import PyMCModel
+
+    backend = PyMCModel()
+    backend.build(model)
+    return backend.model
+
+
+def to_backend(model: Any, posterior: xr.Dataset) -> xr.Dataset:
+    """Turn a posterior as Bambi returns it into draws of the PyMC model's free variables."""
+    return Backend.of(model).to_backend(posterior)
+
+
+def from_backend(model: Any, posterior: xr.Dataset) -> xr.Dataset:
+    """Turn draws of the PyMC model's free variables into a posterior as Bambi returns it."""
+    return Backend.of(model).from_backend(posterior)
+
+
+def parameters(model: Any) -> Mapping[str, Any]:
+    """Return the likelihood's parameters, which Bambi 0.17 calls components."""
+    return model.parameters if hasattr(model, "parameters") else model.components
+
+
+def response_term(model: Any) -> Any:
+    """Return the left side of the formula."""
+    return model.response_term if hasattr(model, "response_term") else model.response_component.term
+
+
+def trace_name(term: Any) -> str:
+    """Return the name of a term or a parameter in the trace."""
+    return term.alias or term.name
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """The PyMC model of a Bambi model, and how its variables differ from the trace's.
+
+    Attributes
+    ----------
+    model
+    means
+        For each centred intercept, the training means of the columns of each common term.
+    products
+        For each non-centred effect, the names of its standard normal and of its scale.
+    """
+
+    model: pm.Model
+    means: Mapping[str, Mapping[str, xr.DataArray]]
+    products: Mapping[str, tuple[str, str]]
+
+    @classmethod
+    def of(cls, model: Any) -> Backend:
+        """Read a Bambi model as it stands now."""
+        built = pymc_model(model)
+        means = {
+            trace_name(part.intercept_term): _column_means(built, list(part.common_terms.values()))
+            for part in parameters(model).values()
+            if model.center_predictors and getattr(part, "intercept_term", None)
+            if part.common_terms
+        }
+        return cls(built, means, _products(built))
+
+    def dims(self, name: str) -> tuple[str, ...]:
+        """Return the dimensions of a variable in the PyMC model."""
+        return tuple(self.model.named_vars_to_dims.get(name, ()))
+
+    def trace_dims(self, name: str) -> tuple[str, ...]:
+        """Return the dimensions of a variable in the order of Bambi's trace: groups last."""
+        order = sorted(self.model.coords, key=lambda dim: dim.endswith("__factor_dim"))
+        return tuple(dim for dim in order if dim in self.dims(name))
+
+    @property
+    def trace_names(self) -> list[str]:
+        """The variables of Bambi's trace, but for those that have a value for each row."""
+        normals = {normal for normal, _ in self.products.values()}
+        names = [x.name for x in self.model.free_RVs + self.model.deterministics]
+        return [name for name in names if name not in normals and ROW_DIM not in self.dims(name)]
+
+    def select(self, posterior: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
+        """Return draws laid out as in Bambi's trace, with the model's levels in its order."""
+        chosen = select(posterior, list(names))
+        for name in map(str, list(chosen.data_vars)):
+            dims, found = self.trace_dims(name), chosen[name].dims[2:]
+            if set(dims) != set(found) and len(dims) == self.model[name].ndim:
+                raise ValueError(
+                    f"{name!r} has the dimensions {listed(found) or 'none'} in the trace and "
+                    f"{listed(dims) or 'none'} in the model. {OTHER_MODEL}"
+                )
+            chosen[name] = chosen[name].transpose(*SAMPLE_DIMS, *dims, ...)
+        for dim in set(chosen.dims) & set(self.model.coords):
+            levels, own = pd.Index(self.model.coords[dim]), chosen.get_index(dim)
+            if own.equals(levels):
+                continue
+            if len(own) != len(levels) or set(own) != set(levels):
+                raise ValueError(
+                    f"The dimension {dim!r} holds {listed(own)} in the trace and "
+                    f"{listed(levels)} in the model. {OTHER_MODEL}"
+                )
+            chosen = chosen.sel({dim: list(levels)})
+        return chosen
+
+    def label(self, values: Mapping[str, Any], names: Iterable[str]) -> xr.Dataset:
+        """Make a posterior of one draw from values laid out as in the PyMC model."""
+        variables = {}
+        for name in names:
+            value, dims = np.asarray(values[name], dtype=float), self.dims(name)
+            dims += tuple(f"{name}_dim_{axis}" for axis in range(len(dims), value.ndim))
+            variables[name] = (SAMPLE_DIMS + dims, value[None, None])
+        point = xr.Dataset(variables)
+        shared = set(point.dims) & set(self.model.coords)
+        return point.assign_coords({dim: list(self.model.coords[dim]) for dim in shared})
+
+    def move_intercepts(self, draws: xr.Dataset, sign: int) -> xr.Dataset:
+        """Move the intercepts in ``draws`` to the predictors' means (1), or back to zero (-1)."""
+        moved = {
+            intercept: draws[intercept]
+            + sign * sum((draws[name] * mean).sum(mean.dims) for name, mean in means.items())
+            for intercept, means in self.means.items()
+            if intercept in draws
+        }
+        return draws.assign(moved)
+
+    def to_backend(self, posterior: xr.Dataset) -> xr.Dataset:
+        """Return draws of the free variables, each with the PyMC model's order of dimensions."""
+        draws = self.move_intercepts(self.select(posterior, self._needed()), 1)
+        for effect, (normal, scale) in self.products.items():
+            draws[normal] = draws[effect] / draws[scale]
+        names = [x.name for x in self.model.free_RVs]
+        return xr.Dataset(
+            {name: draws[name].transpose(*SAMPLE_DIMS, *self.dims(name), ...) for name in names}
+        )
+
+    def from_backend(self, posterior: xr.Dataset) -> xr.Dataset:
+        """Return the variables of Bambi's trace, marked as Bambi marks them."""
+        free = [x.name for x in self.model.free_RVs]
+        draws = self.select(posterior, dict.fromkeys(free + self._held(posterior)))
+        for effect, (normal, scale) in self.products.items():
+            draws[effect] = draws[normal] * draws[scale]
+        draws = self.move_intercepts(draws[self._held(draws)], -1)
+        return draws.assign_attrs({**posterior.attrs, MARK: "bambi"})
+
+    def _held(self, posterior: xr.Dataset) -> list[str]:
+        return [name for name in self.trace_names if name in posterior]
+
+    def _needed(self) -> list[str]:
+        needed = {x.name for x in self.model.free_RVs} | set(self.products)
+        return [name for name in self.trace_names if name in needed]
+
+
+def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
+    # All columns are averaged at once, as Bambi does, so that single precision rounds alike.
+    means = np.column_stack([term.data for term in terms]).mean(axis=0).astype(float)
+    ends = np.cumsum([np.size(term.data[0]) for term in terms])
+    found = {}
+    for term, own in zip(terms, np.split(means, ends[:-1]), strict=True):
+        # A term's own dimension comes before that of a softmax's classes.
+        dims = list(model.named_vars_to_dims.get(trace_name(term), ()))[: len(term.coords)]
+        found[trace_name(term)] = xr.DataArray(own if dims else own[0], dims=dims)
+    return found
+
+
+def _products(model: pm.Model) -> dict[str, tuple[str, str]]:
+    named = set(model.free_RVs + model.deterministics)
+    products = {}
+    for effect in model.deterministics:
+        normal = f"{effect.name}_offset"
+        if normal in model.named_vars:
+            factors = {x.name for x in ancestors([effect], named - {effect}) if x in named}
+            if normal in factors:
+                (scale,) = factors - {normal, effect.name}
+                products[effect.name] = (normal, scale)
+    return products
