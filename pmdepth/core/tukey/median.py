@@ -1,0 +1,92 @@
+"""The Tukey median by each method, with a depth that is recounted from it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmdepth.core.blocks import Report, silent
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.quantiles import Ranked
+from pmdepth.core.rows import Array
+from pmdepth.core.search import highest_level
+from pmdepth.core.tukey import exact, refined
+from pmdepth.core.tukey.bands import Bands
+from pmdepth.core.tukey.depth import Method, depths
+from pmdepth.core.tukey.hunt import random_directions
+from pmdepth.core.tukey.space import Space
+
+#: The hunt that scores an approximate median is this many times as long as those that fit it.
+SCRUTINY = 4
+
+
+class Median(NamedTuple):
+    """A point, its depth, and the normal of a halfspace that holds just that share."""
+
+    vector: Array
+    depth: float
+    direction: Array
+
+
+def tukey_median(
+    space: Space, method: Method, effort: int, rng: np.random.Generator, report: Report = silent
+) -> Median:
+    """Find the median. An approximate one is scored on directions that it has not seen."""
+    if space.rank <= 1:
+        method, rivals = "exact", [_on_a_line(space)]
+    else:
+        if method == "exact":
+            white = exact.deepest(space, report)
+        elif method == "refined":
+            white = refined.deepest(space, effort, rng, report)
+        else:
+            white = _plain(space, random_directions(rng, effort, space.rank))
+        point = space.restore(white)
+        rivals = [_snapped(space, point), point]
+        if method == "refined":
+            rivals += [space.centre, _marginal_median(space)]
+
+    rivals = np.array(rivals)
+    rivals = rivals[np.sort(np.unique(rivals, axis=0, return_index=True)[1])]
+    scoring: Method = "exact" if method == "exact" else "refined"
+    fresh = random_directions(rng, 0 if method == "exact" else SCRUTINY * effort, space.rank)
+    found = depths(space, rivals, scoring, fresh)
+    best = (found.depth >= found.depth.max() - SHARE_TIE).argmax()
+    depth, direction = found.depth[best], found.direction[best]
+    if scoring == "refined" and len(rivals) > 1:
+        # The best of several upper bounds may be the loosest, so the winner is hunted once more.
+        fresh = random_directions(rng, SCRUTINY * effort, space.rank)
+        again = depths(space, rivals[[best]], scoring, fresh)
+        if again.depth[0] < depth:
+            depth, direction = again.depth[0], again.direction[0]
+    return Median(rivals[best], float(depth), direction)
+
+
+def _on_a_line(space: Space) -> Array:
+    """Return the ordinary median, in terms of the draws themselves."""
+    if space.rank == 0:
+        return space.draws[0]
+    along = space.white[:, 0]
+    ends = Ranked.of(along[None], space.weights).band(0.5)
+    lower, upper = (space.draws[(along == end).argmax()] for end in ends)
+    return lower / 2 + upper / 2
+
+
+def _plain(space: Space, directions: Array) -> Array:
+    """Run Algorithm 4 as printed, but for its closed bands and its choice among deepest points."""
+    bands, origin = Bands(space, directions), np.zeros(space.rank)
+    return highest_level(bands.levels(0, 1), lambda at: bands.nearest(bands.at(at), origin))[1]
+
+
+def _marginal_median(space: Space) -> Array:
+    """Return each coefficient's own median, which is the spike if the posterior has one."""
+    return Ranked.of(space.draws.T, space.weights).median()
+
+
+def _snapped(space: Space, point: Array) -> Array:
+    """Take each coefficient from a draw that it all but equals, so that a spike at 0 gives 0."""
+    gaps = np.abs(space.draws - point)
+    nearest = gaps.argmin(axis=0), np.arange(len(point))
+    tied = gaps[nearest] <= 4 * space.tie * np.abs(space.basis).sum(axis=1)
+    return np.where(tied, space.draws[nearest], point)

@@ -1,0 +1,73 @@
+"""The approximate median: the band search in turn with a hunt for shallow directions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pmdepth.core.blocks import Report
+from pmdepth.core.rows import Array
+from pmdepth.core.tukey import hunt
+from pmdepth.core.tukey.bands import Bands
+from pmdepth.core.tukey.space import Space
+
+ROUNDS = 40
+
+#: The search ranks every draw along every direction, so it works on a sample of at most this
+#: many. The sampling error of a share is then under 0.004.
+MOST_DRAWS = 2**14
+
+#: The depth that a round tries to gain, at first and at least.
+FIRST_GAIN, LEAST_GAIN = 0.04, 0.001
+
+
+def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report) -> Array:
+    """Return a deep point in whitened coordinates.
+
+    Each round hunts at the latest point, and recounts every earlier one on what it finds. It then
+    takes the shortest step from the best so far to a level a little higher. The highest level
+    that the bands allow would lie far out along whichever direction they still lack.
+    """
+    space = _sampled(space, rng)
+    bands = Bands(space, np.eye(space.rank))
+    points = [np.zeros(space.rank)]
+    depths, gain = bands.latest_depths(points), FIRST_GAIN
+    tight = bands.directions
+    for done in range(ROUNDS):
+        starts = np.vstack([tight, hunt.random_directions(rng, effort // 4 + 1, space.rank)])
+        found = hunt.hunt(space.white - points[-1], space.weights, space.tie, starts, effort)
+        bands.add(found.direction)
+        depths = np.minimum(depths, bands.latest_depths(points))
+        best = depths.argmax()
+        gain *= 1.25 if best == len(points) - 1 else 0.8
+        report(done + 1, ROUNDS + 1)
+        if done == ROUNDS - 1:
+            break
+        while True:
+            level = min(depths[best] + max(gain, LEAST_GAIN), 1)
+            band = bands.at(level)
+            point = bands.nearest(band, points[best])
+            if point is not None or gain < LEAST_GAIN:
+                break
+            gain /= 2
+        if point is None:
+            break
+        along = bands.directions @ point
+        slack = np.minimum(along - band.lower, band.upper - along)
+        tight = bands.directions[np.argsort(slack)[: effort // 100 + 1]]
+        points.append(point)
+        depths = np.append(depths, level)
+    return points[best]
+
+
+def _sampled(space: Space, rng: np.random.Generator) -> Space:
+    """Resample a large cloud by its weights, systematically."""
+    if len(space.weights) <= MOST_DRAWS:
+        return space
+    order = rng.permutation(len(space.weights))
+    ends = np.cumsum(space.weights[order])
+    chosen = order[ends.searchsorted((np.arange(MOST_DRAWS) + 0.5) / MOST_DRAWS * ends[-1])]
+    return replace(
+        space, draws=space.draws[chosen], white=space.white[chosen], weights=np.ones(MOST_DRAWS)
+    )
