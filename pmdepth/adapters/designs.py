@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.frames import MISSING_CURE, Frame, per_row
+from pmdepth.core.blocks import BLOCK_CELLS, in_threads
 from pmdepth.core.layout import Layout
-from pmdepth.core.rows import Array, Matrix
+from pmdepth.core.rows import Array, Matrix, chunks
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,11 @@ class Design:
     def take(self, which: Array | slice) -> Design:
         """Select rows by position."""
         return Design(self.matrix[which], self.offset[which], self.index[which])
+
+    def map(self, kernel: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
+        """Return the kernel's result for each block of the rows, with the block's outcomes."""
+        parts = list(chunks(*self.matrix.shape, BLOCK_CELLS))
+        return in_threads(lambda at: kernel(self.take(parts[at]), outcomes[parts[at]]), len(parts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -11,9 +12,11 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.adapters.designs import Design
+from pmdepth.adapters.traces import as_trace
 from pmdepth.core.rows import Array, dense
 from pmdepth.results.problem import Problem
 from pmdepth.results.rule import Rule
+from pmdepth.results.saved import Facts, read_saved, write_saved
 
 _SHOWN = 20
 
@@ -32,6 +35,11 @@ class PredicateMedian:
         What agreement means.
     delta : float
         The share of rows that `depth` sets aside.
+    exact : bool
+        Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` can
+        fall short of that.
+    set_aside : tuple
+        The labels of the rows that `depth` sets aside, the shallowest first.
     notes : tuple of str
         What was done to the input, and what to be wary of.
     """
@@ -39,6 +47,8 @@ class PredicateMedian:
     depth: float
     predicates: str
     delta: float
+    exact: bool
+    set_aside: tuple[Any, ...]
     notes: tuple[str, ...]
     _rule: Rule
     _problem: Problem | None
@@ -77,6 +87,16 @@ class PredicateMedian:
     def temperature(self) -> float:
         """What `predict_proba` divides the linear predictor by, about the point of even odds."""
         return self._rule.temperature
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The Pareto shape of the importance weights; None without weights or draws."""
+        return getattr(self._importance, "pareto_k", None)
+
+    @property
+    def ess(self) -> float | None:
+        """The effective sample size of the importance weights; None without weights or draws."""
+        return getattr(self._importance, "ess", None)
 
     def predict(self, X: Any = None, *, offset: Any = None) -> Array:
         """Predict each row's label, or for a regression its mean response.
@@ -130,6 +150,49 @@ class PredicateMedian:
                 table[name] = values
         return table
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a JSON file, which :func:`load` reads without PyMC.
+
+        The file appears whole or not at all. It holds neither the draws nor the rows.
+        """
+        facts = Facts(self.depth, self.predicates, self.delta, self.exact, self.notes)
+        write_saved(path, self._rule, facts)
+
+    def to_sklearn(self) -> Any:
+        """Return the model as a fitted scikit-learn estimator that takes the columns of `design`.
+
+        It is made of scikit-learn's own classes, so it runs where pmdepth is not installed. A
+        classifier keeps the threshold and the temperature. The link must be logit, softmax,
+        identity or log, and there must be no offset that differs between rows.
+        """
+        from pmdepth.results.export import to_sklearn
+
+        return to_sklearn(self._rule)
+
+    def to_posterior(self) -> Any:
+        """Return the model as a trace of one draw.
+
+        Pass it to ``pm.sample_posterior_predictive``, or to a Bambi model's ``predict``. It has a
+        value for every variable of the model, so none is drawn from its prior; those that the
+        linear predictor does not involve are at their posterior medians. The temperature does
+        not apply there.
+
+        Returns
+        -------
+        DataTree or InferenceData
+            Whichever the installed PyMC returns.
+        """
+        if self._problem is None or self._problem.record.model is None:
+            raise ValueError(
+                "Only the model knows which variables a draw needs. Call pmd.median with model=, "
+                "or take the coefficients alone from fit.coef."
+            )
+        return as_trace(self._problem.record.model.one_draw(self._rule.vector))
+
+    @property
+    def _importance(self) -> Any:
+        return self._problem and self._problem.record.importance
+
     def __repr__(self) -> str:
         values = self._table().to_string(
             max_rows=_SHOWN, header=False, float_format="{:.4g}".format
@@ -169,6 +232,25 @@ class PredicateMedian:
             return self._rule.columns.read(X, offset)
         record = self._problem.record
         return record.design if X is None else record.read_rows(X, offset)
+
+
+def load(path: str | os.PathLike[str]) -> PredicateMedian:
+    """Read a model that `PredicateMedian.save` wrote.
+
+    It gives the same predictions, to the bit, from the columns of `PredicateMedian.design`. It
+    has no draws, so the tables and plots refuse it, but they take it as one of their ``points``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, pmdepth as pmd
+    >>> fit = pmd.median([[1.0], [2.0], [4.0]], [[1.0]], family="bernoulli")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(pathlib.Path(folder, "median.json"))
+    ...     pmd.load(pathlib.Path(folder, "median.json")).predict([[-1.0], [3.0]])
+    array([0, 1])
+    """
+    rule, facts = read_saved(path)
+    return PredicateMedian(**facts._asdict(), set_aside=(), _rule=rule, _problem=None)
 
 
 def rule_of(problem: Problem, point: Array) -> Rule:

@@ -105,8 +105,12 @@ class Problem:
                 f"The draws span only {cloud.rank} of the {varying} coefficients' directions, and "
                 "the median is sought within them. Take more draws."
             )
-        oracle = Nearest(cloud, centre(cloud, start), self._guards())
-        return deepest(cloud, self.blocks(report), self.kind, oracle, start)
+        return deepest(cloud, self.blocks(report), self.kind, self.oracle, start)
+
+    @cached_property
+    def oracle(self) -> Nearest:
+        """The source of consistent points."""
+        return Nearest(self.cloud, centre(self.cloud, self.subset), self._guards())
 
     @cached_property
     def subset(self) -> Rows:

@@ -9,10 +9,10 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.data import MinibatchOp
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile import Mode, SharedVariable
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import view_op
+from pytensor.compile.ops import ViewOp, view_op
 from pytensor.graph import Apply, Constant, graph_inputs, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import toposort
 
@@ -30,8 +30,8 @@ class Graphs:
     """Copies graphs out of a model, with a named input for each free variable and each datum.
 
     A copy draws nothing and reads nothing from the model, so `pm.set_data` cannot change it.
-    Minibatches become the whole data, `pymc.dims` variables become tensors, and composite
-    operations are opened up.
+    Variables of `pymc.dims` become tensors, composite operations are opened up, and a parameter
+    out of range gives a log density of minus infinity.
 
     Parameters
     ----------
@@ -58,12 +58,8 @@ class Graphs:
             replaced[observed] = self._rebuild([self._model.rvs_to_values[observed]], replaced)[0]
         tensors = [_as_tensor(output) for output in self._rebuild(outputs, replaced)]
         if any(hasattr(node.outputs[0].type, "dims") for node in toposort(tensors)):
-            blockers = list(self.inputs.values())
             lowered = rewrite_graph(tensors, include=("lower_xtensor",))
-            by_name = {
-                node: self.inputs[node.name] for node in _free(lowered) if node not in blockers
-            }
-            tensors = self._rebuild(lowered, by_name)
+            tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in _free(lowered)})
         return tensors
 
     def _stand_in(self, source: Node, name: str) -> None:
@@ -74,21 +70,25 @@ class Graphs:
         self._replaced[source] = _like(self.inputs[name], source)
 
     def _rebuild(self, outputs: Sequence[Node], replaced: dict[Node, Node]) -> list[Node]:
-        deterministics = set(self._model.deterministics)
+        deterministics = {x.name for x in self._model.deterministics}
         for shared in graph_inputs(outputs, blockers=list(replaced)):
             if isinstance(shared, SharedVariable) and shared not in replaced:
                 replaced[shared] = shared.type.make_constant(shared.get_value())
         for node in toposort(outputs, blockers=list(replaced)):
             inputs = [replaced.get(each, each) for each in node.inputs]
-            if isinstance(node.op, MinibatchOp):
+            if isinstance(node.op, ViewOp):
                 results = inputs
+            elif isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
+                results = [pt.switch(pt.all(inputs[1:]), inputs[0], -np.inf)]
+            elif type(node.op).__name__ == "TensorFromXTensor":
+                results = [_as_tensor(inputs[0])]
             elif isinstance(node.op, OpFromGraph):
                 inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
                 results = self._rebuild(node.op.inner_outputs, inner)
             else:
                 results = rebuilt(node, inputs)
             for old, new in zip(node.outputs, results, strict=False):
-                if old in deterministics:
+                if old.name in deterministics:
                     named = view_op(_as_tensor(new))
                     named.name = old.name
                     new = _like(named, old)
@@ -143,6 +143,8 @@ def _free(outputs: Iterable[Node]) -> list[Node]:
 
 
 def _as_tensor(node: Node) -> Node:
+    if node.owner is not None and type(node.owner.op).__name__ == "XTensorFromTensor":
+        return node.owner.inputs[0]
     return node.values if hasattr(node.type, "dims") else node
 
 

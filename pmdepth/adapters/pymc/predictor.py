@@ -23,8 +23,10 @@ from pmdepth.adapters.pymc.likelihood import WAY_ROUND, Likelihood
 from pmdepth.adapters.pymc.linear import Linear, Roles
 from pmdepth.adapters.pymc.links import agrees, response
 from pmdepth.adapters.pymc.matrix import DesignReader
+from pmdepth.adapters.pymc.one_draw import one_draw
 from pmdepth.adapters.pymc.operations import operation
 from pmdepth.adapters.record import Optimum
+from pmdepth.adapters.traces import Trace
 from pmdepth.core.families import Family
 from pmdepth.core.layout import linear_predictor
 from pmdepth.core.rows import Array
@@ -130,6 +132,19 @@ class Predictor:
     def find_map(self) -> Optimum:
         """Maximise the posterior density. The answer is kept."""
         return self._optimum
+
+    def one_draw(self, vector: Array) -> Trace:
+        """Return a value of every free variable, such that the coefficients are ``vector``.
+
+        The data go along: without them PyMC redraws whatever has `pm.Data` in its prior.
+        """
+        posterior = one_draw(self.density, self.linear, self.reader.probe.coefficients, vector)
+        data = {
+            name: ([f"{name}_dim_{axis}" for axis in range(value.ndim)], value.copy())
+            for name, value in self.data.values.items()
+            if name in self.data.dims
+        }
+        return {"posterior": posterior, "constant_data": xr.Dataset(data)}
 
     @cached_property
     def _optimum(self) -> Optimum:

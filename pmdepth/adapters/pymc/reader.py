@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pymc.data import MinibatchOp
+from pymc.model.transform.basic import remove_minibatched_nodes
 from pytensor.graph import Constant, ancestors, graph_inputs
+from pytensor.graph.traversal import toposort
 
 from pmdepth.adapters.checks import listed, require_finite
 from pmdepth.adapters.coefficients import Coefficients
@@ -33,6 +36,8 @@ from pmdepth.core.rows import Array
 
 def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     """Read design, offset, link and response from the graph of one observed variable."""
+    if any(isinstance(node.op, MinibatchOp) for node in toposort(model.basic_RVs)):
+        model = remove_minibatched_nodes(model)
     data = Data.of(model, trace)
     given = given_deterministics(model, trace)
     likelihood = read_likelihood(model, Graphs(model, given), observed)
@@ -56,7 +61,8 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     except NotLinearError as reason:
         raise ValueError(
             f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
-            "Write products of free variables apart from the data, as in (s * z)[group]."
+            "Write products of free variables apart from the data, as in (s * z)[group]. "
+            "For a model that is not linear, pass its predictions to pmd.median_from_votes."
         ) from None
 
     density = Density(model, data.values, trace["posterior"], int(np.prod(shape)))

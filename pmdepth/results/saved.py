@@ -1,0 +1,169 @@
+"""The saved file: one JSON object. Its fields are listed in the manual, under "The saved file"."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.coefficients import Coefficients
+from pmdepth.adapters.designs import Columns
+from pmdepth.core.families import Family
+from pmdepth.core.layout import Layout
+from pmdepth.results.rule import Rule
+
+FORMAT = "pmdepth.median"
+VERSION = 1
+
+#: Far above the file of the largest model, and below the trace that might be passed by mistake.
+MAX_BYTES = 2**26
+
+
+class Facts(NamedTuple):
+    """What is known of a saved rule's depth."""
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+
+
+def write_saved(path: str | os.PathLike[str], rule: Rule, facts: Facts) -> None:
+    """Write beside the target and rename, so that no reader sees half a file."""
+    content = _encode(rule, facts)
+    content["sha256"] = _digest(content)
+    lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save in. Make it.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.write("{\n" + ",\n".join(lines) + "\n}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_saved(path: str | os.PathLike[str]) -> tuple[Rule, Facts]:
+    """Read a file of this or any earlier version."""
+    name, cure = repr(os.fspath(path)), "Load a file that fit.save wrote, or save the fit again."
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is damaged, or is not JSON ({error}). {cure}") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a saved median. {cure}")
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"{name} has format version {version}, and this pmdepth reads up to version {VERSION}. "
+            "Upgrade pmdepth."
+        )
+    try:
+        if content.pop("sha256") != _digest(content):
+            raise ValueError("its checksum does not match")
+        return _decode(content)
+    except (KeyError, TypeError, ValueError) as error:
+        reason = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
+
+
+def _encode(rule: Rule, facts: Facts) -> dict[str, Any]:
+    names, columns = rule.coefficients, rule.columns
+    terms = zip(
+        names.labels, rule.vector, columns.layout.columns, columns.layout.loadings, strict=True
+    )
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "family": rule.family.name,
+        "link": rule.family.link,
+        "threshold": rule.threshold,
+        "temperature": rule.temperature,
+        "classes": None if rule.classes is None else _plain(rule.classes),
+        **facts._asdict(),
+        "columns": list(columns.names),
+        "match_by_name": bool(columns.by_name),
+        "offset": columns.offset,
+        "offset_columns": list(columns.offset_names),
+        "coefficients": [
+            {
+                "label": label,
+                "value": float(value),
+                "column": int(column) - columns.constant if column >= columns.constant else None,
+                "loadings": (loadings + 0.0).tolist(),
+            }
+            for label, value, column, loadings in terms
+        ],
+        "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
+        "coords": {dim: _plain(index) for dim, index in names.coords.items()},
+    }
+
+
+def _decode(content: dict[str, Any]) -> tuple[Rule, Facts]:
+    terms = content["coefficients"]
+    constant = any(term["column"] is None for term in terms)
+    layout = Layout(
+        np.array([0 if term["column"] is None else term["column"] + constant for term in terms]),
+        np.array([term["loadings"] for term in terms], dtype=float),
+    )
+    columns = Columns(
+        tuple(content["columns"]),
+        content["match_by_name"],
+        constant,
+        layout,
+        content["offset"] and tuple(content["offset"]),
+        tuple(content["offset_columns"]),
+    )
+    names = Coefficients(
+        {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
+        {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
+    )
+    rule = Rule(
+        np.array([term["value"] for term in terms], dtype=float),
+        names,
+        columns,
+        Family.named(content["family"], content["link"]),
+        content["classes"] and np.array(content["classes"]),
+        content["threshold"],
+        content["temperature"],
+    )
+    facts = Facts(*(content[field] for field in Facts._fields))
+    return rule, facts._replace(notes=tuple(facts.notes))
+
+
+def _plain(labels: Any) -> list[Any]:
+    """Return labels as JSON has them. Those of other types, such as dates, become text."""
+    return [
+        x if isinstance(x, str | int) or (isinstance(x, float) and np.isfinite(x)) else str(x)
+        for x in pd.Index(labels).tolist()
+    ]
+
+
+def _json(value: Any, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+
+
+def _field(value: Any) -> str:
+    """Give each object of a list its own line, and keep all else on one."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(f"    {_json(item)}" for item in value) + "\n  ]"
+    return _json(value)
+
+
+def _digest(content: dict[str, Any]) -> str:
+    """Hash the values, not the text: other line ends, indents or number formats are no damage."""
+    values = json.loads(_json(content), parse_int=float)
+    return hashlib.sha256(_json(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
