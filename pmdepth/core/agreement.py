@@ -38,7 +38,7 @@ class Agreement(NamedTuple):
 
 def agreement(cloud: Cloud, blocks: Blocks, kind: Predicates, points: Array) -> Agreement:
     """Count all the points in one pass."""
-    parts = blocks.map(partial(_agreement, cloud, kind, points))
+    parts = blocks.map(partial(block_agreement, cloud, kind, points))
     return Agreement(
         np.concatenate([part.depths for part in parts], axis=1),
         np.concatenate([part.ceiling for part in parts]),
@@ -46,7 +46,8 @@ def agreement(cloud: Cloud, blocks: Blocks, kind: Predicates, points: Array) -> 
     )
 
 
-def _agreement(cloud: Cloud, kind: Predicates, points: Array, rows: Rows) -> Agreement:
+def block_agreement(cloud: Cloud, kind: Predicates, points: Array, rows: Rows) -> Agreement:
+    """Count all the points on one block of rows."""
     if kind is decisions:
         votes = decisions.tally(cloud, rows)
         depths = np.array([votes.depth(rows.at(point)) for point in points])

@@ -8,21 +8,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.adapters.checks import warn
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.record import Labelled
-from pmdepth.core.agreement import Agreement, agreement
+from pmdepth.core.blocks import Report
+from pmdepth.core.classes import class_depths
 from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.depth import insensitive
+from pmdepth.core.depth import set_aside
 from pmdepth.core.rows import Array
+from pmdepth.core.survey import differences, survey
 from pmdepth.progress import progress
-from pmdepth.results.fit import PredicateMedian, rule_of
-from pmdepth.results.median import as_fit
+from pmdepth.results.cautions import dissenting, worded
+from pmdepth.results.fit import rule_of
 from pmdepth.results.problem import Problem
-from pmdepth.tables import scores
+from pmdepth.tables import scores, uncertainty
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
+from pmdepth.tables.verdict import verdict
 
-_FORMATS = {"depth": ".4f", "error": ".4f", "log_loss": ".4f", "log_loss_calibrated": ".4f"}
+_FORMATS = {
+    **dict.fromkeys(["depth", "depth_mcse", "depth_heldout", "depth_class"], ".4f"),
+    **dict.fromkeys(["differs", "differs_test"], ".0f"),
+    **dict.fromkeys(["error", "log_loss", "log_loss_calibrated"], ".4f"),
+    "rmse": ".4g",
+}
 
 
 def compare(
@@ -57,13 +66,25 @@ def compare(
     pandas.DataFrame
         A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
         is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
-        print under the table, and are kept in ``attrs["notes"]``. The columns are:
+        print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
+        whether the median matters, which is also ``attrs["verdict"]``. The columns are:
 
         - ``depth``: on the rows that the median was found on.
+        - ``depth_mcse``: its Monte Carlo error, allowing for autocorrelation, weights and the bias
+          of a minimum over rows. It is blank with fewer than 20 draws.
+        - ``depth_heldout``: the depth on one half of every chain, of the estimator as fitted to
+          the other half. Compare it between estimators, not with ``depth``: fewer draws lower it.
+        - ``depth_class``: with three classes or more, the least share of the draws that predict
+          the estimator's class on a row.
         - ``differs``, ``differs_test``: rows of that sample, and of ``X_test``, that are decided
           against the vote.
         - ``error``, ``log_loss`` and ``log_loss_calibrated``, or ``rmse``. For the calibrated loss
           every estimator gets a temperature of its own.
+
+    Warns
+    -----
+    UserWarning
+        If chains vote differently, or if the median's depth is below 1/e.
 
     Examples
     --------
@@ -72,86 +93,102 @@ def compare(
     >>> pmd.compare(draws, [[1.0]], family="bernoulli")["depth"].dropna().to_dict()
     {'predicate_median': 0.75, 'mean': 0.25, 'marginal_median': 0.75, 'vote': 0.75}
     """
-    if not isinstance(fit, PredicateMedian) and "family" in kwargs and kwargs.get("X") is None:
-        kwargs["X"], X_test = X_test, None
-        kwargs["y"], y_test = kwargs.get("y") if y_test is None else y_test, None
-    if X_test is None and (y_test is not None or offset_test is not None):
-        raise ValueError("y_test and offset_test describe the rows X_test. Pass those too.")
-    fit, problem = as_fit(fit, kwargs)
-    record = problem.record
-    test = None if X_test is None else record.read_rows(X_test, offset_test)
-    labelled = record.labelled
-    if test is not None and y_test is not None:
-        labelled = record.label(test, y_test, X_test, "y_test")
+    fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     named, notes = estimators(problem, fit.vector, points)
+    apart = dissenting(problem)
+    cautions = worded(apart, fit.depth)
+    # A result that carries a caution in its notes has warned of it already.
+    for caution in cautions:
+        if caution not in fit.notes:
+            warn(caution)
+    if apart is not None:
+        cautions.append("depth_mcse counts only the noise within each chain.")
 
-    sheet = _Sheet(problem, named)
-    sheet.add_depths()
-    if problem.predicates == "decision":
-        sheet.add_differences("differs", record.design)
-        if test is not None:
-            sheet.add_differences("differs_test", test)
-    if labelled is not None:
-        sheet.add_scores(labelled)
-        own = labelled is record.labelled
-        where = "rows whose response came with the fit" if own else "test rows"
-        notes.append(f"Scores are on the {len(labelled.design):,} {where}.")
-    frame = pd.DataFrame.from_dict(sheet.cells, orient="index")
-    formats = _FORMATS | {"differs": ".0f", "differs_test": ".0f", "rmse": ".4g"}
-    return table(frame, [*notes, *sheet.notes], formats)
+    with progress("Comparing", problem.progressbar) as report:
+        sheet = _Sheet(problem, named, report)
+        sheet.add_depths(within_chains=apart is not None, exact=fit.exact)
+        if problem.predicates == "decision" and test is not None:
+            sheet.add_test_differences(test)
+        if labelled is not None:
+            sheet.add_scores(labelled)
+            notes.append(f"Scores are on the {scores.described(problem, labelled)}.")
+    frame = pd.DataFrame([*sheet.cells.values()], index=[*sheet.cells], dtype=float)
+    frame = frame[[column for column in _FORMATS if column in frame]]
+    conclusion = verdict(frame.iloc[: len(named)], problem.delta)
+    result = table(frame, [*notes, *sheet.notes, *cautions, conclusion], dict(_FORMATS))
+    result.attrs["verdict"] = conclusion
+    return result
 
 
 class _Sheet:
     """The cells of the table, and the passes over rows that several of its columns share."""
 
-    def __init__(self, problem: Problem, points: dict[str, Array]) -> None:
-        self.problem, self.points = problem, points
-        self.cells: dict[str, dict[str, float]] = {x: {} for x in (*points, "vote", "posterior")}
+    def __init__(self, problem: Problem, named: dict[str, Array], report: Report) -> None:
+        self.problem, self.named, self.report = problem, named, report
+        self.points = np.array(list(named.values()))
+        self.voters = scores.Voters.of(problem)
+        self.cells: dict[str, dict[str, float]] = {x: {} for x in (*named, "vote", "posterior")}
         self.notes: list[str] = []
-        self._counted: dict[Design, Agreement] = {}
         self._predicted: dict[Design, tuple[Array, Array]] = {}
 
-    def add_depths(self) -> None:
-        counted = self._count(self.problem.record.design)
-        depths = insensitive(np.vstack([counted.depths, counted.ceiling]), self.problem.delta)
-        self._fill("depth", depths)
-        for name, depth in zip(self.points, depths, strict=False):
-            if depth > depths[0] + SHARE_TIE:
+    def add_depths(self, within_chains: bool, exact: bool) -> None:
+        problem, design = self.problem, self.problem.record.design
+        blocks, aside = problem.blocks(self.report), set_aside(problem.delta, len(design))
+        keep = uncertainty.near_binding(problem)
+        surveyed = survey(problem.cloud, blocks, problem.kind, self.points, aside, keep)
+        self._fill("depth", surveyed.depths)
+        for name, depth in zip(self.named, surveyed.depths, strict=False):
+            if depth > surveyed.depths[0] + SHARE_TIE:
                 self.notes.append(
                     f"{name} is deeper than the median, which is sought only within the span of "
                     "the draws and among hypotheses that do not sit exactly on a row's cut."
+                    if exact
+                    else f"{name} is deeper than the median, whose search with delta stopped early."
                 )
 
-    def add_differences(self, column: str, design: Design) -> None:
-        counted, family = self._count(design), self.problem.record.family
-        self._fill(column, [*counted.differs.sum(axis=1), 0])
-        if family.classifies and counted.votes is not None:
-            which, mean = self._predict(design)
-            decided = family.decide_by_proba(mean, self.problem.threshold)
-            against = family.outvoted(decided, counted.votes[which])
-            self.cells["posterior"][column] = round(against.mean() * len(design))
+        blank = np.full(len(self.points), np.nan)
+        noise = uncertainty.noise_of(problem, within_chains)
+        errors = noise and uncertainty.depth_errors(problem, noise, self.points, surveyed)
+        heldout = uncertainty.heldout_depths(problem, self.named, self.report)
+        self._fill("depth_mcse", blank if errors is None else errors)
+        self._fill("depth_heldout", blank if heldout is None else heldout)
+
+        if problem.record.classes is not None and len(problem.record.classes) > 2:
+            ballot = self.voters.ballot(problem.predicates)
+            self._fill(
+                "depth_class", class_depths(problem.cloud, blocks, ballot, self.points, aside)
+            )
+        if problem.predicates == "decision":
+            self._add_differences("differs", design, surveyed.differs)
+
+    def add_test_differences(self, test: Design) -> None:
+        blocks = self.problem.blocks(self.report, test)
+        counts = differences(self.problem.cloud, blocks, self.points)
+        self._add_differences("differs_test", test, [*counts, 0])
 
     def add_scores(self, labelled: Labelled) -> None:
-        problem, (design, outcomes) = self.problem, labelled
-        for name, point in self.points.items():
-            self.cells[name] |= scores.rule_scores(rule_of(problem, point), design, outcomes)
-        family = problem.record.family
-        if family.classifies and (votes := self._count(design).votes) is not None:
-            self.cells["vote"]["error"] = scores.error(family.elect(votes), outcomes)
-        which, mean = self._predict(design)
-        self.cells["posterior"] |= scores.posterior_scores(problem, mean, outcomes[which])
+        problem = self.problem
+        rules = {name: rule_of(problem, point) for name, point in self.named.items()}
+        voting = problem.record.family.classifies and problem.predicates == "decision"
+        voters = self.voters if voting else None
+        for name, cells in scores.rule_scores(rules, voters, labelled).items():
+            self.cells[name] |= cells
+        which, mean = self._predict(labelled.design)
+        outcomes = labelled.take(which).outcomes
+        self.cells["posterior"] |= scores.posterior_scores(problem, mean, outcomes)
+
+    def _add_differences(self, column: str, design: Design, counts: Any) -> None:
+        self._fill(column, counts)
+        family = self.problem.record.family
+        if family.classifies:
+            which, mean = self._predict(design)
+            decided = family.decide_by_proba(mean, self.problem.threshold)
+            against = family.outvoted(decided, self.voters.majorities(design.take(which)))
+            self.cells["posterior"][column] = round(against.mean() * len(design))
 
     def _fill(self, column: str, values: Any) -> None:
         for name, value in zip(self.cells, values, strict=False):
             self.cells[name][column] = value
-
-    def _count(self, design: Design) -> Agreement:
-        if design not in self._counted:
-            problem, points = self.problem, np.array(list(self.points.values()))
-            with progress("Comparing", problem.progressbar) as report:
-                blocks = problem.blocks(report, design)
-                self._counted[design] = agreement(problem.cloud, blocks, problem.kind, points)
-        return self._counted[design]
 
     def _predict(self, design: Design) -> tuple[Array, Array]:
         if design not in self._predicted:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmdepth.adapters.checks import listed, warn
+from pmdepth.adapters.record import Record
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array
@@ -45,6 +46,19 @@ def averages(cloud: Cloud) -> dict[str, Array]:
     return {"mean": cloud.mean, "marginal_median": Ranked.of(cloud.draws.T, cloud.weights).median()}
 
 
+def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
+    """Return ``points`` with those that come from draws taken from this problem's instead."""
+    again = {**points, "predicate_median": median, **averages(problem.cloud)}
+    if "best_draw" in points:
+        again["best_draw"] = _best_draw(problem.record)
+    return again
+
+
+def _best_draw(record: Record) -> Array:
+    assert record.log_density is not None
+    return record.draws[np.unravel_index(record.log_density.argmax(), record.log_density.shape)]
+
+
 def _mode(problem: Problem) -> Estimators:
     record = problem.record
     if record.map_point is not None:
@@ -59,6 +73,5 @@ def _mode(problem: Problem) -> Estimators:
         note = f"{flag} Pass one of your own with map_point=."
     if record.log_density is None:
         return Estimators({}, [note])
-    best = np.unravel_index(record.log_density.argmax(), record.log_density.shape)
     note += " best_draw is the draw of highest density, which can lie far from the MAP."
-    return Estimators({"best_draw": record.draws[best]}, [note])
+    return Estimators({"best_draw": _best_draw(record)}, [note])

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from pmdepth.adapters.designs import Design
+from pmdepth.adapters.record import Labelled
+from pmdepth.core.classes import Ballot
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.families import Family
+from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import predictive
-from pmdepth.core.rows import Array
+from pmdepth.core.rows import Array, Rows
+from pmdepth.core.survey import majorities
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.median import as_fit
 from pmdepth.results.problem import Problem
 from pmdepth.results.rule import Rule
 
@@ -14,49 +28,136 @@ from pmdepth.results.rule import Rule
 PREDICTIVE_CELLS = 2**27
 
 
-def rule_scores(rule: Rule, design: Design, outcomes: Array) -> dict[str, float]:
-    """Return a point estimate's error and log loss, or its RMSE."""
-    if rule.classes is None:
-        return {"rmse": rmse(rule.predict(design), outcomes)}
-    return {
-        "error": error(rule.family.decide(rule.outputs(design), rule.threshold), outcomes),
-        "log_loss": log_loss(rule.log_proba(design, False), outcomes),
-        "log_loss_calibrated": log_loss(rule.log_proba(design, True), outcomes),
+@dataclass(frozen=True, eq=False)
+class Voters:
+    """The draws as classifiers: all that a kernel needs to poll them on a block of a design."""
+
+    cloud: Cloud
+    layout: Layout
+    family: Family
+    threshold: float
+
+    @classmethod
+    def of(cls, problem: Problem) -> Voters:
+        """Take what is needed from a problem, and leave its rows and model behind."""
+        record = problem.record
+        return cls(problem.cloud, record.columns.layout, record.family, problem.threshold)
+
+    def rows(self, design: Design) -> Rows:
+        """Return the decision predicates of a design, whatever the problem's own kind."""
+        contrasts, cut = self.family.contrasts(self.layout.outputs), self.family.cut(self.threshold)
+        return self.layout.rows(design.matrix, design.offset, contrasts, cut)
+
+    def ballot(self, predicates: str = "decision") -> Ballot:
+        """Return the way to read classes off predicates of the given kind."""
+        cut = 0.0 if predicates == "decision" else self.family.cut(self.threshold)
+        n_classes = self.family.n_classes(self.layout.outputs)
+        return Ballot(n_classes, self.family.link == "softmax", cut)
+
+    def majorities(self, design: Design) -> Array:
+        """Return shares on each row's predicates that are right in who has the majority."""
+        return majorities(self.cloud, self.rows(design))
+
+
+def read_scoring(
+    fit: Any, X_test: Any, y_test: Any, offset_test: Any, arguments: dict[str, Any]
+) -> tuple[PredicateMedian, Problem, Design | None, Labelled | None]:
+    """Return the result, its problem, any test rows, and those or the fit's rows with a response.
+
+    Draws with no model and no ``X`` take the test rows for their own.
+    """
+    if (
+        not isinstance(fit, PredicateMedian)
+        and "family" in arguments
+        and arguments.get("X") is None
+    ):
+        arguments = arguments | {"X": X_test, "y": arguments.get("y") if y_test is None else y_test}
+        X_test = y_test = None
+    if X_test is None and (y_test is not None or offset_test is not None):
+        raise ValueError("y_test and offset_test describe the rows X_test. Pass those too.")
+    fit, problem = as_fit(fit, arguments)
+    record = problem.record
+    test = None if X_test is None else record.read_rows(X_test, offset_test)
+    if test is None or y_test is None:
+        return fit, problem, test, record.labelled
+    return fit, problem, test, record.label(test, y_test, X_test, "y_test")
+
+
+def described(problem: Problem, labelled: Labelled) -> str:
+    """Say which rows these are, and how many."""
+    own = labelled is problem.record.labelled
+    where = "rows whose response came with the fit" if own else "test rows"
+    return f"{len(labelled.design):,} {where}"
+
+
+def rule_scores(
+    rules: Mapping[str, Rule], voters: Voters | None, labelled: Labelled
+) -> dict[str, dict[str, float]]:
+    """Return each rule's error and log loss, or its RMSE; and given voters, the vote's error."""
+    sums = labelled.design.map(partial(_sums, rules, voters), labelled.outcomes)
+    total = sum(size for size, _ in sums)
+    means = {
+        name: pd.DataFrame([block[name] for _, block in sums]).sum(skipna=False) / total
+        for name in sums[0][1]
     }
+    return {name: _finished(mean.to_dict()) for name, mean in means.items()}
 
 
 def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str, float]:
     """Return the same scores for the posterior predictive ``mean``, which needs no temperature."""
     family = problem.record.family
     if not family.classifies:
-        return {"rmse": rmse(mean[:, 0], outcomes)}
-    loss = log_loss(np.log(mean.clip(min=np.finfo(float).eps)), outcomes)
-    decided = family.decide_by_proba(mean, problem.threshold)
-    return {"error": error(decided, outcomes), "log_loss": loss, "log_loss_calibrated": loss}
+        return _finished({"squared": _squared(mean[:, 0], outcomes) / len(outcomes)})
+    loss = _log_loss(np.log(mean.clip(min=np.finfo(float).eps)), outcomes) / outcomes.sum()
+    error = _wrong(family.decide_by_proba(mean, problem.threshold), outcomes) / outcomes.sum()
+    return {"error": error, "log_loss": loss, "log_loss_calibrated": loss}
 
 
 def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array]:
     """Return the positions of as many rows as are affordable, and the predictive on them."""
     outputs = problem.record.columns.layout.outputs
     most = max(PREDICTIVE_CELLS // (outputs * len(problem.cloud.draws)), 1000)
-    which = np.arange(len(design))
     if len(design) > most:
         which = np.sort(np.random.default_rng(0).choice(len(design), most, replace=False))
+    else:
+        which = np.arange(len(design))
     rows = problem.outputs(design.take(which))
     return which, predictive(problem.cloud, rows, problem.record.family)
 
 
-def error(decided: Array, outcomes: Array) -> float:
-    """Return the share of the outcomes that are not of the class decided on."""
-    return float(1 - outcomes[np.arange(len(decided)), decided].sum() / outcomes.sum())
+def _sums(
+    rules: Mapping[str, Rule], voters: Voters | None, design: Design, outcomes: Array
+) -> tuple[float, dict[str, dict[str, float]]]:
+    """Return a block's number of outcomes, and each score's sum over them."""
+    sums = {}
+    for name, rule in rules.items():
+        if rule.classes is None:
+            sums[name] = {"squared": _squared(rule.predict(design), outcomes)}
+            continue
+        eta, family = rule.outputs(design), rule.family
+        sums[name] = {
+            "error": _wrong(family.decide(eta, rule.threshold), outcomes),
+            "log_loss": _log_loss(family.log_proba(eta), outcomes),
+            "log_loss_calibrated": _log_loss(family.log_proba(eta, rule.temperature), outcomes),
+        }
+    if voters is not None:
+        sums["vote"] = {"error": _wrong(voters.family.elect(voters.majorities(design)), outcomes)}
+    classifies = next(iter(rules.values())).classes is not None
+    return float(outcomes.sum()) if classifies else len(outcomes), sums
 
 
-def log_loss(log_proba: Array, outcomes: Array) -> float:
-    """Return the mean negative log probability of an outcome."""
+def _finished(means: dict[str, float]) -> dict[str, float]:
+    return {"rmse": means["squared"] ** 0.5} if "squared" in means else means
+
+
+def _wrong(decided: Array, outcomes: Array) -> float:
+    return float(outcomes.sum() - outcomes[np.arange(len(decided)), decided].sum())
+
+
+def _log_loss(log_proba: Array, outcomes: Array) -> float:
     seen = outcomes > 0
-    return float(-(outcomes[seen] @ log_proba[seen]) / outcomes.sum())
+    return float(-(outcomes[seen] @ log_proba[seen]))
 
 
-def rmse(mean: Array, outcomes: Array) -> float:
-    """Return the root of the mean squared residual."""
-    return float(np.sqrt(np.mean((mean - outcomes[:, 0]) ** 2)))
+def _squared(mean: Array, outcomes: Array) -> float:
+    return float(np.sum((mean - outcomes[:, 0]) ** 2))

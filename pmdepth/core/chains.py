@@ -1,0 +1,139 @@
+"""Draws in the order that they were sampled, and whether the chains vote alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.rows import Array, Rows, chunks
+
+#: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
+#: short to see slow mixing, and fewer too few to measure it.
+STRETCHES = 8
+
+#: Chains that differ by a smaller share of the vote are not worth a warning, however surely.
+NOTABLE = 0.1
+
+#: The nominal chance of a false alarm. It is set low because the test rests on an estimated
+#: autocorrelation, and because a stuck chain fails it by a wide margin anyway.
+FALSE_ALARM = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Chains:
+    """Draws of shape (chain, draw, coefficient), and their weights, which sum to 1."""
+
+    draws: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, draws: Array, weights: Array | None) -> Chains:
+        """Leave out chains of no weight, and join chains too short to show autocorrelation."""
+        weights = np.ones(draws.shape[:2]) if weights is None else weights
+        if not (used := weights.any(axis=1)).all():
+            draws, weights = draws[used], weights[used]
+        if draws.shape[1] < STRETCHES:
+            draws, weights = draws.reshape(1, -1, draws.shape[2]), weights.reshape(1, -1)
+        return cls(draws, weights / weights.sum())
+
+    @property
+    def size(self) -> float:
+        """The number of equal, independent draws that the weights are worth (Kish)."""
+        return float(1 / (self.weights**2).sum())
+
+    def project(self, rows: Rows) -> Array:
+        """Return the (predicates, chain, draw) values of a few predicates."""
+        values = rows.matrix @ self.draws.reshape(-1, self.draws.shape[2]).T + rows.offset[:, None]
+        return values.reshape(len(rows), *self.weights.shape)
+
+    def batch_sums(self, series: Array, batches: int) -> Array:
+        """Sum (..., chain, draw) over so many runs of consecutive draws of each chain."""
+        length = series.shape[-1]
+        starts = np.arange(min(batches, length)) * length // min(batches, length)
+        return np.add.reduceat(series, starts, axis=-1)
+
+
+class Dissent(NamedTuple):
+    """Chains that vote unlike the rest, and the widest gap between their share and the rest's."""
+
+    chains: list[int]
+    others: list[int]
+    gap: float
+
+
+def dissent(
+    cloud: Cloud, draws: Array, weights: Array | None, rows: Rows, about_mean: bool
+) -> Dissent | None:
+    """Find the chains whose votes differ from the others' by more than their own noise.
+
+    The vote is on each predicate's sign, or with ``about_mean`` on its side of its mean. The most
+    deviant chain is set apart until those that are left agree.
+    """
+    chains = Chains.of(draws, weights)
+    spread = cloud.spread(rows)
+    varying = np.flatnonzero(~spread.constant)
+    if len(chains.draws) < 2 or not len(varying):
+        return None
+    cut = spread.rounding + (spread.mean if about_mean else 0)
+    rows = Rows(rows.matrix, rows.offset - cut).take(varying)
+    positive = np.concatenate(
+        [
+            chains.batch_sums((chains.project(rows.take(part)) > 0) * chains.weights, STRETCHES)
+            for part in chunks(len(rows), chains.weights.size)
+        ]
+    )
+    total = chains.batch_sums(chains.weights, STRETCHES)
+    mass, votes = total.sum(axis=1), positive.sum(axis=2)
+    sizes = mass**2 / (chains.weights**2).sum(axis=1)
+    sizes = sizes / _correlation_time(positive, total, chains.weights)[:, None]
+    critical = special.chdtri(1, FALSE_ALARM / votes.size)
+
+    labels = np.arange(len(draws)) if weights is None else np.flatnonzero(weights.any(axis=1))
+    agreeing, apart = list(range(len(mass))), []
+    while len(agreeing) > 1:
+        evidence = _evidence((votes / mass)[:, agreeing].clip(0, 1), sizes[:, agreeing])
+        if evidence.max() <= critical:
+            break
+        # Of two chains that are as far from each other, the later one is set apart.
+        score = np.where(evidence.max(axis=0) > critical, evidence.sum(axis=0), 0).astype("f4")
+        apart.append(agreeing.pop(len(score) - 1 - int(score[::-1].argmax())))
+    if not apart:
+        return None
+    rest = votes[:, agreeing].sum(axis=1) / mass[agreeing].sum()
+    gap = np.abs((votes / mass)[:, apart] - rest[:, None]).max()
+    return Dissent(labels[sorted(apart)].tolist(), labels[agreeing].tolist(), float(gap))
+
+
+def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:
+    """Return the draws that each predicate's votes take to forget, judged within chains.
+
+    It is the ratio of the variance between a chain's stretches to that within them. A predicate
+    gets no less than all have on average, since its own estimate is rough.
+    """
+    mass = total.sum(axis=1)
+    shares = positive.sum(axis=2) / mass
+    between = ((positive - shares[..., None] * total) ** 2).sum(axis=(1, 2))
+    between *= STRETCHES / (STRETCHES - 1)
+    within = positive * (1 - positive / np.where(total > 0, total, 1))
+    within = within.sum(axis=2) @ ((weights**2).sum(axis=1) / mass)
+    floor = (weights**2).max()
+    typical = between.sum() / (within.sum() + floor)
+    return np.maximum(between / (within + floor), max(typical, 1))
+
+
+def _evidence(shares: Array, sizes: Array) -> Array:
+    """Return the likelihood-ratio statistic of each chain against the rest, where notable."""
+    votes, all_sizes = shares * sizes, sizes.sum(axis=1, keepdims=True)
+    pooled = (votes.sum(axis=1, keepdims=True) / all_sizes).clip(1e-12, 1 - 1e-12)
+    rest_sizes = all_sizes - sizes
+    rest = ((votes.sum(axis=1, keepdims=True) - votes) / rest_sizes).clip(0, 1)
+
+    def divergence(share: Array) -> Array:
+        return special.rel_entr(share, pooled) + special.rel_entr(1 - share, 1 - pooled)
+
+    statistic = 2 * (sizes * divergence(shares) + rest_sizes * divergence(rest))
+    return np.where(np.abs(shares - rest) > NOTABLE, statistic, 0)

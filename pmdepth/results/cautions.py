@@ -1,0 +1,48 @@
+"""What should make a user wary of a median: chains at odds, and a posterior with no centre."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pmdepth.core.chains import Dissent, dissent
+from pmdepth.results.problem import Problem
+
+#: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
+DEEP = 1 / math.e
+
+
+def cautions(problem: Problem, depth: float) -> list[str]:
+    """Return the warnings that a median of this depth deserves, from the subset of rows alone."""
+    return worded(dissenting(problem), depth)
+
+
+def dissenting(problem: Problem) -> Dissent | None:
+    """Return the chains that vote unlike the others, if there are any."""
+    record, about_mean = problem.record, problem.predicates == "value"
+    return dissent(problem.cloud, record.draws, record.weights, problem.subset, about_mean)
+
+
+def worded(apart: Dissent | None, depth: float) -> list[str]:
+    """Put the findings into words."""
+    texts = []
+    if apart is not None:
+        verb = "votes" if len(apart.chains) == 1 else "vote"
+        texts.append(
+            f"{_named(apart.chains).capitalize()} {verb} differently from {_named(apart.others)} "
+            f"(counting from 0), by up to {apart.gap:.0%} of the vote on a row. The chains have "
+            "not mixed: check R-hat and the trace plot, then sample again or drop a stuck chain."
+        )
+    if depth < DEEP:
+        texts.append(
+            f"No deep hypothesis was found: the median's depth is {depth:.3f}, below the 1/e = "
+            f"{DEEP:.3f} that every log-concave posterior allows. The posterior has several modes "
+            "or a bent shape, or too few draws. No single model stands for it: predict with all "
+            "the draws, or see pmd.contested for the rows at fault."
+        )
+    return texts
+
+
+def _named(chains: Sequence[int]) -> str:
+    *first, last = map(str, chains)
+    return f"chains {', '.join(first)} and {last}" if first else f"chain {last}"

@@ -1,0 +1,96 @@
+"""How much of a depth is chance: its Monte Carlo error, and the depth on held-out draws."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from pmdepth.core.blocks import Report
+from pmdepth.core.chains import Chains
+from pmdepth.core.depth import set_aside
+from pmdepth.core.noise import Noise
+from pmdepth.core.rows import Array
+from pmdepth.core.survey import Survey, depths_only
+from pmdepth.results.median import solve
+from pmdepth.results.problem import Problem
+from pmdepth.tables.estimators import refitted
+
+#: With fewer draws than this, after weighting, an error bar would itself be mostly noise.
+FEWEST_DRAWS = 20
+
+#: Predicates on which the minimum is taken anew for the error of a depth.
+NEAR_BINDING = 256
+
+
+def noise_of(problem: Problem, within_chains: bool = False) -> Noise | None:
+    """Return the noise of a problem's draws, or None if they are too few to show it."""
+    chains = Chains.of(problem.record.draws, problem.record.weights)
+    if round(chains.size, 6) < FEWEST_DRAWS:
+        return None
+    return Noise(problem.cloud, chains, problem.kind, _ess, within_chains)
+
+
+def near_binding(problem: Problem) -> int:
+    """Return the number of each point's shallowest rows that `depth_errors` needs."""
+    return max(NEAR_BINDING // problem.subset.per_row, 32)
+
+
+def depth_errors(problem: Problem, noise: Noise, points: Array, surveyed: Survey) -> list[float]:
+    """Return the Monte Carlo error of each point's depth, then that of the vote's."""
+    design, most = problem.record.design, near_binding(problem)
+    aside, positions = set_aside(problem.delta, len(design)), surveyed.shallowest
+    if aside > most // 2:
+        # The depth is then a quantile of the rows, and moves as that of a sample of them does.
+        sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
+        aside, positions = set_aside(problem.delta, len(sample)), [sample] * len(positions)
+    return [
+        noise.depth_error(problem.rows(design.take(np.sort(which))), point, aside)
+        for point, which in zip([*points, None], positions, strict=True)
+    ]
+
+
+def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
+    """Fit on one half of every chain and count on the other; return the mean of both ways.
+
+    Points that do not come from the draws stay as they are. None if the draws are too few.
+    """
+    halves = _halves(problem)
+    if halves is None:
+        return None
+    aside, depths = set_aside(problem.delta, len(problem.record.design)), []
+    for fitted, scored in (halves, halves[::-1]):
+        # The whole posterior has had its warnings, and those of a half would only mislead.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            median = solve(fitted).vector
+        again = np.array(list(refitted(fitted, median, points).values()))
+        depths.append(depths_only(scored.cloud, problem.blocks(report), problem.kind, again, aside))
+    return np.mean(depths, axis=0)
+
+
+def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
+    record = problem.record
+    chains, length = record.draws.shape[:2]
+    if length > 1:
+        parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]
+    else:
+        parts = np.s_[: chains // 2, :], np.s_[chains // 2 :, :]
+    halves = []
+    for part in parts:
+        draws = record.draws[part]
+        weights = None if record.weights is None else record.weights[part]
+        density = None if record.log_density is None else record.log_density[part]
+        if not draws.size or (weights is not None and not weights.any()):
+            return None
+        if round(Chains.of(draws, weights).size, 6) < FEWEST_DRAWS // 2:
+            return None
+        half = replace(record, draws=draws, weights=weights, log_density=density)
+        halves.append(replace(problem, record=half, progressbar=False))
+    return halves[0], halves[1]
+
+
+def _ess(series: Array) -> Array:
+    from arviz_stats.base import array_stats
+
+    return np.asarray(array_stats.ess(series, method="mean"))
