@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pmdepth.core.blocks import Report, silent
+from pmdepth.core.blocks import Report, in_threads, silent
 from pmdepth.core.rows import Array
 from pmdepth.core.tukey import hunt, sweep
 from pmdepth.core.tukey.space import Space, unit
 
 Method: TypeAlias = Literal["exact", "refined", "random"]
+
+N_DIRECTIONS = 1_000
 
 #: The most that an exact depth may cost, by `sweep.cost`, unless it is asked for by name. It
 #: then takes about as long as a refined one: 1,000 draws in three dimensions, or 100 in four.
@@ -35,21 +37,26 @@ def depths(
     space: Space, points: Array, method: Method, directions: Array, report: Report = silent
 ) -> Witnessed:
     """Return the depth of each point. An approximation starts from whitened ``directions``."""
-    found = Witnessed(np.zeros(len(points)), np.empty(points.shape))
-    for at, point in enumerate(points):
-        direction = space.escape(point)
-        if direction is None and space.rank == 0:
-            found.depth[at], direction = 1, np.eye(len(point))[0]
-        elif direction is None:
-            white = space.whiten(point)
-            normal = shallowest(space, white, method, directions)
-            found.depth[at], direction = space.share(white, normal), space.inverse @ normal
-        found.direction[at] = unit(direction / np.abs(direction).max())
-        report(at + 1, len(points))
-    return Witnessed(found.depth.round(14), found.direction)
+    if method == "refined":
+        directions = np.vstack([space.axes, directions])
+    pairs = in_threads(
+        lambda at: _depth(space, points[at], method, directions), len(points), report
+    )
+    normals = np.reshape([normal / np.abs(normal).max() for _, normal in pairs], points.shape)
+    return Witnessed(np.array([depth for depth, _ in pairs]), unit(normals))
 
 
-def shallowest(space: Space, white: Array, method: Method, directions: Array) -> Array:
+def _depth(space: Space, point: Array, method: Method, directions: Array) -> tuple[float, Array]:
+    if (direction := space.escape(point)) is not None:
+        return 0.0, direction
+    if space.rank == 0:
+        return 1.0, np.eye(1, len(point))[0]
+    white = space.whiten(point)
+    normal = _lightest(space, white, method, directions)
+    return space.share(white, normal), space.inverse @ normal
+
+
+def _lightest(space: Space, white: Array, method: Method, directions: Array) -> Array:
     """Return the whitened normal of the lightest halfspace that the method finds."""
     spokes = space.white - white
     if (np.abs(white) > 2 * np.abs(space.white).max()).any():
@@ -58,7 +65,7 @@ def shallowest(space: Space, white: Array, method: Method, directions: Array) ->
         return np.sign(white[axis]) * np.eye(space.rank)[axis]
     if method == "exact":
         found = sweep.lightest(spokes, space.weights, space.tie)
-    elif method == "random" or space.rank == 1:
+    elif method == "random":
         found = hunt.lighter_sides(spokes, space.weights, space.tie, directions)
     else:
         found = hunt.hunt(spokes, space.weights, space.tie, directions, len(directions))

@@ -34,7 +34,9 @@ def lighter_sides(spokes: Array, weights: Array, tie: float, directions: Array) 
         along = directions[part] @ columns
         for side, inside in zip(sides, (along >= -tie, along <= tie), strict=True):
             side[part] = _count(inside) if uniform else inside @ weights
-    return Halfspaces(sides.min(axis=0), np.where(sides[0] <= sides[1], 1, -1)[:, None] * directions)
+    return Halfspaces(
+        sides.min(axis=0), np.where(sides[0] <= sides[1], 1, -1)[:, None] * directions
+    )
 
 
 def hunt(spokes: Array, weights: Array, tie: float, directions: Array, effort: int) -> Halfspaces:
@@ -58,7 +60,7 @@ def hunt(spokes: Array, weights: Array, tie: float, directions: Array, effort: i
     if best.weight.min() <= weights[~apart].sum():
         return best.lightest(sizes[-1])
 
-    # Depth depends only on the rays, in any coordinates. The descent does best where they are round.
+    # Depth depends only on the rays, in any coordinates. The descent likes them round.
     spread, axes = np.linalg.eigh((rays.T * weights) @ rays)
     stretch = np.sqrt(np.maximum(spread / spread[-1], 1e-12))
     rays = (unit(rays @ axes / stretch) * np.sqrt(len(stretch))).astype(np.float32)

@@ -13,12 +13,15 @@ from pmdepth.core.rows import Array
 from pmdepth.core.search import highest_level
 from pmdepth.core.tukey import exact, refined
 from pmdepth.core.tukey.bands import Bands
-from pmdepth.core.tukey.depth import Method, depths
+from pmdepth.core.tukey.depth import N_DIRECTIONS, Method, default_method, depths
 from pmdepth.core.tukey.hunt import random_directions
 from pmdepth.core.tukey.space import Space
 
 #: The hunt that scores an approximate median is this many times as long as those that fit it.
 SCRUTINY = 4
+
+#: One value of a coefficient is a spike if it has more than this share of the weight.
+SPIKE = 0.05
 
 
 class Median(NamedTuple):
@@ -29,29 +32,21 @@ class Median(NamedTuple):
     direction: Array
 
 
-def tukey_median(
+def median_vector(draws: Array, weights: Array | None = None) -> Array:
+    """Return the median of (..., coefficients) draws, as the default options find it."""
+    space = Space.of(draws, weights)
+    return find_median(space, default_method(space), N_DIRECTIONS, np.random.default_rng(0)).vector
+
+
+def find_median(
     space: Space, method: Method, effort: int, rng: np.random.Generator, report: Report = silent
 ) -> Median:
     """Find the median. An approximate one is scored on directions that it has not seen."""
-    if space.rank <= 1:
-        method, rivals = "exact", [_on_a_line(space)]
-    else:
-        if method == "exact":
-            white = exact.deepest(space, report)
-        elif method == "refined":
-            white = refined.deepest(space, effort, rng, report)
-        else:
-            white = _plain(space, random_directions(rng, effort, space.rank))
-        point = space.restore(white)
-        rivals = [_snapped(space, point), point]
-        if method == "refined":
-            rivals += [space.centre, _marginal_median(space)]
-
-    rivals = np.array(rivals)
+    rivals = np.array(_rivals(space, method, effort, rng, report))
     rivals = rivals[np.sort(np.unique(rivals, axis=0, return_index=True)[1])]
     scoring: Method = "exact" if method == "exact" else "refined"
     fresh = random_directions(rng, 0 if method == "exact" else SCRUTINY * effort, space.rank)
-    found = depths(space, rivals, scoring, fresh)
+    found = depths(space, rivals, scoring, fresh, report)
     best = (found.depth >= found.depth.max() - SHARE_TIE).argmax()
     depth, direction = found.depth[best], found.direction[best]
     if scoring == "refined" and len(rivals) > 1:
@@ -61,6 +56,23 @@ def tukey_median(
         if again.depth[0] < depth:
             depth, direction = again.depth[0], again.direction[0]
     return Median(rivals[best], float(depth), direction)
+
+
+def _rivals(
+    space: Space, method: Method, effort: int, rng: np.random.Generator, report: Report
+) -> list[Array]:
+    """Return the points to choose from, in order of preference."""
+    if space.rank <= 1:
+        return [_on_a_line(space)]
+    if method == "exact":
+        white = exact.deepest(space, report)
+    elif method == "refined":
+        white = refined.deepest(space, effort, rng, report)
+    else:
+        white = _plain(space, random_directions(rng, effort, space.rank))
+    point = space.restore(white)
+    simple = [space.centre, *_spike(space)] if method == "refined" else []
+    return [_snapped(space, point), point, *simple]
 
 
 def _on_a_line(space: Space) -> Array:
@@ -79,9 +91,11 @@ def _plain(space: Space, directions: Array) -> Array:
     return highest_level(bands.levels(0, 1), lambda at: bands.nearest(bands.at(at), origin))[1]
 
 
-def _marginal_median(space: Space) -> Array:
-    """Return each coefficient's own median, which is the spike if the posterior has one."""
-    return Ranked.of(space.draws.T, space.weights).median()
+def _spike(space: Space) -> list[Array]:
+    """Return the marginal median if it sits on a spike, which a search may fail to land on."""
+    middle = Ranked.of(space.draws.T, space.weights).median()
+    tied = space.weights @ (space.draws == middle) / space.weights.sum()
+    return [middle] if (tied[space.basis.any(axis=1)] > SPIKE).any() else []
 
 
 def _snapped(space: Space, point: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +30,8 @@ def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report)
     takes the shortest step from the best so far to a level a little higher. The highest level
     that the bands allow would lie far out along whichever direction they still lack.
     """
-    space = _sampled(space, rng)
-    bands = Bands(space, np.eye(space.rank))
+    space = thinned(space, rng)
+    bands = Bands(space, space.axes)
     points = [np.zeros(space.rank)]
     depths, gain = bands.latest_depths(points), FIRST_GAIN
     tight = bands.directions
@@ -41,7 +42,7 @@ def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report)
         depths = np.minimum(depths, bands.latest_depths(points))
         best = depths.argmax()
         gain *= 1.25 if best == len(points) - 1 else 0.8
-        report(done + 1, ROUNDS + 1)
+        report(done, ROUNDS)
         if done == ROUNDS - 1:
             break
         while True:
@@ -58,10 +59,16 @@ def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report)
         tight = bands.directions[np.argsort(slack)[: effort // 100 + 1]]
         points.append(point)
         depths = np.append(depths, level)
+    report(ROUNDS, ROUNDS)
     return points[best]
 
 
-def _sampled(space: Space, rng: np.random.Generator) -> Space:
+def ranked_cells(n_draws: int) -> int:
+    """Return how many values the search may come to hold, for each direction of its effort."""
+    return math.ceil(min(n_draws, MOST_DRAWS) * ROUNDS * hunt.STAGES[-1][0])
+
+
+def thinned(space: Space, rng: np.random.Generator) -> Space:
     """Resample a large cloud by its weights, systematically."""
     if len(space.weights) <= MOST_DRAWS:
         return space

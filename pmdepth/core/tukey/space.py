@@ -73,6 +73,12 @@ class Space:
         """The dimension of the span."""
         return self.white.shape[1]
 
+    @property
+    def axes(self) -> Array:
+        """The whitened directions of the coefficients, along which a posterior has its spikes."""
+        varying = self.basis[self.basis.any(axis=1)]
+        return unit(varying / np.abs(varying).max(axis=1, keepdims=True))
+
     def whiten(self, points: Array) -> Array:
         """Return the coordinates of points, or of their shadows on the span."""
         return (points - self.centre) @ self.inverse
@@ -81,10 +87,10 @@ class Space:
         """Undo `whiten`."""
         return self.centre + white @ self.basis.T
 
-    def share(self, point: Array, directions: Array) -> Array:
-        """Count the weight in the closed halfspace that each direction points into."""
-        inside = directions @ (self.white - point).T >= -self.tie
-        return inside @ self.weights / self.weights.sum()
+    def share(self, point: Array, direction: Array) -> float:
+        """Count the weight in the closed halfspace that a direction points into."""
+        inside = (self.white - point) @ direction >= -self.tie
+        return float((self.weights * inside).sum() / self.weights.sum())
 
     def escape(self, point: Array) -> Array | None:
         """Return a direction in which a point off the span is beyond every draw; else None."""

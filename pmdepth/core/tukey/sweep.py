@@ -110,7 +110,9 @@ def _about_pivots(spokes: Array, weights: Array, tie: float, keep: int, first: i
             found = sweep(flat[:, 0], flat[:, 1], weights - on_axis, tie)
         else:
             each = zip(flat, weights - on_axis, pivots[part], strict=True)
-            found = Halfspaces.joined([_about_pivots(f.T, w, tie, 1, pivot + 1) for f, w, pivot in each])
+            found = Halfspaces.joined(
+                [_about_pivots(f.T, w, tie, 1, pivot + 1) for f, w, pivot in each]
+            )
         sides = [(on_axis * (side >= -tie)).sum(axis=1) for side in (along, -along)]
         claims[part] = found.weight + np.minimum(*sides)
         normals[part] = np.einsum("pk,pkd->pd", found.direction, planes[part])

@@ -1,0 +1,164 @@
+"""Reading draws that come with no design, and points to set among them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.coefficients import Coefficients
+from pmdepth.adapters.traces import SAMPLE_DIMS, is_trace, read_trace, select
+from pmdepth.adapters.weights import read_weights
+from pmdepth.core.rows import Array
+
+_FINITE = "A point must be finite."
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Draws of shape (chain, draw, coefficient), with (chain, draw) weights or None."""
+
+    coefficients: Coefficients
+    draws: Array
+    weights: Array | None = None
+    notes: tuple[str, ...] = ()
+
+    def read_points(self, points: Any) -> Array:
+        """Return one point or many, with the coefficients on the last axis."""
+        names = self.coefficients
+        if isinstance(getattr(points, "coef", None), xr.Dataset):
+            points = points.coef
+        if isinstance(points, Mapping) and "posterior" in points:
+            points = points["posterior"]
+        if isinstance(points, xr.DataTree):
+            points = points.to_dataset()
+        if isinstance(points, xr.DataArray) and list(names.dims) == [points.name]:
+            points = points.to_dataset()
+
+        if isinstance(points, xr.Dataset) and all(name in points for name in names.dims):
+            values = self._stacked(points)
+        elif isinstance(points, Mapping) or (isinstance(points, pd.Series) and names.size > 1):
+            return names.pack(points, "points")
+        else:
+            values = as_numbers(self._in_order(points), "points")
+        if names.size == 1 and not isinstance(points, xr.Dataset) and values.ndim < 2:
+            values = values[..., None]
+        if values.shape[-1:] != (names.size,):
+            raise ValueError(
+                f"points has shape {values.shape}, but a draw has {names.size} values: "
+                f"{listed(names.labels)}. Put those on the last axis, or pass a dict by variable."
+            )
+        axes: list[tuple[str, Any]] = [("position", None)] * (values.ndim - 1)
+        require_finite(values, "points", [*axes, ("coefficient", names.labels)], _FINITE)
+        return values
+
+    def _in_order(self, points: Any) -> Any:
+        """Match a table's columns by name, unless either side has no names."""
+        if not isinstance(points, pd.DataFrame) or not _is_named(points):
+            return points
+        labels = self.coefficients.labels
+        if missing := [label for label in labels if label not in points]:
+            if list(self.coefficients.dims) == ["coef"]:
+                return points
+            raise ValueError(f"points has no column {listed(missing)}. Name them as the draws are.")
+        return points[labels]
+
+    def _stacked(self, points: xr.Dataset) -> Array:
+        """Flatten the variables, and keep any dimensions that the coefficients lack."""
+        names = self.coefficients
+        points = points[list(names.dims)]
+        leading = {dim: size for dim, size in points.sizes.items() if dim not in names.coords}
+        for dim, index in names.coords.items():
+            if dim not in points.dims or not index.isin(points.get_index(dim)).all():
+                raise ValueError(f"points needs the dimension {dim!r}, with {listed(index)}.")
+            points = points.isel({dim: points.get_index(dim).get_indexer(index)})
+        flat = []
+        for name, dims in names.dims.items():
+            sizes = {**leading, **dict(zip(dims, names.shape(name), strict=True))}
+            values = as_numbers(points[name].variable.set_dims(sizes).values, "points")
+            flat.append(values.reshape(*leading.values(), -1))
+        return np.concatenate(flat, axis=-1)
+
+
+def read_sample(
+    data: Any,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    log_weights: Any = None,
+    smooth: bool = True,
+) -> Sample:
+    """Read an array, a table or a trace, and keep what ArviZ's selection arguments pick."""
+    trace = read_trace(data) if is_trace(data) else {}
+    posterior = trace["posterior"] if trace else _labelled(data)
+    if on_draws := [dim for dim in SAMPLE_DIMS if dim in (coords or {})]:
+        raise ValueError(
+            f"coords picks coefficients, not {listed(on_draws)}. Select those first, as with "
+            "idata.sel(chain=[0, 1])."
+        )
+    chosen = _chosen(posterior, var_names, filter_vars, coords)
+    coefficients, draws = Coefficients.of(select(chosen, list(map(str, chosen.data_vars))))
+    importance = read_weights(log_weights, trace, draws.shape[:2], smooth)
+    return Sample(coefficients, draws, importance.weights, importance.notes)
+
+
+def _labelled(data: Any) -> xr.Dataset:
+    """Make a posterior of an array, or of a table with a variable in each column."""
+    values = as_numbers(data, "The array of draws")
+    if not 1 <= values.ndim <= 3:
+        raise ValueError(
+            f"The draws have shape {values.shape}; expected (draw,), (draw, coefficient) or "
+            "(chain, draw, coefficient)."
+        )
+    values = values[:, None] if values.ndim == 1 else values
+    values = values[None] if values.ndim == 2 else values
+    if isinstance(data, pd.DataFrame) and _is_named(data):
+        columns = {name: (SAMPLE_DIMS, values[..., at]) for at, name in enumerate(data.columns)}
+        if len(columns) < data.shape[1] or set(columns) & set(SAMPLE_DIMS):
+            raise ValueError(
+                f"Each column of the draws must be a coefficient with a name of its own; got "
+                f"{listed(data.columns)}. Drop chain, draw and any repeats."
+            )
+        return xr.Dataset(columns)
+    axes = [(dim, None) for dim in (*SAMPLE_DIMS, "column")]
+    require_finite(values, "The array of draws", axes, "Drop that draw.")
+    return xr.Dataset({"coef": ((*SAMPLE_DIMS, "column"), values)})
+
+
+def _is_named(table: pd.DataFrame) -> bool:
+    return all(isinstance(name, str) for name in table.columns)
+
+
+def _chosen(
+    posterior: xr.Dataset,
+    var_names: str | Sequence[str] | None,
+    filter_vars: str | None,
+    coords: Mapping[str, Any] | None,
+) -> xr.Dataset:
+    from arviz_base import extract
+
+    # A single label keeps its dimension, and so its place in the coefficient's name.
+    picks = {dim: [at] if np.isscalar(at) else at for dim, at in (coords or {}).items()}
+    try:
+        if var_names is not None:
+            posterior = extract(
+                posterior,
+                var_names=var_names if isinstance(var_names, str) else list(var_names),
+                filter_vars=filter_vars,
+                sample_dims=list(SAMPLE_DIMS),
+                combined=False,
+                keep_dataset=True,
+            )
+        chosen = posterior.sel(picks)
+    except (KeyError, IndexError, ValueError) as error:
+        raise ValueError(
+            f"var_names and coords must pick from {listed(posterior.data_vars)} ({error})."
+        ) from error
+    if not chosen.data_vars:
+        raise ValueError(f"var_names={var_names!r} picks no variable of the posterior.")
+    return chosen
