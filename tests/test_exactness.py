@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 import pmdepth as pmd
-from pmdepth.core import centre, decisions, values
+from pmdepth.core import decisions, subset, values
 from pmdepth.core.blocks import LocalBlocks
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.rows import Rows
@@ -54,7 +54,7 @@ def test_depth_of_any_point_equals_the_definition(problem, at):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 def test_rows_outside_the_first_working_set_are_honoured(rng, monkeypatch, shape, family):
-    monkeypatch.setattr(centre, "SUBSET_SIZE", 1)
+    monkeypatch.setattr(subset, "SUBSET_SIZE", 1)
     monkeypatch.setattr("pmdepth.results.problem.BLOCK_CELLS", 1000)
     draws, X = cloud(rng, shape, 61, 4), rng.normal(size=(1500, 4))
     fit = pmd.median(draws, X, family=family)

@@ -11,9 +11,9 @@ import pandas as pd
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.frames import MISSING_CURE, Frame, per_row
-from pmdepth.core.blocks import BLOCK_CELLS, in_threads
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.core.layout import Layout
-from pmdepth.core.rows import Array, Matrix, chunks
+from pmdepth.core.rows import Array, Matrix, Rows, chunks
 
 T = TypeVar("T")
 
@@ -41,6 +41,19 @@ class Design:
     def take(self, which: Array | slice) -> Design:
         """Select rows by position."""
         return Design(self.matrix[which], self.offset[which], self.index[which])
+
+    def blocks(self, to_rows: Callable[[Design], Rows], size: int, report: Report) -> Blocks:
+        """Return the rows' predicates, in blocks of ``size`` rows."""
+        parts = chunks(len(self), 1, size)
+        return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)  # type: ignore[misc]
+
+    def rowwise(self, function: Callable[[Design], Array]) -> Array:
+        """Return an array that has an entry for each row."""
+        return function(self)
+
+    def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
+        """Read what the user gave for each of these rows."""
+        return read(values, self.index)
 
     def map(self, kernel: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
         """Return the kernel's result for each block of the rows, with the block's outcomes."""

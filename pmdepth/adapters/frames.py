@@ -13,7 +13,8 @@ import xarray as xr
 from scipy import sparse
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
-from pmdepth.core.rows import Array, Matrix
+from pmdepth.core.blocks import in_threads
+from pmdepth.core.rows import Array, Matrix, chunks
 
 #: Below this share of non-zero cells a sparse product beats a dense one.
 SPARSE_DENSITY = 0.05
@@ -32,9 +33,19 @@ class Frame:
     @classmethod
     def of(cls, X: Any, width: int, names: Sequence[str] = ()) -> Frame:
         """Wrap the user's ``X``. The expected width and names tell which way it lies."""
+        if isinstance(X, Frame):
+            return X
         X = to_pandas(X)
         if isinstance(X, xr.DataArray):
-            X = _from_xarray(X, width, names)
+            X = upright(X, width, names)
+            X = X[:0] if is_lazy(X) else X
+            X = X.to_pandas() if X.ndim == 2 else X.values
+        if is_lazy(X):  # Only its columns are wanted. The rows are read where they lie.
+            X = (
+                pd.DataFrame(columns=X.columns)
+                if hasattr(X, "columns")
+                else np.empty((0, *X.shape[1:]))
+            )
         if isinstance(X, Mapping):
             X = pd.DataFrame({key: np.atleast_1d(value) for key, value in X.items()})
         if isinstance(X, pd.Series):
@@ -77,13 +88,19 @@ class Frame:
         if isinstance(cells, sparse.csr_array):
             return _sparse_numbers(cells[:, positions], constant)
         matrix = np.empty((len(self.index), constant + len(positions)))
-        matrix[:, :constant] = 1
         body = matrix[:, int(constant) :]
         if isinstance(cells, pd.DataFrame):
-            body[:] = _frame_numbers(cells.iloc[:, positions])
-        else:
-            body[:] = cells if positions == list(range(self.width)) else cells[:, positions]
-        require_finite(body, "X", [("row", self.index), ("column", labels)], MISSING_CURE)
+            cells = _frame_numbers(cells.iloc[:, positions])
+        elif positions != list(range(self.width)):
+            cells = cells[:, positions]
+        parts = list(chunks(*matrix.shape))
+
+        def fill(at: int) -> bool:
+            matrix[parts[at], :constant], body[parts[at]] = 1, cells[parts[at]]
+            return bool(np.isfinite(matrix[parts[at]]).all())
+
+        if not all(in_threads(fill, len(parts))):
+            require_finite(body, "X", [("row", self.index), ("column", labels)], MISSING_CURE)
         return matrix
 
 
@@ -122,14 +139,18 @@ def per_row(values: Any, index: pd.Index, what: str) -> Array:
     return array
 
 
-def _from_xarray(X: xr.DataArray, width: int, names: Sequence[str]) -> pd.DataFrame | Array:
+def is_lazy(values: Any) -> bool:
+    """Whether Dask holds the values."""
+    dask = sys.modules.get("dask")
+    return dask is not None and bool(dask.is_dask_collection(values))
+
+
+def upright(X: xr.DataArray, width: int, names: Sequence[str]) -> xr.DataArray:
+    """Turn a table that lies on its side, as its labels or else its shape tell."""
     if X.ndim != 2:
-        return X.values
-    first = X.get_index(X.dims[0])
-    by_name = len(names) > 0 and set(names) <= set(first)
-    if by_name or (X.shape[0] == width != X.shape[1] and not set(names) & set(X[X.dims[1]].values)):
-        X = X.T
-    return X.to_pandas()
+        return X
+    named = [len(names) > 0 and dim in X.indexes and names[0] in X.indexes[dim] for dim in X.dims]
+    return X.T if named[0] or (not named[1] and X.shape[0] == width != X.shape[1]) else X
 
 
 def _frame_numbers(frame: pd.DataFrame) -> Array:

@@ -13,6 +13,7 @@ from pmdepth.adapters.checks import as_numbers, listed
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns
 from pmdepth.adapters.frames import Frame
+from pmdepth.adapters.lazy import read_rows
 from pmdepth.adapters.outcomes import read_classes
 from pmdepth.adapters.record import Record
 from pmdepth.adapters.traces import SAMPLE_DIMS, select
@@ -83,7 +84,8 @@ def read_plain(
         None if level is None else (level,) * outputs,
         offset_names,
     )
-    return Record(draws, coefficients, columns, family, labels, columns.read(X, offset))
+    design = read_rows(columns.read, X, offset, columns.names)
+    return Record(draws, coefficients, columns, family, labels, design)
 
 
 def column_names(

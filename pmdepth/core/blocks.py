@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property, partial
+from threading import Lock
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -20,14 +22,23 @@ BLOCK_CELLS = 2**19
 #: Told, after each block, how many blocks of the present pass are done and how many it has.
 Report: TypeAlias = Callable[[int, int], None]
 
+Scan: TypeAlias = Callable[[Rows, Any], tuple[Any, T]]
+Merge: TypeAlias = Callable[[list[T]], T]
+
 
 class Blocks(Protocol):
-    """Rows, wherever they are kept."""
+    """Rows, wherever they are kept.
 
-    def map(self, kernel: Callable[[Rows], T]) -> list[T]:
+    A pass may be given ``merge``, which joins several results into one of the same bounded size.
+    Blocks that are far away use it to send less, so the caller still merges what it gets.
+    """
+
+    def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the kernel's result for each block, in the rows' order."""
 
-    def scan(self, kernel: Callable[[Rows, Any], tuple[Any, T]], state: Any) -> tuple[Any, list[T]]:
+    def scan(
+        self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
+    ) -> tuple[Any, list[T]]:
         """Like `map`, but each block hands a state from one pass to the next, starting at None.
 
         The kernel returns the block's new state and its result. The state stays with the rows.
@@ -36,6 +47,11 @@ class Blocks(Protocol):
 
 def silent(done: int, total: int) -> None:
     """Report nothing."""
+
+
+def stateless(kernel: Callable[[Rows], T], rows: Rows, state: None) -> tuple[None, T]:
+    """Run a kernel of `Blocks.map` as one of `Blocks.scan`."""
+    return None, kernel(rows)
 
 
 @dataclass(frozen=True)
@@ -48,11 +64,13 @@ class LocalBlocks:
     makers: Sequence[Callable[[], Rows]]
     report: Report = silent
 
-    def map(self, kernel: Callable[[Rows], T]) -> list[T]:
+    def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the kernel's result for each block, in the rows' order."""
-        return self.scan(lambda rows, _: (None, kernel(rows)), None)[1]
+        return self.scan(partial(stateless, kernel), None)[1]
 
-    def scan(self, kernel: Callable[[Rows, Any], tuple[Any, T]], state: Any) -> tuple[Any, list[T]]:
+    def scan(
+        self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
+    ) -> tuple[Any, list[T]]:
         """Run the kernel on each block with its state, and return the new states and results."""
         states = state or [None] * len(self.makers)
         done = in_threads(
@@ -62,17 +80,12 @@ class LocalBlocks:
 
 
 def in_threads(task: Callable[[int], T], count: int, report: Report = silent) -> list[T]:
-    """Return ``task(0)`` to ``task(count - 1)``.
-
-    Comparing and counting cost as much as the products, and NumPy does them on one core. So
-    the threads go to whole tasks, and BLAS gets one each.
-    """
+    """Return ``task(0)`` to ``task(count - 1)``. An interrupt waits for running tasks only."""
     if count == 1:
         return [task(0)]
-    blas = _blas()
-    pool = ThreadPoolExecutor(max((lib["num_threads"] for lib in blas.info()), default=1))
     results = []
-    with blas.limit(limits=1):
+    with own_threads() as threads:
+        pool = ThreadPoolExecutor(threads)
         try:
             for result in pool.map(task, range(count)):
                 results.append(result)
@@ -82,6 +95,34 @@ def in_threads(task: Callable[[int], T], count: int, report: Report = silent) ->
     return results
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+class _OwnThreads:
+    """Takes BLAS's threads for whole tasks, and yields how many there are.
+
+    Comparing and counting cost as much as the products, and NumPy does them on one core. Idle
+    BLAS threads spin, so a series of passes should hold this throughout. It nests, from any thread.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._threads = Lock(), 0, 1
+
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextmanager
+    def __call__(self) -> Iterator[int]:
+        with self._lock:
+            if not self._holders:
+                self._threads = max((lib["num_threads"] for lib in self._blas.info()), default=1)
+                self._limit = self._blas.limit(limits=1)
+            self._holders += 1
+        try:
+            yield self._threads
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+own_threads = _OwnThreads()

@@ -16,6 +16,9 @@ from pmdepth.core.rows import Array, Rows, chunks, stack
 
 Hypothesis = TypeVar("Hypothesis")
 
+#: So few predicates are counted exactly in less time than it takes to screen them.
+_FEW = 16
+
 
 class Oracle(Protocol):
     """A consistency oracle for linear hypotheses."""
@@ -68,11 +71,10 @@ def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, star
     while True:
         level, point = working.solve(oracle, level)
         kernel = partial(_shallow, cloud, kind, point, level, batch)
-        cleared, found = blocks.scan(kernel, cleared)
-        depths = np.concatenate([block.depths for block in found])
-        if not len(depths):
+        cleared, found = blocks.scan(kernel, cleared, partial(_shallowest, batch))
+        worst = _shallowest(batch, found).rows
+        if not len(worst):
             break
-        worst = stack([block.rows for block in found]).take(np.argsort(depths)[:batch])
         working = _Working([*working.rows, worst], [*working.tallies, kind.tally(cloud, worst)])
 
     # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
@@ -114,6 +116,12 @@ class _Shallow(NamedTuple):
     depths: Array
 
 
+def _shallowest(limit: int, found: list[_Shallow]) -> _Shallow:
+    depths = np.concatenate([each.depths for each in found])
+    kept = np.argsort(depths, kind="stable")[:limit]
+    return _Shallow(stack([each.rows for each in found]).take(kept), depths[kept])
+
+
 def _shallow(
     cloud: Cloud,
     kind: Predicates,
@@ -129,10 +137,14 @@ def _shallow(
     do, and only predicates whose value has left them are looked at again.
     """
     values = rows.at(point)
-    cleared = Band.empty(len(rows)) if cleared is None else Band(*np.array(cleared))
-    suspect = np.flatnonzero(~cleared.holds(values))
-    screened = rows if len(suspect) == len(rows) else rows.take(suspect)
-    cleared.lower[suspect], cleared.upper[suspect] = kind.screen(cloud, screened, level)
+    if cleared is None:
+        cleared = kind.screen(cloud, rows, level)
+    else:
+        cleared = Band(*np.array(cleared))
+        suspect = np.flatnonzero(~cleared.holds(values))
+        if len(suspect) > _FEW:
+            band = kind.screen(cloud, rows.take(suspect), level)
+            cleared.lower[suspect], cleared.upper[suspect] = band
 
     suspect = np.flatnonzero(~cleared.holds(values))
     depths = np.empty(len(suspect))
@@ -142,6 +154,8 @@ def _shallow(
         cleared.lower[which], cleared.upper[which] = tally.band(level).widened(tally.slack)
         depths[part] = tally.depth(values[which])
 
-    missed = np.flatnonzero(~cleared.holds(values)[suspect])
+    missed = np.flatnonzero(
+        ~Band(cleared.lower[suspect], cleared.upper[suspect]).holds(values[suspect])
+    )
     missed = missed[np.argsort(depths[missed])[:limit]]
     return cleared, _Shallow(rows.take(suspect[missed]), depths[missed])

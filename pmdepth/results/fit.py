@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.adapters.designs import Design
+from pmdepth.adapters.lazy import in_memory, read_rows
 from pmdepth.adapters.traces import as_trace
 from pmdepth.core.rows import Array, dense
 from pmdepth.results.problem import Problem
@@ -108,11 +110,11 @@ class PredicateMedian:
         ----------
         X : optional
             Rows in the form that :func:`median` took them, or the columns of `design`. By
-            default, the rows that the median was found on.
+            default, the rows that the median was found on. Rows in Dask give a Dask array.
         offset : float, array or str, optional
             The offset of these rows, if :func:`median` was given one for each row.
         """
-        return self._rule.predict(self._rows(X, offset))
+        return self._rows(X, offset).rowwise(self._rule.predict)
 
     def predict_proba(self, X: Any = None, *, offset: Any = None, calibrated: bool = True) -> Array:
         """Return the (rows, classes) probabilities, as scikit-learn does.
@@ -127,7 +129,9 @@ class PredicateMedian:
         """
         if self._rule.classes is None:
             raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        return self._rule.predict_proba(self._rows(X, offset), calibrated)
+        return self._rows(X, offset).rowwise(
+            partial(self._rule.predict_proba, calibrated=calibrated)
+        )
 
     def linear_predictor(self, X: Any = None, *, offset: Any = None) -> Array:
         """Return the linear predictor, offset included; the arguments are those of `predict`.
@@ -135,14 +139,14 @@ class PredicateMedian:
         A categorical model has a column for each class. An ordinal model has one for each
         cutpoint, which holds the predictor less that cutpoint.
         """
-        return self._rule.linear_predictor(self._rows(X, offset))
+        return self._rows(X, offset).rowwise(self._rule.linear_predictor)
 
     def design(self, X: Any = None, *, offset: Any = None) -> pd.DataFrame:
         """Return the labelled design columns of rows; the arguments are those of `predict`.
 
         An intercept has no column. An offset that differs between rows has one.
         """
-        design, columns = self._rows(X, offset), self._rule.columns
+        design, columns = in_memory(self._rows(X, offset), "fit.design"), self._rule.columns
         cells = dense(design.matrix)[:, int(columns.constant) :]
         table = pd.DataFrame(cells, index=design.index, columns=list(columns.names), copy=True)
         if columns.offset is None or (design.offset != columns.offset).any():
@@ -229,7 +233,7 @@ class PredicateMedian:
                 "Pass the rows X: there are none to go with offset=, or none were kept."
             )
         if self._problem is None:
-            return self._rule.columns.read(X, offset)
+            return read_rows(self._rule.columns.read, X, offset, self._rule.columns.names)
         record = self._problem.record
         return record.design if X is None else record.read_rows(X, offset)
 

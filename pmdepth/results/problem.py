@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
@@ -14,15 +15,17 @@ from pmdepth.adapters.designs import Design
 from pmdepth.adapters.read import read
 from pmdepth.adapters.record import Record
 from pmdepth.core import decisions, values
-from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, silent
-from pmdepth.core.centre import centre, subset
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, own_threads, silent
+from pmdepth.core.centre import centre
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.depth import set_aside
+from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import Nearest
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.predictive import predictive, temperature
-from pmdepth.core.rows import Array, Rows, chunks
+from pmdepth.core.rows import Array, Rows
 from pmdepth.core.search import Found, deepest
+from pmdepth.core.subset import subset
 
 KINDS: dict[str, Predicates] = {"decision": decisions, "value": values}
 
@@ -81,13 +84,12 @@ class Problem:
         """Return the predicates of a design, by default the sample."""
         design = self.record.design if design is None else design
         width = len(self._contrasts) * self.record.coefficients.size
-        parts = chunks(len(design), width, BLOCK_CELLS)
-        return LocalBlocks([partial(self._block, design, part) for part in parts], report)
+        return design.blocks(self.rows, max(BLOCK_CELLS // width, 1), report)
 
-    def rows(self, design: Design) -> Rows:
-        """Return the predicates of a design, all at once."""
-        cut = self.record.family.cut(self.threshold) if self.predicates == "decision" else 0.0
-        return self.record.columns.layout.rows(design.matrix, design.offset, self._contrasts, cut)
+    @cached_property
+    def rows(self) -> Callable[[Design], Rows]:
+        """The function that gives all the predicates of a design. It is cheap to send away."""
+        return partial(_predicates, self.record.columns.layout, self._contrasts, self._cut)
 
     def outputs(self, design: Design) -> Rows:
         """Return the linear predictors of a design, as functions of the coefficients."""
@@ -96,7 +98,7 @@ class Problem:
 
     def solve(self, report: Report = silent) -> Found:
         """Find the deepest point nearest the centre."""
-        cloud, start = self.cloud, self.subset
+        cloud = self.cloud
         varying = np.count_nonzero(cloud.reach)
         if len(cloud.draws) == 1:
             warn("There is only one draw, which is its own median. Pass the whole posterior.")
@@ -105,7 +107,8 @@ class Problem:
                 f"The draws span only {cloud.rank} of the {varying} coefficients' directions, and "
                 "the median is sought within them. Take more draws."
             )
-        return deepest(cloud, self.blocks(report), self.kind, self.oracle, start)
+        with own_threads():
+            return deepest(cloud, self.blocks(report), self.kind, self.oracle, self.subset)
 
     @cached_property
     def oracle(self) -> Nearest:
@@ -128,11 +131,10 @@ class Problem:
     def _calibration(self) -> tuple[Rows, Array]:
         """The subset's linear predictors, and its posterior predictive."""
         rows, family = self.subset, self.record.family
-        cut = family.cut(self.threshold) if self.predicates == "decision" else 0.0
         # A softmax's outputs come back from their differences up to a shift, which it ignores.
         back = np.linalg.pinv(self._contrasts)
         matrix = back @ rows.matrix.reshape(-1, rows.per_row, rows.matrix.shape[1])
-        offset = rows.by_row(rows.offset + cut) @ back.T
+        offset = rows.by_row(rows.offset + self._cut) @ back.T
         outputs = Rows(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
         return outputs, predictive(self.cloud, outputs, family)
 
@@ -140,8 +142,9 @@ class Problem:
     def _contrasts(self) -> Array:
         return self.record.family.contrasts(self.record.columns.layout.outputs)
 
-    def _block(self, design: Design, part: slice) -> Rows:
-        return self.rows(design.take(part))
+    @property
+    def _cut(self) -> float:
+        return self.record.family.cut(self.threshold) if self.predicates == "decision" else 0.0
 
     def _guards(self) -> Rows | None:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
@@ -151,3 +154,7 @@ class Problem:
         gaps = Rows(-np.diff(first.matrix, axis=0), -np.diff(first.offset))
         spread = self.cloud.spread(gaps)
         return gaps.take((spread.mean > 0) & ~spread.constant)
+
+
+def _predicates(layout: Layout, contrasts: Array, cut: float, design: Design) -> Rows:
+    return layout.rows(design.matrix, design.offset, contrasts, cut)
