@@ -11,7 +11,7 @@ import xarray as xr
 
 from pmdepth.core.rows import Array
 from pmdepth.plots.legend import Key, legend
-from pmdepth.plots.style import Look, escape
+from pmdepth.plots.style import INK, Look, escape
 
 
 class Canvas:
@@ -30,6 +30,14 @@ class Canvas:
         self.pc, self.plots = pc, list(plots)
         self.backend = import_module(f"arviz_plots.backend.{pc.backend}")
         self._artists: dict[str, dict[str, Any]] = {}
+        if pc.backend == "plotly":
+            from plotly.io import templates
+
+            figure = pc.viz["figure"].item()
+            figure.update_layout(margin={"t": 60, "b": 60, "l": 60})
+            # Pale greys would not show on the background of Plotly's own default.
+            if templates.default == "plotly":
+                figure.update_layout(template="plotly_white")
 
     @classmethod
     def blank(
@@ -53,17 +61,28 @@ class Canvas:
         )
         return cls(pc, pc.viz["plot"].values)
 
-    def scatter(self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look) -> None:
-        """Draw markers above all lines, and file them under ``visual`` and ``name``."""
+    def scatter(
+        self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look, under: bool = False
+    ) -> None:
+        """Draw markers, over the lines or under those to come, and file them as `line` does."""
         options = look.for_scatter(self.pc.backend)
         if self.pc.backend == "matplotlib":
-            options["zorder"] = 3
+            options["zorder"] = 1.5 if under else 3
         self.file(visual, name, self.backend.scatter(_floats(x), _floats(y), plot, **options))
 
     def line(self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look) -> None:
         """Draw a line, broken at each NaN, and file it under ``visual`` and ``name``."""
         options = look.for_line(self.pc.backend)
         self.file(visual, name, self.backend.line(_floats(x), _floats(y), plot, **options))
+
+    def write(self, visual: str, text: Any, plot: Any, x: float, y: float) -> None:
+        """Write text that is centred on a point, and file it under ``visual`` and itself."""
+        options: dict[str, Any] = {"color": INK, "size": 16}
+        if self.pc.backend == "matplotlib":
+            box = {"color": "white", "alpha": 0.8, "boxstyle": "round"}
+            options |= {"size": 12, "bbox": box, "zorder": 1.8}
+        written = self.backend.text(x, y, escape(text, self.pc.backend), plot, **options)
+        self.file(visual, text, written)
 
     def label(self, plot: Any, **texts: Any) -> None:
         """Set any of ``title``, ``xlabel`` and ``ylabel``."""

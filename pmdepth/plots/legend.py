@@ -52,7 +52,13 @@ def _bokeh(pc: Any, keys: list[Key]) -> Any:
     from arviz_plots.backend import bokeh
     from bokeh.models import Legend
 
-    plot = max((x for x in pc.viz["figure"].item().children if x[1] == 0), key=lambda x: x[2])[0]
+    cells = pc.viz["figure"].item().children
+    last = max(column for _, _, column in cells)
+    beside = [plot for plot, _, column in cells if column == last]
+    # The legend takes its room from the plot that holds it, and those under it are aligned.
+    for plot in beside:
+        plot.width += round(CHARACTER * max(len(key.label) for key in keys)) + 50
+    plot = beside[0]
     items = []
     for key in keys:
         # Bokeh leaves out the glyph of a renderer with no data, hence a point that is nowhere.

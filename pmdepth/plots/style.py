@@ -22,7 +22,6 @@ _SPELLINGS = {
     "down": ("v", "inverted_triangle", "triangle-down"),
     "star": ("*", "star", "star"),
     "plus": ("P", "plus", "cross"),
-    "hexagon": ("h", "hex", "hexagon"),
     "cross": ("X", "x", "x"),
     "solid": ("-", "solid", "solid"),
     "dashed": ("--", "dashed", "dash"),
@@ -32,13 +31,14 @@ _SPELLINGS = {
 
 
 class Look(NamedTuple):
-    """A colour, a marker of some diameter in points, and a style of line."""
+    """A colour, a marker of some diameter in points, and a style and width of line."""
 
     color: str
     marker: str = "circle"
     linestyle: str = "solid"
     size: float = 7.0
     hollow: bool = False
+    width: float = 1.8
 
     def for_scatter(self, backend: str) -> dict[str, Any]:
         """Return the keywords of a backend's ``scatter``."""
@@ -54,7 +54,8 @@ class Look(NamedTuple):
 
     def for_line(self, backend: str) -> dict[str, Any]:
         """Return the keywords of a backend's ``line``."""
-        return {"color": self.color, "linestyle": _spelt(self.linestyle, backend), "width": 1.8}
+        linestyle = _spelt(self.linestyle, backend)
+        return {"color": self.color, "linestyle": linestyle, "width": self.width}
 
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -67,9 +68,12 @@ LOOKS = {
     "tukey_median": Look("#e69f00", "star", "solid", 11.0),
 }
 
+#: The depth of the posterior's own vote, which no hypothesis exceeds.
+CEILING = Look(GREY)
+
 # For users' points: darker colours, and markers that no estimator above has.
 _SPARE_COLORS = ("#332288", "#999933", "#882255", "#000000", "#aa4499", "#663300", "#225555")
-_SPARE_MARKERS = ("plus", "hexagon", "cross")
+_SPARE_MARKERS = ("plus", "cross")
 
 
 def looks(names: Iterable[Any]) -> dict[Any, Look]:

@@ -1,0 +1,221 @@
+"""`plot_boundary`: the estimators as models, over what the posterior says."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.rows import Array, dense
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import Key
+from pmdepth.plots.marginals import require_interval
+from pmdepth.plots.shading import shade
+from pmdepth.plots.slices import Slice
+from pmdepth.plots.style import GREY, INK, PALE, Look, backend_name, looks
+from pmdepth.results.median import as_fit
+from pmdepth.tables.estimators import estimators
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: Cells along each side of the shading, and values along a curve.
+CELLS, STEPS = 300, 100
+#: More rows than this would hide the lines, so a random subset of them is drawn.
+MAX_DOTS = 600
+
+# The shares of the vote at which the shading changes, and its colours from contested to sure.
+_LEVELS = (0.6, 0.75, 0.9, 0.99)
+_SHADES = ("#b4b4b4", "#c9c9c9", "#dedede", "#f0f0f0", "#ffffff")
+# Rows are grey, to leave colour to the estimators, so their classes differ in marker.
+_DOT = Look(GREY, size=2.5)
+_CLASSES = [
+    Look(INK, marker, size=3.5, hollow=hollow)
+    for marker in ("circle", "up", "square", "down", "diamond")
+    for hollow in (True, False)
+]
+
+
+def plot_boundary(
+    fit: Any,
+    X: Any = None,
+    *,
+    features: str | int | Sequence[str | int] | None = None,
+    at: Mapping[Any, float] | None = None,
+    points: Mapping[str, Any] | None = None,
+    ci_prob: float | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot the estimators' decision boundaries over the vote, or their fitted lines in its band.
+
+    For a classifier and two features, the shading is the share of the posterior behind the class
+    that it elects, in that class's closest contest. For one feature, each estimator's mean
+    response or class probabilities, with no temperature, lie in the posterior's credible band.
+
+    The plot is a slice: the other features are held fixed, and the title says where. The dots are
+    the rows with a known response, or else those of the fit, and at most 600 of them. They have
+    other features of their own, so a dot's side of a line need not be its prediction.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    features : str, int or sequence of them, optional
+        Columns of ``fit.design()``, by name or position: one for a regression, one or two for a
+        classifier. By default, those that move the posterior mean's predictor most.
+    at : dict, optional
+        Values for other features, in place of their means over the fit's rows.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    ci_prob : float, optional
+        The probability of the equal-tailed band. By default, the one in ArviZ's ``rcParams``.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [4.0], [100.0]])
+    >>> pc = pmd.plot_boundary(draws, [[1.0], [2.0]], family="gaussian", backend="none")
+    >>> line = pc.get_viz("curve", name="mean")
+    >>> np.allclose(line["y"], 22 * line["x"])
+    True
+    """
+    from arviz_base import rcParams
+
+    backend = backend_name(backend)
+    require_interval(None, ci_prob)
+    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    view = Slice.of(problem, features, at)
+    if len(view.names) == 2 and not problem.record.family.classifies:
+        raise ValueError(
+            f"A {fit.family} model is drawn against one feature; got two. Pass one in features=, "
+            "and a value for the other in at=."
+        )
+    named = estimators(problem, fit.vector, points).points
+    if len(view.names) == 2:
+        return _regions(view, named, backend, figure_kwargs)
+    return _curves(view, named, ci_prob or rcParams["stats.ci_prob"], backend, figure_kwargs)
+
+
+def _regions(
+    view: Slice, named: dict[str, Array], backend: str, figure_kwargs: Mapping[str, Any] | None
+) -> PlotCollection:
+    classes, styles = view.problem.record.classes, looks(named)
+    assert classes is not None
+    elected, share = view.vote(CELLS)
+    values, outcomes, remark = _dots(view)
+
+    canvas = Canvas.blank(backend, (880, 560), figure_kwargs)
+    (plot,) = canvas.plots
+    codes = np.digitize(share + SHARE_TIE, _LEVELS)
+    canvas.file("vote", "share", shade(backend, plot, view.ends, codes, _SHADES))
+    keys = [Key(name, look, line=True) for name, look in styles.items()]
+    spans = zip((None, *_LEVELS), (*_LEVELS, 1), _SHADES[:-1], strict=False)
+    for low, high, color in spans:
+        label = f"vote {low:.0%} to {high:.0%}" if low else f"vote under {high:.0%}"
+        keys.append(Key(label, Look(color, "square", size=10)))
+    if outcomes is None or len(classes) > len(_CLASSES):
+        groups = [("rows", np.ones(len(values), bool), _DOT)]
+    else:
+        observed = outcomes.argmax(axis=1)
+        groups = [(_class(x), observed == at, _CLASSES[at]) for at, x in enumerate(classes)]
+    for label, members, look in groups:
+        canvas.scatter("rows", label, plot, *values[members].T, look, under=True)
+        keys.append(Key(label, look))
+
+    for at, name in reversed(list(enumerate(named))):
+        segments = view.boundary(named[name])
+        broken = np.pad(segments, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+        canvas.line("boundary", name, plot, *broken.reshape(-1, 2).T, styles[name])
+        along = (at + 1) / (len(named) + 1)
+        marked = (1 - along) * segments[:, 0] + along * segments[:, 1]
+        canvas.scatter("marker", name, plot, *marked.T, styles[name])
+    for at in np.unique(elected):
+        centre = (np.argwhere(elected == at).mean(axis=0)[::-1] + 0.5) / CELLS
+        x, y = view.ends[:, 0] + centre * np.ptp(view.ends, axis=1)
+        canvas.write("region", _class(classes[at]), plot, x, y)
+    canvas.limit(plot, *view.ends)
+    canvas.label(plot, title=_title(view, remark), xlabel=view.names[0], ylabel=view.names[1])
+    return canvas.finish(keys)
+
+
+def _curves(
+    view: Slice,
+    named: dict[str, Array],
+    ci_prob: float,
+    backend: str,
+    figure_kwargs: Mapping[str, Any] | None,
+) -> PlotCollection:
+    classes, styles = view.problem.record.classes, looks(named)
+    x = np.linspace(view.ends[0, 0], view.ends[0, 1], STEPS)
+    curves, band = view.curves(x, np.array(list(named.values()))), view.band(x, ci_prob)
+    values, outcomes, remark = _dots(view)
+    panels = {0: "Mean response"}
+    if classes is not None:
+        panels = {at: f"Probability of {_class(label)}" for at, label in enumerate(classes)}
+        # Of two classes, one's curve mirrors the other's.
+        panels = {1: panels[1]} if len(classes) == 2 else panels
+        if outcomes is not None:
+            outcomes = outcomes / outcomes.sum(axis=1, keepdims=True).clip(min=1)
+
+    size = (880, 220 * len(panels) + 260)
+    canvas = Canvas.blank(backend, size, figure_kwargs, len(panels), sharex=True)
+    for plot, (output, ylabel) in zip(canvas.plots, panels.items(), strict=True):
+        suffix = f", {classes[output]}" if classes is not None and len(panels) > 1 else ""
+        filled = canvas.backend.fill_between_y(x, *band[..., output], plot, color=PALE, alpha=0.8)
+        canvas.file("band", f"posterior{suffix}", filled)
+        if outcomes is not None:
+            canvas.scatter(
+                "rows",
+                f"observed{suffix}",
+                plot,
+                values[:, 0],
+                outcomes[:, output],
+                _DOT,
+                under=True,
+            )
+        for at, name in reversed(list(enumerate(named))):
+            y, look = curves[at, :, output], styles[name]
+            canvas.line("curve", f"{name}{suffix}", plot, x, y, look)
+            marked = ((np.arange(2) + (at + 0.5) / len(named)) * STEPS / 2).astype(int)
+            canvas.scatter("marker", f"{name}{suffix}", plot, x[marked], y[marked], look)
+        canvas.label(plot, ylabel=ylabel)
+    canvas.label(canvas.plots[0], title=_title(view, "" if outcomes is None else remark))
+    canvas.label(canvas.plots[-1], xlabel=view.names[0])
+    keys = [Key(name, look, line=True) for name, look in styles.items()]
+    keys.append(Key(f"{100 * ci_prob:g}% band", Look(PALE, "square", size=10)))
+    return canvas.finish(keys if outcomes is None else [*keys, Key("observed", _DOT)])
+
+
+def _dots(view: Slice) -> tuple[Array, Array | None, str]:
+    """Return the chosen features of the rows to draw, their response if known, and a remark."""
+    record = view.problem.record
+    design, outcomes = record.labelled or (record.design, None)
+    which, remark = np.arange(len(design)), ""
+    if len(design) > MAX_DOTS:
+        which = np.sort(np.random.default_rng(0).choice(which, MAX_DOTS, replace=False))
+        remark = f"Dots: {MAX_DOTS} of the {len(design):,} rows, picked at random"
+    values = dense(design.matrix[which][:, view.columns])
+    return values, None if outcomes is None else outcomes[which], remark
+
+
+def _class(label: Any) -> str:
+    return label if isinstance(label, str) else f"class {label}"
+
+
+def _title(view: Slice, remark: str) -> str:
+    return "\n".join(textwrap.fill(part, 75) for part in (view.caption, remark) if part)

@@ -1,0 +1,108 @@
+"""`plot_compare`: the estimators' depths, with their noise and the ceiling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.checks import listed
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import Key
+from pmdepth.plots.style import CEILING, INK, Look, backend_name, looks
+from pmdepth.tables.compare import compare
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: The half-width of a bar in Monte Carlo standard errors, for about 95% coverage.
+ERRORS = 2
+
+
+def plot_compare(
+    fit: Any,
+    X: Any = None,
+    *,
+    points: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot each estimator's depth with its Monte Carlo error, against the ceiling.
+
+    The numbers are those of :func:`compare`. A bar reaches two ``depth_mcse`` either way, a hollow
+    marker is ``depth_heldout``, and the ceiling is the depth of the vote, which no hypothesis
+    exceeds. What the table leaves blank is not drawn.
+
+    Parameters
+    ----------
+    fit : PredicateMedian, DataFrame or trace
+        A result of :func:`median` or :func:`median_from_votes`, the table from :func:`compare`,
+        or the first argument of :func:`median`.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [-100.0]])
+    >>> pc = pmd.plot_compare(draws, [[1.0]], family="bernoulli", backend="none")
+    >>> pc.get_viz("depth", name="mean")["x"]
+    array([0.25])
+    """
+    backend = backend_name(backend)
+    table, ceiling = _depths(fit, {"X": X, "points": points, **kwargs})
+    styles, heights = looks(table.index), -np.arange(len(table))
+
+    canvas = Canvas.blank(backend, (860, 42 * len(table) + 150), figure_kwargs)
+    (plot,), ends = canvas.plots, (heights[-1] - 0.6, 0.6)
+    if ceiling is not None:
+        canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING)
+    for y, (name, depth, error, heldout) in zip(heights, table.itertuples(), strict=True):
+        look = styles[name]
+        if np.isfinite(error):
+            bar = np.clip([depth - ERRORS * error, depth + ERRORS * error], 0, 1)
+            canvas.line("error_bar", name, plot, bar, [y, y], look._replace(linestyle="solid"))
+        if np.isfinite(heldout):
+            canvas.scatter("heldout", name, plot, heldout, y - 0.28, look._replace(hollow=True))
+        canvas.scatter("depth", name, plot, depth, y, look)
+    canvas.name_rows(plot, heights, list(table.index))
+    canvas.limit(plot, y=ends)
+    canvas.label(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
+
+    keys = [Key("depth", Look(INK))]
+    if table["depth_mcse"].notna().any():
+        keys = [Key(f"depth ± {ERRORS} MCSE", Look(INK), line=True)]
+    if table["depth_heldout"].notna().any():
+        keys.append(Key("on held-out draws", Look(INK, hollow=True)))
+    if ceiling is not None:
+        keys.append(Key(f"ceiling, {ceiling:.4f}", CEILING, marker=False, line=True))
+    return canvas.finish(keys)
+
+
+def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | None]:
+    """Return the estimators' rows of the table, and the depth of its vote."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    # A table of draws has numbered rows, even if one of its coefficients is called depth.
+    named_rows = isinstance(fit, pd.DataFrame) and fit.index.inferred_type in ("string", "mixed")
+    if named_rows and given:
+        raise TypeError(f"{listed(given)} cannot be given with a table. Pass them to pmd.compare.")
+    table = fit if named_rows else compare(fit, **given)
+    table = table.reindex(columns=["depth", "depth_mcse", "depth_heldout"]).astype(float)
+    table = table.dropna(subset="depth")
+    rows = table.drop(index="vote", errors="ignore")
+    if rows.empty:
+        raise ValueError("The table has no estimator with a depth. Pass one from pmd.compare.")
+    return rows, float(table.loc["vote", "depth"]) if "vote" in table.index else None

@@ -1,0 +1,115 @@
+"""`plot_delta`: how each estimator's depth rises as its worst rows are set aside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmdepth.core.agreement import Agreement
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.depth import set_aside
+from pmdepth.core.rows import Array
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import Key
+from pmdepth.plots.style import INK, PALE, Look, backend_name, looks
+from pmdepth.tables.standings import standings
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: Steps in a curve: more than a figure has pixels across.
+MAX_STEPS = 1_000
+
+
+def plot_delta(
+    fit: Any,
+    X: Any = None,
+    *,
+    points: Mapping[str, Any] | None = None,
+    max_delta: float | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot each estimator's depth against delta, the share of its worst rows that is set aside.
+
+    A curve that soon meets the ceiling is shallow on a few rows only. Each estimator stays as it
+    is along its curve: the median is that of the fit's own ``delta``, and is not sought again.
+    Past 1,000 steps a curve is drawn at 1,000 evenly spaced deltas, and is exact at those.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median` or :func:`median_from_votes`, or the first argument of
+        :func:`median`.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    max_delta : float, optional
+        Where the axis ends. By default, a little past where all curves meet the ceiling, and at
+        0.5 if they do not.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0, 1.0], [2.0, 1.0], [3.0, 1.0], [-100.0, 1.0]])
+    >>> pc = pmd.plot_delta(draws, np.eye(2), family="bernoulli", max_delta=1, backend="none")
+    >>> curve = pc.get_viz("depth", name="mean")
+    >>> curve["x"].tolist(), curve["y"].tolist()
+    ([0.0, 0.5, 0.5, 1.0], [0.25, 0.25, 1.0, 1.0])
+    """
+    backend = backend_name(backend)
+    if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
+        raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
+    names, counted, index, delta = standings(fit, points, {"X": X, **kwargs})
+    edges, curves = _curves(counted, delta, max_delta)
+    styles = looks(names)
+
+    canvas = Canvas.blank(backend, (860, 440), figure_kwargs)
+    (plot,) = canvas.plots
+    x, steps = np.repeat(edges, 2)[1:-1], np.repeat(curves, 2, axis=1)
+    wide = Look(PALE, width=7)
+    canvas.line("ceiling", "vote", plot, x, steps[-1], wide)
+    for at, name in reversed(list(enumerate(names))):
+        canvas.line("depth", name, plot, x, steps[at], styles[name])
+        # Curves often coincide, so each has its markers at deltas of its own.
+        marked = (np.arange(3) + (at + 0.5) / len(names)) / 3 * edges[-1]
+        heights = curves[at, np.searchsorted(edges, marked, side="right") - 1]
+        canvas.scatter("marker", name, plot, marked, heights, styles[name])
+    keys = [Key(name, look, line=True) for name, look in styles.items()]
+    keys.append(Key("ceiling", wide, marker=False, line=True))
+    if 0 < delta <= edges[-1]:
+        look = Look(INK, linestyle="dotted", width=1)
+        canvas.line("delta", "fit", plot, [delta, delta], [curves.min(), curves.max()], look)
+        keys.append(Key(f"the fit's delta, {delta:g}", look, marker=False, line=True))
+    canvas.label(
+        plot,
+        xlabel=f"Delta: the share of the {len(index):,} rows that is set aside",
+        ylabel="Depth on the other rows",
+    )
+    return canvas.finish(keys)
+
+
+def _curves(counted: Agreement, delta: float, max_delta: float | None) -> tuple[Array, Array]:
+    """Return the deltas that bound the steps, and each point's depth on each, the ceiling last."""
+    ranked = np.sort(np.vstack([counted.depths, counted.ceiling]), axis=1)
+    n_rows = ranked.shape[1]
+    if max_delta is None:
+        short = np.flatnonzero((ranked < ranked[-1] - SHARE_TIE).any(axis=0))
+        reach = max(1.5 * (short.max(initial=0) + 1), 10) / n_rows
+        max_delta = min(max(min(reach, 0.5), 1.5 * delta), 1)
+    last = n_rows - 1 if max_delta == 1 else set_aside(max_delta, n_rows)
+    counts = np.linspace(0, last, min(last + 1, MAX_STEPS)).round().astype(int)
+    return np.append(counts / n_rows, max(max_delta, last / n_rows)), ranked[:, counts]

@@ -1,0 +1,145 @@
+"""`plot_dist`: ArviZ's marginal densities, with the estimators marked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from pmdepth.core.rows import Array
+from pmdepth.plots.canvas import Canvas, figure_options
+from pmdepth.plots.legend import Key
+from pmdepth.plots.marginals import marginals, require_interval
+from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
+from pmdepth.results.median import as_fit
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+MAX_PANELS = 100
+
+
+def plot_dist(
+    fit: Any,
+    X: Any = None,
+    *,
+    points: Mapping[str, Any] | None = None,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    kind: Literal["kde", "hist", "ecdf"] = "kde",
+    ci_prob: float | None = None,
+    ci_kind: Literal["eti", "hdi"] | None = None,
+    col_wrap: int | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot each coefficient's posterior and credible interval, with the estimators under it.
+
+    Draws with importance weights are resampled by them, at evenly spaced quantiles. A figure
+    holds up to 100 coefficients; :func:`plot_forest` holds more.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    var_names, filter_vars, coords, kind, ci_prob, ci_kind, col_wrap, backend, figure_kwargs
+        As in ``arviz_plots.plot_dist``. A density estimate cannot show a coefficient that is
+        fixed, so such a one gets its markers alone.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+        It has one variable, ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.random.default_rng(0).gamma(2.0, size=(4, 100, 2))
+    >>> pc = pmd.plot_dist(draws, np.eye(2), family="gaussian", backend="none")
+    >>> pc.viz["plot"]["coef"].size
+    2
+    """
+    import arviz_plots
+    from arviz_base import rc_context, rcParams
+
+    backend = backend_name(backend)
+    if kind not in ("kde", "hist", "ecdf"):
+        raise ValueError(f"kind must be 'kde', 'hist' or 'ecdf'; got {kind!r}.")
+    if col_wrap is not None and col_wrap < 1:
+        raise ValueError(f"col_wrap is the number of plots in a row; got {col_wrap!r}.")
+    require_interval(ci_kind, ci_prob)
+    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_PANELS)
+
+    count = len(shown.labels)
+    columns = min(count, col_wrap or max(3, min(math.ceil(count**0.5), 5)))
+    size = (max(270 * columns, 450) + 220, 190 * math.ceil(count / columns) + 90)
+    ci_prob = ci_prob or rcParams["stats.ci_prob"]
+    # Resampling repeats draws, which the default bandwidth would take for sharp modes.
+    stats = {"bw": "silverman"} if kind == "kde" and problem.record.weights is not None else {}
+    with rc_context({"plot.max_subplots": MAX_PANELS}):
+        pc = arviz_plots.PlotCollection.wrap(
+            shown.draws,
+            cols=["__variable__", "coefficient"],
+            col_wrap=columns,
+            backend=backend,
+            figure_kwargs=figure_options(size, figure_kwargs),
+        )
+    varies = np.ptp(shown.draws["coef"].values, axis=(0, 1)) > 0
+    heights = np.ones(count)
+    if varies.any():
+        varying = shown.draws.isel(coefficient=varies)
+        heights[varies] = _heights(varying["coef"], kind, stats)
+        arviz_plots.plot_dist(
+            varying,
+            plot_collection=pc,
+            ci_prob=ci_prob,
+            ci_kind=ci_kind,
+            kind=kind,
+            sample_dims=["chain", "draw"],
+            stats={"dist": stats},
+            visuals={
+                "dist": {"color": GREY},
+                "credible_interval": {"color": INK},
+                "point_estimate": False,
+                "point_estimate_text": False,
+                "title": False,
+                "remove_axis": False,
+            },
+        )
+
+    canvas, styles = Canvas(pc, pc.viz["plot"]["coef"].values), looks(shown.points)
+    for at, (label, plot) in enumerate(zip(shown.labels, canvas.plots, strict=True)):
+        for lane, (name, point) in enumerate(shown.points.items(), 1):
+            y = -0.11 * lane * heights[at]
+            canvas.scatter("estimate", f"{name}, {label}", plot, point[at], y, styles[name])
+        canvas.label(plot, title=label)
+        if kind == "ecdf":
+            canvas.name_rows(plot, [0, 0.5, 1], [0, 0.5, 1])
+        else:
+            canvas.backend.remove_axis(plot, axis="y")
+    keys = [Key(name, look) for name, look in styles.items()]
+    keys.append(Key(shown.note, Look(GREY), marker=False, line=True))
+    keys.append(Key(f"{100 * ci_prob:g}% interval", Look(INK), marker=False, line=True))
+    return canvas.finish(keys)
+
+
+def _heights(draws: xr.DataArray, kind: str, stats: dict[str, str]) -> Array:
+    """Return the height of each coefficient's curve, by which to space the markers under it."""
+    dims = ["chain", "draw"]
+    if kind == "ecdf":
+        return np.ones(draws.sizes["coefficient"])
+    if kind == "kde":
+        curves = draws.azstats.kde(dim=dims, **stats).sel(plot_axis="y")
+    else:
+        curves = draws.azstats.histogram(dim=dims, density=True).sel(plot_axis="histogram")
+    return np.nanmax(curves.transpose("coefficient", ...).values, axis=1)

@@ -1,0 +1,126 @@
+"""`plot_forest`: ArviZ's forest of credible intervals, with the estimators marked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from pmdepth.plots.canvas import Canvas, figure_options
+from pmdepth.plots.legend import CHARACTER, Key
+from pmdepth.plots.marginals import marginals, require_interval
+from pmdepth.plots.style import GREY, PALE, Look, backend_name, escape, looks
+from pmdepth.results.median import as_fit
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+MAX_ROWS = 500
+
+
+def plot_forest(
+    fit: Any,
+    X: Any = None,
+    *,
+    points: Mapping[str, Any] | None = None,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    combined: bool = True,
+    ci_probs: tuple[float, float] | None = None,
+    ci_kind: Literal["eti", "hdi"] | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot each coefficient's credible intervals on one axis, with the estimators on them.
+
+    Draws with importance weights are pooled over chains and resampled by the weights, at evenly
+    spaced quantiles. A figure holds up to 500 coefficients.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    combined : bool, default True
+        Pool the chains. False draws intervals for each, which shows one that is stuck.
+    var_names, filter_vars, coords, ci_probs, ci_kind, backend, figure_kwargs
+        As in ``arviz_plots.plot_forest``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+        It has one variable, ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [4.0], [100.0]])
+    >>> pc = pmd.plot_forest(draws, [[1.0]], family="gaussian", backend="none")
+    >>> pc.get_viz("estimate", name="mean")["x"]
+    array([22.])
+    """
+    import arviz_plots
+    from arviz_base import rcParams
+
+    backend = backend_name(backend)
+    if ci_probs is None:
+        outer = rcParams["stats.ci_prob"]
+        ci_probs = (0.5 if outer > 0.5 else outer / 2, outer)
+    if np.shape(ci_probs) != (2,) or ci_probs[0] > ci_probs[1]:
+        raise ValueError(f"ci_probs must be two probabilities, the lesser first; got {ci_probs!r}.")
+    require_interval(ci_kind, *ci_probs)
+    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_ROWS)
+
+    count, combined = len(shown.labels), combined or shown.draws.sizes["chain"] == 1
+    widths = [CHARACTER * max(map(len, shown.labels)) + 20, 560]
+    size = (sum(widths) + 220, max((26 if combined else 44) * count + 120, 260))
+    trunk = Look(PALE, width=7) if combined else Look(GREY, width=3)
+    pc = arviz_plots.plot_forest(
+        # arviz-plots 0.8 ignores a labeller here, so the coordinates themselves are escaped.
+        shown.draws.assign_coords(coefficient=[escape(x, backend) for x in shown.labels]),
+        sample_dims=["chain", "draw"],
+        combined=combined,
+        ci_probs=ci_probs,
+        ci_kind=ci_kind,
+        labels=["coefficient"],
+        backend=backend,
+        visuals={
+            "trunk": {"color": trunk.color, "width": trunk.width},
+            "twig": {"color": GREY, "width": 1},
+            "labels": {"horizontal_align": "right", "size": 10 if backend == "matplotlib" else 13},
+            "point_estimate": False,
+            "ticklabels": False,
+        },
+        figure_kwargs=figure_options(size, figure_kwargs, width_ratios=widths),
+    )
+
+    canvas, styles = Canvas(pc, pc.viz["plot"].values.ravel()), looks(shown.points)
+    names, forest = canvas.plots
+    heights = pc.aes["y"]["mapping" if "mapping" in pc.aes["y"] else "coef"]
+    heights = heights.mean([dim for dim in heights.dims if dim != "coefficient"]).values
+    # Estimators often coincide, so each has a height of its own, and the median lies on top.
+    shifts = np.linspace(0.2, -0.2, len(styles))
+    for shift, name in reversed(list(zip(shifts, styles, strict=True))):
+        look = styles[name]._replace(size=0.85 * styles[name].size)
+        canvas.scatter("estimate", name, forest, shown.points[name], heights + shift, look)
+    canvas.limit(names, x=(-1, 0.02))
+    for plot in canvas.plots:
+        canvas.limit(plot, y=(heights.min() - 0.7, heights.max() + 0.7))
+    if backend == "bokeh":
+        # A limit replaces Bokeh's shared range, which keeps the names in step as one zooms.
+        names.y_range = forest.y_range
+    canvas.backend.remove_axis(names, axis="both")
+    canvas.label(forest, xlabel=f"Credible intervals of the {shown.note}")
+    keys = [Key(name, look) for name, look in styles.items()]
+    keys.append(Key(f"{100 * ci_probs[0]:g}% interval", trunk, marker=False, line=True))
+    keys.append(
+        Key(f"{100 * ci_probs[1]:g}% interval", Look(GREY, width=1), marker=False, line=True)
+    )
+    return canvas.finish(keys)

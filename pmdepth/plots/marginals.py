@@ -1,0 +1,94 @@
+"""The chosen coefficients' draws and estimates, in the form that ArviZ's plots take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pmdepth.adapters.traces import SAMPLE_DIMS
+from pmdepth.core.rows import Array
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.problem import Problem
+from pmdepth.tables.estimators import estimators
+from pmdepth.tables.summary import selection
+
+
+class Marginals(NamedTuple):
+    """Draws of equal weight and each estimator's values, along one dimension of labels.
+
+    Attributes
+    ----------
+    draws : Dataset
+        Its variable ``coef`` is (chain, draw, coefficient).
+    points
+    note
+        What the legend calls the draws.
+    """
+
+    draws: xr.Dataset
+    points: dict[str, Array]
+    note: str
+
+    @property
+    def labels(self) -> list[str]:
+        """The label of each coefficient, as in `summary`."""
+        return self.draws["coefficient"].values.tolist()
+
+
+def marginals(
+    fit: PredicateMedian,
+    problem: Problem,
+    points: Mapping[str, Any] | None,
+    chosen: tuple[str | Sequence[str] | None, str | None, Mapping[str, Any] | None],
+    most: int,
+) -> Marginals:
+    """Gather the coefficients that (var_names, filter_vars, coords) pick: ``most`` at most."""
+    record = problem.record
+    positions = selection(record.coefficients, *chosen)
+    if not 0 < len(positions) <= most:
+        raise ValueError(
+            f"This plot holds from 1 to {most} coefficients; got {len(positions):,}. Choose some "
+            "with var_names= or coords=."
+        )
+    draws, note = record.draws[..., positions], "posterior"
+    if record.weights is not None:
+        draws, note = _resampled(draws, record.weights), "weighted posterior"
+    labels = np.array(record.coefficients.labels)[positions]
+    coords = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, draws.shape, strict=False)}
+    named = estimators(problem, fit.vector, points).points
+    return Marginals(
+        xr.Dataset(
+            {"coef": ((*SAMPLE_DIMS, "coefficient"), draws)}, {**coords, "coefficient": labels}
+        ),
+        {name: point[positions] for name, point in named.items()},
+        note,
+    )
+
+
+def require_interval(ci_kind: str | None, *probabilities: float | None) -> None:
+    """Refuse a credible interval that ArviZ does not have."""
+    if ci_kind not in (None, "eti", "hdi"):
+        raise ValueError(f"ci_kind must be 'eti' or 'hdi'; got {ci_kind!r}.")
+    for probability in probabilities:
+        if probability is not None and not 0 < probability < 1:
+            raise ValueError(
+                f"An interval's probability must lie between 0 and 1; got {probability!r}."
+            )
+
+
+def _resampled(draws: Array, weights: Array) -> Array:
+    """Return one chain of equal weights that stands for weighted draws.
+
+    Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
+    each marginal distribution function is off by at most half of one draw's share.
+    """
+    flat = draws.reshape(weights.size, -1)
+    levels = (np.arange(weights.size) + 0.5) / weights.size
+    columns = [
+        np.quantile(column, levels, weights=weights.ravel(), method="inverted_cdf")
+        for column in flat.T
+    ]
+    return np.column_stack(columns)[None]

@@ -1,0 +1,199 @@
+"""The posterior and the estimators along one or two features, the others held fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.designs import Design
+from pmdepth.core.quantiles import Ranked
+from pmdepth.core.rows import Array, Rows, dense
+from pmdepth.plots.planes import positive_share, zero_segment
+from pmdepth.results.problem import Problem
+
+#: Room left on each side of the rows, as a share of their range.
+PADDING = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """A line or a rectangle of rows, which differ in the chosen columns alone.
+
+    Attributes
+    ----------
+    problem
+    names, columns
+        The chosen features, and their positions in the design's matrix.
+    ends : (features, 2)
+        The range that each is drawn over.
+    held : (design's columns,)
+    caption
+        Says in words where the other features are held.
+    """
+
+    problem: Problem
+    names: list[str]
+    columns: list[int]
+    ends: Array
+    held: Array
+    caption: str
+
+    @classmethod
+    def of(cls, problem: Problem, features: Any, at: Mapping[str, float] | None) -> Slice:
+        """Read the user's choice of features, and of values for the others."""
+        record = problem.record
+        matrix, first = record.design.matrix, int(record.columns.constant)
+        names = dict(enumerate(record.columns.names, first))
+        low, high = (_flat(extreme(axis=0)) for extreme in (matrix.min, matrix.max))
+        held = np.where(low == high, low, _flat(matrix.mean(axis=0)))
+        if at is not None and not isinstance(at, Mapping):
+            raise TypeError(f"at must be a dict of feature: value; got {type(at).__name__}.")
+        fixed = {_column(names, name): value for name, value in (at or {}).items()}
+        for column, value in fixed.items():
+            if not (isinstance(value, Real) and np.isfinite(float(value))):
+                raise ValueError(f"at must hold finite numbers; {names[column]!r} is {value!r}.")
+            held[column] = value
+
+        free = [column for column in names if low[column] < high[column] and column not in fixed]
+        if features is None:
+            columns = _strongest(problem, free)
+        else:
+            several = isinstance(features, Sequence | np.ndarray | pd.Index)
+            features = features if several and not isinstance(features, str) else [features]
+            columns = [_column(names, name) for name in features]
+        if not 0 < len(columns) == len(set(columns) & set(free)) <= 2:
+            raise ValueError(
+                "features must be one or two different columns that vary between rows and are not "
+                f"in at; got {listed(names[x] for x in columns) or 'none'}. Those that qualify: "
+                f"{listed(names[x] for x in free) or 'none'}."
+            )
+        room = PADDING * (high - low)
+        caption = _caption(
+            {names[x]: held[x] for x in fixed},
+            {names[x]: held[x] for x in free if x not in columns},
+            bool(np.ptp(record.design.offset, axis=0).any()),
+        )
+        ends = np.column_stack([low - room, high + room])[columns]
+        return cls(problem, [names[x] for x in columns], columns, ends, held, caption)
+
+    def design(self, values: Array) -> Design:
+        """Return the rows that have these (rows, features) values in the chosen columns."""
+        matrix = np.tile(self.held, (len(values), 1))
+        matrix[:, self.columns] = values
+        offset = np.tile(self.problem.record.design.offset.mean(axis=0), (len(values), 1))
+        return Design(matrix, offset, pd.RangeIndex(len(values)))
+
+    def curves(self, x: Array, points: Array) -> Array:
+        """Return each point's mean response, or class probabilities, as (points, x, curves)."""
+        family, ends = self.problem.record.family, self.ends[0]
+        eta = _values(self.problem.outputs(self.design(ends[:, None])), points)
+        along = ((x - ends[0]) / (ends[1] - ends[0]))[:, None]
+        eta = eta[:, :1] + along * (eta[:, 1:] - eta[:, :1])
+        return np.exp(family.log_proba(eta)) if family.classifies else family.mean(eta)
+
+    def band(self, x: Array, ci_prob: float) -> Array:
+        """Return the equal-tailed interval of the draws' curves, as (2, x, curves)."""
+        cloud = self.problem.cloud
+        bands = [
+            Ranked.of(self.curves(at[None], cloud.draws)[:, 0].T, cloud.weights).band(
+                (1 - ci_prob) / 2
+            )
+            for at in x
+        ]
+        return np.swapaxes(bands, 0, 1)
+
+    def vote(self, size: int) -> tuple[Array, Array]:
+        """Return the elected class, and its share in its closest contest, on (y, x) cells."""
+        cloud, centres = self.problem.cloud, (np.arange(size) + 0.5) / size
+        planes = self._planes(cloud.draws)
+        support = np.ones((len(self._classes), size, size))
+        for at, (against, favoured) in enumerate(self._sides):
+            share = positive_share(planes[:, :, at], cloud.weights, centres)
+            support[favoured] = np.minimum(support[favoured], share)
+            support[against] = np.minimum(support[against], 1 - share)
+        return support.argmax(axis=0), support.max(axis=0)
+
+    def boundary(self, point: Array) -> Array:
+        """Return the (segments, 2 ends, 2 features) across which a point's decision changes."""
+        planes = self._planes(point[None])[0].T
+        box = np.array([[0, 1, 0], [1, -1, 0], [0, 0, 1], [1, 0, -1]])
+        sides, segments = self._sides, []
+        for at, plane in enumerate(planes):
+            walls = list(box)
+            if self.problem.record.family.link == "softmax":
+                # Two classes meet only where they beat all others.
+                own = sides[at][0]
+                signs = np.array([(won == own) - (lost == own) for lost, won in sides])
+                signs[at] = 0
+                walls += list(signs[:, None] * planes)
+            segments += zero_segment(plane, np.array(walls))
+        return self.ends[:, 0] + np.reshape(segments, (-1, 2, 2)) * np.ptp(self.ends, axis=1)
+
+    @property
+    def _classes(self) -> range:
+        record = self.problem.record
+        return range(record.family.n_classes(record.columns.layout.outputs))
+
+    @property
+    def _sides(self) -> list[tuple[list[int], list[int]]]:
+        """For each predicate, the classes that its negative and its positive side stand for."""
+        classes = list(self._classes)
+        if self.problem.record.family.link == "softmax":
+            return [([early], [late]) for early, late in combinations(classes, 2)]
+        return [(classes[:cut], classes[cut:]) for cut in classes[1:]]
+
+    def _planes(self, points: Array) -> Array:
+        """Return (points, 3, predicates): the value at a corner, and the rise along x and y."""
+        (left, right), (bottom, top) = self.ends
+        corners = self.design(np.array([[left, bottom], [right, bottom], [left, top]]))
+        family = self.problem.record.family
+        eta = _values(self.problem.outputs(corners), points)
+        planes = eta @ family.contrasts(eta.shape[-1]).T - family.cut(self.problem.threshold)
+        planes[:, 1:] -= planes[:, :1]
+        return planes
+
+
+def _values(rows: Rows, points: Array) -> Array:
+    return rows.by_row(points @ rows.matrix.T + rows.offset)
+
+
+def _flat(values: Any) -> Array:
+    return np.ravel(values.toarray() if hasattr(values, "toarray") else values).astype(float)
+
+
+def _column(names: dict[int, str], feature: Any) -> int:
+    """Find a feature by its name, or else by its position among the user's columns."""
+    columns = {name: column for column, name in names.items()}
+    if str(feature) in columns:
+        return columns[str(feature)]
+    if isinstance(feature, int | np.integer) and 0 <= feature < len(names):
+        return list(names)[feature]
+    raise ValueError(f"There is no feature {feature!r}. Choose from {listed(columns)}.")
+
+
+def _strongest(problem: Problem, free: list[int]) -> list[int]:
+    """Return the columns that move the mean's predictor most: two for a classifier, else one."""
+    record = problem.record
+    layout = record.columns.layout
+    slopes = record.family.contrasts(layout.outputs) @ layout.slopes(problem.cloud.mean)
+    sd = [dense(record.design.matrix[:, [column]]).std() for column in free]
+    effect = np.abs(slopes).max(axis=0)[free] * sd
+    order = np.argsort(-effect, kind="stable")[: 2 if record.family.classifies else 1]
+    return [free[at] for at in order]
+
+
+def _caption(given: dict[str, float], means: dict[str, float], offset: bool) -> str:
+    parts = [f"{name} at {value:.4g}" for name, value in given.items()]
+    if len(means) > 2:
+        parts.append(f"the {len(means):,} other features at their means")
+    else:
+        parts += [f"{name} at its mean, {value:.4g}" for name, value in means.items()]
+    parts += ["the offset at its mean"] * offset
+    return f"Held fixed: {'; '.join(parts)}" if parts else ""

@@ -1,0 +1,120 @@
+"""`plot_votes`: the posterior's vote on each row, and where each estimator goes against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmdepth.core.rows import Array
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import Key
+from pmdepth.plots.style import GREY, PALE, Look, backend_name, looks
+from pmdepth.tables.standings import standings
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: Cells along an axis. Of the rows in one cell only two are drawn, which hide the rest.
+CELLS = 1_000
+#: Up to so many rows are named on the axis.
+MAX_NAMED = 20
+
+
+def plot_votes(
+    fit: Any,
+    X: Any = None,
+    *,
+    points: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot the posterior's vote on each row, and the rows that each estimator decides against it.
+
+    The upper plot has a dot for each row, in order of the share that votes positive. Under it each
+    estimator has a lane, with a marker at the vote of each row on which it opposes the majority:
+    the farther from 0.5, the larger that majority. With more than two classes a row has several
+    contests, and its vote is the majority's share in the closest.
+
+    Rows that others would hide are left out. The counts are of all rows.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median` or :func:`median_from_votes`, or the first argument of
+        :func:`median`. Its predicates must be decisions.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [-100.0]])
+    >>> pc = pmd.plot_votes(draws, [[1.0], [-1.0]], family="bernoulli", backend="none")
+    >>> pc.get_viz("differs", name="mean")["x"]
+    array([0.25, 0.75])
+    """
+    backend = backend_name(backend)
+    names, counted, index, _ = standings(fit, points, {"X": X, **kwargs})
+    if counted.votes is None:
+        raise ValueError(
+            "This median compares values, so its rows have no vote. Use plot_delta, or pass "
+            "predicates='decision' and a threshold to pmd.median."
+        )
+    binary = counted.votes.shape[1] == 1
+    votes = counted.votes[:, 0] if binary else counted.ceiling
+    order = np.argsort(votes, kind="stable")
+    votes, differs, ranks = votes[order], counted.differs[:, order], np.arange(len(votes)) + 1
+    styles, heights = looks(names), [300, 34 * len(names) + 20]
+
+    size = (900, sum(heights) + 110)
+    canvas = Canvas.blank(backend, size, figure_kwargs, 2, sharex=True, height_ratios=heights)
+    rows, lanes = canvas.plots
+    tie, ends = Look(PALE, width=1.2), (0.4 - len(names), 0.6)
+    canvas.line("tie", "rows", rows, [0.5, 0.5], [0.5, len(votes) + 0.5], tie)
+    canvas.line("tie", "lanes", lanes, [0.5, 0.5], ends, tie)
+    drawn = _apart(votes, ranks / len(votes))
+    dot = Look(GREY, size=6 if len(votes) <= MAX_NAMED else 3)
+    canvas.scatter("vote", "rows", rows, votes[drawn], ranks[drawn], dot)
+    if len(votes) <= MAX_NAMED:
+        canvas.name_rows(rows, ranks, list(index[order]))
+    span = (0 if binary else 0.5, 1)
+    for lane, (name, against) in enumerate(zip(names, differs, strict=True)):
+        canvas.line("lane", name, lanes, span, [-lane, -lane], tie._replace(width=0.6))
+        x = votes[against][_apart(votes[against])]
+        canvas.scatter("differs", name, lanes, x, np.full(len(x), -lane), styles[name])
+    counts = [f"{name}: {x:,}" for name, x in zip(names, differs.sum(axis=1), strict=True)]
+    canvas.name_rows(lanes, -np.arange(len(names)), counts)
+    canvas.limit(lanes, y=ends)
+    canvas.label(
+        rows,
+        title=f"The posterior's vote on {len(votes):,} row{'s' * (len(votes) > 1)}",
+        ylabel="Rows, in order of vote",
+    )
+    canvas.label(
+        lanes,
+        title="Rows decided against the majority",
+        xlabel="Share of the posterior that votes positive"
+        if binary
+        else "Share of the majority in the row's closest contest between classes",
+    )
+    return canvas.finish([Key("a row", dot), *(Key(name, look) for name, look in styles.items())])
+
+
+def _apart(*shares: Array) -> Array:
+    """Return the positions of the first and last of each run of rising points in one cell."""
+    cells = np.floor(np.array(shares) * CELLS)
+    moves = np.diff(cells, axis=1, prepend=-1, append=-1).any(axis=0)
+    return np.flatnonzero(moves[:-1] | moves[1:])
