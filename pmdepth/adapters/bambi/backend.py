@@ -108,6 +108,12 @@ class Backend:
         names = [x.name for x in self.model.free_RVs + self.model.deterministics]
         return [name for name in names if name not in normals and ROW_DIM not in self.dims(name)]
 
+    @property
+    def needed(self) -> list[str]:
+        """The variables of Bambi's trace from which the free variables follow."""
+        needed = {x.name for x in self.model.free_RVs} | set(self.products)
+        return [name for name in self.trace_names if name in needed]
+
     def select(self, posterior: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
         """Return draws laid out as in Bambi's trace, with the model's levels in its order."""
         chosen = select(posterior, list(names))
@@ -154,7 +160,7 @@ class Backend:
 
     def to_backend(self, posterior: xr.Dataset) -> xr.Dataset:
         """Return draws of the free variables, each with the PyMC model's order of dimensions."""
-        draws = self.move_intercepts(self.select(posterior, self._needed()), 1)
+        draws = self.move_intercepts(self.select(posterior, self.needed), 1)
         for effect, (normal, scale) in self.products.items():
             draws[normal] = draws[effect] / draws[scale]
         names = [x.name for x in self.model.free_RVs]
@@ -173,10 +179,6 @@ class Backend:
 
     def _held(self, posterior: xr.Dataset) -> list[str]:
         return [name for name in self.trace_names if name in posterior]
-
-    def _needed(self) -> list[str]:
-        needed = {x.name for x in self.model.free_RVs} | set(self.products)
-        return [name for name in self.trace_names if name in needed]
 
 
 def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:

@@ -1,0 +1,155 @@
+"""A Bambi model's predictor, ready for new rows and new points."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.adapters.bambi.backend import MARK, Backend
+from pmdepth.adapters.bambi.formula import Formula, as_table
+from pmdepth.adapters.bambi.mean import Mean
+from pmdepth.adapters.bambi.response import Response
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.coefficients import Coefficients
+from pmdepth.adapters.designs import Columns, Design
+from pmdepth.adapters.frames import per_row
+from pmdepth.adapters.pymc.density import Density, NoDensityError
+from pmdepth.adapters.record import Labelled, Optimum, Record
+from pmdepth.adapters.traces import SAMPLE_DIMS
+from pmdepth.core.rows import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The `Model` of a Bambi formula.
+
+    Attributes
+    ----------
+    posterior
+        In Bambi's parametrisation.
+    parameter
+        Bambi's own object for the mean. It serves only to check what Bambi would predict.
+    """
+
+    formula: Formula
+    response: Response
+    names: Coefficients
+    columns: Columns
+    mean: Mean
+    backend: Backend
+    posterior: xr.Dataset
+    parameter: Any
+
+    def design(self, X: Any) -> Design | None:
+        """Return the design of raw rows; None if X is design columns.
+
+        A design column shares its name with a raw one only where the two hold the same numbers,
+        so a table that serves as both means the same either way.
+        """
+        table, raw = as_table(X), set(self.formula.variables)
+        given, wanted = set(table.columns), set(self.columns.names)
+        if raw <= given or not (wanted <= given or given & (wanted - raw)):
+            return self.formula.design(table)
+        return None
+
+    def trials(self, X: Any) -> Array | None:
+        """Return the binomial trials of the rows X, or of the training rows."""
+        if self.response.trials is None or self.response.outcomes is None:
+            return None
+        if X is None:
+            return self.response.outcomes.sum(axis=1)
+        return self.response.trials.of(as_table(X))
+
+    def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Work out the coefficients from one value of each of the PyMC model's free variables."""
+        free = [x.name for x in self.backend.model.free_RVs]
+        if not set(free) <= set(values):
+            return values
+        point = self.backend.from_backend(self.backend.label(values, free))
+        return {name: point[name] for name in self.names.dims}
+
+    @cached_property
+    def density(self) -> Density:
+        """The density of the PyMC model, on draws of its own variables."""
+        complete = all(name in self.posterior for name in self.backend.needed)
+        # An incomplete trace cannot be converted. The density says what it lacks when it is used.
+        draws = self.backend.to_backend(self.posterior) if complete else self.posterior
+        return Density(self.backend.model, {}, draws, len(self.mean.design))
+
+    def find_map(self) -> Optimum:
+        """Maximise the posterior density. The answer is kept."""
+        return self._optimum
+
+    def one_draw(self, vector: Array) -> xr.Dataset:
+        """Return a posterior for Bambi's ``predict``, its other variables at their medians."""
+        others = [name for name in self.backend.trace_names if name not in self.names.dims]
+        draw = self.names.unpack(vector)
+        if others:
+            draw = draw.merge(self.backend.select(self.posterior, others).median(SAMPLE_DIMS))
+        draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+        try:
+            theirs = self.parameter.predict(SimpleNamespace(posterior=draw))
+        except (ValueError, KeyError, IndexError) as error:
+            raise ValueError(_not_reproduced(f"fails on it ({error})")) from error
+        if not self.mean.follows(vector, theirs.isel(chain=0, draw=0)):
+            raise ValueError(_not_reproduced("disagrees with the model that was sampled"))
+        return draw.assign_attrs({MARK: "bambi"})
+
+    def is_centred(self, point: Mapping[str, Any]) -> bool:
+        """Whether a point carries means that show its intercept to be the PyMC model's."""
+        free = {x.name for x in self.backend.model.free_RVs}
+        if not self.backend.means or not {self.mean.name, *free} <= set(point):
+            return False
+        if any(isinstance(point[name], xr.DataArray) for name in free):
+            return False
+        vector = self.names.pack(self.coefficients(point), "The point")
+        return self.mean.follows(vector, np.asarray(point[self.mean.name]))
+
+    @cached_property
+    def _optimum(self) -> Optimum:
+        try:
+            point, flag = self.density.maximise()
+        except (NoDensityError, NotImplementedError) as reason:
+            return Optimum(None, f"The model gives no MAP: {reason}.")
+        return Optimum(self.names.pack(self.coefficients(point), "The MAP"), flag)
+
+
+class FormulaRecord(Record):
+    """A record that reads labels and points as a Bambi user has them."""
+
+    model: Predictor
+
+    def label(self, design: Design, y: Any, X: Any, what: str = "y") -> Labelled:
+        """Pair rows with their response, in which several levels may count as failure."""
+        response = self.model.response
+        if response.trials and np.shape(y)[1:] != (2,) and self.model.trials(X) is None:
+            raise ValueError(
+                f"The rows do not give the trials {response.trials.factor.name!r}. Add "
+                f"{listed(sorted(response.trials.variables))} to them, or pass {what} as the two "
+                "columns successes and trials."
+            )
+        if response.pooled and response.classes is not None:
+            values = per_row(y, design.index, what).astype(object)
+            failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
+            y = np.where(failed, response.classes[0], values) if failed.any() else y
+        return super().label(design, y, X, what)
+
+    def read_point(self, point: Any, what: str = "point") -> Array:
+        """Read a hypothesis. `pm.find_MAP` on the PyMC model gives one with a centred intercept."""
+        if isinstance(point, dict) and self.model.is_centred(point):
+            point = self.model.coefficients(point)
+        return super().read_point(point, what)
+
+
+def _not_reproduced(reason: str) -> str:
+    return (
+        f"Bambi's predict would not reproduce the median: it {reason}. That is so with several "
+        "offsets, with an offset in an ordinal model, and after set_alias. Use fit.predict."
+    )
