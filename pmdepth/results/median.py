@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from pmdepth.adapters.checks import listed
+from pmdepth.core.blocks import Report
+from pmdepth.core.depth import set_aside
+from pmdepth.core.drawn import Drawn
+from pmdepth.core.insensitive import deepest_but
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian, rule_of
 from pmdepth.results.problem import Problem
+from pmdepth.results.votes.fit import VoteMedian
 
 
 def median(
@@ -28,6 +35,10 @@ def median(
     map_point: Any = None,
     threshold: float = 0.5,
     predicates: Literal["decision", "value"] | None = None,
+    delta: float = 0.0,
+    log_weights: Any = None,
+    approx: Any = None,
+    smooth: bool = True,
     progressbar: bool = True,
 ) -> PredicateMedian:
     """Find the single model that agrees with the most posterior mass on its worst row.
@@ -73,6 +84,17 @@ def median(
     predicates : {"decision", "value"}, optional
         Whether a hypothesis must agree with draws on its decision, the default for classifiers,
         or on its value, that is at every threshold at once.
+    delta : float, default 0
+        Maximise the depth with the worst floor(delta x rows) rows set aside (Definition 3).
+        That is NP-hard: the result's ``exact`` says whether the maximum is proved, and
+        ``set_aside`` names the rows.
+    log_weights : array, DataArray or str, optional
+        For draws from an approximation q of the posterior p: log p - log q of each, up to a
+        constant, or the name of the trace's variable that holds it.
+    approx : pymc.Approximation, optional
+        The result of ``pm.fit`` that the draws came from. The weights are then worked out.
+    smooth : bool, default True
+        Pareto-smooth the weights. False uses them as they are.
     progressbar : bool, default True
         Show a bar once the work has taken two seconds.
 
@@ -93,16 +115,40 @@ def median(
 
 def solve(problem: Problem) -> PredicateMedian:
     """Find the median of a problem."""
+    design, notes = problem.record.design, problem.record.notes
+    exact, aside = True, ()
     with progress("Predicate median", problem.progressbar) as report:
         point, depth = problem.solve(report)
+        if problem.delta and (count := set_aside(problem.delta, len(design))):
+            best, exact, account = deepest_but(_ground(problem, report), count, point)
+            point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
+            notes = (*notes, account)
     rule = rule_of(problem, point)
     return PredicateMedian(
-        depth, problem.predicates, problem.delta, problem.record.notes, rule, problem
+        depth, problem.predicates, problem.delta, exact, aside, notes, rule, problem
+    )
+
+
+def _ground(problem: Problem, report: Report) -> Drawn:
+    design = problem.record.design
+    return Drawn(
+        problem.cloud,
+        problem.kind,
+        problem.oracle,
+        lambda positions: problem.blocks(report, design.take(positions)),
+        np.arange(len(design)),
+        problem.subset.per_row,
     )
 
 
 def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
     """Return the problem behind a result, or the one that `median`'s arguments describe."""
+    if isinstance(fit, VoteMedian):
+        raise ValueError(
+            "This needs draws of coefficients, and a median from votes has none. It works in "
+            "compare, depth, plot_compare, plot_votes and plot_delta; a linear rule's "
+            "coefficients are in fit.coef."
+        )
     if not isinstance(fit, PredicateMedian):
         return Problem.of(fit, **arguments)
     if given := [name for name, value in arguments.items() if value is not None]:

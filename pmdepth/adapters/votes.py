@@ -1,0 +1,233 @@
+"""Reading votes: shares of each class, or what each draw predicts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.frames import per_row, to_pandas
+from pmdepth.adapters.outcomes import read_classes
+from pmdepth.adapters.traces import SAMPLE_DIMS, is_trace, read_trace
+from pmdepth.core.rows import Array
+
+#: Shares may miss their range, or their sum, by this much: single precision does.
+SHARE_ROUNDING = 1e-6
+
+_GROUPS = ("posterior", "predictions", "posterior_predictive")
+_CURE = "Drop that row, or that draw."
+
+
+@dataclass(frozen=True, eq=False)
+class Poll:
+    """The votes on some rows.
+
+    Attributes
+    ----------
+    shares : (rows, classes)
+    classes
+        The labels of the classes.
+    index
+        The labels of the rows.
+    ballots : (draws, rows), or None if only shares were given
+        The position of the class that each draw predicts.
+    notes
+    """
+
+    shares: Array
+    classes: Array
+    index: pd.Index
+    ballots: Array | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def ceiling(self) -> Array:
+        """The share of each row's leading class."""
+        return self.shares.max(axis=1)
+
+    @property
+    def elected(self) -> Array:
+        """The position of each row's leading class. A tie goes to the earlier class."""
+        return self.shares.argmax(axis=1)
+
+    def depths(self, decided: Array) -> Array:
+        """Return the share of the class decided on each row, given by its position."""
+        return self.shares[np.arange(len(self.shares)), decided]
+
+
+def read_votes(
+    votes: Any,
+    index: pd.Index,
+    classes: Sequence[Any] | Array | None = None,
+    var_name: str | None = None,
+    threshold: float | None = None,
+) -> Poll:
+    """Read the votes on the rows of ``index``, in any of the forms of `median_from_votes`."""
+    if threshold is not None and not (isinstance(threshold, Real) and np.isfinite(threshold)):
+        raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
+    votes, notes = to_pandas(votes), tuple[str, ...]()
+    if is_trace(votes) and not isinstance(votes, xr.DataArray):
+        votes, notes = _variable(votes, var_name, len(index))
+    elif var_name is not None:
+        raise ValueError("var_name picks a variable of a trace, and votes is none. Leave it out.")
+    if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
+        return _counted(*_stacked(votes, len(index), classes), index, threshold, notes)
+    if isinstance(votes, xr.DataArray):
+        votes = votes.to_pandas() if votes.ndim <= 2 else votes.values
+
+    values, rows = _cells(votes), len(index)
+    shape = values.shape
+    if shape in ((rows,), (rows, 1)) and shape != (1, 1):
+        return _shared(votes, index, classes, threshold)
+    if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
+        return _shared(votes, index, classes, threshold)
+    if len(shape) in (2, 3) and shape[-1] == rows:
+        return _counted(values.reshape(-1, rows), classes, index, threshold)
+    if len(shape) in (3, 4) and shape[-2] == rows:
+        return _counted(values.reshape(-1, *shape[-2:]), classes, index, threshold)
+    raise ValueError(
+        f"votes has shape {shape}, but X has {rows:,} rows. Pass a share for each row, a (rows, "
+        "classes) table of shares, or each draw's predictions as (draws, rows)."
+    )
+
+
+def positions(labels: Any, classes: Array, what: str) -> Array:
+    """Return the position of each label. Where the classes are words, a number is a position."""
+    labels = np.asarray(labels)
+    known = pd.Index(classes.astype(int) if classes.dtype == bool else classes)
+    if labels.dtype.kind in "biuf" and not pd.api.types.is_numeric_dtype(known):
+        known = pd.RangeIndex(len(classes))
+    found = known.get_indexer((labels.astype(int) if labels.dtype == bool else labels).ravel())
+    if (found < 0).any():
+        raise ValueError(
+            f"{what} holds {listed(labels.ravel()[found < 0][:1])}, but the classes are "
+            f"{listed(classes)}. Name them, in the order of the votes, with classes=."
+        )
+    return found.reshape(labels.shape)
+
+
+def _cells(votes: Any) -> Array:
+    if isinstance(votes, np.ma.MaskedArray):
+        return as_numbers(votes, "votes")
+    try:
+        values = np.asarray(votes)
+    except ValueError as error:
+        raise ValueError("votes is ragged: every draw must predict every row.") from error
+    if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) != "string":
+        return as_numbers(np.where(pd.isna(values), np.nan, values), "votes")
+    return values
+
+
+def _sum_to_one(values: Array) -> bool:
+    return values.dtype.kind in "biuf" and np.allclose(values.sum(axis=1), 1, 0, SHARE_ROUNDING)
+
+
+def _shared(votes: Any, index: pd.Index, classes: Any, threshold: float | None) -> Poll:
+    if threshold is not None:
+        raise ValueError("threshold cuts each draw's prediction, and these are shares. Drop it.")
+    shares = as_numbers(per_row(votes, index, "votes"), "votes").reshape(len(index), -1)
+    require_finite(shares, "votes", [("row", index)], _CURE)
+    if (outside := np.abs(shares - 0.5) > 0.5 + SHARE_ROUNDING).any():
+        raise ValueError(
+            f"votes holds {shares[outside][0]:g} at row {listed(index[outside.any(axis=1)][:1])}, "
+            "and a share lies in [0, 1]. Divide counts by the number of draws, or pass each "
+            "draw's predictions as (draws, rows)."
+        )
+    shares = shares.clip(0, 1)
+    if shares.shape[1] == 1:
+        shares = np.column_stack([1 - shares, shares])
+    elif not _sum_to_one(shares):
+        worst = np.abs(shares.sum(axis=1) - 1).argmax()
+        raise ValueError(
+            f"The shares of row {listed(index[[worst]])} sum to {shares[worst].sum():.7g}, not 1. "
+            "Divide by the sum; or, if the columns are draws, transpose votes."
+        )
+    elif isinstance(votes, pd.DataFrame):
+        if classes is None:
+            classes = votes.columns
+        elif set(votes.columns) == set(classes):
+            shares = shares[:, votes.columns.get_indexer(list(classes))]
+    return Poll(shares.round(14), read_classes(classes, shares.shape[1]), index)
+
+
+def _counted(
+    values: Array, classes: Any, index: pd.Index, cut: float | None, notes: tuple[str, ...] = ()
+) -> Poll:
+    """Count (draws, rows) labels or scores, or (draws, rows, classes) scores."""
+    if not values.size:
+        raise ValueError("votes holds no draws. Pass at least one draw's predictions.")
+    real = values.dtype.kind == "f"
+    if real:
+        require_finite(values, "votes", [("draw", None), ("row", index)], _CURE)
+    if values.ndim == 3:
+        if cut is not None:
+            raise ValueError("Each draw votes for its likeliest class here. Drop threshold.")
+        classes = read_classes(classes, values.shape[2])
+        ballots = as_numbers(values, "votes").argmax(axis=2)
+    elif cut is not None or (real and (values % 1).any()):
+        scores = as_numbers(values, "votes")
+        if cut is None and not 0 <= scores.min() <= scores.max() <= 1:
+            raise ValueError(
+                f"The draws' predictions run from {scores.min():.3g} to {scores.max():.3g}, so "
+                "they are neither labels nor probabilities in [0, 1]. If they are scores, say "
+                "above what they are positive: threshold=0 for log odds."
+            )
+        classes, ballots = read_classes(classes, 2), scores > (0.5 if cut is None else cut)
+    else:
+        if classes is None:
+            classes = np.sort(pd.unique((values.astype(int) if real else values).ravel()))
+            classes = [0, 1] if set(classes.tolist()) <= {0, 1} else classes
+        if len(classes) < 2:
+            raise ValueError(f"The only class is {listed(classes)}. Name them all with classes=.")
+        classes = read_classes(classes, len(classes))
+        ballots = positions(values, classes, "votes")
+    ballots = ballots.astype(np.uint8)
+    shares = np.column_stack([(ballots == at).mean(axis=0) for at in range(len(classes))])
+    return Poll(shares.round(14), classes, index, ballots, notes)
+
+
+def _variable(data: Any, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:
+    """Find the variable, in the first group where it has as many rows as X."""
+    trace = read_trace(data)
+    groups = {group: trace[group] for group in _GROUPS if group in trace}
+    holding = [group for group, variables in groups.items() if name in variables.data_vars]
+    if not holding:
+        names = dict.fromkeys(x for variables in groups.values() for x in variables.data_vars)
+        raise ValueError(
+            f"Say with var_name= which of {listed(names)} holds each draw's prediction for the "
+            f"rows of X; got {name!r}. pm.Deterministic records one."
+        )
+    fitting = [group for group in holding if rows in _sizes(groups[group][name]).values()]
+    group = (fitting or holding)[0]
+    note = f"The votes are counted from {name!r} in the trace's {group} group."
+    if name in trace.get("observed_data", ()):
+        note += " Those are simulated outcomes, whose noise lowers every depth."
+    return groups[group][name], (note,)
+
+
+def _sizes(variable: xr.DataArray) -> dict[Any, int]:
+    return {dim: n for dim, n in variable.sizes.items() if dim not in (*SAMPLE_DIMS, "sample")}
+
+
+def _stacked(variable: xr.DataArray, rows: int, classes: Any) -> tuple[Array, Any]:
+    """Return a variable as (draws, rows) or (draws, rows, classes), and the classes."""
+    sizes = _sizes(variable)
+    along = [dim for dim, size in sizes.items() if size == rows][:1]
+    across = [dim for dim, size in sizes.items() if dim not in along and size > 1]
+    if not along or len(across) > 1:
+        raise ValueError(
+            f"Each draw of the votes has shape {tuple(sizes.values())}, but X has {rows:,} rows. "
+            "It needs a prediction for each row, or one for each row and class."
+        )
+    if across and classes is None:
+        classes = variable.get_index(across[0])
+    elif across and set(variable.get_index(across[0])) == set(classes):
+        variable = variable.sel({across[0]: list(classes)}) if variable.indexes else variable
+    values = _cells(variable.transpose(..., *along, *across).values)
+    return values.reshape(-1, rows, *(sizes[dim] for dim in across)), classes

@@ -1,0 +1,170 @@
+"""Which rows to give up: a search over conflicts, the small sets of rows that no step meets.
+
+Every conflict must lose a row. Choosing those is a mixed-integer program in zeros and ones alone,
+which HiGHS solves; each choice is then either met by a step or yields new conflicts. Unlike a
+big-M program this puts no bound on the coefficients, so an infeasible program is a proof for the
+whole class.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from pmdepth.core.demands import MET, Demands, best_ways
+from pmdepth.core.rows import Array
+
+#: The budget is counted and not timed, so that a result is the same on every machine.
+#: Quadratic programs in all; fewer past a rank of 10, since each costs more.
+SOLVES = 3000
+#: Mixed-integer programs in all, and the branch-and-bound nodes that they share.
+PROGRAMS = 40
+NODES = 500
+#: A problem is small, and goes to HiGHS, up to so many distinct rows and so many in doubt: the
+#: rows that it may choose to give up, times the rank.
+SMALL_ROWS = 500
+SMALL_CHOICE = 64
+
+#: Exchanges without gain after which a small problem goes to HiGHS.
+PATIENCE = 8
+#: Missed rows, the nearest first, that one exchange tries to win back.
+TRIES = 12
+
+_INFEASIBLE = 2
+
+
+class Conflicts:
+    """The search for a step that misses few enough rows, under one budget for all levels.
+
+    Levels must be given in rising order: a conflict then stays one, and is kept.
+
+    Attributes
+    ----------
+    proved : bool
+        Whether the last level asked for was shown to be out of reach.
+    """
+
+    def __init__(self, rank: int) -> None:
+        self.budget = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
+        self.solves, self.programs, self.nodes = self.budget, PROGRAMS, NODES
+        self.proved = False
+        self._known: dict[tuple[int, ...], None] = {}
+        self._rng = np.random.default_rng(0)
+
+    def reach(self, demands: Demands, allowance: int, step: Array) -> Array | None:
+        """Return a step whose missed rows cost at most ``allowance``, starting from a guess."""
+        self.solves -= 1
+        spare = allowance - demands.hopeless
+        if demands.missed(step) <= allowance:
+            return step
+        self.proved = spare < 0 or self._too_many_apart(demands, spare, step)
+        if self.proved:
+            return None
+        small = len(demands.cost) <= SMALL_ROWS and spare * demands.rank <= SMALL_CHOICE
+        step = self._exchange(demands, allowance, step, PATIENCE if small else self.solves)
+        while demands.missed(step) > allowance:
+            held = self._choose(demands, allowance, step) if small else None
+            if held is None:
+                return None
+            step = self._grow(demands, allowance, self._repair(demands, held, step))
+        return step
+
+    def _attempt(self, demands: Demands, held: Array, hint: Array) -> tuple[Array | None, Array]:
+        self.solves -= 1
+        step, conflict = demands.attempt(held, hint)
+        if step is None:
+            self._known[tuple(conflict.tolist())] = None
+        return step, conflict
+
+    def _too_many_apart(self, demands: Demands, spare: int, hint: Array) -> bool:
+        """Look for more conflicts that share no row than there are rows to spare."""
+        held = demands.open & (demands.open.sum(axis=1) == 1)[:, None]
+        affordable = spare < self.solves / 10
+        while affordable and spare >= 0:
+            step, conflict = self._attempt(demands, held, hint)
+            if step is not None:
+                break
+            held.ravel()[conflict] = False
+            spare -= demands.cost[conflict // held.shape[1]].min()
+        return bool(spare < 0)
+
+    def _exchange(self, demands: Demands, allowance: int, step: Array, patience: int) -> Array:
+        """Force in a missed row at the cost of others, and keep the outcome if it is no worse."""
+        step = self._grow(demands, allowance, step)
+        least, idle = demands.missed(step), 0
+        while least > allowance and idle < patience and self.solves > 0:
+            room = demands.room(step)
+            wanted = self._rng.choice(_nearest_misses(room))
+            held = best_ways(room) & (room >= -MET)
+            forced = wanted * held.shape[1] + self._rng.choice(np.flatnonzero(demands.open[wanted]))
+            held.ravel()[forced] = True
+            other = self._grow(demands, allowance, self._repair(demands, held, step, forced))
+            missed = demands.missed(other)
+            idle = 0 if missed < least else idle + 1
+            if missed <= least:
+                step, least = other, missed
+        return step
+
+    def _repair(self, demands: Demands, held: Array, hint: Array, forced: int = -1) -> Array:
+        """Give up a cheap row of each conflict until a step meets the rest."""
+        while self.solves > 0:
+            step, conflict = self._attempt(demands, held, hint)
+            if step is not None:
+                return step
+            cost = demands.cost[conflict // held.shape[1]] + self._rng.random(len(conflict))
+            held.ravel()[conflict[np.where(conflict == forced, np.inf, cost).argmin()]] = False
+        return hint
+
+    def _grow(self, demands: Demands, allowance: int, step: Array) -> Array:
+        """Win back those of the nearest missed rows that conflict with no row now met."""
+        room = demands.room(step)
+        for row in _nearest_misses(room):
+            for way in np.flatnonzero(demands.open[row]):
+                if room[row].max() >= -MET or self.solves <= 0:
+                    break
+                held = best_ways(room) & (room >= -MET)
+                held[row, way] = True
+                if (other := self._attempt(demands, held, step)[0]) is not None:
+                    step, room = other, demands.room(other)
+                    if demands.missed(step) <= allowance:
+                        return step
+        return step
+
+    def _choose(self, demands: Demands, allowance: int, hint: Array) -> Array | None:
+        """Ask HiGHS for a way of all but ``allowance`` rows that completes no known conflict."""
+        if min(self.solves, self.programs, self.nodes) <= 0:
+            return None
+        rows, ways = demands.open.shape
+        sizes = np.array([len(conflict) for conflict in self._known], int)
+        members = np.array([way for conflict in self._known for way in conflict], int)
+        conflicts = sparse.csr_array(
+            (np.ones(len(members)), members, np.append(0, sizes.cumsum())),
+            shape=(len(sizes), rows * ways),
+        )
+        one_each = sparse.kron(sparse.eye_array(rows), np.ones((1, ways)), format="csr")
+        worth = np.repeat(demands.cost, ways).astype(float)
+        # Among equal choices, those that the last step nearly meets are the likeliest to hold.
+        liking = best_ways(demands.room(hint)).ravel() / (2 * rows)
+        found = milp(
+            -worth - liking,
+            integrality=np.ones(rows * ways),
+            bounds=Bounds(0, demands.open.ravel().astype(float)),
+            constraints=[
+                LinearConstraint(
+                    sparse.vstack([conflicts, one_each]), ub=[*sizes - 1, *[1] * rows]
+                ),
+                LinearConstraint(worth, lb=demands.cost.sum() - allowance),
+            ],
+            options={"node_limit": self.nodes, "mip_rel_gap": 1.0},
+        )
+        self.programs -= 1
+        self.nodes -= found.get("mip_node_count") or 0
+        self.proved = found.status == _INFEASIBLE
+        return None if found.x is None else found.x.reshape(rows, ways) > 0.5
+
+
+def _nearest_misses(room: Array) -> Array:
+    best = room.max(axis=1)
+    missed = np.flatnonzero(np.isfinite(best) & (best < -MET))
+    return missed[np.argsort(-best[missed], kind="stable")[:TRIES]]

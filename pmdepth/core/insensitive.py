@@ -1,0 +1,155 @@
+"""The search for the deepest linear hypothesis when some rows may be set aside (Definition 3).
+
+With the rows to keep given, it is the plain search. Choosing them is NP-hard, and so is choosing
+which class to follow on rows that allow several. Guesses come first; what is left of the budget
+goes to beating the best guess, or to proving that nothing does.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pmdepth.core.annealing import anneal
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.conflicts import NODES, PROGRAMS, Conflicts
+from pmdepth.core.demands import Demands
+from pmdepth.core.rows import Array
+from pmdepth.core.search import highest_level
+
+#: The levels between the plain median's depth and the ceiling over which guesses are bisected.
+GRID = 128
+#: Times that the rows set aside are brought up to date with the point found on the others.
+SETTLINGS = 10
+#: Times that the best guess may be beaten, each by at least one level.
+CLIMBS = 30
+#: Rows, and cells of their inequalities, past which guesses are made on a sample of the rows.
+SAMPLE_ROWS = 5_000
+SAMPLE_CELLS = 2**22
+
+
+class Ground(Protocol):
+    """Rows with their votes, and a class of linear hypotheses with a centre."""
+
+    @property
+    def ceiling(self) -> Array:
+        """The greatest depth that anything has on each row."""
+
+    @property
+    def cells(self) -> int:
+        """The numbers that `demands` holds for each row."""
+
+    def take(self, which: Array) -> Ground:
+        """Select rows by position, keeping the centre."""
+
+    def depths(self, point: Array) -> Array:
+        """Return a point's depth on each row."""
+
+    def settle(self, kept: Array, guide: Array) -> Array:
+        """Return the deepest point on the kept rows, which come shallowest first.
+
+        Of those it is the nearest to the centre. Where a row leaves a choice, it follows ``guide``.
+        """
+
+    def demands(self, level: float) -> Demands:
+        """Return what a level asks of a step."""
+
+    def point(self, step: Array) -> Array:
+        """Return the point that lies a step away from the centre."""
+
+
+class Trimmed(NamedTuple):
+    """A point; its depth; the positions of the rows that this leaves out, the shallowest first."""
+
+    point: Array
+    depth: float
+    aside: Array
+
+
+class Verdict(NamedTuple):
+    """The best point found, whether it is proved deepest, and a sentence that says how."""
+
+    best: Trimmed
+    exact: bool
+    account: str
+
+
+AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
+
+
+def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
+    """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
+    size = len(ground.ceiling)
+    ceiling = float(np.partition(ground.ceiling, count)[count])
+    best = _settled(ground, count, plain)
+    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // ground.cells), 2)
+    proved, budget = False, 0
+    if best.depth < ceiling - SHARE_TIE and size <= most:
+        best, proved, budget = _improved(ground, count, best)
+    elif best.depth < ceiling - SHARE_TIE:
+        sample = ground.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
+        share = count * most // size
+        guess, _, budget = _improved(sample, share, _settled(sample, share, best.point))
+        best = _deeper(best, _settled(ground, count, guess.point))
+
+    if best.depth >= ceiling - SHARE_TIE:
+        return Verdict(best, True, AT_CEILING)
+    if proved:
+        return Verdict(best, True, "The depth is exact: the next level is proved out of reach.")
+    where = f" on a sample of {most:,} rows" if size > most else ""
+    account = (
+        f"The depth is not certified: it is the best that a heuristic found{where} within its "
+        f"budget of {budget:,} quadratic programs and, on a small problem, {PROGRAMS} "
+        f"mixed-integer programs with {NODES} nodes in all. No hypothesis exceeds {ceiling:.4f}."
+    )
+    return Verdict(best, False, account)
+
+
+def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool, int]:
+    """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
+    ceiling = float(np.partition(ground.ceiling, count)[count])
+    centre = np.zeros(ground.demands(0).rank)
+    floor = best.depth
+
+    def guess(level: float) -> Array | None:
+        if level <= floor:
+            return centre
+        demands = ground.demands(level)
+        step = anneal(demands, count, centre)
+        return step if demands.missed(step) <= count else None
+
+    step = highest_level(np.linspace(floor, ceiling, GRID + 1), guess)[1]
+    best = _deeper(best, _settled(ground, count, ground.point(step)))
+
+    conflicts = Conflicts(len(centre))
+    for _ in range(CLIMBS):
+        if best.depth >= ceiling - SHARE_TIE:
+            break
+        demands = ground.demands(best.depth + 3 * SHARE_TIE)
+        guesses = [anneal(demands, count, start) for start in (step, centre)]
+        reached = conflicts.reach(demands, count, min(guesses, key=demands.missed))
+        higher = best if reached is None else _settled(ground, count, ground.point(reached))
+        if reached is None or higher.depth <= best.depth:
+            break
+        best, step = higher, reached
+    return best, conflicts.proved, conflicts.budget
+
+
+def _settled(ground: Ground, count: int, point: Array) -> Trimmed:
+    """Solve on a point's deepest rows, and again until those stay the same. No depth is lost."""
+    depths = ground.depths(point)
+    kept = np.ones(len(depths), bool)
+    order = np.argsort(depths, kind="stable")
+    for _ in range(SETTLINGS):
+        kept[:], kept[order[:count]] = True, False
+        point = ground.settle(order[count:], point)
+        depths = ground.depths(point)
+        order = np.lexsort((kept, depths))
+        if not kept[order[:count]].any():
+            break
+    return Trimmed(point, float(depths[order[count]]), order[:count])
+
+
+def _deeper(first: Trimmed, second: Trimmed) -> Trimmed:
+    return second if second.depth > first.depth + SHARE_TIE else first

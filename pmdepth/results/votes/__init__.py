@@ -1,0 +1,1 @@
+"""The median of any posterior, known only by its votes, in any class of hypotheses."""

@@ -1,0 +1,128 @@
+"""A finite class, in which every member is counted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmdepth.adapters.checks import MAX_CELLS, as_numbers, listed, require_finite
+from pmdepth.adapters.frames import Frame
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.rows import Array
+from pmdepth.results.votes.election import Candidate, Election, Winner
+
+
+@dataclass(frozen=True, eq=False)
+class Finite:
+    """Candidates, under the keys or positions that the user gave them."""
+
+    election: Election
+    members: Mapping[Any, Candidate]
+
+    @classmethod
+    def of_models(cls, election: Election, models: Any) -> Finite:
+        """Read a list or dict of fitted models or functions."""
+        named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+        _require_size(election, len(named))
+        members = (election.candidate(model, f"member {key!r}") for key, model in named.items())
+        return cls(election, dict(zip(named, map(_small, members), strict=True)))
+
+    @classmethod
+    def of_coefficients(cls, election: Election, given: Any) -> Finite:
+        """Read linear rules for two classes, as (..., columns) coefficients."""
+        vectors, frame = as_numbers(given, "hypotheses").copy(), election.frame
+        if vectors.ndim < 2 or vectors.shape[-1] != frame.width or len(election.poll.classes) > 2:
+            raise ValueError(
+                f"An array of hypotheses holds linear rules for two classes, as (members, "
+                f"{frame.width}); got shape {vectors.shape} for {len(election.poll.classes)} "
+                "classes. Pass other members as a list of functions of X."
+            )
+        vectors = vectors.reshape(-1, frame.width)
+        require_finite(vectors, "hypotheses", [("member", None)], "Drop it.")
+        _require_size(election, len(vectors))
+        matrix, classes = frame.numbers(range(frame.width)), election.poll.classes
+        members = (
+            Candidate(vector, partial(_by_sign, vector, classes), matrix @ vector > 0)
+            for vector in vectors
+        )
+        return cls(election, dict(enumerate(map(_small, members))))
+
+    @classmethod
+    def of_draws(cls, election: Election) -> Finite:
+        """Take the draws that voted. They are known by their positions, and only on the sample."""
+        if (ballots := election.poll.ballots) is None:
+            raise ValueError(
+                "hypotheses='draws' needs each draw's predictions, and votes holds shares. Pass "
+                "them as (draws, rows), or pass a list of models."
+            )
+        members = {at: Candidate(at, partial(_unknown, at), row) for at, row in enumerate(ballots)}
+        return cls(election, members)
+
+    @property
+    def name(self) -> str:
+        """What to call it."""
+        return f"{len(self.members):,} given hypotheses"
+
+    def deepest(self, count: int) -> Winner:
+        """Count them all. Of equally deep members, take the one that agrees most on average."""
+        poll, keys = self.election.poll, list(self.members)
+        counted = (poll.depths(member.decided) for member in self.members.values())
+        depth, mean = np.array([(np.partition(x, count)[count], x.mean()) for x in counted]).T
+        tied = np.flatnonzero(depth >= depth.max() - SHARE_TIE)
+        key = keys[tied[mean[tied].argmax()]]
+        note = f"The depth is exact: every member was counted. The deepest is member {key!r}"
+        if others := [keys[at] for at in tied if keys[at] != key]:
+            note += f", tied with {listed(others)}"
+        return Winner(self.members[key], True, (f"{note}.",))
+
+    def fitted(self, shares: Array) -> Candidate:
+        """Return the member of least empirical risk against shares; of equals, the first."""
+        every = np.arange(len(shares))
+        return max(self.members.values(), key=lambda member: shares[every, member.decided].sum())
+
+    def least_wrong(self, outcomes: Array, frame: Frame | None = None) -> tuple[list[Any], float]:
+        """Return the keys of the empirical risk minimisers on some rows, and their errors."""
+        every, wrong = np.arange(len(outcomes)), {}
+        for key, member in self.members.items():
+            decided = member.decided
+            if frame is not None:
+                decided = self.election.decide(member.predict, frame, f"member {key!r}")
+            wrong[key] = float(outcomes.sum() - outcomes[every, decided].sum())
+        least = min(wrong.values())
+        return [key for key, errors in wrong.items() if errors == least], least
+
+
+def risk_bounds(members: int, rows: int, confidence: float) -> tuple[float, float]:
+    """Bound the risk of a member that makes no error on independent rows (Antos, 2018).
+
+    The first bound holds with the given confidence. The second is on the expected risk, and also
+    needs some member to have no risk at all.
+    """
+    likely, expected = np.log([members / (1 - confidence), np.e * members]) / rows
+    return min(float(likely), 1.0), min(float(expected), 1.0)
+
+
+def _small(member: Candidate) -> Candidate:
+    return member._replace(decided=member.decided.astype(np.uint8))
+
+
+def _by_sign(vector: Array, classes: Array, X: Any) -> Array:
+    matrix = Frame.of(X, len(vector)).numbers(range(len(vector)))
+    return classes[(matrix @ vector > 0).astype(int)]
+
+
+def _unknown(position: int, X: Any) -> Array:
+    raise ValueError(
+        f"Draw {position} is known only by its predictions on the rows that voted. Predict other "
+        "rows with that draw in your own model, or pass the draws as functions of X."
+    )
+
+
+def _require_size(election: Election, members: int) -> None:
+    most = 8 * MAX_CELLS // len(election.poll.index)
+    if not 0 < members <= most:
+        raise ValueError(f"hypotheses has {members:,} members; it needs from 1 to {most:,}.")

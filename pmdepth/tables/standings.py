@@ -1,0 +1,63 @@
+"""Each estimator's depth on each row, for the tables and plots that go row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.checks import listed
+from pmdepth.core.agreement import Agreement, agreement
+from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.rows import Array
+from pmdepth.progress import progress
+from pmdepth.results.median import as_fit
+from pmdepth.results.votes.fit import VoteMedian
+from pmdepth.tables.estimators import estimators
+from pmdepth.tables.votes import contenders
+
+
+class Standings(NamedTuple):
+    """The estimators' names, the median first; their counts; the rows' labels; the fit's delta."""
+
+    names: list[str]
+    counted: Agreement
+    index: pd.Index
+    delta: float
+
+
+def standings(fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> Standings:
+    """Count a result's estimators, or those of `median`'s arguments, on all of its rows."""
+    if isinstance(fit, VoteMedian):
+        return _of_votes(fit, points, arguments)
+    fit, problem = as_fit(fit, arguments)
+    named = estimators(problem, fit.vector, points).points
+    with progress("Counting", problem.progressbar) as report:
+        blocks = problem.blocks(report)
+        counted = agreement(problem.cloud, blocks, problem.kind, np.array(list(named.values())))
+    return Standings(list(named), counted, problem.record.design.index, problem.delta)
+
+
+class _Plurality(Agreement):
+    """Counts against class shares. ``votes`` has a column a class, or for two only the second."""
+
+    @property
+    def differs(self) -> Array:
+        """Where each point passes over a class with more votes, be that a majority or not."""
+        return self.depths < self.ceiling - SHARE_TIE
+
+
+def _of_votes(
+    fit: VoteMedian, points: Mapping[str, Any] | None, arguments: dict[str, Any]
+) -> Standings:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise TypeError(
+            f"{listed(given)} cannot be given with a finished fit. Pass them to "
+            "pmd.median_from_votes."
+        )
+    poll, named = fit._election.poll, contenders(fit, points)
+    depths = np.array([poll.depths(candidate.decided) for candidate in named.values()])
+    votes = poll.shares[:, 1:] if len(poll.classes) == 2 else poll.shares
+    return Standings(list(named), _Plurality(depths, poll.ceiling, votes), poll.index, fit.delta)
