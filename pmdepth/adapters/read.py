@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pmdepth.adapters.approximations.choice import read_importance, require_approximation
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.outcomes import read_classes
 from pmdepth.adapters.plain import label_array, read_plain
 from pmdepth.adapters.record import Record
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
-from pmdepth.adapters.weights import read_weights
 from pmdepth.core.families import FAMILIES, Family
 from pmdepth.core.rows import Array
 
@@ -35,14 +35,17 @@ def read(
     log_weights: Any = None,
     approx: Any = None,
     smooth: bool = True,
+    progressbar: bool = False,
 ) -> Record:
     """Reduce the arguments of `pmdepth.median` to a record."""
     named = {"coef": coef, "intercept": intercept, "cutpoints": cutpoints}
     described = [
         key for key, value in {**named, "family": family, "link": link}.items() if value is not None
     ]
+    require_approximation(approx, data, model, log_weights)
     if model is None and not described and "pymc" in sys.modules:
-        model = sys.modules["pymc"].Model.get_context(error_if_none=False)
+        context = sys.modules["pymc"].Model.get_context(error_if_none=False)
+        model = context if approx is None else approx.model
 
     if model is not None:
         if described:
@@ -66,8 +69,11 @@ def read(
                 "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
                 "draws X is the whole design, a column of ones included."
             )
+        not_coef = [log_weights] if isinstance(log_weights, str) and coef is None else []
         record = read_plain(
-            trace["posterior"] if trace else label_array(data, X, response),
+            trace["posterior"].drop_vars(not_coef, errors="ignore")
+            if trace
+            else label_array(data, X, response),
             X,
             response,
             coef=coef,
@@ -79,7 +85,7 @@ def read(
 
     if classes is not None and record.classes is None:
         raise ValueError(f"A {record.family.name} model has no classes. Leave classes= out.")
-    importance = read_weights(log_weights, trace, record.draws.shape[:2], smooth)
+    importance = read_importance(record, trace, log_weights, approx, smooth, progressbar)
     return replace(
         record,
         weights=importance.weights,

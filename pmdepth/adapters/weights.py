@@ -51,8 +51,6 @@ def read_weights(
 
     ``trace`` is empty where the draws came as an array.
     """
-    if not isinstance(smooth, bool | np.bool_):
-        raise TypeError(f"smooth must be True or False; got {smooth!r}.")
     if log_weights is None:
         return _unweighted(trace)
     require_not_resampled(trace, "log_weights")
@@ -71,6 +69,8 @@ def require_not_resampled(trace: Trace, argument: str) -> None:
 
 def weigh(log_ratios: Array, smooth: bool, source: str) -> Importance:
     """Turn (chain, draw) log ratios into weights, warning if they cannot be trusted."""
+    if not isinstance(smooth, bool | np.bool_):
+        raise TypeError(f"smooth must be True or False; got {smooth!r}.")
     possible = log_ratios > -np.inf
     if not possible.any():
         raise ValueError(

@@ -17,6 +17,7 @@ from pmdepth.core.rows import Array
 from pmdepth.results.median import as_fit
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
+from pmdepth.tables.weighted import error_columns, spread_columns
 
 
 def summary(
@@ -51,7 +52,8 @@ def summary(
     pandas.DataFrame
         The columns ``predicate_median``, ``map``, ``mean`` and ``marginal_median``, then ArviZ's.
         With no MAP to be had, ``best_draw`` stands in its place if the trace has log densities.
-        Remarks print under the table, and are kept in ``attrs["notes"]``.
+        Under importance weights every statistic is weighted but ``r_hat``, which is about the
+        chains. Remarks print under the table, and are kept in ``attrs["notes"]``.
 
     Examples
     --------
@@ -71,7 +73,10 @@ def summary(
     chosen = selection(names, var_names, filter_vars, coords)
     points, notes = estimators(problem, fit.vector)
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
-    statistics = _arviz_columns(problem.record.draws[..., chosen], kind, ci_prob, ci_kind)
+    draws, weights = problem.record.draws[..., chosen], problem.record.weights
+    statistics = _arviz_columns(draws, kind, ci_prob, ci_kind)
+    if weights is not None and np.ptp(weights):
+        statistics = _reweighted(statistics, draws, weights / weights.sum(), ci_prob, ci_kind)
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
 
@@ -126,6 +131,27 @@ def _arviz_columns(
             round_to="none",
         )
     return statistics["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
+
+
+def _reweighted(
+    statistics: pd.DataFrame,
+    draws: Array,
+    shares: Array,
+    ci_prob: float | None,
+    ci_kind: str | None,
+) -> pd.DataFrame:
+    """Fill ArviZ's columns anew, since its summary takes no weights."""
+    from arviz_base import rcParams
+
+    ci_prob, ci_kind = ci_prob or rcParams["stats.ci_prob"], ci_kind or rcParams["stats.ci_kind"]
+    spread = [name for name in statistics if name == "sd" or name.startswith(ci_kind)]
+    rows = []
+    for values in np.moveaxis(draws, -1, 0):
+        cells = error_columns(values, shares, ci_prob) if "r_hat" in statistics else {}
+        if spread:
+            cells |= zip(spread, spread_columns(values, shares, ci_prob, ci_kind), strict=True)
+        rows.append(cells)
+    return statistics.assign(**pd.DataFrame(rows, index=statistics.index))
 
 
 def _rounded(frame: pd.DataFrame, round_to: int | str | None) -> pd.DataFrame:

@@ -1,0 +1,130 @@
+"""`unbiased_depth`: depth from exact density ratios, which are not normalised."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.checks import warn
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.depth import insensitive, row_depths
+from pmdepth.core.rows import Array
+from pmdepth.progress import progress
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.median import as_problem
+
+#: Ratios of two densities average 1. A mean this many standard errors away is no accident.
+MOST_ERRORS = 6
+
+#: The relative error of a ratio that has been through a logarithm and back.
+RATIO_ROUNDING = 1e-9
+
+
+def unbiased_depth(
+    fit: Any,
+    X: Any = None,
+    *,
+    point: Any,
+    cap: float | None = None,
+    log_evidence: float = 0.0,
+    confidence: float = 0.95,
+    pointwise: bool = False,
+    **kwargs: Any,
+) -> pd.Series | pd.DataFrame:
+    """Estimate a hypothesis's depth without bias, from exact ratios of posterior to approximation.
+
+    This is Definition 23 of Gilad-Bachrach and Burges (2013): the mean over draws of the ratio
+    p / q where the draw agrees, and of 0 where it does not. The ratios are neither smoothed nor
+    normalised, so an estimate can exceed 1. :func:`depth` needs no normalising constant, and is
+    usually more precise.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median` that has weights, or its first argument.
+    X : optional
+        The rows to count on. By default, those that the median was found on.
+    point : vector, dict, Dataset or PredicateMedian
+        The hypothesis, as in :func:`depth`. The guarantees need it chosen without these draws.
+    cap : float, optional
+        A bound on p / q everywhere, not only at the draws. Without one there is no error bound.
+    log_evidence : float, default 0
+        The constant to take from the log weights so that both densities integrate to 1. For
+        weights worked out from a model, it is the log marginal likelihood.
+    confidence : float, default 0.95
+        The least probability, over independent draws, that the error is within its bound.
+    pointwise : bool, default False
+        Return a row for each of the rows, each with a bound that holds for it alone.
+    **kwargs
+        With a trace, the other arguments of :func:`median`. With a result, ``offset`` for ``X``.
+
+    Returns
+    -------
+    pandas.Series or pandas.DataFrame
+        ``depth``, and ``error_bound`` from Hoeffding's inequality (Theorem 24). The estimate is
+        unbiased for each predicate. The least of several errs on the low side, and its bound is
+        widened to cover them all.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.tile([[1.0], [-1.0]], (1000, 1))
+    >>> log_ratios = np.log(np.tile([1.6, 0.4], 1000))
+    >>> fit = pmd.median(draws, [[1.0]], family="bernoulli", log_weights=log_ratios)
+    >>> pmd.unbiased_depth(fit, point=[1.0], cap=1.6).round(3).to_dict()
+    {'depth': 0.8, 'error_bound': 0.049}
+    """
+    _require_options(cap, log_evidence, confidence)
+    finished = isinstance(fit, PredicateMedian)
+    offset = kwargs.pop("offset", None) if finished and X is not None else None
+    problem = as_problem(fit, kwargs if finished else {"X": X, **kwargs})
+    record = problem.record
+    if record.importance is None or record.importance.log_ratios is None:
+        raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
+    log_ratios = record.importance.log_ratios
+    ratios = _ratios(log_ratios - log_evidence, cap)
+    vector = record.read_point(point)
+    design = record.read_rows(X, offset) if finished and X is not None else record.design
+
+    cloud = Cloud.of(record.draws, np.exp(log_ratios - log_ratios.max()))
+    with progress("Depth", problem.progressbar) as report:
+        shares = row_depths(cloud, problem.blocks(report, design), problem.kind, vector[None])[0]
+    depths = shares * ratios.mean()
+
+    # A value has a share on each side of it; a decision has only its own.
+    count = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
+    count *= 1 if pointwise else len(design)
+    bound = math.sqrt(math.log(2 * count / (1 - confidence)) / (2 * ratios.size))
+    bound *= math.nan if cap is None else cap
+    if pointwise:
+        return pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
+    return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
+
+
+def _require_options(cap: Any, log_evidence: Any, confidence: Any) -> None:
+    if cap is not None and not (isinstance(cap, Real) and 1 <= float(cap) < math.inf):
+        raise ValueError(f"cap bounds a ratio that averages 1, so it is 1 or more; got {cap!r}.")
+    if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
+        raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
+    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
+        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
+
+
+def _ratios(log_ratios: Array, cap: float | None) -> Array:
+    """Return the ratios, having checked them against the cap and against a mean of 1."""
+    cure = "If log p lacks its normalising constant, pass that as log_evidence=, or use pmd.depth."
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = np.exp(log_ratios)
+        mean, error = ratios.mean(), ratios.std() / math.sqrt(ratios.size)
+    if cap is not None and ratios.max() > cap * (1 + RATIO_ROUNDING):
+        raise ValueError(
+            f"A draw has the ratio {ratios.max():.4g}, above cap={cap:g}, so the bound would not "
+            f"hold. Raise the cap. {cure}"
+        )
+    if not abs(mean - 1) <= MOST_ERRORS * error + RATIO_ROUNDING:
+        warn(f"The ratios average {mean:.3g}, not 1, and the estimate is off by as much. {cure}")
+    return ratios
