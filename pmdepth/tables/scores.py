@@ -54,6 +54,10 @@ class Voters:
         n_classes = self.family.n_classes(self.layout.outputs)
         return Ballot(n_classes, self.family.link == "softmax", cut)
 
+    def shares(self, design: Design) -> Array:
+        """Return the (rows, classes) share of the draws that predict each class."""
+        return self.ballot().shares(self.cloud, self.rows(design))
+
     def majorities(self, design: Design) -> Array:
         """Return shares on each row's predicates that are right in who has the majority."""
         return majorities(self.cloud, self.rows(design))

@@ -36,15 +36,19 @@ def verdict(frame: pd.DataFrame, delta: float) -> str:
     unclear = tied & (lead > noise)
 
     # Two rules this deep can differ only on rows whose vote is a toss-up.
-    follows = frame["depth"] >= 0.5 - 2 * SURE * frame["depth_mcse"]
+    follows = frame["depth"] >= 0.5 - SURE * frame["depth_mcse"]
     decides = "differs" in frame and not delta and follows.iloc[0]
     same = tied & ~unclear & follows.iloc[1:] & decides
     clauses = [
-        claim.format(_joined(["the median", *chosen.index[chosen]]), _joined(chosen.index[chosen]))
+        claim.format(
+            _joined(["the median", *chosen.index[chosen]]),
+            _joined(chosen.index[chosen]),
+            f"noise (about {noise[chosen].max():.2g} in depth)",
+        )
         for chosen, claim in (
-            (same, "{0} make the same decisions within noise"),
-            (tied & ~unclear & ~same, "{0} are equally deep within noise"),
-            (unclear, "the median's lead over {1} is within noise on held-out draws"),
+            (same, "{0} make the same decisions within {2}"),
+            (tied & ~unclear & ~same, "{0} are equally deep within {2}"),
+            (unclear, "the median's lead over {1} on held-out draws is within {2}"),
             (better, "the median is shallower than {1} on held-out draws"),
         )
         if chosen.any()

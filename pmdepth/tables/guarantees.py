@@ -1,0 +1,221 @@
+"""`guarantees`: each of the theory's bounds for one fit, with what it assumes."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.adapters.designs import Design
+from pmdepth.adapters.record import Labelled
+from pmdepth.core import bounds, decisions
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.depth import set_aside
+from pmdepth.core.rows import Array, Rows
+from pmdepth.core.survey import depths_only
+from pmdepth.results.cautions import cautions
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.problem import Problem
+from pmdepth.tables import scores
+from pmdepth.tables.accuracy import Sizes, require_share
+from pmdepth.tables.divergence import Divergence, divergence, require_kl
+from pmdepth.tables.error_bounds import Errors, Guarantee, against_gibbs, by_pac_bayes
+from pmdepth.tables.table import table
+
+#: The share of rows that the insensitive bound gives up, unless the fit or the user names one.
+DELTA = 0.05
+
+
+def guarantees(
+    fit: Any,
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    offset_test: Any = None,
+    delta: float | None = None,
+    prob: float = 0.95,
+    kl: float | None = None,
+    prior: Any = None,
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Work out the bounds of Gilad-Bachrach and Burges (2013), and say which are vacuous.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    X_test, y_test, offset_test : optional
+        The rows on which errors are counted, as in :func:`compare`. With no response at all,
+        Theorem 4 takes it to follow the posterior predictive, and there is no PAC-Bayes bound.
+    delta : float, optional
+        The share of rows that ``error_delta`` gives up. By default the fit's own, or else 0.05.
+    prob : float, default 0.95
+        The probability with which each bound that is not certain holds.
+    kl : float, optional
+        The KL divergence of the posterior from a prior chosen before the labelled rows were
+        seen, in nats. A fit to a Gaussian approximation with a Gaussian prior knows its own.
+    prior : (mean, scale), optional
+        Instead of ``kl``, a Gaussian prior on the coefficients, from which it is estimated. The
+        scale is one standard deviation, one for each coefficient, or a covariance matrix.
+    **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns are the ``theorem``, its ``bound``, the ``observed`` error, the ``status`` and
+        what it ``assumes``. The notes put each row into words. A regression has only the last four.
+
+        - ``error``, ``error_delta``, ``error_of_mean``: the most error on the given rows.
+        - ``pac_bayes``, ``pac_bayes_of_mean``: the most error on new rows.
+        - ``breakdown``: the least change of the posterior that could force every hypothesis.
+        - ``depth_error``: the most by which a depth on the fit's rows is miscounted.
+        - ``rows_missed``: the greatest share of new rows on which that depth may fail.
+        - ``median_shortfall``: the most by which the median falls short of the deepest hypothesis.
+
+    See Also
+    --------
+    sample_size : The draws and rows that a wanted accuracy takes.
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> draws = [[-1.0], [1.0], [2.0], [3.0], [4.0]]
+    >>> table = pmd.guarantees(draws, [[1.0], [-1.0]], [1, 0], family="bernoulli")
+    >>> table.loc[["error", "breakdown"], "bound"].round(2).to_dict()
+    {'error': 0.25, 'breakdown': 0.3}
+    >>> table.loc["rows_missed", "status"]
+    'vacuous'
+    """
+    require_share(prob, "prob")
+    require_kl(kl, prior)
+    set_aside(0 if delta is None else delta, 1)
+    fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
+    record, sizes, notes = problem.record, Sizes.of(problem), []
+    rows: dict[str, Guarantee] = {}
+    if record.classes is not None:
+        delta = (problem.delta or DELTA) if delta is None else delta
+        judged, where = _judged_rows(problem, test, labelled)
+        errors = Errors.of(problem, fit.vector, judged, delta)
+        rows |= against_gibbs(errors, delta, len(record.classes))
+        rows |= _pac_bayes(divergence(problem, kl, prior), fit, labelled, prob, len(record.classes))
+        notes.append(f"Errors are on the {where}.")
+    elif test is not None or kl is not None or prior is not None:
+        raise ValueError(
+            f"X_test, kl and prior serve the bounds on a classifier's error, and a "
+            f"{record.family.name} model has no classes. Leave them out."
+        )
+    rows |= _of_depth(problem, fit, sizes, prob)
+
+    frame = pd.DataFrame(list(rows.values()), index=list(rows))
+    notes += [f"{name}: {row.claim}" for name, row in rows.items()]
+    weighted = "" if record.weights is None else "weighted "
+    notes.append(
+        f"Each bound that assumes iid holds with probability {prob:g}, for the distribution that "
+        f"the {weighted}draws come from. They count as {sizes.draws:,.0f} independent ones. It is "
+        "approximate unless the draws are independent and the fit's rows unseen by the posterior."
+    )
+    notes += cautions(problem, fit.depth)
+    frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
+    result = table(frame, notes, {"bound": ".4f", "observed": ".4f"})
+    result.attrs["effective_draws"] = float(sizes.draws)
+    return result
+
+
+def _judged_rows(
+    problem: Problem, test: Design | None, labelled: Labelled | None
+) -> tuple[Labelled, str]:
+    """Return the rows for Theorem 4, with their response or else its predictive distribution."""
+    if labelled is not None and (test is None or labelled.design is test):
+        return labelled, scores.described(problem, labelled)
+    design = problem.record.design if test is None else test
+    which, proba = scores.posterior_predictive(problem, design)
+    some = f" picked at random from {len(design):,}" * (len(which) < len(design))
+    where = f"{len(which):,} rows{some}, with the posterior predictive in place of a response"
+    return Labelled(design.take(which), proba), where
+
+
+def _pac_bayes(
+    known: Divergence | None, fit: PredicateMedian, labelled: Labelled | None, prob: float, n: int
+) -> dict[str, Guarantee]:
+    if known is not None and labelled is not None:
+        return by_pac_bayes(known, fit.vector, labelled, prob, n)
+    needs = ["a response (y= or y_test=)"] * (labelled is None) + ["kl= or prior="] * (
+        known is None
+    )
+    why, assumes = f"it needs {', and '.join(needs)}.", "iid rows, fixed prior"
+    return {
+        "pac_bayes": Guarantee("5, 14", assumes, why),
+        "pac_bayes_of_mean": Guarantee("Conclusion 1", f"{assumes}, log-concave", why),
+    }
+
+
+def _of_depth(
+    problem: Problem, fit: PredicateMedian, sizes: Sizes, prob: float
+) -> dict[str, Guarantee]:
+    """Return Theorems 9, 14, 17 and 19. The draws and the rows share the chance of failure."""
+    error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
+    depth = fit.depth
+    if problem.delta:
+        depth = depths_only(problem.cloud, problem.blocks(), problem.kind, fit.vector[None], 0)[0]
+    breakdown = bounds.breakdown(depth, _rarest(problem))
+
+    def row(theorem: str, assumes: str, claim: str, bound: float, says: bool) -> Guarantee:
+        return Guarantee(
+            theorem, assumes, claim, bound, np.nan, "informative" if says else "vacuous"
+        )
+
+    rows = {
+        "breakdown": row(
+            "9",
+            "nothing: these rows, these draws",
+            f"some hypothesis cannot be made the median without moving {breakdown:.1%} of the "
+            "posterior or more. Less than that can change single predictions.",
+            breakdown,
+            breakdown > 0,
+        ),
+        "depth_error": row(
+            "14",
+            "iid draws",
+            f"every hypothesis's depth on the fit's rows is within {error:.4f} of its true depth "
+            "on them.",
+            error,
+            error < depth,
+        ),
+        "rows_missed": row(
+            "17",
+            "iid draws, iid rows",
+            f"on all but {min(missed, 1):.1%} of new rows, the median's true depth reaches "
+            f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows.",
+            missed,
+            missed < 1 and error < depth,
+        ),
+        "median_shortfall": row(
+            "19",
+            "iid draws, iid rows",
+            f"with those rows set aside, the median is within {2 * error:.4f} of the true depth of "
+            "the deepest hypothesis in the span of the draws.",
+            2 * error,
+            missed < 1 and 2 * error < depth,
+        ),
+    }
+    for name in ("breakdown", "median_shortfall") if problem.delta else ():
+        why = "the theorem is about the median with no rows set aside. Fit with delta=0."
+        rows[name] = Guarantee(rows[name].theorem, rows[name].assumes, why)
+    return rows
+
+
+def _rarest(problem: Problem) -> float:
+    """Return the least share on either side of a predicate that hypotheses can differ on."""
+    # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
+    if problem.predicates == "value" or not _least_side(problem.cloud, problem.subset):
+        return 0.0
+    return min(problem.blocks().map(partial(_least_side, problem.cloud)))
+
+
+def _least_side(cloud: Cloud, rows: Rows) -> float:
+    votes = decisions.tally(cloud, rows)
+    sides: Array = np.minimum(votes.positive, 1 - votes.positive)
+    return float(sides[votes.margin > 0].min(initial=1))
