@@ -37,6 +37,7 @@ class Cloud:
     Attributes
     ----------
     draws : (draws, coefficients)
+        Stored by coefficient, or each sparse product would copy them.
     weights : (draws,)
         The largest is 1, so that equal weights add up without rounding.
     mean : (coefficients,)
@@ -73,7 +74,7 @@ class Cloud:
         basis, rounding = _span(centred * np.sqrt(shares)[:, None], shares @ np.abs(draws))
         reach = np.abs(centred).max(axis=0)
         sketch = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
-        return cls(draws, weights, mean, basis, rounding, reach, sketch)
+        return cls(np.asfortranarray(draws), weights, mean, basis, rounding, reach, sketch)
 
     @property
     def rank(self) -> int:
@@ -98,9 +99,8 @@ class Cloud:
 
     def project(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
-        draws = self.draws.T if isinstance(rows.matrix, np.ndarray) else self.draws.T.copy()
         for part in chunks(len(rows), len(self.draws)):
-            yield part, rows.matrix[part] @ draws
+            yield part, rows.matrix[part] @ self.draws.T
 
     def project_roughly(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
         """Yield ``matrix @ (draws - mean)`` in single precision, with a bound on each row's error.

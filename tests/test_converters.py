@@ -1,0 +1,81 @@
+"""Traces from other samplers, as ArviZ's converters give them."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import pmdepth as pmd
+from tests import reference
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning:(?!pmdepth|tests)", "ignore::RuntimeWarning"
+)
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.normal(size=(40, 2))
+    return X, 1 + X @ [1, -1] + rng.normal(size=40)
+
+
+def assert_exact(fit, trace, X):
+    posterior = trace["posterior"]
+    draws = np.dstack([posterior["alpha"], posterior["beta"]]).reshape(-1, 3).astype(float)
+    design = np.column_stack([np.ones(len(X)), X])
+    assert fit.depth == pytest.approx(reference.best_value_depth(draws, design))
+
+
+def test_cmdstanpy(shared):
+    import cmdstanpy
+
+    folder = shared / "traces" / "cmdstan"
+    trace = az.from_cmdstanpy(
+        cmdstanpy.from_csv([str(x) for x in sorted(folder.glob("logistic_out*"))])
+    )
+    data = pd.read_csv(folder / "logistic_design.csv")
+    table = pmd.compare(trace, data[["x1", "x2"]], data["y"], coef="beta", family="bernoulli")
+    assert table.loc[["predicate_median", "mean"], "depth"].tolist() == [0.53, 0.53]
+    assert "best_draw" in table.index
+
+
+def test_numpyro(data):
+    import jax
+    import numpyro
+    from numpyro import distributions
+
+    X, y = data
+
+    def model():
+        alpha = numpyro.sample("alpha", distributions.Normal())
+        beta = numpyro.sample("beta", distributions.Normal().expand([2]))
+        numpyro.sample("y", distributions.Normal(alpha + X @ beta), obs=y)
+
+    run = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(model), num_warmup=100, num_samples=200, progress_bar=False
+    )
+    run.run(jax.random.PRNGKey(0))
+    trace = az.from_numpyro(run)
+    assert_exact(pmd.median(trace, X, coef="beta", intercept="alpha", family="gaussian"), trace, X)
+
+
+def test_nutpie(data):
+    X, y = data
+    with pm.Model(coords={"feature": ["u", "v"]}) as model:
+        eta = pm.Normal("alpha") + pm.Data("X", X) @ pm.Normal("beta", dims="feature")
+        pm.Normal("y", eta, pm.HalfNormal("sigma"), observed=pm.Data("response", y))
+        trace = pm.sample(
+            200,
+            tune=200,
+            chains=2,
+            cores=1,
+            nuts_sampler="nutpie",
+            random_seed=0,
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
+    fit = pmd.median(trace, model=model)
+    assert_exact(fit, trace, X)
+    assert pmd.compare(fit).loc["map", "rmse"] < np.std(y)
+    assert "best_draw" in pmd.summary(trace, X, coef="beta", intercept="alpha", family="gaussian")
