@@ -20,7 +20,7 @@ ROUNDS = 40
 MOST_DRAWS = 2**14
 
 #: The depth that a round tries to gain, at first and at least.
-FIRST_GAIN, LEAST_GAIN = 0.04, 0.001
+FIRST_GAIN, LEAST_GAIN = 0.04, 0.00025
 
 
 def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report) -> Array:

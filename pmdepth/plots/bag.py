@@ -1,0 +1,171 @@
+"""`plot_bag`: the depth regions of two parameters, with the estimators marked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.samples import Sample
+from pmdepth.core.cloud import Cloud
+from pmdepth.core.rows import Array
+from pmdepth.core.tukey.median import median_vector
+from pmdepth.core.tukey.regions import bagplot
+from pmdepth.core.tukey.space import Space
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import Key
+from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
+from pmdepth.results.fit import PredicateMedian
+from pmdepth.results.median import as_problem
+from pmdepth.results.tukey import as_sample
+from pmdepth.tables.estimators import averages, estimators
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: More draws than this would hide the regions, so a random subset of them is drawn.
+MAX_DOTS = 1_000
+
+_DOT, _OUTLIER = Look(GREY, size=1.5), Look(INK, size=3.0, hollow=True)
+_LOOP = Look(GREY, linestyle="dotted")
+# The grey levels of the widest region and the narrowest.
+_LIGHT, _DARK = 232, 196
+
+
+def plot_bag(
+    draws: Any,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    ci_probs: float | Sequence[float] = (0.5, 0.9),
+    log_weights: Any = None,
+    smooth: bool = True,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+) -> PlotCollection:
+    """Plot the Tukey depth regions of two parameters, and mark the estimators.
+
+    The region that holds half of the posterior is the bag. Draws outside the bag inflated three
+    times about the Tukey median are outliers, and the loop is the hull of all others. The median
+    is the exact one of these two parameters, which need not be part of the joint median of all.
+
+    Parameters
+    ----------
+    draws : array, DataFrame, trace or PredicateMedian
+        As for :func:`tukey_depth`. With a fit, its predicate median and MAP are marked too.
+    var_names, filter_vars, coords : optional
+        They must pick two values, as in ``arviz.summary``; ``var_names`` may also be two labels
+        such as ``"beta[age]"``. By default, the first two.
+    ci_probs : float or sequence of float, default (0.5, 0.9)
+        For each, the smallest depth region that holds this share of the posterior is shaded.
+    log_weights, smooth
+        As for :func:`tukey_depth`. The regions and estimators are weighted; the dots are not.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> pc = pmd.plot_bag([[0, 0], [0, 2], [2, 0], [100, 100]], backend="none")
+    >>> [pc.get_viz("estimator", name=name)["x"].round(6) for name in ("tukey_median", "mean")]
+    [array([1.]), array([25.5])]
+    """
+    backend, shares = backend_name(backend), _shares(ci_probs)
+    sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
+    pair = sample.draws[..., [sample.coefficients.labels.index(label) for label in labels]]
+    space = Space.of(pair, sample.weights)
+    if space.rank < 2:
+        raise ValueError(
+            f"The draws of {listed(labels)} lie on one line, so they have no regions to draw. "
+            "Pick two parameters that vary apart."
+        )
+    named = {"tukey_median": median_vector(pair, sample.weights)}
+    if isinstance(draws, PredicateMedian):
+        problem = as_problem(draws, {})
+        columns = [problem.record.coefficients.labels.index(label) for label in labels]
+        named |= {name: x[columns] for name, x in estimators(problem, draws.vector).points.items()}
+    else:
+        named |= averages(Cloud.of(pair, sample.weights))
+    regions, outlying, loop = bagplot(space, named["tukey_median"], shares)
+
+    canvas = Canvas.blank(backend, (860, 560), figure_kwargs)
+    (plot,), styles = canvas.plots, looks(named)
+    keys = [Key(name, look) for name, look in styles.items()]
+    greys = np.linspace(_DARK, _LIGHT, len(shares)).astype(int)[::-1]
+    for share, (depth, corners), grey in zip(shares, regions, greys, strict=True):
+        name, color = f"{100 * share:g}%", "#" + 3 * f"{grey:02x}"
+        filled = canvas.backend.fill_between_y(*_chains(corners), plot, color=color, alpha=1)
+        canvas.file("region", name, filled)
+        canvas.line("outline", name, plot, *_closed(corners), Look(GREY))
+        keys.append(Key(f"{name} region, depth {depth:.2g}", Look(color, "square", size=10)))
+    canvas.line("outline", "loop", plot, *_closed(loop), _LOOP)
+    keys.append(Key("loop", _LOOP, marker=False, line=True))
+
+    inner, label = space.draws[~outlying], "draws"
+    if len(inner) > MAX_DOTS:
+        label = f"{MAX_DOTS:,} of {len(inner):,} draws"
+        inner = np.random.default_rng(0).choice(inner, MAX_DOTS, replace=False)
+    _dots(canvas, "inner", inner, _DOT)
+    keys.append(Key(label, _DOT._replace(size=3)))
+    if outlying.any():
+        _dots(canvas, "outliers", space.draws[outlying], _OUTLIER)
+        keys.append(Key(f"outliers ({outlying.sum():,})", _OUTLIER))
+    for name in reversed(named):
+        canvas.scatter("estimator", name, plot, *named[name], styles[name])
+    canvas.label(plot, xlabel=labels[0], ylabel=labels[1])
+    return canvas.finish(keys)
+
+
+def _shares(ci_probs: Any) -> list[float]:
+    """Return the regions' shares, the widest first."""
+    shares = np.ravel(ci_probs)
+    if shares.dtype.kind != "f" or not len(shares) or not ((shares > 0) & (shares < 1)).all():
+        raise ValueError(f"ci_probs must be numbers between 0 and 1; got {ci_probs!r}.")
+    return sorted(set(shares.tolist()), reverse=True)
+
+
+def _chosen(
+    draws: Any, var_names: Any, filter_vars: str | None, coords: Any, log_weights: Any, smooth: bool
+) -> tuple[Sample, list[str]]:
+    """Read the draws, and return them with the labels of the two values to plot."""
+    names = [var_names] if isinstance(var_names, str) else list(var_names or ())
+    by_label = filter_vars is None and any(str(name).endswith("]") for name in names)
+    sample = as_sample(
+        draws, None if by_label else var_names, filter_vars, coords, log_weights, smooth
+    )
+    known = sample.coefficients.labels
+    labels = names if by_label else known if names or coords else known[:2]
+    if len(labels) != 2 or not set(labels) <= set(known):
+        raise ValueError(
+            f"A bagplot shows two values; got {listed(labels)}. Pass two of {listed(known)} as "
+            "var_names."
+        )
+    return sample, labels
+
+
+def _dots(canvas: Canvas, name: str, values: Array, look: Look) -> None:
+    canvas.scatter("draws", name, canvas.plots[0], values[:, 0], values[:, 1], look, under=True)
+
+
+def _closed(corners: Array) -> tuple[Array, Array]:
+    x, y = np.vstack([corners, corners[:1]]).T
+    return x, y
+
+
+def _chains(corners: Array) -> tuple[Array, Array, Array]:
+    """Return a convex polygon as its lowest and highest y at the x of each corner."""
+    (x, y), (next_x, next_y) = corners.T, np.roll(corners, -1, axis=0).T
+    stops = np.unique(x)[:, None]
+    spanned = (np.minimum(x, next_x) <= stops) & (stops <= np.maximum(x, next_x))
+    heights = y + (next_y - y) * (stops - x) / np.where(next_x == x, np.inf, next_x - x)
+    heights = np.where(spanned, heights, np.nan)
+    return stops[:, 0], np.nanmin(heights, axis=1), np.nanmax(heights, axis=1)
