@@ -93,7 +93,7 @@ def guarantees(
     require_kl(kl, prior)
     set_aside(0 if delta is None else delta, 1)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
-    record, sizes, notes = problem.record, Sizes.of(problem), []
+    record, sizes, notes = problem.record, Sizes.of(problem), list(problem.record.notes)
     rows: dict[str, Guarantee] = {}
     if record.classes is not None:
         delta = (problem.delta or DELTA) if delta is None else delta
