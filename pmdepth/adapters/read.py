@@ -45,7 +45,7 @@ def read(
     require_approximation(approx, data, model, log_weights)
     if model is None and not described and "pymc" in sys.modules:
         context = sys.modules["pymc"].Model.get_context(error_if_none=False)
-        model = context if approx is None else approx.model
+        model = approx.model if context is None and approx is not None else context
 
     if model is not None:
         if described:

@@ -14,7 +14,8 @@ from pmdepth.adapters.approximations.gaussian import Gaussian, end_to_end
 
 def is_variational(candidate: Any) -> bool:
     """Recognise a result of `pm.fit`."""
-    return "pymc" in sys.modules and isinstance(candidate, sys.modules["pymc"].Approximation)
+    module = sys.modules.get("pymc.variational.opvi")
+    return module is not None and isinstance(candidate, module.Approximation)
 
 
 def read_variational(approx: Any) -> tuple[Gaussian, str]:

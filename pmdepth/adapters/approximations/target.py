@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.data import MinibatchOp
 from pymc.model.transform.basic import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph import FunctionGraph, ancestors, graph_inputs, vectorize_graph
+from pytensor.graph import FunctionGraph, ancestors
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.math import Softplus
@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmdepth.adapters.pymc.data import Data
-from pmdepth.adapters.pymc.density import Density
+from pmdepth.adapters.pymc.density import Density, batch_evaluator
 from pmdepth.adapters.pymc.graphs import Node, evaluator, input_names
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.blocks import Report, silent
@@ -58,9 +58,7 @@ def log_densities(density: Density, draws: Mapping[str, Array], report: Report =
     # With no compiler, constants are folded by NumPy and not each built as C.
     with pytensor.config.change_flags(cxx=""):
         graph = _for_numpy(density.log_density(jacobian=True))
-        free = [x for x in graph_inputs([graph]) if x.name in draws]
-        batched = {x: pt.TensorType(x.dtype, (None, *x.type.shape))(name=x.name) for x in free}
-        evaluate = evaluator([vectorize_graph(graph, batched)])
+        evaluate = batch_evaluator([graph], draws)
         first = {name: values[0] for name, values in draws.items()}
         width = _widest(graph, draws, {**density.data, **first})
         result = np.empty(len(next(iter(draws.values()))))

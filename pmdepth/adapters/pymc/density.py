@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,16 +13,11 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import graph_inputs, vectorize_graph
 from scipy.optimize import minimize
 
 from pmdepth.adapters.checks import listed
-from pmdepth.adapters.pymc.graphs import (
-    INTERPRETED,
-    Graphs,
-    Node,
-    evaluator,
-    over_draws,
-)
+from pmdepth.adapters.pymc.graphs import INTERPRETED, Evaluate, Graphs, Node, evaluator
 from pmdepth.adapters.traces import select
 from pmdepth.core.rows import Array
 
@@ -79,7 +74,7 @@ class Density:
             x if transform is None else transform.forward(x, *x.owner.inputs)
             for x, transform in zip(self.variables, transforms, strict=True)
         ]
-        values = over_draws(self.graphs.copy(forward), draws, self.data)
+        values = batch_evaluator(self.graphs.copy(forward), draws)({**self.data, **draws})
         keys = [self.model.rvs_to_values[x].name for x in self.variables]
         return dict(zip(keys, values, strict=True))
 
@@ -95,7 +90,7 @@ class Density:
         with pytensor.config.change_flags(cxx=""):
             draws = self.unconstrained()
             density = self.log_density(jacobian=False)
-        free = [x for x in pytensor.graph.graph_inputs([density]) if x.name in draws]
+        free = [x for x in graph_inputs([density]) if x.name in draws]
         slopes = pt.grad(density, free, disconnected_inputs="ignore")
         evaluate = evaluator(
             [density, *slopes], INTERPRETED if self.n_rows <= MOST_INTERPRETED_ROWS else None
@@ -149,6 +144,16 @@ class Density:
                 "posterior standard deviation. Pass a better one with map_point=."
             )
         return None
+
+
+def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
+    """Return an evaluator whose named inputs, and whose outputs, have a first axis of draws."""
+    batched = {
+        x: pt.TensorType(x.dtype, (None, *x.type.shape))(name=x.name)
+        for x in graph_inputs(outputs)
+        if x.name in names
+    }
+    return evaluator(vectorize_graph(outputs, batched))
 
 
 def _metric(flat: Array) -> Array:
