@@ -12,6 +12,7 @@ import pmdepth as pmd
 data = load_diabetes(as_frame=True, scaled=False).frame
 data["progress"] = np.where(data.target > data.target.median(), "fast", "slow")
 data["decade"] = (data.age // 10 * 10).clip(20, 60).astype(int)
+data["sex"] = data.sex.astype(int)
 train, test = data.iloc[:150], data.iloc[150:]
 
 # Without [fast], Bambi would model whichever label sorts first.
