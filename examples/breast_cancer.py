@@ -26,3 +26,6 @@ fit = pmd.median(idata, {"X": X}, model=model)
 
 print(pmd.summary(fit), end="\n\n")
 print(pmd.compare(fit, {"X": X_test}, y_test))
+
+pmd.plot_votes(fit, backend="matplotlib").savefig("pmdepth_demo.png")
+print("\nSaved the posterior's vote, and the rows decided against it, as pmdepth_demo.png.")

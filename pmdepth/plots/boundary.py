@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 CELLS, STEPS = 300, 100
 #: More rows than this would hide the lines, so a random subset of them is drawn.
 MAX_DOTS = 600
+#: Each pair of classes costs a count over the whole plot.
+MAX_CLASSES = 20
 
 # The shares of the vote at which the shading changes, and its colours from contested to sure.
 _LEVELS = (0.6, 0.75, 0.9, 0.99)
@@ -90,7 +92,7 @@ def plot_boundary(
     >>> import numpy as np, pmdepth as pmd
     >>> draws = np.array([[1.0], [2.0], [3.0], [4.0], [100.0]])
     >>> pc = pmd.plot_boundary(draws, [[1.0], [2.0]], family="gaussian", backend="none")
-    >>> line = pc.get_viz("curve", name="mean")
+    >>> line = pc.get_viz("curve", "artist", name="mean")
     >>> np.allclose(line["y"], 22 * line["x"])
     True
     """
@@ -99,6 +101,10 @@ def plot_boundary(
     backend = backend_name(backend)
     require_interval(None, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
+    if fit.classes is not None and len(fit.classes) > MAX_CLASSES:
+        raise ValueError(
+            f"This plot holds up to {MAX_CLASSES} classes; got {len(fit.classes)}. Use plot_votes."
+        )
     view = Slice.of(problem, features, at)
     if len(view.names) == 2 and not problem.record.family.classifies:
         raise ValueError(
@@ -134,16 +140,19 @@ def _regions(
         observed = outcomes.argmax(axis=1)
         groups = [(_class(x), observed == at, _CLASSES[at]) for at, x in enumerate(classes)]
     for label, members, look in groups:
-        canvas.scatter("rows", label, plot, *values[members].T, look, under=True)
+        canvas.scatter(
+            "rows", label, plot, values[members, 0], values[members, 1], look, under=True
+        )
         keys.append(Key(label, look))
 
     for at, name in reversed(list(enumerate(named))):
         segments = view.boundary(named[name])
         broken = np.pad(segments, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
-        canvas.line("boundary", name, plot, *broken.reshape(-1, 2).T, styles[name])
+        x, y = broken.reshape(-1, 2).T
+        canvas.line("boundary", name, plot, x, y, styles[name])
         along = (at + 1) / (len(named) + 1)
-        marked = (1 - along) * segments[:, 0] + along * segments[:, 1]
-        canvas.scatter("marker", name, plot, *marked.T, styles[name])
+        x, y = ((1 - along) * segments[:, 0] + along * segments[:, 1]).T
+        canvas.scatter("marker", name, plot, x, y, styles[name])
     for at in np.unique(elected):
         centre = (np.argwhere(elected == at).mean(axis=0)[::-1] + 0.5) / CELLS
         x, y = view.ends[:, 0] + centre * np.ptp(view.ends, axis=1)
@@ -209,7 +218,7 @@ def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     if len(design) > MAX_DOTS:
         which = np.sort(np.random.default_rng(0).choice(which, MAX_DOTS, replace=False))
         remark = f"Dots: {MAX_DOTS} of the {len(design):,} rows, picked at random"
-    values = dense(design.matrix[which][:, view.columns])
+    values = dense(design.take(which).matrix[:, view.columns])
     return values, None if outcomes is None else outcomes[which], remark
 
 

@@ -80,7 +80,7 @@ class Canvas:
         options: dict[str, Any] = {"color": INK, "size": 16}
         if self.pc.backend == "matplotlib":
             box = {"color": "white", "alpha": 0.8, "boxstyle": "round"}
-            options |= {"size": 12, "bbox": box, "zorder": 1.8}
+            options |= {"size": 12, "bbox": box, "zorder": 1.2}
         written = self.backend.text(x, y, escape(text, self.pc.backend), plot, **options)
         self.file(visual, text, written)
 

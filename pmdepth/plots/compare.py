@@ -59,7 +59,7 @@ def plot_compare(
     >>> import numpy as np, pmdepth as pmd
     >>> draws = np.array([[1.0], [2.0], [3.0], [-100.0]])
     >>> pc = pmd.plot_compare(draws, [[1.0]], family="bernoulli", backend="none")
-    >>> pc.get_viz("depth", name="mean")["x"]
+    >>> pc.get_viz("depth", "artist", name="mean")["x"]
     array([0.25])
     """
     backend = backend_name(backend)
@@ -96,7 +96,7 @@ def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | 
     """Return the estimators' rows of the table, and the depth of its vote."""
     given = {name: value for name, value in arguments.items() if value is not None}
     # A table of draws has numbered rows, even if one of its coefficients is called depth.
-    named_rows = isinstance(fit, pd.DataFrame) and fit.index.inferred_type in ("string", "mixed")
+    named_rows = isinstance(fit, pd.DataFrame) and any(isinstance(x, str) for x in fit.index)
     if named_rows and given:
         raise TypeError(f"{listed(given)} cannot be given with a table. Pass them to pmd.compare.")
     table = fit if named_rows else compare(fit, **given)

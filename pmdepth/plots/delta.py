@@ -10,7 +10,6 @@ import numpy as np
 
 from pmdepth.core.agreement import Agreement
 from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.depth import set_aside
 from pmdepth.core.rows import Array
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
@@ -66,7 +65,7 @@ def plot_delta(
     >>> import numpy as np, pmdepth as pmd
     >>> draws = np.array([[1.0, 1.0], [2.0, 1.0], [3.0, 1.0], [-100.0, 1.0]])
     >>> pc = pmd.plot_delta(draws, np.eye(2), family="bernoulli", max_delta=1, backend="none")
-    >>> curve = pc.get_viz("depth", name="mean")
+    >>> curve = pc.get_viz("depth", "artist", name="mean")
     >>> curve["x"].tolist(), curve["y"].tolist()
     ([0.0, 0.5, 0.5, 1.0], [0.25, 0.25, 1.0, 1.0])
     """
@@ -110,6 +109,6 @@ def _curves(counted: Agreement, delta: float, max_delta: float | None) -> tuple[
         short = np.flatnonzero((ranked < ranked[-1] - SHARE_TIE).any(axis=0))
         reach = max(1.5 * (short.max(initial=0) + 1), 10) / n_rows
         max_delta = min(max(min(reach, 0.5), 1.5 * delta), 1)
-    last = n_rows - 1 if max_delta == 1 else set_aside(max_delta, n_rows)
+    last = np.searchsorted(np.arange(n_rows) / n_rows, max_delta) - 1
     counts = np.linspace(0, last, min(last + 1, MAX_STEPS)).round().astype(int)
-    return np.append(counts / n_rows, max(max_delta, last / n_rows)), ranked[:, counts]
+    return np.append(counts / n_rows, max_delta), ranked[:, counts]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -122,7 +123,9 @@ def plot_dist(
         for lane, (name, point) in enumerate(shown.points.items(), 1):
             y = -0.11 * lane * heights[at]
             canvas.scatter("estimate", f"{name}, {label}", plot, point[at], y, styles[name])
-        canvas.label(plot, title=label)
+        canvas.label(plot, title=textwrap.fill(label, 32))
+        if backend == "matplotlib":
+            plot.locator_params(axis="x", nbins=3)  # The default's long numbers collide.
         if kind == "ecdf":
             canvas.name_rows(plot, [0, 0.5, 1], [0, 0.5, 1])
         else:

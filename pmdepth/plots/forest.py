@@ -62,7 +62,7 @@ def plot_forest(
     >>> import numpy as np, pmdepth as pmd
     >>> draws = np.array([[1.0], [2.0], [3.0], [4.0], [100.0]])
     >>> pc = pmd.plot_forest(draws, [[1.0]], family="gaussian", backend="none")
-    >>> pc.get_viz("estimate", name="mean")["x"]
+    >>> pc.get_viz("estimate", "artist", name="mean")["x"]
     array([22.])
     """
     import arviz_plots

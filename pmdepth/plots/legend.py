@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from pmdepth.plots.style import Look, escape
 
@@ -28,7 +29,7 @@ def legend(pc: Any, keys: Sequence[Key]) -> None:
     keys = [key._replace(label=escape(key.label, pc.backend)) for key in keys]
     held = np.empty((), dtype=object)
     held[()] = draw(pc, keys) if draw else keys
-    pc.viz["legend/estimator"] = ((), held)
+    pc.viz["legend/estimator"] = xr.DataArray(held)
 
 
 def _matplotlib(pc: Any, keys: list[Key]) -> Any:
@@ -50,7 +51,7 @@ def _matplotlib(pc: Any, keys: list[Key]) -> Any:
 
 def _bokeh(pc: Any, keys: list[Key]) -> Any:
     from arviz_plots.backend import bokeh
-    from bokeh.models import Legend
+    from bokeh.models.annotations import Legend
 
     cells = pc.viz["figure"].item().children
     last = max(column for _, _, column in cells)
@@ -59,14 +60,15 @@ def _bokeh(pc: Any, keys: list[Key]) -> Any:
     for plot in beside:
         plot.width += round(CHARACTER * max(len(key.label) for key in keys)) + 50
     plot = beside[0]
-    items = []
+    items: Any = []
     for key in keys:
         # Bokeh leaves out the glyph of a renderer with no data, hence a point that is nowhere.
         glyphs = [bokeh.line(np.nan, np.nan, plot, **key.look.for_line("bokeh"))] * key.line
         if key.marker:
             glyphs.append(bokeh.scatter(np.nan, np.nan, plot, **key.look.for_scatter("bokeh")))
         items.append((key.label, glyphs))
-    drawn = Legend(items=items, border_line_color=None, location="top_left", glyph_width=30)
+    drawn = Legend(border_line_color=None, location="top_left", glyph_width=30)
+    drawn.items = items
     plot.add_layout(drawn, "right")
     return drawn
 

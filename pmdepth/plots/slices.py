@@ -13,6 +13,8 @@ import pandas as pd
 
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.designs import Design
+from pmdepth.adapters.lazy import in_memory
+from pmdepth.core.cloud import ROUNDING
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array, Rows, dense
 from pmdepth.plots.planes import positive_share, zero_segment
@@ -49,10 +51,12 @@ class Slice:
     def of(cls, problem: Problem, features: Any, at: Mapping[str, float] | None) -> Slice:
         """Read the user's choice of features, and of values for the others."""
         record = problem.record
-        matrix, first = record.design.matrix, int(record.columns.constant)
-        names = dict(enumerate(record.columns.names, first))
+        matrix = in_memory(record.design, "plot_boundary").matrix
+        names = dict(enumerate(record.columns.names, int(record.columns.constant)))
         low, high = (_flat(extreme(axis=0)) for extreme in (matrix.min, matrix.max))
         held = np.where(low == high, low, _flat(matrix.mean(axis=0)))
+        # A centred column's mean is 0, not what rounding leaves of it.
+        held[np.abs(held) <= ROUNDING * (high - low)] = 0
         if at is not None and not isinstance(at, Mapping):
             raise TypeError(f"at must be a dict of feature: value; got {type(at).__name__}.")
         fixed = {_column(names, name): value for name, value in (at or {}).items()}

@@ -6,6 +6,7 @@ import html
 import re
 import zlib
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 BACKENDS = ("matplotlib", "bokeh", "plotly", "none")
@@ -117,6 +118,13 @@ def backend_name(backend: str | None) -> str:
     backend = rcParams["plot.backend"] if backend is None else backend
     if backend not in BACKENDS:
         raise ValueError(f"backend must be 'matplotlib', 'bokeh' or 'plotly'; got {backend!r}.")
+    try:
+        import_module(f"arviz_plots.backend.{backend}")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"The {backend} backend needs {error.name}. Run: pip install 'arviz-plots[{backend}]'",
+            name=error.name,
+        ) from error
     return backend
 
 

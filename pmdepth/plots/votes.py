@@ -36,7 +36,8 @@ def plot_votes(
     The upper plot has a dot for each row, in order of the share that votes positive. Under it each
     estimator has a lane, with a marker at the vote of each row on which it opposes the majority:
     the farther from 0.5, the larger that majority. With more than two classes a row has several
-    contests, and its vote is the majority's share in the closest.
+    contests, and its vote is the majority's share in the closest; for a median from votes, it is
+    the share of the leading class.
 
     Rows that others would hide are left out. The counts are of all rows.
 
@@ -63,7 +64,7 @@ def plot_votes(
     >>> import numpy as np, pmdepth as pmd
     >>> draws = np.array([[1.0], [2.0], [3.0], [-100.0]])
     >>> pc = pmd.plot_votes(draws, [[1.0], [-1.0]], family="bernoulli", backend="none")
-    >>> pc.get_viz("differs", name="mean")["x"]
+    >>> pc.get_viz("differs", "artist", name="mean")["x"]
     array([0.25, 0.75])
     """
     backend = backend_name(backend)
@@ -90,7 +91,7 @@ def plot_votes(
     canvas.scatter("vote", "rows", rows, votes[drawn], ranks[drawn], dot)
     if len(votes) <= MAX_NAMED:
         canvas.name_rows(rows, ranks, list(index[order]))
-    span = (0 if binary else 0.5, 1)
+    span = (0 if binary else min(votes[0], 0.5), 1)
     for lane, (name, against) in enumerate(zip(names, differs, strict=True)):
         canvas.line("lane", name, lanes, span, [-lane, -lane], tie._replace(width=0.6))
         x = votes[against][_apart(votes[against])]
@@ -105,10 +106,10 @@ def plot_votes(
     )
     canvas.label(
         lanes,
-        title="Rows decided against the majority",
+        title="Rows decided against the vote",
         xlabel="Share of the posterior that votes positive"
         if binary
-        else "Share of the majority in the row's closest contest between classes",
+        else "Share of the posterior that agrees with the row's vote",
     )
     return canvas.finish([Key("a row", dot), *(Key(name, look) for name, look in styles.items())])
 
