@@ -21,15 +21,12 @@ import xarray as xr
 
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.frames import Frame, is_lazy, upright
-from pmdepth.core.blocks import Blocks, Merge, Report, Scan, silent, stateless
+from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, silent, stateless
 from pmdepth.core.rows import Array, Rows, chunks, dense
 
 T = TypeVar("T")
 Delayed: TypeAlias = Any
 Reader: TypeAlias = Callable[[Any, Any], Design]
-
-#: How many results one task merges.
-FAN_IN = 16
 
 # A PyTensor function may run in one thread at a time.
 _MODEL_LOCK = Lock()

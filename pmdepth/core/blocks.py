@@ -19,6 +19,9 @@ T = TypeVar("T")
 #: Cells of the predicates' matrix in a block: 4 MiB, so that a kernel's copies do not count.
 BLOCK_CELLS = 2**19
 
+#: How many results are merged at a time.
+FAN_IN = 16
+
 #: Told, after each block, how many blocks of the present pass are done and how many it has.
 Report: TypeAlias = Callable[[int, int], None]
 
@@ -30,7 +33,7 @@ class Blocks(Protocol):
     """Rows, wherever they are kept.
 
     A pass may be given ``merge``, which joins several results into one of the same bounded size.
-    Blocks that are far away use it to send less, so the caller still merges what it gets.
+    It is applied along the way, to hold and send less; the caller still merges what it gets.
     """
 
     def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
@@ -66,33 +69,47 @@ class LocalBlocks:
 
     def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the kernel's result for each block, in the rows' order."""
-        return self.scan(partial(stateless, kernel), None)[1]
+        return self.scan(partial(stateless, kernel), None, merge)[1]
 
     def scan(
         self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
         """Run the kernel on each block with its state, and return the new states and results."""
-        states = state or [None] * len(self.makers)
-        done = in_threads(
-            lambda at: kernel(self.makers[at](), states[at]), len(states), self.report
-        )
-        return [pair[0] for pair in done], [pair[1] for pair in done]
+        states = list(state or [None] * len(self.makers))
+        results: list[T] = []
+
+        def task(at: int) -> T:
+            states[at], result = kernel(self.makers[at](), states[at])
+            return result
+
+        def keep(result: T) -> None:
+            results.append(result)
+            if merge is not None and len(results) >= FAN_IN:
+                results[:] = [merge(results)]
+
+        _run(task, len(states), keep, self.report)
+        return states, results
 
 
 def in_threads(task: Callable[[int], T], count: int, report: Report = silent) -> list[T]:
-    """Return ``task(0)`` to ``task(count - 1)``. An interrupt waits for running tasks only."""
+    """Return ``task(0)`` to ``task(count - 1)``."""
+    results: list[T] = []
+    _run(task, count, results.append, report)
+    return results
+
+
+def _run(task: Callable[[int], T], count: int, keep: Callable[[T], None], report: Report) -> None:
+    """Hand each task's result to ``keep``, in order. An interrupt waits for running tasks only."""
     if count == 1:
-        return [task(0)]
-    results = []
+        return keep(task(0))
     with own_threads() as threads:
         pool = ThreadPoolExecutor(threads)
         try:
-            for result in pool.map(task, range(count)):
-                results.append(result)
-                report(len(results), count)
+            for done, result in enumerate(pool.map(task, range(count)), 1):
+                keep(result)
+                report(done, count)
         finally:
             pool.shutdown(cancel_futures=True)
-    return results
 
 
 class _OwnThreads:

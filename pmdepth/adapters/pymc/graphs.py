@@ -131,7 +131,7 @@ def over_draws(
 ) -> list[Array]:
     """Evaluate the outputs for each of the draws, which lie along a first axis."""
     batched = {
-        node: pt.tensor(name=node.name, dtype=node.dtype, shape=(None, *node.type.shape))
+        node: pt.TensorType(node.dtype, (None, *node.type.shape))(name=node.name)
         for node in _free(outputs)
         if node.name in draws
     }

@@ -205,8 +205,8 @@ class _Descent:
             name += "'"
         if name not in self.slots:
             self.coefficients[name] = coefficient
-            self.slots[name] = pt.tensor(
-                name=slot_name(name), dtype="float64", shape=coefficient.type.shape
+            self.slots[name] = pt.TensorType("float64", coefficient.type.shape)(
+                name=slot_name(name)
             )
         return pt.expand_dims(self.slots[name], spare) if spare else self.slots[name]
 
