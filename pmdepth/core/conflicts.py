@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
+from pmdepth.core.branching import Branching
 from pmdepth.core.demands import MET, Demands, best_ways
 from pmdepth.core.rows import Array
 
@@ -21,8 +22,10 @@ SOLVES = 3000
 #: Mixed-integer programs in all, and the branch-and-bound nodes that they share.
 PROGRAMS = 40
 NODES = 500
-#: A problem is small, and goes to HiGHS, up to so many distinct rows and so many in doubt: the
-#: rows that it may choose to give up, times the rank.
+#: Nodes of `Branching`, where rows allow several classes.
+BRANCHES = 8000
+#: A problem is small, and a proof is attempted, up to so many distinct rows and so much choice:
+#: the rank times the rows that it may give up (two at least).
 SMALL_ROWS = 500
 SMALL_CHOICE = 64
 
@@ -46,11 +49,21 @@ class Conflicts:
     """
 
     def __init__(self, rank: int) -> None:
-        self.budget = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
-        self.solves, self.programs, self.nodes = self.budget, PROGRAMS, NODES
+        self._solves = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
+        self.solves, self.programs, self.nodes = self._solves, PROGRAMS, NODES
+        self.branches = BRANCHES
         self.proved = False
         self._known: dict[tuple[int, ...], None] = {}
         self._rng = np.random.default_rng(0)
+
+    def budget(self) -> str:
+        """State the parts of the budget that the problem was given."""
+        parts = [f"{self._solves:,} quadratic programs"]
+        if self.branches < BRANCHES:
+            parts.append(f"{BRANCHES:,} branchings")
+        if self.programs < PROGRAMS:
+            parts.append(f"{PROGRAMS} mixed-integer programs with {NODES} nodes in all")
+        return " and ".join(parts)
 
     def reach(self, demands: Demands, allowance: int, step: Array) -> Array | None:
         """Return a step whose missed rows cost at most ``allowance``, starting from a guess."""
@@ -61,8 +74,14 @@ class Conflicts:
         self.proved = spare < 0 or self._too_many_apart(demands, spare, step)
         if self.proved:
             return None
-        small = len(demands.cost) <= SMALL_ROWS and spare * demands.rank <= SMALL_CHOICE
+        small = len(demands.cost) <= SMALL_ROWS and max(spare, 2) * demands.rank <= SMALL_CHOICE
         step = self._exchange(demands, allowance, step, PATIENCE if small else self.solves)
+        if small and demands.missed(step) > allowance and demands.open.sum(axis=1).max() > 1:
+            tree = Branching(demands, self.branches)
+            found, self.branches = tree.search(spare, step), tree.nodes
+            if found is not None or tree.nodes:
+                self.proved = found is None
+                return found
         while demands.missed(step) > allowance:
             held = self._choose(demands, allowance, step) if small else None
             if held is None:

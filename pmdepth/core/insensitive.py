@@ -13,7 +13,7 @@ import numpy as np
 
 from pmdepth.core.annealing import anneal
 from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.conflicts import NODES, PROGRAMS, Conflicts
+from pmdepth.core.conflicts import Conflicts
 from pmdepth.core.demands import Demands
 from pmdepth.core.rows import Array
 from pmdepth.core.search import highest_level
@@ -21,7 +21,7 @@ from pmdepth.core.search import highest_level
 #: The levels between the plain median's depth and the ceiling over which guesses are bisected.
 GRID = 128
 #: Times that the rows set aside are brought up to date with the point found on the others.
-SETTLINGS = 10
+SETTLINGS = 20
 #: Times that the best guess may be beaten, each by at least one level.
 CLIMBS = 30
 #: Rows, and cells of their inequalities, past which guesses are made on a sample of the rows.
@@ -60,11 +60,23 @@ class Ground(Protocol):
 
 
 class Trimmed(NamedTuple):
-    """A point; its depth; the positions of the rows that this leaves out, the shallowest first."""
+    """A point, its depth with some rows set aside, and their positions.
+
+    Both the rows set aside and the rows kept come shallowest first.
+    """
 
     point: Array
     depth: float
     aside: Array
+    kept: Array
+
+    @classmethod
+    def of(cls, ground: Ground, count: int, point: Array, first: Array | None = None) -> Trimmed:
+        """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
+        depths = ground.depths(point)
+        later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
+        order = np.lexsort((later, depths))
+        return cls(point, float(depths[order[count]]), order[:count], order[count:])
 
 
 class Verdict(NamedTuple):
@@ -82,16 +94,17 @@ def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
     """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
     size = len(ground.ceiling)
     ceiling = float(np.partition(ground.ceiling, count)[count])
-    best = _settled(ground, count, plain)
+    best = Trimmed.of(ground, count, plain)
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // ground.cells), 2)
-    proved, budget = False, 0
+    proved, budget = False, ""
     if best.depth < ceiling - SHARE_TIE and size <= most:
         best, proved, budget = _improved(ground, count, best)
     elif best.depth < ceiling - SHARE_TIE:
         sample = ground.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
         share = count * most // size
-        guess, _, budget = _improved(sample, share, _settled(sample, share, best.point))
-        best = _deeper(best, _settled(ground, count, guess.point))
+        guess, _, budget = _improved(sample, share, Trimmed.of(sample, share, plain))
+        best = _deeper(best, Trimmed.of(ground, count, guess.point))
+    best = _settled(ground, best, SETTLINGS)
 
     if best.depth >= ceiling - SHARE_TIE:
         return Verdict(best, True, AT_CEILING)
@@ -100,13 +113,12 @@ def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
     where = f" on a sample of {most:,} rows" if size > most else ""
     account = (
         f"The depth is not certified: it is the best that a heuristic found{where} within its "
-        f"budget of {budget:,} quadratic programs and, on a small problem, {PROGRAMS} "
-        f"mixed-integer programs with {NODES} nodes in all. No hypothesis exceeds {ceiling:.4f}."
+        f"budget of {budget}. No hypothesis exceeds {ceiling:.4f}."
     )
     return Verdict(best, False, account)
 
 
-def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool, int]:
+def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool, str]:
     """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
     ceiling = float(np.partition(ground.ceiling, count)[count])
     centre = np.zeros(ground.demands(0).rank)
@@ -119,8 +131,11 @@ def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool,
         step = anneal(demands, count, centre)
         return step if demands.missed(step) <= count else None
 
+    def settled(step: Array) -> Trimmed:
+        return _settled(ground, Trimmed.of(ground, count, ground.point(step)), 1)
+
     step = highest_level(np.linspace(floor, ceiling, GRID + 1), guess)[1]
-    best = _deeper(best, _settled(ground, count, ground.point(step)))
+    best = _deeper(best, settled(step))
 
     conflicts = Conflicts(len(centre))
     for _ in range(CLIMBS):
@@ -129,26 +144,24 @@ def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool,
         demands = ground.demands(best.depth + 3 * SHARE_TIE)
         guesses = [anneal(demands, count, start) for start in (step, centre)]
         reached = conflicts.reach(demands, count, min(guesses, key=demands.missed))
-        higher = best if reached is None else _settled(ground, count, ground.point(reached))
+        higher = best if reached is None else settled(reached)
         if reached is None or higher.depth <= best.depth:
             break
         best, step = higher, reached
-    return best, conflicts.proved, conflicts.budget
+    return best, conflicts.proved, conflicts.budget()
 
 
-def _settled(ground: Ground, count: int, point: Array) -> Trimmed:
-    """Solve on a point's deepest rows, and again until those stay the same. No depth is lost."""
-    depths = ground.depths(point)
-    kept = np.ones(len(depths), bool)
-    order = np.argsort(depths, kind="stable")
-    for _ in range(SETTLINGS):
-        kept[:], kept[order[:count]] = True, False
-        point = ground.settle(order[count:], point)
-        depths = ground.depths(point)
-        order = np.lexsort((kept, depths))
-        if not kept[order[:count]].any():
+def _settled(ground: Ground, best: Trimmed, times: int) -> Trimmed:
+    """Solve on the rows kept, and again until those stay the same."""
+    for _ in range(times):
+        before, point = best, ground.settle(best.kept, best.point)
+        best = Trimmed.of(ground, len(before.aside), point, before.aside)
+        # A point that sits on a row's cut can be deeper than any that keeps its distance.
+        if best.depth < before.depth - SHARE_TIE:
+            return before
+        if np.isin(best.aside, before.aside).all():
             break
-    return Trimmed(point, float(depths[order[count]]), order[:count])
+    return best
 
 
 def _deeper(first: Trimmed, second: Trimmed) -> Trimmed:

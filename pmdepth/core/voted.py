@@ -72,11 +72,11 @@ class Voted:
 
     def median(self, count: int) -> Verdict:
         """Seek the deepest point on all but ``count`` rows."""
+        point = self.settle(np.arange(len(self.shares)), self.centre)
         if self.shares.shape[1] > 2:
-            plain = deepest_but(self, 0, self.centre)
+            plain = deepest_but(self, 0, point)
         else:
-            point = self.settle(np.arange(len(self.shares)), self.centre)
-            plain = Verdict(Trimmed(point, self.depths(point).min(), np.empty(0, int)), True, "")
+            plain = Verdict(Trimmed.of(self, 0, point), True, "")
         return deepest_but(self, count, plain.best.point) if count else plain
 
     def take(self, which: Array) -> Voted:

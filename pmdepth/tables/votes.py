@@ -19,7 +19,6 @@ from pmdepth.results.votes.election import Candidate
 from pmdepth.results.votes.finite import Finite, risk_bounds
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.results.votes.linear import Linear
-from pmdepth.tables.scores import error
 from pmdepth.tables.table import table
 
 #: The confidence of the finite-class bound.
@@ -66,10 +65,10 @@ def compare_votes(
             names = ("depth_test", "differs_test", "excess_risk_test")
             columns |= _agreement(held_out, on_test, fit.delta, names)
     if outcomes is not None:
-        columns["error"] = {name: error(each, outcomes) for name, each in on_test.items()}
+        columns["error"] = {name: _error(each, outcomes) for name, each in on_test.items()}
         notes.append(f"Errors are on the {len(outcomes):,} test rows.")
     elif fit._outcomes is not None:
-        columns["error"] = {name: error(each, fit._outcomes) for name, each in decided.items()}
+        columns["error"] = {name: _error(each, fit._outcomes) for name, each in decided.items()}
         notes.append("Errors are on the rows whose labels came with the fit.")
 
     formats = {name: ".0f" if name.startswith("differs") else ".4f" for name in columns}
@@ -79,9 +78,19 @@ def compare_votes(
 
 
 def depth_of_votes(
-    fit: VoteMedian, point: Any = None, *, delta: float | None = None, pointwise: bool = False
+    fit: VoteMedian,
+    point: Any = None,
+    *,
+    X: Any = None,
+    delta: float | None = None,
+    pointwise: bool = False,
 ) -> float | pd.Series:
     """Count the depth of the median, or of ``point``, on the rows that were voted on."""
+    if X is not None:
+        raise ValueError(
+            "A median from votes knows the votes on its own rows only. For other rows, pass them "
+            "and their votes to pmd.compare, as X_test and votes_test=."
+        )
     candidate = fit._median if point is None else _candidate(fit, point, "point")
     poll = fit._election.poll
     depths = poll.depths(candidate.decided)
@@ -118,6 +127,10 @@ def _agreement(
         name: dict(zip(decided, column, strict=True))
         for name, column in zip(names, values, strict=True)
     }
+
+
+def _error(decided: Array, outcomes: Array) -> float:
+    return float(1 - outcomes[np.arange(len(decided)), decided].sum() / outcomes.sum())
 
 
 def _excess_note(fit: VoteMedian) -> str:

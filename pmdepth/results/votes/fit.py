@@ -14,6 +14,7 @@ from pmdepth.adapters.checks import listed
 from pmdepth.core.rows import Array
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.votes.election import Candidate, Election, Field
+from pmdepth.results.votes.linear import Linear
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,9 +131,9 @@ class VoteMedian:
         return lines
 
     def _coefficients(self) -> Any:
-        return self.hypothesis._table() if isinstance(self.hypothesis, PredicateMedian) else None
+        return self.hypothesis._table() if isinstance(self._field, Linear) else None
 
     def _linear(self, error: type[Exception], otherwise: str) -> PredicateMedian:
-        if not isinstance(self.hypothesis, PredicateMedian):
+        if not isinstance(self._field, Linear):
             raise error(f"A median among {self._field.name} {otherwise}.")
         return self.hypothesis

@@ -17,7 +17,7 @@ from pmdepth.core.search import highest_level
 from pmdepth.results.votes.election import Candidate, Election, Winner
 
 #: Fits of a classifier at one level. After each, the rows that it missed count double.
-FITS = 6
+FITS = 10
 #: The weight of a row that allows any class. It shapes the rule only where nothing else does.
 FREE_WEIGHT = 1e-3
 
@@ -207,7 +207,7 @@ def _bisect(
         return Winner(best, True, ("The depth is exact, given that the class's oracle is.",))
     note = (
         "The depth is not certified: it is recounted from the rule returned, but a learner that "
-        f"fails to fit a level has not shown that nothing does. No hypothesis exceeds {ceiling:.4f}."
+        f"fails to fit a higher level has proved nothing. No hypothesis exceeds {ceiling:.4f}."
     )
     return Winner(best, False, (note,))
 
