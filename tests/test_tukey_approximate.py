@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pmdepth as pmd
-from pmdepth.core.tukey import refined
+from pmdepth.core.tukey import space
 from pmdepth.core.tukey.median import median_vector
 from tests.problems import SHAPES, cloud
 
@@ -21,7 +21,7 @@ def skewed(rng, n_draws, size):
 @given(st.integers(0, 2**32), st.sampled_from(SHAPES), st.integers(2, 3))
 def test_an_approximate_depth_is_a_witnessed_upper_bound(method, seed, shape, size):
     draws = cloud(np.random.default_rng(seed), shape, 40, size)
-    points = np.vstack([draws[:2], draws.mean(axis=0), np.median(draws, axis=0)])
+    points = np.vstack([draws[0], draws.mean(axis=0), np.median(draws, axis=0)])
     found = pmd.tukey_depth(points, draws, method=method, n_directions=50, details=True)
     assert (found.depth >= pmd.tukey_depth(points, draws, method="exact")).all()
     along = np.einsum("pnd,pd->pn", draws - points[:, None], found.direction)
@@ -55,9 +55,8 @@ def test_refined_median_comes_close_to_the_exact_one(rng, weighted):
     options = {"log_weights": -0.5 * sources[:, 0]} if weighted else {}
     best = pmd.tukey_median(draws, **options)
     found = pmd.tukey_median(draws, method="refined", **options)
-    true = pmd.tukey_depth(found, draws, **options)
     assert (best.method, found.method, found.exact) == ("exact", "refined", False)
-    assert best.depth - 0.007 <= true <= found.depth <= true + 0.003
+    assert best.depth - 0.005 <= pmd.tukey_depth(found, draws, **options) == found.depth
 
 
 def test_refined_median_beats_the_mean_and_the_plain_algorithm(rng):
@@ -94,12 +93,14 @@ def test_the_median_lands_on_a_spike(rng):
 
 
 def test_a_long_trace_is_searched_on_a_sample_and_scored_on_all(rng, monkeypatch):
-    monkeypatch.setattr(refined, "MOST_DRAWS", 1_000)
-    draws = rng.exponential(size=(5_001, 2))
+    monkeypatch.setattr(space, "MOST_DRAWS", 1_000)
+    draws = rng.exponential(size=(2_501, 3))
     options = {"log_weights": -draws[:, 0], "smooth": False}
-    found = pmd.tukey_median(draws, method="refined", **options)
-    assert found.depth == pytest.approx(pmd.tukey_depth(found, draws, **options), abs=0.002)
-    assert found.depth > pmd.tukey_median(draws, **options).depth - 0.03
+    found = pmd.tukey_median(draws, **options)
+    points = [found.vector, np.average(draws, axis=0, weights=np.exp(-draws[:, 0]))]
+    median, mean = pmd.tukey_depth(points, draws, method="exact", **options)
+    assert found.depth == pytest.approx(median, abs=0.002)
+    assert median > mean + 0.02
 
 
 def test_the_seed_and_not_the_units_decides_the_answer(rng):

@@ -1,5 +1,8 @@
 """What `plot_bag` draws."""
 
+import os
+from importlib.util import find_spec
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +17,7 @@ from tests.problems import SHAPES, cloud, logistic
 
 
 def drawn(pc, visual, name):
-    artist = pc.get_viz(visual, name=name)
+    artist = pc.get_viz(visual, "artist", name=name)
     return np.column_stack([artist["x"], artist["y"]])
 
 
@@ -27,7 +30,7 @@ def test_regions_hold_their_share(rng, weighted):
         outline = drawn(pc, "outline", f"{share:.0%}")
         held = weights @ Path(outline).contains_points(draws) / weights.sum()
         assert share - 1e-9 <= held < share + 0.03
-        fill = pc.get_viz("region", name=f"{share:.0%}")
+        fill = pc.get_viz("region", "artist", name=f"{share:.0%}")
         area = np.trapezoid(fill["y_top"] - fill["y_bottom"], fill["x"])
         assert area == pytest.approx(ConvexHull(outline).volume)
 
@@ -76,10 +79,12 @@ def test_a_fit_marks_all_its_estimators_in_the_chosen_order(rng):
 
 @pytest.mark.parametrize("backend", ["matplotlib", "bokeh", "plotly"])
 def test_each_backend_draws_the_median_and_keeps_text_as_text(rng, backend):
+    if backend == "plotly" and not find_spec("webcolors") and not os.environ.get("CI"):
+        pytest.skip("arviz-plots needs webcolors for plotly")
     plt.switch_backend("agg")
     table = pd.DataFrame(rng.exponential(size=(80, 2)), columns=[r"$\oops$ <b>", "y"])
     pc = pmd.plot_bag(table, backend=backend)
-    marker, figure = pc.get_viz("estimator", name="tukey_median"), pc.viz["figure"].item()
+    marker, figure = pc.get_viz("estimator", "artist", name="tukey_median"), pc.viz["figure"].item()
     if backend == "matplotlib":
         figure.canvas.draw()
         x = marker.get_offsets()[0, 0]

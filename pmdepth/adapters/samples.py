@@ -72,14 +72,14 @@ class Sample:
         """Flatten the variables, and keep any dimensions that the coefficients lack."""
         names = self.coefficients
         points = points[list(names.dims)]
-        leading = {dim: size for dim, size in points.sizes.items() if dim not in names.coords}
+        leading = {str(dim): size for dim, size in points.sizes.items() if dim not in names.coords}
         for dim, index in names.coords.items():
             if dim not in points.dims or not index.isin(points.get_index(dim)).all():
                 raise ValueError(f"points needs the dimension {dim!r}, with {listed(index)}.")
             points = points.isel({dim: points.get_index(dim).get_indexer(index)})
         flat = []
         for name, dims in names.dims.items():
-            sizes = {**leading, **dict(zip(dims, names.shape(name), strict=True))}
+            sizes: dict[Any, int] = {**leading, **dict(zip(dims, names.shape(name), strict=True))}
             values = as_numbers(points[name].variable.set_dims(sizes).values, "points")
             flat.append(values.reshape(*leading.values(), -1))
         return np.concatenate(flat, axis=-1)

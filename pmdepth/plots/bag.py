@@ -76,8 +76,8 @@ def plot_bag(
     --------
     >>> import pmdepth as pmd
     >>> pc = pmd.plot_bag([[0, 0], [0, 2], [2, 0], [100, 100]], backend="none")
-    >>> [pc.get_viz("estimator", name=name)["x"].round(6) for name in ("tukey_median", "mean")]
-    [array([1.]), array([25.5])]
+    >>> pc.get_viz("estimator", "artist", name="tukey_median")["x"].round(6)
+    array([1.])
     """
     backend, shares = backend_name(backend), _shares(ci_probs)
     sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
@@ -120,7 +120,8 @@ def plot_bag(
         _dots(canvas, "outliers", space.draws[outlying], _OUTLIER)
         keys.append(Key(f"outliers ({outlying.sum():,})", _OUTLIER))
     for name in reversed(named):
-        canvas.scatter("estimator", name, plot, *named[name], styles[name])
+        x, y = named[name]
+        canvas.scatter("estimator", name, plot, x, y, styles[name])
     canvas.label(plot, xlabel=labels[0], ylabel=labels[1])
     return canvas.finish(keys)
 

@@ -17,6 +17,9 @@ from pmdepth.core.tukey.space import Space, unit
 #: standard deviations, so that it is as deep to a program that knows no ties.
 MARGIN = 1e-7
 
+#: The share of the tie that the bands grant. The rest is for the solver and for rounding.
+LEEWAY = 0.7
+
 #: Each round brings a face of a depth region, and a few dozen rounds are the rule.
 MOST_ROUNDS = 2_000
 
@@ -32,7 +35,7 @@ def deepest(space: Space, report: Report) -> Array:
     total = space.weights.sum()
     reached, level, first_gap = 0.0, 1.0, None
 
-    def inside(level: float, margin: float = -space.tie / 4) -> Array | None:
+    def inside(level: float, margin: float = -LEEWAY * space.tie) -> Array | None:
         return bands.nearest(bands.at(level).widened(np.array(-margin)), origin)
 
     for _ in range(MOST_ROUNDS):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pmdepth.core.rows import Array, chunks
-from pmdepth.core.tukey.space import unit
+from pmdepth.core.tukey.space import MOST_DRAWS, representatives, unit
 from pmdepth.core.tukey.sweep import Halfspaces
 
 #: The descent in stages: the share of the sampled directions that each one works on, and the
@@ -53,24 +53,26 @@ def hunt(spokes: Array, weights: Array, tie: float, directions: Array, effort: i
     rays = unit(spokes) * apart[:, None]
     tails = rays[np.argsort(-lengths)[: min(sizes[0] // 2, apart.sum())]]
     bulk = unit(weights @ rays)[None]
-    guesses = lighter_sides(spokes, weights, tie, np.vstack([tails, bulk[bulk.any(axis=1)]]))
-    sampled = lighter_sides(spokes, weights, tie, directions)
-    found = [guesses, sampled.lightest(sizes[0] - len(tails))]
-    best = Halfspaces.joined(found)
-    if best.weight.min() <= weights[~apart].sum():
-        return best.lightest(sizes[-1])
+    guesses = np.vstack([tails, bulk[bulk.any(axis=1)]])
+    few, few_weights = representatives(weights)
+    sampled = lighter_sides(spokes[few], few_weights, tie, directions)
+    starts = np.vstack([guesses, sampled.lightest(sizes[0] - len(tails)).direction])
+    found = [lighter_sides(spokes, weights, tie, starts)]
+    if found[0].weight.min() <= weights[~apart].sum():
+        return found[0].lightest(sizes[-1])
 
     # Depth depends only on the rays, in any coordinates. The descent likes them round.
     spread, axes = np.linalg.eigh((rays.T * weights) @ rays)
     stretch = np.sqrt(np.maximum(spread / spread[-1], 1e-12))
     rays = (unit(rays @ axes / stretch) * np.sqrt(len(stretch))).astype(np.float32)
     for size, (_, widths) in zip(sizes, STAGES, strict=True):
-        starts = unit(best.lightest(size).direction @ axes * stretch)
-        parts = chunks(len(starts), len(rays), 2**18)
-        ends = np.vstack([_descend(rays, weights, starts[part], widths) for part in parts])
-        best = lighter_sides(spokes, weights, tie, unit(ends / stretch @ axes.T))
-        found.append(best)
-    return Halfspaces.joined([best, Halfspaces.joined(found[:-1]).lightest(1)]).lightest(size)
+        # Only the last stage looks closely enough to need every draw.
+        seen = (rays, weights) if len(found) == len(STAGES) else (rays[few], few_weights)
+        starts = unit(found[-1].lightest(size).direction @ axes * stretch)
+        parts = chunks(len(starts), min(len(rays), MOST_DRAWS), 2**18)
+        ends = np.vstack([_descend(*seen, starts[part], widths) for part in parts])
+        found.append(lighter_sides(spokes, weights, tie, unit(ends / stretch @ axes.T)))
+    return Halfspaces.joined([found[-1], Halfspaces.joined(found[:-1]).lightest(1)]).lightest(size)
 
 
 def _descend(rays: Array, weights: Array, starts: Array, widths: Array) -> Array:

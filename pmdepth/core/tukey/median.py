@@ -44,8 +44,8 @@ def find_median(
     """Find the median. An approximate one is scored on directions that it has not seen."""
     rivals = np.array(_rivals(space, method, effort, rng, report))
     rivals = rivals[np.sort(np.unique(rivals, axis=0, return_index=True)[1])]
-    scoring: Method = "exact" if method == "exact" else "refined"
-    fresh = random_directions(rng, 0 if method == "exact" else SCRUTINY * effort, space.rank)
+    scoring = method if method == "exact" else default_method(space)
+    fresh = random_directions(rng, 0 if scoring == "exact" else SCRUTINY * effort, space.rank)
     found = depths(space, rivals, scoring, fresh, report)
     best = (found.depth >= found.depth.max() - SHARE_TIE).argmax()
     depth, direction = found.depth[best], found.direction[best]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,13 +10,9 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.rows import Array
 from pmdepth.core.tukey import hunt
 from pmdepth.core.tukey.bands import Bands
-from pmdepth.core.tukey.space import Space
+from pmdepth.core.tukey.space import MOST_DRAWS, Space
 
 ROUNDS = 40
-
-#: The search ranks every draw along every direction, so it works on a sample of at most this
-#: many. The sampling error of a share is then under 0.004.
-MOST_DRAWS = 2**14
 
 #: The depth that a round tries to gain, at first and at least.
 FIRST_GAIN, LEAST_GAIN = 0.04, 0.00025
@@ -30,7 +25,7 @@ def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report)
     takes the shortest step from the best so far to a level a little higher. The highest level
     that the bands allow would lie far out along whichever direction they still lack.
     """
-    space = thinned(space, rng)
+    space = space.thinned()
     bands = Bands(space, space.axes)
     points = [np.zeros(space.rank)]
     depths, gain = bands.latest_depths(points), FIRST_GAIN
@@ -66,15 +61,3 @@ def deepest(space: Space, effort: int, rng: np.random.Generator, report: Report)
 def ranked_cells(n_draws: int) -> int:
     """Return how many values the search may come to hold, for each direction of its effort."""
     return math.ceil(min(n_draws, MOST_DRAWS) * ROUNDS * hunt.STAGES[-1][0])
-
-
-def thinned(space: Space, rng: np.random.Generator) -> Space:
-    """Resample a large cloud by its weights, systematically."""
-    if len(space.weights) <= MOST_DRAWS:
-        return space
-    order = rng.permutation(len(space.weights))
-    ends = np.cumsum(space.weights[order])
-    chosen = order[ends.searchsorted((np.arange(MOST_DRAWS) + 0.5) / MOST_DRAWS * ends[-1])]
-    return replace(
-        space, draws=space.draws[chosen], white=space.white[chosen], weights=np.ones(MOST_DRAWS)
-    )

@@ -12,7 +12,6 @@ from pmdepth.core.predicates import Band
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array, chunks
 from pmdepth.core.tukey.bands import Bands
-from pmdepth.core.tukey.refined import thinned
 from pmdepth.core.tukey.space import Space, unit
 
 #: Regions are cut along directions this many to the half turn, which the eye cannot tell from all.
@@ -40,7 +39,7 @@ class Bagplot(NamedTuple):
 
 def bagplot(space: Space, median: Array, shares: Sequence[float]) -> Bagplot:
     """Find the smallest depth region that holds each share of the weight, in a space of rank 2."""
-    searched = thinned(space, np.random.default_rng(0))
+    searched = space.thinned()
     bands = Bands(searched, _directions(searched))
     depths = Ranked.of(bands.latest_depths(searched.white)[None], searched.weights)
     *levels, half = (float(depths.band(share).upper[0]) for share in (*shares, 0.5))

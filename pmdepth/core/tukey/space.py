@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,10 @@ BOUNDARY_TIE = 1e-9
 #: Draws farther out than this many typical distances do not set the scale. Otherwise one wild
 #: draw would squeeze all the others into a tie.
 FAR = 30.0
+
+#: A search that need not be exact works on a sample of at most this many draws. The sampling
+#: error of a share is then under 0.004.
+MOST_DRAWS = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,11 @@ class Space:
         varying = self.basis[self.basis.any(axis=1)]
         return unit(varying / np.abs(varying).max(axis=1, keepdims=True))
 
+    def thinned(self) -> Space:
+        """Return the same coordinates, with no more than `MOST_DRAWS` draws."""
+        chosen, weights = representatives(self.weights)
+        return replace(self, draws=self.draws[chosen], white=self.white[chosen], weights=weights)
+
     def whiten(self, points: Array) -> Array:
         """Return the coordinates of points, or of their shadows on the span."""
         return (points - self.centre) @ self.inverse
@@ -105,6 +114,15 @@ class Space:
         residual -= residual @ self.inverse @ self.basis.T
         scale = np.where(sd > 0, sd, np.inf)
         return residual / scale / scale
+
+
+def representatives(weights: Array) -> tuple[Array | slice, Array]:
+    """Return which draws stand for all, and their weights: a stratified sample if they are many."""
+    if len(weights) <= MOST_DRAWS:
+        return slice(None), weights
+    ends = np.cumsum(weights)
+    shares = (np.arange(MOST_DRAWS) + np.random.default_rng(0).random(MOST_DRAWS)) / MOST_DRAWS
+    return ends.searchsorted(shares * ends[-1]), np.ones(MOST_DRAWS)
 
 
 def unit(vectors: Array) -> Array:
