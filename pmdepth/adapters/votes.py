@@ -169,7 +169,7 @@ def _counted(
         if cut is not None:
             raise ValueError("Each draw votes for its likeliest class here. Drop threshold.")
         classes = read_classes(classes, values.shape[2])
-        ballots = as_numbers(values, "votes").argmax(axis=2)
+        ballots: Array = as_numbers(values, "votes").argmax(axis=2)
     elif cut is not None or (real and (values % 1).any()):
         scores = as_numbers(values, "votes")
         if cut is None and not 0 <= scores.min() <= scores.max() <= 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -102,8 +103,8 @@ def risk_bounds(members: int, rows: int, confidence: float) -> tuple[float, floa
     The first bound holds with the given confidence. The second is on the expected risk, and also
     needs some member to have no risk at all.
     """
-    likely, expected = np.log([members / (1 - confidence), np.e * members]) / rows
-    return min(float(likely), 1.0), min(float(expected), 1.0)
+    likely, expected = math.log(members / (1 - confidence)), 1 + math.log(members)
+    return min(likely / rows, 1.0), min(expected / rows, 1.0)
 
 
 def _small(member: Candidate) -> Candidate:

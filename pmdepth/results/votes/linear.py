@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pmdepth.adapters.checks import MAX_CELLS, as_numbers, require_finite
 from pmdepth.adapters.coefficients import Coefficients
@@ -194,8 +193,7 @@ class _Checked:
     kernel: kernels.Kernel
 
     def __call__(self, left: Array, right: Array) -> Array:
-        inner = self.kernel(left, right)
-        inner = as_numbers(inner.toarray() if sparse.issparse(inner) else inner, "The kernel")
+        inner = as_numbers(self.kernel(left, right), "The kernel")
         if inner.shape != (len(left), len(right)):
             raise ValueError(
                 f"kernel(A, B) must have a row for each of A's and a column for each of B's, here "
