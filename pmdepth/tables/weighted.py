@@ -28,7 +28,7 @@ def error_columns(values: Array, shares: Array, ci_prob: float) -> dict[str, flo
     order = np.argsort(values, axis=None)
     ordered, below = values.ravel()[order], np.append(0, np.cumsum(shares.ravel()[order]))
     ranks = sum(below[np.searchsorted(ordered, values, side)] for side in ("left", "right")) / 2
-    scores = ndtri(ranks.clip(SHARE_TIE, 1 - SHARE_TIE))
+    scores = ndtri(np.clip(ranks, SHARE_TIE, 1 - SHARE_TIE))
     lower, upper = _eti(values.ravel(), shares.ravel(), ci_prob)
     sd, squares = _sd(values, shares), np.square(values - (shares * values).sum())
     # The error of the variance, carried to its root by the delta method.

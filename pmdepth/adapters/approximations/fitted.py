@@ -25,7 +25,8 @@ def read_variational(approx: Any) -> tuple[Gaussian, str]:
 
     from pmdepth.adapters.pymc.graphs import INTERPRETED
 
-    means, scales, sizes = [], [], {}
+    means, scales = [], []
+    sizes: dict[str, int] = {}
     for group in approx.groups:
         if not isinstance(group, MeanFieldGroup | FullRankGroup):
             raise ValueError(

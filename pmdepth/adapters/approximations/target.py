@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -58,14 +60,12 @@ def log_densities(density: Density, draws: Mapping[str, Array], report: Report =
     # With no compiler, constants are folded by NumPy and not each built as C.
     with pytensor.config.change_flags(cxx=""):
         graph = _for_numpy(density.log_density(jacobian=True))
-        evaluate = batch_evaluator([graph], draws)
+        evaluate = _evaluator(graph, draws, density.data)
         first = {name: values[0] for name, values in draws.items()}
-        width = _widest(graph, draws, {**density.data, **first})
         result = np.empty(len(next(iter(draws.values()))))
-        parts = list(chunks(len(result), width))
+        parts = list(chunks(len(result), _widest(graph, draws, {**density.data, **first})))
         for done, part in enumerate(parts, 1):
-            some = {name: values[part] for name, values in draws.items()}
-            result[part] = evaluate({**density.data, **some})[0]
+            result[part] = evaluate({name: values[part] for name, values in draws.items()})
             report(done, len(parts))
     return result
 
@@ -95,6 +95,28 @@ def gaussian_prior(
         means = np.broadcast_to(mean, shape).reshape(-1, width)
         blocks.append((x.name, means, factors.reshape(-1, width, width).astype(float)))
     return blocks
+
+
+def _evaluator(
+    graph: Node, draws: Mapping[str, Array], data: Mapping[str, Any]
+) -> Callable[[Mapping[str, Array]], Array]:
+    """Return the graph as a function of several draws.
+
+    PyTensor cannot vectorise every graph, that of a zero-sum prior among them, so the vectorised
+    one is used only if it agrees with a loop on the first few draws.
+    """
+    single = evaluator([graph])
+
+    def looped(some: Mapping[str, Array]) -> Array:
+        points = (dict(zip(some, each, strict=True)) for each in zip(*some.values(), strict=True))
+        return np.array([single({**data, **point})[0] for point in points])
+
+    few = {name: values[:3] for name, values in draws.items()}
+    with suppress(ValueError, TypeError, IndexError, NotImplementedError):
+        batched = batch_evaluator([graph], draws)
+        if np.allclose(batched({**data, **few})[0], looped(few), equal_nan=True):
+            return lambda some: batched({**data, **some})[0]
+    return looped
 
 
 def _for_numpy(graph: Node) -> Node:
