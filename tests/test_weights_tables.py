@@ -85,7 +85,7 @@ def test_the_bound_on_the_least_depth_covers_both_sides_of_every_row(rng):
     draws, log_ratios = narrowed(rng, 1000)
     X = np.array([[1.0], [-2.0], [3.0]])
     fit = pmd.median(draws, X, family="gaussian", log_weights=log_ratios - 50)
-    options = {"point": [0.2], "log_evidence": -50, "confidence": 0.9}
+    options = {"point": [0.2], "log_evidence": -50, "prob": 0.9}
     rows = pmd.unbiased_depth(fit, cap=3, pointwise=True, **options)
     least = pmd.unbiased_depth(fit, cap=3, **options)
     assert np.allclose(rows["depth"], np.mean(np.exp(log_ratios) * (draws[:, 0] <= 0.2)))
@@ -102,7 +102,7 @@ def test_the_unbiased_depth_checks_its_assumptions(rng):
     for options, message in [
         ({"cap": 1.5}, "above cap=1.5"),
         ({"cap": 0.5}, "1 or more"),
-        ({"confidence": 95}, "between 0 and 1"),
+        ({"prob": 95}, "between 0 and 1"),
         ({"log_evidence": np.nan}, "finite"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from operator import attrgetter, itemgetter
-from threading import Lock
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -27,9 +26,6 @@ from pmdepth.core.rows import Array, Rows, chunks, dense
 T = TypeVar("T")
 Delayed: TypeAlias = Any
 Reader: TypeAlias = Callable[[Any, Any], Design]
-
-# A PyTensor function may run in one thread at a time.
-_MODEL_LOCK = Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,12 +146,6 @@ def read_rows(read: Reader, X: Any, offset: Any, names: Sequence[str]) -> Any:
     task = _task(partial(_read_partition, read))
     parts = [task(*each) for each in zip(pieces, offsets, starts.tolist(), strict=False)]
     return LazyDesign(parts, starts)
-
-
-def one_at_a_time(read: Reader, X: Any, offset: Any) -> Design:
-    """Read rows through a model, which is not safe from several threads at once."""
-    with _MODEL_LOCK:
-        return read(X, offset)
 
 
 def in_memory(design: Design | LazyDesign, purpose: str) -> Design:

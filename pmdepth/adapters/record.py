@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
 import xarray as xr
 
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
+from pmdepth.adapters.lazy import LazyDesign, Reader, read_rows
 from pmdepth.adapters.outcomes import read_outcomes
+from pmdepth.adapters.traces import Trace
 from pmdepth.adapters.weights import Importance
 from pmdepth.core.families import Family
 from pmdepth.core.rows import Array
+
+# A PyTensor function may run in only one thread at a time.
+_ONE_AT_A_TIME = Lock()
 
 
 class Optimum(NamedTuple):
@@ -49,8 +56,8 @@ class Model(Protocol):
     def find_map(self) -> Optimum:
         """Maximise the posterior density."""
 
-    def one_draw(self, vector: Array) -> xr.Dataset:
-        """Return a posterior of one draw, of every variable, whose coefficients are ``vector``.
+    def one_draw(self, vector: Array) -> Trace:
+        """Return a trace of one draw, of every variable, whose coefficients are ``vector``.
 
         Raises a ValueError where no values of the variables give those coefficients.
         """
@@ -67,7 +74,7 @@ class Record:
     classes
         The labels of a classifier's classes.
     design
-        The sample of rows.
+        The sample of rows. If Dask holds them, a `LazyDesign` stands in, which has no `matrix`.
     labelled
         Rows with a known response. They need not be the sample.
     model
@@ -99,17 +106,17 @@ class Record:
 
     def read_rows(self, X: Any, offset: Any = None) -> Design:
         """Read new rows, in the model's own form or as design columns."""
-        design = None if self.model is None else self.model.design(X)
-        if design is None:
-            return self.columns.read(X, offset)
-        if offset is not None:
-            raise ValueError("The model works out the offset of these rows. Leave offset= out.")
-        return design
+        read: Reader = self.columns.read
+        if self.model is not None:
+            read = partial(_through_model, self.model, self.columns)
+        return read_rows(read, X, offset, self.columns.names)
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> Labelled:
         """Pair the design that was read from ``X`` with the user's response."""
-        trials = None if self.model is None else self.model.trials(X)
-        return Labelled(design, read_outcomes(y, design.index, self.classes, trials, what))
+        lazy = isinstance(design, LazyDesign)
+        trials = None if self.model is None or lazy else self.model.trials(X)
+        read = partial(read_outcomes, classes=self.classes, trials=trials, what=what)
+        return Labelled(design, design.beside(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:
         """Read a hypothesis: a vector, values by variable, or another result."""
@@ -122,3 +129,13 @@ class Record:
             if not (given >= set(self.coefficients.dims) or given >= set(self.coefficients.labels)):
                 point = self.model.coefficients(point)
         return self.coefficients.pack(point, what)
+
+
+def _through_model(model: Model, columns: Columns, X: Any, offset: Any) -> Design:
+    with _ONE_AT_A_TIME:
+        design = model.design(X)
+    if design is None:
+        return columns.read(X, offset)
+    if offset is not None:
+        raise ValueError("The model works out the offset of these rows. Leave offset= out.")
+    return design

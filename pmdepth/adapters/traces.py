@@ -51,11 +51,10 @@ def read_trace(data: Any) -> Trace:
     return {**groups, "posterior": _with_sample_dims(groups["posterior"])}
 
 
-def as_trace(groups: Trace | xr.Dataset) -> Any:
-    """Wrap groups, or a posterior, in the kind of trace that the installed PyMC and Bambi take."""
+def as_trace(groups: Trace) -> Any:
+    """Wrap groups in the kind of trace that the installed PyMC and Bambi take."""
     import arviz
 
-    groups = {"posterior": groups} if isinstance(groups, xr.Dataset) else groups
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)
     return xr.DataTree.from_dict(dict(groups))

@@ -92,7 +92,10 @@ class PredicateMedian:
 
     @property
     def pareto_k(self) -> float | None:
-        """The Pareto shape of the importance weights; None without weights or draws."""
+        """The Pareto shape of the importance weights; None without weights or draws.
+
+        It is NaN where none can be fitted: for equal weights, or fewer than 25 draws.
+        """
         return getattr(self._importance, "pareto_k", None)
 
     @property

@@ -58,7 +58,7 @@ class Problem:
         if not isinstance(threshold, Real):
             raise TypeError(f"threshold must be a number; got {threshold!r}.")
         set_aside(delta, 1)
-        record = read(data, X, **inputs)
+        record = read(data, X, progressbar=progressbar, **inputs)
         family = record.family
         predicates = predicates or ("decision" if family.classifies else "value")
         if family.classifies or predicates == "decision":

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from pmdepth.core.depth import insensitive, row_depths, set_aside
+from pmdepth.core.depth import row_depths, set_aside
+from pmdepth.core.survey import depths_only
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.median import as_fit, as_problem
@@ -74,7 +75,8 @@ def depth(
     design = record.read_rows(X, offset) if finished and X is not None else record.design
     with progress("Depth", problem.progressbar) as report:
         blocks = problem.blocks(report, design)
-        depths = row_depths(problem.cloud, blocks, problem.kind, vector[None])[0]
-    if pointwise:
-        return pd.Series(depths, index=design.index, name="depth")
-    return float(insensitive(depths, problem.delta if delta is None else delta))
+        if pointwise:
+            depths = row_depths(problem.cloud, blocks, problem.kind, vector[None])[0]
+            return pd.Series(depths, index=design.index, name="depth")
+        aside = set_aside(problem.delta if delta is None else delta, len(design))
+        return float(depths_only(problem.cloud, blocks, problem.kind, vector[None], aside)[0])

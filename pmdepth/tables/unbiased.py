@@ -31,7 +31,7 @@ def unbiased_depth(
     point: Any,
     cap: float | None = None,
     log_evidence: float = 0.0,
-    confidence: float = 0.95,
+    prob: float = 0.95,
     pointwise: bool = False,
     **kwargs: Any,
 ) -> pd.Series | pd.DataFrame:
@@ -55,7 +55,7 @@ def unbiased_depth(
     log_evidence : float, default 0
         The constant to take from the log weights so that both densities integrate to 1. For
         weights worked out from a model, it is the log marginal likelihood.
-    confidence : float, default 0.95
+    prob : float, default 0.95
         The least probability, over independent draws, that the error is within its bound.
     pointwise : bool, default False
         Return a row for each of the rows, each with a bound that holds for it alone.
@@ -78,7 +78,7 @@ def unbiased_depth(
     >>> pmd.unbiased_depth(fit, point=[1.0], cap=1.6).round(3).to_dict()
     {'depth': 0.8, 'error_bound': 0.049}
     """
-    _require_options(cap, log_evidence, confidence)
+    _require_options(cap, log_evidence, prob)
     finished = isinstance(fit, PredicateMedian)
     offset = kwargs.pop("offset", None) if finished and X is not None else None
     problem = as_problem(fit, kwargs if finished else {"X": X, **kwargs})
@@ -98,20 +98,20 @@ def unbiased_depth(
     # A value has a share on each side of it; a decision has only its own.
     count = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
     count *= 1 if pointwise else len(design)
-    bound = math.sqrt(math.log(2 * count / (1 - confidence)) / (2 * ratios.size))
+    bound = math.sqrt(math.log(2 * count / (1 - prob)) / (2 * ratios.size))
     bound *= math.nan if cap is None else cap
     if pointwise:
         return pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
     return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
 
 
-def _require_options(cap: Any, log_evidence: Any, confidence: Any) -> None:
+def _require_options(cap: Any, log_evidence: Any, prob: Any) -> None:
     if cap is not None and not (isinstance(cap, Real) and 1 <= float(cap) < math.inf):
         raise ValueError(f"cap bounds a ratio that averages 1, so it is 1 or more; got {cap!r}.")
     if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
         raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
-    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
-        raise ValueError(f"confidence must lie between 0 and 1; got {confidence!r}.")
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
 
 
 def _ratios(log_ratios: Array, cap: float | None) -> Array:

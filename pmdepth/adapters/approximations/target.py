@@ -10,19 +10,22 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.data import MinibatchOp
-from pymc.model.transform.basic import remove_minibatched_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph import FunctionGraph, ancestors
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.traversal import toposort
 from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmdepth.adapters.pymc.data import Data
-from pmdepth.adapters.pymc.density import Density, batch_evaluator
-from pmdepth.adapters.pymc.graphs import Node, evaluator, input_names
+from pmdepth.adapters.pymc.density import Density
+from pmdepth.adapters.pymc.graphs import (
+    Node,
+    batch_evaluator,
+    evaluator,
+    input_names,
+    without_minibatches,
+)
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.rows import Array, chunks
@@ -30,8 +33,7 @@ from pmdepth.core.rows import Array, chunks
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
     """Return the density of any model on all its data, whether or not it is linear."""
-    if any(isinstance(x.op, MinibatchOp) for x in toposort(model.basic_RVs + model.potentials)):
-        model = remove_minibatched_nodes(model)
+    model = without_minibatches(model)
     return Density(model, Data.of(model, trace).values, trace["posterior"], n_rows=0)
 
 

@@ -22,7 +22,7 @@ from pmdepth.adapters.designs import Columns, Design
 from pmdepth.adapters.frames import per_row
 from pmdepth.adapters.pymc.density import Density, NoDensityError
 from pmdepth.adapters.record import Labelled, Optimum, Record
-from pmdepth.adapters.traces import SAMPLE_DIMS
+from pmdepth.adapters.traces import SAMPLE_DIMS, Trace
 from pmdepth.core.rows import Array
 
 
@@ -87,8 +87,8 @@ class Predictor:
         """Maximise the posterior density. The answer is kept."""
         return self._optimum
 
-    def one_draw(self, vector: Array) -> xr.Dataset:
-        """Return a posterior for Bambi's ``predict``, its other variables at their medians."""
+    def one_draw(self, vector: Array) -> Trace:
+        """Return a trace for Bambi's ``predict``, its other variables at their medians."""
         others = [name for name in self.backend.trace_names if name not in self.names.dims]
         draw = self.names.unpack(vector)
         if others:
@@ -100,7 +100,7 @@ class Predictor:
             raise ValueError(_not_reproduced(f"fails on it ({error})")) from error
         if not self.mean.follows(vector, theirs.isel(chain=0, draw=0)):
             raise ValueError(_not_reproduced("disagrees with the model that was sampled"))
-        return draw.assign_attrs({MARK: "bambi"})
+        return {"posterior": draw.assign_attrs({MARK: "bambi"})}
 
     def is_centred(self, point: Mapping[str, Any]) -> bool:
         """Whether a point carries means that show its intercept to be the PyMC model's."""

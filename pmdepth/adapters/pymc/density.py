@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,17 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import graph_inputs, vectorize_graph
+from pytensor.graph import graph_inputs
 from scipy.optimize import minimize
 
 from pmdepth.adapters.checks import listed
-from pmdepth.adapters.pymc.graphs import INTERPRETED, Evaluate, Graphs, Node, evaluator
+from pmdepth.adapters.pymc.graphs import (
+    INTERPRETED,
+    Graphs,
+    Node,
+    batch_evaluator,
+    evaluator,
+)
 from pmdepth.adapters.traces import select
 from pmdepth.core.rows import Array
 
@@ -144,16 +150,6 @@ class Density:
                 "posterior standard deviation. Pass a better one with map_point=."
             )
         return None
-
-
-def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
-    """Return an evaluator whose named inputs, and whose outputs, have a first axis of draws."""
-    batched = {
-        x: pt.TensorType(x.dtype, (None, *x.type.shape))(name=x.name)
-        for x in graph_inputs(outputs)
-        if x.name in names
-    }
-    return evaluator(vectorize_graph(outputs, batched))
 
 
 def _metric(flat: Array) -> Array:

@@ -9,7 +9,9 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.data import MinibatchOp
 from pymc.logprob.utils import CheckParameterValue
+from pymc.model.transform.basic import remove_minibatched_nodes
 from pytensor.compile import Mode, SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp, view_op
@@ -96,6 +98,13 @@ class Graphs:
         return [replaced.get(output, output) for output in outputs]
 
 
+def without_minibatches(model: pm.Model) -> pm.Model:
+    """Return the model, or a copy of it that uses all its data at once."""
+    steps = toposort(model.basic_RVs + model.potentials)
+    batched = any(isinstance(step.op, MinibatchOp) for step in steps)
+    return remove_minibatched_nodes(model) if batched else model
+
+
 def length_name(dim: str) -> str:
     """Return the name of the input that holds a dimension's length."""
     return f"len({dim})"
@@ -126,16 +135,14 @@ def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evalu
     return evaluate
 
 
-def over_draws(
-    outputs: Sequence[Node], draws: Mapping[str, Array], fixed: Mapping[str, Any]
-) -> list[Array]:
-    """Evaluate the outputs for each of the draws, which lie along a first axis."""
+def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
+    """Return an evaluator whose named inputs, and whose outputs, have a first axis of draws."""
     batched = {
-        node: pt.TensorType(node.dtype, (None, *node.type.shape))(name=node.name)
-        for node in _free(outputs)
-        if node.name in draws
+        x: pt.TensorType(x.dtype, (None, *x.type.shape))(name=x.name)
+        for x in graph_inputs(outputs)
+        if x.name in names
     }
-    return evaluator(vectorize_graph(list(outputs), batched))({**fixed, **draws})
+    return evaluator(vectorize_graph(outputs, batched))
 
 
 def _free(outputs: Iterable[Node]) -> list[Node]:

@@ -9,10 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pymc.data import MinibatchOp
-from pymc.model.transform.basic import remove_minibatched_nodes
 from pytensor.graph import Constant, ancestors, graph_inputs
-from pytensor.graph.traversal import toposort
 
 from pmdepth.adapters.checks import listed, require_finite
 from pmdepth.adapters.coefficients import Coefficients
@@ -22,7 +19,13 @@ from pmdepth.adapters.outcomes import read_classes, read_outcomes
 from pmdepth.adapters.plain import column_names
 from pmdepth.adapters.pymc.data import Data
 from pmdepth.adapters.pymc.density import Density
-from pmdepth.adapters.pymc.graphs import Graphs, Node, evaluator, input_names
+from pmdepth.adapters.pymc.graphs import (
+    Graphs,
+    Node,
+    evaluator,
+    input_names,
+    without_minibatches,
+)
 from pmdepth.adapters.pymc.likelihood import Likelihood, read_likelihood
 from pmdepth.adapters.pymc.linear import NotLinearError, Roles
 from pmdepth.adapters.pymc.links import find_predictor
@@ -36,8 +39,7 @@ from pmdepth.core.rows import Array
 
 def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     """Read design, offset, link and response from the graph of one observed variable."""
-    if any(isinstance(node.op, MinibatchOp) for node in toposort(model.basic_RVs)):
-        model = remove_minibatched_nodes(model)
+    model = without_minibatches(model)
     data = Data.of(model, trace)
     given = given_deterministics(model, trace)
     likelihood = read_likelihood(model, Graphs(model, given), observed)

@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
-from pmdepth.adapters.pymc.graphs import input_names, over_draws
+from pmdepth.adapters.pymc.graphs import batch_evaluator, input_names
 from pmdepth.adapters.pymc.linear import Linear
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, select
 from pmdepth.core.rows import Array
@@ -64,7 +64,8 @@ def coefficient_draws(
     found = dict(variable_draws(model, posterior, saved).data_vars)
     derived = {name: x for name, x in linear.coefficients.items() if name not in found}
     flat = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in variables.items()}
-    for name, values in zip(derived, over_draws(list(derived.values()), flat, data), strict=True):
+    computed = batch_evaluator(list(derived.values()), flat)({**data, **flat})
+    for name, values in zip(derived, computed, strict=True):
         parents = [variables[x] for x in input_names([derived[name]]) if x in variables]
         found[name] = _labelled(name, values, parents)
 
