@@ -29,8 +29,8 @@ with pm.Model():
     pm.Bernoulli("odd", p, observed=y_train, shape=p.shape)
     # Hidden units can swap places, so only the predictions are expected to converge.
     idata = pm.sample(
-        500,
-        tune=500,
+        300,
+        tune=300,
         chains=2,
         cores=1,
         random_seed=0,

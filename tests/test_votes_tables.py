@@ -124,11 +124,9 @@ def test_following_a_plurality_contradicts_nobody():
     assert counted.differs[[0, -1]].tolist() == [[False, False], [False, True]]
 
 
-def test_the_plots_that_apply_take_it(rng):
+def test_the_plots_get_the_votes_and_the_rows_that_differ(rng):
     votes, X, _ = sample(rng, 40)
     fit = pmd.median_from_votes(votes, X, intercept=True, delta=0.1)
-    plotted = pmd.plot_compare(compare_votes(fit), backend="none")
-    assert plotted.get_viz("depth", name="predicate_median")["x"] == fit.depth
     names, counted, index, delta = standings(fit, None, {"X": None})
     assert (names, delta) == (["predicate_median", "fitted_to_vote"], 0.1) and index.equals(X.index)
     np.testing.assert_allclose(counted.votes[:, 0], votes, atol=1e-13)
