@@ -14,7 +14,6 @@ from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier, export_text
 
 import pmdepth as pmd
-from pmdepth.tables.votes import compare_votes
 
 # Is a digit odd? In five principal components the boundary is far from straight.
 pixels, digits = load_digits(return_X_y=True)
@@ -50,7 +49,7 @@ classes = {
 }
 for name, options in classes.items():
     fit = pmd.median_from_votes(idata, X_train, var_name="p", delta=0.15, y=y_train, **options)
-    table = compare_votes(fit, X_test, y_test, votes_test=votes_test)
+    table = pmd.compare(fit, X_test, y_test, votes_test=votes_test)
     print(f"\n{name.upper()}\n\n{table}\n")
     errors = table["error"]
     for rival in ("fitted_to_labels", "fitted_to_vote"):

@@ -178,3 +178,11 @@ def test_bad_arguments(case):
     }.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_summary_can_add_the_tukey_median(case):
+    _, draws, X, _ = case
+    table = pmd.summary(draws[:, :2], X[:, :2], family="bernoulli", tukey=True)
+    np.testing.assert_array_equal(table["tukey_median"], pmd.tukey_median(draws[:, :2]).vector)
+    assert "approximate" not in repr(table)
+    assert "approximate" in repr(pmd.summary(draws, X, family="bernoulli", tukey=True))

@@ -8,7 +8,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
-from pmdepth.tables.votes import depth_of_votes
 
 X = np.column_stack([np.ones(6), np.linspace(-1, 1, 6)])
 ETA = np.random.default_rng(0).normal(2 * X[:, 1], 1, size=(2, 10, 6))
@@ -23,7 +22,7 @@ def trace(**groups):
 def shares_read(votes, **options):
     fit = pmd.median_from_votes(votes, X, **options)
     everywhere = {f"{x}": lambda X, x=x: np.full(len(X), x) for x in fit.classes}
-    return pd.DataFrame({x: depth_of_votes(fit, f, pointwise=True) for x, f in everywhere.items()})
+    return pd.DataFrame({x: pmd.depth(fit, f, pointwise=True) for x, f in everywhere.items()})
 
 
 @pytest.mark.parametrize(
@@ -142,9 +141,9 @@ def test_bad_rows(rows, message):
 def test_a_fit_keeps_its_own_rows_and_votes():
     votes, rows = SHARES.copy(), X.copy()
     fit = pmd.median_from_votes(votes, rows)
-    before = depth_of_votes(fit, point=[0.0, 1.0])
+    before = pmd.depth(fit, point=[0.0, 1.0])
     votes[:], rows[:] = 0, 0
-    assert depth_of_votes(fit, point=[0.0, 1.0]) == before > 0
+    assert pmd.depth(fit, point=[0.0, 1.0]) == before > 0
     with pytest.raises(AttributeError):
         fit.depth = 1
     with pytest.raises(ValueError, match="3 columns, but the median had 2"):

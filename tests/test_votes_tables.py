@@ -8,7 +8,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
 from pmdepth.tables.standings import standings
-from pmdepth.tables.votes import compare_votes, depth_of_votes
 
 
 def sample(rng, rows):
@@ -22,7 +21,7 @@ def test_every_cell_of_compare(rng):
     tree = DecisionTreeClassifier(max_depth=2, random_state=0)
     fit = pmd.median_from_votes(votes, X, hypotheses=tree, delta=0.05, y=y)
     points = {"old": lambda X: X["age"] > 0}
-    table = compare_votes(fit, X_test, y_test, points, votes_test=test_votes)
+    table = pmd.compare(fit, X_test, y_test, points, votes_test=test_votes)
 
     said = {"predicate_median": (fit.predict(), fit.predict(X_test))}
     for name, target in {"fitted_to_vote": votes > 0.5, "fitted_to_labels": y}.items():
@@ -43,7 +42,7 @@ def test_every_cell_of_compare(rng):
     assert fit.excess_risk == table["excess_risk"].iloc[0]
     assert fit.approximation_error == table["excess_risk"].iloc[:3].min()
     assert f"at most {fit.approximation_error:.4f} is owed" in " ".join(table.attrs["notes"])
-    assert compare_votes(fit).loc["vote", "error"] == pytest.approx(np.mean((votes > 0.5) != y))
+    assert pmd.compare(fit).loc["vote", "error"] == pytest.approx(np.mean((votes > 0.5) != y))
 
 
 def cuts(places):
@@ -61,12 +60,12 @@ def test_what_a_finite_class_costs_is_exact():
 def test_the_finite_class_bounds_are_given_only_where_they_hold(rng):
     X, X_test = rng.random((30, 1)), rng.random((100, 1))
     fit = pmd.median_from_votes(X[:, 0], X, hypotheses=cuts(np.arange(10) / 10), y=X[:, 0] > 0.3)
-    assert "risk_bound" not in compare_votes(fit).attrs
-    table = compare_votes(fit, X_test, X_test[:, 0] > 0.7)
+    assert "risk_bound" not in pmd.compare(fit).attrs
+    table = pmd.compare(fit, X_test, X_test[:, 0] > 0.7)
     assert table.loc["erm_test", "error"] == 0 < table.loc["erm", "error"]
     assert table.attrs["expected_risk_bound"] == pytest.approx((1 + np.log(10)) / 100)
     assert 10 * np.exp(-100 * table.attrs["risk_bound"]) == pytest.approx(0.05)
-    noisy = compare_votes(fit, X_test, rng.integers(2, size=100))
+    noisy = pmd.compare(fit, X_test, rng.integers(2, size=100))
     assert "risk_bound" not in noisy.attrs and "Every member errs" in " ".join(noisy.attrs["notes"])
 
 
@@ -75,11 +74,11 @@ def test_depth_of_coefficients_and_models(rng):
     fit = pmd.median_from_votes(votes, X, intercept=True, delta=0.1)
     by_hand = np.where(X["age"] > 1, votes, 1 - votes)
     for point in ([-1, 1, 0], {"intercept": -1, "coef": [1, 0]}, lambda X: X["age"] > 1):
-        np.testing.assert_allclose(depth_of_votes(fit, point, pointwise=True), by_hand, atol=1e-13)
-    assert depth_of_votes(fit) == depth_of_votes(fit, fit) == fit.depth
-    assert depth_of_votes(fit, delta=0) < fit.depth
+        np.testing.assert_allclose(pmd.depth(fit, point, pointwise=True), by_hand, atol=1e-13)
+    assert pmd.depth(fit) == pmd.depth(fit, fit) == fit.depth
+    assert pmd.depth(fit, delta=0) < fit.depth
     with pytest.raises(ValueError, match="votes_test"):
-        depth_of_votes(fit, X=X)
+        pmd.depth(fit, X=X)
 
 
 @pytest.mark.parametrize("classes", [["no", "yes"], ["a", "b", "c"]])
@@ -110,9 +109,9 @@ def test_what_needs_coefficients_refuses_with_the_reason(rng, tmp_path):
     with pytest.raises(ValueError, match="a median from votes has none"):
         pmd.summary(fit)
     with pytest.raises(ValueError, match="Pass those too"):
-        compare_votes(fit, None, y)
+        pmd.compare(fit, None, y)
     with pytest.raises(ValueError, match="are taken"):
-        compare_votes(fit, points={"vote": fit})
+        pmd.compare(fit, points={"vote": fit})
     with pytest.raises(TypeError, match="finished fit"):
         standings(fit, None, {"X": X})
 

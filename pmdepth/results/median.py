@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pmdepth.adapters.checks import listed
+from pmdepth.adapters.checks import listed, warn
+from pmdepth.adapters.lazy import in_memory
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import set_aside
 from pmdepth.core.drawn import Drawn
 from pmdepth.core.insensitive import deepest_but
 from pmdepth.progress import progress
+from pmdepth.results.cautions import cautions
 from pmdepth.results.fit import PredicateMedian, rule_of
 from pmdepth.results.problem import Problem
 from pmdepth.results.votes.fit import VoteMedian
@@ -54,10 +56,11 @@ def median(
         and for ``family="categorical"`` a last axis of classes.
     X : optional
         The rows on which hypotheses are compared; they need no labels. With a model they default
-        to the training rows, and new ones are a dict for its ``pm.Data``. Without a model, the
-        design: an array, DataFrame, DataArray or sparse matrix, with no column for a named
-        intercept. Where both sides name their columns they are matched by name.
-    model : pymc.Model, optional
+        to the training rows, and new ones are a dict for its ``pm.Data``, or for Bambi a DataFrame.
+        Without a model, the design: an array, DataFrame, DataArray or sparse matrix, in memory or
+        in Dask, with no column for a named intercept. Where both sides name their columns they are
+        matched by name.
+    model : pymc.Model or bambi.Model, optional
         The model that was sampled; by default, that of an enclosing ``with`` block.
     observed : str, optional
         The variable to predict, if the model observes several.
@@ -102,6 +105,12 @@ def median(
     -------
     PredicateMedian
 
+    Warns
+    -----
+    UserWarning
+        If chains vote differently, the depth is below 1/e, the draws are too few to span the
+        coefficients, or importance weights cannot be trusted.
+
     Examples
     --------
     >>> import numpy as np, pmdepth as pmd
@@ -117,12 +126,17 @@ def solve(problem: Problem) -> PredicateMedian:
     """Find the median of a problem."""
     design, notes = problem.record.design, problem.record.notes
     exact, aside = True, ()
+    if problem.delta:
+        in_memory(design, "The median with delta")
     with progress("Predicate median", problem.progressbar) as report:
         point, depth = problem.solve(report)
         if problem.delta and (count := set_aside(problem.delta, len(design))):
             best, exact, account = deepest_but(_ground(problem, report), count, point)
             point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
             notes = (*notes, account)
+    for caution in cautions(problem, depth):
+        warn(caution)
+        notes = (*notes, caution)
     rule = rule_of(problem, point)
     return PredicateMedian(
         depth, problem.predicates, problem.delta, exact, aside, notes, rule, problem

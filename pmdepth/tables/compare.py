@@ -21,10 +21,12 @@ from pmdepth.progress import progress
 from pmdepth.results.cautions import dissenting, worded
 from pmdepth.results.fit import rule_of
 from pmdepth.results.problem import Problem
+from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.tables import scores, uncertainty
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 from pmdepth.tables.verdict import verdict
+from pmdepth.tables.votes import compare_votes
 
 _FORMATS = {
     **dict.fromkeys(["depth", "depth_mcse", "depth_heldout", "depth_class"], ".4f"),
@@ -47,8 +49,9 @@ def compare(
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument.
+    fit : PredicateMedian, VoteMedian or trace
+        A result of :func:`median`, or its first argument. A result of :func:`median_from_votes`
+        is set beside the ordinary fits of its own class.
     X_test : optional
         Other rows, in the form that :func:`median` takes. Given draws with no model and no ``X``,
         they are also the rows that the median is found on.
@@ -59,7 +62,8 @@ def compare(
     offset_test : float, array or str, optional
         The offset of ``X_test``, if :func:`median` was given one for each row.
     **kwargs
-        With a trace, the other arguments of :func:`median`.
+        With a trace, the other arguments of :func:`median`. With a median from votes,
+        ``votes_test``: the votes on ``X_test``.
 
     Returns
     -------
@@ -93,6 +97,10 @@ def compare(
     >>> pmd.compare(draws, [[1.0]], family="bernoulli")["depth"].dropna().to_dict()
     {'predicate_median': 0.75, 'mean': 0.25, 'marginal_median': 0.75, 'vote': 0.75}
     """
+    if isinstance(fit, VoteMedian):
+        if offset_test is not None:
+            raise TypeError("A median from votes has no offset. Leave offset_test= out.")
+        return compare_votes(fit, X_test, y_test, points, **kwargs)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     named, notes = estimators(problem, fit.vector, points)
     apart = dissenting(problem)

@@ -11,6 +11,8 @@ from pmdepth.core.survey import depths_only
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.median import as_fit, as_problem
+from pmdepth.results.votes.fit import VoteMedian
+from pmdepth.tables.votes import depth_of_votes
 
 
 def depth(
@@ -29,7 +31,7 @@ def depth(
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
+    fit : PredicateMedian, VoteMedian or trace
         A result of :func:`median`, or its first argument.
     point_or_X : optional
         After a result, ``point``. After a trace, ``X``, as in :func:`median`.
@@ -57,12 +59,14 @@ def depth(
     >>> pmd.depth(draws, [[1.0]], family="bernoulli", point=[-5.0])
     0.25
     """
-    finished = isinstance(fit, PredicateMedian)
+    finished = isinstance(fit, PredicateMedian | VoteMedian)
     if point_or_X is not None:
         if (point if finished else X) is not None:
             raise TypeError("Got a value both by position and by name. Write point= and X=.")
         point, X = (point_or_X, X) if finished else (point, point_or_X)
     set_aside(delta or 0, 1)
+    if isinstance(fit, VoteMedian):
+        return depth_of_votes(fit, point, X=X, delta=delta, pointwise=pointwise, **kwargs)
     offset = kwargs.pop("offset", None) if finished and X is not None else None
     arguments = kwargs if finished else {"X": X, **kwargs}
     if point is None:

@@ -15,6 +15,7 @@ from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.traces import SAMPLE_DIMS
 from pmdepth.core.rows import Array
 from pmdepth.results.median import as_fit
+from pmdepth.results.tukey import tukey_median
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 from pmdepth.tables.weighted import error_columns, spread_columns
@@ -31,6 +32,7 @@ def summary(
     ci_prob: float | None = None,
     ci_kind: Literal["eti", "hdi"] | None = None,
     round_to: int | str | None = "auto",
+    tukey: bool = False,
     **kwargs: Any,
 ) -> pd.DataFrame:
     """Show each coefficient's predicate median beside its MAP, mean and ArviZ's statistics.
@@ -44,6 +46,8 @@ def summary(
     round_to : int, str or None, default "auto"
         Decimals, or significant figures as in "3g"; None takes ``rcParams["stats.round_to"]``.
         "auto" rounds only what is displayed, and "none" rounds nothing.
+    tukey : bool, default False
+        Add the column ``tukey_median``: the :func:`tukey_median` of all the coefficients.
     X, **kwargs
         With a trace, the other arguments of :func:`median`.
 
@@ -72,6 +76,11 @@ def summary(
     names = problem.record.coefficients
     chosen = selection(names, var_names, filter_vars, coords)
     points, notes = estimators(problem, fit.vector)
+    if tukey:
+        joint = tukey_median(fit, progressbar=problem.progressbar)
+        points["tukey_median"] = joint.vector
+        if not joint.exact:
+            notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.3f}.")
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
     draws, weights = problem.record.draws[..., chosen], problem.record.weights
     statistics = _arviz_columns(draws, kind, ci_prob, ci_kind)
