@@ -1,6 +1,8 @@
 """`median(delta=)` against the plain search on every choice of rows, and other references."""
 
+from contextlib import nullcontext
 from itertools import combinations
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 from scipy.optimize import Bounds, LinearConstraint, milp, nnls
 
 import pmdepth as pmd
-from pmdepth.core import conflicts, insensitive
+from pmdepth import progress
+from pmdepth.core.insensitive import conflicts, search
 from tests import reference
 from tests.problems import cloud, problems
 
@@ -45,7 +48,7 @@ def test_equals_brute_force(problem, aside, family):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("family", list(BEST))
 def test_the_program_alone_reaches_the_optimum(monkeypatch, seed, family):
-    monkeypatch.setattr(insensitive, "anneal", lambda demands, allowance, start: start)
+    monkeypatch.setattr(search, "anneal", lambda demands, allowance, start: start)
     monkeypatch.setattr(conflicts, "PATIENCE", 0)
     draws, X = two_camps(np.random.default_rng(seed), 8, draws=11)
     fit = pmd.median(draws, X, family=family, delta=0.25)
@@ -122,7 +125,7 @@ def test_it_is_the_nearest_deepest_point_on_the_rows_kept(rng):
 @pytest.mark.parametrize("sampled", [False, True])
 def test_the_heuristic_says_so_beats_the_plain_median_and_repeats(rng, monkeypatch, sampled):
     monkeypatch.setattr(conflicts, "SOLVES", 60)
-    monkeypatch.setattr(insensitive, "SAMPLE_ROWS", 300 if sampled else 5000)
+    monkeypatch.setattr(search, "SAMPLE_ROWS", 300 if sampled else 5000)
     draws, X = cloud(rng, "skewed", 500, 5), rng.normal(size=(600, 5))
     fit, again = (pmd.median(draws, X, family="gaussian", delta=0.1) for _ in range(2))
     assert not fit.exact
@@ -148,3 +151,17 @@ def test_a_real_posterior_reaches_the_vote(shared):
     fit = pmd.median(draws, X, family="bernoulli", delta=0.05)
     assert fit.exact
     assert fit.depth == pytest.approx(np.sort(np.maximum(votes, 1 - votes))[len(X) // 20])
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_the_bar_follows_the_budget(rng, monkeypatch, shown):
+    bar = MagicMock()
+    monkeypatch.setattr(progress, "PATIENCE", -1)
+    monkeypatch.setattr(progress, "_bar", lambda: nullcontext(bar))
+    monkeypatch.setattr(conflicts, "SOLVES", 60)
+    pmd.median(*two_camps(rng, 200, 4), family="bernoulli", delta=0.1, progressbar=shown)
+    moves = [(call.kwargs["completed"], call.kwargs["total"]) for call in bar.update.call_args_list]
+    spent = [done for done, total in moves if total == 60]
+    assert len(spent) > 5 if shown else not moves
+    assert spent == sorted(set(spent))
+    assert all(0 <= done <= total for done, total in moves)

@@ -19,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
-from pmdepth.core import conflicts, insensitive
+from pmdepth.core.insensitive import conflicts, search
 from pmdepth.results.votes import linear
 
 
@@ -92,7 +92,7 @@ def test_class_shares_equal_brute_force(poll):
 @pytest.mark.parametrize(("branches", "rows"), [(conflicts.BRANCHES, 20), (0, 9)])
 def test_each_exact_method_alone_finds_the_best_intervals(monkeypatch, seed, branches, rows):
     """On a line, a linear rule gives each class one interval: all of those can be tried."""
-    monkeypatch.setattr(insensitive, "anneal", lambda demands, allowance, start: start)
+    monkeypatch.setattr(search, "anneal", lambda demands, allowance, start: start)
     monkeypatch.setattr(conflicts, "PATIENCE", 0)
     monkeypatch.setattr(conflicts, "TRIES", 1)
     monkeypatch.setattr(conflicts, "BRANCHES", branches)

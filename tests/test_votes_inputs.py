@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
+from pmdepth import progress
 
 X = np.column_stack([np.ones(6), np.linspace(-1, 1, 6)])
 ETA = np.random.default_rng(0).normal(2 * X[:, 1], 1, size=(2, 10, 6))
@@ -148,3 +149,62 @@ def test_a_fit_keeps_its_own_rows_and_votes():
         fit.depth = 1
     with pytest.raises(ValueError, match="3 columns, but the median had 2"):
         fit.predict(np.ones((2, 3)))
+
+
+COUNTS = np.random.default_rng(1).integers(1, 4, size=(2, 10))
+REPEATED = np.repeat(ETA.reshape(20, 6) > 0, COUNTS.ravel(), axis=0).mean(axis=0)
+LABELLED = xr.DataArray(ETA, {"chain": [0, 1], "draw": range(10)}, DIMS)
+LOG_COUNTS = xr.DataArray(np.log(COUNTS), LABELLED.coords, DIMS[:2])
+
+
+@pytest.mark.filterwarnings("ignore:The result cannot be trusted")
+@pytest.mark.parametrize(
+    ("votes", "options"),
+    [
+        (ETA, {"log_weights": np.log(COUNTS)}),
+        (ETA.reshape(20, 6), {"log_weights": np.log(COUNTS).ravel()}),
+        (LABELLED.T, {"log_weights": LOG_COUNTS[::-1, ::-1]}),
+        (LABELLED.stack(sample=DIMS[:2]), {"log_weights": LOG_COUNTS.stack(sample=DIMS[:2])}),
+        (trace(posterior={"f": LABELLED, "w": LOG_COUNTS}), {"var_name": "f", "log_weights": "w"}),
+    ],
+)
+def test_a_weight_counts_as_repeating_the_draw(votes, options):
+    assert shares_read(votes, threshold=0, smooth=False, **options)["1"].values == pytest.approx(
+        REPEATED
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The result cannot be trusted")
+@pytest.mark.parametrize("weights", [None, np.log(COUNTS)])
+@pytest.mark.parametrize(("scores", "threshold"), [(ETA, 1.5), (1 / (1 + np.exp(-ETA)), 0.8)])
+def test_test_votes_are_cut_and_weighted_as_the_fits(scores, threshold, weights):
+    fit = pmd.median_from_votes(scores, X, threshold=threshold, log_weights=weights, smooth=False)
+    for votes in (scores, scores > threshold):
+        table = pmd.compare(fit, X, votes_test=votes)
+        assert table["depth_test"].values == pytest.approx(table["depth"].values)
+        assert table["excess_risk_test"].values == pytest.approx(table["excess_risk"].values)
+
+
+@pytest.mark.filterwarnings("ignore:The result cannot be trusted")
+def test_votes_that_cannot_be_cut_or_weighted_are_refused():
+    fit = pmd.median_from_votes(ETA, X, threshold=0, log_weights=np.log(COUNTS))
+    assert "reweighted" in fit.notes[0]
+    for message, call in {
+        "votes holds shares": lambda: pmd.median_from_votes(SHARES, X, log_weights=np.zeros(20)),
+        "got VoteMedian": lambda: pmd.median_from_votes(fit, X),
+        "weights for 20": lambda: pmd.compare(fit, X, votes_test=ETA[0]),
+        "cut its own at 0": lambda: pmd.compare(fit, X, votes_test=1 / (1 + np.exp(-ETA))),
+        "one variable": lambda: pmd.compare(fit, X, votes_test=trace(posterior={"f": LABELLED})),
+    }.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+@pytest.mark.parametrize("shown", [True, False])
+@pytest.mark.parametrize("hypotheses", ["linear", "kernel", "draws", DecisionTreeClassifier()])
+def test_a_long_search_shows_a_bar(monkeypatch, capsys, hypotheses, shown):
+    monkeypatch.setattr(progress, "PATIENCE", -1)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    pmd.median_from_votes(ETA > 0, X, hypotheses=hypotheses, progressbar=shown)
+    assert ("Predicate median" in capsys.readouterr().err) == shown

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -14,7 +14,9 @@ import xarray as xr
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.frames import per_row, to_pandas
 from pmdepth.adapters.outcomes import read_classes
-from pmdepth.adapters.traces import SAMPLE_DIMS, is_trace, read_trace
+from pmdepth.adapters.poll import Poll, positions
+from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
+from pmdepth.adapters.weights import read_weights
 from pmdepth.core.rows import Array
 
 #: Shares may miss their range, or their sum, by this much: single precision does.
@@ -24,60 +26,68 @@ _GROUPS = ("posterior", "predictions", "posterior_predictive")
 _CURE = "Drop that row, or that draw."
 
 
-@dataclass(frozen=True, eq=False)
-class Poll:
-    """The votes on some rows.
-
-    Attributes
-    ----------
-    shares : (rows, classes)
-    classes
-        The labels of the classes.
-    index
-        The labels of the rows.
-    ballots : (draws, rows), or None if only shares were given
-        The position of the class that each draw predicts.
-    notes
-    """
-
-    shares: Array
-    classes: Array
-    index: pd.Index
-    ballots: Array | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def ceiling(self) -> Array:
-        """The share of each row's leading class."""
-        return self.shares.max(axis=1)
-
-    @property
-    def elected(self) -> Array:
-        """The position of each row's leading class. A tie goes to the earlier class."""
-        return self.shares.argmax(axis=1)
-
-    def depths(self, decided: Array) -> Array:
-        """Return the share of the class decided on each row, given by its position."""
-        return self.shares[np.arange(len(self.shares)), decided]
-
-
 def read_votes(
     votes: Any,
     index: pd.Index,
-    classes: Sequence[Any] | Array | None = None,
-    var_name: str | None = None,
-    threshold: float | None = None,
+    classes: Sequence[Any] | None,
+    var_name: str | None,
+    threshold: float | None,
+    log_weights: Any,
+    smooth: bool,
 ) -> Poll:
     """Read the votes on the rows of ``index``, in any of the forms of `median_from_votes`."""
     if threshold is not None and not (isinstance(threshold, Real) and np.isfinite(threshold)):
         raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
     votes, notes = to_pandas(votes), tuple[str, ...]()
+    trace: Trace = {}
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
-        votes, notes = _variable(votes, var_name, len(index))
+        trace = read_trace(votes)
+        votes, notes = _variable(trace, var_name, len(index))
     elif var_name is not None:
         raise ValueError("var_name picks a variable of a trace, and votes is none. Leave it out.")
+    elif isinstance(votes, xr.DataArray) and "draw" in votes.dims:
+        trace = {"posterior": votes.coords.to_dataset()}
+
+    poll = _read(votes, index, classes, threshold)
+    if log_weights is not None:
+        if poll.ballots is None:
+            raise ValueError(
+                "log_weights weighs each draw's predictions, and votes holds shares. Pass the "
+                "predictions as (draws, rows), or weigh the shares yourself."
+            )
+        importance = read_weights(log_weights, trace, poll.ballots.shape[:2], smooth)
+        poll = Poll.of_ballots(poll.ballots, poll.classes, index, importance.weights)
+        notes += importance.notes
+    return replace(poll, threshold=threshold, notes=notes)
+
+
+def read_test_votes(votes: Any, index: pd.Index, own: Poll) -> Poll:
+    """Read the votes on other rows, cut and weighted as those of ``own`` were."""
+    votes = to_pandas(votes)
+    if is_trace(votes) and not isinstance(votes, xr.DataArray):
+        raise TypeError("votes_test is a trace. Pass one variable, as in idata.predictions['p'].")
+    try:
+        poll = _read(votes, index, own.classes, None, own.threshold)
+    except (TypeError, ValueError) as error:
+        error.add_note("Here the votes are votes_test, and X is X_test.")
+        raise
+    if poll.ballots is None or own.weights is None:
+        return poll
+    if (n_draws := poll.ballots[..., 0].size) != own.weights.size:
+        raise ValueError(
+            f"votes_test has {n_draws:,} draws, but the fit has weights for {own.weights.size:,}. "
+            "Pass the same draws in the same order, or weighted shares."
+        )
+    weights = own.weights.reshape(poll.ballots.shape[:2])
+    return Poll.of_ballots(poll.ballots, own.classes, index, weights)
+
+
+def _read(
+    votes: Any, index: pd.Index, classes: Any, threshold: float | None, earlier: float | None = None
+) -> Poll:
+    """Tell the form of the votes. The ``earlier`` threshold cuts scores, and leaves all else."""
     if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
-        return _counted(*_stacked(votes, len(index), classes), index, threshold, notes)
+        return _counted(*_stacked(votes, len(index), classes), index, threshold, earlier)
     if isinstance(votes, xr.DataArray):
         votes = votes.to_pandas() if votes.ndim <= 2 else votes.values
 
@@ -88,28 +98,17 @@ def read_votes(
     if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
         return _shared(votes, index, classes, threshold)
     if len(shape) in (2, 3) and shape[-1] == rows:
-        return _counted(values.reshape(-1, rows), classes, index, threshold)
+        return _counted(
+            values[None] if len(shape) == 2 else values, classes, index, threshold, earlier
+        )
     if len(shape) in (3, 4) and shape[-2] == rows:
-        return _counted(values.reshape(-1, *shape[-2:]), classes, index, threshold)
+        return _counted(
+            values[None] if len(shape) == 3 else values, classes, index, threshold, earlier
+        )
     raise ValueError(
         f"votes has shape {shape}, but X has {rows:,} rows. Pass a share for each row, a (rows, "
         "classes) table of shares, or each draw's predictions as (draws, rows)."
     )
-
-
-def positions(labels: Any, classes: Array, what: str) -> Array:
-    """Return the position of each label. Where the classes are words, a number is a position."""
-    labels = np.asarray(labels)
-    known = pd.Index(classes.astype(int) if classes.dtype == bool else classes)
-    if labels.dtype.kind in "biuf" and not pd.api.types.is_numeric_dtype(known):
-        known = pd.RangeIndex(len(classes))
-    found = known.get_indexer((labels.astype(int) if labels.dtype == bool else labels).ravel())
-    if (found < 0).any():
-        raise ValueError(
-            f"{what} holds {listed(labels.ravel()[found < 0][:1])}, but the classes are "
-            f"{listed(classes)}. Name them, in the order of the votes, with classes=."
-        )
-    return found.reshape(labels.shape)
 
 
 def _cells(votes: Any) -> Array:
@@ -119,6 +118,10 @@ def _cells(votes: Any) -> Array:
         values = np.asarray(votes)
     except ValueError as error:
         raise ValueError("votes is ragged: every draw must predict every row.") from error
+    if values.dtype == object and not values.ndim:
+        raise TypeError(
+            f"votes must be shares or predictions for each row; got {type(votes).__name__}."
+        )
     if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) != "string":
         return as_numbers(np.where(pd.isna(values), np.nan, values), "votes")
     return values
@@ -157,11 +160,12 @@ def _shared(votes: Any, index: pd.Index, classes: Any, threshold: float | None) 
 
 
 def _counted(
-    values: Array, classes: Any, index: pd.Index, cut: float | None, notes: tuple[str, ...] = ()
+    values: Array, classes: Any, index: pd.Index, cut: float | None, earlier: float | None
 ) -> Poll:
-    """Count (draws, rows) labels or scores, or (draws, rows, classes) scores."""
+    """Count (chain, draw, rows) labels or scores, or (chain, draw, rows, classes) scores."""
     if not values.size:
         raise ValueError("votes holds no draws. Pass at least one draw's predictions.")
+    shape, values = values.shape[:3], values.reshape(-1, *values.shape[2:])
     real = values.dtype.kind == "f"
     if real:
         require_finite(values, "votes", [("draw", None), ("row", index)], _CURE)
@@ -172,7 +176,14 @@ def _counted(
         ballots: Array = as_numbers(values, "votes").argmax(axis=2)
     elif cut is not None or (real and (values % 1).any()):
         scores = as_numbers(values, "votes")
-        if cut is None and not 0 <= scores.min() <= scores.max() <= 1:
+        probabilities = 0 <= scores.min() <= scores.max() <= 1
+        if earlier is not None and probabilities and not 0 < earlier < 1:
+            raise ValueError(
+                f"These predictions are probabilities, but the fit cut its own at {earlier:g}. "
+                "Pass them on the fit's scale, or as labels."
+            )
+        cut = earlier if cut is None else cut
+        if cut is None and not probabilities:
             raise ValueError(
                 f"The draws' predictions run from {scores.min():.3g} to {scores.max():.3g}, so "
                 "they are neither labels nor probabilities in [0, 1]. If they are scores, say "
@@ -187,14 +198,11 @@ def _counted(
             raise ValueError(f"The only class is {listed(classes)}. Name them all with classes=.")
         classes = read_classes(classes, len(classes))
         ballots = positions(values, classes, "votes")
-    ballots = ballots.astype(np.uint8)
-    shares = np.column_stack([(ballots == at).mean(axis=0) for at in range(len(classes))])
-    return Poll(shares.round(14), classes, index, ballots, notes)
+    return Poll.of_ballots(ballots.astype(np.uint8).reshape(shape), classes, index)
 
 
-def _variable(data: Any, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:
+def _variable(trace: Trace, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:
     """Find the variable, in the first group where it has as many rows as X."""
-    trace = read_trace(data)
     groups = {group: trace[group] for group in _GROUPS if group in trace}
     holding = [group for group, variables in groups.items() if name in variables.data_vars]
     if not holding:
@@ -216,7 +224,7 @@ def _sizes(variable: xr.DataArray) -> dict[Any, int]:
 
 
 def _stacked(variable: xr.DataArray, rows: int, classes: Any) -> tuple[Array, Any]:
-    """Return a variable as (draws, rows) or (draws, rows, classes), and the classes."""
+    """Return a variable as (chain, draw, rows), with any classes last, and the classes."""
     sizes = _sizes(variable)
     along = [dim for dim, size in sizes.items() if size == rows][:1]
     across = [dim for dim, size in sizes.items() if dim not in along and size > 1]
@@ -229,5 +237,8 @@ def _stacked(variable: xr.DataArray, rows: int, classes: Any) -> tuple[Array, An
         classes = variable.get_index(across[0])
     elif across and set(variable.get_index(across[0])) == set(classes):
         variable = variable.sel({across[0]: list(classes)}) if variable.indexes else variable
-    values = _cells(variable.transpose(..., *along, *across).values)
-    return values.reshape(-1, rows, *(sizes[dim] for dim in across)), classes
+    ordered = variable.transpose(*SAMPLE_DIMS, ..., *along, *across, missing_dims="ignore")
+    chains = variable.sizes.get("chain") or 1
+    return _cells(ordered.values).reshape(
+        chains, -1, rows, *(sizes[dim] for dim in across)
+    ), classes

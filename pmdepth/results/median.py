@@ -11,8 +11,8 @@ from pmdepth.adapters.checks import listed, warn
 from pmdepth.adapters.lazy import in_memory
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import set_aside
-from pmdepth.core.drawn import Drawn
-from pmdepth.core.insensitive import deepest_but
+from pmdepth.core.insensitive.drawn import Drawn
+from pmdepth.core.insensitive.search import deepest_but
 from pmdepth.progress import progress
 from pmdepth.results.cautions import cautions
 from pmdepth.results.fit import PredicateMedian, rule_of
@@ -131,7 +131,7 @@ def solve(problem: Problem) -> PredicateMedian:
     with progress("Predicate median", problem.progressbar) as report:
         point, depth = problem.solve(report)
         if problem.delta and (count := set_aside(problem.delta, len(design))):
-            best, exact, account = deepest_but(_ground(problem, report), count, point)
+            best, exact, account = deepest_but(_ground(problem, report), count, point, report)
             point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
             notes = (*notes, account)
     for caution in cautions(problem, depth):

@@ -11,7 +11,8 @@ import pandas as pd
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.frames import Frame
 from pmdepth.adapters.outcomes import read_outcomes
-from pmdepth.adapters.votes import Poll, read_votes
+from pmdepth.adapters.poll import Poll
+from pmdepth.adapters.votes import read_test_votes
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.depth import insensitive
 from pmdepth.core.rows import Array
@@ -38,7 +39,7 @@ def compare_votes(
     """Set the median beside the same class's ordinary fits, and beside the vote.
 
     ``points`` are fitted models or functions of the rows. ``votes_test`` are the votes on
-    ``X_test``: shares, or each draw's labels or probabilities.
+    ``X_test``: shares, or each draw's predictions, which are cut and weighted as the fit's were.
     """
     if X_test is None and (y_test is not None or votes_test is not None):
         raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")
@@ -60,7 +61,7 @@ def compare_votes(
         if votes_test is None:
             notes.append("Pass votes_test=, the votes on X_test, to set those rows against them.")
         else:
-            held_out = read_votes(votes_test, test.index, poll.classes)
+            held_out = read_test_votes(votes_test, test.index, poll)
             on_test["vote"] = held_out.elected
             names = ("depth_test", "differs_test", "excess_risk_test")
             columns |= _agreement(held_out, on_test, fit.delta, names)

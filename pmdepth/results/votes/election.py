@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.adapters.frames import Frame
-from pmdepth.adapters.votes import Poll, positions
+from pmdepth.adapters.poll import Poll, positions
+from pmdepth.core.blocks import Report
 from pmdepth.core.rows import Array
 
 
@@ -44,7 +45,7 @@ class Field(Protocol):
     def name(self) -> str:
         """What to call it, after "among"."""
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Seek the deepest hypothesis on all but ``count`` rows."""
 
     def fitted(self, shares: Array) -> Candidate | None:

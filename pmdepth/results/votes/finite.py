@@ -12,6 +12,7 @@ import numpy as np
 
 from pmdepth.adapters.checks import MAX_CELLS, as_numbers, listed, require_finite
 from pmdepth.adapters.frames import Frame
+from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.rows import Array
 from pmdepth.results.votes.election import Candidate, Election, Winner
@@ -60,6 +61,7 @@ class Finite:
                 "hypotheses='draws' needs each draw's predictions, and votes holds shares. Pass "
                 "them as (draws, rows), or pass a list of models."
             )
+        ballots = ballots.reshape(-1, ballots.shape[-1])
         members = {at: Candidate(at, partial(_unknown, at), row) for at, row in enumerate(ballots)}
         return cls(election, members)
 
@@ -68,11 +70,14 @@ class Finite:
         """What to call it."""
         return f"{len(self.members):,} given hypotheses"
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Count them all. Of equally deep members, take the one that agrees most on average."""
         poll, keys = self.election.poll, list(self.members)
-        counted = (poll.depths(member.decided) for member in self.members.values())
-        depth, mean = np.array([(np.partition(x, count)[count], x.mean()) for x in counted]).T
+        depth, mean = np.empty((2, len(keys)))
+        for at, member in enumerate(self.members.values()):
+            depths = poll.depths(member.decided)
+            depth[at], mean[at] = np.partition(depths, count)[count], depths.mean()
+            report(at + 1, len(keys))
         tied = np.flatnonzero(depth >= depth.max() - SHARE_TIE)
         key = keys[tied[mean[tied].argmax()]]
         note = f"The depth is exact: every member was counted. The deepest is member {key!r}"

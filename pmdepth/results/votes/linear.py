@@ -11,13 +11,14 @@ import pandas as pd
 from pmdepth.adapters.checks import MAX_CELLS, as_numbers, require_finite
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns
-from pmdepth.core import kernels
+from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.families import Family
 from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import temperature
 from pmdepth.core.rows import Array, chunks, dense
-from pmdepth.core.voted import Voted, whitened
+from pmdepth.core.votes import kernels
+from pmdepth.core.votes.voted import Voted, whitened
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.rule import Rule
 from pmdepth.results.votes.election import Candidate, Election, Winner
@@ -42,10 +43,10 @@ class Linear:
 
     name = "linear rules"
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Seek the deepest rule on all but ``count`` rows."""
         features = self._features[0]
-        best, exact, account = self._ground.median(count)
+        best, exact, account = self._ground.median(count, report)
         notes = [account] if account else []
         if np.abs(features @ features.mean(axis=0) - 1).max() > _CONSTANT_FIT:
             notes.append(
@@ -138,9 +139,9 @@ class Kernelled:
 
     name = "kernel rules"
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Seek the deepest rule on all but ``count`` rows."""
-        best, exact, account = self._ground.median(count)
+        best, exact, account = self._ground.median(count, report)
         ceiling = np.partition(self.election.poll.ceiling, count)[count]
         if not self._features.complete and best.depth < ceiling - SHARE_TIE:
             exact = False

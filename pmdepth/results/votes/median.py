@@ -14,6 +14,7 @@ from pmdepth.adapters.votes import read_votes
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.depth import set_aside
 from pmdepth.core.rows import Array
+from pmdepth.progress import progress
 from pmdepth.results.votes.election import Election, Field
 from pmdepth.results.votes.finite import Finite
 from pmdepth.results.votes.fit import VoteMedian
@@ -33,6 +34,9 @@ def median_from_votes(
     threshold: float | None = None,
     classes: Sequence[Any] | None = None,
     y: Any = None,
+    log_weights: Any = None,
+    smooth: bool = True,
+    progressbar: bool = True,
 ) -> VoteMedian:
     """Distil any posterior into the one rule of a class that best agrees with it on its worst row.
 
@@ -73,6 +77,11 @@ def median_from_votes(
     y : array, optional
         The labels of ``X``. They do not move the median: the same class is also fitted to them,
         for :func:`compare`.
+    log_weights, smooth
+        The importance weights of the draws, as in :func:`median`. They need each draw's
+        predictions; shares are taken as already weighted.
+    progressbar : bool, default True
+        Show a bar once the work has taken two seconds.
 
     Returns
     -------
@@ -94,13 +103,14 @@ def median_from_votes(
     frame = Frame.of(X, 1)
     if not len(frame.index) or not frame.width:
         raise ValueError(f"X has shape {frame.cells.shape}. Pass the rows that were voted on.")
-    poll = read_votes(votes, frame.index, classes, var_name, threshold)
+    poll = read_votes(votes, frame.index, classes, var_name, threshold, log_weights, smooth)
     outcomes = None if y is None else read_outcomes(y, frame.index, poll.classes)
     election = Election(replace(frame, cells=frame.cells.copy()), poll)
     field = _field(election, hypotheses, intercept, kernel)
 
     count = set_aside(delta, len(frame.index))
-    winner = field.deepest(count)
+    with progress("Predicate median", progressbar) as report:
+        winner = field.deepest(count, report)
     depths = poll.depths(winner.candidate.decided)
     order = np.argsort(depths, kind="stable")
     aside = order[:count]

@@ -10,10 +10,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.bisection import bisect
+from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.insensitive import AT_CEILING
+from pmdepth.core.insensitive.search import AT_CEILING
 from pmdepth.core.rows import Array
-from pmdepth.core.search import highest_level
 from pmdepth.results.votes.election import Candidate, Election, Winner
 
 #: Fits of a classifier at one level. After each, the rows that it missed count double.
@@ -79,7 +80,7 @@ class Custom:
         """What to call it."""
         return f"the hypotheses of {type(self.oracle).__name__}"
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Bisect with the oracle."""
         frame, classes = self.election.frame, self.election.poll.classes
 
@@ -88,7 +89,8 @@ class Custom:
             model = self.oracle.consistent(frame.cells, table, count)
             return None if model is None else self.election.candidate(model, "the hypothesis")
 
-        return _bisect(self.election, count, ask, None, bool(getattr(self.oracle, "exact", False)))
+        proves = bool(getattr(self.oracle, "exact", False))
+        return _search(self.election, count, ask, None, proves, report)
 
     def fitted(self, shares: Array) -> None:
         """Return nothing: an oracle has no ordinary fit."""
@@ -106,7 +108,7 @@ class Learner:
         """What to call it."""
         return "fits of " + " ".join(repr(self.classifier).split())
 
-    def deepest(self, count: int) -> Winner:
+    def deepest(self, count: int, report: Report) -> Winner:
         """Bisect, fitting to the vote on the rows that rule out some class."""
         poll = self.election.poll
 
@@ -125,7 +127,7 @@ class Learner:
                 weights[missed & binding] *= 2
             return max(tried, key=lambda x: _depth(self.election, x, count), default=None)
 
-        return _bisect(self.election, count, ask, self._ordinary, False)
+        return _search(self.election, count, ask, self._ordinary, False, report)
 
     def fitted(self, shares: Array) -> Candidate:
         """Fit to each row's leading class."""
@@ -169,12 +171,13 @@ class Learner:
         return f"{prefix}sample_weight" if has_fit_parameter(last, "sample_weight") else None
 
 
-def _bisect(
+def _search(
     election: Election,
     count: int,
     ask: Callable[[Array], Candidate | None],
     best: Candidate | None,
     proves: bool,
+    report: Report,
 ) -> Winner:
     """Run Algorithm 2, recounting every answer and keeping the deepest."""
     shares = election.poll.shares
@@ -199,7 +202,7 @@ def _bisect(
             proves &= reached >= level - SHARE_TIE
         return best if depth >= level - SHARE_TIE else None
 
-    highest_level(shares[shares <= ceiling], consistent)
+    bisect(shares[shares <= ceiling], consistent, report)
     assert best is not None
     if depth >= ceiling - SHARE_TIE:
         return Winner(best, True, (AT_CEILING,))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_expit
 
-from pmdepth.core.demands import MET, Demands, best_ways
+from pmdepth.core.insensitive.demands import MET, Demands, best_ways
 from pmdepth.core.rows import Array
 
 #: The widths of the smoothing, as shares of the typical miss at the start.

@@ -11,12 +11,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pmdepth.core.annealing import anneal
+from pmdepth.core.bisection import bisect
+from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.conflicts import Conflicts
-from pmdepth.core.demands import Demands
+from pmdepth.core.insensitive.annealing import anneal
+from pmdepth.core.insensitive.conflicts import Conflicts
+from pmdepth.core.insensitive.demands import Demands
 from pmdepth.core.rows import Array
-from pmdepth.core.search import highest_level
 
 #: The levels between the plain median's depth and the ceiling over which guesses are bisected.
 GRID = 128
@@ -90,7 +91,7 @@ class Verdict(NamedTuple):
 AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
 
 
-def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
+def deepest_but(ground: Ground, count: int, plain: Array, report: Report) -> Verdict:
     """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
     size = len(ground.ceiling)
     ceiling = float(np.partition(ground.ceiling, count)[count])
@@ -98,11 +99,11 @@ def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // ground.cells), 2)
     proved, budget = False, ""
     if best.depth < ceiling - SHARE_TIE and size <= most:
-        best, proved, budget = _improved(ground, count, best)
+        best, proved, budget = _improved(ground, count, best, report)
     elif best.depth < ceiling - SHARE_TIE:
         sample = ground.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
         share = count * most // size
-        guess, _, budget = _improved(sample, share, Trimmed.of(sample, share, plain))
+        guess, _, budget = _improved(sample, share, Trimmed.of(sample, share, plain), report)
         best = _deeper(best, Trimmed.of(ground, count, guess.point))
     best = _settled(ground, best, SETTLINGS)
 
@@ -118,7 +119,9 @@ def deepest_but(ground: Ground, count: int, plain: Array) -> Verdict:
     return Verdict(best, False, account)
 
 
-def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool, str]:
+def _improved(
+    ground: Ground, count: int, best: Trimmed, report: Report
+) -> tuple[Trimmed, bool, str]:
     """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
     ceiling = float(np.partition(ground.ceiling, count)[count])
     centre = np.zeros(ground.demands(0).rank)
@@ -134,10 +137,10 @@ def _improved(ground: Ground, count: int, best: Trimmed) -> tuple[Trimmed, bool,
     def settled(step: Array) -> Trimmed:
         return _settled(ground, Trimmed.of(ground, count, ground.point(step)), 1)
 
-    step = highest_level(np.linspace(floor, ceiling, GRID + 1), guess)[1]
+    step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
     best = _deeper(best, settled(step))
 
-    conflicts = Conflicts(len(centre))
+    conflicts = Conflicts(len(centre), report)
     for _ in range(CLIMBS):
         if best.depth >= ceiling - SHARE_TIE:
             break

@@ -13,11 +13,12 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import log_softmax, softmax
 
+from pmdepth.core.bisection import bisect
+from pmdepth.core.blocks import Report, silent
 from pmdepth.core.cloud import ROUNDING, SHARE_TIE
-from pmdepth.core.demands import Demands, best_ways, distinct
-from pmdepth.core.insensitive import Trimmed, Verdict, deepest_but
+from pmdepth.core.insensitive.demands import Demands, best_ways, distinct
+from pmdepth.core.insensitive.search import Trimmed, Verdict, deepest_but
 from pmdepth.core.rows import Array
-from pmdepth.core.search import highest_level
 
 #: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
 #: changing a decision, so this excludes only rules that sit exactly on a row's cut.
@@ -45,6 +46,8 @@ class Voted:
     centre : (width, classes)
     basis : (width, classes, rank)
         Takes a step in standard deviations to slopes.
+    report
+        Told how far each search has come.
     """
 
     features: Array
@@ -52,6 +55,7 @@ class Voted:
     counts: Array
     centre: Array
     basis: Array
+    report: Report = silent
 
     @classmethod
     def of(cls, features: Array, penalty: Array, shares: Array) -> Voted:
@@ -70,14 +74,15 @@ class Voted:
         """The numbers that `demands` holds for each row."""
         return self.features.shape[1] + self.shares.shape[1] ** 2
 
-    def median(self, count: int) -> Verdict:
+    def median(self, count: int, report: Report) -> Verdict:
         """Seek the deepest point on all but ``count`` rows."""
-        point = self.settle(np.arange(len(self.shares)), self.centre)
+        ground = replace(self, report=report)
+        point = ground.settle(np.arange(len(self.shares)), self.centre)
         if self.shares.shape[1] > 2:
-            plain = deepest_but(self, 0, point)
+            plain = deepest_but(ground, 0, point, report)
         else:
             plain = Verdict(Trimmed.of(self, 0, point), True, "")
-        return deepest_but(self, count, plain.best.point) if count else plain
+        return deepest_but(ground, count, plain.best.point, report) if count else plain
 
     def take(self, which: Array) -> Voted:
         """Select rows by position."""
@@ -107,7 +112,7 @@ class Voted:
             return found
 
         levels = rows.shares[rows.shares <= rows.ceiling.min()]
-        return self.point(highest_level(levels, consistent)[1])
+        return self.point(bisect(levels, consistent, self.report))
 
     def demands(self, level: float) -> Demands:
         """Ask that on each distinct row some class with that share lead all those without it."""

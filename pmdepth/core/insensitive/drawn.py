@@ -10,8 +10,8 @@ import numpy as np
 
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.cloud import Cloud
-from pmdepth.core.demands import Demands, distinct
 from pmdepth.core.depth import row_depths
+from pmdepth.core.insensitive.demands import Demands, distinct
 from pmdepth.core.nearest import Nearest
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.rows import Array, Rows, chunks, dense, stack

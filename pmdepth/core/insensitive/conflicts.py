@@ -12,8 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from pmdepth.core.branching import Branching
-from pmdepth.core.demands import MET, Demands, best_ways
+from pmdepth.core.blocks import Report
+from pmdepth.core.insensitive.branching import Branching
+from pmdepth.core.insensitive.demands import MET, Demands, best_ways
 from pmdepth.core.rows import Array
 
 #: The budget is counted and not timed, so that a result is the same on every machine.
@@ -48,11 +49,12 @@ class Conflicts:
         Whether the last level asked for was shown to be out of reach.
     """
 
-    def __init__(self, rank: int) -> None:
+    def __init__(self, rank: int, report: Report) -> None:
         self._solves = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
         self.solves, self.programs, self.nodes = self._solves, PROGRAMS, NODES
         self.branches = BRANCHES
         self.proved = False
+        self._report = report
         self._known: dict[tuple[int, ...], None] = {}
         self._rng = np.random.default_rng(0)
 
@@ -77,7 +79,7 @@ class Conflicts:
         small = len(demands.cost) <= SMALL_ROWS and max(spare, 2) * demands.rank <= SMALL_CHOICE
         step = self._exchange(demands, allowance, step, PATIENCE if small else self.solves)
         if small and demands.missed(step) > allowance and demands.open.sum(axis=1).max() > 1:
-            tree = Branching(demands, self.branches)
+            tree = Branching(demands, self.branches, self._branched)
             found, self.branches = tree.search(spare, step), tree.nodes
             if found is not None or tree.nodes:
                 self.proved = found is None
@@ -89,7 +91,12 @@ class Conflicts:
             step = self._grow(demands, allowance, self._repair(demands, held, step))
         return step
 
+    def _branched(self, left: int) -> None:
+        self._report(BRANCHES - left, BRANCHES)
+
     def _attempt(self, demands: Demands, held: Array, hint: Array) -> tuple[Array | None, Array]:
+        if self.solves > 0:
+            self._report(self._solves - self.solves, self._solves)
         self.solves -= 1
         step, conflict = demands.attempt(held, hint)
         if step is None:

@@ -7,11 +7,12 @@ far fewer steps, and likewise puts no bound on the coefficients.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.demands import MET, Demands
+from pmdepth.core.insensitive.demands import MET, Demands
 from pmdepth.core.rows import Array
 
 #: Rows held at once, past which the search gives up: Python's stack is not deeper.
@@ -24,6 +25,7 @@ class Branching:
 
     demands: Demands
     nodes: int
+    tell_nodes_left: Callable[[int], None]
 
     def search(self, spare: int, hint: Array) -> Array | None:
         """Return a step that misses rows worth at most ``spare``, besides the hopeless ones."""
@@ -35,6 +37,7 @@ class Branching:
         if self.nodes <= 0 or held.sum() > DEEPEST:
             self.nodes = 0
             return set()
+        self.tell_nodes_left(self.nodes)
         self.nodes -= 1
         step, conflict = self.demands.attempt(held, hint)
         if step is None:
