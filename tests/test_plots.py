@@ -257,3 +257,19 @@ def test_sixty_densities_are_drawn_and_more_than_a_hundred_refused(rng):
         pmd.plot_dist(fit, backend="none")
     pc = pmd.plot_dist(fit, coords={"column": range(60)}, backend="none")
     assert pc.viz["dist"]["coef"].size == 60
+
+
+def test_the_bag_marks_the_users_points(rng):
+    draws = rng.normal(size=(60, 3))
+    fit = pmd.median(draws, np.eye(3), family="gaussian")
+    options = {"var_names": ["coef[2]", "coef[0]"], "backend": "none"}
+    for source in (draws, fit):
+        pc = pmd.plot_bag(source, points={"mine": [1, 2, 3]}, **options)
+        marker = pc.get_viz("estimator", "artist", name="mine")
+        assert (marker["x"], marker["y"]) == (3, 1)
+    with pytest.raises(ValueError, match="are taken"):
+        pmd.plot_bag(draws, points={"tukey_median": [1, 2, 3]}, **options)
+    with pytest.raises(ValueError, match="Give each point a name"):
+        pmd.plot_bag(draws, points={"many": draws}, **options)
+    with pytest.raises(ValueError, match="median from votes has none"):
+        pmd.plot_bag(pmd.median_from_votes([0.2, 0.9], np.eye(2)), backend="none")

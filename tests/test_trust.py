@@ -180,14 +180,14 @@ def test_the_verdict_counts_the_rows_where_the_map_departs(rng):
     draws, X, mode = chains(rng, 2) + 2, rng.normal(size=(200, 2)), np.array([3.0, 1.0])
     rows = (reference.decision_depths(draws.reshape(-1, 2), X, mode) < 0.5).sum()
     verdict = pmd.compare(draws, X, family="bernoulli", map_point=mode).attrs["verdict"]
-    assert "the mean and the marginal median make the same decisions within noise" in verdict
+    assert "same decisions as the mean and the marginal median, within noise" in verdict
     assert "deeper than the MAP" in verdict
-    assert verdict.endswith(f"departs from the posterior's vote on {rows} rows.")
+    assert f". The MAP departs from the posterior's vote on {rows} rows." in verdict
 
 
 def test_the_median_wins_under_skew(rng):
     table = pmd.compare(rng.exponential(size=(4, 500, 1)), [[1.0]], family="gaussian")
-    assert "the median and the marginal median are equally deep" in table.attrs["verdict"]
+    assert "median is as deep as the marginal median" in table.attrs["verdict"]
     assert "deeper than the mean" in table.attrs["verdict"]
 
 

@@ -279,3 +279,11 @@ def test_bad_arguments(rng):
     }.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_too_few_rows_promise_nothing_of_new_ones(rng):
+    table = pmd.guarantees(rng.normal(size=(200, 2)), np.eye(2), family="bernoulli")
+    notes = dict(note.split(": ", 1) for note in table.attrs["notes"] if ": " in note)
+    assert table.loc["rows_missed", "bound"] > 1
+    assert "too few" in notes["rows_missed"]
+    assert "says nothing" in notes["median_shortfall"]

@@ -130,3 +130,9 @@ def test_the_plots_get_the_votes_and_the_rows_that_differ(rng):
     assert (names, delta) == (["predicate_median", "fitted_to_vote"], 0.1) and index.equals(X.index)
     np.testing.assert_allclose(counted.votes[:, 0], votes, atol=1e-13)
     np.testing.assert_array_equal(counted.differs[0], fit.predict() != (votes > 0.5))
+
+
+@pytest.mark.parametrize("function", [pmd.compare, pmd.depth])
+def test_late_arguments_are_refused_by_their_own_name(function):
+    with pytest.raises(TypeError, match="'threshold' cannot be given with a finished fit"):
+        function(pmd.median_from_votes([0.2, 0.9], np.eye(2)), threshold=0.3)

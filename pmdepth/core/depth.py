@@ -28,6 +28,11 @@ def set_aside(delta: float, n_rows: int) -> int:
     return min(math.floor(round(delta * n_rows, 6)), n_rows - 1)
 
 
+def least_but(depths: Array, count: int) -> float:
+    """Return the least of the rows' depths, the worst ``count`` of them set aside."""
+    return float(np.partition(depths, count)[count])
+
+
 def insensitive(depths: Array, delta: float) -> Array:
     """Return the least depth along the last axis, the worst rows set aside (Definition 3)."""
     count = set_aside(delta, depths.shape[-1])

@@ -20,6 +20,11 @@ def costs(family: Family, n_classes: int, threshold: float) -> Array:
     return 2 * np.where(above > 0, threshold * above, (threshold - 1) * above)
 
 
+def errors(decided: Array, outcomes: Array) -> float:
+    """Count the outcomes, given as (rows, classes), that are not of the class decided."""
+    return float(outcomes.sum() - outcomes[np.arange(len(decided)), decided].sum())
+
+
 def plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
     """Bound each row's excess cost by the error of the probabilities that it was decided on."""
     if family.link == "softmax":

@@ -20,7 +20,9 @@ from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.median import as_problem
 from pmdepth.results.tukey import as_sample
-from pmdepth.tables.estimators import averages, estimators
+from pmdepth.results.votes.fit import VoteMedian
+from pmdepth.tables.arguments import read_points
+from pmdepth.tables.estimators import RESERVED, averages, estimators
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -37,6 +39,7 @@ _LIGHT, _DARK = 232, 196
 def plot_bag(
     draws: Any,
     *,
+    points: Mapping[str, Any] | None = None,
     var_names: str | Sequence[str] | None = None,
     filter_vars: Literal["like", "regex"] | None = None,
     coords: Mapping[str, Any] | None = None,
@@ -56,6 +59,9 @@ def plot_bag(
     ----------
     draws : array, DataFrame, trace or PredicateMedian
         As for :func:`tukey_depth`. With a fit, its predicate median and MAP are marked too.
+    points : dict, optional
+        More points to mark, by name. With a fit each is a hypothesis, as in :func:`depth`;
+        otherwise it is one point, as in :func:`tukey_depth`.
     var_names, filter_vars, coords : optional
         They must pick two values, as in ``arviz.summary``; ``var_names`` may also be two labels
         such as ``"beta[age]"``. By default, the first two.
@@ -80,8 +86,11 @@ def plot_bag(
     array([1.])
     """
     backend, shares = backend_name(backend), _shares(ci_probs)
+    points = read_points(points, ("tukey_median", *RESERVED))
+    problem = as_problem(draws, {}) if isinstance(draws, PredicateMedian | VoteMedian) else None
     sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
-    pair = sample.draws[..., [sample.coefficients.labels.index(label) for label in labels]]
+    columns = [sample.coefficients.labels.index(label) for label in labels]
+    pair = sample.draws[..., columns]
     space = Space.of(pair, sample.weights)
     if space.rank < 2:
         raise ValueError(
@@ -89,12 +98,13 @@ def plot_bag(
             "Pick two parameters that vary apart."
         )
     named = {"tukey_median": median_vector(pair, sample.weights)}
-    if isinstance(draws, PredicateMedian):
-        problem = as_problem(draws, {})
+    if problem is not None:
         columns = [problem.record.coefficients.labels.index(label) for label in labels]
-        named |= {name: x[columns] for name, x in estimators(problem, draws.vector).points.items()}
+        vectors = estimators(problem, draws.vector, points).points
     else:
         named |= averages(Cloud.of(pair, sample.weights))
+        vectors = {name: _one_point(sample, name, point) for name, point in points.items()}
+    named |= {name: vector[columns] for name, vector in vectors.items()}
     regions, outlying, loop = bagplot(space, named["tukey_median"], shares)
 
     canvas = Canvas.blank(backend, (860, 560), figure_kwargs)
@@ -151,6 +161,13 @@ def _chosen(
             "var_names."
         )
     return sample, labels
+
+
+def _one_point(sample: Sample, name: str, point: Any) -> Array:
+    values = sample.read_points(point)
+    if values.size != sample.coefficients.size:
+        raise ValueError(f"The point {name!r} has shape {values.shape}. Give each point a name.")
+    return values.ravel()
 
 
 def _dots(canvas: Canvas, name: str, values: Array, look: Look) -> None:

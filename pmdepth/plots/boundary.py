@@ -12,11 +12,11 @@ from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.rows import Array, dense
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
-from pmdepth.plots.marginals import require_interval
 from pmdepth.plots.shading import shade
 from pmdepth.plots.slices import Slice
 from pmdepth.plots.style import GREY, INK, PALE, Look, backend_name, looks
 from pmdepth.results.median import as_fit
+from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.estimators import estimators
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ import xarray as xr
 from pmdepth.core.rows import Array
 from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import Key
-from pmdepth.plots.marginals import marginals, require_interval
+from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
 from pmdepth.results.median import as_fit
+from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

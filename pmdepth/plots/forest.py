@@ -9,9 +9,10 @@ import numpy as np
 
 from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import CHARACTER, Key
-from pmdepth.plots.marginals import marginals, require_interval
+from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, PALE, Look, backend_name, escape, looks
 from pmdepth.results.median import as_fit
+from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -68,17 +68,6 @@ def marginals(
     )
 
 
-def require_interval(ci_kind: str | None, *probabilities: float | None) -> None:
-    """Refuse a credible interval that ArviZ does not have."""
-    if ci_kind not in (None, "eti", "hdi"):
-        raise ValueError(f"ci_kind must be 'eti' or 'hdi'; got {ci_kind!r}.")
-    for probability in probabilities:
-        if probability is not None and not 0 < probability < 1:
-            raise ValueError(
-                f"An interval's probability must lie between 0 and 1; got {probability!r}."
-            )
-
-
 def _resampled(draws: Array, weights: Array) -> Array:
     """Return one chain of equal weights that stands for weighted draws.
 

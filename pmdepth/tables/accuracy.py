@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from numbers import Real
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,6 +11,7 @@ from pmdepth.core import bounds
 from pmdepth.core.chains import Chains
 from pmdepth.results.median import as_problem
 from pmdepth.results.problem import Problem
+from pmdepth.tables.arguments import require_share
 from pmdepth.tables.table import table
 from pmdepth.tables.uncertainty import noise_of
 
@@ -43,14 +43,6 @@ class Sizes(NamedTuple):
     def missed(self, failure: float) -> float:
         """Return the share of new rows that the sample may fail to stand for."""
         return self.net.missed(self.rows, failure)
-
-
-def require_share(value: Any, name: str) -> None:
-    """Refuse anything but a number strictly between 0 and 1."""
-    if not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number between 0 and 1; got {value!r}.")
-    if not 0 < float(value) < 1:
-        raise ValueError(f"{name} must lie between 0 and 1, both excluded; got {value!r}.")
 
 
 def sample_size(

@@ -26,7 +26,7 @@ from pmdepth.tables import scores, uncertainty
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 from pmdepth.tables.verdict import verdict
-from pmdepth.tables.votes import compare_votes
+from pmdepth.tables.votes import compare_votes, require_finished
 
 _FORMATS = {
     **dict.fromkeys(["depth", "depth_mcse", "depth_heldout", "depth_class"], ".4f"),
@@ -100,7 +100,9 @@ def compare(
     if isinstance(fit, VoteMedian):
         if offset_test is not None:
             raise TypeError("A median from votes has no offset. Leave offset_test= out.")
-        return compare_votes(fit, X_test, y_test, points, **kwargs)
+        votes_test = kwargs.pop("votes_test", None)
+        require_finished(kwargs)
+        return compare_votes(fit, X_test, y_test, points, votes_test=votes_test)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     named, notes = estimators(problem, fit.vector, points)
     apart = dissenting(problem)

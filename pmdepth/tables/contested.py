@@ -17,6 +17,7 @@ from pmdepth.core.rows import Array, Rows
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.median import as_fit
+from pmdepth.tables.arguments import read_points
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 
@@ -71,8 +72,7 @@ def contested(
         raise ValueError(f"majority is a share of the draws, from 0.5 to 1; got {majority!r}.")
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
-    if isinstance(points, Mapping) and (taken := [name for name in points if name in _OWN_NAMES]):
-        raise ValueError(f"The name {taken[0]!r} is taken. Give that point another.")
+    points = read_points(points, _OWN_NAMES)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     named, notes = estimators(problem, fit.vector, points)
     decides = problem.predicates == "decision"

@@ -10,9 +10,10 @@ from pmdepth.core.depth import row_depths, set_aside
 from pmdepth.core.survey import depths_only
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import as_fit, as_problem
+from pmdepth.results.median import solve
 from pmdepth.results.votes.fit import VoteMedian
-from pmdepth.tables.votes import depth_of_votes
+from pmdepth.tables.arguments import read_counting
+from pmdepth.tables.votes import depth_of_votes, require_finished
 
 
 def depth(
@@ -42,6 +43,7 @@ def depth(
         The rows to count on. By default, those that the median was found on.
     delta : float, optional
         Set aside the worst floor(delta x rows) rows (Definition 3). By default, the fit's own.
+        It changes the count only: the median is not sought again.
     pointwise : bool, default False
         Return the depth on each row, none set aside.
     **kwargs
@@ -66,17 +68,12 @@ def depth(
         point, X = (point_or_X, X) if finished else (point, point_or_X)
     set_aside(delta or 0, 1)
     if isinstance(fit, VoteMedian):
-        return depth_of_votes(fit, point, X=X, delta=delta, pointwise=pointwise, **kwargs)
-    offset = kwargs.pop("offset", None) if finished and X is not None else None
-    arguments = kwargs if finished else {"X": X, **kwargs}
+        require_finished(kwargs)
+        return depth_of_votes(fit, point, X=X, delta=delta, pointwise=pointwise)
+    problem, design = read_counting(fit, X, kwargs)
     if point is None:
-        point, problem = as_fit(fit, arguments)
-    else:
-        problem = as_problem(fit, arguments)
-
-    record = problem.record
-    vector = record.read_point(point)
-    design = record.read_rows(X, offset) if finished and X is not None else record.design
+        point = fit if finished else solve(problem)
+    vector = problem.record.read_point(point)
     with progress("Depth", problem.progressbar) as report:
         blocks = problem.blocks(report, design)
         if pointwise:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmdepth.adapters.checks import listed, warn
+from pmdepth.adapters.checks import warn
 from pmdepth.adapters.record import Record
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array
 from pmdepth.results.problem import Problem
+from pmdepth.tables.arguments import read_points
 
 RESERVED = ("predicate_median", "map", "best_draw", "mean", "marginal_median", "vote", "posterior")
 
@@ -28,13 +29,9 @@ def estimators(
     problem: Problem, median: Array, more: Mapping[str, Any] | None = None
 ) -> Estimators:
     """Return the median, the MAP or its stand-in, the mean, the marginal median, and ``more``."""
-    if more is not None and not isinstance(more, Mapping):
-        raise TypeError(f"points must be a dict of name: point; got {type(more).__name__}.")
-    if taken := [name for name in more or () if name in RESERVED]:
-        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
     extra = {
         name: problem.record.read_point(point, f"The point {name!r}")
-        for name, point in (more or {}).items()
+        for name, point in read_points(more, RESERVED).items()
     }
     mode = _mode(problem)
     points = {"predicate_median": median, **mode.points, **averages(problem.cloud), **extra}

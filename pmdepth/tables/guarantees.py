@@ -19,7 +19,8 @@ from pmdepth.results.cautions import cautions
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.problem import Problem
 from pmdepth.tables import scores
-from pmdepth.tables.accuracy import Sizes, require_share
+from pmdepth.tables.accuracy import Sizes
+from pmdepth.tables.arguments import require_share
 from pmdepth.tables.divergence import Divergence, divergence, require_kl
 from pmdepth.tables.error_bounds import Errors, Guarantee, against_gibbs, by_pac_bayes
 from pmdepth.tables.table import table
@@ -167,6 +168,17 @@ def _of_depth(
             theorem, assumes, claim, bound, np.nan, "informative" if says else "vacuous"
         )
 
+    reach = (
+        f"on all but {missed:.1%} of new rows, the median's true depth reaches "
+        f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows."
+    )
+    shortfall = (
+        f"with those rows set aside, the median is within {2 * error:.4f} of the true depth of "
+        "the deepest hypothesis in the span of the draws."
+    )
+    if missed >= 1:
+        reach = "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
+        shortfall = "it holds only where rows_missed vouches for new rows, so it says nothing here."
     rows = {
         "breakdown": row(
             "9",
@@ -187,16 +199,14 @@ def _of_depth(
         "rows_missed": row(
             "17",
             "iid draws, iid rows",
-            f"on all but {min(missed, 1):.1%} of new rows, the median's true depth reaches "
-            f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows.",
+            reach,
             missed,
             missed < 1 and error < depth,
         ),
         "median_shortfall": row(
             "19",
             "iid draws, iid rows",
-            f"with those rows set aside, the median is within {2 * error:.4f} of the true depth of "
-            "the deepest hypothesis in the span of the draws.",
+            shortfall,
             2 * error,
             missed < 1 and 2 * error < depth,
         ),

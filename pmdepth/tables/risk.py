@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.record import Labelled
 from pmdepth.core import losses
@@ -19,6 +18,7 @@ from pmdepth.results.fit import rule_of
 from pmdepth.results.problem import Problem
 from pmdepth.results.rule import Rule
 from pmdepth.tables import scores
+from pmdepth.tables.arguments import read_points
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 
@@ -77,8 +77,7 @@ def risk(
     >>> table.loc[["predicate_median", "mean"], "excess_risk"].round(3).to_dict()
     {'predicate_median': 0.0, 'mean': 0.086}
     """
-    if isinstance(points, Mapping) and (taken := [name for name in points if name in _OWN_NAMES]):
-        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
+    points = read_points(points, _OWN_NAMES)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     record = problem.record
     if record.classes is None:

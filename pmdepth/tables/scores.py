@@ -16,6 +16,7 @@ from pmdepth.core.classes import Ballot
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.families import Family
 from pmdepth.core.layout import Layout
+from pmdepth.core.losses import errors
 from pmdepth.core.predictive import predictive
 from pmdepth.core.rows import Array, Rows
 from pmdepth.core.survey import majorities
@@ -113,7 +114,7 @@ def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str
     if not family.classifies:
         return _finished({"squared": _squared(mean[:, 0], outcomes) / len(outcomes)})
     loss = _log_loss(np.log(mean.clip(min=np.finfo(float).eps)), outcomes) / outcomes.sum()
-    error = _wrong(family.decide_by_proba(mean, problem.threshold), outcomes) / outcomes.sum()
+    error = errors(family.decide_by_proba(mean, problem.threshold), outcomes) / outcomes.sum()
     return {"error": error, "log_loss": loss, "log_loss_calibrated": loss}
 
 
@@ -140,22 +141,18 @@ def _sums(
             continue
         eta, family = rule.outputs(design), rule.family
         sums[name] = {
-            "error": _wrong(family.decide(eta, rule.threshold), outcomes),
+            "error": errors(family.decide(eta, rule.threshold), outcomes),
             "log_loss": _log_loss(family.log_proba(eta), outcomes),
             "log_loss_calibrated": _log_loss(family.log_proba(eta, rule.temperature), outcomes),
         }
     if voters is not None:
-        sums["vote"] = {"error": _wrong(voters.family.elect(voters.majorities(design)), outcomes)}
+        sums["vote"] = {"error": errors(voters.family.elect(voters.majorities(design)), outcomes)}
     classifies = next(iter(rules.values())).classes is not None
     return float(outcomes.sum()) if classifies else len(outcomes), sums
 
 
 def _finished(means: dict[str, float]) -> dict[str, float]:
     return {"rmse": means["squared"] ** 0.5} if "squared" in means else means
-
-
-def _wrong(decided: Array, outcomes: Array) -> float:
-    return float(outcomes.sum() - outcomes[np.arange(len(decided)), decided].sum())
 
 
 def _log_loss(log_proba: Array, outcomes: Array) -> float:

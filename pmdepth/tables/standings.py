@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
 from pmdepth.core.agreement import Agreement, agreement
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.rows import Array
@@ -16,7 +15,7 @@ from pmdepth.progress import progress
 from pmdepth.results.median import as_fit
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.tables.estimators import estimators
-from pmdepth.tables.votes import contenders
+from pmdepth.tables.votes import contenders, require_finished
 
 
 class Standings(NamedTuple):
@@ -52,11 +51,7 @@ class _Plurality(Agreement):
 def _of_votes(
     fit: VoteMedian, points: Mapping[str, Any] | None, arguments: dict[str, Any]
 ) -> Standings:
-    if given := [name for name, value in arguments.items() if value is not None]:
-        raise TypeError(
-            f"{listed(given)} cannot be given with a finished fit. Pass them to "
-            "pmd.median_from_votes."
-        )
+    require_finished(arguments)
     poll, named = fit._election.poll, contenders(fit, points)
     depths = np.array([poll.depths(candidate.decided) for candidate in named.values()])
     votes = poll.shares[:, 1:] if len(poll.classes) == 2 else poll.shares

@@ -16,6 +16,7 @@ from pmdepth.adapters.traces import SAMPLE_DIMS
 from pmdepth.core.rows import Array
 from pmdepth.results.median import as_fit
 from pmdepth.results.tukey import tukey_median
+from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 from pmdepth.tables.weighted import error_columns, spread_columns
@@ -68,10 +69,7 @@ def summary(
     """
     if kind not in ("all", "stats", "diagnostics"):
         raise ValueError(f"kind must be 'all', 'stats' or 'diagnostics'; got {kind!r}.")
-    if ci_kind not in (None, "eti", "hdi"):
-        raise ValueError(f"ci_kind must be 'eti' or 'hdi'; got {ci_kind!r}.")
-    if ci_prob is not None and not 0 < ci_prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1; got {ci_prob!r}.")
+    require_interval(ci_kind, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     names = problem.record.coefficients
     chosen = selection(names, var_names, filter_vars, coords)

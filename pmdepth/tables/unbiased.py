@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.adapters.checks import warn
+from pmdepth.core.bounds import share_error
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.depth import insensitive, row_depths
 from pmdepth.core.rows import Array
 from pmdepth.progress import progress
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import as_problem
+from pmdepth.tables.arguments import read_counting, require_share
 
 #: Ratios of two densities average 1. A mean this many standard errors away is no accident.
 MOST_ERRORS = 6
@@ -79,16 +79,13 @@ def unbiased_depth(
     {'depth': 0.8, 'error_bound': 0.049}
     """
     _require_options(cap, log_evidence, prob)
-    finished = isinstance(fit, PredicateMedian)
-    offset = kwargs.pop("offset", None) if finished and X is not None else None
-    problem = as_problem(fit, kwargs if finished else {"X": X, **kwargs})
+    problem, design = read_counting(fit, X, kwargs)
     record = problem.record
     if record.importance is None or record.importance.log_ratios is None:
         raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
     log_ratios = record.importance.log_ratios
     ratios = _ratios(log_ratios - log_evidence, cap)
     vector = record.read_point(point)
-    design = record.read_rows(X, offset) if finished and X is not None else record.design
 
     cloud = Cloud.of(record.draws, np.exp(log_ratios - log_ratios.max()))
     with progress("Depth", problem.progressbar) as report:
@@ -98,7 +95,7 @@ def unbiased_depth(
     # A value has a share on each side of it; a decision has only its own.
     count = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
     count *= 1 if pointwise else len(design)
-    bound = math.sqrt(math.log(2 * count / (1 - prob)) / (2 * ratios.size))
+    bound = share_error(ratios.size, count, 1 - prob)
     bound *= math.nan if cap is None else cap
     if pointwise:
         return pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
@@ -110,8 +107,7 @@ def _require_options(cap: Any, log_evidence: Any, prob: Any) -> None:
         raise ValueError(f"cap bounds a ratio that averages 1, so it is 1 or more; got {cap!r}.")
     if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
         raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
-    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
-        raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
+    require_share(prob, "prob")
 
 
 def _ratios(log_ratios: Array, cap: float | None) -> Array:

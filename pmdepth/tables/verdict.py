@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -39,29 +40,41 @@ def verdict(frame: pd.DataFrame, delta: float) -> str:
     follows = frame["depth"] >= 0.5 - SURE * frame["depth_mcse"]
     decides = "differs" in frame and not delta and follows.iloc[0]
     same = tied & ~unclear & follows.iloc[1:] & decides
-    clauses = [
-        claim.format(
-            _joined(["the median", *chosen.index[chosen]]),
-            _joined(chosen.index[chosen]),
-            f"noise (about {noise[chosen].max():.2g} in depth)",
-        )
-        for chosen, claim in (
-            (same, "{0} make the same decisions within {2}"),
-            (tied & ~unclear & ~same, "{0} are equally deep within {2}"),
-            (unclear, "the median's lead over {1} on held-out draws is within {2}"),
-            (better, "the median is shallower than {1} on held-out draws"),
-        )
-        if chosen.any()
+    sentences = _wins(median["depth"], others[beaten]) if beaten.any() else []
+    for chosen, claim in (
+        (better, "The median is shallower than {} on held-out draws."),
+        (same, "The median makes the same decisions as {}, within noise ({:.2g} in depth)."),
+        (tied & ~unclear & ~same, "The median is as deep as {}, within noise ({:.2g})."),
+        (unclear, "On held-out draws, the median's lead over {} is within noise ({:.2g})."),
+    ):
+        if chosen.any():
+            sentences.append(
+                claim.format(_joined(map(_called, others.index[chosen])), noise[chosen].max())
+            )
+    text = " ".join(sentences)
+    return f"Verdict: {text[0].lower()}{text[1:]}"
+
+
+def _wins(depth: float, beaten: pd.DataFrame) -> list[str]:
+    """Say which estimators the median beats, and on how many rows they leave the vote."""
+    depths = _joined(f"{_called(name)} ({each:.3f})" for name, each in beaten["depth"].items())
+    sentences = [f"At {depth:.3f}, the median is deeper than {depths}."]
+    counts = [
+        (_called(name), f"on {rows:,.0f} row{'s' * (rows > 1)}")
+        for name, rows in beaten.get("differs", {}).items()
+        if rows
     ]
-    for name, row in others[beaten].iterrows():
-        clause = f"the median is deeper than {_joined([name])}"
-        clause += f" ({median['depth']:.3f} against {row['depth']:.3f})"
-        if rows := int(row.get("differs", 0)):
-            clause += f", which departs from the posterior's vote on {rows:,} row{'s' * (rows > 1)}"
-        clauses.append(clause)
-    return "Verdict: " + " ".join([clauses[0] + ".", *(f"T{x[1:]}." for x in clauses[1:])])
+    if counts:
+        (first, rows), *rest = counts
+        clauses = [f"{first} departs from the posterior's vote {rows}", *map(" ".join, rest)]
+        sentences.append(re.sub("^the ", "The ", _joined(clauses)) + ".")
+    return sentences
 
 
-def _joined(names: Sequence[object]) -> str:
-    *first, last = [_CALLED.get(str(name), str(name)) for name in names]
+def _called(name: object) -> str:
+    return _CALLED.get(str(name), str(name))
+
+
+def _joined(phrases: Iterable[str]) -> str:
+    *first, last = phrases
     return f"{', '.join(first)} and {last}" if first else last

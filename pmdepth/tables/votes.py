@@ -13,6 +13,7 @@ from pmdepth.adapters.frames import Frame
 from pmdepth.adapters.outcomes import read_outcomes
 from pmdepth.adapters.poll import Poll
 from pmdepth.adapters.votes import read_test_votes
+from pmdepth.core import losses
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.depth import insensitive
 from pmdepth.core.rows import Array
@@ -20,6 +21,7 @@ from pmdepth.results.votes.election import Candidate
 from pmdepth.results.votes.finite import Finite, risk_bounds
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.results.votes.linear import Linear
+from pmdepth.tables.arguments import read_points
 from pmdepth.tables.table import table
 
 #: The confidence of the finite-class bound.
@@ -102,12 +104,18 @@ def depth_of_votes(
 
 def contenders(fit: VoteMedian, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
     """Return the median, the class's ordinary fits, and the user's ``points``."""
-    if points is not None and not isinstance(points, Mapping):
-        raise TypeError(f"points must be a dict of name: model; got {type(points).__name__}.")
-    if taken := [name for name in points or () if name in _RESERVED]:
-        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
-    more = {name: _candidate(fit, x, f"the point {name!r}") for name, x in (points or {}).items()}
+    given = read_points(points, _RESERVED)
+    more = {name: _candidate(fit, x, f"the point {name!r}") for name, x in given.items()}
     return fit._candidates | more
+
+
+def require_finished(arguments: Mapping[str, Any]) -> None:
+    """Refuse arguments that come too late to shape a median from votes."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise TypeError(
+            f"{listed(given)} cannot be given with a finished fit. Those that shape a median from "
+            "votes belong in pmd.median_from_votes."
+        )
 
 
 def _candidate(fit: VoteMedian, point: Any, what: str) -> Candidate:
@@ -131,7 +139,7 @@ def _agreement(
 
 
 def _error(decided: Array, outcomes: Array) -> float:
-    return float(1 - outcomes[np.arange(len(decided)), decided].sum() / outcomes.sum())
+    return losses.errors(decided, outcomes) / float(outcomes.sum())
 
 
 def _excess_note(fit: VoteMedian) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.depth import least_but
 from pmdepth.core.insensitive.annealing import anneal
 from pmdepth.core.insensitive.conflicts import Conflicts
 from pmdepth.core.insensitive.demands import Demands
@@ -94,7 +95,7 @@ AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis 
 def deepest_but(ground: Ground, count: int, plain: Array, report: Report) -> Verdict:
     """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
     size = len(ground.ceiling)
-    ceiling = float(np.partition(ground.ceiling, count)[count])
+    ceiling = least_but(ground.ceiling, count)
     best = Trimmed.of(ground, count, plain)
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // ground.cells), 2)
     proved, budget = False, ""
@@ -123,7 +124,7 @@ def _improved(
     ground: Ground, count: int, best: Trimmed, report: Report
 ) -> tuple[Trimmed, bool, str]:
     """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
-    ceiling = float(np.partition(ground.ceiling, count)[count])
+    ceiling = least_but(ground.ceiling, count)
     centre = np.zeros(ground.demands(0).rank)
     floor = best.depth
 

@@ -12,6 +12,7 @@ import pandas as pd
 from pmdepth.adapters.frames import Frame
 from pmdepth.adapters.poll import Poll, positions
 from pmdepth.core.blocks import Report
+from pmdepth.core.depth import least_but
 from pmdepth.core.rows import Array
 
 
@@ -79,6 +80,10 @@ class Election:
                 "one label."
             )
         return positions(labels.ravel(), self.poll.classes, f"The prediction of {what}")
+
+    def depth(self, candidate: Candidate, count: int) -> float:
+        """Return a candidate's depth on all but ``count`` rows."""
+        return least_but(self.poll.depths(candidate.decided), count)
 
     def candidate(self, model: Any, what: str) -> Candidate:
         """Let a fitted model, or a function of the rows, decide the sample."""

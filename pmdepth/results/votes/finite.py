@@ -12,8 +12,10 @@ import numpy as np
 
 from pmdepth.adapters.checks import MAX_CELLS, as_numbers, listed, require_finite
 from pmdepth.adapters.frames import Frame
+from pmdepth.core import losses
 from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.depth import least_but
 from pmdepth.core.rows import Array
 from pmdepth.results.votes.election import Candidate, Election, Winner
 
@@ -76,7 +78,7 @@ class Finite:
         depth, mean = np.empty((2, len(keys)))
         for at, member in enumerate(self.members.values()):
             depths = poll.depths(member.decided)
-            depth[at], mean[at] = np.partition(depths, count)[count], depths.mean()
+            depth[at], mean[at] = least_but(depths, count), depths.mean()
             report(at + 1, len(keys))
         tied = np.flatnonzero(depth >= depth.max() - SHARE_TIE)
         key = keys[tied[mean[tied].argmax()]]
@@ -92,12 +94,12 @@ class Finite:
 
     def least_wrong(self, outcomes: Array, frame: Frame | None = None) -> tuple[list[Any], float]:
         """Return the keys of the empirical risk minimisers on some rows, and their errors."""
-        every, wrong = np.arange(len(outcomes)), {}
+        wrong = {}
         for key, member in self.members.items():
             decided = member.decided
             if frame is not None:
                 decided = self.election.decide(member.predict, frame, f"member {key!r}")
-            wrong[key] = float(outcomes.sum() - outcomes[every, decided].sum())
+            wrong[key] = losses.errors(decided, outcomes)
         least = min(wrong.values())
         return [key for key, errors in wrong.items() if errors == least], least
 

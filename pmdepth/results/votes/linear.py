@@ -13,6 +13,7 @@ from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns
 from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.depth import least_but
 from pmdepth.core.families import Family
 from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import temperature
@@ -54,7 +55,7 @@ class Linear:
                 "intercept=True to free it."
             )
         candidate = self._candidate(best.point)
-        exact &= _holds(self.election, candidate, best.depth, count)
+        exact &= self.election.depth(candidate, count) >= best.depth - SHARE_TIE
         return Winner(candidate, exact, tuple(notes), best.aside)
 
     def fitted(self, shares: Array) -> Candidate:
@@ -142,7 +143,7 @@ class Kernelled:
     def deepest(self, count: int, report: Report) -> Winner:
         """Seek the deepest rule on all but ``count`` rows."""
         best, exact, account = self._ground.median(count, report)
-        ceiling = np.partition(self.election.poll.ceiling, count)[count]
+        ceiling = least_but(self.election.poll.ceiling, count)
         if not self._features.complete and best.depth < ceiling - SHARE_TIE:
             exact = False
             account = (
@@ -151,7 +152,7 @@ class Kernelled:
                 f"can express. No hypothesis exceeds {ceiling:.4f}."
             )
         candidate = self._candidate(best.point)
-        exact &= _holds(self.election, candidate, best.depth, count)
+        exact &= self.election.depth(candidate, count) >= best.depth - SHARE_TIE
         return Winner(candidate, exact, (account,) if account else (), best.aside)
 
     def fitted(self, shares: Array) -> Candidate:
@@ -202,12 +203,6 @@ class _Checked:
             )
         require_finite(inner, "The kernel", [], "Scale the columns of X.")
         return inner
-
-
-def _holds(election: Election, candidate: Candidate, depth: float, count: int) -> bool:
-    """Tell whether the rule, evaluated on the user's own columns, is as deep as the search says."""
-    depths = election.poll.depths(candidate.decided)
-    return bool(np.partition(depths, count)[count] >= depth - SHARE_TIE)
 
 
 def _require_size(election: Election, width: int) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.depth import least_but
 from pmdepth.core.insensitive.search import AT_CEILING
 from pmdepth.core.rows import Array
 from pmdepth.results.votes.election import Candidate, Election, Winner
@@ -125,7 +126,7 @@ class Learner:
                 if missed.sum() <= count:
                     break
                 weights[missed & binding] *= 2
-            return max(tried, key=lambda x: _depth(self.election, x, count), default=None)
+            return max(tried, key=lambda x: self.election.depth(x, count), default=None)
 
         return _search(self.election, count, ask, self._ordinary, False, report)
 
@@ -181,8 +182,8 @@ def _search(
 ) -> Winner:
     """Run Algorithm 2, recounting every answer and keeping the deepest."""
     shares = election.poll.shares
-    ceiling = np.partition(election.poll.ceiling, count)[count]
-    depth = -1.0 if best is None else _depth(election, best, count)
+    ceiling = least_but(election.poll.ceiling, count)
+    depth = -1.0 if best is None else election.depth(best, count)
     refused = np.inf
 
     def consistent(level: float) -> Candidate | None:
@@ -197,7 +198,7 @@ def _search(
             if found is None:
                 refused = min(refused, level)
                 return None
-            if (reached := _depth(election, found, count)) > depth:
+            if (reached := election.depth(found, count)) > depth:
                 best, depth = found, reached
             proves &= reached >= level - SHARE_TIE
         return best if depth >= level - SHARE_TIE else None
@@ -213,7 +214,3 @@ def _search(
         f"fails to fit a higher level has proved nothing. No hypothesis exceeds {ceiling:.4f}."
     )
     return Winner(best, False, (note,))
-
-
-def _depth(election: Election, candidate: Candidate, count: int) -> float:
-    return float(np.partition(election.poll.depths(candidate.decided), count)[count])
