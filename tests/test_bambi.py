@@ -68,7 +68,7 @@ def backend_draws(model, n_draws=80):
 
 def trace_of(model, n_draws=80):
     """Those draws after Bambi's own last step of sampling."""
-    trace = as_trace(backend_draws(model, n_draws))
+    trace = as_trace({"posterior": backend_draws(model, n_draws)})
     return model.backend._clean_results(trace, omit_offsets=True, include_response_params=False)
 
 

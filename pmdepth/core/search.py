@@ -16,6 +16,9 @@ from pmdepth.core.rows import Array, Rows, chunks, stack
 
 Hypothesis = TypeVar("Hypothesis")
 
+#: Predicates times draws that join the working set at a time. Values keep a number for each.
+BATCH_CELLS = 2**24
+
 #: So few predicates are counted exactly in less time than it takes to screen them.
 _FEW = 16
 
@@ -65,8 +68,9 @@ def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, star
     bounds the depth from above. A pass over all the rows then either finds that the point
     reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
     """
+    affordable = max(BATCH_CELLS // len(cloud.draws), cloud.rank + 8)
+    start, batch = start.take(slice(affordable)), min(4 * cloud.rank + 64, affordable)
     working = _Working([start], [kind.tally(cloud, start)])
-    batch = 4 * cloud.rank + 64
     level, cleared = 1.0, None
     while True:
         level, point = working.solve(oracle, level)
