@@ -266,6 +266,7 @@ def test_compare_honours_delta(rng):
     assert table.loc["mean", "depth"] == pytest.approx(expected)
     assert table.loc["predicate_median", "depth_heldout"] > 0.5
     assert "same decisions" not in table.attrs["verdict"]
+    assert "own worst 6 rows" in repr(table)
     assert set() < set(pmd.contested(fit).query("set_aside").index) <= set(fit.set_aside)
 
 

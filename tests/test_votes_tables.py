@@ -136,3 +136,9 @@ def test_the_plots_get_the_votes_and_the_rows_that_differ(rng):
 def test_late_arguments_are_refused_by_their_own_name(function):
     with pytest.raises(TypeError, match="'threshold' cannot be given with a finished fit"):
         function(pmd.median_from_votes([0.2, 0.9], np.eye(2)), threshold=0.3)
+
+
+@pytest.mark.parametrize("delta", [0, 0.5])
+def test_the_table_says_when_rows_are_set_aside(delta):
+    table = pmd.compare(pmd.median_from_votes([0.2, 0.9], np.eye(2), delta=delta))
+    assert ("own worst row." in repr(table)) == bool(delta)

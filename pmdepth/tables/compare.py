@@ -24,7 +24,7 @@ from pmdepth.results.problem import Problem
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.tables import scores, uncertainty
 from pmdepth.tables.estimators import estimators
-from pmdepth.tables.table import table
+from pmdepth.tables.table import aside_note, table
 from pmdepth.tables.verdict import verdict
 from pmdepth.tables.votes import compare_votes, require_finished
 
@@ -147,6 +147,7 @@ class _Sheet:
         keep = uncertainty.near_binding(problem)
         surveyed = survey(problem.cloud, blocks, problem.kind, self.points, aside, keep)
         self._fill("depth", surveyed.depths)
+        self.notes += aside_note(aside)
         for name, depth in zip(self.named, surveyed.depths, strict=False):
             if depth > surveyed.depths[0] + SHARE_TIE:
                 self.notes.append(

@@ -43,6 +43,12 @@ def table(frame: pd.DataFrame, notes: Iterable[str], formats: dict[str, str]) ->
     return result
 
 
+def aside_note(count: int) -> list[str]:
+    """Say so where the depths of a table leave rows out."""
+    rows = "row" if count == 1 else f"{count:,} rows"
+    return [f"depth sets aside each estimator's own worst {rows}."] if count else []
+
+
 def _text(cell: Any, spec: str) -> str:
     if isinstance(cell, str) or not pd.api.types.is_scalar(cell):
         return str(cell)

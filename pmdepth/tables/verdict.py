@@ -57,8 +57,8 @@ def verdict(frame: pd.DataFrame, delta: float) -> str:
 
 def _wins(depth: float, beaten: pd.DataFrame) -> list[str]:
     """Say which estimators the median beats, and on how many rows they leave the vote."""
-    depths = _joined(f"{_called(name)} ({each:.3f})" for name, each in beaten["depth"].items())
-    sentences = [f"At {depth:.3f}, the median is deeper than {depths}."]
+    depths = _joined(f"{_called(name)} ({each:.4f})" for name, each in beaten["depth"].items())
+    sentences = [f"At {depth:.4f}, the median is deeper than {depths}."]
     counts = [
         (_called(name), f"on {rows:,.0f} row{'s' * (rows > 1)}")
         for name, rows in beaten.get("differs", {}).items()

@@ -22,7 +22,7 @@ from pmdepth.results.votes.finite import Finite, risk_bounds
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.results.votes.linear import Linear
 from pmdepth.tables.arguments import read_points
-from pmdepth.tables.table import table
+from pmdepth.tables.table import aside_note, table
 
 #: The confidence of the finite-class bound.
 CONFIDENCE = 0.95
@@ -47,6 +47,7 @@ def compare_votes(
         raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")
     election, poll = fit._election, fit._election.poll
     named, notes = contenders(fit, points), [*fit.notes, _excess_note(fit)]
+    notes += aside_note(len(fit.set_aside))
     test = None if X_test is None else election.read(X_test)
     outcomes = None
     if test is not None and y_test is not None:
