@@ -40,7 +40,8 @@ class Coefficients:
         leading = [posterior.sizes.get(dim, 0) for dim in SAMPLE_DIMS]
         require_size(math.prod(leading), names.size)
         flat = [posterior[name].values.reshape(*leading, -1) for name in dims]
-        return names, np.concatenate(flat, axis=-1)
+        # One memory order for every trace, so that sums round alike.
+        return names, np.ascontiguousarray(np.concatenate(flat, axis=-1))
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return the shape of one variable."""
@@ -104,13 +105,18 @@ class Coefficients:
     def _flat(self, name: str, value: Any, what: str) -> Array:
         dims = self.dims[name]
         if isinstance(value, pd.Series) and len(dims) == 1:
-            named = not pd.api.types.is_integer_dtype(value.index)
+            own = self.coords[dims[0]]
+            named = not pd.api.types.is_integer_dtype(value.index) or (
+                set(value.index) == set(own) and list(own) != list(range(len(own)))
+            )
             value = xr.DataArray(value.rename_axis(dims[0])) if named else value.to_numpy()
         if isinstance(value, xr.DataArray):
             value = value.squeeze([dim for dim in SAMPLE_DIMS if value.sizes.get(dim) == 1])
             if set(value.dims) == set(dims):
                 wanted = {dim: self.coords[dim] for dim in dims if dim in value.indexes}
                 for dim, index in wanted.items():
+                    if value.indexes[dim].inferred_type == "string":  # A saved date is text.
+                        wanted[dim] = index = index.map(str)
                     if len(missing := index.difference(value.indexes[dim])):
                         raise ValueError(f"{what} has no value of {name!r} for {listed(missing)}.")
                 value = value.sel(wanted).transpose(*dims)

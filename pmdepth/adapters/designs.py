@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,6 +16,10 @@ from pmdepth.core.layout import Layout
 from pmdepth.core.rows import Array, Matrix, Rows, chunks
 
 T = TypeVar("T")
+
+
+#: The key in ``DataFrame.attrs`` by which `PredicateMedian.design` marks its tables.
+DESIGN_MARK = "pmdepth.design"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,3 +131,11 @@ class Columns:
             raise ValueError(f"offset has shape {offset.shape}; expected one number a row.")
         require_finite(offset, "offset", [("row", frame.index)], MISSING_CURE)
         return np.broadcast_to(offset, shape)
+
+
+def offset_labels(names: Collection[str], outputs: int) -> tuple[str, ...]:
+    """Name the columns of an offset unlike any of the design's, one of which may be "offset"."""
+    labels = ["offset"] if outputs == 1 else [f"offset[{at}]" for at in range(outputs)]
+    while set(labels) & set(names):
+        labels = [f"_{label}" for label in labels]
+    return tuple(labels)

@@ -39,7 +39,7 @@ class Frame:
         if isinstance(X, xr.DataArray):
             X = upright(X, width, names)
             X = X[:0] if is_lazy(X) else X
-            X = X.to_pandas() if X.ndim == 2 else X.values
+            X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
         if is_lazy(X):  # Only its columns are wanted. The rows are read where they lie.
             X = (
                 pd.DataFrame(columns=X.columns)
@@ -50,10 +50,10 @@ class Frame:
             X = pd.DataFrame({key: np.atleast_1d(value) for key, value in X.items()})
         if isinstance(X, pd.Series):
             one_row = len(names) > 0 and set(names) <= set(X.index)
+            one_row = one_row or len(X) == width > 1
             X = X.to_frame().T.infer_objects() if one_row else X.to_frame()
         if isinstance(X, pd.DataFrame):
-            named = not pd.api.types.is_integer_dtype(X.columns)
-            return cls(X, [str(name) for name in X.columns] if named else None, X.index)
+            return cls(X, _column_names(X.columns, names), X.index)
         X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else as_numbers(X, "X")
         if X.ndim == 1:
             X = X.reshape((-1, 1) if width == 1 else (1, -1))
@@ -151,6 +151,21 @@ def upright(X: xr.DataArray, width: int, names: Sequence[str]) -> xr.DataArray:
         return X
     named = [len(names) > 0 and dim in X.indexes and names[0] in X.indexes[dim] for dim in X.dims]
     return X.T if named[0] or (not named[1] and X.shape[0] == width != X.shape[1]) else X
+
+
+def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
+    """Name a table's columns. Integers are names if they are coordinates, such as years.
+
+    Then 2020 is the column ``beta[2020]``. The coordinates 0, 1, 2, ... are only positions.
+    """
+    own = [str(name) for name in columns]
+    if not pd.api.types.is_integer_dtype(columns):
+        return own
+    by_coordinate = {name.rpartition("[")[2].removesuffix("]"): name for name in wanted}
+    positions = list(by_coordinate) == [str(at) for at in range(len(by_coordinate))]
+    if positions or len(by_coordinate) < len(wanted) or not set(by_coordinate) <= set(own):
+        return None
+    return [by_coordinate.get(name, name) for name in own]
 
 
 def _frame_numbers(frame: pd.DataFrame) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.designs import Design
+from pmdepth.adapters.designs import DESIGN_MARK, Design
 from pmdepth.adapters.lazy import in_memory, read_rows
 from pmdepth.adapters.traces import as_trace
 from pmdepth.core.rows import Array, dense
@@ -155,6 +155,7 @@ class PredicateMedian:
         if columns.offset is None or (design.offset != columns.offset).any():
             for name, values in zip(columns.offset_names, design.offset.T, strict=False):
                 table[name] = values
+        table.attrs[DESIGN_MARK] = True
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -66,7 +66,7 @@ def read_saved(path: str | os.PathLike[str]) -> tuple[Rule, Facts]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{name} is not a saved median. {cure}")
     version = content.get("version")
-    if isinstance(version, int) and version > VERSION:
+    if isinstance(version, int | float) and version > VERSION:
         raise ValueError(
             f"{name} has format version {version}, and this pmdepth reads up to version {VERSION}. "
             "Upgrade pmdepth."
@@ -116,7 +116,7 @@ def _decode(content: dict[str, Any]) -> tuple[Rule, Facts]:
     terms = content["coefficients"]
     constant = any(term["column"] is None for term in terms)
     layout = Layout(
-        np.array([0 if term["column"] is None else term["column"] + constant for term in terms]),
+        np.array([0 if x["column"] is None else int(x["column"]) + constant for x in terms]),
         np.array([term["loadings"] for term in terms], dtype=float),
     )
     columns = Columns(

@@ -15,6 +15,7 @@ from pytensor.compile import SharedVariable
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.frames import MISSING_CURE, Frame, to_pandas
 from pmdepth.adapters.pymc.graphs import length_name
+from pmdepth.adapters.pymc.variables import model_order
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.rows import Array
 
@@ -55,7 +56,12 @@ class Data:
         }
         recorded = _recorded(model, trace)
         restored = set()
+        rows = {x for y in model.observed_RVs for x in model.named_vars_to_dims.get(y.name, ())}
         for name, saved in recorded.items():
+            shared = set(saved.dims) & set(trace["posterior"].dims) - rows
+            saved = saved.sel(model_order(model, saved, shared))
+            if set(dims[name]) == set(saved.dims):
+                saved = saved.transpose(*dims[name])
             now = values[name]
             then = saved.values.reshape(()) if saved.size == 1 and not now.ndim else saved.values
             if then.ndim != now.ndim:
@@ -88,6 +94,20 @@ class Data:
                 values[length_name(str(dim))] = length
         return values, index
 
+    def fits(self, name: str, table: pd.DataFrame) -> bool:
+        """Whether a table has the columns of a matrix in `pm.Data`, by name or else in number."""
+        old = self.values[name]
+        if old.ndim != 2:
+            return False
+        wanted = [str(x) for x in self._columns(name)]
+        if (names := Frame.of(table, old.shape[1], wanted).names) is None:
+            return table.shape[1] == old.shape[1]
+        return bool(wanted) and set(wanted) <= set(names)
+
+    def _columns(self, name: str) -> pd.Index:
+        """Return the coordinates of a matrix's columns, if it has any."""
+        return self.coords.get(str(self.dims[name][1]) if self.dims[name] else "", pd.Index([]))
+
     def _read(self, name: str, given: Any) -> tuple[Array, pd.Index | None]:
         old, dims = self.values[name], self.dims[name]
         if isinstance(given, xr.DataArray):
@@ -95,9 +115,10 @@ class Data:
             given = given.to_pandas() if given.ndim in (1, 2) else given.values
         index = given.index if isinstance(given, pd.Series | pd.DataFrame) else None
         if isinstance(given, pd.DataFrame) and old.ndim == 2:
-            frame = Frame.of(given, old.shape[1])
-            wanted = self.coords.get(str(dims[1]) if dims else "", pd.Index([]))
-            by_name = frame.names and wanted.inferred_type == "string"
+            wanted = [str(x) for x in self._columns(name)]
+            frame = Frame.of(given, old.shape[1], wanted)
+            words = self._columns(name).inferred_type == "string"
+            by_name = frame.names and (words or set(wanted) & set(frame.names))
             given = frame.numbers(frame.positions(wanted) if by_name else range(frame.width))
         array = as_numbers(given, repr(name))
         if array.ndim != old.ndim:

@@ -13,7 +13,7 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import graph_inputs
+from pytensor.graph import graph_inputs, rewrite_graph
 from scipy.optimize import minimize
 
 from pmdepth.adapters.checks import listed
@@ -42,13 +42,15 @@ class NoDensityError(ValueError):
 class Density:
     """The joint density of a model, with its data as they were in training.
 
-    Imputed values that nothing depends on, such as missing responses, are integrated out.
+    Missing responses, and variables added after sampling, are integrated out: the likelihood
+    does not depend on them.
     """
 
     model: pm.Model
     data: Mapping[str, Any]
     posterior: xr.Dataset
     n_rows: int
+    rows_fit_response: bool
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -59,9 +61,9 @@ class Density:
     def variables(self) -> list[Node]:
         """The free variables that the density is a function of."""
         model = self.model
-        parents = [x for rv in model.basic_RVs for x in rv.owner.inputs] + model.potentials
-        used = set(pytensor.graph.ancestors(parents))
-        return [x for x in model.free_RVs if x in used or not x.name.endswith("_unobserved")]
+        sampled = [x for x in model.free_RVs if x.name in self.posterior and not is_imputed(x)]
+        used = set(pytensor.graph.ancestors(sampled + model.observed_RVs + model.potentials))
+        return [x for x in model.free_RVs if x in used]
 
     def log_density(self, jacobian: bool) -> Node:
         """Return the log density as a function of the unconstrained variables."""
@@ -90,14 +92,17 @@ class Density:
         As in `pm.find_MAP` the Jacobian is left out. The search starts at the draws' medians and
         moves in units of their spread, so it needs few steps and no tuning.
         """
+        if not self.rows_fit_response:
+            raise NoDensityError("its data have changed shape since sampling")
         if discrete := [x.name for x in self.variables if "float" not in x.dtype]:
             raise NoDensityError(f"{listed(discrete)} is discrete, so the density has no gradient")
         # With no compiler, constants are folded by NumPy and not each built as C.
         with pytensor.config.change_flags(cxx=""):
             draws = self.unconstrained()
             density = self.log_density(jacobian=False)
-        free = [x for x in graph_inputs([density]) if x.name in draws]
-        slopes = pt.grad(density, free, disconnected_inputs="ignore")
+            free = [x for x in graph_inputs([density]) if x.name in draws]
+            # As in a compiled gradient, a probability that rounds to 0 or 1 must not give 0/0.
+            slopes = rewrite_graph(pt.grad(density, free, disconnected_inputs="ignore"))
         evaluate = evaluator(
             [density, *slopes], INTERPRETED if self.n_rows <= MOST_INTERPRETED_ROWS else None
         )
@@ -150,6 +155,11 @@ class Density:
                 "posterior standard deviation. Pass a better one with map_point=."
             )
         return None
+
+
+def is_imputed(variable: Node) -> bool:
+    """Whether PyMC made a free variable for the missing values of an observed one."""
+    return variable.name.endswith("_unobserved")
 
 
 def _metric(flat: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pymc as pm
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import equal_computations
 
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.pymc.graphs import Graphs, Node
@@ -26,7 +27,7 @@ _FAMILIES: dict[str, tuple[str, Callable[..., Node]]] = {
     "normal": ("gaussian", lambda mu, sigma: mu),
     "t": ("t", lambda nu, mu, sigma: mu),
     "poisson": ("poisson", lambda mu: mu),
-    "negative_binomial": ("negativebinomial", lambda n, p: n * (1 - p) / p),
+    "negative_binomial": ("negativebinomial", lambda n, p: _count_mean(n, p)),
     "gamma": ("gamma", lambda shape, scale: shape * scale),
 }
 
@@ -101,6 +102,29 @@ def whole_name(model: pm.Model, name: str) -> str:
     """Return the user's name for a variable, which PyMC splits when some values are missing."""
     stem = name.removesuffix("_observed")
     return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
+
+
+def _count_mean(n: Node, p: Node) -> Node:
+    """Take ``mu`` back out of ``p``: where it is small, ``1 - p`` has no digits left.
+
+    PyMC 5 writes ``n / (mu + n)``, and PyMC 6 ``sigmoid(log(n) - log(mu))``.
+    """
+    parts: list[Node] = []
+    if operation(p) == "TrueDiv" and operation(total := p.owner.inputs[1]) == "Add":
+        parts = [*total.owner.inputs, p.owner.inputs[0]] if len(total.owner.inputs) == 2 else []
+    elif operation(p) == "Sigmoid" and operation(odds := p.owner.inputs[0]) == "Sub":
+        logs = [_unpadded(x) for x in reversed(odds.owner.inputs)]
+        parts = [x.owner.inputs[0] for x in logs] if set(map(operation, logs)) == {"Log"} else []
+    sizes = [_unpadded(x) for x in parts[1:]]
+    if sizes and all(equal_computations([x], [_unpadded(n)]) for x in sizes):
+        return parts[0]
+    return n * (1 - p) / p
+
+
+def _unpadded(node: Node) -> Node:
+    """Drop the axes that broadcasting put in front."""
+    padded = operation(node) == "DimShuffle" and node.owner.op.is_left_expand_dims
+    return _unpadded(node.owner.inputs[0]) if padded else node
 
 
 def _choose(model: pm.Model, observed: str | None) -> Node:

@@ -19,7 +19,7 @@ from pytensor.graph import Constant, graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 
-from pmdepth.adapters.pymc.graphs import Node, rebuilt
+from pmdepth.adapters.pymc.graphs import Node, input_names, rebuilt
 from pmdepth.adapters.pymc.operations import (
     LINEAR_IN_FIRST,
     PRODUCTS,
@@ -84,11 +84,14 @@ class Linear(NamedTuple):
         Each coefficient's graph, in terms of the free variables.
     scaled
         The coefficients that data multiplies or indexes: none of them is an intercept.
+    offset
+        Whether some `pm.Data` is added with no coefficient, be it all zeros in training.
     """
 
     predictor: Node
     coefficients: dict[str, Node]
     scaled: frozenset[str]
+    offset: bool
 
 
 def slot_name(coefficient: str) -> str:
@@ -109,6 +112,7 @@ class _Descent:
         self.coefficients: dict[str, Node] = {}
         self.slots: dict[str, Node] = {}
         self.scaled: set[str] = set()
+        self.offset = False
 
     def run(self) -> Linear:
         if self.top not in self.random:
@@ -124,7 +128,7 @@ class _Descent:
         for node in order:
             if node in wanted:
                 done[node] = self._rewrite(node, done)
-        return Linear(done[self.top], self.coefficients, frozenset(self.scaled))
+        return Linear(done[self.top], self.coefficients, frozenset(self.scaled), self.offset)
 
     def _random_inputs(self, node: Node) -> list[Node]:
         return [each for each in valued_inputs(node) if each in self.random]
@@ -153,6 +157,10 @@ class _Descent:
         valued = valued_inputs(node)
         inputs = [done.get(x, x) if x in valued else x for x in node.owner.inputs]
         result = rebuilt(node.owner, inputs)[node.index]
+        terms = node.owner.inputs[SUMS.get(operation(node), slice(0))]
+        self.offset |= bool(
+            input_names([x for x in terms if x in self.data and x not in self.random])
+        )
         if operation(node) not in ("Add", "Sub", "Join", "Alloc") and any(
             x in self.data and x not in self.random for x in valued
         ):
@@ -164,7 +172,7 @@ class _Descent:
         self.scaled.update(name for name, slot in self.slots.items() if slot in inputs)
 
     def _product(self, node: Node) -> Node:
-        """Regroup ``x*z*s`` as ``x*(z*s)``, and ``z[group]*s`` as ``(z*s)[group]``."""
+        """Regroup ``x*z*s`` as ``x*(z*s)``, and ``z[group]*s[group]`` as ``(z*s)[group]``."""
         factors, pending = [], [node]
         while pending:
             factor = pending.pop()
@@ -179,11 +187,25 @@ class _Descent:
             result = self._slot(reduce(mul, free))
         elif len(mixed) == 1 and all(all(x.type.broadcastable) for x in free):
             result = self._times(mixed[0], reduce(mul, free).squeeze(), node)
+        elif self._same_groups(mixed) and all(x.type.broadcastable[0] for x in free):
+            tables, group = [x.owner.inputs[0] for x in mixed], mixed[0].owner.inputs[-1]
+            result = self._slot(reduce(mul, tables + free))[group]
         else:
             raise self._refusal(node)
         result = reduce(mul, fixed, result)
         self._note_scaled(result)
         return result
+
+    def _same_groups(self, factors: list[Node]) -> bool:
+        """Whether each factor is ``table[group]``, with one ``group`` and no data in the tables."""
+        group = factors[0].owner.inputs[-1]
+        return group not in self.random and all(
+            operation(x).startswith("AdvancedSubtensor")
+            and getattr(group, "ndim", 0) == 1
+            and x.owner.inputs[0] not in self.data
+            and equal_computations([x], [x.owner.inputs[0][group]])
+            for x in factors
+        )
 
     def _times(self, node: Node, scale: Node, product: Node) -> Node:
         """Push a random scale down through operations that have no additive part."""

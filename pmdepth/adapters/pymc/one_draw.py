@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from scipy.optimize import approx_fprime
 
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.coefficients import Coefficients
-from pmdepth.adapters.pymc.density import Density
+from pmdepth.adapters.pymc.density import Density, is_imputed
 from pmdepth.adapters.pymc.graphs import Evaluate, evaluator, input_names
 from pmdepth.adapters.pymc.linear import Linear
 from pmdepth.adapters.pymc.variables import variable_draws
 from pmdepth.adapters.traces import SAMPLE_DIMS
 from pmdepth.core.rows import Array
 
-#: How closely, relative to their size, the coefficients must be met.
-REPRODUCED = 1e-10
+#: How closely, relative to their size, the coefficients must be met, and the step of the
+#: finite differences. Both follow the precision that the model computes in.
+REPRODUCED = {"float64": (1e-10, 1e-7), "float32": (1e-5, 1e-3)}
 
 
 def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Array) -> xr.Dataset:
@@ -31,7 +33,8 @@ def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Arra
     """
     model, wanted = density.model, names.unpack(vector)
     free = [x.name for x in density.variables]
-    if missing := [name for name in free if name not in density.posterior]:
+    drawn = [x.name for x in model.free_RVs if x.name in free or not is_imputed(x)]
+    if missing := [name for name in drawn if name not in density.posterior]:
         raise ValueError(
             f"The trace has no draws of {listed(missing)}, which PyMC would silently draw from "
             "the prior. Sample again and keep every free variable."
@@ -50,8 +53,9 @@ def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Arra
         unbounded = [x for x in real if model.rvs_to_transforms[model[x]] is None]
         # A switch that is off would hide its coefficient. One that is on allows any value.
         values |= {x: draws[x].max(SAMPLE_DIMS).values for x in parents if x not in real}
-        evaluate, start = evaluator([flat]), {**density.data, **values}
-        moved = _solve(evaluate, goal, unbounded, start) or _solve(evaluate, goal, real, start)
+        precision = "float32" if any(model[x].dtype == "float32" for x in real) else "float64"
+        solve = partial(_solve, evaluator([flat]), goal, {**density.data, **values}, precision)
+        moved = solve(unbounded) or solve(real)
         if not moved:
             raise ValueError(
                 f"Found no values of {listed(parents)} that give the median's {listed(derived)}. "
@@ -75,9 +79,10 @@ def _middle(draws: xr.DataArray, dtype: str) -> Array:
 
 
 def _solve(
-    evaluate: Evaluate, goal: Array, movable: list[str], start: dict[str, Any]
+    evaluate: Evaluate, goal: Array, start: dict[str, Any], precision: str, movable: list[str]
 ) -> dict[str, Any] | None:
     """Take Gauss-Newton steps of least length until the coefficients are met, or give up."""
+    tolerance, step = REPRODUCED[precision]
     sizes = np.cumsum([np.size(start[name]) for name in movable])[:-1]
     flat = np.concatenate([np.empty(0), *(np.ravel(start[name]) for name in movable)])
 
@@ -90,12 +95,12 @@ def _solve(
 
     for _ in range(30):
         miss = missed(flat)
-        if (np.abs(miss) <= REPRODUCED * (np.abs(goal) + 1e-3 * np.abs(goal).max())).all():
+        if (np.abs(miss) <= tolerance * (np.abs(goal) + 1e-3 * np.abs(goal).max())).all():
             return placed(flat)
         if not len(flat) or not np.isfinite(miss).all():
             break
         slopes = approx_fprime(
-            flat, missed, 1e-7 * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30
+            flat, missed, step * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30
         )
         flat = flat - np.linalg.lstsq(slopes.reshape(len(goal), -1), miss, rcond=None)[0]
     return None

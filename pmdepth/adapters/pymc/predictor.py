@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,8 +15,9 @@ from pytensor.graph import Constant, graph_inputs
 from pytensor.graph.traversal import toposort
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.frames import MISSING_CURE, to_pandas
+from pmdepth.adapters.designs import DESIGN_MARK, Design
+from pmdepth.adapters.frames import MISSING_CURE, Frame, to_pandas
+from pmdepth.adapters.plain import column_names
 from pmdepth.adapters.pymc.data import Data
 from pmdepth.adapters.pymc.density import Density, NoDensityError
 from pmdepth.adapters.pymc.graphs import Evaluate, evaluator, input_names
@@ -29,7 +31,10 @@ from pmdepth.adapters.record import Optimum
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.families import Family
 from pmdepth.core.layout import linear_predictor
-from pmdepth.core.rows import Array
+from pmdepth.core.rows import Array, dense
+
+#: What single precision may lose of a sum, relative to the size of its terms.
+ROUNDING = 2e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +65,21 @@ class Predictor:
         values, index = self.data.updated(new)
         self._require_known_groups(values)
         try:
-            shape = self.mean_at(values).shape[: -1 if self.reader.probe.several_outputs else None]
+            shape = self.mean_at(values).shape
         except (ValueError, IndexError, TypeError, AssertionError) as error:
+            self._require_no_constant_rows()
             shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
             raise ValueError(
                 f"The model cannot use data of these shapes: {shapes}. All need the same rows, "
                 f"and the columns of training. ({str(error).splitlines()[0]})"
             ) from error
-        return self.read(values, shape, index)
+        if shape == self._training_shape:
+            self._require_no_constant_rows()
+        design = self.read(
+            values, shape[: -1 if self.reader.probe.several_outputs else None], index
+        )
+        self._require_one_reading(to_pandas(X), new, design)
+        return design
 
     def read(
         self, values: Mapping[str, Any], shape: tuple[int, ...], index: pd.Index | None
@@ -84,13 +96,12 @@ class Predictor:
         for variables, point in self.witnesses:
             slopes = self.reader.layout.slopes(point)
             eta = linear_predictor(matrix, offset, slopes).reshape(*shape, -1)
-            rounding = 1e-5 * (abs(matrix) @ np.abs(slopes).sum(axis=0)).max()
+            rounding = ROUNDING * (abs(matrix) @ np.abs(slopes).sum(axis=0)).max()
             with np.errstate(all="ignore"):
                 expected = response(self.family, eta)
             actual = self._mean({**values, **variables})[0]
-            if not agrees(
-                self.family, expected, actual, rounding * (self.family.link == "identity")
-            ):
+            slope = expected if self.family.link == "log" else 1
+            if not agrees(self.family, expected, actual, rounding * slope):
                 raise ValueError(
                     f"The mean of {self.likelihood.name!r} does not follow from the trace's "
                     f"{listed(self.linear.coefficients)} through a {self.family.link} "
@@ -107,9 +118,17 @@ class Predictor:
         trials, new = self.likelihood.trials, {} if X is None else self._as_data(X)
         if trials is None or not set(input_names([trials])) <= set(self.data.values):
             return None
-        counts = evaluator([trials])(self.data.updated(new or {})[0])[0]
+        values = self.data.updated(new or {})[0]
+        counts = evaluator([trials])(values)[0]
         described = X is None or set(input_names([trials])) & set(new or ())
-        return counts.ravel().astype(float) if described or counts.size == 1 else None
+        if counts.size == 1:
+            return counts.ravel().astype(float)
+        if not described:
+            return None
+        shape = self.roles.row_shape if X is None else self.mean_at(values).shape
+        if len(shape) > 1:
+            counts = np.broadcast_to(counts, shape)
+        return counts.ravel().astype(float)
 
     def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Work out the coefficients from one value of each of the model's variables."""
@@ -146,6 +165,13 @@ class Predictor:
         }
         return {"posterior": posterior, "constant_data": xr.Dataset(data)}
 
+    def __getstate__(self) -> bytes:
+        """Pickle as PyMC does its own models, which hold local functions."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
     @cached_property
     def _optimum(self) -> Optimum:
         try:
@@ -155,6 +181,10 @@ class Predictor:
         return Optimum(
             self.reader.probe.coefficients.pack(self.coefficients(point), "The MAP"), flag
         )
+
+    @cached_property
+    def _training_shape(self) -> tuple[int, ...]:
+        return self.mean_at(self.data.values).shape
 
     @cached_property
     def _mean(self) -> Evaluate:
@@ -167,10 +197,14 @@ class Predictor:
 
     def _as_data(self, X: Any) -> Mapping[Any, Any] | None:
         X, row_data = to_pandas(X), self._row_data()
+        if isinstance(X, pd.DataFrame) and X.attrs.get(DESIGN_MARK):
+            return None
         if isinstance(X, pd.DataFrame | xr.Dataset) and row_data and set(row_data) <= set(X):
             return {name: X[name] for name in X if name in self.data.dims}
         if isinstance(X, Mapping):
             return X
+        if isinstance(X, pd.DataFrame) and len(row_data) == 1 and self.data.fits(row_data[0], X):
+            return {row_data[0]: X}
         if row_data and not isinstance(X, pd.DataFrame):
             raise TypeError(
                 f"New rows for this model are a dict of its pm.Data, as for pm.set_data: "
@@ -183,14 +217,35 @@ class Predictor:
         row_data = self._row_data()
         if set(new) <= set(self.data.dims) and (missing := [x for x in row_data if x not in new]):
             raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
+        if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
+            raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
+
+    def _require_no_constant_rows(self) -> None:
+        """Refuse constants that may be rows. They are not, if another number of rows works."""
         inputs = graph_inputs([self.linear.predictor])
-        if any(isinstance(x, Constant) and self.roles.is_data(x) for x in inputs) or not row_data:
+        held = any(isinstance(x, Constant) and self.roles.is_data(x) for x in inputs)
+        if held or not self._row_data():
             raise ValueError(
                 "The predictor holds its training rows as constants, so new data cannot replace "
                 "them. Put them in pm.Data, or pass design columns like those of fit.design()."
             )
-        if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
-            raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
+
+    def _require_one_reading(self, X: Any, new: Mapping[Any, Any], design: Design) -> None:
+        """Refuse a table that could be design columns as well, if the model transforms it."""
+        if not isinstance(X, pd.DataFrame):
+            return
+        names = column_names(self.reader.probe.coefficients, self.reader.class_dims)[0]
+        frame = Frame.of(X, len(names), names)
+        if not (set(names) <= set(frame.names) if frame.names else frame.width == len(names)):
+            return
+        cells = frame.numbers(frame.positions(names) if frame.names else range(frame.width))
+        own = dense(design.matrix)[:, int(self.reader.constant) :]
+        if own.shape != cells.shape or not np.allclose(own, cells, rtol=ROUNDING, atol=0):
+            raise ValueError(
+                f"X could be new {listed(new)} or design columns, and the model makes those "
+                f"differ. Pass data as a dict, {{{next(iter(new))!r}: ...}}; design columns as "
+                "fit.design returned them, or to a fit from pmd.load."
+            )
 
     def _require_known_groups(self, values: Mapping[str, Any]) -> None:
         """Refuse a group that has no coefficient. NumPy would read -1 as the last group."""

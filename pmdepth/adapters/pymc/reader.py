@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, graph_inputs
 
 from pmdepth.adapters.checks import listed, require_finite
 from pmdepth.adapters.coefficients import Coefficients
-from pmdepth.adapters.designs import Columns, Design
+from pmdepth.adapters.designs import Columns, Design, offset_labels
 from pmdepth.adapters.frames import MISSING_CURE
 from pmdepth.adapters.outcomes import read_classes, read_outcomes
 from pmdepth.adapters.plain import column_names
@@ -27,11 +28,16 @@ from pmdepth.adapters.pymc.graphs import (
     without_minibatches,
 )
 from pmdepth.adapters.pymc.likelihood import Likelihood, read_likelihood
-from pmdepth.adapters.pymc.linear import NotLinearError, Roles
+from pmdepth.adapters.pymc.linear import Linear, NotLinearError, Roles
 from pmdepth.adapters.pymc.links import find_predictor
 from pmdepth.adapters.pymc.matrix import DesignReader, make_probe
 from pmdepth.adapters.pymc.predictor import Predictor
-from pmdepth.adapters.pymc.variables import coefficient_draws, given_deterministics, variable_draws
+from pmdepth.adapters.pymc.variables import (
+    coefficient_draws,
+    given_deterministics,
+    model_order,
+    variable_draws,
+)
 from pmdepth.adapters.record import Labelled, Record
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.rows import Array
@@ -45,6 +51,14 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     likelihood = read_likelihood(model, Graphs(model, given), observed)
     names = [name for name in input_names([likelihood.mean]) if name not in data.values]
     variables = variable_draws(model, trace["posterior"], names)
+    used = set(input_names([likelihood.mean, likelihood.response]))
+    reordered = model_order(model, trace["posterior"], variables.dims)
+    if reordered and used & data.restored:
+        raise ValueError(
+            f"The model orders {listed(reordered)} unlike the trace, and its "
+            f"{listed(sorted(used & data.restored))} changed too, so the training rows cannot be "
+            "matched to the coefficients. Build the model as it was sampled, and pass X."
+        )
     chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
     witnesses = [{name: variables[name].values[at] for name in names} for at in chosen]
     values = {**data.values, **witnesses[0]}
@@ -67,7 +81,8 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
             "For a model that is not linear, pass its predictions to pmd.median_from_votes."
         ) from None
 
-    density = Density(model, data.values, trace["posterior"], int(np.prod(shape)))
+    n_rows = int(np.prod(shape))
+    density = Density(model, data.values, trace["posterior"], n_rows, response is not None)
     checks = [(each, draws[at]) for each, at in zip(witnesses, chosen, strict=True)]
     predictor = Predictor(likelihood, family, linear, roles, reader, data, density, checks)
     index = data.coords.get(likelihood.dims[0]) if len(likelihood.dims) == 1 else None
@@ -77,23 +92,22 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     if family.classifies:
         classes = read_classes(_class_labels(reader, family.link), family.n_classes(outputs))
 
-    used = set(input_names([likelihood.mean, likelihood.response]))
     notes = []
     if used & data.restored:
         notes.append(
             f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
             "were taken from the trace. Pass X to use other rows."
         )
-    if set(input_names([likelihood.mean])) & data.unrecorded & set(arrays):
+    if used & data.unrecorded & set(arrays) or _has_bare_shared(model, likelihood.name):
         response = None
         notes.append(
             "The trace has no copy of the model's pm.Data, so the model's response is not used: "
-            "set_data may have changed the rows. Pass y= to score on them."
+            "set_data may have changed the rows, and with them the MAP. Pass y= to score on them."
         )
     return Record(
         draws,
         coefficients,
-        _columns(reader, design, classes),
+        _columns(reader, design, linear),
         family,
         classes,
         design,
@@ -151,16 +165,18 @@ def _labelled(
     return Labelled(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
 
 
-def _columns(reader: DesignReader, design: Design, classes: Array | None) -> Columns:
-    outputs = reader.layout.outputs
-    return Columns(
-        column_names(reader.probe.coefficients, reader.class_dims)[0],
-        True,
-        reader.constant,
-        reader.layout,
-        None if design.offset.any() else (0.0,) * outputs,
-        ("offset",) if outputs == 1 else tuple(f"offset[{at}]" for at in range(outputs)),
-    )
+def _columns(reader: DesignReader, design: Design, linear: Linear) -> Columns:
+    names = column_names(reader.probe.coefficients, reader.class_dims)[0]
+    varies = linear.offset or (design.offset != design.offset[0]).any()
+    offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
+    own = offset_labels(names, reader.layout.outputs)
+    return Columns(names, True, reader.constant, reader.layout, offset, own)
+
+
+def _has_bare_shared(model: pm.Model, observed: str) -> bool:
+    """Whether the model uses a `pytensor.shared` array, of which no trace keeps a copy."""
+    inputs = set(graph_inputs([model[observed]])) - set(model.data_vars)
+    return any(isinstance(x, SharedVariable) and getattr(x, "ndim", 0) for x in inputs)
 
 
 def _class_labels(reader: DesignReader, link: str) -> pd.Index | None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
 from pmdepth.adapters.pymc.graphs import batch_evaluator, input_names
-from pmdepth.adapters.pymc.linear import Linear
+from pmdepth.adapters.pymc.linear import Linear, NotLinearError
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, select
 from pmdepth.core.rows import Array
 
@@ -30,13 +31,22 @@ def given_deterministics(model: pm.Model, trace: Trace) -> list[str]:
     ]
 
 
+def model_order(
+    model: pm.Model, saved: xr.Dataset | xr.DataArray, dims: Iterable[Any]
+) -> dict[str, list[Any]]:
+    """Return the model's coordinates, for those dimensions that the trace has in another order."""
+    order = {}
+    for dim in set(dims) & set(saved.indexes) - set(SAMPLE_DIMS):
+        wanted, found = pd.Index(model.coords.get(dim) or ()), saved.indexes[dim]
+        if wanted.is_unique and set(wanted) == set(found) and not wanted.equals(found):
+            order[dim] = list(wanted)
+    return order
+
+
 def variable_draws(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
     """Return the draws of the model's variables, laid out as the model has them."""
     chosen = select(posterior, names)
-    for dim in set(chosen.indexes) - set(SAMPLE_DIMS):
-        wanted = pd.Index(model.coords.get(dim) or ())
-        if len(wanted) and wanted.is_unique and set(wanted) == set(chosen.indexes[dim]):
-            chosen = chosen.sel({dim: list(wanted)})
+    chosen = chosen.sel(model_order(model, chosen, chosen.dims))
     for name in names:
         dims = tuple(model.named_vars_to_dims.get(name, ()))
         if set(dims) == set(chosen[name].dims[2:]):
@@ -66,6 +76,8 @@ def coefficient_draws(
     flat = {str(name): x.values.reshape(-1, *x.shape[2:]) for name, x in variables.items()}
     computed = batch_evaluator(list(derived.values()), flat)({**data, **flat})
     for name, values in zip(derived, computed, strict=True):
+        if not np.isfinite(values).all():
+            raise NotLinearError(f"it would be in {name}, but some draws give that no value")
         parents = [variables[x] for x in input_names([derived[name]]) if x in variables]
         found[name] = _labelled(name, values, parents)
 
