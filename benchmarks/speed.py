@@ -37,8 +37,14 @@ def main():
     report("  its memory beyond the inputs", peak_mib(lambda: median(draws, X)), "MiB", most=400)
     value = seconds(lambda: median(draws, X, "gaussian"))
     report("value median", value / product, "x product", most=4)
+    weights = np.random.default_rng(0).normal(0, 0.5, draws.shape[:2])
+    for name, family, plain in [("decision", "bernoulli", decision), ("value", "gaussian", value)]:
+        weighted = seconds(lambda family=family: median(draws, X, family, log_weights=weights))
+        report(f"{name} median with weights", weighted / plain, "x without", most=1.5)
     whole = seconds(lambda: pmd.compare(median(draws, X, y=y)))
     report("decision median and all of compare", whole / product, "x product", most=6)
+    whole = seconds(lambda: pmd.compare(median(draws, X, "gaussian", y=y)), 1)
+    report("value median and all of compare", whole / product, "x product")
 
     few, depths = X[:20_000], []
     printed = seconds(lambda: depths.append(as_printed(draws, few)), 1)

@@ -72,10 +72,10 @@ def test_a_screen_never_clears_a_shallow_value(problem, level, kind, weighted):
     rng = np.random.default_rng(0)
     cloud = Cloud.of(draws, rng.random(len(draws)) if weighted else None)
     rows = Rows(X, rng.normal(size=len(X)).round())
-    band, tally = kind.screen(cloud, rows, level), kind.tally(cloud, rows)
-    for point in (cloud.mean, *draws[:8]):
-        cleared = band.holds(rows.at(point))
-        assert (tally.depth(rows.at(point))[cleared] >= level - 1e-9).all()
+    band, tally = kind.screen(cloud, rows, level, rows.at(draws[0])), kind.tally(cloud, rows)
+    ends = np.where(np.isfinite(band), band, rows.at(cloud.mean))
+    for tried in (rows.at(cloud.mean), *map(rows.at, draws[:8]), *ends):
+        assert (tally.depth(tried)[band.holds(tried)] >= level - 1e-9).all()
 
 
 def test_the_search_uses_the_oracle_that_it_is_given(rng):

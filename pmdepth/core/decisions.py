@@ -70,7 +70,7 @@ def tally(cloud: Cloud, rows: Rows) -> Votes:
     return Votes(positive, spread.rounding, margin)
 
 
-def screen(cloud: Cloud, rows: Rows, level: float) -> Band:
+def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
     """Return the mean's side of the cut where at least ``level`` of the weight is surely on it.
 
     Cantelli's inequality holds exactly for the draws themselves, and settles most rows from

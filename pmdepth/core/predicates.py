@@ -53,8 +53,11 @@ class Predicates(Protocol):
     def tally(self, cloud: Cloud, rows: Rows) -> Tally:
         """Count exactly, and keep the counts."""
 
-    def screen(self, cloud: Cloud, rows: Rows, level: float) -> Band:
-        """Return, cheaply, values that are sure to reach ``level``. Others may reach it too."""
+    def screen(self, cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
+        """Return, cheaply, values that are sure to reach ``level``. Others may reach it too.
+
+        ``near`` holds the value of most interest on each predicate.
+        """
 
     def depths(self, cloud: Cloud, rows: Rows, points: Array) -> Array:
         """Return the depth of each point on each predicate (Algorithm 1), as (points, rows)."""

@@ -34,14 +34,14 @@ class Ranked:
         order = np.argsort(values, axis=1)
         below = np.zeros((len(values), size + 1))
         np.cumsum((weights / weights.sum())[order], axis=1, out=below[:, 1:])
-        return cls(np.take_along_axis(values, order, axis=1), below)
+        return cls(values.ravel()[order + size * np.arange(len(values))[:, None]], below)
 
     def band(self, level: float) -> Band:
         """Return the values with at least ``level`` of the weight on each side, ties included."""
         if level <= SHARE_TIE:
             return Band(np.full(len(self.ordered), -np.inf), np.full(len(self.ordered), np.inf))
-        first = (self.below < level - SHARE_TIE).sum(axis=1) - 1
-        last = (self.below <= 1 - level + SHARE_TIE).sum(axis=1) - 1
+        first = (self.below >= level - SHARE_TIE).argmax(axis=1) - 1
+        last = (self.below > 1 - level + SHARE_TIE).argmax(axis=1) - 1
         every = np.arange(len(self.ordered))
         return Band(self.ordered[every, first], self.ordered[every, last])
 

@@ -107,8 +107,8 @@ class _Working:
             holds = point is not None and band.widened(slack / 2).holds(rows.at(point)).all()
             return point if holds else None
 
-        levels = np.concatenate([tally.levels() for tally in self.tallies])
-        return highest_level(np.append(levels[levels < at_most], at_most), consistent)
+        levels = [(each := tally.levels())[each < at_most] for tally in self.tallies]
+        return highest_level(np.concatenate([*levels, [at_most]]), consistent)
 
     def depth(self, point: Array) -> float:
         pairs = zip(self.rows, self.tallies, strict=True)
@@ -135,31 +135,34 @@ def _shallow(
     rows: Rows,
     cleared: Band | None,
 ) -> tuple[Band, _Shallow]:
-    """Return a block's shallowest predicates among those where the point misses ``level``.
+    """Return predicates of a block on which the point misses ``level``; none only if it has none.
 
     ``cleared`` holds values known to reach an earlier level. Levels only fall, so those still
     do, and only predicates whose value has left them are looked at again.
     """
     values = rows.at(point)
     if cleared is None:
-        cleared = kind.screen(cloud, rows, level)
+        cleared = kind.screen(cloud, rows, level, values)
     else:
         cleared = Band(*np.array(cleared))
         suspect = np.flatnonzero(~cleared.holds(values))
         if len(suspect) > _FEW:
-            band = kind.screen(cloud, rows.take(suspect), level)
+            band = kind.screen(cloud, rows.take(suspect), level, values[suspect])
             cleared.lower[suspect], cleared.upper[suspect] = band
 
+    # Count the farthest first, and stop at enough: the rest can wait for a better point.
     suspect = np.flatnonzero(~cleared.holds(values))
-    depths = np.empty(len(suspect))
+    beyond = np.maximum(cleared.lower - values, values - cleared.upper)[suspect]
+    suspect = suspect[np.argsort(-beyond, kind="stable")]
+    missed, depths = suspect[:0], np.empty(0)
     for part in chunks(len(suspect), len(cloud.draws)):
         which = suspect[part]
         tally = kind.tally(cloud, rows.take(which))
-        cleared.lower[which], cleared.upper[which] = tally.band(level).widened(tally.slack)
-        depths[part] = tally.depth(values[which])
-
-    missed = np.flatnonzero(
-        ~Band(cleared.lower[suspect], cleared.upper[suspect]).holds(values[suspect])
-    )
-    missed = missed[np.argsort(depths[missed])[:limit]]
-    return cleared, _Shallow(rows.take(suspect[missed]), depths[missed])
+        band = tally.band(level).widened(tally.slack)
+        cleared.lower[which], cleared.upper[which] = band
+        short = ~band.holds(values[which])
+        missed = np.append(missed, which[short])
+        depths = np.append(depths, tally.depth(values[which])[short])
+        if 2 * len(missed) >= limit:
+            break
+    return cleared, _Shallow(rows.take(missed), depths)

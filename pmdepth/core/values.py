@@ -19,6 +19,9 @@ from pmdepth.core.rows import Array, Rows
 #: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
 VALUE_TIE = 1e-8
 
+#: Bins of the histogram that screens a row. Each then holds a few of 4,000 draws.
+BINS = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
@@ -54,12 +57,12 @@ def tally(cloud: Cloud, rows: Rows) -> Ranks:
     return Ranks(Ranked.of(projected, cloud.weights), cloud.spread(rows))
 
 
-def screen(cloud: Cloud, rows: Rows, level: float) -> Band:
-    """Return the bands from single precision, narrowed by its error."""
+def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
+    """Return the part of each band that a histogram in single precision vouches for."""
     spread = cloud.spread(rows)
     band = Band.empty(len(rows))
     for part, deviations, error in cloud.project_roughly(rows):
-        rough = Ranked.of(deviations, cloud.weights).band(level)
+        rough = _binned_band(cloud, deviations, level, near[part] - spread.mean[part])
         band.lower[part], band.upper[part] = rough.widened(-error)
     return Band(
         np.where(spread.constant, -np.inf, band.lower + spread.mean),
@@ -90,6 +93,37 @@ def ceiling(cloud: Cloud, rows: Rows) -> Array:
         ranked = Ranked.of(projected, cloud.weights)
         best[part] = ranked.depth(ranked.band(0.5).lower, tolerance[part])
     return np.where(spread.constant, 1.0, best)
+
+
+def _binned_band(cloud: Cloud, values: Array, level: float, near: Array) -> Band:
+    """Return bands to within a bin, inside a window about ``near``.
+
+    Few draws fall in the window, so this is quicker than sorting, and weights cost little more.
+    """
+    n_rows, size = values.shape
+    sample = np.sort(values[:, :: max(size // 128, 1)], axis=1)
+    quarter = sample[:, 5 * sample.shape[1] // 8] - sample[:, 3 * sample.shape[1] // 8]
+    half = 4 * quarter * np.clip(2 * (0.5 - level) + 0.03, 0.03, 0.25)
+    start, end = (near - half).astype(np.float32), (near + half).astype(np.float32)
+    step = (end.astype(float) - start) / BINS
+
+    before = values < start[:, None]
+    inside = np.flatnonzero((values < end[:, None]) ^ before)
+    each = np.diff(np.searchsorted(inside, size * np.arange(n_rows + 1)))
+    per_step = 1 / np.where(step > 0, step, 1)
+    bins = np.repeat(per_step, each)
+    bins *= values.take(inside)
+    bins += np.repeat((BINS + 2) * np.arange(n_rows) + 1 - start * per_step, each)
+    weights = None if cloud.uniform else cloud.weights.take(inside - inside // size * size)
+    counts = np.bincount(bins.astype(int), weights, n_rows * (BINS + 2))
+    counts = counts.reshape(n_rows, -1)[:, :-1]
+    below_edge = cloud.share(before)[:, None] + np.cumsum(counts, axis=1) / cloud.total
+
+    first, last = (below_edge < level).sum(axis=1), (below_edge <= 1 - level).sum(axis=1) - 1
+    return Band(
+        np.where(first <= BINS, start + (first + 0.01) * step, np.inf),
+        np.where(last >= 0, start + (last - 0.01) * step, -np.inf),
+    )
 
 
 def _tolerance(spread: Spread) -> Array:
