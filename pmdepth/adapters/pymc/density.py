@@ -50,7 +50,7 @@ class Density:
     data: Mapping[str, Any]
     posterior: xr.Dataset
     n_rows: int
-    rows_fit_response: bool
+    rows_fit_response: bool = True
 
     @cached_property
     def graphs(self) -> Graphs:
