@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench evidence
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
@@ -16,7 +16,13 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.test
-	$(BIN)/python benchmarks/speed.py
+	for name in speed models scale tukey; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+evidence: $(VENV)/.test
+	$(BIN)/python benchmarks/evidence/run.py
+
+docs: $(VENV)/.docs
+	$(BIN)/python -m sphinx -W docs docs/_build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

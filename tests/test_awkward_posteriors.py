@@ -79,10 +79,10 @@ def test_more_coefficients_than_rows(family, rng):
     assert table.loc["predicate_median", "depth"] == table.loc["vote", "depth"] > 0.5
 
 
-@pytest.mark.filterwarnings("ignore:No deep hypothesis")
 def test_too_few_draws_warn(family, rng):
-    with pytest.warns(UserWarning, match="span only 4 of the 10") as caught:
+    with pytest.warns(UserWarning, match="span only 4 of the 10|No deep") as caught:
         pmd.median(rng.normal(size=(5, 10)), rng.normal(size=(20, 10)), family=family)
+    assert "span only 4 of the 10" in str(caught[0].message)
     assert caught[0].filename == __file__
 
 

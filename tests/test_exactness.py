@@ -15,9 +15,6 @@ from pmdepth.core.search import deepest, highest_level
 from tests import reference
 from tests.problems import SHAPES, cloud, problems
 
-# A few draws of an odd shape often have no deep point. Its depth must be exact all the same.
-pytestmark = pytest.mark.filterwarnings("ignore:No deep hypothesis")
-
 thresholds = st.sampled_from([0.5, 0.1, 0.73])
 
 

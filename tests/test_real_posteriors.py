@@ -35,7 +35,7 @@ def test_cases(shared, name):
     assert loss <= table.loc["map", "log_loss_calibrated"] + 0.005
 
 
-@pytest.mark.filterwarnings("ignore:Chain 0 votes differently", "ignore:No deep hypothesis")
+@pytest.mark.filterwarnings("ignore:Chain 0 votes differently")
 def test_a_stuck_chain_flips_few_new_rows(shared, rng):
     flips = []
     for name in CASES:

@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 import pmdepth as pmd
 from tests.problems import problems
 
-pytestmark = pytest.mark.filterwarnings("ignore:No deep hypothesis")
-
 
 def depth(draws, X, point, **kwargs):
     return pmd.depth(draws, X, family="bernoulli", point=point, **kwargs)

@@ -80,7 +80,7 @@ def median(
         A known term of the linear predictor, or the name of the column of ``X`` that holds it.
     y : array, optional
         The response on ``X``. Only :func:`compare` uses it.
-    map_point : vector or dict, optional
+    map_point : array or dict, optional
         A MAP for the tables to show, instead of the one that they find from the model.
     threshold : float, default 0.5
         A decision is positive where the mean response exceeds this.

@@ -36,7 +36,7 @@ def depth(
         A result of :func:`median`, or its first argument.
     point_or_X : optional
         After a result, ``point``. After a trace, ``X``, as in :func:`median`.
-    point : vector, dict, Dataset or PredicateMedian, optional
+    point : array, dict, Dataset or PredicateMedian, optional
         The hypothesis: a vector in the order of `summary`'s rows, or values by variable, such as
         ``pm.find_MAP`` returns. By default, the median.
     X : optional

@@ -48,7 +48,7 @@ def unbiased_depth(
         A result of :func:`median` that has weights, or its first argument.
     X : optional
         The rows to count on. By default, those that the median was found on.
-    point : vector, dict, Dataset or PredicateMedian
+    point : array, dict, Dataset or PredicateMedian
         The hypothesis, as in :func:`depth`. The guarantees need it chosen without these draws.
     cap : float, optional
         A bound on p / q everywhere, not only at the draws. Without one there is no error bound.
