@@ -14,6 +14,8 @@ import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import graph_inputs, rewrite_graph
+from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
+from pytensor.tensor.rewriting.math import local_div_switch_sink, local_mul_switch_sink
 from scipy.optimize import minimize
 
 from pmdepth.adapters.checks import listed
@@ -42,8 +44,8 @@ class NoDensityError(ValueError):
 class Density:
     """The joint density of a model, with its data as they were in training.
 
-    Missing responses, and variables added after sampling, are integrated out: the likelihood
-    does not depend on them.
+    Missing responses are integrated out, and so are the ``unsampled`` variables, such as those
+    added to make forecasts, unless something else depends on them.
     """
 
     model: pm.Model
@@ -51,6 +53,7 @@ class Density:
     posterior: xr.Dataset
     n_rows: int
     rows_fit_response: bool = True
+    unsampled: frozenset[str] = frozenset()
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -61,7 +64,7 @@ class Density:
     def variables(self) -> list[Node]:
         """The free variables that the density is a function of."""
         model = self.model
-        sampled = [x for x in model.free_RVs if x.name in self.posterior and not is_imputed(x)]
+        sampled = [x for x in model.free_RVs if not (is_imputed(x) or x.name in self.unsampled)]
         used = set(pytensor.graph.ancestors(sampled + model.observed_RVs + model.potentials))
         return [x for x in model.free_RVs if x in used]
 
@@ -101,8 +104,7 @@ class Density:
             draws = self.unconstrained()
             density = self.log_density(jacobian=False)
             free = [x for x in graph_inputs([density]) if x.name in draws]
-            # As in a compiled gradient, a probability that rounds to 0 or 1 must not give 0/0.
-            slopes = rewrite_graph(pt.grad(density, free, disconnected_inputs="ignore"))
+            slopes = _without_dead_branches(pt.grad(density, free, disconnected_inputs="ignore"))
         evaluate = evaluator(
             [density, *slopes], INTERPRETED if self.n_rows <= MOST_INTERPRETED_ROWS else None
         )
@@ -160,6 +162,14 @@ class Density:
 def is_imputed(variable: Node) -> bool:
     """Whether PyMC made a free variable for the missing values of an observed one."""
     return variable.name.endswith("_unobserved")
+
+
+def _without_dead_branches(slopes: list[Node]) -> list[Node]:
+    """Keep zeros at zero, as compiling would: a probability that rounds to 1 must not give 0/0."""
+    sinks = EquilibriumGraphRewriter(
+        [local_div_switch_sink, local_mul_switch_sink], max_use_ratio=100
+    )
+    return rewrite_graph(slopes, include=(), custom_rewrite=sinks)
 
 
 def _metric(flat: Array) -> Array:

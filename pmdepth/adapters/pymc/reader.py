@@ -82,7 +82,10 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
         ) from None
 
     n_rows = int(np.prod(shape))
-    density = Density(model, data.values, trace["posterior"], n_rows, response is not None)
+    unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
+    density = Density(
+        model, data.values, trace["posterior"], n_rows, response is not None, unsampled
+    )
     checks = [(each, draws[at]) for each, at in zip(witnesses, chosen, strict=True)]
     predictor = Predictor(likelihood, family, linear, roles, reader, data, density, checks)
     index = data.coords.get(likelihood.dims[0]) if len(likelihood.dims) == 1 else None
