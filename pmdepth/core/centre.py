@@ -9,9 +9,9 @@ from pmdepth.core.cloud import Cloud
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array, Rows, chunks, dense
 
-#: The pull towards the mean, as a share of one row's pull towards its median. It settles the
-#: directions that no row sees, and stops nearly parallel rows from magnifying noise.
-RIDGE = 1e-3
+#: The pull towards the mean, as a share of the rows' pull in an average direction. It settles the
+#: directions that no row sees, and stops nearly collinear columns from magnifying noise.
+RIDGE = 1e-2
 
 
 def centre(cloud: Cloud, rows: Rows) -> Array:
@@ -33,6 +33,8 @@ def centre(cloud: Cloud, rows: Rows) -> Array:
 
     median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
     width = np.where(width > 1e-6 * sd + spread.rounding[varying], width, sd)
-    design = np.vstack([matrix @ cloud.basis / width[:, None], RIDGE**0.5 * np.eye(cloud.rank)])
+    design = matrix @ cloud.basis / width[:, None]
+    ridge = RIDGE * (design**2).sum() / min(design.shape)
+    design = np.vstack([design, ridge**0.5 * np.eye(cloud.rank)])
     target = np.append((median - matrix @ cloud.mean) / width, np.zeros(cloud.rank))
     return cloud.mean + cloud.basis @ np.linalg.lstsq(design, target, rcond=None)[0]
