@@ -23,7 +23,7 @@ SETTINGS = ["clean", "Cauchy prior, separated", "stuck chain", "ADVI"]
 
 
 def mean_and_error(values):
-    """Return the mean over runs, and its standard error from the splits of each data set and size."""
+    """Return the mean over runs, and its standard error from the splits within data and size."""
     cells = values.groupby(["data", "size"])
     variance = cells.var().fillna(values.var())
     return values.mean(), np.sqrt((variance * cells.size()).sum()) / len(values)

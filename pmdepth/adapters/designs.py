@@ -49,7 +49,7 @@ class Design:
     def blocks(self, to_rows: Callable[[Design], Rows], size: int, report: Report) -> Blocks:
         """Return the rows' predicates, in blocks of ``size`` rows."""
         parts = chunks(len(self), 1, size)
-        return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)  # type: ignore[misc]
+        return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)
 
     def rowwise(self, function: Callable[[Design], Array]) -> Array:
         """Return an array that has an entry for each row."""
@@ -61,7 +61,7 @@ class Design:
 
     def map(self, kernel: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
         """Return the kernel's result for each block of the rows, with the block's outcomes."""
-        parts = list(chunks(*self.matrix.shape, BLOCK_CELLS))
+        parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
         return in_threads(lambda at: kernel(self.take(parts[at]), outcomes[parts[at]]), len(parts))
 
 

@@ -6,25 +6,24 @@ pass leaves for the next stays on the workers, and Dask can rebuild it if one of
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, pairwise
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pmdepth.adapters.designs import Design
-from pmdepth.adapters.frames import Frame, is_lazy, upright
-from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, silent, stateless
+from pmdepth.adapters.frames import Frame, is_lazy
+from pmdepth.adapters.partitions import aligned, split_mapping, split_table
+from pmdepth.adapters.tasks import Delayed, as_task, compute, persist
+from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, stateless
 from pmdepth.core.rows import Array, Rows, chunks, dense
 
 T = TypeVar("T")
-Delayed: TypeAlias = Any
 Reader: TypeAlias = Callable[[Any, Any], Design]
 
 
@@ -49,7 +48,7 @@ class LazyDesign:
     @cached_property
     def index(self) -> pd.Index:
         """The labels of all the rows, fetched for results that have an entry a row."""
-        first, *rest = _compute([_task(attrgetter("index"))(part) for part in self.parts])
+        first, *rest = compute([as_task(attrgetter("index"))(part) for part in self.parts])
         return first.append(rest)
 
     def take(self, which: Array) -> Design:
@@ -68,7 +67,7 @@ class LazyDesign:
         """Return a Dask array that has an entry for each row."""
         import dask.array as da
 
-        task, like = _task(function), function(self.take(np.arange(1)))
+        task, like = as_task(function), function(self.take(np.arange(1)))
         return da.concatenate(
             [
                 da.from_delayed(task(part), (size, *like.shape[1:]), dtype=like.dtype)
@@ -78,24 +77,24 @@ class LazyDesign:
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
         """Read what the user gave for each of these rows, partition by partition."""
-        task, index = _task(read), _task(attrgetter("index"))
-        pairs = zip(_aligned(values, self.starts, what), self.parts, strict=True)
+        task, index = as_task(read), as_task(attrgetter("index"))
+        pairs = zip(aligned(values, self.starts, what), self.parts, strict=True)
         return _Beside([task(piece, index(part)) for piece, part in pairs], self)
 
     def map(self, kernel: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
         """Return the kernel's result for each partition, with the partition's outcomes."""
-        task = _task(kernel)
-        return _compute([task(*pair) for pair in zip(self.parts, outcomes.parts, strict=True)])
+        task = as_task(kernel)
+        return compute([task(*pair) for pair in zip(self.parts, outcomes.parts, strict=True)])
 
     def _pick(
         self, parts: Sequence[Delayed], take: Callable[[Any, Array], T], which: Array
     ) -> tuple[list[T], Array]:
         """Fetch rows from each partition, with the permutation that restores their order."""
         which = np.asarray(which, dtype=int)
-        homes, task = np.searchsorted(self.starts, which, side="right") - 1, _task(take)
+        homes, task = np.searchsorted(self.starts, which, side="right") - 1, as_task(take)
         wanted = np.unique(homes) if len(which) else [0]
         tasks = [task(parts[home], which[homes == home] - self.starts[home]) for home in wanted]
-        return _compute(tasks), np.argsort(np.argsort(homes, kind="stable"))
+        return compute(tasks), np.argsort(np.argsort(homes, kind="stable"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,14 +122,14 @@ class _LazyBlocks:
     def scan(
         self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
-        task = _task(partial(_scan_partition, kernel, merge, self.to_rows, self.size))
+        task = as_task(partial(_scan_partition, kernel, merge, self.to_rows, self.size))
         pairs = zip(self.parts, state or [None] * len(self.parts), strict=True)
-        done = _persist([task(part, carried) for part, carried in pairs], self.report)
-        results = list(map(_task(itemgetter(1)), done))
+        done = persist([task(part, carried) for part, carried in pairs], self.report)
+        results = list(map(as_task(itemgetter(1)), done))
         while merge is not None and len(results) > 1:
-            join = _task(partial(_merge_lists, merge))
+            join = as_task(partial(_merge_lists, merge))
             results = [join(*results[group]) for group in chunks(len(results), 1, FAN_IN)]
-        return list(map(_task(itemgetter(0)), done)), list(chain(*_compute(results)))
+        return list(map(as_task(itemgetter(0)), done)), list(chain(*compute(results)))
 
 
 def read_rows(read: Reader, X: Any, offset: Any, names: Sequence[str]) -> Any:
@@ -138,12 +137,12 @@ def read_rows(read: Reader, X: Any, offset: Any, names: Sequence[str]) -> Any:
     by_name = isinstance(X, Mapping) and any(map(is_lazy, X.values()))
     if not by_name and not is_lazy(X):
         return read(X, offset)
-    pieces, starts = _split_mapping(X) if by_name else _split(X, names)
+    pieces, starts = split_mapping(X) if by_name else split_table(X, names)
     if not starts[-1]:
         raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
     shared = offset is None or isinstance(offset, str) or np.ndim(offset) == 0
-    offsets = [offset] * len(pieces) if shared else _aligned(offset, starts, "offset")
-    task = _task(partial(_read_partition, read))
+    offsets = [offset] * len(pieces) if shared else aligned(offset, starts, "offset")
+    task = as_task(partial(_read_partition, read))
     parts = [task(*each) for each in zip(pieces, offsets, starts.tolist(), strict=False)]
     return LazyDesign(parts, starts)
 
@@ -171,71 +170,6 @@ def _read_partition(read: Reader, piece: Any, offset: Any, start: int) -> Design
     )
 
 
-def _split(X: Any, names: Sequence[str]) -> tuple[list[Delayed], Array]:
-    """Return the partitions of a table that are not empty, and where each starts."""
-    if hasattr(X, "columns"):
-        pieces = X.to_delayed()
-        sizes = np.array(_compute(list(map(_task(len), pieces))))
-        return [x for x, size in zip(pieces, sizes, strict=True) if size], _starts(sizes)
-    if X.ndim != 2:
-        raise ValueError(f"X must be a table of rows and columns; got shape {X.shape}.")
-    labelled = upright(X, len(names), names) if isinstance(X, xr.DataArray) else None
-    array = _as_array(X if labelled is None else labelled)
-    starts = _starts(array.chunks[0])
-    pieces = _aligned(array, starts, "X")
-    if labelled is None:
-        return pieces, starts
-    rows, columns = map(labelled.get_index, labelled.dims)
-    task = _task(pd.DataFrame)
-    ends = pairwise(starts)
-    return [task(x, rows[a:b], columns) for x, (a, b) in zip(pieces, ends, strict=True)], starts
-
-
-def _split_mapping(X: Mapping[str, Any]) -> tuple[list[Delayed], Array]:
-    """Cut arrays by name at the same rows. Those of another length go whole to each partition."""
-    starts = _starts(_as_array(next(x for x in X.values() if is_lazy(x))).chunks[0])
-    count = len(starts) - 1
-    cut = [
-        _aligned(x, starts, repr(name))
-        if is_lazy(x) or np.shape(x)[:1] == (starts[-1],)
-        else [x] * count
-        for name, x in X.items()
-    ]
-    task = _task(partial(_by_name, list(X)))
-    return [task(*values) for values in zip(*cut, strict=True)], starts
-
-
-def _by_name(names: list[str], *values: Any) -> dict[str, Any]:
-    return dict(zip(names, values, strict=True))
-
-
-def _aligned(values: Any, starts: Array, what: str) -> list[Delayed]:
-    """Cut values, lazy or not, at the given rows. A table keeps the names of its columns."""
-    array = _as_array(values)
-    if array.shape[:1] != (starts[-1],):
-        raise ValueError(f"{what} has shape {array.shape}, but there are {starts[-1]:,} rows.")
-    whole = (tuple(np.diff(starts).tolist()), *[-1] * (array.ndim - 1))
-    pieces = array.rechunk(whole).to_delayed().ravel().tolist()
-    if not hasattr(values, "columns"):
-        return pieces
-    return list(map(_task(partial(pd.DataFrame, columns=values.columns)), pieces))
-
-
-def _as_array(values: Any) -> Any:
-    import dask.array as da
-
-    if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
-    if not is_lazy(values):
-        return da.from_array(np.array(values), chunks=-1)
-    array = values.data if isinstance(values, xr.DataArray) else values
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
-
-
-def _starts(sizes: Any) -> Array:
-    return np.unique(np.cumsum([0, *sizes]))
-
-
 def _scan_partition(
     kernel: Scan[T],
     merge: Merge[T] | None,
@@ -254,47 +188,3 @@ def _scan_partition(
 
 def _merge_lists(merge: Merge[T], *lists: list[T]) -> list[T]:
     return [merge(list(chain(*lists)))]
-
-
-def _task(function: Callable[..., Any]) -> Callable[..., Delayed]:
-    """Make tasks of a function, which is sent once however many of them there are."""
-    import dask
-
-    sent = dask.delayed([function], traverse=False)
-    return lambda *arguments: dask.delayed(_call)(sent, *arguments)
-
-
-def _call(sent: list[Callable[..., T]], *arguments: Any) -> T:
-    return sent[0](*arguments)
-
-
-def _compute(tasks: list[Delayed]) -> list[Any]:
-    import dask
-
-    return list(dask.compute(*tasks))
-
-
-def _persist(tasks: list[Delayed], report: Report) -> list[Delayed]:
-    """Run tasks and leave their results where they are, reporting each as it finishes."""
-    import dask
-    from dask.callbacks import Callback
-
-    keys, finished = {task.key for task in tasks}, set()
-
-    def note(key: Any, *_: Any) -> None:
-        if key in keys:
-            finished.add(key)
-            report(len(finished), len(keys))
-
-    with Callback(posttask=note):  # Only local schedulers call back.
-        done = list(dask.persist(*tasks))
-    distributed = sys.modules.get("distributed")
-    futures = distributed.futures_of(done) if distributed else []
-    if futures and report is not silent:
-        try:
-            for future in distributed.as_completed(futures):
-                note(future.key)
-        except KeyboardInterrupt:
-            futures[0].client.cancel(futures)
-            raise
-    return done
