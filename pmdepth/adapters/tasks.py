@@ -25,6 +25,7 @@ def _call(sent: list[Callable[..., T]], *arguments: Any) -> T:
 
 
 def compute(tasks: list[Delayed]) -> list[Any]:
+    """Run tasks and fetch their results."""
     import dask
 
     return list(dask.compute(*tasks))
