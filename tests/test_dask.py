@@ -14,6 +14,7 @@ from distributed import Client
 
 import pmdepth as pmd
 from tests.problems import logistic, prior_trace
+from tests.test_bambi import fitted
 from tests.test_pymc_graphs import PREDICTORS, build, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -140,3 +141,8 @@ def test_new_rows_of_a_model_on_a_cluster(client):
     trace = prior_trace(model)
     lazy = {"X": da.from_array(new["X"], (400, 3)), "g": new["g"]}
     assert_same(*(pmd.median(trace, x, model=model) for x in (lazy, new)))
+
+
+def test_raw_rows_of_a_bambi_model_on_a_cluster(client):
+    model, trace, fit = fitted("y ~ scale(x) + (1|g)")
+    assert_same(pmd.median(trace, dd.from_pandas(model.data, npartitions=3), model=model), fit)

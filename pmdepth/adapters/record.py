@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
@@ -108,7 +108,7 @@ class Record:
         """Read new rows, in the model's own form or as design columns."""
         read: Reader = self.columns.read
         if self.model is not None:
-            read = partial(_through_model, self.model, self.columns)
+            read = partial(_through_model, self.model.design, self.columns)
         return read_rows(read, X, offset, self.columns.names)
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> Labelled:
@@ -131,9 +131,11 @@ class Record:
         return self.coefficients.pack(point, what)
 
 
-def _through_model(model: Model, columns: Columns, X: Any, offset: Any) -> Design:
+def _through_model(
+    design_of: Callable[[Any], Design | None], columns: Columns, X: Any, offset: Any
+) -> Design:
     with _ONE_AT_A_TIME:
-        design = model.design(X)
+        design = design_of(X)
     if design is None:
         return columns.read(X, offset)
     if offset is not None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,17 +47,10 @@ class Predictor:
     posterior: xr.Dataset
     parameter: Any
 
-    def design(self, X: Any) -> Design | None:
-        """Return the design of raw rows; None if X is design columns.
-
-        A design column shares its name with a raw one only where the two hold the same numbers,
-        so a table that serves as both means the same either way.
-        """
-        table, raw = as_table(X), set(self.formula.variables)
-        given, wanted = set(table.columns), set(self.columns.names)
-        if raw <= given or not (wanted <= given or given & (wanted - raw)):
-            return self.formula.design(table)
-        return None
+    @property
+    def design(self) -> Callable[[Any], Design | None]:
+        """The reader of new rows. It leaves Bambi's objects behind, so Dask can send it away."""
+        return partial(_design, self.formula, self.columns)
 
     def trials(self, X: Any) -> Array | None:
         """Return the binomial trials of the rows X, or of the training rows."""
@@ -146,6 +139,19 @@ class FormulaRecord(Record):
         if isinstance(point, dict) and self.model.is_centred(point):
             point = self.model.coefficients(point)
         return super().read_point(point, what)
+
+
+def _design(formula: Formula, columns: Columns, X: Any) -> Design | None:
+    """Return the design of raw rows; None if X is design columns.
+
+    A design column shares its name with a raw one only where the two hold the same numbers,
+    so a table that serves as both means the same either way.
+    """
+    table, raw = as_table(X), set(formula.variables)
+    given, wanted = set(table.columns), set(columns.names)
+    if raw <= given or not (wanted <= given or given & (wanted - raw)):
+        return formula.design(table)
+    return None
 
 
 def _not_reproduced(reason: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulae.categorical import CategoricalBox
+from formulae.environment import Environment
 from scipy import sparse
 
 from pmdepth.adapters.bambi.backend import trace_name
@@ -42,7 +44,10 @@ class Factor:
     @classmethod
     def of(cls, component: Any, groups: bool = False) -> Factor:
         """Copy a component of one of formulae's terms."""
-        call, namespace = getattr(component, "call", None), getattr(component, "env", None)
+        call, namespace = getattr(component, "call", None), None
+        if call is not None:  # Keep only what the call names: the rest is all of the user's scope.
+            scope, words = component.env.namespace, re.findall(r"\w+", component.name)
+            namespace = Environment([{word: scope[word] for word in words if word in scope}])
         if component.kind != "categoric":
             return cls(component.name, deepcopy(call), namespace)
         contrasts = None if groups else component.contrast_matrix.matrix.astype(float)
