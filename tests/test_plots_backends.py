@@ -161,6 +161,7 @@ def test_no_plotting_library_is_imported_until_a_plot_is_drawn():
 
 
 @pytest.mark.parametrize("script", sorted(GALLERY.glob("plot_*.py")), ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore:Chain 3 votes differently")
 def test_the_gallery_runs_and_is_shown(script):
     figure = runpy.run_path(str(script))["pc"].viz["figure"].item()
     assert any(axes.has_data() for axes in figure.axes)
