@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from pmdepth.core.blocks import in_threads
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.rows import Array, Rows, chunks
 
@@ -80,12 +81,14 @@ def dissent(
         return None
     cut = spread.rounding + (spread.mean if about_mean else 0)
     rows = Rows(rows.matrix, rows.offset - cut).take(varying)
-    positive = np.concatenate(
-        [
-            chains.batch_sums((chains.project(rows.take(part)) > 0) * chains.weights, STRETCHES)
-            for part in chunks(len(rows), chains.weights.size)
-        ]
-    )
+    parts = list(chunks(len(rows), chains.weights.size))
+
+    def count(at: int) -> Array:
+        return chains.batch_sums(
+            (chains.project(rows.take(parts[at])) > 0) * chains.weights, STRETCHES
+        )
+
+    positive = np.concatenate(in_threads(count, len(parts)))
     total = chains.batch_sums(chains.weights, STRETCHES)
     mass, votes = total.sum(axis=1), positive.sum(axis=2)
     sizes = mass**2 / (chains.weights**2).sum(axis=1)

@@ -40,8 +40,8 @@ class Ranked:
         """Return the values with at least ``level`` of the weight on each side, ties included."""
         if level <= SHARE_TIE:
             return Band(np.full(len(self.ordered), -np.inf), np.full(len(self.ordered), np.inf))
-        first = (self.below >= level - SHARE_TIE).argmax(axis=1) - 1
-        last = (self.below > 1 - level + SHARE_TIE).argmax(axis=1) - 1
+        first = _count_less(self.below, level - SHARE_TIE) - 1
+        last = _count_less(self.below, 1 - level + SHARE_TIE) - 1
         every = np.arange(len(self.ordered))
         return Band(self.ordered[every, first], self.ordered[every, last])
 
@@ -54,6 +54,16 @@ class Ranked:
         """Return the lesser of the weight up to each value and the weight from it on."""
         below = np.broadcast_to(self.below, (len(values), self.below.shape[1]))
         every = np.arange(len(values))
-        up_to = below[every, (self.ordered <= (values + tolerance)[:, None]).sum(axis=1)]
-        before = below[every, (self.ordered < (values - tolerance)[:, None]).sum(axis=1)]
+        up_to = below[every, _count_less(self.ordered, np.nextafter(values + tolerance, np.inf))]
+        before = below[every, _count_less(self.ordered, values - tolerance)]
         return np.minimum(up_to, 1 - before).round(14)
+
+
+def _count_less(rising: Array, bounds: Array | float) -> Array:
+    """Count the entries of each sorted row that are less than its bound, by bisection."""
+    every, size = np.arange(len(rising)), rising.shape[1]
+    counts = np.zeros(len(rising), int)
+    for power in reversed(range(size.bit_length())):
+        tried = np.minimum(counts + 2**power, size)
+        counts = np.where(rising[every, tried - 1] < bounds, tried, counts)
+    return counts

@@ -71,9 +71,9 @@ def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, star
     affordable = max(BATCH_CELLS // len(cloud.draws), cloud.rank + 8)
     start, batch = start.take(slice(affordable)), min(4 * cloud.rank + 64, affordable)
     working = _Working([start], [kind.tally(cloud, start)])
-    level, cleared = 1.0, None
+    level, point, cleared = 1.0, cloud.mean, None
     while True:
-        level, point = working.solve(oracle, level)
+        level, point = working.solve(oracle, working.depth(point), level)
         kernel = partial(_shallow, cloud, kind, point, level, batch)
         cleared, found = blocks.scan(kernel, cleared, partial(_shallowest, batch))
         worst = _shallowest(batch, found).rows
@@ -95,7 +95,8 @@ class _Working:
     rows: Sequence[Rows]
     tallies: Sequence[Tally]
 
-    def solve(self, oracle: Oracle, at_most: float) -> tuple[float, Array]:
+    def solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
+        """Return the highest level and its point. The levels from ``likely`` up are tried first."""
         rows = stack(self.rows)
         find = oracle(rows)
         slack = np.concatenate([tally.slack for tally in self.tallies])
@@ -107,8 +108,13 @@ class _Working:
             holds = point is not None and band.widened(slack / 2).holds(rows.at(point)).all()
             return point if holds else None
 
-        levels = [(each := tally.levels())[each < at_most] for tally in self.tallies]
-        return highest_level(np.concatenate([*levels, [at_most]]), consistent)
+        for least in (likely - SHARE_TIE, 0):
+            every = (tally.levels() for tally in self.tallies)
+            levels = [each[(least <= each) & (each < at_most)] for each in every]
+            level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
+            if level >= least:
+                break
+        return level, point
 
     def depth(self, point: Array) -> float:
         pairs = zip(self.rows, self.tallies, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pmdepth.adapters.checks import listed, warn
 from pmdepth.adapters.lazy import in_memory
-from pmdepth.core.blocks import Report
+from pmdepth.core.blocks import Report, own_threads
 from pmdepth.core.depth import set_aside
 from pmdepth.core.insensitive.drawn import Drawn
 from pmdepth.core.insensitive.search import deepest_but
@@ -122,6 +122,7 @@ def median(
     return solve(Problem.of(**locals()))
 
 
+@own_threads()
 def solve(problem: Problem) -> PredicateMedian:
     """Find the median of a problem."""
     design, notes = problem.record.design, problem.record.notes

@@ -15,7 +15,7 @@ from pmdepth.adapters.designs import Design
 from pmdepth.adapters.read import read
 from pmdepth.adapters.record import Record
 from pmdepth.core import decisions, values
-from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, own_threads, silent
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.cloud import Cloud
 from pmdepth.core.depth import set_aside
@@ -107,8 +107,7 @@ class Problem:
                 f"The draws span only {cloud.rank} of the {varying} coefficients' directions, and "
                 "the median is sought within them. Take more draws."
             )
-        with own_threads():
-            return deepest(cloud, self.blocks(report), self.kind, self.oracle, self.subset)
+        return deepest(cloud, self.blocks(report), self.kind, self.oracle, self.subset)
 
     @cached_property
     def oracle(self) -> Nearest:
