@@ -44,7 +44,7 @@ def main():
     whole = seconds(lambda: pmd.compare(median(draws, X, y=y)))
     report("decision median and all of compare", whole / product, "x product", most=6)
     whole = seconds(lambda: pmd.compare(median(draws, X, "gaussian", y=y)), 1)
-    report("value median and all of compare", whole / product, "x product")
+    report("value median and all of compare", whole / product, "x product", most=6)
 
     few, depths = X[:20_000], []
     printed = seconds(lambda: depths.append(as_printed(draws, few)), 1)
