@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from inspect import currentframe
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep the call."""
-    frame, level = currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    frames = enumerate(walk_stack(currentframe()), 1)
+    outermost = max(
+        at for at, (frame, _) in frames if frame.f_code.co_filename.startswith(_PACKAGE)
+    )
+    warnings.warn(message, UserWarning, stacklevel=outermost + 1)
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
