@@ -20,7 +20,7 @@ from pmdepth.adapters.checks import listed
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
 from pmdepth.adapters.frames import per_row
-from pmdepth.adapters.pymc.density import Density, NoDensityError
+from pmdepth.adapters.pymc.density import Density
 from pmdepth.adapters.record import Labelled, Optimum, Record
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace
 from pmdepth.core.rows import Array
@@ -107,11 +107,7 @@ class Predictor:
 
     @cached_property
     def _optimum(self) -> Optimum:
-        try:
-            point, flag = self.density.maximise()
-        except (NoDensityError, NotImplementedError) as reason:
-            return Optimum(None, f"The model gives no MAP: {reason}.")
-        return Optimum(self.names.pack(self.coefficients(point), "The MAP"), flag)
+        return self.density.optimum(self.names, self.coefficients)
 
 
 class FormulaRecord(Record):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from pytensor.tensor.rewriting.math import local_div_switch_sink, local_mul_swit
 from scipy.optimize import minimize
 
 from pmdepth.adapters.checks import listed
+from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.pymc.graphs import (
     INTERPRETED,
     Graphs,
@@ -26,6 +27,7 @@ from pmdepth.adapters.pymc.graphs import (
     batch_evaluator,
     evaluator,
 )
+from pmdepth.adapters.record import Optimum
 from pmdepth.adapters.traces import select
 from pmdepth.core.rows import Array
 
@@ -88,6 +90,16 @@ class Density:
         values = batch_evaluator(self.graphs.copy(forward), draws)({**self.data, **draws})
         keys = [self.model.rvs_to_values[x].name for x in self.variables]
         return dict(zip(keys, values, strict=True))
+
+    def optimum(
+        self, names: Coefficients, coefficients: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    ) -> Optimum:
+        """Return the MAP as a vector of ``names``, or the reason why the model gives none."""
+        try:
+            point, flag = self.maximise()
+        except (NoDensityError, NotImplementedError) as reason:
+            return Optimum(None, f"The model gives no MAP: {reason}.")
+        return Optimum(names.pack(coefficients(point), "The MAP"), flag)
 
     def maximise(self) -> tuple[dict[str, Array], str | None]:
         """Return the free variables at the MAP, and what is wrong with it, if anything.

@@ -19,7 +19,7 @@ from pmdepth.adapters.designs import DESIGN_MARK, Design
 from pmdepth.adapters.frames import MISSING_CURE, Frame, to_pandas
 from pmdepth.adapters.plain import column_names
 from pmdepth.adapters.pymc.data import Data
-from pmdepth.adapters.pymc.density import Density, NoDensityError
+from pmdepth.adapters.pymc.density import Density
 from pmdepth.adapters.pymc.graphs import Evaluate, evaluator, input_names
 from pmdepth.adapters.pymc.likelihood import WAY_ROUND, Likelihood
 from pmdepth.adapters.pymc.linear import Linear, Roles
@@ -174,13 +174,7 @@ class Predictor:
 
     @cached_property
     def _optimum(self) -> Optimum:
-        try:
-            point, flag = self.density.maximise()
-        except (NoDensityError, NotImplementedError) as reason:
-            return Optimum(None, f"The model gives no MAP: {reason}.")
-        return Optimum(
-            self.reader.probe.coefficients.pack(self.coefficients(point), "The MAP"), flag
-        )
+        return self.density.optimum(self.reader.probe.coefficients, self.coefficients)
 
     @cached_property
     def _training_shape(self) -> tuple[int, ...]:
