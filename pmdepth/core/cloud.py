@@ -62,10 +62,7 @@ class Cloud:
     @classmethod
     def of(cls, draws: Array, weights: Array | None = None) -> Cloud:
         """Describe draws of shape (..., coefficients), with weights on the leading axes."""
-        draws = draws.reshape(-1, draws.shape[-1])
-        weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
-        if not weights.all():
-            draws, weights = draws[weights > 0], weights[weights > 0]
+        draws, weights = with_weight(draws, weights)
         shares = weights / weights.sum()
         # Summing about a draw leaves a fixed coefficient exactly as it is.
         anchor = draws[weights.argmax()]
@@ -120,6 +117,13 @@ class Cloud:
         if self.uniform:
             return np.bitwise_count(np.packbits(chosen, axis=1)).sum(axis=1) / len(self.draws)
         return chosen @ self.weights / self.total
+
+
+def with_weight(draws: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Return the draws of positive weight along one axis, and their weights, the largest 1."""
+    draws = draws.reshape(-1, draws.shape[-1])
+    weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
+    return (draws, weights) if weights.all() else (draws[weights > 0], weights[weights > 0])
 
 
 def _span(centred: Array, magnitude: Array) -> tuple[Array, Array]:

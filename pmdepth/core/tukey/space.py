@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmdepth.core.cloud import Cloud
+from pmdepth.core.cloud import Cloud, with_weight
 from pmdepth.core.rows import Array
 
 #: A draw this near a halfspace, in posterior standard deviations, is in it. Whitening and the
@@ -54,9 +54,7 @@ class Space:
     @classmethod
     def of(cls, draws: Array, weights: Array | None = None) -> Space:
         """Whiten draws of shape (..., coefficients), with weights on the leading axes."""
-        draws = draws.reshape(-1, draws.shape[-1])
-        weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
-        draws, weights = draws[weights > 0], weights[weights > 0]
+        draws, weights = with_weight(draws, weights)
         tame = _pulled_in(draws)
         # Powers of two change no digit, and keep squares from overflowing or vanishing.
         units = np.ldexp(1.0, np.frexp(np.abs(tame).max(axis=0))[1] - 1)
