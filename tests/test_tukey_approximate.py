@@ -99,7 +99,8 @@ def test_a_long_trace_is_searched_on_a_sample_and_scored_on_all(rng, monkeypatch
     found = pmd.tukey_median(draws, **options)
     points = [found.vector, np.average(draws, axis=0, weights=np.exp(-draws[:, 0]))]
     median, mean = pmd.tukey_depth(points, draws, method="exact", **options)
-    assert found.depth == pytest.approx(median, abs=0.002)
+    assert found.depth == median
+    assert not found.exact and "at most" not in repr(found)
     assert median > mean + 0.02
 
 

@@ -78,6 +78,7 @@ class TukeyMedian:
     method: str
     notes: tuple[str, ...]
     _coefficients: Coefficients
+    _counted_exactly: bool = False
 
     @property
     def coef(self) -> xr.Dataset:
@@ -86,7 +87,7 @@ class TukeyMedian:
 
     @property
     def exact(self) -> bool:
-        """Whether no point is deeper. If not, `depth` is only an upper bound on this one's."""
+        """Whether no point is deeper. If not, `depth` may be only an upper bound on this one's."""
         return self.method == "exact"
 
     def __repr__(self) -> str:
@@ -106,7 +107,8 @@ class TukeyMedian:
     def _heading(self) -> str:
         if self.exact:
             return f"Tukey median, exact: depth {self.depth:.4f}"
-        return f"Tukey median, approximate ({self.method}): depth at most {self.depth:.4f}"
+        bound = "" if self._counted_exactly else "at most "
+        return f"Tukey median, approximate ({self.method}): depth {bound}{self.depth:.4f}"
 
 
 def tukey_depth(
@@ -203,8 +205,9 @@ def tukey_median(
     method : {"auto", "exact", "refined", "random"}, default "auto"
         "random" finds the deepest point on random directions in whitened coordinates (Algorithm 4
         of Gilad-Bachrach and Burges, 2013). "refined" alternates that search with a hunt for the
-        directions in which its point is shallow. Either reports the depth from a fresh hunt.
-        "auto" chooses as it does for :func:`tukey_depth`.
+        directions in which its point is shallow. Either counts its point's depth exactly, up to
+        5,000 draws in three dimensions and 300 in four, and elsewhere bounds it from above by a
+        fresh search. "auto" chooses as it does for :func:`tukey_depth`.
     n_directions, random_seed, progressbar
         As for :func:`tukey_depth`.
 
@@ -222,10 +225,10 @@ def tukey_median(
     sample = as_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
     space, used, rng = prepare(sample, method, n_directions, random_seed, for_median=True)
     with progress("Tukey median", progressbar) as report:
-        vector, depth, direction = find_median(space, used, n_directions, rng, report)
+        vector, depth, direction, counted = find_median(space, used, n_directions, rng, report)
     vector.flags.writeable = direction.flags.writeable = False
     notes = (*sample.notes, *_too_few(space))
-    return TukeyMedian(vector, depth, direction, used, notes, sample.coefficients)
+    return TukeyMedian(vector, depth, direction, used, notes, sample.coefficients, counted)
 
 
 def as_sample(

@@ -11,7 +11,7 @@ from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array
 from pmdepth.core.search import highest_level
-from pmdepth.core.tukey import exact, refined
+from pmdepth.core.tukey import exact, refined, sweep
 from pmdepth.core.tukey.bands import Bands
 from pmdepth.core.tukey.depth import N_DIRECTIONS, Method, default_method, depths
 from pmdepth.core.tukey.hunt import random_directions
@@ -20,16 +20,24 @@ from pmdepth.core.tukey.space import Space
 #: The hunt that scores an approximate median is this many times as long as those that fit it.
 SCRUTINY = 4
 
+#: By rank, the most that one exact count of an approximate median may cost, by `sweep.cost`. That
+#: is a few seconds: 5,000 draws in three dimensions, or 300 in four.
+RECOUNTED = {3: sweep.cost(5_000, 3), 4: sweep.cost(300, 4)}
+
 #: One value of a coefficient is a spike if it has more than this share of the weight.
 SPIKE = 0.05
 
 
 class Median(NamedTuple):
-    """A point, its depth, and the normal of a halfspace that holds just that share."""
+    """A point, its depth, and the normal of a halfspace that holds just that share.
+
+    Unless ``counted_exactly``, a lighter halfspace may exist, and the depth is an upper bound.
+    """
 
     vector: Array
     depth: float
     direction: Array
+    counted_exactly: bool
 
 
 def median_vector(draws: Array, weights: Array | None = None) -> Array:
@@ -49,13 +57,16 @@ def find_median(
     found = depths(space, rivals, scoring, fresh, report)
     best = (found.depth >= found.depth.max() - SHARE_TIE).argmax()
     depth, direction = found.depth[best], found.direction[best]
-    if scoring == "refined" and len(rivals) > 1:
+    if scoring == "refined" and sweep.cost(*space.white.shape) <= RECOUNTED.get(space.rank, 0):
+        scoring = "exact"
+        (depth,), (direction,) = depths(space, rivals[[best]], scoring, fresh)
+    elif scoring == "refined" and len(rivals) > 1:
         # The best of several upper bounds may be the loosest, so the winner is hunted once more.
         fresh = random_directions(rng, SCRUTINY * effort, space.rank)
         again = depths(space, rivals[[best]], scoring, fresh)
         if again.depth[0] < depth:
             depth, direction = again.depth[0], again.direction[0]
-    return Median(rivals[best], float(depth), direction)
+    return Median(rivals[best], float(depth), direction, scoring == "exact")
 
 
 def _rivals(
