@@ -208,10 +208,9 @@ class PredicateMedian:
         return "\n".join([*self._heading(), "", values, *self.notes])
 
     def _repr_html_(self) -> str:
-        title, *lines = map(escape, self._heading())
-        values = self._table().to_html(max_rows=_SHOWN, float_format="{:.4g}".format)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        return f"<div><p><b>{title}</b><br>{'<br>'.join(lines)}</p>{values}{notes}</div>"
+        from pmdepth.results.display import as_html
+
+        return as_html(self._heading(), self._table(), self.notes, _SHOWN)
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame({"predicate_median": self.vector}, self._rule.coefficients.labels)

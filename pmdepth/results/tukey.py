@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +20,7 @@ from pmdepth.core.tukey.hunt import random_directions
 from pmdepth.core.tukey.median import find_median
 from pmdepth.core.tukey.space import Space
 from pmdepth.progress import progress
+from pmdepth.results.display import as_html
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.median import as_problem
 
@@ -97,9 +97,7 @@ class TukeyMedian:
         return "\n".join([self._heading(), "", values, *self.notes])
 
     def _repr_html_(self) -> str:
-        values = self._table().to_html(max_rows=_SHOWN, float_format="{:.4g}".format)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        return f"<div><p><b>{self._heading()}</b></p>{values}{notes}</div>"
+        return as_html([self._heading()], self._table(), self.notes, _SHOWN)
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame({"tukey_median": self.vector}, self._coefficients.labels)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable
-from html import escape
 from typing import Any
 
 import pandas as pd
+
+from pmdepth.results.display import as_html
 
 _WIDTH = 96
 
@@ -25,9 +26,8 @@ class Table(pd.DataFrame):
         return "\n".join([body, *([""] if notes else []), *notes])
 
     def _repr_html_(self) -> str:
-        body = self._shown().to_html(max_rows=pd.get_option("display.max_rows"))
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.attrs.get("notes", ()))
-        return f"<div>{body}{notes}</div>"
+        notes = self.attrs.get("notes", ())
+        return as_html((), self._shown(), notes, pd.get_option("display.max_rows"))
 
     def _shown(self) -> pd.DataFrame:
         formats = self.attrs.get("formats", {})

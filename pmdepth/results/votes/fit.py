@@ -109,11 +109,9 @@ class VoteMedian:
         return "\n".join([title, *lines, *values, *notes])
 
     def _repr_html_(self) -> str:
-        title, *lines = map(escape, self._lines())
-        linear = self._coefficients()
-        values = "" if linear is None else linear.to_html(max_rows=20, float_format="{:.4g}".format)
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
-        return f"<div><p><b>{title}</b><br>{'<br>'.join(lines)}</p>{values}{notes}</div>"
+        from pmdepth.results.display import as_html
+
+        return as_html(self._lines(), self._coefficients(), self.notes, max_rows=20)
 
     @property
     def _median(self) -> Candidate:
