@@ -22,7 +22,7 @@ def centre(cloud: Cloud, rows: Rows) -> Array:
     spread = cloud.spread(rows)
     varying = np.flatnonzero(~spread.constant)
     if not len(varying):
-        return cloud.mean
+        return cloud.origin
     matrix, sd = dense(rows.matrix)[varying], spread.sd[varying]
     parts = list(chunks(len(matrix), len(cloud.draws)))
 
@@ -36,5 +36,5 @@ def centre(cloud: Cloud, rows: Rows) -> Array:
     design = matrix @ cloud.basis / width[:, None]
     ridge = RIDGE * (design**2).sum() / min(design.shape)
     design = np.vstack([design, ridge**0.5 * np.eye(cloud.rank)])
-    target = np.append((median - matrix @ cloud.mean) / width, np.zeros(cloud.rank))
-    return cloud.mean + cloud.basis @ np.linalg.lstsq(design, target, rcond=None)[0]
+    target = np.append((median - matrix @ cloud.origin) / width, np.zeros(cloud.rank))
+    return cloud.origin + cloud.basis @ np.linalg.lstsq(design, target, rcond=None)[0]

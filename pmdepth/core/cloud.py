@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
 from pmdepth.core.rows import Array, Rows, chunks
-
-#: Relative error granted to a sum of products: a few hundred units in the last place.
-ROUNDING = 1e-13
 
 #: Shares closer than this are equal. Sums of weights differ by less when their order changes.
 SHARE_TIE = 1e-11
 
 
 class Spread(NamedTuple):
-    """Mean and standard deviation of each predicate over the draws, and its rounding error."""
+    """Mean and standard deviation of each predicate over the draws, and its rounding error.
+
+    Outlying draws are pulled in for these.
+    """
 
     mean: Array
     sd: Array
@@ -41,19 +42,26 @@ class Cloud:
     weights : (draws,)
         The largest is 1, so that equal weights add up without rounding.
     mean : (coefficients,)
+    outlying : (draws,)
+        The draws that are too far out to set a scale. They vote as they are, but the attributes
+        below describe the draws with these pulled in.
+    origin : (coefficients,)
+        The mean, once outliers are pulled in.
     basis : (coefficients, rank)
-        ``mean + basis @ white`` covers the span, and the draws have unit covariance in ``white``.
+        ``origin + basis @ white`` covers the span, and the draws have unit covariance in ``white``.
     rounding : (coefficients,)
         The rounding error that each coefficient brings to a predicate, per unit of its column.
     reach : (coefficients,)
-        The farthest that a draw lies from the mean.
+        The farthest that a draw lies from the origin.
     sketch : (coefficients, draws)
-        The draws about their mean, over ``reach``, in single precision.
+        The draws about the origin, over ``reach``, in single precision.
     """
 
     draws: Array
     weights: Array
     mean: Array
+    outlying: Array
+    origin: Array
     basis: Array
     rounding: Array
     reach: Array
@@ -64,14 +72,22 @@ class Cloud:
         """Describe draws of shape (..., coefficients), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)
         shares = weights / weights.sum()
+        pulled_in, outlying = pull_in_outliers(draws, weights)
         # Summing about a draw leaves a fixed coefficient exactly as it is.
-        anchor = draws[weights.argmax()]
-        mean = anchor + shares @ (draws - anchor)
-        centred = draws - mean
-        basis, rounding = _span(centred * np.sqrt(shares)[:, None], shares @ np.abs(draws))
+        anchor = pulled_in[weights.argmax()]
+        origin = anchor + shares @ (pulled_in - anchor)
+        mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
+        centred = pulled_in - origin
+        basis, rounding = span(centred * np.sqrt(shares)[:, None], shares @ np.abs(pulled_in))
         reach = np.abs(centred).max(axis=0)
         sketch = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
-        return cls(np.asfortranarray(draws), weights, mean, basis, rounding, reach, sketch)
+        draws = np.asfortranarray(draws)
+        return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, sketch)
+
+    @property
+    def outlying_share(self) -> float:
+        """The weight of the outliers, about which the moments and the sketch say nothing."""
+        return float(self.weights[self.outlying].sum()) / self.total
 
     @property
     def rank(self) -> int:
@@ -92,7 +108,7 @@ class Cloud:
         """Summarise each predicate from the draws' moments, without visiting the draws."""
         white = rows.matrix @ self.basis
         rounding = abs(rows.matrix) @ self.rounding + ROUNDING * np.abs(rows.offset)
-        return Spread(rows.at(self.mean), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding)
+        return Spread(rows.at(self.origin), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding)
 
     def project(self, rows: Rows) -> Iterator[tuple[slice, Array]]:
         """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
@@ -100,7 +116,7 @@ class Cloud:
             yield part, rows.matrix[part] @ self.draws.T
 
     def project_roughly(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield ``matrix @ (draws - mean)`` in single precision, with a bound on each row's error.
+        """Yield ``matrix @ (draws - origin)`` in single precision, with a bound on each row's error.
 
         This is twice as fast as `project`. It may clear a row, but never decides a count.
         """
@@ -124,16 +140,3 @@ def with_weight(draws: Array, weights: Array | None) -> tuple[Array, Array]:
     draws = draws.reshape(-1, draws.shape[-1])
     weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
     return (draws, weights) if weights.all() else (draws[weights > 0], weights[weights > 0])
-
-
-def _span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
-    """Return a whitening basis of the directions that vary by more than rounding explains."""
-    sd = np.linalg.norm(centred, axis=0)
-    varies = sd > ROUNDING * magnitude
-    triangle = np.linalg.qr(centred[:, varies] / sd[varies], mode="r")
-    _, lengths, directions = np.linalg.svd(triangle, full_matrices=False)
-    real = lengths > ROUNDING * (np.abs(directions) @ (magnitude[varies] / sd[varies]))
-    axes = np.zeros((len(sd), len(lengths)))
-    axes[varies] = sd[varies, None] * directions.T * lengths
-    left_out = np.where(varies, np.abs(axes[:, ~real]).sum(axis=1), sd)
-    return axes[:, real], ROUNDING * magnitude + left_out

@@ -38,6 +38,11 @@ class Votes:
         """How far a value may stray from its band and keep its side."""
         return self.margin / 2
 
+    @property
+    def inset(self) -> Array:
+        """Zero, since the margin already keeps a value off the cut."""
+        return np.zeros(len(self.margin))
+
     def levels(self) -> Array:
         """Return the share of each side of each predicate."""
         return np.concatenate([self.positive, 1 - self.positive])
@@ -76,7 +81,7 @@ def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
     Cantelli's inequality holds exactly for the draws themselves, and settles most rows from
     their mean and standard deviation. A count in single precision bounds the rest.
     """
-    spread = cloud.spread(rows)
+    spread, level = cloud.spread(rows), level + cloud.outlying_share
     gap = np.maximum(np.abs(spread.mean) - 2 * spread.rounding, 0)
     sure = gap**2 * (1 - level) > level * (spread.sd + spread.rounding) ** 2
     positive = spread.mean > 0

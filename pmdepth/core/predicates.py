@@ -24,6 +24,10 @@ class Band(NamedTuple):
         """Move both ends outwards."""
         return Band(self.lower - by, self.upper + by)
 
+    def narrowed(self, by: Array) -> Band:
+        """Move both ends inwards, though by no more than a quarter of the width."""
+        return self.widened(-np.minimum(by, (self.upper - self.lower) / 4))
+
     @classmethod
     def empty(cls, size: int) -> Band:
         """Return intervals that hold nothing."""
@@ -36,6 +40,10 @@ class Tally(Protocol):
     @property
     def slack(self) -> Array:
         """How far a value may stray from its band and keep the band's depth."""
+
+    @property
+    def inset(self) -> Array:
+        """How far inside its band a value must lie to have its depth without any tolerance."""
 
     def levels(self) -> Array:
         """Return every depth that a value can have on one of the predicates."""

@@ -71,7 +71,7 @@ def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, star
     affordable = max(BATCH_CELLS // len(cloud.draws), cloud.rank + 8)
     start, batch = start.take(slice(affordable)), min(4 * cloud.rank + 64, affordable)
     working = _Working([start], [kind.tally(cloud, start)])
-    level, point, cleared = 1.0, cloud.mean, None
+    level, point, cleared = 1.0, cloud.origin, None
     while True:
         level, point = working.solve(oracle, working.depth(point), level)
         kernel = partial(_shallow, cloud, kind, point, level, batch)
@@ -101,8 +101,11 @@ class _Working:
         find = oracle(rows)
         slack = np.concatenate([tally.slack for tally in self.tallies])
 
-        def consistent(level: float) -> Array | None:
+        inset = np.concatenate([tally.inset for tally in self.tallies])
+
+        def consistent(level: float, inside: bool = False) -> Array | None:
             band = Band(*np.concatenate([tally.band(level) for tally in self.tallies], axis=1))
+            band = band.narrowed(inset) if inside else band
             point = None if (band.lower > band.upper).any() else find(band)
             # Stricter than a pass over all rows, which therefore never returns these again.
             holds = point is not None and band.widened(slack / 2).holds(rows.at(point)).all()
@@ -114,7 +117,9 @@ class _Working:
             level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
             if level >= least:
                 break
-        return level, point
+        # The nearest point lies on the edge of the deepest set. Step inside, if there is an inside.
+        within = consistent(level, inside=True) if inset.any() else None
+        return level, point if within is None else within
 
     def depth(self, point: Array) -> float:
         pairs = zip(self.rows, self.tallies, strict=True)

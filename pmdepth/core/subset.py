@@ -38,9 +38,10 @@ def subset(cloud: Cloud, blocks: Blocks) -> Rows:
 def _probe(cloud: Cloud) -> Array:
     """Return a point that moves with the draws under any affine map, and is seldom 0."""
     scale = np.where(cloud.reach > 0, cloud.reach, 1)[:, None]
-    white = np.linalg.pinv(cloud.basis / scale) @ ((cloud.draws - cloud.mean).T / scale)
-    skew = white @ (cloud.weights * (white**2).sum(axis=0)) / cloud.total
-    return cloud.mean + cloud.basis @ skew / max(cloud.rank, 1)
+    draws, weights = cloud.draws[~cloud.outlying], cloud.weights[~cloud.outlying]
+    white = np.linalg.pinv(cloud.basis / scale) @ ((draws - cloud.origin).T / scale)
+    skew = white @ (weights * (white**2).sum(axis=0)) / cloud.total
+    return cloud.origin + cloud.basis @ skew / max(cloud.rank, 1)
 
 
 def _scores(probe: Array, rows: Rows) -> Array:
@@ -66,7 +67,7 @@ def _first(cloud: Cloud, keyed: _Keyed) -> _Keyed:
     """Keep the distinct rows with the smallest keys."""
     rows, keys = keyed
     size = max(max(SUBSET_SIZE, 3 * cloud.rank) // rows.per_row, FEWEST_ROWS)
-    mixer = np.sqrt(np.arange(len(cloud.mean)) + 2) * (cloud.reach + np.abs(cloud.mean))
+    mixer = np.sqrt(np.arange(len(cloud.origin)) + 2) * (cloud.reach + np.abs(cloud.origin))
     looked_at = size
     while True:
         last = min(looked_at, len(keys)) - 1

@@ -88,8 +88,8 @@ def majorities(cloud: Cloud, rows: Rows) -> Array:
 
     A row is counted unless all its majorities are known. Its shares are then 0 or 1.
     """
-    votes = rows.by_row(rows.at(cloud.mean) > 0).astype(float)
-    unsure = np.flatnonzero(_assured(cloud, rows, cloud.mean[None])[0] <= 0.5 + SHARE_TIE)
+    votes = rows.by_row(rows.at(cloud.origin) > 0).astype(float)
+    unsure = np.flatnonzero(_assured(cloud, rows, cloud.origin[None])[0] <= 0.5 + SHARE_TIE)
     if len(unsure):
         unsure_rows = _take(rows, unsure)
         votes[unsure] = unsure_rows.by_row(decisions.tally(cloud, unsure_rows).positive)
@@ -157,7 +157,7 @@ def _assured(cloud: Cloud, rows: Rows, points: Array) -> Array:
     spread = cloud.spread(rows)
     gap = np.maximum(np.abs(spread.mean) - 2 * spread.rounding, 0)
     reach = np.hypot(gap, spread.sd + spread.rounding)
-    share = (gap / np.where(reach > 0, reach, 1)) ** 2
+    share = (gap / np.where(reach > 0, reach, 1)) ** 2 - cloud.outlying_share
     sides = np.array([rows.at(point) for point in points]) * np.sign(spread.mean)
     return rows.by_row(np.where(sides > 2 * spread.rounding, share, 0)).min(axis=-1)
 

@@ -35,6 +35,11 @@ class Ranks:
         """How far a value may stray from its band and still be tied with its end."""
         return _tolerance(self.spread) / 2
 
+    @property
+    def inset(self) -> Array:
+        """Enough to bring a value inside its band, whatever the solver and rounding leave."""
+        return self.slack
+
     def levels(self) -> Array:
         """Return the shares at which a band changes."""
         return np.concatenate([self.ranked.below.ravel(), 1 - self.ranked.below.ravel()])
@@ -59,7 +64,7 @@ def tally(cloud: Cloud, rows: Rows) -> Ranks:
 
 def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
     """Return the part of each band that a histogram in single precision vouches for."""
-    spread = cloud.spread(rows)
+    spread, level = cloud.spread(rows), level + cloud.outlying_share
     band = Band.empty(len(rows))
     for part, deviations, error in cloud.project_roughly(rows):
         rough = _binned_band(cloud, deviations, level, near[part] - spread.mean[part])

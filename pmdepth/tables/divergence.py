@@ -42,7 +42,8 @@ def divergence(problem: Problem, kl: float | None, prior: Any) -> Divergence | N
         # Draws confined to a subspace have no density, and so are infinitely far from the prior.
         estimate = math.inf
         if cloud.rank == len(mean):
-            estimate = gaussian_kl(cloud.mean, cloud.basis @ cloud.basis.T, mean, root)
+            covariance = np.cov(cloud.draws.T, aweights=cloud.weights, ddof=0)
+            estimate = gaussian_kl(cloud.mean, np.atleast_2d(covariance), mean, root)
         words = (
             f"The KL divergence, {estimate:.4g}, is estimated from the draws' mean and covariance. "
             "That is too low unless the posterior is Gaussian, so these bounds are estimates too."

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import nnls
 
-from pmdepth.core.nearest import SOLVER_TOLERANCE, shortest_step
 from pmdepth.core.rows import Array
+from pmdepth.core.shortest_step import SOLVER_TOLERANCE, step_or_conflict
 
 #: An inequality that is missed by less than this is met: the solver leaves so much.
 MET = 10 * SOLVER_TOLERANCE
@@ -85,29 +84,13 @@ class Demands:
 
     def nearest(self, held: Array, hint: Array) -> Array | None:
         """Return the shortest step on which the ways marked in ``held`` hold, if there is one."""
-        return self._solve(held, hint)[0]
+        return self.attempt(held, hint)[0]
 
     def attempt(self, held: Array, hint: Array) -> tuple[Array | None, Array]:
         """Like `nearest`; but failing that, return a few of the ways that cannot hold together.
 
-        They are the support of a certificate of infeasibility, which has at most one inequality
-        more than the rank (Lawson and Hanson's least-distance problem).
+        It solves on the inequalities that are tightest at ``hint``, and adds those then missed.
         """
-        step, working, directions = self._solve(held, hint)
-        if step is not None:
-            return step, working[:0]
-        floor = self.floor[working]
-        target = np.append(np.zeros(self.rank), 1)
-        try:
-            support = nnls(np.vstack([directions.T, floor]), target)[0] > 0
-        except RuntimeError:  # Out of iterations. The whole working set is a conflict too.
-            support = np.ones(len(working), bool)
-        if _shortest(directions[support], floor[support]) is None:
-            working = working[support]
-        return None, np.unique(self.way[working])
-
-    def _solve(self, held: Array, hint: Array) -> tuple[Array | None, Array, Array]:
-        """Solve on the inequalities that are tightest at ``hint``, adding those then missed."""
         waiting = held.ravel()[self.way]
         batch = 2 * self.rank + 32
         working, directions = np.empty(0, int), np.empty((0, self.rank))
@@ -118,12 +101,14 @@ class Demands:
             waiting[new] = False
             working = np.append(working, new)
             directions = np.vstack([directions, self._directions(new)])
-            step = _shortest(directions, self.floor[working])
-            if step is not None:
-                slack = self.slack(step)
-                new = np.flatnonzero(waiting & (slack < -MET))
-            if step is None or not len(new):
-                return step, working, directions
+            no_upper = np.full(len(working), np.inf)
+            step, conflict = step_or_conflict(directions, self.floor[working], no_upper)
+            if step is None:
+                return None, np.unique(self.way[working[conflict]])
+            slack = self.slack(step)
+            new = np.flatnonzero(waiting & (slack < -MET))
+            if not len(new):
+                return step, new
 
     def _directions(self, which: Array) -> Array:
         width, outputs, rank = self.basis.shape
@@ -144,7 +129,3 @@ def distinct(rows: Array) -> tuple[Array, Array]:
     """Return the position of the first of each set of equal rows, and the size of the set."""
     _, first, counts = np.unique(rows, axis=0, return_index=True, return_counts=True)
     return first, counts
-
-
-def _shortest(directions: Array, floor: Array) -> Array | None:
-    return shortest_step(directions, floor, np.full(len(floor), np.inf))

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pmdepth.core.nearest import shortest_step
 from pmdepth.core.predicates import Band
 from pmdepth.core.quantiles import Ranked
 from pmdepth.core.rows import Array
+from pmdepth.core.shortest_step import shortest_step
 from pmdepth.core.tukey.space import Space
 
 

@@ -15,9 +15,10 @@ from scipy.special import log_softmax, softmax
 
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report, silent
-from pmdepth.core.cloud import ROUNDING, SHARE_TIE
+from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.insensitive.demands import Demands, best_ways, distinct
 from pmdepth.core.insensitive.search import Trimmed, Verdict, deepest_but
+from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.rows import Array
 
 #: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without

@@ -1,0 +1,99 @@
+"""The span of the draws, and the outlying draws that must not set its scale.
+
+Margins, ties and the solver's tolerance are all measured in posterior standard deviations. One
+draw at 1e9, or one chain stuck far away, would inflate those until every other draw looked tied.
+Such draws still vote as they are. They are moved only where the scale is worked out.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pmdepth.core.rows import Array
+
+#: Relative error granted to a sum of products: a few hundred units in the last place.
+ROUNDING = 1e-13
+
+#: No draw is an outlier unless the root mean square distance from the middle of the draws is this
+#: many times the median distance. Ordinary skewed and heavy-tailed posteriors stay below it.
+INFLATION = 50.0
+
+#: Past that, the draws beyond this many median distances are the outliers.
+FAR = 10.0
+
+#: The draws, for each coefficient, that it takes to trust the covariance of the central half.
+DRAWS_A_COEFFICIENT = 16
+
+
+def pull_in_outliers(draws: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the draws with outliers moved to a typical distance, and which draws those are.
+
+    Each moves along the line to a central draw, so the span of the draws stays as it is.
+    """
+    middle = _median(draws, weights)
+    anchor = draws[_marginal_distances(draws - middle, weights).argmin()]
+    deviations = draws - anchor
+    distances = _marginal_distances(deviations, weights)
+    if len(draws) >= DRAWS_A_COEFFICIENT * draws.shape[1]:
+        distances = np.maximum(distances, _joint_distances(draws, deviations, weights, distances))
+    mean_square = weights @ np.square(distances.clip(max=1e100)) / weights.sum()
+    outlying = (distances > FAR) & (mean_square > INFLATION**2)
+    if outlying.any():
+        draws = draws.copy()
+        draws[outlying] = anchor + deviations[outlying] / distances[outlying, None]
+    return draws, outlying
+
+
+def span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
+    """Return a whitening basis of the directions that vary by more than rounding explains.
+
+    ``centred`` holds the deviations from the mean times the root of each draw's share, and
+    ``magnitude`` the mean absolute value of each coefficient. The second result is the rounding
+    error of each coefficient, with the variation that the basis leaves out.
+    """
+    sd = np.linalg.norm(centred, axis=0)
+    varies = sd > ROUNDING * magnitude
+    triangle = np.linalg.qr(centred[:, varies] / sd[varies], mode="r")
+    _, lengths, directions = np.linalg.svd(triangle, full_matrices=False)
+    real = lengths > ROUNDING * (np.abs(directions) @ (magnitude[varies] / sd[varies]))
+    axes = np.zeros((len(sd), len(lengths)))
+    axes[varies] = sd[varies, None] * directions.T * lengths
+    left_out = np.where(varies, np.abs(axes[:, ~real]).sum(axis=1), sd)
+    return axes[:, real], ROUNDING * magnitude + left_out
+
+
+def _marginal_distances(deviations: Array, weights: Array) -> Array:
+    """Return each draw's largest deviation in any coefficient, where 1 is typical."""
+    sizes = np.abs(deviations)
+    return _relative(_relative(sizes, weights).max(axis=1), weights)
+
+
+def _joint_distances(draws: Array, deviations: Array, weights: Array, marginal: Array) -> Array:
+    """Return Mahalanobis distances in the covariance of the central half, where 1 is typical.
+
+    They find a draw that is far away only across a narrow ridge of the posterior.
+    """
+    central = marginal <= 1
+    shares = weights[central] / weights[central].sum()
+    basis, _ = span(deviations[central] * np.sqrt(shares)[:, None], shares @ np.abs(draws[central]))
+    sd = np.linalg.norm(basis, axis=1)
+    sd[sd == 0] = np.inf
+    white = deviations / sd @ np.linalg.pinv(basis / sd[:, None], rcond=0).T
+    return _relative(np.hypot.reduce(white, axis=1, initial=0), weights)
+
+
+def _relative(sizes: Array, weights: Array) -> Array:
+    """Divide each column by its median. Where over half of it is zero, use the others' median."""
+    columns = sizes.reshape(len(sizes), -1)
+    typical = _median(columns, weights)
+    for at in np.flatnonzero(typical == 0):
+        positive = columns[:, at] > 0
+        typical[at] = _median(columns[positive, at], weights[positive]) if positive.any() else 1
+    return (columns / typical).reshape(sizes.shape)
+
+
+def _median(values: Array, weights: Array) -> Array:
+    """Return the lower median along the first axis."""
+    if weights.min() == weights.max():
+        return np.sort(values.T, axis=-1)[..., (len(values) - 1) // 2].copy()
+    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
