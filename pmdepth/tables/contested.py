@@ -12,12 +12,14 @@ import pandas as pd
 
 from pmdepth.core.agreement import block_agreement
 from pmdepth.core.cloud import SHARE_TIE, Cloud
+from pmdepth.core.depth import set_aside
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.rows import Array, Rows
+from pmdepth.core.survey import depths_only
 from pmdepth.progress import progress
 from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import as_fit
-from pmdepth.tables.arguments import read_points
+from pmdepth.results.median import solve
+from pmdepth.tables.arguments import read_counting, read_points
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 
@@ -39,6 +41,9 @@ def contested(
     ----------
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
+    X : optional
+        After a result, other rows to list, in the form that :func:`median` takes or as design
+        columns. The median is not sought again. After a trace, ``X`` as in :func:`median`.
     points : dict, optional
         More hypotheses by name, as in :func:`compare`.
     majority : float, default 0.75
@@ -46,8 +51,8 @@ def contested(
         no majority, so a regression lists only the rows that bind or are set aside.
     max_rows : int, default 1000
         The most rows to list. Those that bind are kept first, and a note counts them all.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    **kwargs
+        With a trace, the other arguments of :func:`median`. With a result, ``offset`` for ``X``.
 
     Returns
     -------
@@ -58,7 +63,8 @@ def contested(
         - one for each estimator, and ``vote``: the share of the draws that agree with it there.
         - ``predicted``: the median's prediction.
         - ``contested``; ``binds``, where the median's share is its depth; and with ``delta``,
-          ``set_aside``, where it is less.
+          ``set_aside``, where it is less. On other rows than the median's own, that depth is the
+          one on those rows, as ``depth(fit, X=X)`` counts it.
 
     Examples
     --------
@@ -73,19 +79,24 @@ def contested(
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = read_points(points, _OWN_NAMES)
-    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    problem, rows = read_counting(fit, X, kwargs)
+    fit = fit if isinstance(fit, PredicateMedian) else solve(problem)
     named, notes = estimators(problem, fit.vector, points)
     decides = problem.predicates == "decision"
-    wanted = _Wanted(fit.depth, float(majority) if decides else None, max_rows)
-    kernel = partial(_listed, problem.cloud, problem.kind, np.array(list(named.values())), wanted)
+    new_rows, vectors = rows is not problem.record.design, np.array(list(named.values()))
     with progress("Counting", problem.progressbar) as report:
-        parts = problem.blocks(report).map(kernel)
+        blocks, depth = problem.blocks(report, rows), fit.depth
+        if new_rows:
+            aside = set_aside(problem.delta, len(rows))
+            depth = float(depths_only(problem.cloud, blocks, problem.kind, vectors[:1], aside)[0])
+        wanted = _Wanted(depth, float(majority) if decides else None, max_rows)
+        parts = blocks.map(partial(_listed, problem.cloud, problem.kind, vectors, wanted))
 
     starts = np.cumsum([0] + [part.size for part in parts[:-1]])
     positions = np.concatenate([at + x.positions for at, x in zip(starts, parts, strict=True)])
     depths = np.concatenate([part.depths for part in parts], axis=1)
     kept = wanted.first(depths)
-    design, depths = problem.record.design.take(positions[kept]), depths[:, kept]
+    design, depths = rows.take(positions[kept]), depths[:, kept]
     frame = pd.DataFrame(depths.T, index=design.index, columns=[*named, "vote"])
     formats = dict.fromkeys(frame, ".4f") | (
         {} if fit.classes is not None else {"predicted": ".4g"}
@@ -97,7 +108,12 @@ def contested(
     if problem.delta:
         frame["set_aside"] = wanted.below(depths)
     counts = np.sum([part.counts for part in parts], axis=0)
-    notes.append(_counted(fit, wanted, len(problem.record.design), *counts))
+    notes.append(_counted(wanted, len(rows), *counts))
+    if new_rows:
+        notes.append(
+            "That is its depth on the rows given here. On the rows that it was found on, its "
+            f"depth is {fit.depth:.4f}."
+        )
     return table(frame, notes, formats)
 
 
@@ -143,11 +159,9 @@ def _listed(cloud: Cloud, kind: Predicates, points: Array, wanted: _Wanted, rows
     return _Part(depths.shape[1], kept, depths[:, kept], counts)
 
 
-def _counted(
-    fit: PredicateMedian, wanted: _Wanted, n_rows: int, split: int, binding: int, listed: int
-) -> str:
+def _counted(wanted: _Wanted, n_rows: int, split: int, binding: int, listed: int) -> str:
     text = f"Of {n_rows:,} rows, {binding:,} bind{'s' * int(binding == 1)} the median's depth of "
-    text += f"{fit.depth:.4f}"
+    text += f"{wanted.depth:.4f}"
     if wanted.majority is not None:
         text += f" and {split:,} {'has' if split == 1 else 'have'} a majority below "
         text += f"{wanted.majority:g}"
