@@ -51,6 +51,23 @@ def test_monte_carlo_errors_match_the_scatter_of_repeated_runs(rng, autocorrelat
     assert np.mean([x["ess_bulk"] for x in tables]) == pytest.approx(1 / means.var(), rel=0.4)
 
 
+@pytest.mark.parametrize("autocorrelation", [-0.5, 0, 0.9])
+@pytest.mark.parametrize(("ci_prob", "configured"), [(None, 0.89), (0.5, 0.89), (0.99, 0.6)])
+def test_nearly_equal_weights_give_arvizs_diagnostics(rng, autocorrelation, ci_prob, configured):
+    import arviz_base
+    import arviz_stats
+
+    draws = signal.lfilter([1], [1, -autocorrelation], rng.normal(size=(4, 252, 3)), axis=1)
+    draws[..., 1], draws[..., 2] = np.exp(draws[..., 1] / 3), draws[..., 2].round()
+    with arviz_base.rc_context({"stats.ci_prob": configured}):
+        trace = arviz_base.from_dict({"posterior": {"coef": draws}})
+        theirs = arviz_stats.summary(trace, ci_prob=ci_prob, round_to="none")
+        ours = summarise(draws, 1e-8 * rng.normal(size=(4, 252)), ci_prob=ci_prob)
+    np.testing.assert_allclose(ours["ess_tail"], theirs["ess_tail"], rtol=1e-4)
+    np.testing.assert_allclose(ours["mcse_mean"], theirs["mcse_mean"], rtol=1e-4)
+    np.testing.assert_allclose(ours["ess_bulk"], theirs["ess_bulk"], rtol=0.02)
+
+
 @pytest.mark.filterwarnings("ignore:The result cannot be trusted")
 def test_a_dominant_draw_and_a_fixed_coefficient_have_honest_diagnostics(rng):
     draws = np.column_stack([rng.normal(size=400), np.full(400, 0.3)])

@@ -78,7 +78,7 @@ def summary(
         joint = tukey_median(fit, progressbar=problem.progressbar)
         points["tukey_median"] = joint.vector
         if not joint.exact:
-            notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.3f}.")
+            notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.4f}.")
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
     draws, weights = problem.record.draws[..., chosen], problem.record.weights
     statistics = _arviz_columns(draws, kind, ci_prob, ci_kind)
@@ -150,11 +150,13 @@ def _reweighted(
     """Fill ArviZ's columns anew, since its summary takes no weights."""
     from arviz_base import rcParams
 
-    ci_prob, ci_kind = ci_prob or rcParams["stats.ci_prob"], ci_kind or rcParams["stats.ci_kind"]
+    # ArviZ takes the quantiles of ess_tail from rcParams, whatever interval is asked for.
+    tail_prob = rcParams["stats.ci_prob"]
+    ci_prob, ci_kind = ci_prob or tail_prob, ci_kind or rcParams["stats.ci_kind"]
     spread = [name for name in statistics if name == "sd" or name.startswith(ci_kind)]
     rows = []
     for values in np.moveaxis(draws, -1, 0):
-        cells = error_columns(values, shares, ci_prob) if "r_hat" in statistics else {}
+        cells = error_columns(values, shares, tail_prob) if "r_hat" in statistics else {}
         if spread:
             cells |= zip(spread, spread_columns(values, shares, ci_prob, ci_kind), strict=True)
         rows.append(cells)

@@ -23,19 +23,22 @@ def spread_columns(values: Array, shares: Array, ci_prob: float, ci_kind: str) -
     return [_sd(values, shares), *ends]
 
 
-def error_columns(values: Array, shares: Array, ci_prob: float) -> dict[str, float]:
-    """Return effective sizes and Monte Carlo errors for (chain, draw) values of one coefficient."""
+def error_columns(values: Array, shares: Array, tail_prob: float) -> dict[str, float]:
+    """Return effective sizes and Monte Carlo errors for (chain, draw) values of one coefficient.
+
+    As in ArviZ, ``ess_tail`` is the lesser for the quantiles ``tail_prob`` and ``1 - tail_prob``.
+    """
     order = np.argsort(values, axis=None)
     ordered, below = values.ravel()[order], np.append(0, np.cumsum(shares.ravel()[order]))
     ranks = sum(below[np.searchsorted(ordered, values, side)] for side in ("left", "right")) / 2
     scores = ndtri(np.clip(ranks, SHARE_TIE, 1 - SHARE_TIE))
-    lower, upper = _eti(values.ravel(), shares.ravel(), ci_prob)
+    tails = _interpolated(ordered, shares.ravel()[order], [tail_prob, 1 - tail_prob])
     sd, squares = _sd(values, shares), np.square(values - (shares * values).sum())
     # The error of the variance, carried to its root by the delta method.
     variance_error = _sd(squares, shares) / np.sqrt(_effective_size(squares, shares))
     return {
         "ess_bulk": _effective_size(scores, shares),
-        "ess_tail": min(_effective_size(x, shares) for x in (values <= lower, values >= upper)),
+        "ess_tail": min(_effective_size(values <= end, shares) for end in tails),
         "mcse_mean": sd / np.sqrt(_effective_size(values, shares)),
         "mcse_sd": variance_error / (2 * sd) if sd else np.nan,
     }
@@ -55,6 +58,13 @@ def _eti(values: Array, shares: Array, ci_prob: float) -> Array:
     return np.quantile(values, tails, weights=shares, method="inverted_cdf")
 
 
+def _interpolated(ordered: Array, shares: Array, probabilities: list[float]) -> Array:
+    """Return quantiles of rising values, which for equal shares are NumPy's default ones."""
+    ordered, shares = ordered[shares > 0], shares[shares > 0]
+    middles = np.cumsum(shares) - shares / 2
+    return np.interp(middles[0] + np.ptp(middles) * np.array(probabilities), middles, ordered)
+
+
 def _hdi(values: Array, shares: Array, ci_prob: float) -> Array:
     """Return the shortest closed interval that holds ``ci_prob`` of the weight."""
     order = np.argsort(values)
@@ -70,7 +80,8 @@ def _effective_size(values: Array, shares: Array) -> float:
 
     The error of a self-normalised mean is that of a plain mean of the weighted deviations, which
     may be autocorrelated. That estimate fails when a few weights dwarf the rest, so it is capped
-    by the effective size of the weights themselves.
+    by the effective size of the weights themselves. Negative autocorrelation raises that cap in
+    so far as the weights are even, so that equal weights give ArviZ's value.
     """
     from arviz_stats.base import array_stats
 
@@ -83,4 +94,4 @@ def _effective_size(values: Array, shares: Array) -> float:
         return most
     independent = (terms * deviations).sum() / np.square(terms).sum()
     efficiency = array_stats.ess(terms / terms.std(), method="mean") / values.size
-    return min(float(independent * efficiency), most)
+    return float(min(independent * efficiency, most * max(efficiency, 1) ** (most / values.size)))
