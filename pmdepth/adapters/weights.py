@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pmdepth.adapters.approximations import markers, smoothing
 from pmdepth.adapters.checks import as_numbers, listed, require_finite, warn
-from pmdepth.adapters.traces import SAMPLE_DIMS, Trace
+from pmdepth.adapters.labels import align, labels_of
+from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, stacked_labels
 from pmdepth.core.rows import Array
 
 
@@ -92,6 +94,7 @@ def weigh(log_ratios: Array, smooth: bool, source: str) -> Importance:
         f"{weights.size:,}."
     ]
     if doubt := smoothing.distrust(k, len(raw)) or _too_few(ess, weights.size):
+        doubt += " The unweighted fit may be better than this one."
         if log_ratios.flat[0] == 0 and weights.flat[0] > 0.5:
             doubt += " If these come from CmdStan's ADVI, drop the first row: it is no draw."
         warn(doubt)
@@ -110,8 +113,7 @@ def _too_few(ess: float, n_draws: int) -> str | None:
 
 def _unweighted(trace: Trace) -> Importance:
     """Say so where the trace is known to be approximate."""
-    if markers.is_laplace(trace):
-        note = "Laplace draws, not reweighted: that takes the model, or log_weights."
+    if note := markers.unweighted_note(trace):
         return Importance(notes=(note,))
     found = markers.pathfinder(trace)
     if found is None:
@@ -138,8 +140,8 @@ def _log_ratios(given: Any, trace: Trace, shape: tuple[int, ...]) -> Array:
     """Return a (chain, draw) copy of the user's log weights."""
     if isinstance(given, str):
         given = _named(given, trace)
-    if isinstance(given, xr.DataArray):
-        given = _aligned(given, trace.get("posterior"))
+    if isinstance(given, xr.DataArray | pd.Series | pd.DataFrame):
+        given = _aligned(given, trace, shape)
     values = as_numbers(given, "log_weights")
     if np.asarray(given).dtype == bool:
         raise TypeError("log_weights holds booleans. To drop draws, give them minus infinity.")
@@ -181,24 +183,40 @@ def _named(name: str, trace: Trace) -> xr.DataArray:
     )
 
 
-def _aligned(given: xr.DataArray, posterior: xr.Dataset | None) -> Array:
+def beside_draws(log_weights: Any, draws: Any) -> Any:
+    """Put log weights in the order of the rows of a table of draws."""
+    if not isinstance(draws, pd.DataFrame) or np.ndim(log_weights) != 1:
+        return log_weights
+    return align(log_weights, draws.index, "log_weights", "the draws")
+
+
+def _aligned(given: Any, trace: Trace, shape: tuple[int, ...]) -> Any:
     """Put labelled values in the order of the draws, which may have been thinned since."""
-    labelled = posterior is not None and "draw" in posterior.indexes
-    if labelled and given.ndim == 1 and set(SAMPLE_DIMS) <= set(given.xindexes):
-        given = given.unstack()
-    if set(given.dims) - set(SAMPLE_DIMS):
-        return given.values
-    given = given.transpose(*SAMPLE_DIMS, missing_dims="ignore")
-    for dim in map(str, given.dims):
-        if posterior is None or dim not in given.indexes or dim not in posterior.indexes:
-            continue
-        have, need = given.indexes[dim], posterior.indexes[dim]
-        if have.equals(need):
-            continue
-        if not have.is_unique or not need.isin(have).all():
-            raise ValueError(
-                f"log_weights is not labelled like the posterior: its {dim} has {listed(have, 3)} "
-                f"and the posterior's {listed(need, 3)}. Pass .values to match by position."
-            )
-        given = given.sel({dim: need})
-    return given.values
+    # xarray always numbers its draws, whereas pandas' default index says nothing of them.
+    strict = isinstance(given, xr.DataArray)
+    if strict:
+        given = given.transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
+    elif given.ndim == 2 and (given.index.name, given.columns.name) == SAMPLE_DIMS[::-1]:
+        given = given.T
+    indexes, stacked = trace["posterior"].indexes if trace else {}, stacked_labels(trace)
+    names = "log_weights", "the posterior"
+    if given.ndim == 2 and stacked is None:
+        for axis, dim in enumerate(SAMPLE_DIMS):
+            given = align(given, indexes.get(dim), *names, axis=axis, extra=True, strict=strict)
+        return given
+    if given.ndim == 2 and labels_of(given, 1) is not None:
+        given = given.to_series() if strict else given.stack()
+    if given.ndim != 1 or (own := labels_of(given)) is None:
+        return given
+    if stacked is not None:
+        return align(given, stacked, *names, extra=True)
+    if "draw" not in indexes:
+        return given
+    if own.nlevels > 1:
+        levels = [indexes.get("chain", range(shape[0])), indexes["draw"]]
+        wanted = pd.MultiIndex.from_product(levels, names=SAMPLE_DIMS)
+        return align(given, wanted, *names, extra=True)
+    if shape[0] == 1:
+        numbered = own.name == "draw"
+        return align(given, indexes["draw"], *names, extra=numbered, strict=strict and numbered)
+    return align(given, range(math.prod(shape)), *names)

@@ -9,6 +9,9 @@ import numpy as np
 
 from pmdepth.adapters.traces import Trace
 
+#: CmdStan's names for the log density of an approximation.
+_LOG_Q = frozenset({"log_g", "log_q", "lp_approx"})
+
 
 class Pathfinder(NamedTuple):
     """Whether Pathfinder resampled its draws, and the Pareto k that it found, or NaN."""
@@ -31,6 +34,35 @@ def pathfinder(trace: Trace) -> Pathfinder | None:
             if len(np.unique(densities)) < 0.9 * densities.size:
                 return Pathfinder(True, math.nan)
     return None
+
+
+def unweighted_note(trace: Trace) -> str | None:
+    """Return what to say of draws that the trace marks as approximate, Pathfinder's apart."""
+    if not trace:
+        return None
+    if is_laplace(trace):
+        return "Laplace draws, not reweighted: that takes the model, or log_weights."
+    if pathfinder(trace) or not (source := _approximation(trace)):
+        return None
+    return (
+        f"Approximate draws from {source}, not reweighted: the result is the median of the "
+        "approximation. Pass log_weights=, or check it against NUTS."
+    )
+
+
+def _approximation(trace: Trace) -> str | None:
+    posterior = trace["posterior"]
+    if "optimizer_result" in trace and posterior.sizes["draw"] > 1:
+        labels = trace["optimizer_result"].indexes.get("variables", ())
+        return "DADVI" if any("_sigma__log" in str(x) for x in labels) else "an optimiser's fit"
+    names = {*trace.get("sample_stats", ()), *(x for x in posterior if str(x).endswith("__"))}
+    if {str(name).removesuffix("__") for name in names} & _LOG_Q:
+        return "CmdStan's ADVI, Laplace or Pathfinder"
+    # Bambi does not name its method, but each sampler leaves its statistics and its running time.
+    attrs = posterior.attrs
+    by_bambi = (attrs.get("modeling_interface"), attrs.get("inference_library")) == ("bambi", "pymc")
+    sampled = "sample_stats" in trace or "sampling_time" in attrs or posterior.sizes["chain"] > 1
+    return "Bambi's Laplace fit" if by_bambi and not sampled else None
 
 
 def is_laplace(trace: Trace) -> bool:
