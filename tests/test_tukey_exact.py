@@ -1,6 +1,7 @@
 """Exact Tukey depths and medians, against published counts and brute force."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -115,6 +116,71 @@ def test_a_stuck_chain_moves_the_median_no_farther_for_being_far(rng, distance):
     median = pmd.tukey_median(draws)
     assert np.abs(median.vector).max() < 1
     assert 0.3 < median.depth < 0.5
+
+
+def in_plane(point, draws, weights):
+    """Count a depth in exact arithmetic, for a point that is in line with no two draws."""
+    x, y = np.vectorize(lambda value: int(Fraction(value) * 2**120), otypes=[object])(
+        np.vstack([point, draws]).T
+    )
+    x, y = x[1:] - x[0], y[1:] - y[0]
+    apart = (x != 0) | (y != 0)
+    turns = (np.outer(x, y) - np.outer(y, x))[apart]
+    least = min(((turns > 0) @ weights).min(), ((turns < 0) @ weights).min())
+    return (least + weights[~apart].sum()) / weights.sum()
+
+
+#: How far each of 12 equal groups of draws is moved, in units of the distance.
+MOVES = {
+    "one chain of four": [1] * 3 + [0] * 9,
+    "one chain of two": [1] * 6 + [0] * 6,
+    "two chains of three, either way": [1] * 4 + [0] * 4 + [-1] * 4,
+}
+
+
+@pytest.mark.parametrize("distance", [1e6, 1e9, 1e12])
+@pytest.mark.parametrize("direction", [[1, 0], [1, -0.7]])
+@pytest.mark.parametrize("moves", MOVES.values(), ids=MOVES)
+def test_depths_stay_exact_among_far_chains(rng, moves, direction, distance):
+    draws = rng.exponential(size=(120, 2)) + distance * np.outer(np.repeat(moves, 10), direction)
+    points, ones = rng.exponential(size=(5, 2)), np.ones(120)
+    depths = [in_plane(point, draws, ones) for point in points]
+    np.testing.assert_array_equal(pmd.tukey_depth(points, draws), depths)
+    median = pmd.tukey_median(draws)
+    assert median.exact and median.depth >= max(depths)
+    # The deepest set may be a line or a point, where the median ties with a draw on a boundary.
+    assert round(120 * (median.depth - in_plane(median.vector, draws, ones))) in (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:The result cannot be trusted")
+def test_far_draws_of_little_weight_do_not_set_the_scale(rng):
+    draws, weights = rng.exponential(size=(120, 2)), np.repeat([1.0, 2.0**-20], [30, 90])
+    draws[30:] += 1e12
+    median = pmd.tukey_median(draws, **weighted(weights))
+    assert median.depth == pytest.approx(pmd.tukey_median(draws[:30]).depth, abs=1e-5)
+    points = rng.exponential(size=(5, 2))
+    depths = [in_plane(point, draws, weights) for point in points]
+    np.testing.assert_allclose(pmd.tukey_depth(points, draws, **weighted(weights)), depths)
+
+
+def test_a_wild_draw_across_a_narrow_ridge_does_not_set_its_width(rng):
+    draws, points = rng.exponential(size=(120, 2)), rng.uniform(0.5, 1, (5, 2))
+    draws[0, 1], ridge = 1e20, np.array([[1, 1], [0, 1e-9]])
+    draws, points = draws @ ridge, points @ ridge
+    depths = [in_plane(point, draws, np.ones(120)) for point in points]
+    np.testing.assert_array_equal(pmd.tukey_depth(points, draws), depths)
+
+
+@pytest.mark.parametrize(("size", "n_draws"), [(1, 4_000), (2, 4_000), (3, 100), (4, 25)])
+def test_a_wild_draw_counts_as_one_draw(rng, size, n_draws):
+    draws, points = rng.exponential(size=(n_draws, size)), rng.uniform(0.5, 1, (3, size))
+    before = np.append(pmd.tukey_depth(points, draws), pmd.tukey_median(draws).depth)
+    for distance in (1e9, 1e12, 1e100):
+        draws[0] = distance * rng.normal(size=size)
+        median = pmd.tukey_median(draws)
+        after = np.append(pmd.tukey_depth(points, draws), median.depth)
+        assert median.exact
+        assert np.abs(after - before).max() < 1.001 / n_draws
 
 
 def test_a_point_off_the_span_has_no_depth_and_a_witness(rng):

@@ -37,8 +37,6 @@ def depths(
     space: Space, points: Array, method: Method, directions: Array, report: Report = silent
 ) -> Witnessed:
     """Return the depth of each point. An approximation starts from whitened ``directions``."""
-    if method == "refined":
-        directions = np.vstack([space.axes, directions])
     pairs = in_threads(
         lambda at: _depth(space, points[at], method, directions), len(points), report
     )
@@ -52,21 +50,28 @@ def _depth(space: Space, point: Array, method: Method, directions: Array) -> tup
     if space.rank == 0:
         return 1.0, np.eye(1, len(point))[0]
     white = space.whiten(point)
-    normal = _lightest(space, white, method, directions)
-    return space.share(white, normal), space.inverse @ normal
-
-
-def _lightest(space: Space, white: Array, method: Method, directions: Array) -> Array:
-    """Return the whitened normal of the lightest halfspace that the method finds."""
-    spokes = space.white - white
     if (np.abs(white) > 2 * np.abs(space.white).max()).any():
         # Far outside every draw, where squares of the spokes might overflow.
         axis = np.abs(white).argmax()
-        return np.sign(white[axis]) * np.eye(space.rank)[axis]
+        return 0.0, np.sign(white[axis]) * space.inverse[:, axis]
+    local = space.near(point)
+    spokes = local.spokes(point)
+    normals = [_lightest(local, spokes, method, directions)]
+    if local is not space:
+        # A boundary that cuts through distant groups is found more surely at the scale of them all.
+        overall = space.inverse @ _lightest(space, space.spokes(point), method, directions)
+        normals.append(unit(overall @ local.basis))
+    shares = [local.share(spokes, normal) for normal in normals]
+    return min(shares), local.inverse @ normals[np.argmin(shares)]
+
+
+def _lightest(space: Space, spokes: Array, method: Method, directions: Array) -> Array:
+    """Return the whitened normal of the lightest halfspace that the method finds."""
     if method == "exact":
         found = sweep.lightest(spokes, space.weights, space.tie)
     elif method == "random":
         found = hunt.lighter_sides(spokes, space.weights, space.tie, directions)
     else:
-        found = hunt.hunt(spokes, space.weights, space.tie, directions, len(directions))
+        starts = np.vstack([space.axes, directions])
+        found = hunt.hunt(spokes, space.weights, space.tie, starts, len(starts))
     return found.lightest(1).direction[0]

@@ -14,7 +14,8 @@ from pmdepth.core.tukey.bands import Bands
 from pmdepth.core.tukey.space import Space, unit
 
 #: How far inside the deepest region the median is kept where there is room, in posterior
-#: standard deviations, so that it is as deep to a program that knows no ties.
+#: standard deviations, so that it is as deep to a program that knows no ties. It is
+#: widened by as much as rounding widens the tie.
 MARGIN = 1e-7
 
 #: The share of the tie that the bands grant. The rest is for the solver and for rounding.
@@ -32,7 +33,7 @@ def deepest(space: Space, report: Report) -> Array:
     """
     axes = np.eye(space.rank)
     bands, origin = Bands(space, axes), np.zeros(space.rank)
-    total = space.weights.sum()
+    total, margins = space.weights.sum(), (MARGIN + space.tie, 0)
     reached, level, first_gap = 0.0, 1.0, None
 
     def inside(level: float, margin: float = -LEEWAY * space.tie) -> Array | None:
@@ -41,7 +42,7 @@ def deepest(space: Space, report: Report) -> Array:
     for _ in range(MOST_ROUNDS):
         levels = np.append(bands.levels(reached, level + SHARE_TIE), reached)
         level, point = highest_level(levels, inside)
-        point = next((p for m in (MARGIN, 0) if (p := inside(level, m)) is not None), point)
+        point = next((p for m in margins if (p := inside(level, m)) is not None), point)
         spokes = space.white - point
         found = sweep.lightest(spokes, space.weights, space.tie, keep=4 * space.rank)
         depth = found.weight[0] / total

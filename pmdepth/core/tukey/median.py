@@ -51,6 +51,9 @@ def find_median(
 ) -> Median:
     """Find the median. An approximate one is scored on directions that it has not seen."""
     rivals = np.array(_rivals(space, method, effort, rng, report))
+    if (local := space.near(rivals[0])) is not space:
+        # The first search could not tell apart the draws of one group, but it found the group.
+        rivals = np.vstack([_rivals(local, method, effort, rng, report), rivals])
     rivals = rivals[np.sort(np.unique(rivals, axis=0, return_index=True)[1])]
     scoring = method if method == "exact" else default_method(space)
     fresh = random_directions(rng, 0 if scoring == "exact" else SCRUTINY * effort, space.rank)
@@ -90,7 +93,7 @@ def _on_a_line(space: Space) -> Array:
     """Return the ordinary median, in terms of the draws themselves."""
     if space.rank == 0:
         return space.draws[0]
-    along = space.white[:, 0]
+    along = space.draws[:, np.abs(space.inverse * space.basis).argmax()]
     ends = Ranked.of(along[None], space.weights).band(0.5)
     lower, upper = (space.draws[(along == end).argmax()] for end in ends)
     return lower / 2 + upper / 2
