@@ -11,7 +11,7 @@ os.environ["PYTENSOR_FLAGS"] = "mode=FAST_COMPILE,cxx="
 
 settings.register_profile(
     "seeded",
-    derandomize=True,
+    derandomize="PMDEPTH_SEED" not in os.environ,
     database=None,
     deadline=None,
     max_examples=int(os.environ.get("PMDEPTH_EXAMPLES", 40)),
@@ -31,4 +31,4 @@ def shared():
 
 @pytest.fixture
 def rng():
-    return np.random.default_rng(20130)
+    return np.random.default_rng(int(os.environ.get("PMDEPTH_SEED", 20130)))

@@ -41,8 +41,9 @@ def counted(problem, points):
     """The depths of points and their errors, without the rest of the table."""
     aside = int(problem.delta * len(problem.record.design))
     found = survey(problem.cloud, problem.blocks(), problem.kind, points, aside, 256)
-    errors = uncertainty.depth_errors(problem, uncertainty.noise_of(problem), points, found)
-    return found.depths[:-1], np.array(errors[:-1])
+    noise = uncertainty.noise_of(problem)
+    errors = noise.size_of(uncertainty.replicate_errors(problem, noise, points, found))
+    return found.depths[:-1], errors[:-1]
 
 
 @given(problems(), st.integers(1, 4), st.floats(0, 0.9), st.booleans())
@@ -180,7 +181,6 @@ def test_the_verdict_counts_the_rows_where_the_map_departs(rng):
     draws, X, mode = chains(rng, 2) + 2, rng.normal(size=(200, 2)), np.array([3.0, 1.0])
     rows = (reference.decision_depths(draws.reshape(-1, 2), X, mode) < 0.5).sum()
     verdict = pmd.compare(draws, X, family="bernoulli", map_point=mode).attrs["verdict"]
-    assert "same decisions as the mean and the marginal median, within noise" in verdict
     assert "deeper than the MAP" in verdict
     assert f". The MAP departs from the posterior's vote on {rows} rows." in verdict
 
@@ -265,7 +265,8 @@ def test_compare_honours_delta(rng):
     expected = np.sort(reference.decision_depths(flat, X, flat.mean(axis=0)))[6]
     assert table.loc["mean", "depth"] == pytest.approx(expected)
     assert table.loc["predicate_median", "depth_heldout"] > 0.5
-    assert "same decisions" not in table.attrs["verdict"]
+    unlike = (fit.predict() != (X @ flat.mean(axis=0) > 0)).sum()
+    assert ("same decisions as the mean" in table.attrs["verdict"]) == (unlike == 0)
     assert "own worst 6 rows" in repr(table)
     assert set() < set(pmd.contested(fit).query("set_aside").index) <= set(fit.set_aside)
 

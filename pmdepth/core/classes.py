@@ -71,6 +71,16 @@ def class_depths(cloud: Cloud, blocks: Blocks, ballot: Ballot, points: Array, as
     return np.array([least(each, aside) for each in zip(*parts, strict=True)])
 
 
+def disagreements(cloud: Cloud, blocks: Blocks, ballot: Ballot, points: Array) -> Array:
+    """Return the number of rows on which each point predicts another class than the first does."""
+    return np.sum(blocks.map(partial(_disagreements, cloud, ballot, points)), axis=0)
+
+
+def _disagreements(cloud: Cloud, ballot: Ballot, points: Array, rows: Rows) -> Array:
+    decided = ballot.decide(cloud, rows, points)
+    return (decided != decided[0]).sum(axis=1)
+
+
 def _lowest(cloud: Cloud, ballot: Ballot, points: Array, aside: int, rows: Rows) -> list[Lowest]:
     shares = ballot.shares(cloud, rows)
     agreeing = np.take_along_axis(shares.T, ballot.decide(cloud, rows, points), axis=0)

@@ -19,8 +19,11 @@ from pmdepth.core.values import VALUE_TIE
 BATCHES = 128
 #: Reweightings. They leave the error itself uncertain by about 3%.
 REPLICATES = 512
-#: Shares whose effective sample size is measured, of those nearest the depth.
+#: Shares whose effective sample size is measured, of those nearest the depth and of the slowest.
 PROBES = 8
+
+#: The stretches of a chain whose votes show which shares are slowest.
+SLOW_STRETCHES = 4
 #: A row has a share for each predicate and side. Only its lowest few can come to bind.
 SHARES_A_ROW = 4
 #: Noise spreads out rows that are in truth tied, and the minimum of tied rows is the most biased.
@@ -47,43 +50,61 @@ class Noise:
     ess: Callable[[Array], Array]
     within_chains: bool = False
 
-    def depth_error(self, rows: Rows, point: Array | None, aside: int = 0) -> float:
-        """Return the root mean square error of a point's depth, or with None the vote's.
+    def replicate_errors(self, rows: Rows, point: Array | None, aside: int = 0) -> Array:
+        """Return simulated errors of a point's depth, or with None of the vote's.
 
         This is a multiplier bootstrap on batches of draws, scaled to the effective sample size.
         It takes the minimum over ``rows`` anew each time, and so includes that minimum's bias.
+        Every call reweights the batches alike, so the errors of two points are paired.
         """
         positions = np.arange(len(rows) // rows.per_row)
         batches = max(BATCHES // len(self.chains.draws), 2)
         found = []
         for part in chunks(len(positions), rows.per_row * self.chains.weights.size):
             agree = self._agreeing(rows.take_whole(positions[part]), point)
-            sums = self.chains.batch_sums(self._influence(agree), batches)
-            found.append((self._share(agree), sums.reshape(*agree.shape[:2], -1)))
+            found.append(
+                (self._share(agree), self.chains.batch_sums(self._influence(agree), batches))
+            )
         shares, sums = (np.concatenate(field) for field in zip(*found, strict=True))
         depth = np.sort(shares[:, 0])[aside]
-
-        probes = np.argsort(np.abs(shares[:, 0] - depth), kind="stable")[:PROBES]
-        variance = self._variance(self._agreeing(rows.take_whole(probes), point)[:, 0]).sum()
-        if batched := (sums[probes, 0] ** 2).sum():
-            sums *= np.sqrt(variance / batched)
+        sums = sums.reshape(*shares.shape, -1) * self._scales(rows, point, shares, sums, depth)
         gaps = shares - depth
         gaps = np.sign(gaps) * np.maximum(np.abs(gaps) - PULL * np.linalg.norm(sums, axis=2), 0)
         multipliers = np.random.default_rng(0).normal(size=(sums.shape[2], REPLICATES))
-        errors = np.sort((gaps[..., None] + sums @ multipliers).min(axis=1), axis=0)[aside]
+        return np.sort((gaps[..., None] + sums @ multipliers).min(axis=1), axis=0)[aside]
+
+    def size_of(self, errors: Array) -> Array:
+        """Return the root mean square of simulated errors, which lie along the last axis."""
         # A unanimous vote shows no noise, but cannot rule out a dissent rarer than one draw.
-        return max(float(np.sqrt(np.mean(errors**2))), 1 / self.chains.size)
+        return np.maximum(np.sqrt(np.mean(errors**2, axis=-1)), 1 / self.chains.size)
 
     def effective_draws(self, rows: Rows) -> float:
         """Return the fewest independent draws that an evenly split vote on a predicate is worth."""
-        spread = self.cloud.spread(rows)
-        size = self.chains.size
-        for at in np.flatnonzero(~spread.constant)[: 4 * PROBES]:
-            agree = self.chains.project(rows.take(np.array([at]))) > spread.mean[at]
-            share, variance = self._share(agree)[0], self._variance(agree)[0]
-            if variance > 0:
-                size = min(size, share * (1 - share) / variance)
-        return size
+        if not len(rows):
+            return self.chains.size
+        agree = self.chains.project(rows) > rows.at(self.cloud.origin)[:, None, None]
+        share, variance = self._share(agree), self._variance(agree)
+        sizes = (share * (1 - share))[variance > 0] / variance[variance > 0]
+        return float(sizes.min(initial=self.chains.size))
+
+    def _scales(
+        self, rows: Rows, point: Array | None, shares: Array, sums: Array, depth: float
+    ) -> Array:
+        """Return the factor that brings each row's batches to its effective sample size.
+
+        Rows near the depth give a common factor. The rows whose batches drift most get their own,
+        since batches that are shorter than the autocorrelation understate the noise.
+        """
+        batched = np.square(sums[:, 0]).sum(axis=(1, 2))
+        stretched = np.square(self.chains.batch_sums(sums[:, 0], SLOW_STRETCHES)).sum(axis=(1, 2))
+        near = np.argsort(np.abs(shares[:, 0] - depth), kind="stable")[:PROBES]
+        slow = np.argsort(-stretched, kind="stable")[:PROBES]
+        measured = rows.take_whole(np.append(near, slow))
+        of_near, of_slow = np.split(self._variance(self._agreeing(measured, point)[:, 0]), 2)
+        common = of_near.sum() / batched[near].sum() if batched[near].any() else 1.0
+        scales = np.full(len(batched), common)
+        scales[slow] = np.maximum(of_slow / np.where(batched[slow] > 0, batched[slow], 1), common)
+        return np.sqrt(scales)[:, None, None]
 
     def _agreeing(self, rows: Rows, point: Array | None) -> Array:
         """Return (rows, shares, chain, draw): who makes up each row's shares, the lowest first."""

@@ -5,16 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from pmdepth.core.chains import Dissent, dissent
+from pmdepth.core.chains import Chains, Dissent, dissent
 from pmdepth.results.problem import Problem
 
 #: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
 DEEP = 1 / math.e
 
 
+#: With fewer effective draws a share is uncertain by more than 0.05.
+FEWEST_EFFECTIVE = 100
+
+#: Draws are slow to mix if it takes more than this many to make an effective one.
+SLOW = 5
+
+
 def cautions(problem: Problem, depth: float) -> list[str]:
     """Return the warnings that a median of this depth deserves, from the subset of rows alone."""
-    return worded(dissenting(problem), depth)
+    return worded(problem, dissenting(problem), depth)
 
 
 def dissenting(problem: Problem) -> Dissent | None:
@@ -23,15 +30,16 @@ def dissenting(problem: Problem) -> Dissent | None:
     return dissent(problem.cloud, record.draws, record.weights, problem.subset, about_mean)
 
 
-def worded(apart: Dissent | None, depth: float) -> list[str]:
+def worded(problem: Problem, apart: Dissent | None, depth: float) -> list[str]:
     """Put the findings into words."""
     texts = []
     if apart is not None:
         verb = "votes" if len(apart.chains) == 1 else "vote"
         texts.append(
-            f"{_named(apart.chains).capitalize()} {verb} differently from {_named(apart.others)} "
+            f"{named(apart.chains).capitalize()} {verb} differently from {named(apart.others)} "
             f"(counting from 0), by up to {apart.gap:.0%} of the vote on a row. The chains have "
-            "not mixed: check R-hat and the trace plot, then sample again or drop a stuck chain."
+            f"not mixed: check R-hat and the trace plot, then sample again. If {named(apart.chains)} "
+            f"got stuck, keep the rest with: {problem.chain_selection.format(apart.others)}"
         )
     if depth < DEEP:
         texts.append(
@@ -43,6 +51,19 @@ def worded(apart: Dissent | None, depth: float) -> list[str]:
     return texts
 
 
-def _named(chains: Sequence[int]) -> str:
+def slow_mixing(problem: Problem, effective: float) -> list[str]:
+    """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
+    size = Chains.of(problem.record.draws, problem.record.weights).size
+    if effective >= min(FEWEST_EFFECTIVE, size / SLOW):
+        return []
+    return [
+        f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} independent "
+        "ones, so the depths, their errors and their bounds are all rough. Sample for longer, or "
+        "reparameterise the model."
+    ]
+
+
+def named(chains: Sequence[int]) -> str:
+    """Put the positions of chains into words."""
     *first, last = map(str, chains)
     return f"chains {', '.join(first)} and {last}" if first else f"chain {last}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Real
@@ -14,6 +14,8 @@ from pmdepth.adapters.checks import warn
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.read import read
 from pmdepth.adapters.record import Record
+from pmdepth.adapters.traces import is_trace
+from pmdepth.adapters.weights import beside_draws
 from pmdepth.core import decisions, values
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
@@ -39,6 +41,8 @@ class Problem:
     threshold: float
     delta: float
     progressbar: bool
+    #: The code that keeps some chains of what the user passed, with a place for their positions.
+    chain_selection: str
 
     @classmethod
     def of(
@@ -58,17 +62,21 @@ class Problem:
         if not isinstance(threshold, Real):
             raise TypeError(f"threshold must be a number; got {threshold!r}.")
         set_aside(delta, 1)
+        inputs["log_weights"] = beside_draws(inputs.get("log_weights"), data)
         record = read(data, X, progressbar=progressbar, **inputs)
         family = record.family
         predicates = predicates or ("decision" if family.classifies else "value")
         if family.classifies or predicates == "decision":
             family.cut(threshold)
+            record = record.with_threshold(float(threshold), inputs.get("map_point"))
         elif threshold != 0.5:
             raise ValueError(
                 f"A {family.name} model is compared at every cut at once, so threshold has no "
                 "effect. Add predicates='decision' to decide whether the mean exceeds it."
             )
-        return cls(record, predicates, float(threshold), float(delta), progressbar)
+        return cls(
+            record, predicates, float(threshold), float(delta), progressbar, _chain_selection(data)
+        )
 
     @property
     def kind(self) -> Predicates:
@@ -153,6 +161,15 @@ class Problem:
         gaps = Rows(-np.diff(first.matrix, axis=0), -np.diff(first.offset))
         spread = self.cloud.spread(gaps)
         return gaps.take((spread.mean > 0) & ~spread.constant)
+
+
+def _chain_selection(data: Any) -> str:
+    if not is_trace(data):
+        return "draws = draws[{}]"
+    # The prior has one chain, so selecting from the whole trace would fail.
+    if isinstance(data, Mapping) and ("prior" in data or "prior_predictive" in data):
+        return 'idata["posterior"] = idata["posterior"].isel(chain={})'
+    return "idata = idata.isel(chain={})"
 
 
 def _predicates(layout: Layout, contrasts: Array, cut: float, design: Design) -> Rows:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from pmdepth.core import bounds
-from pmdepth.core.chains import Chains
 from pmdepth.results.median import as_problem
 from pmdepth.results.problem import Problem
 from pmdepth.tables.arguments import require_share
 from pmdepth.tables.table import table
-from pmdepth.tables.uncertainty import noise_of
+from pmdepth.tables.uncertainty import effective_draws
 
 
 class Sizes(NamedTuple):
@@ -27,11 +26,7 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> Sizes:
         """Measure a problem. Its draws count as their effective number."""
-        noise, per_row = noise_of(problem), problem.subset.per_row
-        if noise is None:
-            draws = Chains.of(problem.record.draws, problem.record.weights).size
-        else:
-            draws = noise.effective_draws(problem.subset)
+        draws, per_row = effective_draws(problem), problem.subset.per_row
         # A value can leave its band at either end.
         cuts = per_row * (1 if problem.predicates == "decision" else 2)
         return cls(draws, len(problem.record.design), per_row, bounds.Net(problem.cloud.rank, cuts))

@@ -12,20 +12,20 @@ from pmdepth.adapters.checks import warn
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.record import Labelled
 from pmdepth.core.blocks import Report
-from pmdepth.core.classes import class_depths
+from pmdepth.core.classes import class_depths, disagreements
 from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.depth import set_aside
 from pmdepth.core.rows import Array
 from pmdepth.core.survey import differences, survey
 from pmdepth.progress import progress
-from pmdepth.results.cautions import dissenting, worded
+from pmdepth.results.cautions import dissenting, slow_mixing, worded
 from pmdepth.results.fit import rule_of
 from pmdepth.results.problem import Problem
 from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.tables import scores, uncertainty
-from pmdepth.tables.estimators import estimators
+from pmdepth.tables.estimators import estimators, map_is_flagged
 from pmdepth.tables.table import aside_note, table
-from pmdepth.tables.verdict import verdict
+from pmdepth.tables.verdict import Doubts, verdict, weights_doubt
 from pmdepth.tables.votes import compare_votes, require_finished
 
 _FORMATS = {
@@ -88,7 +88,7 @@ def compare(
     Warns
     -----
     UserWarning
-        If chains vote differently, or if the median's depth is below 1/e.
+        If chains vote differently or mix slowly, or if the median's depth is below 1/e.
 
     Examples
     --------
@@ -106,7 +106,11 @@ def compare(
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     named, notes = estimators(problem, fit.vector, points)
     apart = dissenting(problem)
-    cautions = worded(apart, fit.depth)
+    cautions = worded(problem, apart, fit.depth)
+    effective = uncertainty.effective_draws(problem)
+    # Chains that disagree have few effective draws too, and one cause is enough to name.
+    slow = slow_mixing(problem, effective) if apart is None else []
+    cautions += slow
     # A result that carries a caution in its notes has warned of it already.
     for caution in cautions:
         if caution not in fit.notes:
@@ -124,7 +128,13 @@ def compare(
             notes.append(f"Scores are on the {scores.described(problem, labelled)}.")
     frame = pd.DataFrame([*sheet.cells.values()], index=[*sheet.cells], dtype=float)
     frame = frame[[column for column in _FORMATS if column in frame]]
-    conclusion = verdict(frame.iloc[: len(named)], problem.delta)
+    doubts = Doubts(
+        weights=weights_doubt(problem.record.notes),
+        chains=None if apart is None else apart.chains,
+        effective_draws=effective if slow else None,
+        flagged_map="map" in named and map_is_flagged(problem),
+    )
+    conclusion = verdict(frame.iloc[: len(named)].assign(**sheet.against_median), doubts)
     result = table(frame, [*notes, *sheet.notes, *cautions, conclusion], dict(_FORMATS))
     result.attrs["verdict"] = conclusion
     return result
@@ -139,6 +149,8 @@ class _Sheet:
         self.voters = scores.Voters.of(problem)
         self.cells: dict[str, dict[str, float]] = {x: {} for x in (*named, "vote", "posterior")}
         self.notes: list[str] = []
+        #: What the verdict needs to know of each estimator beside the median.
+        self.against_median: dict[str, Array] = {}
         self._predicted: dict[Design, tuple[Array, Array]] = {}
 
     def add_depths(self, within_chains: bool, exact: bool) -> None:
@@ -159,9 +171,13 @@ class _Sheet:
 
         blank = np.full(len(self.points), np.nan)
         noise = uncertainty.noise_of(problem, within_chains)
-        errors = noise and uncertainty.depth_errors(problem, noise, self.points, surveyed)
+        errors = blank
+        if noise is not None:
+            replicates = uncertainty.replicate_errors(problem, noise, self.points, surveyed)
+            errors = noise.size_of(replicates)
+            self.against_median["lead_error"] = noise.size_of(replicates[:-1] - replicates[0])
         heldout = uncertainty.heldout_depths(problem, self.named, self.report)
-        self._fill("depth_mcse", blank if errors is None else errors)
+        self._fill("depth_mcse", errors)
         self._fill("depth_heldout", blank if heldout is None else heldout)
 
         if problem.record.classes is not None and len(problem.record.classes) > 2:
@@ -171,11 +187,15 @@ class _Sheet:
             )
         if problem.predicates == "decision":
             self._add_differences("differs", design, surveyed.differs)
+            unlike = disagreements(problem.cloud, blocks, self.voters.ballot(), self.points)
+            self.against_median["rows_unlike"] = unlike
 
     def add_test_differences(self, test: Design) -> None:
         blocks = self.problem.blocks(self.report, test)
         counts = differences(self.problem.cloud, blocks, self.points)
         self._add_differences("differs_test", test, [*counts, 0])
+        unlike = disagreements(self.problem.cloud, blocks, self.voters.ballot(), self.points)
+        self.against_median["test_rows_unlike"] = unlike
 
     def add_scores(self, labelled: Labelled) -> None:
         problem = self.problem

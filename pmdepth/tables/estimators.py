@@ -51,6 +51,14 @@ def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> di
     return again
 
 
+def map_is_flagged(problem: Problem) -> bool:
+    """Tell whether the MAP that the model gave has collapsed, or its search did not converge."""
+    record = problem.record
+    if record.map_point is not None or record.model is None:
+        return False
+    return record.model.find_map().flag is not None
+
+
 def _best_draw(record: Record) -> Array:
     assert record.log_density is not None
     return record.draws[np.unravel_index(record.log_density.argmax(), record.log_density.shape)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.adapters.checks import warn
 from pmdepth.adapters.designs import Design
 from pmdepth.adapters.record import Labelled
 from pmdepth.core import bounds, decisions
@@ -15,7 +16,7 @@ from pmdepth.core.cloud import Cloud
 from pmdepth.core.depth import set_aside
 from pmdepth.core.rows import Array, Rows
 from pmdepth.core.survey import depths_only
-from pmdepth.results.cautions import cautions
+from pmdepth.results.cautions import cautions, slow_mixing
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.problem import Problem
 from pmdepth.tables import scores
@@ -118,7 +119,9 @@ def guarantees(
         f"the {weighted}draws come from. They count as {sizes.draws:,.0f} independent ones. It is "
         "approximate unless the draws are independent and the fit's rows unseen by the posterior."
     )
-    notes += cautions(problem, fit.depth)
+    for caution in (slow := slow_mixing(problem, sizes.draws)):
+        warn(caution)
+    notes += cautions(problem, fit.depth) + slow
     frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
     result = table(frame, notes, {"bound": ".4f", "observed": ".4f"})
     result.attrs["effective_draws"] = float(sizes.draws)

@@ -10,6 +10,7 @@ import numpy as np
 from pmdepth.core.blocks import Report
 from pmdepth.core.chains import Chains
 from pmdepth.core.depth import set_aside
+from pmdepth.core.mixing import slowest_predicates
 from pmdepth.core.noise import Noise
 from pmdepth.core.rows import Array
 from pmdepth.core.survey import Survey, depths_only
@@ -33,22 +34,35 @@ def noise_of(problem: Problem, within_chains: bool = False) -> Noise | None:
 
 
 def near_binding(problem: Problem) -> int:
-    """Return the number of each point's shallowest rows that `depth_errors` needs."""
+    """Return the number of each point's shallowest rows that `replicate_errors` needs."""
     return max(NEAR_BINDING // problem.subset.per_row, 32)
 
 
-def depth_errors(problem: Problem, noise: Noise, points: Array, surveyed: Survey) -> list[float]:
-    """Return the Monte Carlo error of each point's depth, then that of the vote's."""
+def effective_draws(problem: Problem) -> float:
+    """Return the effective sample size of the slowest predicate that matters, on any row."""
+    noise = noise_of(problem)
+    if noise is None:
+        return Chains.of(problem.record.draws, problem.record.weights).size
+    decisions = problem.predicates == "decision"
+    return noise.effective_draws(
+        slowest_predicates(problem.cloud, noise.chains, problem.blocks(), decisions)
+    )
+
+
+def replicate_errors(problem: Problem, noise: Noise, points: Array, surveyed: Survey) -> Array:
+    """Return paired, simulated errors of each point's depth and then of the vote's, a row each."""
     design, most = problem.record.design, near_binding(problem)
     aside, positions = set_aside(problem.delta, len(design)), surveyed.shallowest
     if aside > most // 2:
         # The depth is then a quantile of the rows, and moves as that of a sample of them does.
         sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
         aside, positions = set_aside(problem.delta, len(sample)), [sample] * len(positions)
-    return [
-        noise.depth_error(problem.rows(design.take(np.sort(which))), point, aside)
-        for point, which in zip([*points, None], positions, strict=True)
-    ]
+    return np.array(
+        [
+            noise.replicate_errors(problem.rows(design.take(np.sort(which))), point, aside)
+            for point, which in zip([*points, None], positions, strict=True)
+        ]
+    )
 
 
 def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
