@@ -126,7 +126,7 @@ def test_one_row_is_enough_for_calls_that_want_every_level():
 
 
 def test_a_term_that_depends_on_its_batch_is_refused_on_new_rows():
-    model, trace, fit = fitted("y ~ I(x - np.mean(x))")
+    model, trace, fit = fitted("y ~ np.cumsum(x)")
     np.testing.assert_allclose(our_predictor(fit, None), their_mean(model, trace, None))
     with pytest.raises(ValueError, match="depends on the other rows"):
         fit.predict(NEW)

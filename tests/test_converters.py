@@ -79,3 +79,34 @@ def test_nutpie(data):
     assert_exact(fit, trace, X)
     assert pmd.compare(fit).loc["map", "rmse"] < np.std(y)
     assert "best_draw" in pmd.summary(trace, X, coef="beta", intercept="alpha", family="gaussian")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_the_best_draw_of_numpyro_through_pymc(data):
+    X, y = data
+    with pm.Model():
+        pm.Normal("y", X @ pm.Normal("beta", shape=2), observed=y)
+        trace = pm.sample(
+            200,
+            tune=100,
+            chains=1,
+            nuts_sampler="numpyro",
+            random_seed=0,
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
+    draws = trace["posterior"]["beta"].values[0]
+    loss = np.square(draws @ X.T - y).sum(axis=1) + np.square(draws).sum(axis=1)
+    table = pmd.summary(trace, X, coef="beta", family="gaussian", round_to="none")
+    np.testing.assert_array_equal(table["best_draw"], draws[loss.argmin()])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_dadvi_draws_get_a_note(data):
+    from pymc_extras.inference import fit_dadvi
+
+    X, y = data
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("beta", shape=2), observed=y)
+        trace = fit_dadvi(n_draws=50, random_seed=0, progressbar=False)
+    assert "from DADVI, not reweighted" in pmd.median(trace, model=model).notes[0]

@@ -256,7 +256,7 @@ def test_new_rows_are_matched_by_name_and_keep_their_index():
         ("need 'g' too", {"X": NEW["X"]}),
         ("'X' holds NaN at row 0, column 0", NEW | {"X": NEW["X"] * np.nan}),
         ("no group of the model", NEW | {"g": NEW["g"] - 1}),
-        ("cannot use data of these shapes", NEW | {"g": NEW["g"] + 1}),
+        ("no group of the model", NEW | {"g": NEW["g"] + 1}),
         ("cannot use data of these shapes", NEW | {"g": NEW["g"][:5]}),
         ("cannot use data of these shapes", NEW | {"X": NEW["X"][:, :2]}),
         ("do not fit that type", NEW | {"g": NEW["g"] / 2}),

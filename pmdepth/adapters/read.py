@@ -12,9 +12,9 @@ from pmdepth.adapters.checks import listed
 from pmdepth.adapters.outcomes import read_classes
 from pmdepth.adapters.plain import label_array, read_plain
 from pmdepth.adapters.record import Record
-from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
+from pmdepth.adapters.stats import read_log_density
+from pmdepth.adapters.traces import Trace, is_trace, read_trace
 from pmdepth.core.families import FAMILIES, Family
-from pmdepth.core.rows import Array
 
 
 def read(
@@ -93,7 +93,7 @@ def read(
         notes=(*record.notes, *importance.notes),
         labelled=record.labelled if y is None else record.label(record.design, y, X),
         map_point=None if map_point is None else record.read_point(map_point, "map_point"),
-        log_density=_log_density(trace, record.draws),
+        log_density=read_log_density(trace, record.draws),
     )
 
 
@@ -124,15 +124,3 @@ def _require_description(
     if observed is not None:
         raise ValueError("observed= names a variable of a model. Pass model= too, or leave it out.")
     return Family.named(family, link)
-
-
-def _log_density(trace: Trace, draws: Array) -> Array | None:
-    """Return the sampler's log density, if it has one for each of these very draws."""
-    stats = trace.get("sample_stats")
-    for name in ("lp", "logp"):
-        if stats is not None and name in stats and set(stats[name].dims) == set(SAMPLE_DIMS):
-            places = {dim: trace["posterior"][dim] for dim in SAMPLE_DIMS if dim in stats.indexes}
-            values = stats[name].reindex(places).transpose(*SAMPLE_DIMS)
-            if values.shape == draws.shape[:2] and values.notnull().all():
-                return values.values.copy()
-    return None

@@ -60,8 +60,11 @@ def _approximation(trace: Trace) -> str | None:
         return "CmdStan's ADVI, Laplace or Pathfinder"
     # Bambi does not name its method, but each sampler leaves its statistics and its running time.
     attrs = posterior.attrs
-    by_bambi = (attrs.get("modeling_interface"), attrs.get("inference_library")) == ("bambi", "pymc")
-    sampled = "sample_stats" in trace or "sampling_time" in attrs or posterior.sizes["chain"] > 1
+    by_bambi = (attrs.get("modeling_interface"), attrs.get("inference_library")) == (
+        "bambi",
+        "pymc",
+    )
+    sampled = trace.get("sample_stats") or "sampling_time" in attrs or posterior.sizes["chain"] > 1
     return "Bambi's Laplace fit" if by_bambi and not sampled else None
 
 

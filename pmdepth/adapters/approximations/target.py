@@ -17,15 +17,16 @@ from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
-from pmdepth.adapters.pymc.data import Data
+from pmdepth.adapters.checks import listed
 from pmdepth.adapters.pymc.density import Density
 from pmdepth.adapters.pymc.graphs import (
     Node,
     batch_evaluator,
     evaluator,
     input_names,
-    without_minibatches,
+    whole_model,
 )
+from pmdepth.adapters.pymc.training import lost_data, training_data
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.rows import Array, chunks
@@ -33,12 +34,19 @@ from pmdepth.core.rows import Array, chunks
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
     """Return the density of any model on all its data, whether or not it is linear."""
-    model = without_minibatches(model)
-    return Density(model, Data.of(model, trace).values, trace["posterior"], n_rows=0)
+    model = whole_model(model)
+    data = training_data(model, trace)
+    lost = lost_data(model, trace, data)
+    return Density(model, data.values, trace["posterior"], n_rows=0, lost=lost)
 
 
 def require_all_data(density: Density) -> None:
-    """Refuse a likelihood that is scaled up from some of the rows."""
+    """Refuse a likelihood that is scaled up from some of the rows, or whose data are gone."""
+    if density.lost:
+        raise ValueError(
+            f"{listed(sorted(density.lost))} has changed since the fit, and the weights need the "
+            "training data. Put them back with pm.set_data."
+        )
     for x in density.model.observed_RVs:
         if not isinstance(x.owner.op, MinibatchRandomVariable):
             continue

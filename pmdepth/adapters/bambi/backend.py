@@ -2,7 +2,8 @@
 
 The PyMC model centres the common predictors, so its intercept is the predictor at their means. It
 also samples a group's effect as a standard normal, named ``*_offset``, times a scale. Bambi's
-trace has the intercept at zero, and the effects without those normals.
+trace has the intercept at zero, and the effects without those normals. A coefficient or a scale
+may itself be a function of free variables, as under a horseshoe prior.
 """
 
 from __future__ import annotations
@@ -12,17 +13,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
 from pmdepth.adapters.checks import listed
+from pmdepth.adapters.labels import locate
+from pmdepth.adapters.pymc.graphs import Graphs, batch_evaluator, input_names
+from pmdepth.adapters.pymc.training import current_values
 from pmdepth.adapters.traces import SAMPLE_DIMS, select
 
 #: Bambi's dimension of rows, and the attribute by which it marks its traces.
 ROW_DIM = "__obs__"
 MARK = "modeling_interface"
+
+#: How closely, relative to its size, an effect must be reproduced: single precision.
+ROUNDING = 1e-5
 
 OTHER_MODEL = "Is this the trace of another model, or of other data?"
 
@@ -73,12 +79,15 @@ class Backend:
     means
         For each centred intercept, the training means of the columns of each common term.
     products
-        For each non-centred effect, the names of its standard normal and of its scale.
+        For each non-centred effect, the name of its standard normal.
+    data
+        The lengths of the model's dimensions, and any `pm.Data` of its priors.
     """
 
     model: pm.Model
     means: Mapping[str, Mapping[str, xr.DataArray]]
-    products: Mapping[str, tuple[str, str]]
+    products: Mapping[str, str]
+    data: dict[str, Any]
 
     @classmethod
     def of(cls, model: Any) -> Backend:
@@ -90,7 +99,7 @@ class Backend:
             if model.center_predictors and getattr(part, "intercept_term", None)
             if part.common_terms
         }
-        return cls(built, means, _products(built))
+        return cls(built, means, _products(built), current_values(built))
 
     def dims(self, name: str) -> tuple[str, ...]:
         """Return the dimensions of a variable in the PyMC model."""
@@ -104,7 +113,7 @@ class Backend:
     @property
     def trace_names(self) -> list[str]:
         """The variables of Bambi's trace, but for those that have a value for each row."""
-        normals = {normal for normal, _ in self.products.values()}
+        normals = set(self.products.values())
         names = [x.name for x in self.model.free_RVs + self.model.deterministics]
         return [name for name in names if name not in normals and ROW_DIM not in self.dims(name)]
 
@@ -112,6 +121,7 @@ class Backend:
     def needed(self) -> list[str]:
         """The variables of Bambi's trace from which the free variables follow."""
         needed = {x.name for x in self.model.free_RVs} | set(self.products)
+        needed |= {name for means in self.means.values() for name in means}
         return [name for name in self.trace_names if name in needed]
 
     def select(self, posterior: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
@@ -126,23 +136,23 @@ class Backend:
                 )
             chosen[name] = chosen[name].transpose(*SAMPLE_DIMS, *dims, ...)
         for dim in set(chosen.dims) & set(self.model.coords):
-            levels, own = pd.Index(self.model.coords[dim]), chosen.get_index(dim)
-            if own.equals(levels):
-                continue
-            if len(own) != len(levels) or set(own) != set(levels):
+            levels, own = list(self.model.coords[dim]), chosen.get_index(dim)
+            positions = locate(own, levels)
+            if len(own) != len(levels) or (positions < 0).any():
                 raise ValueError(
                     f"The dimension {dim!r} holds {listed(own)} in the trace and "
                     f"{listed(levels)} in the model. {OTHER_MODEL}"
                 )
-            chosen = chosen.sel({dim: list(levels)})
+            if list(own) != levels:
+                chosen = chosen.isel({dim: positions}).assign_coords({dim: levels})
         return chosen
 
     def label(self, values: Mapping[str, Any], names: Iterable[str]) -> xr.Dataset:
         """Make a posterior of one draw from values laid out as in the PyMC model."""
         variables = {}
         for name in names:
-            value, dims = np.asarray(values[name], dtype=float), self.dims(name)
-            dims += tuple(f"{name}_dim_{axis}" for axis in range(len(dims), value.ndim))
+            value = np.asarray(values[name], dtype=float)
+            dims = self._all_dims(name, value.ndim)
             variables[name] = (SAMPLE_DIMS + dims, value[None, None])
         point = xr.Dataset(variables)
         shared = set(point.dims) & set(self.model.coords)
@@ -159,26 +169,57 @@ class Backend:
         return draws.assign(moved)
 
     def to_backend(self, posterior: xr.Dataset) -> xr.Dataset:
-        """Return draws of the free variables, each with the PyMC model's order of dimensions."""
+        """Return draws of the free variables, each with the PyMC model's order of dimensions.
+
+        A normal is left out if its effect is not a shift and a scale of it, entry by entry.
+        """
         draws = self.move_intercepts(self.select(posterior, self.needed), 1)
-        for effect, (normal, scale) in self.products.items():
-            draws[normal] = draws[effect] / draws[scale]
-        names = [x.name for x in self.model.free_RVs]
-        return xr.Dataset(
-            {name: draws[name].transpose(*SAMPLE_DIMS, *self.dims(name), ...) for name in names}
-        )
+        for effect, normal in self.products.items():
+            wanted = draws[effect]
+            if self.dims(normal) != self.dims(effect):
+                continue
+            shift, unit = (
+                self._compute(effect, draws.assign({normal: xr.full_like(wanted, value)}))
+                for value in (0, 1)
+            )
+            if shift is not None and unit is not None:
+                solved = draws.assign({normal: (wanted - shift) / (unit - shift)})
+                miss = abs(wanted - self._compute(effect, solved)).max()
+                draws = solved if miss <= ROUNDING * abs(wanted).max() else draws
+        names = [x.name for x in self.model.free_RVs if x.name in draws]
+        return xr.Dataset({name: self._as_in_model(draws[name]) for name in names})
 
     def from_backend(self, posterior: xr.Dataset) -> xr.Dataset:
         """Return the variables of Bambi's trace, marked as Bambi marks them."""
-        free = [x.name for x in self.model.free_RVs]
-        draws = self.select(posterior, dict.fromkeys(free + self._held(posterior)))
-        for effect, (normal, scale) in self.products.items():
-            draws[effect] = draws[normal] * draws[scale]
-        draws = self.move_intercepts(draws[self._held(draws)], -1)
+        draws = self.select(posterior, [x.name for x in self.model.free_RVs])
+        derived = {x: self._compute(x, draws) for x in self.trace_names if x not in draws}
+        draws = self.move_intercepts(draws.assign(derived)[self.trace_names], -1)
         return draws.assign_attrs({**posterior.attrs, MARK: "bambi"})
 
-    def _held(self, posterior: xr.Dataset) -> list[str]:
-        return [name for name in self.trace_names if name in posterior]
+    def _compute(self, name: str, draws: xr.Dataset) -> xr.DataArray | None:
+        """Work out a Deterministic from draws of the free variables; None if some are missing."""
+        node = Graphs(self.model).copy([self.model[name]])
+        sources = [x for x in input_names(node) if x not in self.data]
+        if not set(sources) <= set(draws):
+            return None
+        shape = tuple(draws.sizes[dim] for dim in SAMPLE_DIMS)
+        ordered = {x: self._as_in_model(draws[x]).values for x in sources}
+        flat = {x: each.reshape(-1, *each.shape[2:]) for x, each in ordered.items()}
+        (values,) = batch_evaluator(node, flat)(self.data | flat)
+        own = values.shape[bool(flat) :]
+        values = np.broadcast_to(values, (shape[0] * shape[1], *own)).reshape(*shape, *own)
+        dims = SAMPLE_DIMS + self._all_dims(name, len(own))
+        found = xr.DataArray(values, dims=dims)
+        found = found.assign_coords({x: list(self.model.coords[x]) for x in self.dims(name)})
+        return found.transpose(*SAMPLE_DIMS, *self.trace_dims(name), ...)
+
+    def _as_in_model(self, draws: xr.DataArray) -> xr.DataArray:
+        return draws.transpose(*SAMPLE_DIMS, *self.dims(str(draws.name)), ...)
+
+    def _all_dims(self, name: str, ndim: int) -> tuple[str, ...]:
+        """Return a variable's dimensions, with ArviZ's names for those that have none."""
+        dims = self.dims(name)
+        return dims + tuple(f"{name}_dim_{axis}" for axis in range(len(dims), ndim))
 
 
 def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
@@ -193,14 +234,11 @@ def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
     return found
 
 
-def _products(model: pm.Model) -> dict[str, tuple[str, str]]:
-    named = set(model.free_RVs + model.deterministics)
-    products = {}
-    for effect in model.deterministics:
-        normal = f"{effect.name}_offset"
-        if normal in model.named_vars:
-            factors = {x.name for x in ancestors([effect], named - {effect}) if x in named}
-            if normal in factors:
-                (scale,) = factors - {normal, effect.name}
-                products[effect.name] = (normal, scale)
-    return products
+def _products(model: pm.Model) -> dict[str, str]:
+    free = {x.name: x for x in model.free_RVs}
+    normals = {effect: free.get(f"{effect.name}_offset") for effect in model.deterministics}
+    return {
+        effect.name: normal.name
+        for effect, normal in normals.items()
+        if normal is not None and normal in ancestors([effect])
+    }

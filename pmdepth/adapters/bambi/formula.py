@@ -19,6 +19,9 @@ from pmdepth.core.rows import Matrix, dense
 #: Training rows, evenly spread, that are worked out again with every batch of new rows.
 N_WITNESSES = 8
 
+#: How many of the lowest, and of the highest, values of a column a call is tried on by themselves.
+N_EXTREMES = 25
+
 #: How far, relative to its size, a column may move on a second evaluation: single precision.
 SAME_COLUMN = 1e-5
 
@@ -37,6 +40,8 @@ class Formula:
     witnesses, expected
         A few raw training rows, and each term's columns for them. They go through the terms
         behind the new rows, which exposes a term that depends on the other rows of its batch.
+    entangled
+        The terms that were seen to do so on parts of the training rows.
     """
 
     terms: tuple[Term, ...]
@@ -44,6 +49,7 @@ class Formula:
     outputs: int
     witnesses: pd.DataFrame
     expected: tuple[Matrix, ...]
+    entangled: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, parameter: Any, constant: bool, outputs: int) -> tuple[Formula, Design]:
@@ -54,13 +60,20 @@ class Formula:
         used = sorted({name for term in terms for name in term.term.var_names if name in data})
         blocks = [training_columns(term, data.index) for term in terms]
         spread = np.linspace(0, len(data) - 1, N_WITNESSES).astype(int)
-        chosen = sorted({*spread, *telling_rows(terms)})
+        telling = telling_rows(terms)
+        chosen, copies = sorted({*spread, *telling}), tuple(Term.of(x, data) for x in terms)
+        entangled = tuple(
+            copy.name
+            for term, copy, block in zip(terms, copies, blocks, strict=True)
+            if _depends_on_batch(copy, data[sorted(term.term.var_names & {*used})], block, telling)
+        )
         formula = cls(
-            tuple(map(Term.of, terms)),
+            copies,
             constant,
             outputs,
             data[used].iloc[chosen].copy(),
             tuple(block[chosen] for block in blocks),
+            entangled,
         )
         return formula, formula._assemble(blocks, data.index.copy(deep=True))
 
@@ -82,7 +95,13 @@ class Formula:
         rows = pd.DataFrame({name: self._joined(table, name) for name in self.variables}, index)
         blocks = [term.columns(rows) for term in self.terms]
         for term, block, expected in zip(self.terms, blocks, self.expected, strict=True):
-            _require_same(term, block[len(table) :], expected)
+            if term.name in self.entangled or not _same(block[len(table) :], expected):
+                raise ValueError(
+                    f"{term.name!r} does not give the training rows the values that they had, so "
+                    "it cannot be trusted on new ones. That happens when a term depends on the "
+                    "other rows: use scale() or center(), which remember the training data, or "
+                    "make the term a column of the data."
+                )
         return self._assemble([block[: len(table)] for block in blocks], table.index)
 
     def _joined(self, table: pd.DataFrame, name: str) -> Any:
@@ -139,13 +158,25 @@ def as_table(X: Any) -> pd.DataFrame:
     return X
 
 
-def _require_same(term: Term, found: Matrix, expected: Matrix) -> None:
-    if found.shape == expected.shape:
-        gap, size = abs(found - expected).max(), abs(expected).max()
-        if gap <= SAME_COLUMN * size:
-            return
-    raise ValueError(
-        f"{term.name!r} no longer gives the training rows the values that they had, so it cannot "
-        "be trusted on new ones. That happens when a term depends on the other rows: use scale() "
-        "or center(), which remember the training data, or make the term a column of the data."
-    )
+def _depends_on_batch(term: Term, data: pd.DataFrame, columns: Matrix, telling: set[int]) -> bool:
+    """Whether a call gives other values on the ends of a column, whose statistics differ most."""
+    if all(factor.call is None for factor in (*term.factors, *term.groups)):
+        return False
+    count = min(N_EXTREMES, len(data) // 3 + 1)
+    for name in data:
+        order = pd.factorize(data[name], sort=True)[0].argsort(kind="stable")
+        for end in (order[:count], order[::-1][:count]):
+            chosen = [*end, *telling]
+            try:
+                found = term.columns(data.iloc[chosen])
+            except ValueError:  # New rows that fail in the same way get the term's own error.
+                continue
+            if not _same(found, columns[chosen]):
+                return True
+    return False
+
+
+def _same(found: Matrix, expected: Matrix) -> bool:
+    if found.shape != expected.shape:
+        return False
+    return abs(found - expected).max() <= SAME_COLUMN * abs(expected).max()

@@ -48,7 +48,7 @@ class Mean:
         centred = backend.move_intercepts(draw, 1)
         values = {str(x): centred[x].transpose(*backend.dims(str(x))).values for x in centred}
         node = Graphs(backend.model, list(values)).copy([backend.model[self.name]])
-        mean = evaluator(node)(values)[0]
+        mean = evaluator(node)(backend.data | values)[0]
         if self.family.name == "ordinal":
             # The graph holds cumulative probabilities under this name.
             mean = np.diff(mean, axis=-1, prepend=0, append=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +20,7 @@ from pmdepth.adapters.checks import listed
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
 from pmdepth.adapters.frames import per_row
+from pmdepth.adapters.pickling import Cloudpickled
 from pmdepth.adapters.pymc.density import Density
 from pmdepth.adapters.record import Labelled, Optimum, Record
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace
@@ -27,7 +28,7 @@ from pmdepth.core.rows import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Predictor(Cloudpickled):
     """The `Model` of a Bambi formula.
 
     Attributes
@@ -35,7 +36,8 @@ class Predictor:
     posterior
         In Bambi's parametrisation.
     parameter
-        Bambi's own object for the mean. It serves only to check what Bambi would predict.
+        Bambi's own object for the mean. It serves only to check what Bambi would predict, and is
+        not pickled, because it holds all the variables of the scope that the model was made in.
     """
 
     formula: Formula
@@ -74,7 +76,7 @@ class Predictor:
         complete = all(name in self.posterior for name in self.backend.needed)
         # An incomplete trace cannot be converted. The density says what it lacks when it is used.
         draws = self.backend.to_backend(self.posterior) if complete else self.posterior
-        return Density(self.backend.model, {}, draws, len(self.mean.design))
+        return Density(self.backend.model, self.backend.data, draws, len(self.mean.design))
 
     def find_map(self) -> Optimum:
         """Maximise the posterior density. The answer is kept."""
@@ -82,18 +84,41 @@ class Predictor:
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace for Bambi's ``predict``, its other variables at their medians."""
+        if self._departure:
+            raise ValueError(
+                f"Bambi's predict would not reproduce the median: it {self._departure}. That is so "
+                "with several offsets, with an offset in an ordinal model, and after set_alias. "
+                "Use fit.predict."
+            )
+        return {"posterior": self._as_draw(vector).assign_attrs({MARK: "bambi"})}
+
+    def __getstate__(self) -> bytes:
+        light = replace(self)
+        vars(light).update(vars(self), parameter=None, _departure=self._departure)
+        return Cloudpickled.__getstate__(light)
+
+    def _as_draw(self, vector: Array) -> xr.Dataset:
         others = [name for name in self.backend.trace_names if name not in self.names.dims]
         draw = self.names.unpack(vector)
         if others:
             draw = draw.merge(self.backend.select(self.posterior, others).median(SAMPLE_DIMS))
-        draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+        return draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+
+    @cached_property
+    def _departure(self) -> str | None:
+        """How Bambi's ``predict`` departs from the model that was sampled, if it does."""
+        if not self.formula.terms and self.response.family.name == "ordinal":
+            # Thresholds alone: there is no term to misread, and Bambi predicts from no such trace.
+            return None
+        held = self.backend.select(self.posterior, self.names.dims)
+        vector = self.names.pack(held.mean(SAMPLE_DIMS), "The mean")
+        draw = self.names.unpack(vector).expand_dims(chain=[0], draw=[0]).copy(deep=True)
         try:
             theirs = self.parameter.predict(SimpleNamespace(posterior=draw))
         except (ValueError, KeyError, IndexError) as error:
-            raise ValueError(_not_reproduced(f"fails on it ({error})")) from error
-        if not self.mean.follows(vector, theirs.isel(chain=0, draw=0)):
-            raise ValueError(_not_reproduced("disagrees with the model that was sampled"))
-        return {"posterior": draw.assign_attrs({MARK: "bambi"})}
+            return f"fails on it ({error})"
+        agrees = self.mean.follows(vector, theirs.isel(chain=0, draw=0))
+        return None if agrees else "disagrees with the model that was sampled"
 
     def is_centred(self, point: Mapping[str, Any]) -> bool:
         """Whether a point carries means that show its intercept to be the PyMC model's."""
@@ -148,10 +173,3 @@ def _design(formula: Formula, columns: Columns, X: Any) -> Design | None:
     if raw <= given or not (wanted <= given or given & (wanted - raw)):
         return formula.design(table)
     return None
-
-
-def _not_reproduced(reason: str) -> str:
-    return (
-        f"Bambi's predict would not reproduce the median: it {reason}. That is so with several "
-        "offsets, with an offset in an ordinal model, and after set_alias. Use fit.predict."
-    )

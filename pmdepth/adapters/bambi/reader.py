@@ -116,7 +116,7 @@ def _require_same_response(trace: Trace, backend: Backend) -> None:
 def _has_only_normals(posterior: xr.Dataset, backend: Backend) -> bool:
     """Whether a group effect is there only as the PyMC model samples it."""
     products = backend.products.items()
-    return any(effect not in posterior and normal in posterior for effect, (normal, _) in products)
+    return any(effect not in posterior and normal in posterior for effect, normal in products)
 
 
 def _is_centred(posterior: xr.Dataset, backend: Backend, names: Coefficients, mean: Mean) -> bool:

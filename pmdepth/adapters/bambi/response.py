@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from formulae.terms.call import Call
 from formulae.terms.call_resolver import LazyCall
 
 from pmdepth.adapters.bambi.backend import response_term
+from pmdepth.adapters.bambi.calls import copy_call
 from pmdepth.adapters.bambi.terms import Factor
 from pmdepth.adapters.checks import listed, require_finite
 from pmdepth.adapters.frames import MISSING_CURE
@@ -153,6 +153,6 @@ def _trials(component: Any, data: pd.DataFrame) -> Trials:
     """Copy the second argument of ``p(successes, trials)``."""
     call = component.call
     given = call.args[1] if len(call.args) > 1 else call.kwargs["trials"]
-    alone = Call(LazyCall("I", [deepcopy(given)], {}))
+    alone = Call(LazyCall("I", [given], {}))
     variables = frozenset(alone.var_names.intersection(data.columns))
-    return Trials(Factor(str(given), alone.call, component.env), variables)
+    return Trials(Factor(str(given), *copy_call(alone.call, component.env, data)), variables)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -12,17 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulae.categorical import CategoricalBox
-from formulae.environment import Environment
 from scipy import sparse
 
 from pmdepth.adapters.bambi.backend import trace_name
+from pmdepth.adapters.bambi.calls import copy_call
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.frames import MISSING_CURE
+from pmdepth.adapters.pickling import Cloudpickled
 from pmdepth.core.rows import Array, Matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(Cloudpickled):
     """One factor of a term: a column such as ``x``, or a call such as ``scale(x)``.
 
     Attributes
@@ -42,16 +41,15 @@ class Factor:
     contrasts: Array | None = None
 
     @classmethod
-    def of(cls, component: Any, groups: bool = False) -> Factor:
-        """Copy a component of one of formulae's terms."""
+    def of(cls, component: Any, data: pd.DataFrame, groups: bool = False) -> Factor:
+        """Copy a component of one of formulae's terms, whose training rows are ``data``."""
         call, namespace = getattr(component, "call", None), None
-        if call is not None:  # Keep only what the call names: the rest is all of the user's scope.
-            scope, words = component.env.namespace, re.findall(r"\w+", component.name)
-            namespace = Environment([{word: scope[word] for word in words if word in scope}])
+        if call is not None:
+            call, namespace = copy_call(call, component.env, data)
         if component.kind != "categoric":
-            return cls(component.name, deepcopy(call), namespace)
+            return cls(component.name, call, namespace)
         contrasts = None if groups else component.contrast_matrix.matrix.astype(float)
-        return cls(component.name, deepcopy(call), namespace, pd.Index(component.levels), contrasts)
+        return cls(component.name, call, namespace, pd.Index(component.levels), contrasts)
 
     def codes(self, rows: pd.DataFrame) -> Array:
         """Return the position of each row's level."""
@@ -112,13 +110,13 @@ class Term:
     groups: tuple[Factor, ...] = ()
 
     @classmethod
-    def of(cls, term: Any) -> Term:
-        """Copy one of Bambi's terms."""
+    def of(cls, term: Any, data: pd.DataFrame) -> Term:
+        """Copy one of Bambi's terms, whose training rows are ``data``."""
         variable = None if term.kind == "offset" else trace_name(term)
         if not _is_group_specific(term):
-            return cls(term.name, variable, tuple(map(Factor.of, term.term.components)))
-        factors = tuple(map(Factor.of, getattr(term.term.expr, "components", ())))
-        groups = tuple(Factor.of(each, groups=True) for each in term.term.factor.components)
+            return cls(term.name, variable, tuple(Factor.of(x, data) for x in term.term.components))
+        factors = tuple(Factor.of(x, data) for x in getattr(term.term.expr, "components", ()))
+        groups = tuple(Factor.of(x, data, groups=True) for x in term.term.factor.components)
         return cls(term.name, trace_name(term), factors, groups)
 
     def columns(self, rows: pd.DataFrame) -> Matrix:

@@ -47,7 +47,8 @@ class Density:
     """The joint density of a model, with its data as they were in training.
 
     Missing responses are integrated out, and so are the ``unsampled`` variables, such as those
-    added to make forecasts, unless something else depends on them.
+    added to make forecasts, unless something else depends on them. The ``lost`` data have
+    changed since sampling, and the trace has no copy of them.
     """
 
     model: pm.Model
@@ -56,6 +57,7 @@ class Density:
     n_rows: int
     rows_fit_response: bool = True
     unsampled: frozenset[str] = frozenset()
+    lost: frozenset[str] = frozenset()
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -107,6 +109,8 @@ class Density:
         As in `pm.find_MAP` the Jacobian is left out. The search starts at the draws' medians and
         moves in units of their spread, so it needs few steps and no tuning.
         """
+        if self.lost:
+            raise NoDensityError(f"{listed(sorted(self.lost))} has changed since sampling")
         if not self.rows_fit_response:
             raise NoDensityError("its data have changed shape since sampling")
         if discrete := [x.name for x in self.variables if "float" not in x.dtype]:

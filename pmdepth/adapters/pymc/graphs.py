@@ -44,7 +44,8 @@ class Graphs:
 
     def __init__(self, model: pm.Model, given: Collection[str] = ()) -> None:
         self._model = model
-        sources = [*model.free_RVs, *model.value_vars, *model.data_vars, *(model[n] for n in given)]
+        sources = [*model.free_RVs, *model.value_vars, *data_inputs(model)]
+        sources += [model[name] for name in given]
         self.inputs: dict[str, Node] = {}
         self._replaced: dict[Node, Node] = {}
         for source in sources:
@@ -68,6 +69,8 @@ class Graphs:
         if name not in self.inputs:
             labelled = hasattr(source.type, "dims")
             kind = pt.TensorType(source.dtype, source.type.shape) if labelled else source.type
+            if isinstance(source, Constant):  # Frozen data, whose type fixes the number of rows.
+                kind = pt.TensorType(kind.dtype, [1 if n == 1 else None for n in kind.shape])
             self.inputs[name] = kind(name=name)
         self._replaced[source] = _like(self.inputs[name], source)
 
@@ -98,8 +101,14 @@ class Graphs:
         return [replaced.get(output, output) for output in outputs]
 
 
-def without_minibatches(model: pm.Model) -> pm.Model:
-    """Return the model, or a copy of it that uses all its data at once."""
+def data_inputs(model: pm.Model) -> list[Node]:
+    """Return each `pm.Data`, frozen or not, but no expression that `pm.do` has put in its place."""
+    return [x for x in model.data_vars if x.owner is None]
+
+
+def whole_model(model: pm.Model) -> pm.Model:
+    """Return the model that a nested one is part of, using all its data at once."""
+    model = model.root
     steps = toposort(model.basic_RVs + model.potentials)
     batched = any(isinstance(step.op, MinibatchOp) for step in steps)
     return remove_minibatched_nodes(model) if batched else model

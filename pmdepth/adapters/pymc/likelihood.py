@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import pymc as pm
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph import graph_inputs
 from pytensor.graph.basic import equal_computations
+from pytensor.tensor.random.type import RandomType
 
 from pmdepth.adapters.checks import listed
 from pmdepth.adapters.pymc.graphs import Graphs, Node
@@ -86,6 +88,12 @@ def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Li
         parameters = [
             x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
         ]
+    if any(isinstance(x.type, RandomType) for x in graph_inputs(parameters)):
+        raise ValueError(
+            f"{variable.name!r} depends on a random variable that is not the model's, so the trace "
+            "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
+            "by name in this model, and sample again."
+        )
     family, mean = _FAMILIES[kind]
     return Likelihood(
         variable.name,
@@ -96,6 +104,14 @@ def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Li
         present,
         tuple(model.named_vars_to_dims.get(whole, ())),
     )
+
+
+def observed_in_root(model: pm.Model, observed: str | None) -> str | None:
+    """Return the name that the outermost model has for a nested model's observed variable."""
+    own = [whole_name(model, variable.name) for variable in model.observed_RVs]
+    if observed is None:
+        return own[0] if len(own) == 1 else None
+    return model.name_for(observed) if model.name_for(observed) in own else observed
 
 
 def whole_name(model: pm.Model, name: str) -> str:

@@ -48,18 +48,25 @@ class Roles:
         Names of the arrays in `pm.Data`.
     row_shape
         A constant is taken for data when it has an axis as long as one of these.
+    covariates
+        Constants of other lengths that are known to be data.
     """
 
     random: Collection[str]
     named: Collection[str]
     data: Collection[str]
     row_shape: tuple[int, ...]
+    covariates: frozenset[Node] = frozenset()
 
     def is_data(self, node: Node) -> bool:
         """Whether an input holds a value for each row."""
         if not isinstance(node, Constant):
             return node.name in self.data
-        return any(size > 1 and size in self.row_shape for size in np.shape(node.data))
+        return self.spans_rows(node) or node in self.covariates
+
+    def spans_rows(self, constant: Node) -> bool:
+        """Whether a constant has an axis as long as one of the response's."""
+        return any(size > 1 and size in self.row_shape for size in np.shape(constant.data))
 
     def mark(self, output: Node) -> tuple[set[Node], set[Node]]:
         """Return the nodes that depend on free variables, and those that depend on data."""

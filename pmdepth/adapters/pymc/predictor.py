@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -17,12 +16,14 @@ from pytensor.graph.traversal import toposort
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.designs import DESIGN_MARK, Design
 from pmdepth.adapters.frames import MISSING_CURE, Frame, to_pandas
+from pmdepth.adapters.pickling import Cloudpickled
 from pmdepth.adapters.plain import column_names
+from pmdepth.adapters.pymc.batch import MISFITS, freeze_statistics
 from pmdepth.adapters.pymc.data import Data
 from pmdepth.adapters.pymc.density import Density
 from pmdepth.adapters.pymc.graphs import Evaluate, evaluator, input_names
 from pmdepth.adapters.pymc.likelihood import WAY_ROUND, Likelihood
-from pmdepth.adapters.pymc.linear import Linear, Roles
+from pmdepth.adapters.pymc.linear import Linear, Roles, slot_name
 from pmdepth.adapters.pymc.links import agrees, response
 from pmdepth.adapters.pymc.matrix import DesignReader
 from pmdepth.adapters.pymc.one_draw import one_draw
@@ -38,7 +39,7 @@ ROUNDING = 2e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Predictor(Cloudpickled):
     """The `Model` of a PyMC graph.
 
     Attributes
@@ -64,9 +65,10 @@ class Predictor:
         self._require_all_rows(new)
         values, index = self.data.updated(new)
         self._require_known_groups(values)
+        frozen, entangled = self._frozen
         try:
-            shape = self.mean_at(values).shape
-        except (ValueError, IndexError, TypeError, AssertionError) as error:
+            shape = frozen.mean_at(values).shape
+        except MISFITS as error:
             self._require_no_constant_rows()
             shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
             raise ValueError(
@@ -75,7 +77,8 @@ class Predictor:
             ) from error
         if shape == self._training_shape:
             self._require_no_constant_rows()
-        design = self.read(
+        self._require_independent_rows(entangled, values)
+        design = frozen.read(
             values, shape[: -1 if self.reader.probe.several_outputs else None], index
         )
         self._require_one_reading(to_pandas(X), new, design)
@@ -165,16 +168,22 @@ class Predictor:
         }
         return {"posterior": posterior, "constant_data": xr.Dataset(data)}
 
-    def __getstate__(self) -> bytes:
-        """Pickle as PyMC does its own models, which hold local functions."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
     @cached_property
     def _optimum(self) -> Optimum:
         return self.density.optimum(self.reader.probe.coefficients, self.coefficients)
+
+    @cached_property
+    def _frozen(self) -> tuple[Predictor, frozenset[str]]:
+        """The predictor with its training statistics, and the data that still tie rows together."""
+        probe, rng = self.reader.probe, np.random.default_rng(0)
+        names = probe.coefficients
+        slots = {slot_name(name): rng.uniform(1, 2, names.shape(name)) for name in names.dims}
+        (predictor, mean), entangled = freeze_statistics(
+            [self.linear.predictor, self.likelihood.mean], self.data, self.witnesses[0][0] | slots
+        )
+        reader = replace(self.reader, probe=replace(probe, evaluate=evaluator([predictor])))
+        frozen = replace(self, likelihood=self.likelihood._replace(mean=mean), reader=reader)
+        return frozen, entangled
 
     @cached_property
     def _training_shape(self) -> tuple[int, ...]:
@@ -214,10 +223,22 @@ class Predictor:
         if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
             raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
 
+    def _require_independent_rows(
+        self, entangled: frozenset[str], values: Mapping[str, Any]
+    ) -> None:
+        """Refuse new values of data through which one row's predictor depends on other rows."""
+        if changed := [x for x in entangled if not np.array_equal(values[x], self.data.values[x])]:
+            raise ValueError(
+                f"A row's predictor depends on the other rows of {listed(sorted(changed))}, as "
+                "with a running sum or a rank, so it cannot be worked out for new ones. Compute "
+                "that term outside the model and put it in pm.Data, or pass design columns like "
+                "those of fit.design()."
+            )
+
     def _require_no_constant_rows(self) -> None:
         """Refuse constants that may be rows. They are not, if another number of rows works."""
         inputs = graph_inputs([self.linear.predictor])
-        held = any(isinstance(x, Constant) and self.roles.is_data(x) for x in inputs)
+        held = any(isinstance(x, Constant) and self.roles.spans_rows(x) for x in inputs)
         if held or not self._row_data():
             raise ValueError(
                 "The predictor holds its training rows as constants, so new data cannot replace "

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors, graph_inputs
+from pytensor.graph import Constant, graph_inputs
 
 from pmdepth.adapters.checks import listed, require_finite
 from pmdepth.adapters.coefficients import Coefficients
@@ -25,13 +24,20 @@ from pmdepth.adapters.pymc.graphs import (
     Node,
     evaluator,
     input_names,
-    without_minibatches,
+    whole_model,
 )
-from pmdepth.adapters.pymc.likelihood import Likelihood, read_likelihood
+from pmdepth.adapters.pymc.latent import LatentRowsError, find_coefficients
+from pmdepth.adapters.pymc.likelihood import (
+    WAY_ROUND,
+    Likelihood,
+    observed_in_root,
+    read_likelihood,
+)
 from pmdepth.adapters.pymc.linear import Linear, NotLinearError, Roles
-from pmdepth.adapters.pymc.links import find_predictor
 from pmdepth.adapters.pymc.matrix import DesignReader, make_probe
+from pmdepth.adapters.pymc.operations import MOVING, operation, spelled
 from pmdepth.adapters.pymc.predictor import Predictor
+from pmdepth.adapters.pymc.training import lost_data, same_response, training_data
 from pmdepth.adapters.pymc.variables import (
     coefficient_draws,
     given_deterministics,
@@ -42,11 +48,16 @@ from pmdepth.adapters.record import Labelled, Record
 from pmdepth.adapters.traces import Trace
 from pmdepth.core.rows import Array
 
+#: A column whose mean is below this many of its standard deviations counts as centred.
+CENTRED = 1e-3
+
 
 def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     """Read design, offset, link and response from the graph of one observed variable."""
-    model = without_minibatches(model)
-    data = Data.of(model, trace)
+    observed, model = observed_in_root(model, observed), whole_model(model)
+    _require_own_trace(model, trace)
+    data = training_data(model, trace)
+    lost = lost_data(model, trace, data)
     given = given_deterministics(model, trace)
     likelihood = read_likelihood(model, Graphs(model, given), observed)
     names = [name for name in input_names([likelihood.mean]) if name not in data.values]
@@ -62,18 +73,22 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
     witnesses = [{name: variables[name].values[at] for name in names} for at in chosen]
     values = {**data.values, **witnesses[0]}
-    response, shape = _response(likelihood, trace, data, values)
+    response, shape = _response(likelihood, trace, lost, values)
 
     arrays = [name for name in data.dims if data.values[name].ndim]
     roles = Roles(names, [x.name for x in model.deterministics], arrays, shape)
     _require_finite_data(likelihood.mean, roles, data)
     try:
-        family, linear = find_predictor(likelihood.mean, likelihood.family, roles, values)
-        _require_no_latent_rows(model, variables, roles)
+        family, linear, roles = find_coefficients(model, likelihood, roles, values)
         posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
         coefficients, draws = Coefficients.of(posterior)
         probe = make_probe(linear, coefficients, likelihood.family == "categorical")
         reader = DesignReader.of(probe, linear, values, shape)
+    except LatentRowsError as reason:
+        raise ValueError(
+            f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
+            f"{WAY_ROUND}"
+        ) from None
     except NotLinearError as reason:
         raise ValueError(
             f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
@@ -84,7 +99,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     n_rows = int(np.prod(shape))
     unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
     density = Density(
-        model, data.values, trace["posterior"], n_rows, response is not None, unsampled
+        model, data.values, trace["posterior"], n_rows, response is not None, unsampled, lost
     )
     checks = [(each, draws[at]) for each, at in zip(witnesses, chosen, strict=True)]
     predictor = Predictor(likelihood, family, linear, roles, reader, data, density, checks)
@@ -101,7 +116,13 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
             f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
             "were taken from the trace. Pass X to use other rows."
         )
-    if used & data.unrecorded & set(arrays) or _has_bare_shared(model, likelihood.name):
+    # The trace's observed values vouch for a response, but not for the rows that go with it.
+    needed = [likelihood.mean, likelihood.trials]
+    needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
+    unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
+    if scale := _transformation(likelihood.response):
+        notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
+    if unverified & set(arrays) or _has_bare_shared(model, likelihood.name):
         response = None
         notes.append(
             "The trace has no copy of the model's pm.Data, so the model's response is not used: "
@@ -120,31 +141,54 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> Record:
     )
 
 
+def _require_own_trace(model: pm.Model, trace: Trace) -> None:
+    """Refuse Bambi's trace with the PyMC model behind it, where that centres its predictors."""
+    if not any(group.attrs.get("modeling_interface") == "bambi" for group in trace.values()):
+        return
+    if "__obs__" not in model.coords:
+        return
+    for x in graph_inputs(model.observed_RVs):
+        if isinstance(x, Constant) and np.ndim(x.data) == 2 and isinstance(x.data, np.ndarray):
+            columns = len(x.data) == len(model.coords["__obs__"]) and x.data.size
+            if columns and (np.abs(x.data.mean(axis=0)) <= CENTRED * x.data.std(axis=0)).all():
+                raise ValueError(
+                    "This is Bambi's trace, whose intercept is at zero, but the PyMC model behind "
+                    "it centres the predictors. Pass the Bambi model itself as model=, and not "
+                    "model.backend.model."
+                )
+
+
+def _transformation(response: Node) -> str | None:
+    """Spell the function of the data that is observed; None if it is just some of their values."""
+    while operation(response) in MOVING | {"Cast", "Round"}:
+        response = response.owner.inputs[0]
+    return None if operation(response) in ("", "Join") else spelled(response)
+
+
 def _response(
-    likelihood: Likelihood, trace: Trace, data: Data, values: Mapping[str, Any]
+    likelihood: Likelihood, trace: Trace, lost: frozenset[str], values: Mapping[str, Any]
 ) -> tuple[Array | None, tuple[int, ...]]:
     """Return the observed values, if they belong to the model's rows, and the rows' shape."""
+    recorded: Mapping[Any, Any] = trace.get("observed_data", {})
+    changed = likelihood.name in recorded and lost & set(input_names([likelihood.response]))
     try:
-        mean, response = evaluator([likelihood.mean, likelihood.response])(values)
+        (mean,) = evaluator([likelihood.mean])(values)
+        if changed:
+            response = recorded[likelihood.name].values
+        else:
+            (response,) = evaluator([likelihood.response])(values)
     except (ValueError, IndexError, TypeError, AssertionError) as error:
         raise ValueError(
             f"The trace's variables do not fit the model's data ({str(error).splitlines()[0]}). "
             "Is this the trace of another model?"
         ) from error
-    recorded = trace.get("observed_data")
-    if recorded is not None and recorded.data_vars:
-        saved = recorded.get(likelihood.name)
-        if saved is None or (
-            not set(input_names([likelihood.response])) & data.unrecorded
-            and (
-                saved.size != response.size
-                or not np.allclose(saved.values.ravel(), response.ravel())
-            )
-        ):
-            raise ValueError(
-                f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
-                f"({listed(recorded.data_vars)}) differ. Is this the trace of another model?"
-            )
+    if recorded and not (
+        likelihood.name in recorded and same_response(recorded[likelihood.name], response)
+    ):
+        raise ValueError(
+            f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
+            f"({listed(recorded)}) differ. Is this the trace of another model?"
+        )
     own = mean.shape[:-1] if likelihood.family == "categorical" else mean.shape
     rows = response.shape if likelihood.present is None else likelihood.present.shape
     if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
@@ -202,15 +246,3 @@ def _require_finite_data(mean: Node, roles: Roles, data: Data) -> None:
         if roles.is_data(node) and isinstance(values, np.ndarray):
             what = f"The model's data {node.name!r}" if node.name else "The model's data"
             require_finite(values, what, [("row", None), ("column", None)], MISSING_CURE)
-
-
-def _require_no_latent_rows(model: pm.Model, variables: xr.Dataset, roles: Roles) -> None:
-    """Refuse a variable with a value for each row whose prior follows the data, as BART's does."""
-    for name in map(str, variables.data_vars):
-        if variables[name].shape[2:] != roles.row_shape:
-            continue
-        for x in ancestors(model[name].owner.inputs):
-            if x.name in roles.data or (
-                x.owner is None and getattr(x, "ndim", 0) > 1 and roles.is_data(x)
-            ):
-                raise NotLinearError(f"{name!r} has a value for each row, which the data shape")

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
+from pmdepth.adapters.checks import listed
+from pmdepth.adapters.labels import match
 from pmdepth.adapters.pymc.graphs import batch_evaluator, input_names
 from pmdepth.adapters.pymc.linear import Linear, NotLinearError
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, select
@@ -34,12 +35,23 @@ def given_deterministics(model: pm.Model, trace: Trace) -> list[str]:
 def model_order(
     model: pm.Model, saved: xr.Dataset | xr.DataArray, dims: Iterable[Any]
 ) -> dict[str, list[Any]]:
-    """Return the model's coordinates, for those dimensions that the trace has in another order."""
+    """Return the trace's labels in the model's order, for the dimensions where that differs."""
+    rows = {x for y in model.observed_RVs for x in model.named_vars_to_dims.get(y.name, ())}
     order = {}
     for dim in set(dims) & set(saved.indexes) - set(SAMPLE_DIMS):
-        wanted, found = pd.Index(model.coords.get(dim) or ()), saved.indexes[dim]
-        if wanted.is_unique and set(wanted) == set(found) and not wanted.equals(found):
-            order[dim] = list(wanted)
+        wanted, found = model.coords.get(dim), saved.indexes[dim]
+        try:
+            positions = match(found, None if wanted is None else list(wanted), dim)
+        except ValueError:
+            if dim in rows:  # pm.set_data gives the rows new labels.
+                continue
+            raise ValueError(
+                f"The dimension {dim!r} holds {listed(found)} in the trace and {listed(wanted)} "
+                "in the model. Is this the trace of another model? If not, give both the same "
+                "coordinates."
+            ) from None
+        if positions is not None and (np.diff(positions) < 0).any():
+            order[dim] = list(found[positions])
     return order
 
 
