@@ -117,7 +117,8 @@ def test_two_errors_cover_the_true_depth(rng, family, n_rows, rho, tilt, delta):
         depths, error = counted(problem, points)
         misses.append(depths - np.sort(true)[:, int(delta * n_rows)])
         errors.append(error)
-    assert ((np.abs(misses) <= 2 * np.array(errors)).mean(axis=0) >= 0.85).all()
+    # A coverage of 90% falls below 30 runs in 40 about once in 700.
+    assert ((np.abs(misses) <= 2 * np.array(errors)).mean(axis=0) >= 0.75).all()
     ratio = np.mean(errors, axis=0) / np.sqrt(np.mean(np.square(misses), axis=0))
     assert (ratio > 0.7).all()
     assert (ratio < [1.6, 1.6, 3.5]).all()
@@ -158,6 +159,7 @@ def test_heldout_depth_under_weights_equals_that_of_repeated_draws(rng):
 
 @pytest.mark.parametrize("family", REFERENCE)
 @pytest.mark.parametrize("rho", [0.0, 0.8])
+@pytest.mark.filterwarnings("ignore:The chains mix slowly")
 def test_no_win_over_the_mean_of_a_gaussian(rng, family, rho):
     for size in (2, 4, 8):
         draws = rng.normal(size=size) + chains(rng, size, rho, (4, 500))

@@ -116,7 +116,7 @@ class Cloud:
             yield part, rows.matrix[part] @ self.draws.T
 
     def project_roughly(self, rows: Rows) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield ``matrix @ (draws - origin)`` in single precision, with a bound on each row's error.
+        """Yield ``matrix @ (draws - origin)`` in single precision, and each row's greatest error.
 
         This is twice as fast as `project`. It may clear a row, but never decides a count.
         """

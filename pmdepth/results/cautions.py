@@ -38,8 +38,9 @@ def worded(problem: Problem, apart: Dissent | None, depth: float) -> list[str]:
         texts.append(
             f"{named(apart.chains).capitalize()} {verb} differently from {named(apart.others)} "
             f"(counting from 0), by up to {apart.gap:.0%} of the vote on a row. The chains have "
-            f"not mixed: check R-hat and the trace plot, then sample again. If {named(apart.chains)} "
-            f"got stuck, keep the rest with: {problem.chain_selection.format(apart.others)}"
+            "not mixed: check R-hat and the trace plot, then sample again. If "
+            f"{named(apart.chains)} got stuck, keep the rest with: "
+            f"{problem.chain_selection.format(apart.others)}"
         )
     if depth < DEEP:
         texts.append(
@@ -54,12 +55,12 @@ def worded(problem: Problem, apart: Dissent | None, depth: float) -> list[str]:
 def slow_mixing(problem: Problem, effective: float) -> list[str]:
     """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
     size = Chains.of(problem.record.draws, problem.record.weights).size
-    if effective >= min(FEWEST_EFFECTIVE, size / SLOW):
+    if size < FEWEST_EFFECTIVE or effective >= min(FEWEST_EFFECTIVE, size / SLOW):
         return []
     return [
-        f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} independent "
-        "ones, so the depths, their errors and their bounds are all rough. Sample for longer, or "
-        "reparameterise the model."
+        f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} "
+        "independent ones, so the depths, their errors and their bounds are all rough. Sample for "
+        "longer, or reparameterise the model."
     ]
 
 
