@@ -1,5 +1,7 @@
 """Traces and tables without a model, good and bad."""
 
+import tracemalloc
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -165,7 +167,7 @@ BAD = {
     r"y has shape": lambda p, X: (p, X, {"y": [0, 1]}),
     r"y holds 2 at row 'p0'": lambda p, X: (p, X, {"y": np.full(len(X), 2)}),
     r"y holds NaN at row 'p0'": lambda p, X: (p, X, {"y": np.full(len(X), np.nan)}),
-    r"in another order": lambda p, X: (p, X, {"y": (X["age"] > 0)[::-1]}),
+    r"not labelled like": lambda p, X: (p, X, {"y": (X["age"] > 0).rename(str.upper)}),
     r"offset holds NaN": lambda p, X: (p, X, {"offset": np.full(len(X), np.nan)}),
     r"map_point has shape": lambda p, X: (p, X, {"map_point": [1, 2]}),
     r"no value for 'beta'": lambda p, X: (p, X, {"map_point": {"alpha": 1}}),
@@ -185,3 +187,35 @@ def test_bad_input_names_the_cause(case, message):
 def test_limits_of_size(shape):
     with pytest.raises(ValueError, match="limit"):
         pmd.median(np.zeros(shape), np.ones((1, shape[1])), family="gaussian")
+
+
+def vast(*shape):
+    """An array that takes no memory until it is converted."""
+    return np.broadcast_to(np.float32(0), shape)
+
+
+TOO_LARGE = {
+    "array": lambda: pmd.median(vast(2_000_000, 9), np.ones((1, 9)), family="gaussian"),
+    "long trace": lambda: pmd.median(
+        xr.DataArray(vast(2, 10**6, 9), dims=("chain", "draw", "f")), np.eye(9), family="t"
+    ),
+    "wide trace": lambda: pmd.median({"b": vast(2, 900, 6000)}, np.ones((1, 6000)), family="t"),
+    "tukey": lambda: pmd.tukey_median(vast(20_000, 501)),
+    "tukey trace": lambda: pmd.tukey_median({"b": vast(2, 9000, 501)}),
+    "classes of votes": lambda: pmd.median_from_votes(vast(9000, 30, 51), np.ones((30, 1))),
+    "columns of votes": lambda: pmd.median_from_votes(np.full(3000, 0.3), vast(3000, 6000)),
+    "finite class": lambda: pmd.median_from_votes(
+        np.full(3000, 0.3), np.ones((3000, 9)), hypotheses=vast(10**6, 9)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_limits_come_before_any_copy(name):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"limit|needs from"):
+            TOO_LARGE[name]()
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()

@@ -1,5 +1,6 @@
 """The saved file, scikit-learn, and the posterior of one draw."""
 
+import datetime as dt
 import json
 import pickle
 import subprocess
@@ -12,7 +13,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -80,6 +81,92 @@ def test_the_file_of_version_1():
     assert (fit.depth, fit.threshold, fit.coef["beta"].sel(feature="dose")) == (0.51, 0.3, -1.25)
 
 
+def test_the_file_of_version_2(tmp_path):
+    fit = pmd.load(VERSION_1.with_name("version_2.json"))
+    X = pd.DataFrame({"dose": [0.0, 1.0, -2.0], "age": [1.0, -1.0, 0.5]})
+    eta = 0.5 + 2 * X["age"] - 1.25 * X["dose"]
+    np.testing.assert_array_equal(fit.linear_predictor(X, raw=False), eta)
+    with pytest.warns(UserWarning, match="makes from 'X'"):
+        assert fit.predict(X).tolist() == ["yes", "no", "yes"]
+
+    pmd.load(VERSION_1).save(tmp_path / "again.json")
+    for old in (pmd.load(VERSION_1), pmd.load(tmp_path / "again.json")):
+        np.testing.assert_array_equal(old.linear_predictor(X[["age", "dose"]].to_numpy()), eta)
+        with pytest.raises(ValueError, match="does not say"):
+            old.predict(X, raw=True)
+
+
+DAYS = pd.to_datetime(["2021-01-01", "2020-06-01"])
+CLASSES = {
+    "timestamps": DAYS,
+    "zoned": DAYS.tz_localize("Europe/Oslo"),
+    "datetime64": DAYS.to_numpy(dtype="datetime64[ns]"),
+    "dates": [dt.date(2021, 1, 1), dt.date(2020, 6, 1)],
+    "periods": DAYS.to_period("M"),
+    "durations": pd.to_timedelta([3, 1], unit="D"),
+    "timedelta64": np.array([3, 1], dtype="timedelta64[h]"),
+    "intervals": pd.IntervalIndex.from_breaks([-np.inf, 0.5, np.inf]),
+    "booleans": [True, False],
+    "halves": [0.5, 1.5],
+    "single precision": np.float32([0.3, 0.1]),
+    "whole floats": [2.0, 1.0],
+    "mixed": [0, "some"],
+    "unsorted": ["stay", "go"],
+}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_classes_keep_their_type(rng, tmp_path, name):
+    fit, frame = named_fit(rng, classes=CLASSES[name])
+    assert list(fit.classes) == list(CLASSES[name])
+    fit.save(tmp_path / "m.json")
+    found, expected = pmd.load(tmp_path / "m.json").predict(frame), fit.predict()
+    assert found.dtype == expected.dtype
+    assert list(map(repr, found)) == list(map(repr, expected))
+    assert pmd.compare(fit, frame, pd.Series(found))["error"].iloc[0] == 0
+
+
+def test_classes_that_no_file_holds_are_refused(rng, tmp_path):
+    fit, _ = named_fit(rng, classes=[frozenset("a"), frozenset("b")])
+    with pytest.raises(ValueError, match="would not come back"):
+        fit.save(tmp_path / "m.json")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_odd_classes_in_scikit_learn(rng, name):
+    for threshold in (0.5, 0.3):
+        fit, frame = named_fit(rng, classes=CLASSES[name], threshold=threshold)
+        plain = name in ("booleans", "whole floats", "unsorted")
+        try:
+            estimator = fit.to_sklearn()
+        except ValueError as error:
+            assert "cannot have" in str(error)
+            assert name == "mixed" or (threshold != 0.5 and not plain)
+        else:
+            assert list(estimator.predict(frame)) == list(fit.predict())
+
+
+@pytest.mark.parametrize("classes", ["ab", "ba", "abc", "cab", "bca"])
+def test_a_tie_goes_to_the_same_class_in_scikit_learn(rng, classes):
+    binary = len(classes) == 2
+    draws = rng.normal(size=(60, 2) if binary else (60, 2, 3)) + 1
+    options = {"family": "bernoulli" if binary else "categorical", "classes": list(classes)}
+    X, tie = rng.normal(size=(20, 2)), np.zeros((1, 2))
+    assert pmd.median(draws, X, **options).to_sklearn().predict(tie) == classes[0]
+    if binary:
+        fit = pmd.median(draws, X, threshold=0.2, offset=logit(0.2), **options)
+        assert fit.to_sklearn().predict(tie) == fit.predict(tie) == classes[0]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_permissions(tmp_path, mode):
+    (path := tmp_path / "m.json").write_text("old")
+    path.chmod(mode)
+    pmd.load(VERSION_1).save(path)
+    assert path.stat().st_mode & 0o777 == mode
+
+
 def test_loading_imports_no_pymc():
     code = f"import sys, pmdepth; pmdepth.load({str(VERSION_1)!r}).predict([[1, 2]])"
     code += "; assert not {'pymc', 'pytensor', 'arviz', 'matplotlib'} & set(sys.modules)"
@@ -120,7 +207,7 @@ def test_other_spellings_of_the_file_are_no_damage(tmp_path, resave):
         ("checksum does not match", lambda text: text.replace("-1.25", "-1.26")),
         ("damaged", lambda text: text.replace("-1.25", "NaN")),
         ("no field 'sha256'", lambda text: text.replace("sha256", "sum")),
-        ("version 2.*Upgrade", lambda text: text.replace('"version": 1', '"version": 2')),
+        ("version 3.*Upgrade", lambda text: text.replace('"version": 1', '"version": 3')),
     ],
 )
 def test_damaged_and_later_files(tmp_path, message, damage):

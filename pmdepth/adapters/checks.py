@@ -16,6 +16,8 @@ from pmdepth.core.rows import Array
 MAX_COEFFICIENTS = 5_000
 MAX_DRAWS = 1_000_000
 MAX_CLASSES = 50
+#: Tukey depth decomposes matrices of this order, and no feasible sample has deep points beyond it.
+MAX_TUKEY_VALUES = 500
 #: Draws times coefficients, and draws times the rows that the search ranks: 2 GiB of doubles.
 MAX_CELLS = 2**28
 
@@ -38,12 +40,21 @@ def listed(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
+def unmasked(values: Any) -> Any:
+    """Put NaN in the masked places of an array, or of a list of arrays. Leave all else alone."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        return [unmasked(part) for part in values]
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+
+
 def as_numbers(values: Any, what: str) -> Array:
     """Return real numbers as float64, without a copy where none is needed."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
     except ValueError as error:
         raise ValueError(f"{what} is ragged: its rows must all have one length.") from error
     text = array.dtype == object and any(isinstance(cell, str | bytes) for cell in array.flat)

@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite, require_size
+from pmdepth.adapters.labels import align, as_index, is_default, labels_of, locate
 from pmdepth.adapters.traces import SAMPLE_DIMS
 from pmdepth.core.rows import Array
 
@@ -83,8 +84,8 @@ class Coefficients:
 
     def pack(self, point: Any, what: str) -> Array:
         """Read one point: a vector, a Series by label, or values by variable."""
-        if isinstance(point, pd.Series) and not pd.api.types.is_integer_dtype(point.index):
-            point = point.to_dict()
+        if isinstance(point, pd.Series | xr.DataArray):
+            point = self._keyed(point, what)
         if not isinstance(point, Mapping):
             vector = np.atleast_1d(as_numbers(point, what))
         elif all(name in point for name in self.dims):
@@ -102,24 +103,56 @@ class Coefficients:
         require_finite(vector, what, [("coefficient", self.labels)], "A point must be finite.")
         return vector.copy()
 
-    def _flat(self, name: str, value: Any, what: str) -> Array:
+    def _keyed(self, point: pd.Series | xr.DataArray, what: str) -> Any:
+        """Turn a labelled array into values by variable or by label, or else into a vector."""
+        if isinstance(point, xr.DataArray):
+            point = point.squeeze([dim for dim in SAMPLE_DIMS if point.sizes.get(dim) == 1])
+        own, (name, *others) = labels_of(point), self.dims
+        if point.ndim == 1 and own is not None and {*self.labels} <= {*own}:
+            return dict(zip(own, np.asarray(point), strict=True))
+        if not others and point.ndim == len(self.dims[name]):
+            return {name: point}
+        if point.ndim != 1 or own is None:
+            return point
+        if pd.api.types.is_integer_dtype(own):
+            return align(point, range(self.size), what, "the coefficients")
+        return dict(zip(own, np.asarray(point), strict=True))
+
+    def _in_order(self, name: str, value: Any, what: str) -> Any:
+        """Give a labelled value the order of a variable's dimensions, and of their coordinates."""
         dims = self.dims[name]
-        if isinstance(value, pd.Series) and len(dims) == 1:
-            own = self.coords[dims[0]]
-            named = not pd.api.types.is_integer_dtype(value.index) or (
-                set(value.index) == set(own) and list(own) != list(range(len(own)))
-            )
-            value = xr.DataArray(value.rename_axis(dims[0])) if named else value.to_numpy()
         if isinstance(value, xr.DataArray):
             value = value.squeeze([dim for dim in SAMPLE_DIMS if value.sizes.get(dim) == 1])
-            if set(value.dims) == set(dims):
-                wanted = {dim: self.coords[dim] for dim in dims if dim in value.indexes}
-                for dim, index in wanted.items():
-                    if value.indexes[dim].inferred_type == "string":  # A saved date is text.
-                        wanted[dim] = index = index.map(str)
-                    if len(missing := index.difference(value.indexes[dim])):
-                        raise ValueError(f"{what} has no value of {name!r} for {listed(missing)}.")
-                value = value.sel(wanted).transpose(*dims)
+        if value.ndim != len(dims):
+            return value
+        if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
+            value = value.transpose(*dims)
+        elif len(dims) == 2 and (
+            not self._labels_dim(value, 0, dims[0]) and self._labels_dim(value, 1, dims[0])
+        ):
+            value = value.T
+        for axis, dim in enumerate(dims):
+            own, wanted = labels_of(value, axis), self.coords[dim]
+            if own is None:
+                continue
+            # Names say that the order matters, even if the trace has none to match them with.
+            strict = not pd.api.types.is_integer_dtype(as_index(own))
+            strict |= isinstance(value, xr.DataArray) and not is_default(own)
+            if strict and len(missing := wanted[locate(own.unique(), wanted) < 0]):
+                raise ValueError(f"{what} has no value of {name!r} for {listed(missing)}.")
+            of = f"the trace's {dim!r}"
+            extra = not is_default(wanted)
+            value = align(value, wanted, f"{name!r} in {what}", of, axis=axis, extra=extra)
+        return value
+
+    def _labels_dim(self, value: Any, axis: int, dim: str) -> bool:
+        own = labels_of(value, axis)
+        named = own is not None and not is_default(own)
+        return named and bool((locate(own, self.coords[dim]) >= 0).all())
+
+    def _flat(self, name: str, value: Any, what: str) -> Array:
+        if isinstance(value, pd.Series | pd.DataFrame | xr.DataArray):
+            value = self._in_order(name, value, what)
         array = as_numbers(value, f"{name!r} in {what}")
         if array.squeeze().shape != np.empty(self.shape(name)).squeeze().shape:
             raise ValueError(

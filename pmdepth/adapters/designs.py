@@ -83,6 +83,8 @@ class Columns:
         The offset of every row, an output each; None if each row must bring its own.
     offset_names
         The columns of a table that hold the offset, if it has them.
+    dims
+        The dimension that ran over the columns, if the rows came as a DataArray.
     """
 
     names: tuple[str, ...]
@@ -91,6 +93,7 @@ class Columns:
     layout: Layout
     offset: tuple[float, ...] | None
     offset_names: tuple[str, ...] = ()
+    dims: tuple[str, ...] = ()
 
     def read(self, X: Any, offset: Any = None) -> Design:
         """Check the user's rows and copy them into a design."""
@@ -125,7 +128,7 @@ class Columns:
             column = f", or a column {listed(self.offset_names)}" if self.offset_names else ""
             raise ValueError(f"This model has an offset for each row. Pass offset={column}.")
         if np.ndim(given):
-            given = per_row(given, frame.index, "offset")
+            given = per_row(frame.beside(given), frame.index, "offset")
         offset = as_numbers(given, "offset").reshape(-1, *np.shape(given)[1:] or [1]).copy()
         if offset.ndim != 2 or offset.shape[1] not in (1, shape[1]):
             raise ValueError(f"offset has shape {offset.shape}; expected one number a row.")

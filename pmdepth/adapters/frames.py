@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,32 +12,47 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.checks import as_numbers, listed, require_finite, unmasked
+from pmdepth.adapters.labels import (
+    align,
+    align_together,
+    is_counting,
+    labels_of,
+    locate,
+    without_labels,
+)
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.rows import Array, Matrix, chunks
 
 #: Below this share of non-zero cells a sparse product beats a dense one.
 SPARSE_DENSITY = 0.05
 
+#: An axis longer than this holds rows, and is not searched for the names of columns.
+MAX_SEARCHED = 50_000
+
 MISSING_CURE = "Drop or impute that row."
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A two-dimensional table whose cells have not been looked at yet."""
+    """A two-dimensional table whose cells have not been looked at yet.
+
+    ``has_labels`` tells whether the index is the user's own, or only numbers the rows.
+    """
 
     cells: pd.DataFrame | Array | sparse.csr_array
     names: list[str] | None
     index: pd.Index
+    has_labels: bool = False
 
     @classmethod
     def of(cls, X: Any, width: int, names: Sequence[str] = ()) -> Frame:
         """Wrap the user's ``X``. The expected width and names tell which way it lies."""
         if isinstance(X, Frame):
             return X
-        X = to_pandas(X)
+        X = upright(X, width, names)
+        has_labels, X = has_row_labels(X), to_pandas(X)
         if isinstance(X, xr.DataArray):
-            X = upright(X, width, names)
             X = X[:0] if is_lazy(X) else X
             X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
         if is_lazy(X):  # Only its columns are wanted. The rows are read where they lie.
@@ -46,14 +61,19 @@ class Frame:
                 if hasattr(X, "columns")
                 else np.empty((0, *X.shape[1:]))
             )
+        if isinstance(X, Mapping) and any(map(is_lazy, X.values())):
+            X = pd.DataFrame(columns=list(X))
         if isinstance(X, Mapping):
-            X = pd.DataFrame({key: np.atleast_1d(value) for key, value in X.items()})
+            arrays, index = align_together(X)
+            X = pd.DataFrame({key: np.atleast_1d(unmasked(x)) for key, x in arrays.items()}, index)
         if isinstance(X, pd.Series):
-            one_row = len(names) > 0 and set(names) <= set(X.index)
+            one_row = _names_columns(X.index, names) and bool(
+                (find_columns(X.index, names) >= 0).all()
+            )
             one_row = one_row or len(X) == width > 1
             X = X.to_frame().T.infer_objects() if one_row else X.to_frame()
         if isinstance(X, pd.DataFrame):
-            return cls(X, _column_names(X.columns, names), X.index)
+            return cls(X, _column_names(X.columns, names), X.index, has_labels)
         X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else as_numbers(X, "X")
         if X.ndim == 1:
             X = X.reshape((-1, 1) if width == 1 else (1, -1))
@@ -65,6 +85,15 @@ class Frame:
     def width(self) -> int:
         """The number of columns."""
         return self.cells.shape[1]
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The labels of the rows, if the user gave them any."""
+        return self.index if self.has_labels else None
+
+    def beside(self, values: Any) -> Any:
+        """Prepare values for `per_row`: beside rows without labels, their own do not count."""
+        return values if self.has_labels else without_labels(values)
 
     def positions(self, wanted: Sequence[str]) -> list[int]:
         """Find columns by name."""
@@ -122,18 +151,11 @@ def compact(matrix: Matrix) -> Matrix:
 
 
 def per_row(values: Any, index: pd.Index, what: str) -> Array:
-    """Return what the user gave for each row, checked against the rows' number and order."""
-    values = to_pandas(values)
-    if isinstance(values, pd.Series | pd.DataFrame):
-        own = values.index
-        shuffled = len(own) == len(index) and not own.equals(index) and own.isin(index).all()
-        if shuffled and not isinstance(index, pd.RangeIndex) and not isinstance(own, pd.RangeIndex):
-            raise ValueError(
-                f"{what} has the index of X in another order. Use {what}.loc[X.index], or "
-                f"{what}.to_numpy() to match by position."
-            )
-        values = values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
-    array = np.asanyarray(values)
+    """Return what the user gave for each row, in the order of the rows."""
+    values = to_pandas(align(values.compute() if is_lazy(values) else values, index, what))
+    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().any(axis=None):
+        values = values.astype(object).to_numpy(na_value=np.nan)
+    array = np.asarray(unmasked(values))
     if array.ndim == 0 or len(array) != len(index):
         raise ValueError(f"{what} has shape {array.shape}, but there are {len(index):,} rows.")
     return array
@@ -145,27 +167,75 @@ def is_lazy(values: Any) -> bool:
     return dask is not None and bool(dask.is_dask_collection(values))
 
 
-def upright(X: xr.DataArray, width: int, names: Sequence[str]) -> xr.DataArray:
-    """Turn a table that lies on its side, as its labels or else its shape tell."""
-    if X.ndim != 2:
+def has_row_labels(X: Any) -> bool:
+    """Whether rows come with labels of their own, as those of pandas do and those of NumPy not."""
+    if isinstance(X, Mapping):
+        return any(map(has_row_labels, X.values()))
+    return labels_of(X) is not None or (is_lazy(X) and hasattr(X, "to_dask_array"))
+
+
+def upright(X: Any, width: int, names: Sequence[str], dims: Collection[str] = ()) -> Any:
+    """Turn a DataArray that lies on its side, as its dimensions, labels or else shape tell.
+
+    ``dims`` are the dimensions known to run over columns.
+    """
+    if not isinstance(X, xr.DataArray) or X.ndim != 2:
         return X
-    named = [len(names) > 0 and dim in X.indexes and names[0] in X.indexes[dim] for dim in X.dims]
-    return X.T if named[0] or (not named[1] and X.shape[0] == width != X.shape[1]) else X
+    labelled = [dim in X.indexes and _names_columns(X.indexes[dim], names) for dim in X.dims]
+    fitting = [size == width for size in X.shape]
+    known = [dim in dims and (labelled[at] or fitting[at]) for at, dim in enumerate(X.dims)]
+    first, _ = next((x for x in (known, labelled, fitting) if x[0] != x[1]), (False, False))
+    return X.T if first else X
+
+
+def find_columns(columns: pd.Index, wanted: Sequence[str]) -> Array:
+    """Return the position of each wanted column, or -1. ``beta[2020]`` may be labelled 2020.
+
+    The coordinates 0, 1, 2, ... and 1, 2, 3, ... are labels only if all of them are there, and
+    the first only if nothing else is.
+    """
+    found = locate(columns, wanted)
+    coordinates = [_coordinate(name) for name in wanted]
+    if (found >= 0).all() or len(set(coordinates)) < len(wanted):
+        return found
+    short, start = locate(columns, coordinates), _counts_from(wanted)
+    if start is not None and ((short < 0).any() or (start == 0 and len(columns) > len(wanted))):
+        return found
+    return np.where(found >= 0, found, short)
+
+
+def _coordinate(name: str) -> str:
+    return name.partition("[")[2].removesuffix("]") if name.endswith("]") else name
+
+
+def _counts_from(names: Sequence[str]) -> int | None:
+    """Return 0 for beta[0], beta[1], ..., and 1 for beta[1], beta[2], ..."""
+    coordinates = [_coordinate(name) for name in names]
+    for start in (0, 1):
+        if coordinates == [str(start + at) for at in range(len(names))]:
+            return start
+    return None
+
+
+def _names_columns(labels: pd.Index, wanted: Sequence[str]) -> bool:
+    """Whether labels that may be those of rows name some of the wanted columns."""
+    if not len(wanted) or (is_counting(labels) and len(labels) != len(wanted)):
+        return False
+    return len(labels) <= MAX_SEARCHED and bool((find_columns(labels, wanted) >= 0).any())
 
 
 def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
-    """Name a table's columns. Integers are names if they are coordinates, such as years.
-
-    Then 2020 is the column ``beta[2020]``. The coordinates 0, 1, 2, ... are only positions.
-    """
-    own = [str(name) for name in columns]
-    if not pd.api.types.is_integer_dtype(columns):
-        return own
-    by_coordinate = {name.rpartition("[")[2].removesuffix("]"): name for name in wanted}
-    positions = list(by_coordinate) == [str(at) for at in range(len(by_coordinate))]
-    if positions or len(by_coordinate) < len(wanted) or not set(by_coordinate) <= set(own):
+    """Name a table's columns as the wanted ones are named; None if they only have positions."""
+    found, own = find_columns(columns, wanted), [str(name) for name in columns]
+    if pd.api.types.is_integer_dtype(columns) and not (len(wanted) and (found >= 0).all()):
+        if is_counting(columns) or (len(wanted) and _counts_from(wanted) is not None):
+            return None
+    elif is_counting(columns) and np.array_equal(found, np.arange(len(columns))):
         return None
-    return [by_coordinate.get(name, name) for name in own]
+    for name, at in zip(wanted, found, strict=True):
+        if at >= 0:
+            own[at] = name
+    return own
 
 
 def _frame_numbers(frame: pd.DataFrame) -> Array:

@@ -13,9 +13,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,17 +24,23 @@ import xarray as xr
 from pmdepth.adapters.checks import listed
 from pmdepth.core.rows import Array
 
+#: An index, or any sequence of labels.
+Labels: TypeAlias = Any
+
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d)")
+#: The dimensions that ArviZ names, and numbers, when it is given a plain array.
+_INVENTED = re.compile(r".+_dim_\d+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def match(
-    given: Iterable[Any] | None,
-    wanted: Iterable[Any] | None,
+    given: Labels,
+    wanted: Labels,
     what: str,
     of: str = "the rows of X",
     *,
     extra: bool = False,
+    strict: bool = False,
 ) -> Array | None:
     """Return the position in ``given`` of each wanted label, or None to pair them by position.
 
@@ -47,6 +53,8 @@ def match(
     extra
         Whether ``given`` may have labels that are not wanted. Where None is returned, the caller
         still has to check that the lengths agree.
+    strict
+        Whether 0, 1, 2, ... are labels like any others, as the numbers of draws are.
     """
     if given is None or wanted is None:
         return None
@@ -55,8 +63,8 @@ def match(
         return None
     found = locate(given, wanted)
     if (found >= 0).all() and (extra or wanted.is_unique):
-        return found
-    if is_default(given) or is_default(wanted):
+        return None if np.array_equal(found, np.arange(len(given))) else found
+    if not strict and (is_default(given) or is_default(wanted)):
         return None
     if len(given) == len(wanted) and _keys(given).equals(_keys(wanted)):
         return None
@@ -71,17 +79,24 @@ def match(
     )
 
 
+def match_columns(given: pd.Index, wanted: pd.Index, what: str, of: str) -> Array | None:
+    """Match a table's columns, of which some may be spare. Columns 1, 2, 3, ... are unlabelled."""
+    if (is_counting(given) or is_counting(wanted)) and (locate(given, wanted) < 0).any():
+        return None
+    return match(given, wanted, what, of, extra=not is_default(wanted))
+
+
 def align(
     values: Any,
-    wanted: Iterable[Any] | None,
+    wanted: Labels,
     what: str,
     of: str = "the rows of X",
     *,
     axis: int = 0,
-    extra: bool = False,
+    **options: bool,
 ) -> Any:
     """Put one axis of a Series, DataFrame or DataArray in the wanted order. Leave all else."""
-    order = match(labels_of(values, axis), wanted, what, of, extra=extra)
+    order = match(labels_of(values, axis), wanted, what, of, **options)
     if order is None:
         return values
     if isinstance(values, xr.DataArray):
@@ -100,14 +115,26 @@ def align_together(arrays: Mapping[Any, Any]) -> tuple[dict[Any, Any], pd.Index 
         return dict(arrays), None
     first, index = next(iter(labels.items()))
     aligned = {name: align(x, index, repr(name), repr(first)) for name, x in arrays.items()}
-    moved = [name for name in labels if not labels[name].equals(labels_of(aligned[name]))]
+    moved = [name for name in labels if aligned[name] is not arrays[name]]
     bare = [name for name, x in arrays.items() if name not in labels and np.size(x) > 1]
+    require_one_order(first, moved, bare)
+    return aligned, index
+
+
+def require_one_order(first: Any, moved: list[Any], bare: list[Any]) -> None:
+    """Refuse arrays without labels beside others that had to be put in the order of the first."""
     if moved and bare:
         raise ValueError(
             f"{listed(moved)} and {first!r} have their rows in different orders, and "
             f"{listed(bare)} has no labels to say which it follows. Put them all in one order."
         )
-    return aligned, index
+
+
+def without_labels(values: Any) -> Any:
+    """Drop the labels of the rows, so that they are paired by position."""
+    if isinstance(values, xr.DataArray):
+        return values.values
+    return values.reset_index(drop=True) if hasattr(values, "reset_index") else values
 
 
 def labels_of(values: Any, axis: int = 0) -> pd.Index | None:
@@ -115,11 +142,18 @@ def labels_of(values: Any, axis: int = 0) -> pd.Index | None:
     if isinstance(values, pd.Series | pd.DataFrame) and axis < values.ndim:
         return values.axes[axis]
     if isinstance(values, xr.DataArray) and axis < values.ndim:
-        return values.indexes.get(values.dims[axis])
+        dim = values.dims[axis]
+        index = values.indexes.get(dim)
+        return None if index is None or is_invented(dim, index) else index
     return None
 
 
-def locate(given: Iterable[Any], wanted: Iterable[Any]) -> Array:
+def is_invented(dim: Any, index: pd.Index) -> bool:
+    """Whether ArviZ made up a dimension and its coordinates, which are then only positions."""
+    return bool(_INVENTED.fullmatch(str(dim))) and is_default(index)
+
+
+def locate(given: Labels, wanted: Labels) -> Array:
     """Return the position of each wanted label; -1 where it is absent or there more than once."""
     given, wanted = as_index(given), as_index(wanted)
     levels = list(wanted.names)
@@ -133,10 +167,16 @@ def locate(given: Iterable[Any], wanted: Iterable[Any]) -> Array:
     return np.where(found >= 0, found, _find(_keys(given), _keys(wanted)))
 
 
-def is_default(labels: Iterable[Any]) -> bool:
+def is_default(labels: Labels) -> bool:
     """Whether the labels are 0, 1, 2, ..., as pandas and ArviZ give to what has none."""
     index = as_index(labels)
     return pd.api.types.is_integer_dtype(index) and index.equals(pd.RangeIndex(len(index)))
+
+
+def is_counting(labels: Labels) -> bool:
+    """Whether the labels count from 0, or from 1 as those of R and Stan do."""
+    index = as_index(labels)
+    return is_default(index) or (pd.api.types.is_integer_dtype(index) and is_default(index - 1))
 
 
 def as_index(labels: Any) -> pd.Index:

@@ -37,10 +37,13 @@ class LazyDesign:
         Each gives a `Design`.
     starts
         The position of each one's first row, and then the number of rows.
+    source
+        What holds the user's labels of the rows; None if they have none.
     """
 
     parts: Sequence[Delayed]
     starts: Array
+    source: Any = None
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -78,7 +81,7 @@ class LazyDesign:
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
         """Read what the user gave for each of these rows, partition by partition."""
         task, index = as_task(read), as_task(attrgetter("index"))
-        pairs = zip(aligned(values, self.starts, what), self.parts, strict=True)
+        pairs = zip(aligned(values, self.starts, self.source, what), self.parts, strict=True)
         return _Beside([task(piece, index(part)) for piece, part in pairs], self)
 
     def map(self, kernel: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
@@ -132,19 +135,19 @@ class _LazyBlocks:
         return list(map(as_task(itemgetter(0)), done)), list(chain(*compute(results)))
 
 
-def read_rows(read: Reader, X: Any, offset: Any, names: Sequence[str]) -> Any:
+def read_rows(read: Reader, X: Any, offset: Any) -> Any:
     """Read rows at once, or if Dask holds them, plan to read each partition where it lies."""
     by_name = isinstance(X, Mapping) and any(map(is_lazy, X.values()))
     if not by_name and not is_lazy(X):
         return read(X, offset)
-    pieces, starts = split_mapping(X) if by_name else split_table(X, names)
+    pieces, starts, source = split_mapping(X) if by_name else split_table(X)
     if not starts[-1]:
         raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
     shared = offset is None or isinstance(offset, str) or np.ndim(offset) == 0
-    offsets = [offset] * len(pieces) if shared else aligned(offset, starts, "offset")
+    offsets = [offset] * len(pieces) if shared else aligned(offset, starts, source, "offset")
     task = as_task(partial(_read_partition, read))
     parts = [task(*each) for each in zip(pieces, offsets, starts.tolist(), strict=False)]
-    return LazyDesign(parts, starts)
+    return LazyDesign(parts, starts, source)
 
 
 def in_memory(design: Design | LazyDesign, purpose: str) -> Design:

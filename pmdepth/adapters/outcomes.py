@@ -7,27 +7,63 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from pmdepth.adapters.checks import MAX_CLASSES, as_numbers, listed, require_finite
+from pmdepth.adapters.checks import MAX_CLASSES, as_numbers, listed, require_finite, unmasked
 from pmdepth.adapters.frames import per_row
+from pmdepth.adapters.labels import align, labels_of, locate
 from pmdepth.core.rows import Array
 
 _CURE = "Drop that row."
 
 
-def read_classes(given: Sequence[Any] | None, count: int) -> Array:
-    """Return the classes' labels: 0, 1, ... unless they are named."""
+def require_few_classes(count: int) -> None:
+    """Refuse more classes than the search can hold."""
     if count > MAX_CLASSES:
         raise ValueError(
             f"The response has {count} classes and the limit is {MAX_CLASSES}. Merge the rare ones."
         )
-    classes = np.arange(count) if given is None else np.asarray(list(given))
+
+
+def read_classes(given: Sequence[Any] | None, count: int) -> Array:
+    """Return the classes' labels: 0, 1, ... unless they are named."""
+    require_few_classes(count)
+    labels = list(range(count) if given is None else given)
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    classes = np.asarray(labels, dtype=object if mixed else None)
     if classes.shape != (count,) or len(set(classes.tolist())) != count:
         raise ValueError(
             f"The model has {count} classes, so it needs {count} distinct labels; got "
             f"{listed(classes)}."
         )
     return classes
+
+
+def class_positions(values: Any, classes: Array) -> Array:
+    """Return the position of each label among the classes, or -1.
+
+    Where the classes are not numbers and no label names one, a number is a position.
+    """
+    values = np.asarray(unmasked(values))
+    codes, distinct = pd.factorize(values.ravel())
+    known, distinct = (x.astype(int) if x.dtype == bool else x for x in (classes, distinct))
+    if pd.api.types.infer_dtype(distinct) == "boolean" and known.dtype.kind in "iuf":
+        distinct = distinct.astype(int)
+    found = locate(known, distinct)
+    if known.dtype.kind not in "iuf" and distinct.dtype.kind in "iuf" and (found < 0).all():
+        found = locate(range(len(known)), distinct)
+    return np.append(found, -1)[codes].reshape(values.shape)
+
+
+def by_class(offset: Any, classes: Array | None) -> Any:
+    """Put an offset's columns in the order of the classes, if they are labelled by class."""
+    if classes is None or not isinstance(offset, pd.DataFrame | xr.DataArray) or offset.ndim != 2:
+        return offset
+    for table in (offset, offset.T):
+        own = labels_of(table, 1)
+        if own is not None and len(own) == len(classes) and (locate(own, classes) >= 0).any():
+            return align(table, classes, "offset", "the classes", axis=1)
+    return offset
 
 
 def read_outcomes(
@@ -50,11 +86,9 @@ def read_outcomes(
         require_finite(numbers, what, [("row", index)], _CURE)
         return numbers[:, None].copy() if trials is None else _counts(numbers, trials, index, what)
 
-    if (blank := pd.isna(values) | np.ma.getmaskarray(values)).any():
+    if (blank := pd.isna(values)).any():
         raise ValueError(f"{what} holds NaN at row {listed(index[blank][:1])}. {_CURE}")
-    seen = values.astype(object)[:, None] == classes.astype(object)
-    if classes.dtype.kind in "OU" and values.dtype.kind in "biuf" and not seen.any():
-        seen = values[:, None] == np.arange(len(classes))
+    seen = class_positions(values, classes)[:, None] == np.arange(len(classes))
     if (unknown := ~seen.any(axis=1)).any():
         raise ValueError(
             f"{what} holds {listed(values[unknown][:1])} at row {listed(index[unknown][:1])}, but "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.checks import as_numbers, listed
+from pmdepth.adapters.checks import as_numbers, listed, require_size
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns
-from pmdepth.adapters.frames import Frame
+from pmdepth.adapters.frames import Frame, to_pandas, upright
+from pmdepth.adapters.labels import as_index, is_counting, is_default, is_invented, match
 from pmdepth.adapters.lazy import read_rows
-from pmdepth.adapters.outcomes import read_classes
+from pmdepth.adapters.outcomes import by_class, read_classes
 from pmdepth.adapters.record import Record
-from pmdepth.adapters.traces import SAMPLE_DIMS, select
+from pmdepth.adapters.traces import SAMPLE_DIMS, select, size_of
 from pmdepth.core.families import Family
 from pmdepth.core.layout import Layout
 from pmdepth.core.rows import Array
@@ -24,19 +26,27 @@ from pmdepth.core.rows import Array
 
 def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     """Turn an array of draws into a posterior, named by the draws' own columns or by X's."""
-    names = list(draws.columns) if isinstance(draws, pd.DataFrame) else []
-    values = as_numbers(draws, "The array of draws")
+    draws = draws if hasattr(draws, "shape") else as_numbers(draws, "The array of draws")
     dims = (*SAMPLE_DIMS, "column", "class")[: 3 + (family.link == "softmax")]
-    if values.ndim not in (len(dims) - 1, len(dims)):
+    if len(draws.shape) not in (len(dims) - 1, len(dims)):
         raise ValueError(
-            f"The draws have shape {values.shape}; expected ({', '.join(dims[1:])}) or "
+            f"The draws have shape {draws.shape}; expected ({', '.join(dims[1:])}) or "
             f"({', '.join(dims)})."
         )
-    values = values if values.ndim == len(dims) else values[None]
-    width = values.shape[2]
-    names = names or Frame.of(X, width).names or []
-    coords = {"column": names} if len(set(names)) == len(names) == width else {}
-    return xr.Dataset({"coef": (dims, values)}, coords=coords)
+    shape = (1, *draws.shape)[-len(dims) :]
+    require_size(math.prod(shape[:2]), math.prod(shape[2:]))
+    values = as_numbers(draws, "The array of draws").reshape(shape)
+
+    frame = Frame.of(X, shape[2])
+    columns = getattr(frame.cells, "columns", None)
+    names = [] if pd.api.types.is_integer_dtype(columns) else frame.names or []
+    if isinstance(table := to_pandas(draws), pd.DataFrame):
+        names = list(table.columns)
+        if not table.columns.is_unique:
+            match(columns, table.columns, "X", "the columns of the draws", extra=True)
+    coords = {"column": pd.Index(names, tupleize_cols=False)}
+    distinct = len(set(names)) == len(names) == shape[2]
+    return xr.Dataset({"coef": (dims, values)}, coords=coords if distinct else {})
 
 
 def read_plain(
@@ -56,7 +66,10 @@ def read_plain(
     if (cutpoints is None) == (family.name == "ordinal"):
         raise ValueError("family='ordinal' and cutpoints=, the name of a variable, go together.")
     leading = [] if intercept is None else [intercept]
-    chosen = select(posterior, [*leading, *slopes, *constants[len(leading) :]])
+    variables = [*leading, *slopes, *constants[len(leading) :]]
+    if set(variables) <= set(posterior.data_vars):
+        require_size(*size_of(posterior, variables))
+    chosen = select(posterior, variables)
     coefficients, draws = Coefficients.of(chosen)
 
     class_dim = _class_dim(chosen, slopes, intercept, X) if family.link == "softmax" else None
@@ -70,7 +83,15 @@ def read_plain(
     layout = _layout(coefficients, intercept, cutpoints, class_dim, outputs)
     names, named = column_names(coefficients, dict.fromkeys(slopes, class_dim))
     offset_names = (offset,) if isinstance(offset, str) else ()
-    own = Frame.of(X, len(names), names).names
+    dims = [dim for name in slopes for dim in coefficients.dims[name] if dim != class_dim]
+    X = upright(X, len(names), names, dims)
+    indexes = [chosen.indexes[dim] for dim in dims if dim in chosen.indexes]
+    if len(indexes) == len(dims) == len(slopes):
+        named |= not any(map(is_counting, indexes)) and len(set(dims)) == len(dims)
+    # Where the draws have no labels, X's own are learnt, for the rows that come later.
+    bare = all(dim not in chosen.indexes or is_invented(dim, chosen.indexes[dim]) for dim in dims)
+    own = None if bare and dims else Frame.of(X, len(names), names).names
+    own = own or _own_names(Frame.of(X, len(names)), bare)
     own = own and [name for name in own if name not in offset_names]
     if own and not named and not set(own) & set(names) and len(set(own)) == len(names):
         names, named = tuple(own), True
@@ -83,8 +104,9 @@ def read_plain(
         layout,
         None if level is None else (level,) * outputs,
         offset_names,
+        (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else (),
     )
-    design = read_rows(columns.read, X, offset, columns.names)
+    design = read_rows(columns.read, X, by_class(offset, labels))
     return Record(draws, coefficients, columns, family, labels, design)
 
 
@@ -102,12 +124,20 @@ def column_names(
     for name, class_dim in class_dims.items():
         dims = tuple(dim for dim in coefficients.dims[name] if dim != class_dim)
         labels = Coefficients({name: dims}, coefficients.coords).labels
-        words = len(dims) == 1 and coefficients.coords[dims[0]].inferred_type == "string"
+        words = len(dims) == 1 and as_index(coefficients.coords[dims[0]]).inferred_type == "string"
         short += list(coefficients.coords[dims[0]]) if words else labels
         full += labels
         named &= words
     distinct = len(set(short)) == len(short)
     return tuple(short if distinct else full), named and distinct
+
+
+def _own_names(frame: Frame, even_counting: bool) -> list[str] | None:
+    """Return the labels of a table's columns; 1, 2, 3, ... only if ``even_counting``."""
+    columns = getattr(frame.cells, "columns", None)
+    if even_counting and columns is not None and not is_default(columns):
+        return [str(label) for label in columns]
+    return frame.names
 
 
 def _slope_names(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
+from pmdepth.adapters.checks import listed, unmasked
+from pmdepth.adapters.outcomes import class_positions
 from pmdepth.core.rows import Array
 
 
@@ -69,14 +70,10 @@ class Poll:
 
 def positions(labels: Any, classes: Array, what: str) -> Array:
     """Return the position of each label. Where the classes are words, a number is a position."""
-    labels = np.asarray(labels)
-    known = pd.Index(classes.astype(int) if classes.dtype == bool else classes)
-    if labels.dtype.kind in "biuf" and not pd.api.types.is_numeric_dtype(known):
-        known = pd.RangeIndex(len(classes))
-    found = known.get_indexer((labels.astype(int) if labels.dtype == bool else labels).ravel())
+    labels, found = np.asarray(unmasked(labels)), class_positions(labels, classes)
     if (found < 0).any():
         raise ValueError(
-            f"{what} holds {listed(labels.ravel()[found < 0][:1])}, but the classes are "
+            f"{what} holds {listed(labels[found < 0][:1])}, but the classes are "
             f"{listed(classes)}. Name them, in the order of the votes, with classes=."
         )
-    return found.reshape(labels.shape)
+    return found

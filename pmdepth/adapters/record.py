@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
+import pandas as pd
 import xarray as xr
 
+from pmdepth.adapters.checks import listed
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
+from pmdepth.adapters.frames import has_row_labels, to_pandas, upright
+from pmdepth.adapters.labels import is_default, without_labels
 from pmdepth.adapters.lazy import LazyDesign, Reader, read_rows
-from pmdepth.adapters.outcomes import read_outcomes
+from pmdepth.adapters.outcomes import by_class, read_outcomes
+from pmdepth.adapters.points import warn_if_unlike, warn_of_threshold
+from pmdepth.adapters.raw import RawForm, is_design, same_rows
 from pmdepth.adapters.traces import Trace
 from pmdepth.adapters.weights import Importance
 from pmdepth.core.families import Family
@@ -88,6 +95,8 @@ class Record:
         What the user should know about how the input was read.
     importance
         The weights' diagnostics; None unless the draws were reweighted or resampled.
+    threshold
+        Where decisions are cut, once that is known and if any are made.
     """
 
     draws: Array
@@ -103,24 +112,53 @@ class Record:
     log_density: Array | None = None
     notes: tuple[str, ...] = ()
     importance: Importance | None = None
+    threshold: float | None = None
 
-    def read_rows(self, X: Any, offset: Any = None) -> Design:
-        """Read new rows, in the model's own form or as design columns."""
+    @cached_property
+    def raw_form(self) -> RawForm:
+        """How the model's raw rows relate to the design columns."""
+        model: Any = self.model
+        if model is None:
+            return RawForm()
+        if self._data is None:
+            # A formula gives a column the name of a variable only if it holds that variable.
+            inputs = tuple(model.formula.variables)
+            same = set(self.columns.names) <= set(inputs)
+            return RawForm(inputs, "same" if same else "other names")
+        with _ONE_AT_A_TIME:
+            return self._data.raw_form(model._row_data(), model.design, self.columns)
+
+    @property
+    def _data(self) -> Any:
+        """The `pm.Data` of a PyMC model; None for any other."""
+        return None if hasattr(self.model, "formula") else getattr(self.model, "data", None)
+
+    def read_rows(self, X: Any, offset: Any = None, raw: bool | None = None) -> Design:
+        """Read new rows, in the model's own form or as design columns, as ``raw`` may settle."""
+        X = columns_last(X, self.columns, self.coefficients)
         read: Reader = self.columns.read
-        if self.model is not None:
-            read = partial(_through_model, self.model.design, self.columns)
-        return read_rows(read, X, offset, self.columns.names)
+        if self.model is not None and raw is not False:
+            plain = not raw and (isinstance(X, Mapping) or is_design(X))
+            form = RawForm() if plain else self.raw_form
+            read = _ModelReader(self.model.design, self.columns, self._data, form, bool(raw))
+        return read_rows(read, X, by_class(offset, self.classes))
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> Labelled:
         """Pair the design that was read from ``X`` with the user's response."""
         lazy = isinstance(design, LazyDesign)
         trials = None if self.model is None or lazy else self.model.trials(X)
+        if not lazy and is_default(design.index):
+            # A formula's training rows have their table's index. Those of PyMC are only numbered.
+            X = columns_last(X, self.columns, self.coefficients)
+            labelled = self._data is None if X is None else has_row_labels(X)
+            y = y if labelled else without_labels(y)
         read = partial(read_outcomes, classes=self.classes, trials=trials, what=what)
         return Labelled(design, design.beside(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:
         """Read a hypothesis: a vector, values by variable, or another result."""
         if isinstance(getattr(point, "coef", None), xr.Dataset):
+            warn_if_unlike(point, self, what)
             point = point.coef
         if isinstance(point, Mapping) and "posterior" in point:
             point = point["posterior"]
@@ -130,14 +168,66 @@ class Record:
                 point = self.model.coefficients(point)
         return self.coefficients.pack(point, what)
 
+    def with_threshold(self, threshold: float, map_point: Any) -> Record:
+        """Set the threshold, and say so if the MAP that was passed is a fit with another."""
+        warn_of_threshold(map_point, threshold, "map_point")
+        return replace(self, threshold=threshold)
 
-def _through_model(
-    design_of: Callable[[Any], Design | None], columns: Columns, X: Any, offset: Any
-) -> Design:
-    with _ONE_AT_A_TIME:
-        design = design_of(X)
-    if design is None:
-        return columns.read(X, offset)
-    if offset is not None:
-        raise ValueError("The model works out the offset of these rows. Leave offset= out.")
-    return design
+
+def columns_last(X: Any, columns: Columns, coefficients: Coefficients) -> Any:
+    """Turn a DataArray whose first dimension runs over the columns."""
+    return upright(X, len(columns.names), columns.names, (*columns.dims, *coefficients.coords))
+
+
+@dataclass(frozen=True, eq=False)
+class _ModelReader:
+    """Reads raw rows through a model, and design columns past it.
+
+    ``data`` are a PyMC model's, and ``raw`` is whether the user said that the rows are raw.
+    """
+
+    design_of: Callable[[Any], Design | None]
+    columns: Columns
+    data: Any
+    form: RawForm
+    raw: bool
+
+    def __call__(self, X: Any, offset: Any) -> Design:
+        if self.raw and self.form.differs and is_design(X):
+            raise ValueError("X came from fit.design, so it is not raw. Leave raw=True out.")
+        if self.data is not None and self.form.inputs and not isinstance(X, Mapping):
+            if self.raw:
+                X = self.data.from_table(self.form.inputs, X)
+            elif self.form.could_be_either(X, self.columns):
+                self._require_one_reading(X, offset)
+        design = self._through_model(X)
+        if design is None and self.raw and self.form.differs:
+            raise ValueError(f"Raw rows need {listed(self.form.inputs)}. Add them to X.")
+        if design is None:
+            return self.columns.read(X, offset)
+        if offset is not None:
+            raise ValueError("The model works out the offset of these rows. Leave offset= out.")
+        return design
+
+    def _through_model(self, X: Any) -> Design | None:
+        try:
+            with _ONE_AT_A_TIME:
+                return self.design_of(X)
+        except ValueError as error:
+            if self.data is not None and isinstance(error.__cause__, IndexError):
+                self.data.require_seen_groups(X, error.__cause__)
+            raise
+
+    def _require_one_reading(self, X: Any, offset: Any) -> None:
+        if not isinstance(to_pandas(X), pd.DataFrame):
+            return
+        as_raw = None
+        with suppress(ValueError, TypeError):
+            as_columns = self.columns.read(X, offset)
+            as_raw = self._through_model(self.data.from_table(self.form.inputs, X))
+        if as_raw is not None and not same_rows(as_raw, as_columns):
+            raise ValueError(
+                f"X could be new {listed(self.form.inputs)} or design columns, and the model makes "
+                f"those differ. Pass data as a dict, {{{self.form.inputs[0]!r}: ...}}, and design "
+                "columns as fit.design returned them; or tell predict with raw=True or raw=False."
+            )

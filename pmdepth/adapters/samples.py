@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.checks import (
+    MAX_TUKEY_VALUES,
+    as_numbers,
+    listed,
+    require_finite,
+    require_size,
+)
 from pmdepth.adapters.coefficients import Coefficients
-from pmdepth.adapters.traces import SAMPLE_DIMS, is_trace, read_trace, select
-from pmdepth.adapters.weights import read_weights
+from pmdepth.adapters.labels import align, as_index, is_default, labels_of, locate
+from pmdepth.adapters.traces import SAMPLE_DIMS, is_trace, read_trace, select, size_of
+from pmdepth.adapters.weights import beside_draws, read_weights
 from pmdepth.core.rows import Array
 
+_NAMES = "points", "the draws"
 _FINITE = "A point must be finite."
 
 
@@ -27,6 +36,8 @@ class Sample:
     draws: Array
     weights: Array | None = None
     notes: tuple[str, ...] = ()
+    #: The labels of a table of draws whose columns are not all named by text.
+    columns: pd.Index | None = None
 
     def read_points(self, points: Any) -> Array:
         """Return one point or many, with the coefficients on the last axis."""
@@ -42,6 +53,8 @@ class Sample:
 
         if isinstance(points, xr.Dataset) and all(name in points for name in names.dims):
             values = self._stacked(points)
+        elif isinstance(points, pd.Series) and names.size > 1 and self.columns is not None:
+            return names.pack(np.asarray(align(points, self.columns, *_NAMES)), "points")
         elif isinstance(points, Mapping) or (isinstance(points, pd.Series) and names.size > 1):
             return names.pack(points, "points")
         else:
@@ -58,15 +71,26 @@ class Sample:
         return values
 
     def _in_order(self, points: Any) -> Any:
-        """Match a table's columns by name, unless either side has no names."""
-        if not isinstance(points, pd.DataFrame) or not _is_named(points):
+        """Match the last axis of a table or a DataArray by label, unless either side has none."""
+        names = self.coefficients
+        dims = [dim for each in names.dims.values() for dim in each]
+        single = len(names.dims) == len(dims) == 1
+        if isinstance(points, xr.DataArray) and single and dims[0] in points.dims:
+            points = points.transpose(..., dims[0])
+        axis = getattr(points, "ndim", 0) - 1
+        if axis < 0 or (own := labels_of(points, axis)) is None or (not axis and names.size == 1):
             return points
-        labels = self.coefficients.labels
-        if missing := [label for label in labels if label not in points]:
-            if list(self.coefficients.dims) == ["coef"]:
-                return points
-            raise ValueError(f"points has no column {listed(missing)}. Name them as the draws are.")
-        return points[labels]
+        if (locate(own, names.labels) >= 0).all():
+            return align(points, names.labels, *_NAMES, axis=axis, extra=True)
+        if self.columns is not None:
+            return align(points, self.columns, *_NAMES, axis=axis)
+        if single:
+            wanted = names.coords[dims[0]]
+            return align(points, wanted, *_NAMES, axis=axis, extra=not is_default(wanted))
+        if pd.api.types.is_integer_dtype(as_index(own)):
+            return align(points, range(names.size), *_NAMES, axis=axis)
+        missing = [label for label in names.labels if label not in own] or names.labels
+        raise ValueError(f"points has no column {listed(missing)}. Name them as the draws are.")
 
     def _stacked(self, points: xr.Dataset) -> Array:
         """Flatten the variables, and keep any dimensions that the coefficients lack."""
@@ -74,9 +98,9 @@ class Sample:
         points = points[list(names.dims)]
         leading = {str(dim): size for dim, size in points.sizes.items() if dim not in names.coords}
         for dim, index in names.coords.items():
-            if dim not in points.dims or not index.isin(points.get_index(dim)).all():
+            if dim not in points.dims or (order := locate(points.get_index(dim), index)).min() < 0:
                 raise ValueError(f"points needs the dimension {dim!r}, with {listed(index)}.")
-            points = points.isel({dim: points.get_index(dim).get_indexer(index)})
+            points = points.isel({dim: order})
         flat = []
         for name, dims in names.dims.items():
             sizes: dict[Any, int] = {**leading, **dict(zip(dims, names.shape(name), strict=True))}
@@ -95,6 +119,9 @@ def read_sample(
 ) -> Sample:
     """Read an array, a table or a trace, and keep what ArviZ's selection arguments pick."""
     trace = read_trace(data) if is_trace(data) else {}
+    if not trace and (shape := getattr(data, "shape", ())):
+        n_draws, n_values = (math.prod(shape[:-1]), shape[-1]) if shape[1:] else (shape[0], 1)
+        _require_size(n_draws, n_values if var_names is None and not coords else 1)
     posterior = trace["posterior"] if trace else _labelled(data)
     if on_draws := [dim for dim in SAMPLE_DIMS if dim in (coords or {})]:
         raise ValueError(
@@ -102,9 +129,21 @@ def read_sample(
             "idata.sel(chain=[0, 1])."
         )
     chosen = _chosen(posterior, var_names, filter_vars, coords)
+    _require_size(*size_of(chosen, chosen.data_vars))
     coefficients, draws = Coefficients.of(select(chosen, list(map(str, chosen.data_vars))))
-    importance = read_weights(log_weights, trace, draws.shape[:2], smooth)
-    return Sample(coefficients, draws, importance.weights, importance.notes)
+    importance = read_weights(beside_draws(log_weights, data), trace, draws.shape[:2], smooth)
+    numbered = isinstance(data, pd.DataFrame) and not _is_named(data)
+    columns = data.columns if numbered and data.shape[1] == coefficients.size else None
+    return Sample(coefficients, draws, importance.weights, importance.notes, columns)
+
+
+def _require_size(n_draws: int, n_values: int) -> None:
+    if n_values > MAX_TUKEY_VALUES:
+        raise ValueError(
+            f"A draw has {n_values:,} values, and the limit for Tukey depth is "
+            f"{MAX_TUKEY_VALUES}. Choose the parameters of interest with var_names."
+        )
+    require_size(n_draws, n_values)
 
 
 def _labelled(data: Any) -> xr.Dataset:

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.checks import as_numbers, listed, require_finite
+from pmdepth.adapters.checks import (
+    MAX_CELLS,
+    MAX_DRAWS,
+    as_numbers,
+    listed,
+    require_finite,
+    require_size,
+    unmasked,
+)
 
 #: A trace's groups by name. ``posterior`` is there, with leading dimensions chain and draw.
 Trace: TypeAlias = Mapping[str, xr.Dataset]
 
 SAMPLE_DIMS = ("chain", "draw")
+
+#: The group that keeps the labels of stacked draws, which are read as one chain.
+_STACKED = "stacked_draws"
 
 
 def is_trace(data: Any) -> bool:
@@ -35,7 +48,7 @@ def read_trace(data: Any) -> Trace:
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name=data.name or "coef")
     if isinstance(data, dict) and "posterior" not in data:
-        data = dict_to_dataset(data)
+        data = dict_to_dataset({name: unmasked(x) for name, x in data.items()})
     if isinstance(data, xr.DataTree) and not data.children and data.data_vars:
         data = data.to_dataset() if data.name in (None, "posterior") else {data.name: data}
     if isinstance(data, xr.Dataset):
@@ -48,7 +61,21 @@ def read_trace(data: Any) -> Trace:
             f"The trace has no posterior group (it has {listed(groups) or 'none'}). Pass what "
             "pm.sample returned."
         )
+    if "draw" not in groups["posterior"].dims and "sample" in groups["posterior"].indexes:
+        groups[_STACKED] = groups["posterior"]["sample"].coords.to_dataset()
     return {**groups, "posterior": _with_sample_dims(groups["posterior"])}
+
+
+def stacked_labels(trace: Trace) -> pd.Index | None:
+    """Return the labels that the draws had along ``sample``, if they came stacked."""
+    return trace[_STACKED].indexes["sample"] if _STACKED in trace else None
+
+
+def size_of(posterior: xr.Dataset, names: Iterable[Any]) -> tuple[int, int]:
+    """Count the draws, and the values that some variables have in each, without reading any."""
+    sizes = [posterior[name].sizes for name in names if name in posterior.data_vars]
+    values = sum(math.prod(n for dim, n in x.items() if dim not in SAMPLE_DIMS) for x in sizes)
+    return math.prod(posterior.sizes.get(dim, 1) for dim in SAMPLE_DIMS), values
 
 
 def as_trace(groups: Trace) -> Any:
@@ -68,6 +95,9 @@ def select(posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
             f"The posterior has no variable {listed(missing)}; it has "
             f"{listed(posterior.data_vars)}. Check the names, and that this is the model's trace."
         )
+    n_draws, n_values = size_of(posterior, names)
+    if n_draws > MAX_DRAWS or n_draws * n_values > MAX_CELLS:
+        require_size(n_draws, n_values)
     chosen = {}
     for name in names:
         variable = posterior[name].reset_coords(drop=True)

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.checks import as_numbers, listed, require_finite
-from pmdepth.adapters.frames import per_row, to_pandas
-from pmdepth.adapters.outcomes import read_classes
+from pmdepth.adapters.checks import as_numbers, listed, require_finite, unmasked
+from pmdepth.adapters.frames import Frame, per_row, to_pandas
+from pmdepth.adapters.labels import align, is_default, labels_of, locate, match
+from pmdepth.adapters.outcomes import read_classes, require_few_classes
 from pmdepth.adapters.poll import Poll, positions
 from pmdepth.adapters.traces import SAMPLE_DIMS, Trace, is_trace, read_trace
-from pmdepth.adapters.weights import read_weights
+from pmdepth.adapters.weights import beside_draws, read_weights
 from pmdepth.core.rows import Array
 
 #: Shares may miss their range, or their sum, by this much: single precision does.
@@ -28,46 +29,46 @@ _CURE = "Drop that row, or that draw."
 
 def read_votes(
     votes: Any,
-    index: pd.Index,
+    frame: Frame,
     classes: Sequence[Any] | None,
     var_name: str | None,
     threshold: float | None,
     log_weights: Any,
     smooth: bool,
 ) -> Poll:
-    """Read the votes on the rows of ``index``, in any of the forms of `median_from_votes`."""
+    """Read the votes on the rows of ``frame``, in any of the forms of `median_from_votes`."""
     if threshold is not None and not (isinstance(threshold, Real) and np.isfinite(threshold)):
         raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
-    votes, notes = to_pandas(votes), tuple[str, ...]()
+    index, notes = frame.index, tuple[str, ...]()
     trace: Trace = {}
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
         trace = read_trace(votes)
         votes, notes = _variable(trace, var_name, len(index))
     elif var_name is not None:
         raise ValueError("var_name picks a variable of a trace, and votes is none. Leave it out.")
-    elif isinstance(votes, xr.DataArray) and "draw" in votes.dims:
-        trace = {"posterior": votes.coords.to_dataset()}
+    elif isinstance(votes, xr.DataArray) and {"draw", "sample"} & set(votes.dims):
+        trace = read_trace(votes.rename("votes"))
 
-    poll = _read(votes, index, classes, threshold)
+    poll = _read(votes, frame, classes, threshold)
     if log_weights is not None:
         if poll.ballots is None:
             raise ValueError(
                 "log_weights weighs each draw's predictions, and votes holds shares. Pass the "
                 "predictions as (draws, rows), or weigh the shares yourself."
             )
+        log_weights = beside_draws(log_weights, votes)
         importance = read_weights(log_weights, trace, poll.ballots.shape[:2], smooth)
         poll = Poll.of_ballots(poll.ballots, poll.classes, index, importance.weights)
         notes += importance.notes
     return replace(poll, threshold=threshold, notes=notes)
 
 
-def read_test_votes(votes: Any, index: pd.Index, own: Poll) -> Poll:
+def read_test_votes(votes: Any, frame: Frame, own: Poll) -> Poll:
     """Read the votes on other rows, cut and weighted as those of ``own`` were."""
-    votes = to_pandas(votes)
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
         raise TypeError("votes_test is a trace. Pass one variable, as in idata.predictions['p'].")
     try:
-        poll = _read(votes, index, own.classes, None, own.threshold)
+        poll = _read(votes, frame, own.classes, None, own.threshold)
     except (TypeError, ValueError) as error:
         error.add_note("Here the votes are votes_test, and X is X_test.")
         raise
@@ -79,29 +80,34 @@ def read_test_votes(votes: Any, index: pd.Index, own: Poll) -> Poll:
             "Pass the same draws in the same order, or weighted shares."
         )
     weights = own.weights.reshape(poll.ballots.shape[:2])
-    return Poll.of_ballots(poll.ballots, own.classes, index, weights)
+    return Poll.of_ballots(poll.ballots, own.classes, frame.index, weights)
 
 
 def _read(
-    votes: Any, index: pd.Index, classes: Any, threshold: float | None, earlier: float | None = None
+    votes: Any, frame: Frame, classes: Any, threshold: float | None, earlier: float | None = None
 ) -> Poll:
     """Tell the form of the votes. The ``earlier`` threshold cuts scores, and leaves all else."""
+    index, rows = frame.index, len(frame.index)
     if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
-        return _counted(*_stacked(votes, len(index), classes), index, threshold, earlier)
-    if isinstance(votes, xr.DataArray):
-        votes = votes.to_pandas() if votes.ndim <= 2 else votes.values
-
-    values, rows = _cells(votes), len(index)
+        return _counted(*_stacked(votes, frame, classes), index, threshold, earlier)
+    if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
+        votes = votes.T
+    _require_few_classes(getattr(votes, "shape", ()), rows)
+    values = _cells(to_pandas(votes))
     shape = values.shape
     if shape in ((rows,), (rows, 1)) and shape != (1, 1):
-        return _shared(votes, index, classes, threshold)
+        return _shared(votes, frame, classes, threshold)
     if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
-        return _shared(votes, index, classes, threshold)
+        return _shared(votes, frame, classes, threshold)
     if len(shape) in (2, 3) and shape[-1] == rows:
+        values = _by_row(values, votes, frame, len(shape) - 1)
         return _counted(
             values[None] if len(shape) == 2 else values, classes, index, threshold, earlier
         )
     if len(shape) in (3, 4) and shape[-2] == rows:
+        values = _by_row(values, votes, frame, len(shape) - 2)
+        order, classes = _class_order(labels_of(votes, len(shape) - 1), classes)
+        values = values[..., order]
         return _counted(
             values[None] if len(shape) == 3 else values, classes, index, threshold, earlier
         )
@@ -111,19 +117,60 @@ def _read(
     )
 
 
+def _require_few_classes(shape: tuple[int, ...], rows: int) -> None:
+    """Refuse too many classes by the shape alone. A table that wide may be draws on their side."""
+    if len(shape) > 2 and shape[-2] == rows != shape[-1]:
+        require_few_classes(shape[-1])
+
+
+def _by_row(values: Array, votes: Any, frame: Frame, axis: int) -> Array:
+    order = match(labels_of(votes, axis), frame.labels, "votes")
+    return values if order is None else values.take(order, axis=axis)
+
+
+def _class_order(own: pd.Index | None, classes: Any) -> tuple[Any, Any]:
+    """Return the order of the votes' classes that the user's calls for, and the classes.
+
+    Labels that share nothing with the user's are renamed by them.
+    """
+    if own is None or classes is None:
+        return slice(None), own if classes is None else classes
+    if (locate(own.unique(), list(classes)) < 0).all():
+        return slice(None), classes
+    order = match(own, list(classes), "votes", "classes=")
+    return slice(None) if order is None else order, classes
+
+
+def _labels_rows(votes: xr.DataArray, dim: Any, frame: Frame) -> bool:
+    """Whether a dimension has the name of the rows' index, or labels that only rows would have."""
+    own = labels_of(votes, votes.get_axis_num(dim))
+    if dim == frame.index.name or own is None or frame.labels is None or is_default(own):
+        return dim == frame.index.name
+    return len(own) == len(frame.index) and bool((locate(own, frame.index) >= 0).all())
+
+
+def _classes_first(votes: xr.DataArray, frame: Frame) -> bool:
+    """Whether a DataArray holds shares as (classes, rows)."""
+    first, second = (_labels_rows(votes, dim, frame) for dim in votes.dims)
+    return second and not first and votes.dtype.kind == "f" and _sum_to_one(votes.values.T)
+
+
 def _cells(votes: Any) -> Array:
-    if isinstance(votes, np.ma.MaskedArray):
-        return as_numbers(votes, "votes")
     try:
-        values = np.asarray(votes)
+        values = np.asarray(unmasked(votes))
     except ValueError as error:
         raise ValueError("votes is ragged: every draw must predict every row.") from error
     if values.dtype == object and not values.ndim:
         raise TypeError(
             f"votes must be shares or predictions for each row; got {type(votes).__name__}."
         )
-    if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) != "string":
-        return as_numbers(np.where(pd.isna(values), np.nan, values), "votes")
+    if values.dtype != object:
+        return values
+    blank = pd.isna(values)
+    if pd.api.types.infer_dtype(values[~blank]) != "string":
+        return as_numbers(np.where(blank, np.nan, values), "votes")
+    if blank.any():
+        raise ValueError(f"votes holds NaN at position {np.argwhere(blank)[0].tolist()}. {_CURE}")
     return values
 
 
@@ -131,10 +178,12 @@ def _sum_to_one(values: Array) -> bool:
     return values.dtype.kind in "biuf" and np.allclose(values.sum(axis=1), 1, 0, SHARE_ROUNDING)
 
 
-def _shared(votes: Any, index: pd.Index, classes: Any, threshold: float | None) -> Poll:
+def _shared(votes: Any, frame: Frame, classes: Any, threshold: float | None) -> Poll:
     if threshold is not None:
         raise ValueError("threshold cuts each draw's prediction, and these are shares. Drop it.")
-    shares = as_numbers(per_row(votes, index, "votes"), "votes").reshape(len(index), -1)
+    index = frame.index
+    shares = per_row(frame.beside(votes), index, "votes")
+    shares = as_numbers(shares, "votes").reshape(len(index), -1)
     require_finite(shares, "votes", [("row", index)], _CURE)
     if (outside := np.abs(shares - 0.5) > 0.5 + SHARE_ROUNDING).any():
         raise ValueError(
@@ -151,11 +200,9 @@ def _shared(votes: Any, index: pd.Index, classes: Any, threshold: float | None) 
             f"The shares of row {listed(index[[worst]])} sum to {shares[worst].sum():.7g}, not 1. "
             "Divide by the sum; or, if the columns are draws, transpose votes."
         )
-    elif isinstance(votes, pd.DataFrame):
-        if classes is None:
-            classes = votes.columns
-        elif set(votes.columns) == set(classes):
-            shares = shares[:, votes.columns.get_indexer(list(classes))]
+    else:
+        order, classes = _class_order(labels_of(to_pandas(votes), 1), classes)
+        shares = shares[:, order]
     return Poll(shares.round(14), read_classes(classes, shares.shape[1]), index)
 
 
@@ -223,20 +270,22 @@ def _sizes(variable: xr.DataArray) -> dict[Any, int]:
     return {dim: n for dim, n in variable.sizes.items() if dim not in (*SAMPLE_DIMS, "sample")}
 
 
-def _stacked(variable: xr.DataArray, rows: int, classes: Any) -> tuple[Array, Any]:
+def _stacked(variable: xr.DataArray, frame: Frame, classes: Any) -> tuple[Array, Any]:
     """Return a variable as (chain, draw, rows), with any classes last, and the classes."""
-    sizes = _sizes(variable)
-    along = [dim for dim, size in sizes.items() if size == rows][:1]
+    sizes, rows = _sizes(variable), len(frame.index)
+    along = [dim for dim, size in sizes.items() if size == rows]
+    along = sorted(along, key=lambda dim: not _labels_rows(variable, dim, frame))[:1]
     across = [dim for dim, size in sizes.items() if dim not in along and size > 1]
     if not along or len(across) > 1:
         raise ValueError(
             f"Each draw of the votes has shape {tuple(sizes.values())}, but X has {rows:,} rows. "
             "It needs a prediction for each row, or one for each row and class."
         )
-    if across and classes is None:
-        classes = variable.get_index(across[0])
-    elif across and set(variable.get_index(across[0])) == set(classes):
-        variable = variable.sel({across[0]: list(classes)}) if variable.indexes else variable
+    if across:
+        require_few_classes(sizes[across[0]])
+        order, classes = _class_order(labels_of(variable, variable.dims.index(across[0])), classes)
+        variable = variable.isel({across[0]: order})
+    variable = align(variable, frame.labels, "votes", axis=variable.dims.index(along[0]))
     ordered = variable.transpose(*SAMPLE_DIMS, ..., *along, *across, missing_dims="ignore")
     chains = variable.sizes.get("chain") or 1
     return _cells(ordered.values).reshape(

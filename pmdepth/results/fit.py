@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ import xarray as xr
 
 from pmdepth.adapters.designs import DESIGN_MARK, Design
 from pmdepth.adapters.lazy import in_memory, read_rows
+from pmdepth.adapters.outcomes import by_class
+from pmdepth.adapters.record import columns_last
 from pmdepth.adapters.traces import as_trace
 from pmdepth.core.rows import Array, dense
 from pmdepth.results.problem import Problem
@@ -103,7 +104,7 @@ class PredicateMedian:
         """The effective sample size of the importance weights; None without weights or draws."""
         return getattr(self._importance, "ess", None)
 
-    def predict(self, X: Any = None, *, offset: Any = None) -> Array:
+    def predict(self, X: Any = None, *, offset: Any = None, raw: bool | None = None) -> Array:
         """Predict each row's label, or for a regression its mean response.
 
         Labels follow the posterior's vote. At a threshold other than 0.5 that is not the same as
@@ -116,15 +117,21 @@ class PredicateMedian:
             default, the rows that the median was found on. Rows in Dask give a Dask array.
         offset : float, array or str, optional
             The offset of these rows, if :func:`median` was given one for each row.
+        raw : bool, optional
+            Whether ``X`` holds the model's raw rows or design columns. Where it could be either
+            and the two differ, a fit that has its model refuses, and a loaded one takes design
+            columns and warns. A loaded fit cannot work out design columns from raw rows.
         """
-        return self._rows(X, offset).rowwise(self._rule.predict)
+        return self._rows(X, offset, raw).rowwise(self._rule.predict)
 
-    def predict_proba(self, X: Any = None, *, offset: Any = None, calibrated: bool = True) -> Array:
+    def predict_proba(
+        self, X: Any = None, *, offset: Any = None, raw: bool | None = None, calibrated: bool = True
+    ) -> Array:
         """Return the (rows, classes) probabilities, as scikit-learn does.
 
         Parameters
         ----------
-        X, offset
+        X, offset, raw
             As for `predict`.
         calibrated : bool, default True
             Apply `temperature`. One vector of coefficients is overconfident next to the posterior
@@ -132,24 +139,26 @@ class PredicateMedian:
         """
         if self._rule.classes is None:
             raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        return self._rows(X, offset).rowwise(
+        return self._rows(X, offset, raw).rowwise(
             partial(self._rule.predict_proba, calibrated=calibrated)
         )
 
-    def linear_predictor(self, X: Any = None, *, offset: Any = None) -> Array:
+    def linear_predictor(
+        self, X: Any = None, *, offset: Any = None, raw: bool | None = None
+    ) -> Array:
         """Return the linear predictor, offset included; the arguments are those of `predict`.
 
         A categorical model has a column for each class. An ordinal model has one for each
         cutpoint, which holds the predictor less that cutpoint.
         """
-        return self._rows(X, offset).rowwise(self._rule.linear_predictor)
+        return self._rows(X, offset, raw).rowwise(self._rule.linear_predictor)
 
-    def design(self, X: Any = None, *, offset: Any = None) -> pd.DataFrame:
+    def design(self, X: Any = None, *, offset: Any = None, raw: bool | None = None) -> pd.DataFrame:
         """Return the labelled design columns of rows; the arguments are those of `predict`.
 
         An intercept has no column. An offset that differs between rows has one.
         """
-        design, columns = in_memory(self._rows(X, offset), "fit.design"), self._rule.columns
+        design, columns = in_memory(self._rows(X, offset, raw), "fit.design"), self._rule.columns
         cells = dense(design.matrix)[:, int(columns.constant) :]
         table = pd.DataFrame(cells, index=design.index, columns=list(columns.names), copy=True)
         if columns.offset is None or (design.offset != columns.offset).any():
@@ -164,7 +173,7 @@ class PredicateMedian:
         The file appears whole or not at all. It holds neither the draws nor the rows.
         """
         facts = Facts(self.depth, self.predicates, self.delta, self.exact, self.notes)
-        write_saved(path, self._rule, facts)
+        write_saved(path, self._shipped, facts)
 
     def to_sklearn(self) -> Any:
         """Return the model as a fitted scikit-learn estimator that takes the columns of `design`.
@@ -172,10 +181,12 @@ class PredicateMedian:
         It is made of scikit-learn's own classes, so it runs where pmdepth is not installed. A
         classifier keeps the threshold and the temperature. The link must be logit, softmax,
         identity or log, and there must be no offset that differs between rows.
+
+        The estimator cannot tell raw rows from design columns, so this warns if the two differ.
         """
         from pmdepth.results.export import to_sklearn
 
-        return to_sklearn(self._rule)
+        return to_sklearn(self._shipped)
 
     def to_posterior(self) -> Any:
         """Return the model as a trace of one draw.
@@ -196,6 +207,13 @@ class PredicateMedian:
                 "or take the coefficients alone from fit.coef."
             )
         return as_trace(self._problem.record.model.one_draw(self._rule.vector))
+
+    @property
+    def _shipped(self) -> Rule:
+        """The rule, with what it must know of raw rows once the model is gone."""
+        if self._problem is None:
+            return self._rule
+        return replace(self._rule, raw_form=self._problem.record.raw_form)
 
     @property
     def _importance(self) -> Any:
@@ -230,15 +248,21 @@ class PredicateMedian:
         ]
         return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
 
-    def _rows(self, X: Any, offset: Any) -> Design:
+    def _rows(self, X: Any, offset: Any, raw: bool | None = None) -> Design:
+        if raw is not None and not isinstance(raw, bool | np.bool_):
+            raise TypeError(f"raw must be True, False or None; got {raw!r}.")
+        raw = None if raw is None else bool(raw)
         if X is None and (offset is not None or self._problem is None):
             raise ValueError(
                 "Pass the rows X: there are none to go with offset=, or none were kept."
             )
         if self._problem is None:
-            return read_rows(self._rule.columns.read, X, offset, self._rule.columns.names)
+            rule = self._rule
+            X = columns_last(X, rule.columns, rule.coefficients)
+            read = partial(read_rows, rule.columns.read, X, by_class(offset, rule.classes))
+            return rule.raw_form.read_without_model(read, X, rule.columns, raw)
         record = self._problem.record
-        return record.design if X is None else record.read_rows(X, offset)
+        return record.design if X is None else record.read_rows(X, offset, raw)
 
 
 def load(path: str | os.PathLike[str]) -> PredicateMedian:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns, Design
+from pmdepth.adapters.raw import RawForm
 from pmdepth.core.families import Family
 from pmdepth.core.layout import linear_predictor
 from pmdepth.core.rows import Array
@@ -25,6 +26,8 @@ class Rule:
     classes: Array | None
     threshold: float
     temperature: float
+    #: What a saved file says of raw rows. A fit that has its model asks the model.
+    raw_form: RawForm = RawForm()  # noqa: RUF009
 
     @cached_property
     def slopes(self) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +15,24 @@ import pandas as pd
 
 from pmdepth.adapters.coefficients import Coefficients
 from pmdepth.adapters.designs import Columns
+from pmdepth.adapters.raw import RawForm
 from pmdepth.core.families import Family
 from pmdepth.core.layout import Layout
+from pmdepth.results.class_labels import decode_classes, encode_classes
 from pmdepth.results.rule import Rule
 
 FORMAT = "pmdepth.median"
-VERSION = 1
+VERSION = 2
 
 #: Far above the file of the largest model, and below the trace that might be passed by mistake.
 MAX_BYTES = 2**26
+
+_NOT_IN_VERSION_1 = {
+    "class_type": None,
+    "column_dims": (),
+    "raw_inputs": (),
+    "raw_relation": "unknown",
+}
 
 
 class Facts(NamedTuple):
@@ -46,6 +56,8 @@ def write_saved(path: str | os.PathLike[str], rule: Rule, facts: Facts) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             file.write("{\n" + ",\n".join(lines) + "\n}\n")
             file.flush()
             os.fsync(file.fileno())
@@ -85,6 +97,7 @@ def _encode(rule: Rule, facts: Facts) -> dict[str, Any]:
     terms = zip(
         names.labels, rule.vector, columns.layout.columns, columns.layout.loadings, strict=True
     )
+    classes, class_type = (None, None) if rule.classes is None else encode_classes(rule.classes)
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -92,10 +105,14 @@ def _encode(rule: Rule, facts: Facts) -> dict[str, Any]:
         "link": rule.family.link,
         "threshold": rule.threshold,
         "temperature": rule.temperature,
-        "classes": None if rule.classes is None else _plain(rule.classes),
+        "classes": classes,
+        "class_type": class_type,
         **facts._asdict(),
         "columns": list(columns.names),
         "match_by_name": bool(columns.by_name),
+        "column_dims": list(columns.dims),
+        "raw_inputs": list(rule.raw_form.inputs),
+        "raw_relation": rule.raw_form.relation,
         "offset": columns.offset,
         "offset_columns": list(columns.offset_names),
         "coefficients": [
@@ -113,6 +130,8 @@ def _encode(rule: Rule, facts: Facts) -> dict[str, Any]:
 
 
 def _decode(content: dict[str, Any]) -> tuple[Rule, Facts]:
+    if content["version"] == 1:
+        content = content | _NOT_IN_VERSION_1
     terms = content["coefficients"]
     constant = any(term["column"] is None for term in terms)
     layout = Layout(
@@ -126,6 +145,7 @@ def _decode(content: dict[str, Any]) -> tuple[Rule, Facts]:
         layout,
         content["offset"] and tuple(content["offset"]),
         tuple(content["offset_columns"]),
+        tuple(content["column_dims"]),
     )
     names = Coefficients(
         {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
@@ -136,16 +156,17 @@ def _decode(content: dict[str, Any]) -> tuple[Rule, Facts]:
         names,
         columns,
         Family.named(content["family"], content["link"]),
-        content["classes"] and np.array(content["classes"]),
+        content["classes"] and decode_classes(content["classes"], content["class_type"]),
         content["threshold"],
         content["temperature"],
+        RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
     )
     facts = Facts(*(content[field] for field in Facts._fields))
     return rule, facts._replace(notes=tuple(facts.notes))
 
 
 def _plain(labels: Any) -> list[Any]:
-    """Return labels as JSON has them. Those of other types, such as dates, become text."""
+    """Return coordinates as JSON has them. Those of other types, such as dates, become text."""
     return [
         x if isinstance(x, str | int) or (isinstance(x, float) and np.isfinite(x)) else str(x)
         for x in pd.Index(labels).tolist()

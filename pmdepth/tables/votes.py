@@ -51,7 +51,7 @@ def compare_votes(
     test = None if X_test is None else election.read(X_test)
     outcomes = None
     if test is not None and y_test is not None:
-        outcomes = read_outcomes(y_test, test.index, poll.classes, what="y_test")
+        outcomes = read_outcomes(test.beside(y_test), test.index, poll.classes, what="y_test")
     bounds: dict[str, float] = {}
     if isinstance(fit._field, Finite):
         more, remarks, bounds = _minimisers(fit, fit._field, test, outcomes)
@@ -64,7 +64,7 @@ def compare_votes(
         if votes_test is None:
             notes.append("Pass votes_test=, the votes on X_test, to set those rows against them.")
         else:
-            held_out = read_test_votes(votes_test, test.index, poll)
+            held_out = read_test_votes(votes_test, test, poll)
             on_test["vote"] = held_out.elected
             names = ("depth_test", "differs_test", "excess_risk_test")
             columns |= _agreement(held_out, on_test, fit.delta, names)

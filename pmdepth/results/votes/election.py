@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
+from pmdepth.adapters.checks import unmasked
 from pmdepth.adapters.frames import Frame
+from pmdepth.adapters.labels import align
 from pmdepth.adapters.poll import Poll, positions
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import least_but
@@ -66,14 +68,18 @@ class Election:
         frame = Frame.of(X, own.width, own.names or ())
         if own.names and frame.names and frame.names != own.names:
             assert isinstance(frame.cells, pd.DataFrame)
-            return Frame(frame.cells.iloc[:, frame.positions(own.names)], own.names, frame.index)
+            cells = frame.cells.iloc[:, frame.positions(own.names)]
+            frame = replace(frame, cells=cells, names=own.names)
+        if isinstance(own.cells, pd.DataFrame) and isinstance(frame.cells, pd.DataFrame):
+            cells = align(frame.cells, own.cells.columns, "X", "the median's columns", axis=1)
+            frame = replace(frame, cells=cells)
         if frame.width != own.width:
             raise ValueError(f"X has {frame.width} columns, but the median had {own.width}.")
         return frame
 
     def decide(self, predict: Callable[[Any], Any], frame: Frame, what: str) -> Array:
         """Return the position of the class that ``predict`` gives each row."""
-        labels, rows = np.asarray(predict(frame.cells)), len(frame.index)
+        labels, rows = np.asarray(unmasked(predict(frame.cells))), len(frame.index)
         if labels.shape not in ((rows,), (rows, 1)):
             raise ValueError(
                 f"{what} predicted shape {labels.shape} for {rows:,} rows. It must give each row "

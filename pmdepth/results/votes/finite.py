@@ -12,6 +12,7 @@ import numpy as np
 
 from pmdepth.adapters.checks import MAX_CELLS, as_numbers, listed, require_finite
 from pmdepth.adapters.frames import Frame
+from pmdepth.adapters.labels import align
 from pmdepth.core import losses
 from pmdepth.core.blocks import Report
 from pmdepth.core.cloud import SHARE_TIE
@@ -38,7 +39,12 @@ class Finite:
     @classmethod
     def of_coefficients(cls, election: Election, given: Any) -> Finite:
         """Read linear rules for two classes, as (..., columns) coefficients."""
-        vectors, frame = as_numbers(given, "hypotheses").copy(), election.frame
+        frame, shape = election.frame, np.shape(given)
+        _require_size(election, math.prod(shape[:-1]))
+        if len(shape) > 1:
+            columns = getattr(frame.cells, "columns", None)
+            given = align(given, columns, "hypotheses", "the columns of X", axis=len(shape) - 1)
+        vectors = as_numbers(given, "hypotheses").copy()
         if vectors.ndim < 2 or vectors.shape[-1] != frame.width or len(election.poll.classes) > 2:
             raise ValueError(
                 f"An array of hypotheses holds linear rules for two classes, as (members, "
@@ -47,7 +53,6 @@ class Finite:
             )
         vectors = vectors.reshape(-1, frame.width)
         require_finite(vectors, "hypotheses", [("member", None)], "Drop it.")
-        _require_size(election, len(vectors))
         matrix, classes = frame.numbers(range(frame.width)), election.poll.classes
         members = (
             Candidate(vector, partial(_by_sign, vector, classes), matrix @ vector > 0)

@@ -206,7 +206,11 @@ class _Checked:
 
 
 def _require_size(election: Election, width: int) -> None:
-    rows, classes = election.poll.shares.shape
+    require_linear_size(len(election.poll.index), len(election.poll.classes), width)
+
+
+def require_linear_size(rows: int, classes: int, width: int) -> None:
+    """Refuse more rows or slopes than the search for a linear rule can hold."""
     if width * (classes - 1) > MAX_SLOPES:
         raise ValueError(
             f"{width:,} columns and {classes} classes make {width * (classes - 1):,} slopes, and "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.adapters.frames import Frame
+from pmdepth.adapters.frames import Frame, is_lazy
 from pmdepth.adapters.outcomes import read_outcomes
 from pmdepth.adapters.votes import read_votes
 from pmdepth.core.cloud import SHARE_TIE
@@ -18,7 +18,7 @@ from pmdepth.progress import progress
 from pmdepth.results.votes.election import Election, Field
 from pmdepth.results.votes.finite import Finite
 from pmdepth.results.votes.fit import VoteMedian
-from pmdepth.results.votes.linear import Kernelled, Linear
+from pmdepth.results.votes.linear import Kernelled, Linear, require_linear_size
 from pmdepth.results.votes.oracles import Custom, Learner
 
 
@@ -100,11 +100,15 @@ def median_from_votes(
     (0.8, True, (1,), array([0, 1]))
     """
     set_aside(delta, 1)
+    linear = isinstance(hypotheses, str) and hypotheses == "linear"
+    shape: Any = () if is_lazy(X) else getattr(X, "shape", ())
+    if linear and len(shape) == 2:
+        require_linear_size(shape[0], 2, shape[1])  # With the fewest classes, before X is copied.
     frame = Frame.of(X, 1)
     if not len(frame.index) or not frame.width:
         raise ValueError(f"X has shape {frame.cells.shape}. Pass the rows that were voted on.")
-    poll = read_votes(votes, frame.index, classes, var_name, threshold, log_weights, smooth)
-    outcomes = None if y is None else read_outcomes(y, frame.index, poll.classes)
+    poll = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
+    outcomes = None if y is None else read_outcomes(frame.beside(y), frame.index, poll.classes)
     election = Election(replace(frame, cells=frame.cells.copy()), poll)
     field = _field(election, hypotheses, intercept, kernel)
 
