@@ -16,7 +16,7 @@ DEEP = 1 / math.e
 FEWEST_EFFECTIVE = 100
 
 #: Draws are slow to mix if it takes more than this many to make an effective one.
-SLOW = 5
+SLOW = 10
 
 
 def cautions(problem: Problem, depth: float) -> list[str]:
