@@ -1,16 +1,19 @@
 """Tukey depth and the Tukey median on 4,000 correlated, badly scaled draws.
 
-The comparison with ddalpha needs R and that package (r-cran-ddalpha in Debian).
+The comparison with ddalpha needs R and that package (r-cran-ddalpha in Debian). With the
+argument "seeds", only the spread over seeds is measured.
 """
 
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from common import report
+from scipy.spatial.distance import pdist
 
 import pmdepth as pmd
 
@@ -18,6 +21,7 @@ import pmdepth as pmd
 GAINS = {3: 0.102, 5: 0.086, 10: 0.056, 20: 0.042, 50: -0.003}
 #: The gain differs by a few thousandths from cloud to cloud.
 CLOUDS = 4
+SEEDS = range(2, 8)
 LONG_SEARCH = {"n_directions": 30_000, "random_seed": 1, "progressbar": False}
 
 DDALPHA = """
@@ -97,6 +101,33 @@ def medians():
         report(f"Exact median of {n_draws:,} draws in {size} dimensions", seconds, "s")
 
 
+def seeds():
+    """Measure how the approximate figures vary with the seed, and by how much they are too high.
+
+    The reference is the exact depth in three dimensions, and elsewhere the least that was found.
+    """
+    for size, n_draws in [(3, 4_000), (5, 500), (5, 4_000), (10, 4_000), (50, 4_000)]:
+        draws = cloud(size, True, n_draws)
+        check = {"method": "exact", "progressbar": False} if size == 3 else LONG_SEARCH
+        for weighted in (False, True):
+            tilt = 0.5 * np.random.default_rng(0).normal(size=n_draws)
+            options = {"log_weights": tilt, "smooth": False} if weighted else {}
+            found = [timed(pmd.tukey_median, draws, random_seed=x, **options)[0] for x in SEEDS]
+            vectors, claimed = np.array([x.vector for x in found]), [x.depth for x in found]
+            least = np.minimum(pmd.tukey_depth(vectors, draws, **check, **options), claimed)
+            single = [
+                timed(pmd.tukey_depth, vectors, draws, random_seed=x, **options)[0] for x in SEEDS
+            ]
+            least = np.min([least, *single], axis=0)
+            white = np.linalg.solve(np.linalg.cholesky(np.cov(draws.T)), vectors.T)
+            kind = "weighted draws" if weighted else "draws"
+            print(f"{n_draws:,} {kind} in {size} dimensions, {len(SEEDS)} seeds")
+            report("  range of the median's depth", np.ptp(least), "")
+            report("  excess of its claimed depth, at worst", (claimed - least).max(), "")
+            report("  excess of tukey_depth at the medians, at worst", (single - least).max(), "")
+            report("  distance between two medians, at worst", pdist(white.T).max(), "sd")
+
+
 def approximate_depths(with_peer):
     for skewed in (True, False):
         draws = cloud(10, skewed)
@@ -134,6 +165,9 @@ def exact_depths(with_peer):
 
 
 if __name__ == "__main__":
+    seeds()
+    if sys.argv[1:] == ["seeds"]:
+        sys.exit()
     with_peer = has_ddalpha()
     if not with_peer:
         print("Rscript or its package ddalpha is absent, so the comparison with it is skipped.")

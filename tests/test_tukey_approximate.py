@@ -1,4 +1,8 @@
-"""Approximate Tukey depths and medians, against exact ones and closed forms."""
+"""Approximate Tukey depths and medians, against exact ones and closed forms.
+
+The search amplifies rounding, so another processor is like another seed. A comment gives the mean
+and standard deviation over 16 seeds or more of each figure that is held to a tolerance.
+"""
 
 import numpy as np
 import pytest
@@ -37,15 +41,18 @@ def test_refinement_comes_close_to_the_exact_depth(rng, weighted):
     exact, refined = (
         pmd.tukey_depth(points, draws, method=method, **options) for method in ("exact", "refined")
     )
-    assert 0 <= (refined - exact).mean() < 0.001
+    assert 0 <= (refined - exact).mean() < 0.0015  # 0.0003 +- 0.0003
 
 
 def test_refinement_finds_the_sources_that_sampling_misses(rng):
     sources, mixing = skewed(rng, 2_000, 12)
     point = np.append(2.0, np.full(11, 0.9))
     known = (sources[:, 0] >= 2).mean()
-    assert pmd.tukey_depth(point @ mixing, sources @ mixing) <= known
-    assert pmd.tukey_depth(point @ mixing, sources @ mixing, method="random") > known + 0.02
+    refined, sampled = (
+        pmd.tukey_depth(point @ mixing, sources @ mixing, method=x) for x in ("refined", "random")
+    )
+    assert known - refined >= 0  # 0.022 +- 0.004
+    assert sampled - refined > 0.005  # 0.044 +- 0.011
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -56,7 +63,8 @@ def test_refined_median_comes_close_to_the_exact_one(rng, weighted):
     best = pmd.tukey_median(draws, **options)
     found = pmd.tukey_median(draws, method="refined", **options)
     assert (best.method, found.method, found.exact) == ("exact", "refined", False)
-    assert best.depth - 0.005 <= pmd.tukey_depth(found, draws, **options) == found.depth
+    assert pmd.tukey_depth(found, draws, **options) == found.depth
+    assert best.depth - found.depth <= 0.005  # 0.0013 +- 0.001
 
 
 def test_refined_median_beats_the_mean_and_the_plain_algorithm(rng):
@@ -65,8 +73,9 @@ def test_refined_median_beats_the_mean_and_the_plain_algorithm(rng):
     found, plain = (pmd.tukey_median(draws, method=method) for method in ("refined", "random"))
     points = [found.vector, plain.vector, draws.mean(axis=0)]
     longer = pmd.tukey_depth(points, draws, n_directions=10_000, random_seed=1)
-    assert longer[0] > max(longer[1], longer[2] + 0.02)
-    np.testing.assert_allclose([found.depth, plain.depth], longer[:2], atol=0.005)
+    assert longer[0] - longer[1] > 0  # 0.017 +- 0.006
+    assert longer[0] - longer[2] > 0.02  # 0.033 +- 0.004
+    assert np.abs(longer[:2] - [found.depth, plain.depth]).max() < 0.003  # 0.0003 +- 0.0003
     assert ((draws - found.vector) @ found.direction >= 0).mean() == found.depth
 
 
@@ -74,14 +83,14 @@ def test_a_symmetric_posterior_loses_nothing_to_the_mean(rng):
     draws = rng.normal(size=(1_000, 15))
     points = [pmd.tukey_median(draws).vector, draws.mean(axis=0)]
     median, mean = pmd.tukey_depth(points, draws, n_directions=10_000, random_seed=1)
-    assert median >= mean - 0.005
+    assert median - mean >= -0.005  # 0.003 +- 0.003, skewed upwards: the least was -0.001
 
 
 def test_weights_move_the_median_to_the_target(rng):
     draws = rng.normal(size=(4, 1_000, 5))
     target = np.array([0.5, -0.5, 0, 0, 0])
     found = pmd.tukey_median(draws, log_weights=draws @ target)
-    np.testing.assert_allclose(found.vector, target, atol=0.1)
+    np.testing.assert_allclose(found.vector, target, atol=0.1)  # 0.03 +- 0.01
     assert "Pareto k" in repr(found)
 
 
@@ -94,14 +103,14 @@ def test_the_median_lands_on_a_spike(rng):
 
 def test_a_long_trace_is_searched_on_a_sample_and_scored_on_all(rng, monkeypatch):
     monkeypatch.setattr(space, "MOST_DRAWS", 1_000)
-    draws = rng.exponential(size=(2_501, 3))
+    draws = rng.exponential(size=(1_501, 3))
     options = {"log_weights": -draws[:, 0], "smooth": False}
     found = pmd.tukey_median(draws, **options)
     points = [found.vector, np.average(draws, axis=0, weights=np.exp(-draws[:, 0]))]
     median, mean = pmd.tukey_depth(points, draws, method="exact", **options)
     assert found.depth == median
     assert not found.exact and "at most" not in repr(found)
-    assert median > mean + 0.02
+    assert median - mean > 0.02  # 0.059 +- 0.006
 
 
 def test_the_seed_and_not_the_units_decides_the_answer(rng):
