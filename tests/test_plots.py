@@ -147,6 +147,52 @@ def test_compare_takes_a_table_and_leaves_out_its_blanks():
         pmd.plot_compare(table.rename(columns={"depth": "mean"}), backend="none")
 
 
+@pytest.mark.parametrize(
+    ("ceiling", "error", "heldout", "explained"),
+    [
+        (0.6, 0.01, 0.59, None),
+        (1.0, 0.3, 0.59, None),
+        (0.6, 0.04, 0.59, "A bar can pass"),
+        (0.6, np.nan, 0.61, "A hollow marker can pass"),
+        (0.6, 0.04, 0.61, "A bar or a hollow marker can pass"),
+    ],
+)
+def test_compare_explains_what_passes_the_ceiling(ceiling, error, heldout, explained):
+    cells = {"depth": [0.55, ceiling], "depth_mcse": [error, 0.1], "depth_heldout": [heldout, None]}
+    pc = pmd.plot_compare(pd.DataFrame(cells, ["mean", "vote"]), backend="none")
+    titles = [x["string"].split(" the ceiling")[0] for x in of_kind(pc, 0, "title")]
+    assert titles == ([explained] if explained else [])
+
+
+@pytest.mark.parametrize("delta", [0, 0.1])
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian", "votes"])
+def test_no_depth_passes_the_ceiling(case, family, delta):
+    if family == "votes":
+        fit = pmd.median_from_votes(case.votes[:40], case.X[:40], delta=delta)
+    else:
+        fit = pmd.median(case.draws.round(), case.X[:40].round(), family=family, delta=delta)
+    pc = pmd.plot_compare(fit, backend="none")
+    depths = [x["x"].item() for x in pc.viz["depth"]["artist"].values]
+    assert max(depths) <= drawn(pc, "ceiling", "vote")["x"][0] + 1e-11
+
+
+def test_votes_gives_the_threshold_where_there_is_one(case, rng):
+    def texts(*arguments, **options):
+        pc = pmd.plot_votes(*arguments, **options, backend="none")
+        return of_kind(pc, 0, "title")[0]["string"], of_kind(pc, 1, "xlabel")[0]["string"]
+
+    scores = case.draws @ case.X.T
+    for title, label in [
+        texts(case.draws, case.X, family="bernoulli", threshold=0.2),
+        texts(case.draws, case.X, family="gaussian", predicates="decision", threshold=0.2),
+        texts(pmd.median_from_votes(scores, case.X, threshold=0.2)),
+    ]:
+        assert title.endswith("at threshold 0.2") and label.endswith("above 0.2")
+    assert "threshold" not in texts(pmd.median_from_votes(case.votes, case.X))[0]
+    softmax = rng.normal(size=(1, 50, 4, 3))
+    assert "threshold" not in texts(softmax, case.X[:9], family="categorical")[0]
+
+
 def test_delta_steps_through_the_sorted_depths(case):
     pc = case.plot(pmd.plot_delta, max_delta=0.205)
     for name, point in case.points.items():

@@ -127,6 +127,12 @@ def test_text_stays_text_and_estimators_keep_their_looks(fit, name, backend):
         assert {shape for shade, shape in marks if shade == color} == {marker}
 
 
+def test_text_is_not_escaped_where_matplotlib_would_show_the_escape(fit):
+    with matplotlib.rc_context({"text.parse_math": False}):
+        pc = pmd.plot_compare(fit, points={POINT: [1.0, -1.0]}, backend="matplotlib")
+        assert pc.viz["plot"].item().get_yticklabels()[-1].get_text() == POINT
+
+
 def test_a_points_look_follows_its_name_and_is_its_own():
     assert looks(["mean", "ridge"])["ridge"] == looks(["ridge", "map", "lasso"])["ridge"]
     names = [*LOOKS, *"abcdefg"]

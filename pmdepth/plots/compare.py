@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.adapters.checks import listed
+from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.style import CEILING, INK, Look, backend_name, looks
@@ -34,7 +36,8 @@ def plot_compare(
 
     The numbers are those of :func:`compare`. A bar reaches two ``depth_mcse`` either way, a hollow
     marker is ``depth_heldout``, and the ceiling is the depth of the vote, which no hypothesis
-    exceeds. What the table leaves blank is not drawn.
+    exceeds on the same draws. Bars and hollow markers are about other draws, which have another
+    ceiling, and a title says so when they pass this one. What the table leaves blank is not drawn.
 
     Parameters
     ----------
@@ -65,8 +68,10 @@ def plot_compare(
     backend = backend_name(backend)
     table, ceiling = _depths(fit, {"X": X, "points": points, **kwargs})
     styles, heights = looks(table.index), -np.arange(len(table))
+    remark = _past_ceiling(table, ceiling)
 
-    canvas = Canvas.blank(backend, (860, 42 * len(table) + 150), figure_kwargs)
+    height = 42 * len(table) + 150 + 20 * len(remark)
+    canvas = Canvas.blank(backend, (860, height), figure_kwargs)
     (plot,), ends = canvas.plots, (heights[-1] - 0.6, 0.6)
     if ceiling is not None:
         canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING)
@@ -81,6 +86,8 @@ def plot_compare(
     canvas.name_rows(plot, heights, list(table.index))
     canvas.limit(plot, y=ends)
     canvas.label(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
+    if remark:
+        canvas.label(plot, title="\n".join(remark))
 
     keys = [Key("depth", Look(INK))]
     if table["depth_mcse"].notna().any():
@@ -90,6 +97,19 @@ def plot_compare(
     if ceiling is not None:
         keys.append(Key(f"ceiling, {ceiling:.4f}", CEILING, marker=False, line=True))
     return canvas.finish(keys)
+
+
+def _past_ceiling(table: pd.DataFrame, ceiling: float | None) -> list[str]:
+    """Return lines of text that explain whatever is drawn past the ceiling."""
+    if ceiling is None:
+        return []
+    ends = {
+        "a bar": (table["depth"] + ERRORS * table["depth_mcse"]).clip(upper=1),
+        "a hollow marker": table["depth_heldout"],
+    }
+    past = " or ".join(name for name, x in ends.items() if (x > ceiling + SHARE_TIE).any())
+    text = f"{past.capitalize()} can pass the ceiling, which holds for these draws only. "
+    return textwrap.wrap(text + "Other draws would give another.", 56) if past else []
 
 
 def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | None]:

@@ -72,7 +72,7 @@ def plot_delta(
     backend = backend_name(backend)
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
-    names, counted, index, delta = standings(fit, points, {"X": X, **kwargs})
+    names, counted, index, delta, _ = standings(fit, points, {"X": X, **kwargs})
     edges, curves = _curves(counted, delta, max_delta)
     styles = looks(names)
 

@@ -102,7 +102,9 @@ def escape(text: Any, backend: str) -> str:
     """Return what a backend must be given to show ``text`` as it is, not as TeX or HTML."""
     text = str(text)
     if backend == "matplotlib":
-        return text.replace("$", r"\$")
+        from matplotlib import rcParams
+
+        return text.replace("$", r"\$") if rcParams["text.parse_math"] else text
     if backend == "plotly":
         return html.escape(text, quote=False).replace("$", "&#36;")
     if backend == "bokeh":

@@ -39,6 +39,9 @@ def plot_votes(
     contests, and its vote is the majority's share in the closest; for a median from votes, it is
     the share of the leading class.
 
+    The title gives the threshold at which each draw votes. The upright line is a tied vote, so it
+    is at 0.5 whatever the threshold.
+
     Rows that others would hide are left out. The counts are of all rows.
 
     Parameters
@@ -68,7 +71,7 @@ def plot_votes(
     array([0.25, 0.75])
     """
     backend = backend_name(backend)
-    names, counted, index, _ = standings(fit, points, {"X": X, **kwargs})
+    names, counted, index, _, threshold = standings(fit, points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
             "This median compares values, so its rows have no vote. Use plot_delta, or pass "
@@ -99,19 +102,21 @@ def plot_votes(
     counts = [f"{name}: {x:,}" for name, x in zip(names, differs.sum(axis=1), strict=True)]
     canvas.name_rows(lanes, -np.arange(len(names)), counts)
     canvas.limit(lanes, y=ends)
-    canvas.label(
-        rows,
-        title=f"The posterior's vote on {len(votes):,} row{'s' * (len(votes) > 1)}",
-        ylabel="Rows, in order of vote",
-    )
+    title = f"The posterior's vote on {len(votes):,} row{'s' * (len(votes) > 1)}"
+    positive = "votes positive"
+    if threshold is not None:
+        title += f", at threshold {threshold:.12g}"
+        positive += f", by predicting above {threshold:.12g}"
+    canvas.label(rows, title=title, ylabel="Rows, in order of vote")
     canvas.label(
         lanes,
         title="Rows decided against the vote",
-        xlabel="Share of the posterior that votes positive"
+        xlabel=f"Share of the posterior that {positive}"
         if binary
         else "Share of the posterior that agrees with the row's vote",
     )
-    return canvas.finish([Key("a row", dot), *(Key(name, look) for name, look in styles.items())])
+    keys = [Key("a row", dot), Key("a tied vote", tie, marker=False, line=True)]
+    return canvas.finish([*keys, *(Key(name, look) for name, look in styles.items())])
 
 
 def _apart(*shares: Array) -> Array:

@@ -19,12 +19,17 @@ from pmdepth.tables.votes import contenders, require_finished
 
 
 class Standings(NamedTuple):
-    """The estimators' names, the median first; their counts; the rows' labels; the fit's delta."""
+    """The estimators' names, the median first; their counts; the rows' labels; the fit's delta.
+
+    ``threshold`` is what a draw's probability or mean must exceed for it to vote positive. It is
+    None where classes are not decided by a threshold, or the votes came ready made.
+    """
 
     names: list[str]
     counted: Agreement
     index: pd.Index
     delta: float
+    threshold: float | None
 
 
 def standings(fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> Standings:
@@ -36,7 +41,9 @@ def standings(fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, A
     with progress("Counting", problem.progressbar) as report:
         blocks = problem.blocks(report)
         counted = agreement(problem.cloud, blocks, problem.kind, np.array(list(named.values())))
-    return Standings(list(named), counted, problem.record.design.index, problem.delta)
+    cut = problem.predicates == "decision" and problem.record.family.link != "softmax"
+    threshold = problem.threshold if cut else None
+    return Standings(list(named), counted, problem.record.design.index, problem.delta, threshold)
 
 
 class _Plurality(Agreement):
@@ -55,4 +62,5 @@ def _of_votes(
     poll, named = fit._election.poll, contenders(fit, points)
     depths = np.array([poll.depths(candidate.decided) for candidate in named.values()])
     votes = poll.shares[:, 1:] if len(poll.classes) == 2 else poll.shares
-    return Standings(list(named), _Plurality(depths, poll.ceiling, votes), poll.index, fit.delta)
+    counted = _Plurality(depths, poll.ceiling, votes)
+    return Standings(list(named), counted, poll.index, fit.delta, poll.threshold)
