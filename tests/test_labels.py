@@ -178,6 +178,12 @@ def test_a_square_data_array_on_its_side(tmp_path):
             assert_allclose(each.predict(square.T.chunk(2)), expected)
 
 
+def test_numbered_rows_are_not_taken_for_numbered_columns():
+    trace = xr.Dataset({"b": ((*DIMS, "f"), DRAWS)}, {"f": [1, 2, 3]})
+    fit = pmd.median(trace, xr.DataArray(X, {"row": SHUFFLE}, ("row", "c")), family="gaussian")
+    assert_allclose(fit.predict(), X @ fit.vector)
+
+
 def masked(values):
     mask = np.zeros(np.shape(values), dtype=bool)
     mask.flat[1] = True
@@ -308,6 +314,17 @@ def test_labelled_values_for_pm_data(grouped):
     assert_allclose(*(each["log_loss"] for each in scores))
     with pytest.raises(ValueError, match="has no 2021"):
         grouped.predict(new | {"X": table.rename(columns={"2021": "2022"})})
+
+
+@pytest.mark.parametrize("rows", [None, range(N), KINDS["text"](N)])
+def test_a_response_meets_the_training_rows(rows):
+    with pm.Model(coords={} if rows is None else {"row": rows}) as model:
+        mean = pm.Data("X", X, dims=("row", None)) @ pm.Normal("b", shape=3)
+        pm.Normal("y", mean, observed=Y, dims="row")
+    trace = prior_trace(model)
+    y = pd.Series(Y, SHUFFLE) if rows is None else pd.Series(Y, rows).iloc[SHUFFLE]
+    tables = (pmd.compare(trace, model=model, y=each, map_point=np.zeros(3)) for each in (y, Y))
+    assert_allclose(*(table["rmse"] for table in tables))
 
 
 def test_a_group_past_the_last_is_unseen(grouped):

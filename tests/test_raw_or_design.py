@@ -98,6 +98,12 @@ def test_vectors_whose_coefficients_have_other_names(tmp_path):
     assert_allclose(reloaded(plain, tmp_path).predict(RAW.to_numpy()), plain.predict())
 
 
+def test_a_coefficient_named_as_its_raw_column(tmp_path):
+    fit = fitted(lambda: pm.Normal("dose") * pm.math.log(pm.Data("dose_data", RAW["dose"])))
+    with pytest.warns(UserWarning, match="makes from 'dose_data'"):
+        reloaded(fit, tmp_path).predict(RAW)
+
+
 def formula_fit(formula, terms):
     model = bmb.Model(formula, RAW.assign(y=Y))
     model.build()

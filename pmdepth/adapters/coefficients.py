@@ -139,7 +139,10 @@ class Coefficients:
             strict = not pd.api.types.is_integer_dtype(as_index(own))
             strict |= isinstance(value, xr.DataArray) and not is_default(own)
             if strict and len(missing := wanted[locate(own.unique(), wanted) < 0]):
-                raise ValueError(f"{what} has no value of {name!r} for {listed(missing)}.")
+                raise ValueError(
+                    f"{what} has no value of {name!r} for {listed(missing)}. Label it as fit.coef "
+                    "is, or pass a plain array to match by position."
+                )
             of = f"the trace's {dim!r}"
             extra = not is_default(wanted)
             value = align(value, wanted, f"{name!r} in {what}", of, axis=axis, extra=extra)

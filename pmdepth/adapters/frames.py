@@ -184,7 +184,12 @@ def upright(X: Any, width: int, names: Sequence[str], dims: Collection[str] = ()
     labelled = [dim in X.indexes and _names_columns(X.indexes[dim], names) for dim in X.dims]
     fitting = [size == width for size in X.shape]
     known = [dim in dims and (labelled[at] or fitting[at]) for at, dim in enumerate(X.dims)]
-    first, _ = next((x for x in (known, labelled, fitting) if x[0] != x[1]), (False, False))
+    # Rows are often numbered too, so numbers of the wrong count say less than the shape does.
+    surely = [
+        labelled[at] and (fitting[at] or not pd.api.types.is_integer_dtype(X.indexes[dim]))
+        for at, dim in enumerate(X.dims)
+    ]
+    first = next((a for a, b in (known, surely, fitting, labelled) if a != b), False)
     return X.T if first else X
 
 

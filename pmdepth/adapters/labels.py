@@ -66,12 +66,13 @@ def match(
         return None if np.array_equal(found, np.arange(len(given))) else found
     if not strict and (is_default(given) or is_default(wanted)):
         return None
-    if len(given) == len(wanted) and _keys(given).equals(_keys(wanted)):
+    ours, theirs = (wanted, given) if _alike(given, wanted) else (_keys(wanted), _keys(given))
+    if ours.equals(theirs):
         return None
-    if len(absent := wanted[~_keys(wanted).isin(_keys(given))]):
+    if len(absent := wanted[~ours.isin(theirs)]):
         cause = f"it has no {listed(absent.unique(), 3)} among its labels {listed(given, 3)}"
     else:
-        repeats = given[_keys(given).duplicated()].append(wanted[wanted.duplicated()]).unique()
+        repeats = given[theirs.duplicated()].append(wanted[wanted.duplicated()]).unique()
         cause = f"the order differs and the label {listed(repeats, 1)} is repeated"
     raise ValueError(
         f"{what} is not labelled like {of}: {cause}. Give both the same distinct labels, or pass "
@@ -160,7 +161,7 @@ def locate(given: Labels, wanted: Labels) -> Array:
     if len(set(levels)) == given.nlevels > 1 and set(given.names) == set(levels) - {None}:
         given = given.reorder_levels(levels)
     # pandas would look a number up in the interval that holds it, so other types go as objects.
-    alike = given.dtype == wanted.dtype and given.dtype.kind in "iufMm"
+    alike = _alike(given, wanted)
     found = _find(given, wanted) if alike else _find(_objects(given), _objects(wanted))
     if alike or (found >= 0).all():
         return found
@@ -185,6 +186,11 @@ def as_index(labels: Any) -> pd.Index:
     if isinstance(index, pd.CategoricalIndex):
         return pd.Index(np.asarray(index), name=index.name)
     return index
+
+
+def _alike(given: pd.Index, wanted: pd.Index) -> bool:
+    """Whether both hold numbers or times of one type, which have only one spelling."""
+    return given.dtype == wanted.dtype and given.dtype.kind in "iufMm"
 
 
 def _find(given: pd.Index, wanted: pd.Index) -> Array:
@@ -213,7 +219,7 @@ def _key(label: Any) -> str:
             return str(int(number) if number % 1 == 0 else number)
         if _ISO_DATE.match(text):
             moment = pd.Timestamp(text)
-            return (moment.tz_convert("UTC") if moment.tz else moment).isoformat()
+            return (moment.tz_convert(None) if moment.tz else moment).isoformat()
         if text.startswith("(") and isinstance(parts := ast.literal_eval(text), tuple):
             return _key(parts)
     return text

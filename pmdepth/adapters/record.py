@@ -148,9 +148,11 @@ class Record:
         lazy = isinstance(design, LazyDesign)
         trials = None if self.model is None or lazy else self.model.trials(X)
         if not lazy and is_default(design.index):
-            # A formula's training rows have their table's index. Those of PyMC are only numbered.
+            # A formula's training rows have their table's index. PyMC's may have no labels.
             X = columns_last(X, self.columns, self.coefficients)
-            labelled = self._data is None if X is None else has_row_labels(X)
+            model: Any = self.model
+            trained = self._data is None or self._data.labels_rows(model.density.model)
+            labelled = trained if X is None else has_row_labels(X)
             y = y if labelled else without_labels(y)
         read = partial(read_outcomes, classes=self.classes, trials=trials, what=what)
         return Labelled(design, design.beside(read, y, what))

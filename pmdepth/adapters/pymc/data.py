@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pytensor.compile import SharedVariable
 
 from pmdepth.adapters.checks import as_numbers, listed, require_finite
 from pmdepth.adapters.designs import Columns, Design
@@ -24,9 +23,7 @@ from pmdepth.adapters.labels import (
     match_columns,
 )
 from pmdepth.adapters.pymc.graphs import length_name
-from pmdepth.adapters.pymc.variables import model_order
 from pmdepth.adapters.raw import SAME_NUMBER, RawForm
-from pmdepth.adapters.traces import Trace
 from pmdepth.core.rows import Array, dense
 
 #: The training rows on which the design is compared with the raw data.
@@ -60,42 +57,9 @@ class Data:
     row_dims: frozenset[str] = frozenset()
     fixed_dims: frozenset[str] = frozenset()
 
-    @classmethod
-    def of(cls, model: pm.Model, trace: Trace) -> Data:
-        """Take the training data from the trace where it has them, else from the model."""
-        values = {x.name: x.get_value() for x in model.data_vars}
-        dims = {name: tuple(model.named_vars_to_dims.get(name, ())) for name in values}
-        coords = {dim: pd.Index(c) for dim, c in model.coords.items() if c is not None}
-        lengths = {
-            dim: int(length.get_value())
-            for dim, length in model.dim_lengths.items()
-            if isinstance(length, SharedVariable)
-        }
-        recorded = _recorded(model, trace)
-        restored = set()
-        rows = {x for y in model.observed_RVs for x in model.named_vars_to_dims.get(y.name, ())}
-        for name, saved in recorded.items():
-            shared = set(saved.dims) & set(trace["posterior"].dims) - rows
-            saved = saved.sel(model_order(model, saved, shared))
-            if set(dims[name]) == set(saved.dims):
-                saved = saved.transpose(*dims[name])
-            now = values[name]
-            then = saved.values.reshape(()) if saved.size == 1 and not now.ndim else saved.values
-            if then.ndim != now.ndim:
-                raise ValueError(
-                    f"The data {name!r} have {now.ndim} dimensions in the model and {then.ndim} in "
-                    "the trace. Is this the trace of another model?"
-                )
-            if not np.array_equal(then, now, equal_nan=True):
-                restored.add(name)
-                values[name] = then.astype(now.dtype)
-            for dim in set(dims[name]) & set(saved.dims):
-                coords[dim], lengths[dim] = saved.get_index(dim), saved.sizes[dim]
-        unrecorded = frozenset(values) - set(recorded)
-        values |= {length_name(dim): length for dim, length in lengths.items()}
-        free = {dim for x in model.free_RVs for dim in model.named_vars_to_dims.get(x.name, ())}
-        kinds = frozenset(rows), frozenset(free - rows)
-        return cls(values, dims, coords, frozenset(restored), unrecorded, *kinds)
+    def labels_rows(self, model: pm.Model) -> bool:
+        """Whether a model gives its rows coordinates. Its trace numbers them in any case."""
+        return any(model.coords.get(dim) is not None for dim in self.row_dims)
 
     def updated(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
         """Return the values with new ones in place, and the labels that those give their rows."""
@@ -158,11 +122,14 @@ class Data:
         others = {name: x if x.dtype.kind in "bu" else -2 * x - 1 for name, x in rows.items()}
         if all(_is_copy(each, design_of, columns, labels, found) for each in (rows, others)):
             return RawForm(tuple(names))
-        # A matrix without labelled columns may come as a table with any names, such as those of
-        # its coefficients' coordinates.
+        # A matrix without labelled columns may come as a table with any names, and data called
+        # "dose_data" as a column "dose". No raw table has a name such as "b[0]".
         any_names = any(isinstance(label, int) for label in labels)
-        made_up = np.array(["[" in name for name in columns.names], dtype=bool)
-        alike = ((found >= 0) & ~made_up | any_names & ~made_up).all()
+        alike = all(
+            "[" not in column
+            and (any_names or at >= 0 or any(f"_{column}_" in f"_{name}_" for name in names))
+            for column, at in zip(columns.names, found, strict=True)
+        )
         return RawForm(tuple(names), "same names" if alike else "other names")
 
     def require_seen_groups(self, X: Any, error: IndexError) -> None:
@@ -269,17 +236,3 @@ def _is_copy(
         equal(column, raw if at < 0 else raw[:, [at]]).any()
         for column, at in zip(made.T, found, strict=True)
     )
-
-
-def _recorded(model: pm.Model, trace: Trace) -> dict[str, xr.DataArray]:
-    """Return the trace's copy of each `pm.Data`. A response is filed under its variable's name."""
-    names = {x.name for x in model.data_vars}
-    found = {str(name): x for name, x in trace.get("constant_data", {}).items() if name in names}
-    observed = trace.get("observed_data", xr.Dataset())
-    for variable in model.observed_RVs:
-        value = model.rvs_to_values[variable]
-        while value.owner is not None and len(value.owner.inputs) == 1:
-            value = value.owner.inputs[0]
-        if value.name in names and variable.name in observed:
-            found.setdefault(value.name, observed[variable.name])
-    return found
