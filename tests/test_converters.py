@@ -1,6 +1,7 @@
 """Traces from other samplers, as ArviZ's converters give them."""
 
 import arviz as az
+import arviz_base
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -55,9 +56,15 @@ def test_numpyro(data):
     run = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model), num_warmup=100, num_samples=200, progress_bar=False
     )
-    run.run(jax.random.PRNGKey(0))
+    run.run(jax.random.PRNGKey(0), extra_fields=["potential_energy"])
     trace = az.from_numpyro(run)
     assert_exact(pmd.median(trace, X, coef="beta", intercept="alpha", family="gaussian"), trace, X)
+    best = run.get_samples()["beta"][run.get_extra_fields()["potential_energy"].argmin()]
+    for each in (trace, arviz_base.from_numpyro(run)):
+        table = pmd.summary(
+            each, X, coef="beta", intercept="alpha", family="gaussian", round_to="none"
+        )
+        np.testing.assert_array_equal(table["best_draw"][1:], best)
 
 
 def test_nutpie(data):
@@ -109,4 +116,6 @@ def test_dadvi_draws_get_a_note(data):
     with pm.Model() as model:
         pm.Normal("y", X @ pm.Normal("beta", shape=2), observed=y)
         trace = fit_dadvi(n_draws=50, random_seed=0, progressbar=False)
-    assert "from DADVI, not reweighted" in pmd.median(trace, model=model).notes[0]
+    assert (
+        "from DADVI or another optimiser, not reweighted" in pmd.median(trace, model=model).notes[0]
+    )

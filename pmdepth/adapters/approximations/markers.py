@@ -53,8 +53,7 @@ def unweighted_note(trace: Trace) -> str | None:
 def _approximation(trace: Trace) -> str | None:
     posterior = trace["posterior"]
     if "optimizer_result" in trace and posterior.sizes["draw"] > 1:
-        labels = trace["optimizer_result"].indexes.get("variables", ())
-        return "DADVI" if any("_sigma__log" in str(x) for x in labels) else "an optimiser's fit"
+        return "DADVI or another optimiser"
     names = {*trace.get("sample_stats", ()), *(x for x in posterior if str(x).endswith("__"))}
     if {str(name).removesuffix("__") for name in names} & _LOG_Q:
         return "CmdStan's ADVI, Laplace or Pathfinder"
