@@ -184,8 +184,9 @@ class Backend:
             )
             if shift is not None and unit is not None:
                 solved = draws.assign({normal: (wanted - shift) / (unit - shift)})
-                miss = abs(wanted - self._compute(effect, solved)).max()
-                draws = solved if miss <= ROUNDING * abs(wanted).max() else draws
+                found, slack = self._compute(effect, solved), ROUNDING * abs(wanted).max()
+                if found is not None and abs(found - wanted).max() <= slack:
+                    draws = solved
         names = [x.name for x in self.model.free_RVs if x.name in draws]
         return xr.Dataset({name: self._as_in_model(draws[name]) for name in names})
 
