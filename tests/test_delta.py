@@ -159,7 +159,12 @@ def test_the_bar_follows_the_budget(rng, monkeypatch, shown):
     monkeypatch.setattr(progress, "PATIENCE", -1)
     monkeypatch.setattr(progress, "_bar", lambda: nullcontext(bar))
     monkeypatch.setattr(conflicts, "SOLVES", 60)
-    pmd.median(*two_camps(rng, 200, 4), family="bernoulli", delta=0.1, progressbar=shown)
+    # An easy problem is proved at once, and spends none of the budget.
+    for _ in range(20):
+        bar.reset_mock()
+        fit = pmd.median(*two_camps(rng, 200, 4), family="bernoulli", delta=0.1, progressbar=shown)
+        if not fit.exact:
+            break
     moves = [(call.kwargs["completed"], call.kwargs["total"]) for call in bar.update.call_args_list]
     spent = [done for done, total in moves if total == 60]
     assert len(spent) > 5 if shown else not moves
