@@ -40,9 +40,9 @@ def test_the_hdi_is_the_shortest_interval_of_repeated_draws(rng):
 
 @pytest.mark.parametrize("autocorrelation", [0, 0.8])
 def test_monte_carlo_errors_match_the_scatter_of_repeated_runs(rng, autocorrelation):
-    noise = rng.normal(size=(120, 2, 1000)) * np.sqrt(1 - autocorrelation**2)
+    noise = rng.normal(size=(1000, 2, 1000)) * np.sqrt(1 - autocorrelation**2)
     runs = signal.lfilter([1], [1, -autocorrelation], noise)
-    tables = [summarise(x[..., None], 0.5 * x).iloc[0] for x in runs[:8]]
+    tables = [summarise(x[..., None], 0.5 * x).iloc[0] for x in runs[:16]]
     shares = np.exp(0.5 * runs) / np.exp(0.5 * runs).sum(axis=(1, 2), keepdims=True)
     means = (shares * runs).sum(axis=(1, 2))
     sds = np.sqrt((shares * runs**2).sum(axis=(1, 2)) - means**2)
