@@ -17,6 +17,7 @@ from pmdepth.adapters.outcomes import by_class
 from pmdepth.adapters.record import columns_last
 from pmdepth.adapters.traces import as_trace
 from pmdepth.core.rows import Array, dense
+from pmdepth.results.display import as_html
 from pmdepth.results.problem import Problem
 from pmdepth.results.rule import Rule
 from pmdepth.results.saved import Facts, read_saved, write_saved
@@ -226,8 +227,6 @@ class PredicateMedian:
         return "\n".join([*self._heading(), "", values, *self.notes])
 
     def _repr_html_(self) -> str:
-        from pmdepth.results.display import as_html
-
         return as_html(self._heading(), self._table(), self.notes, _SHOWN)
 
     def _table(self) -> pd.DataFrame:

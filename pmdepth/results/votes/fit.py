@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import textwrap
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import xarray as xr
 
 from pmdepth.adapters.checks import listed
 from pmdepth.core.rows import Array
+from pmdepth.results.display import as_html
 from pmdepth.results.fit import PredicateMedian
 from pmdepth.results.votes.election import Candidate, Election, Field
 from pmdepth.results.votes.linear import Linear
@@ -109,8 +109,6 @@ class VoteMedian:
         return "\n".join([title, *lines, *values, *notes])
 
     def _repr_html_(self) -> str:
-        from pmdepth.results.display import as_html
-
         return as_html(self._lines(), self._coefficients(), self.notes, max_rows=20)
 
     @property
