@@ -1,5 +1,7 @@
 """The predicate median of a posterior: one model to ship, and how well it stands for the rest."""
 
+from pmdepth.fit.median import median
+from pmdepth.fit.result import PredicateMedian, load
 from pmdepth.plots.bag import plot_bag
 from pmdepth.plots.boundary import plot_boundary
 from pmdepth.plots.compare import plot_compare
@@ -7,20 +9,18 @@ from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.dist import plot_dist
 from pmdepth.plots.forest import plot_forest
 from pmdepth.plots.votes import plot_votes
-from pmdepth.results.fit import PredicateMedian, load
-from pmdepth.results.median import median
-from pmdepth.results.tukey import TukeyDepth, TukeyMedian, tukey_depth, tukey_median
-from pmdepth.results.votes.fit import VoteMedian
-from pmdepth.results.votes.median import median_from_votes
-from pmdepth.results.votes.oracles import HypothesisClass
-from pmdepth.tables.accuracy import sample_size
 from pmdepth.tables.compare import compare
 from pmdepth.tables.contested import contested
 from pmdepth.tables.depth import depth
 from pmdepth.tables.guarantees import guarantees
 from pmdepth.tables.risk import risk
+from pmdepth.tables.sample_size import sample_size
 from pmdepth.tables.summary import summary
 from pmdepth.tables.unbiased import unbiased_depth
+from pmdepth.tukey.interface import TukeyDepth, TukeyMedian, tukey_depth, tukey_median
+from pmdepth.votes.median import median_from_votes
+from pmdepth.votes.oracles import HypothesisClass
+from pmdepth.votes.result import VoteMedian
 
 __version__ = "0.1.0"
 

@@ -1,36 +1,62 @@
-"""Imports point one way."""
+"""Imports point one way, and each name has one meaning."""
 
 import ast
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
+import pmdepth as pmd
+
 PACKAGE = Path(__file__).parents[1] / "pmdepth"
-ABOVE = {
-    "core": {"adapters", "results", "tables", "plots", "progress"},
-    "adapters": {"results", "tables", "plots"},
-    "results": {"tables", "plots"},
-    "tables": {"plots"},
-}
+ORDER = [["scoring"], ["core"], ["inputs"], ["fit"], ["votes", "tukey"], ["tables"], ["plots"]]
+BELOW = {name: {"progress"}.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
 
 
-def imported(layer):
-    for path in (PACKAGE / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def trees(folder):
+    for path in (PACKAGE / folder).rglob("*.py"):
+        yield path, ast.parse(path.read_text(encoding="utf-8"))
+
+
+def imported(layer, eagerly=False):
+    for _, tree in trees(layer):
+        for node in tree.body if eagerly else ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{name.name}".split(".") for name in node.names)
             elif isinstance(node, ast.Import):
                 yield from (name.name.split(".") for name in node.names)
 
 
-@pytest.mark.parametrize("layer", ABOVE)
-def test_no_layer_imports_one_above_it(layer):
-    own = {parts[1] for parts in imported(layer) if parts[0] == "pmdepth"}
-    assert layer in own
-    assert not own & ABOVE[layer]
+def libraries(layer, eagerly=False):
+    return {parts[0] for parts in imported(layer, eagerly)} - sys.stdlib_module_names - {"pmdepth"}
 
 
-def test_the_core_needs_only_numerical_libraries():
-    libraries = {parts[0] for parts in imported("core")} - sys.stdlib_module_names
-    assert libraries == {"pmdepth", "numpy", "scipy", "daqp", "threadpoolctl"}
+def test_every_folder_is_a_layer_and_hides_no_public_name():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders == set(BELOW)
+    assert not folders & set(pmd.__all__)
+
+
+@pytest.mark.parametrize("layer", BELOW)
+def test_a_layer_imports_only_those_below_it(layer):
+    assert {parts[1] for parts in imported(layer) if parts[0] == "pmdepth"} - BELOW[layer] == {
+        layer
+    }
+
+
+def test_the_bottom_layers_need_only_numerical_libraries():
+    assert libraries("scoring", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray"}
+    assert libraries("core") == {"numpy", "scipy", "daqp", "threadpoolctl"}
+
+
+def test_no_class_or_constant_shares_its_name_with_another():
+    homes = defaultdict(list)
+    for path, tree in trees("."):
+        for node in tree.body:
+            targets = getattr(node, "targets", [getattr(node, "target", None)])
+            names = [x.id for each in targets if each for x in ast.walk(each) if hasattr(x, "id")]
+            for name in [node.name] if isinstance(node, ast.ClassDef) else names:
+                if name != "T" and not name.startswith("_"):
+                    homes[name].append(str(path.relative_to(PACKAGE)))
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from itertools import count
 
 from pmdepth.core.blocks import Report
-from pmdepth.core.rows import Array
 from pmdepth.core.search import Hypothesis, highest_level
+from pmdepth.scoring.arrays import Array
 
 
 def bisect(

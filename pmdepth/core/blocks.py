@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from pmdepth.core.rows import Rows
+from pmdepth.core.predicates import Predicates
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ FAN_IN = 16
 #: Told, after each block, how many blocks of the present pass are done and how many it has.
 Report: TypeAlias = Callable[[int, int], None]
 
-Scan: TypeAlias = Callable[[Rows, Any], tuple[Any, T]]
+Scan: TypeAlias = Callable[[Predicates, Any], tuple[Any, T]]
 Merge: TypeAlias = Callable[[list[T]], T]
 
 
@@ -36,7 +36,7 @@ class Blocks(Protocol):
     It is applied along the way, to hold and send less; the caller still merges what it gets.
     """
 
-    def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
+    def map(self, kernel: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the kernel's result for each block, in the rows' order."""
 
     def scan(
@@ -52,7 +52,7 @@ def silent(done: int, total: int) -> None:
     """Report nothing."""
 
 
-def stateless(kernel: Callable[[Rows], T], rows: Rows, state: None) -> tuple[None, T]:
+def stateless(kernel: Callable[[Predicates], T], rows: Predicates, state: None) -> tuple[None, T]:
     """Run a kernel of `Blocks.map` as one of `Blocks.scan`."""
     return None, kernel(rows)
 
@@ -64,10 +64,10 @@ class LocalBlocks:
     Each block is made when it is needed, since its predicates may be far larger than its rows.
     """
 
-    makers: Sequence[Callable[[], Rows]]
+    makers: Sequence[Callable[[], Predicates]]
     report: Report = silent
 
-    def map(self, kernel: Callable[[Rows], T], merge: Merge[T] | None = None) -> list[T]:
+    def map(self, kernel: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the kernel's result for each block, in the rows' order."""
         return self.scan(partial(stateless, kernel), None, merge)[1]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
 
 #: The values of Theorem 5's kappa that are tried. It must be fixed before the data are seen, so
 #: trying several shares the chance of failure between them.
@@ -42,7 +42,7 @@ def draws_needed(error: float, n_shares: int, failure: float) -> int:
 
 
 @dataclass(frozen=True)
-class Net:
+class RowSampleBound:
     """How well a sample of rows stands for all rows (Theorems 16 and 17).
 
     Attributes

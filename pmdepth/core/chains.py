@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from pmdepth.core.blocks import in_threads
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array, Rows, chunks
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.scoring.arrays import Array, chunks
 
 #: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
 #: short to see slow mixing, and fewer too few to measure it.
@@ -46,7 +47,7 @@ class Chains:
         """The number of equal, independent draws that the weights are worth (Kish)."""
         return float(1 / (self.weights**2).sum())
 
-    def project(self, rows: Rows) -> Array:
+    def project(self, rows: Predicates) -> Array:
         """Return the (predicates, chain, draw) values of a few predicates."""
         values = rows.matrix @ self.draws.reshape(-1, self.draws.shape[2]).T + rows.offset[:, None]
         return values.reshape(len(rows), *self.weights.shape)
@@ -58,7 +59,7 @@ class Chains:
         return np.add.reduceat(series, starts, axis=-1)
 
 
-class Dissent(NamedTuple):
+class ChainDisagreement(NamedTuple):
     """Chains that vote unlike the rest, and the widest gap between their share and the rest's."""
 
     chains: list[int]
@@ -66,21 +67,25 @@ class Dissent(NamedTuple):
     gap: float
 
 
-def dissent(
-    cloud: Cloud, draws: Array, weights: Array | None, rows: Rows, about_mean: bool
-) -> Dissent | None:
+def chain_disagreement(
+    posterior: WeightedDraws,
+    draws: Array,
+    weights: Array | None,
+    rows: Predicates,
+    about_mean: bool,
+) -> ChainDisagreement | None:
     """Find the chains whose votes differ from the others' by more than their own noise.
 
     The vote is on each predicate's sign, or with ``about_mean`` on its side of its mean. The most
     deviant chain is set apart until those that are left agree.
     """
     chains = Chains.of(draws, weights)
-    spread = cloud.spread(rows)
+    spread = posterior.spread(rows)
     varying = np.flatnonzero(~spread.constant)
     if len(chains.draws) < 2 or not len(varying):
         return None
     cut = spread.rounding + (spread.mean if about_mean else 0)
-    rows = Rows(rows.matrix, rows.offset - cut).take(varying)
+    rows = Predicates(rows.matrix, rows.offset - cut).take(varying)
     parts = list(chunks(len(rows), chains.weights.size))
 
     def count(at: int) -> Array:
@@ -108,7 +113,7 @@ def dissent(
         return None
     rest = votes[:, agreeing].sum(axis=1) / mass[agreeing].sum()
     gap = np.abs((votes / mass)[:, apart] - rest[:, None]).max()
-    return Dissent(labels[sorted(apart)].tolist(), labels[agreeing].tolist(), float(gap))
+    return ChainDisagreement(labels[sorted(apart)].tolist(), labels[agreeing].tolist(), float(gap))
 
 
 def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:

@@ -8,13 +8,15 @@ from functools import partial
 import numpy as np
 
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array, Rows, chunks
-from pmdepth.core.survey import Lowest, least
+from pmdepth.core.depth import LowestDepths, merged_min
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.scoring.families import Family
 
 
 @dataclass(frozen=True)
-class Ballot:
+class ClassDecoder:
     """How to read a class off a row's predicates.
 
     Attributes
@@ -30,29 +32,31 @@ class Ballot:
     softmax: bool
     cut: float
 
-    def decide(self, cloud: Cloud, rows: Rows, points: Array) -> Array:
+    def decide(self, posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
         """Return the (points, rows) position of the class that each point predicts."""
-        leading = self._leading(cloud, rows)
+        leading = self._leading(posterior, rows)
         return self._classes(leading, points).T
 
-    def shares(self, cloud: Cloud, rows: Rows) -> Array:
+    def shares(self, posterior: WeightedDraws, rows: Predicates) -> Array:
         """Return the (rows, classes) share of the weight that predicts each class."""
-        leading, width = self._leading(cloud, rows), self.n_classes - 1
+        leading, width = self._leading(posterior, rows), self.n_classes - 1
         shares = np.empty((len(leading) // width, self.n_classes))
-        for part in chunks(len(shares), width * len(cloud.draws)):
+        for part in chunks(len(shares), width * len(posterior.draws)):
             some = leading.take(slice(part.start * width, part.stop * width))
-            decided = self._classes(some, cloud.draws)
+            decided = self._classes(some, posterior.draws)
             for at in range(self.n_classes):
-                shares[part, at] = cloud.share(decided == at)
+                shares[part, at] = posterior.share(decided == at)
         return shares.round(14)
 
-    def _leading(self, cloud: Cloud, rows: Rows) -> Rows:
+    def _leading(self, posterior: WeightedDraws, rows: Predicates) -> Predicates:
         """Return the predicates that settle the class, with a value on the cut made negative."""
         which = rows.by_row(np.arange(len(rows)))[:, : self.n_classes - 1]
         leading = rows.take(which.ravel())
-        return Rows(leading.matrix, leading.offset - self.cut - cloud.spread(leading).rounding)
+        return Predicates(
+            leading.matrix, leading.offset - self.cut - posterior.spread(leading).rounding
+        )
 
-    def _classes(self, leading: Rows, points: Array) -> Array:
+    def _classes(self, leading: Predicates, points: Array) -> Array:
         values = leading.matrix @ points.T + leading.offset[:, None]
         values = values.reshape(-1, self.n_classes - 1, len(points))
         if not self.softmax:
@@ -65,23 +69,59 @@ class Ballot:
         return decided
 
 
-def class_depths(cloud: Cloud, blocks: Blocks, ballot: Ballot, points: Array, aside: int) -> Array:
+def class_depths(
+    posterior: WeightedDraws, blocks: Blocks, decoder: ClassDecoder, points: Array, aside: int
+) -> Array:
     """Return the least share that predicts each point's class, then the plurality's own."""
-    parts = blocks.map(partial(_lowest, cloud, ballot, points, aside))
-    return np.array([least(each, aside) for each in zip(*parts, strict=True)])
+    parts = blocks.map(partial(_lowest, posterior, decoder, points, aside))
+    return np.array([merged_min(each, aside) for each in zip(*parts, strict=True)])
 
 
-def disagreements(cloud: Cloud, blocks: Blocks, ballot: Ballot, points: Array) -> Array:
+def disagreements(
+    posterior: WeightedDraws, blocks: Blocks, decoder: ClassDecoder, points: Array
+) -> Array:
     """Return the number of rows on which each point predicts another class than the first does."""
-    return np.sum(blocks.map(partial(_disagreements, cloud, ballot, points)), axis=0)
+    return np.sum(blocks.map(partial(_disagreements, posterior, decoder, points)), axis=0)
 
 
-def _disagreements(cloud: Cloud, ballot: Ballot, points: Array, rows: Rows) -> Array:
-    decided = ballot.decide(cloud, rows, points)
+def _disagreements(
+    posterior: WeightedDraws, decoder: ClassDecoder, points: Array, rows: Predicates
+) -> Array:
+    decided = decoder.decide(posterior, rows, points)
     return (decided != decided[0]).sum(axis=1)
 
 
-def _lowest(cloud: Cloud, ballot: Ballot, points: Array, aside: int, rows: Rows) -> list[Lowest]:
-    shares = ballot.shares(cloud, rows)
-    agreeing = np.take_along_axis(shares.T, ballot.decide(cloud, rows, points), axis=0)
-    return [Lowest.of(each, aside) for each in (*agreeing, shares.max(axis=1))]
+def _lowest(
+    posterior: WeightedDraws, decoder: ClassDecoder, points: Array, aside: int, rows: Predicates
+) -> list[LowestDepths]:
+    shares = decoder.shares(posterior, rows)
+    agreeing = np.take_along_axis(shares.T, decoder.decide(posterior, rows, points), axis=0)
+    return [LowestDepths.of(each, aside) for each in (*agreeing, shares.max(axis=1))]
+
+
+def majority_class(family: Family, votes: Array) -> Array:
+    """Return the position of the class that wins the votes on each row's predicates.
+
+    For a softmax that is the class whose worst pairwise contest goes best.
+    """
+    if not family.unordered:
+        return (votes > 0.5 + SHARE_TIE).sum(axis=-1)
+    return _contests(votes).min(axis=-1).argmax(axis=-1)
+
+
+def outvoted(family: Family, decided: Array, votes: Array) -> Array:
+    """Return where a majority prefers another class to the one decided on."""
+    if family.unordered:
+        support = _contests(votes)[np.arange(len(votes)), decided]
+    else:
+        support = np.where(np.arange(votes.shape[1]) < decided[:, None], votes, 1 - votes)
+    return support.min(axis=-1) < 0.5 - SHARE_TIE
+
+
+def _contests(votes: Array) -> Array:
+    """Return (rows, classes, classes): the share that puts one class above another."""
+    classes = round((1 + (1 + 8 * votes.shape[1]) ** 0.5) / 2)
+    early, late = np.triu_indices(classes, 1)
+    contests = np.ones((len(votes), classes, classes))
+    contests[:, late, early], contests[:, early, late] = votes, 1 - votes
+    return contests

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.cloud import SHARE_TIE, Cloud
-from pmdepth.core.predicates import Band
-from pmdepth.core.rows import Array, Rows
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.kinds import Band
+from pmdepth.core.predicates import Predicates
+from pmdepth.scoring.arrays import Array
 
 #: The distance, in posterior standard deviations, that the median keeps from the cut on a row
 #: that it must decide one way, so that rounding cannot flip the row.
@@ -16,7 +17,7 @@ MARGIN = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Votes:
+class DecisionCounts:
     """The share of the weight that votes positive on each predicate.
 
     Attributes
@@ -63,35 +64,35 @@ class Votes:
         return np.where(values > self.rounding, self.positive, 1 - self.positive).round(14)
 
 
-def tally(cloud: Cloud, rows: Rows) -> Votes:
+def tally(posterior: WeightedDraws, rows: Predicates) -> DecisionCounts:
     """Count the votes on every predicate."""
-    spread = cloud.spread(rows)
+    spread = posterior.spread(rows)
     cut = spread.rounding - rows.offset
     positive = np.empty(len(rows))
-    for part, projected in cloud.project(rows):
-        positive[part] = cloud.share(projected > cut[part, None])
+    for part, projected in posterior.project(rows):
+        positive[part] = posterior.share(projected > cut[part, None])
     positive = np.where(spread.constant, spread.mean > spread.rounding, positive.clip(0, 1))
     margin = np.where(spread.constant, 0, MARGIN * spread.sd + 4 * spread.rounding)
-    return Votes(positive, spread.rounding, margin)
+    return DecisionCounts(positive, spread.rounding, margin)
 
 
-def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
+def screen(posterior: WeightedDraws, rows: Predicates, level: float, near: Array) -> Band:
     """Return the mean's side of the cut where at least ``level`` of the weight is surely on it.
 
     Cantelli's inequality holds exactly for the draws themselves, and settles most rows from
     their mean and standard deviation. A count in single precision bounds the rest.
     """
-    spread, level = cloud.spread(rows), level + cloud.outlying_share
+    spread, level = posterior.spread(rows), level + posterior.outlying_share
     gap = np.maximum(np.abs(spread.mean) - 2 * spread.rounding, 0)
     sure = gap**2 * (1 - level) > level * (spread.sd + spread.rounding) ** 2
     positive = spread.mean > 0
 
     unsure = np.flatnonzero(~sure)
-    for part, deviations, error in cloud.project_roughly(rows.take(unsure)):
+    for part, deviations, error in posterior.project_roughly(rows.take(unsure)):
         which = unsure[part]
         clear = np.abs(spread.mean[which]) - 2 * spread.rounding[which] - 2 * error
         cut = np.where(positive[which], -clear, clear).astype(np.float32)
-        above = cloud.share(deviations > cut[:, None])
+        above = posterior.share(deviations > cut[:, None])
         sure[which] = np.where(positive[which], above, 1 - above) >= level
 
     margin = MARGIN * spread.sd + 2 * spread.rounding
@@ -101,13 +102,13 @@ def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
     )
 
 
-def depths(cloud: Cloud, rows: Rows, points: Array) -> Array:
+def depths(posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
     """Return the depth of each point on each predicate (Algorithm 1)."""
-    votes = tally(cloud, rows)
+    votes = tally(posterior, rows)
     return np.array([votes.depth(rows.at(point)) for point in points])
 
 
-def ceiling(cloud: Cloud, rows: Rows) -> Array:
+def ceiling(posterior: WeightedDraws, rows: Predicates) -> Array:
     """Return the majority's share on each predicate."""
-    positive = tally(cloud, rows).positive
+    positive = tally(posterior, rows).positive
     return np.maximum(positive, 1 - positive)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.core.families import Family
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.families import Family
 
 
 def costs(family: Family, n_classes: int, threshold: float) -> Array:
@@ -14,7 +14,7 @@ def costs(family: Family, n_classes: int, threshold: float) -> Array:
     For a softmax, and for two classes at threshold one half, that is the error. Otherwise each
     cut that is wrongly passed costs twice the threshold, and each that is missed twice the rest.
     """
-    if family.link == "softmax":
+    if family.unordered:
         return 1 - np.eye(n_classes)
     above = np.subtract.outer(np.arange(n_classes), np.arange(n_classes))
     return 2 * np.where(above > 0, threshold * above, (threshold - 1) * above)
@@ -27,6 +27,6 @@ def errors(decided: Array, outcomes: Array) -> float:
 
 def plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
     """Bound each row's excess cost by the error of the probabilities that it was decided on."""
-    if family.link == "softmax":
+    if family.unordered:
         return np.abs(estimated - true).sum(axis=1)
     return 2 * np.abs(np.cumsum(estimated - true, axis=1)[:, :-1]).sum(axis=1)

@@ -14,8 +14,9 @@ import numpy as np
 
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.chains import STRETCHES, Chains
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array, Rows, stack
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates, stack
+from pmdepth.scoring.arrays import Array
 
 #: The predicates whose effective sample size is measured.
 SLOWEST = 12
@@ -25,27 +26,29 @@ SETTLED = 4.0
 
 
 class _Scored(NamedTuple):
-    rows: Rows
+    rows: Predicates
     scores: Array
 
 
-def slowest_predicates(cloud: Cloud, chains: Chains, blocks: Blocks, decisions: bool) -> Rows:
+def slowest_predicates(
+    posterior: WeightedDraws, chains: Chains, blocks: Blocks, decisions: bool
+) -> Predicates:
     """Return the slowest predicates of all the rows. Of decisions, those in doubt come first."""
-    kernel = partial(_scored, cloud, stretch_sums(cloud, chains), decisions)
+    kernel = partial(_scored, posterior, stretch_sums(posterior, chains), decisions)
     found = _slowest(blocks.map(kernel, _slowest))
     in_doubt = found.scores >= 0
     return found.rows.take(in_doubt) if in_doubt.any() else found.rows
 
 
-def stretch_sums(cloud: Cloud, chains: Chains) -> Array:
+def stretch_sums(posterior: WeightedDraws, chains: Chains) -> Array:
     """Return the (stretches, coefficients) weighted sums of the deviations from the origin."""
-    deviations = (chains.draws - cloud.origin).clip(-cloud.reach, cloud.reach)
+    deviations = (chains.draws - posterior.origin).clip(-posterior.reach, posterior.reach)
     weighted = np.moveaxis(deviations, -1, 0) * chains.weights
-    return chains.batch_sums(weighted, STRETCHES).reshape(len(cloud.origin), -1).T
+    return chains.batch_sums(weighted, STRETCHES).reshape(len(posterior.origin), -1).T
 
 
-def _scored(cloud: Cloud, sums: Array, decisions: bool, rows: Rows) -> _Scored:
-    spread = cloud.spread(rows)
+def _scored(posterior: WeightedDraws, sums: Array, decisions: bool, rows: Predicates) -> _Scored:
+    spread = posterior.spread(rows)
     varying = np.flatnonzero(~spread.constant)
     between = np.linalg.norm(rows.take(varying).matrix @ sums.T, axis=1) / spread.sd[varying]
     distance = np.abs(spread.mean[varying]) / spread.sd[varying]

@@ -11,25 +11,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.predicates import Band
-from pmdepth.core.rows import Array, Rows, dense
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.kinds import Band
+from pmdepth.core.predicates import Predicates
 from pmdepth.core.shortest_step import shortest_step
+from pmdepth.scoring.arrays import Array, dense
 
 
 @dataclass(frozen=True, eq=False)
-class Nearest:
+class NearestPointOracle:
     """Finds the point of the draws' span that meets given bands and lies nearest ``centre``.
 
     ``guards`` are predicates that every hypothesis must keep positive, such as the gaps between
     ordered cutpoints.
     """
 
-    cloud: Cloud
+    posterior: WeightedDraws
     centre: Array
-    guards: Rows | None = None
+    guards: Predicates | None = None
 
-    def __call__(self, rows: Rows) -> Callable[[Band], Array | None]:
+    def __call__(self, rows: Predicates) -> Callable[[Band], Array | None]:
         """Prepare ``rows`` for a series of bands."""
         white, sd, start = self._whiten(rows)
         if self.guards is None:
@@ -43,12 +44,12 @@ class Nearest:
             lower = np.append((band.lower - start) / sd, floor)
             upper = np.append((band.upper - start) / sd, np.full(len(floor), np.inf))
             step = shortest_step(white, lower, upper)
-            return None if step is None else self.centre + self.cloud.basis @ step
+            return None if step is None else self.centre + self.posterior.basis @ step
 
         return find
 
-    def _whiten(self, rows: Rows) -> tuple[Array, Array, Array]:
-        white = dense(rows.matrix) @ self.cloud.basis
+    def _whiten(self, rows: Predicates) -> tuple[Array, Array, Array]:
+        white = dense(rows.matrix) @ self.posterior.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
         return white / sd[:, None], sd, rows.at(self.centre)

@@ -9,11 +9,12 @@ import numpy as np
 
 from pmdepth.core import decisions
 from pmdepth.core.chains import Chains
-from pmdepth.core.cloud import Cloud
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.quantiles import Ranked
-from pmdepth.core.rows import Array, Rows, chunks
+from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.values import VALUE_TIE
+from pmdepth.scoring.arrays import Array, chunks
 
 #: Runs of draws that are reweighted to show how the rows' errors go together.
 BATCHES = 128
@@ -32,7 +33,7 @@ PULL = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class MonteCarloError:
     """How much the shares of one set of draws owe to chance.
 
     Attributes
@@ -44,13 +45,13 @@ class Noise:
         Leave out the differences between chains, which are no noise if they have not mixed.
     """
 
-    cloud: Cloud
+    posterior: WeightedDraws
     chains: Chains
-    kind: Predicates
+    kind: PredicateKind
     ess: Callable[[Array], Array]
     within_chains: bool = False
 
-    def replicate_errors(self, rows: Rows, point: Array | None, aside: int = 0) -> Array:
+    def replicate_errors(self, rows: Predicates, point: Array | None, aside: int = 0) -> Array:
         """Return simulated errors of a point's depth, or with None of the vote's.
 
         This is a multiplier bootstrap on batches of draws, scaled to the effective sample size.
@@ -78,17 +79,17 @@ class Noise:
         # A unanimous vote shows no noise, but cannot rule out a dissent rarer than one draw.
         return np.maximum(np.sqrt(np.mean(errors**2, axis=-1)), 1 / self.chains.size)
 
-    def effective_draws(self, rows: Rows) -> float:
+    def effective_draws(self, rows: Predicates) -> float:
         """Return the fewest independent draws that an evenly split vote on a predicate is worth."""
         if not len(rows):
             return self.chains.size
-        agree = self.chains.project(rows) > rows.at(self.cloud.origin)[:, None, None]
+        agree = self.chains.project(rows) > rows.at(self.posterior.origin)[:, None, None]
         share, variance = self._share(agree), self._variance(agree)
         sizes = (share * (1 - share))[variance > 0] / variance[variance > 0]
         return float(sizes.min(initial=self.chains.size))
 
     def _scales(
-        self, rows: Rows, point: Array | None, shares: Array, sums: Array, depth: float
+        self, rows: Predicates, point: Array | None, shares: Array, sums: Array, depth: float
     ) -> Array:
         """Return the factor that brings each row's batches to its effective sample size.
 
@@ -106,9 +107,9 @@ class Noise:
         scales[slow] = np.maximum(of_slow / np.where(batched[slow] > 0, batched[slow], 1), common)
         return np.sqrt(scales)[:, None, None]
 
-    def _agreeing(self, rows: Rows, point: Array | None) -> Array:
+    def _agreeing(self, rows: Predicates, point: Array | None) -> Array:
         """Return (rows, shares, chain, draw): who makes up each row's shares, the lowest first."""
-        values, spread = self.chains.project(rows), self.cloud.spread(rows)
+        values, spread = self.chains.project(rows), self.posterior.spread(rows)
         if self.kind is decisions:
             positive = values > spread.rounding[:, None, None]
             side = (
@@ -117,7 +118,9 @@ class Noise:
             agree = positive == side[:, None, None]
         else:
             if point is None:
-                own = Ranked.of(values.reshape(len(rows), -1), self.chains.weights.ravel()).median()
+                own = SortedValues.of(
+                    values.reshape(len(rows), -1), self.chains.weights.ravel()
+                ).median()
             else:
                 own = rows.at(point)
             values -= own[:, None, None]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
 
 #: Relative error granted to a sum of products: a few hundred units in the last place.
 ROUNDING = 1e-13

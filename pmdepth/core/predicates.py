@@ -1,74 +1,72 @@
-"""What the search needs to know about a kind of predicate."""
+"""Predicates as affine functions of the coefficients."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array, Rows
-
-
-class Band(NamedTuple):
-    """For each predicate, a closed interval of values. It is empty where ``lower > upper``."""
-
-    lower: Array
-    upper: Array
-
-    def holds(self, values: Array) -> Array:
-        """Which values lie in their interval."""
-        return (self.lower <= values) & (values <= self.upper)
-
-    def widened(self, by: Array) -> Band:
-        """Move both ends outwards."""
-        return Band(self.lower - by, self.upper + by)
-
-    def narrowed(self, by: Array) -> Band:
-        """Move both ends inwards, though by no more than a quarter of the width."""
-        return self.widened(-np.minimum(by, (self.upper - self.lower) / 4))
-
-    @classmethod
-    def empty(cls, size: int) -> Band:
-        """Return intervals that hold nothing."""
-        return cls(np.full(size, np.inf), np.full(size, -np.inf))
+from pmdepth.scoring.arrays import Array, Matrix, dense
+from pmdepth.scoring.layout import Layout
 
 
-class Tally(Protocol):
-    """All that the draws say about a few predicates."""
+@dataclass(frozen=True, eq=False)
+class Predicates:
+    """The functions ``matrix @ coefficients + offset``, one a predicate.
 
-    @property
-    def slack(self) -> Array:
-        """How far a value may stray from its band and keep the band's depth."""
+    A user's row gives ``per_row`` consecutive predicates: one for a binary or continuous
+    response, one a pair of classes or a cutpoint otherwise. A decision's cut is part of the
+    offset, so its sign is all that counts.
+    """
 
-    @property
-    def inset(self) -> Array:
-        """How far inside its band a value must lie to have its depth without any tolerance."""
+    matrix: Matrix
+    offset: Array
+    per_row: int = 1
 
-    def levels(self) -> Array:
-        """Return every depth that a value can have on one of the predicates."""
+    def __len__(self) -> int:
+        return len(self.offset)
 
-    def band(self, level: float) -> Band:
-        """Return the values whose depth is at least ``level``."""
+    def at(self, point: Array) -> Array:
+        """Evaluate every predicate at one vector of coefficients."""
+        return self.matrix @ point + self.offset
 
-    def depth(self, values: Array) -> Array:
-        """Return the depth of one value a predicate."""
+    def take(self, which: Array | slice) -> Predicates:
+        """Select single predicates."""
+        return Predicates(self.matrix[which], self.offset[which])
+
+    def take_whole(self, which: Array) -> Predicates:
+        """Select users' rows by position, each with all its predicates, as a dense matrix."""
+        taken = self.take((which[:, None] * self.per_row + np.arange(self.per_row)).ravel())
+        return Predicates(dense(taken.matrix), taken.offset, self.per_row)
+
+    def by_row(self, values: Array) -> Array:
+        """Fold a last axis of predicates into (users' rows, predicates of each)."""
+        return values.reshape(*values.shape[:-1], len(self) // self.per_row, self.per_row)
 
 
-class Predicates(Protocol):
-    """A kind of predicate. The modules `decisions` and `values` are the two."""
+def stack(parts: Sequence[Predicates]) -> Predicates:
+    """Join sets of predicates into a dense one."""
+    matrix = np.concatenate([dense(part.matrix) for part in parts])
+    return Predicates(matrix, np.concatenate([part.offset for part in parts]), parts[0].per_row)
 
-    def tally(self, cloud: Cloud, rows: Rows) -> Tally:
-        """Count exactly, and keep the counts."""
 
-    def screen(self, cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
-        """Return, cheaply, values that are sure to reach ``level``. Others may reach it too.
-
-        ``near`` holds the value of most interest on each predicate.
-        """
-
-    def depths(self, cloud: Cloud, rows: Rows, points: Array) -> Array:
-        """Return the depth of each point on each predicate (Algorithm 1), as (points, rows)."""
-
-    def ceiling(self, cloud: Cloud, rows: Rows) -> Array:
-        """Return the greatest depth that any value has on each predicate."""
+def predicates_of(
+    layout: Layout, matrix: Matrix, offset: Array, contrasts: Array, cut: float = 0.0
+) -> Predicates:
+    """Return the predicates ``contrasts @ outputs - cut`` of each row of a design."""
+    loadings = contrasts @ layout.loadings.T
+    offset = (offset @ contrasts.T - cut).ravel()
+    if not np.array_equal(layout.columns, np.arange(matrix.shape[1])):
+        matrix = matrix[:, layout.columns]
+    if len(loadings) == 1 and (loadings == 1).all():
+        return Predicates(matrix, offset)
+    if isinstance(matrix, np.ndarray):
+        return Predicates(
+            (matrix[:, None] * loadings).reshape(len(offset), -1), offset, len(loadings)
+        )
+    by_predicate = sparse.vstack([matrix * loading for loading in loadings], format="csr")
+    by_predicate.eliminate_zeros()
+    order = np.arange(len(offset)).reshape(len(loadings), -1).T.ravel()
+    return Predicates(by_predicate[order], offset, len(loadings))

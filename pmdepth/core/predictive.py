@@ -7,25 +7,28 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from pmdepth.core.blocks import in_threads
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.families import Family
-from pmdepth.core.rows import Array, Rows, chunks
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.scoring.families import Family
 
 #: The temperatures searched. At either end the probabilities have stopped changing.
 TEMPERATURES = (1e-6, 1e6)
 
 
-def predictive(cloud: Cloud, outputs: Rows, family: Family) -> Array:
+def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) -> Array:
     """Return the posterior mean of each row's class probabilities, or of its mean response."""
     width = outputs.per_row
-    shares = cloud.weights / cloud.total
+    shares = posterior.weights / posterior.total
     positions = np.arange(len(outputs) // width)
     parts = list(chunks(len(positions), width * len(shares)))
 
     def average(at: int) -> Array:
         rows = outputs.take_whole(positions[parts[at]])
-        eta = (rows.matrix @ cloud.draws.T + rows.offset[:, None]).reshape(-1, width, len(shares))
-        if family.link == "softmax":
+        eta = (rows.matrix @ posterior.draws.T + rows.offset[:, None]).reshape(
+            -1, width, len(shares)
+        )
+        if family.unordered:
             return softmax(eta, axis=1) @ shares
         means = family.mean(eta) @ shares
         return -np.diff(means.clip(0, 1), prepend=1, append=0) if family.classifies else means

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.predicates import Band
-from pmdepth.core.rows import Array
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.kinds import Band
+from pmdepth.scoring.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Ranked:
+class SortedValues:
     """Each row's values in rising order.
 
     Attributes
@@ -26,7 +26,7 @@ class Ranked:
     below: Array
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> Ranked:
+    def of(cls, values: Array, weights: Array) -> SortedValues:
         """Rank (rows, draws) values under positive weights."""
         size = len(weights)
         if weights.min() == weights.max():

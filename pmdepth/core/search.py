@@ -10,9 +10,10 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.cloud import SHARE_TIE, Cloud
-from pmdepth.core.predicates import Band, Predicates, Tally
-from pmdepth.core.rows import Array, Rows, chunks, stack
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
+from pmdepth.core.predicates import Predicates, stack
+from pmdepth.scoring.arrays import Array, chunks
 
 Hypothesis = TypeVar("Hypothesis")
 
@@ -26,11 +27,11 @@ _FEW = 16
 class Oracle(Protocol):
     """A consistency oracle for linear hypotheses."""
 
-    def __call__(self, rows: Rows) -> Callable[[Band], Array | None]:
+    def __call__(self, rows: Predicates) -> Callable[[Band], Array | None]:
         """Return a function that finds coefficients inside a band on ``rows``, or None."""
 
 
-class Found(NamedTuple):
+class DeepestPoint(NamedTuple):
     """A deepest point, and its depth as counted from the point itself."""
 
     point: Array
@@ -61,39 +62,41 @@ def highest_level(
     return float(levels[low]), best
 
 
-def deepest(cloud: Cloud, blocks: Blocks, kind: Predicates, oracle: Oracle, start: Rows) -> Found:
+def deepest(
+    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, oracle: Oracle, start: Predicates
+) -> DeepestPoint:
     """Return the deepest point on all the rows that the oracle can find.
 
     The search is solved on a working set of predicates, which begins as ``start``. Its level
     bounds the depth from above. A pass over all the rows then either finds that the point
     reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
     """
-    affordable = max(BATCH_CELLS // len(cloud.draws), cloud.rank + 8)
-    start, batch = start.take(slice(affordable)), min(4 * cloud.rank + 64, affordable)
-    working = _Working([start], [kind.tally(cloud, start)])
-    level, point, cleared = 1.0, cloud.origin, None
+    affordable = max(BATCH_CELLS // len(posterior.draws), posterior.rank + 8)
+    start, batch = start.take(slice(affordable)), min(4 * posterior.rank + 64, affordable)
+    working = _Working([start], [kind.tally(posterior, start)])
+    level, point, cleared = 1.0, posterior.origin, None
     while True:
         level, point = working.solve(oracle, working.depth(point), level)
-        kernel = partial(_shallow, cloud, kind, point, level, batch)
+        kernel = partial(_shallow, posterior, kind, point, level, batch)
         cleared, found = blocks.scan(kernel, cleared, partial(_shallowest, batch))
         worst = _shallowest(batch, found).rows
         if not len(worst):
             break
-        working = _Working([*working.rows, worst], [*working.tallies, kind.tally(cloud, worst)])
+        working = _Working([*working.rows, worst], [*working.tallies, kind.tally(posterior, worst)])
 
     # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
     depth = working.depth(point)
     if depth > level + SHARE_TIE:
-        depth = min(blocks.map(lambda rows: kind.depths(cloud, rows, point[None]).min()))
-    return Found(point, float(depth))
+        depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
+    return DeepestPoint(point, float(depth))
 
 
 @dataclass(frozen=True)
 class _Working:
     """The predicates that the oracle sees, in the batches that brought them."""
 
-    rows: Sequence[Rows]
-    tallies: Sequence[Tally]
+    rows: Sequence[Predicates]
+    tallies: Sequence[DrawCounts]
 
     def solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
         """Return the highest level and its point. The levels from ``likely`` up are tried first."""
@@ -127,7 +130,7 @@ class _Working:
 
 
 class _Shallow(NamedTuple):
-    rows: Rows
+    rows: Predicates
     depths: Array
 
 
@@ -138,12 +141,12 @@ def _shallowest(limit: int, found: list[_Shallow]) -> _Shallow:
 
 
 def _shallow(
-    cloud: Cloud,
-    kind: Predicates,
+    posterior: WeightedDraws,
+    kind: PredicateKind,
     point: Array,
     level: float,
     limit: int,
-    rows: Rows,
+    rows: Predicates,
     cleared: Band | None,
 ) -> tuple[Band, _Shallow]:
     """Return predicates of a block on which the point misses ``level``; none only if it has none.
@@ -153,12 +156,12 @@ def _shallow(
     """
     values = rows.at(point)
     if cleared is None:
-        cleared = kind.screen(cloud, rows, level, values)
+        cleared = kind.screen(posterior, rows, level, values)
     else:
         cleared = Band(*np.array(cleared))
         suspect = np.flatnonzero(~cleared.holds(values))
         if len(suspect) > _FEW:
-            band = kind.screen(cloud, rows.take(suspect), level, values[suspect])
+            band = kind.screen(posterior, rows.take(suspect), level, values[suspect])
             cleared.lower[suspect], cleared.upper[suspect] = band
 
     # Count the farthest first, and stop at enough: the rest can wait for a better point.
@@ -166,9 +169,9 @@ def _shallow(
     beyond = np.maximum(cleared.lower - values, values - cleared.upper)[suspect]
     suspect = suspect[np.argsort(-beyond, kind="stable")]
     missed, depths = suspect[:0], np.empty(0)
-    for part in chunks(len(suspect), len(cloud.draws)):
+    for part in chunks(len(suspect), len(posterior.draws)):
         which = suspect[part]
-        tally = kind.tally(cloud, rows.take(which))
+        tally = kind.tally(posterior, rows.take(which))
         band = tally.band(level).widened(tally.slack)
         cleared.lower[which], cleared.upper[which] = band
         short = ~band.holds(values[which])

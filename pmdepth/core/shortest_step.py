@@ -12,7 +12,7 @@ import daqp
 import numpy as np
 from scipy.optimize import linprog, nnls
 
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
 
 #: The violation that the solver may leave, in posterior standard deviations. It is well inside
 #: both the margin of decisions and the tie of values.

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array, Rows, stack
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates, stack
+from pmdepth.scoring.arrays import Array
 
 #: Predicates in the subset, unless the coefficients need more.
 SUBSET_SIZE = 1024
@@ -23,51 +24,53 @@ FEWEST_ROWS = 64
 
 
 class _Keyed(NamedTuple):
-    rows: Rows
+    rows: Predicates
     keys: Array
 
 
-def subset(cloud: Cloud, blocks: Blocks) -> Rows:
+def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
     """Pick distinct users' rows, each with all its predicates."""
-    probe = _probe(cloud)
+    probe = _probe(posterior)
     largest = max(blocks.map(partial(_largest_score, probe))) or 1.0
-    merge = partial(_merge, cloud)
-    return merge(blocks.map(partial(_sample, cloud, probe, largest), merge)).rows
+    merge = partial(_merge, posterior)
+    return merge(blocks.map(partial(_sample, posterior, probe, largest), merge)).rows
 
 
-def _probe(cloud: Cloud) -> Array:
+def _probe(posterior: WeightedDraws) -> Array:
     """Return a point that moves with the draws under any affine map, and is seldom 0."""
-    scale = np.where(cloud.reach > 0, cloud.reach, 1)[:, None]
-    draws, weights = cloud.draws[~cloud.outlying], cloud.weights[~cloud.outlying]
-    white = np.linalg.pinv(cloud.basis / scale) @ ((draws - cloud.origin).T / scale)
-    skew = white @ (weights * (white**2).sum(axis=0)) / cloud.total
-    return cloud.origin + cloud.basis @ skew / max(cloud.rank, 1)
+    scale = np.where(posterior.reach > 0, posterior.reach, 1)[:, None]
+    draws, weights = posterior.draws[~posterior.outlying], posterior.weights[~posterior.outlying]
+    white = np.linalg.pinv(posterior.basis / scale) @ ((draws - posterior.origin).T / scale)
+    skew = white @ (weights * (white**2).sum(axis=0)) / posterior.total
+    return posterior.origin + posterior.basis @ skew / max(posterior.rank, 1)
 
 
-def _scores(probe: Array, rows: Rows) -> Array:
+def _scores(probe: Array, rows: Predicates) -> Array:
     return np.abs(rows.by_row(rows.at(probe))).sum(axis=1)
 
 
-def _largest_score(probe: Array, rows: Rows) -> float:
+def _largest_score(probe: Array, rows: Predicates) -> float:
     return float(_scores(probe, rows).max())
 
 
-def _sample(cloud: Cloud, probe: Array, largest: float, rows: Rows) -> _Keyed:
+def _sample(posterior: WeightedDraws, probe: Array, largest: float, rows: Predicates) -> _Keyed:
     # The fractional part of a large multiple scrambles the scores, yet rounding barely moves it.
     keys = 1000 * np.pi * np.log(np.maximum(_scores(probe, rows) / largest, 1e-300)) + 0.5
-    return _first(cloud, _Keyed(rows, keys - np.floor(keys)))
+    return _first(posterior, _Keyed(rows, keys - np.floor(keys)))
 
 
-def _merge(cloud: Cloud, samples: list[_Keyed]) -> _Keyed:
+def _merge(posterior: WeightedDraws, samples: list[_Keyed]) -> _Keyed:
     rows, keys = zip(*samples, strict=True)
-    return _first(cloud, _Keyed(stack(rows), np.concatenate(keys)))
+    return _first(posterior, _Keyed(stack(rows), np.concatenate(keys)))
 
 
-def _first(cloud: Cloud, keyed: _Keyed) -> _Keyed:
+def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
     """Keep the distinct rows with the smallest keys."""
     rows, keys = keyed
-    size = max(max(SUBSET_SIZE, 3 * cloud.rank) // rows.per_row, FEWEST_ROWS)
-    mixer = np.sqrt(np.arange(len(cloud.origin)) + 2) * (cloud.reach + np.abs(cloud.origin))
+    size = max(max(SUBSET_SIZE, 3 * posterior.rank) // rows.per_row, FEWEST_ROWS)
+    mixer = np.sqrt(np.arange(len(posterior.origin)) + 2) * (
+        posterior.reach + np.abs(posterior.origin)
+    )
     looked_at = size
     while True:
         last = min(looked_at, len(keys)) - 1

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.cloud import Cloud, Spread
-from pmdepth.core.predicates import Band
-from pmdepth.core.quantiles import Ranked
-from pmdepth.core.rows import Array, Rows
+from pmdepth.core.draws import Moments, WeightedDraws
+from pmdepth.core.kinds import Band
+from pmdepth.core.predicates import Predicates
+from pmdepth.core.quantiles import SortedValues
+from pmdepth.scoring.arrays import Array
 
 #: Values closer than this, in posterior standard deviations, are tied, in search and recount
 #: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
@@ -24,11 +25,11 @@ BINS = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Ranks:
+class ValueCounts:
     """The draws' values on each predicate, in order."""
 
-    ranked: Ranked
-    spread: Spread
+    ranked: SortedValues
+    spread: Moments
 
     @property
     def slack(self) -> Array:
@@ -56,18 +57,18 @@ class Ranks:
         return _settle_constants(counted, values, self.spread)
 
 
-def tally(cloud: Cloud, rows: Rows) -> Ranks:
+def tally(posterior: WeightedDraws, rows: Predicates) -> ValueCounts:
     """Rank the draws on every predicate. This holds rows x draws numbers: pass few rows."""
-    projected = rows.matrix @ cloud.draws.T + rows.offset[:, None]
-    return Ranks(Ranked.of(projected, cloud.weights), cloud.spread(rows))
+    projected = rows.matrix @ posterior.draws.T + rows.offset[:, None]
+    return ValueCounts(SortedValues.of(projected, posterior.weights), posterior.spread(rows))
 
 
-def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
+def screen(posterior: WeightedDraws, rows: Predicates, level: float, near: Array) -> Band:
     """Return the part of each band that a histogram in single precision vouches for."""
-    spread, level = cloud.spread(rows), level + cloud.outlying_share
+    spread, level = posterior.spread(rows), level + posterior.outlying_share
     band = Band.empty(len(rows))
-    for part, deviations, error in cloud.project_roughly(rows):
-        rough = _binned_band(cloud, deviations, level, near[part] - spread.mean[part])
+    for part, deviations, error in posterior.project_roughly(rows):
+        rough = _binned_band(posterior, deviations, level, near[part] - spread.mean[part])
         band.lower[part], band.upper[part] = rough.widened(-error)
     return Band(
         np.where(spread.constant, -np.inf, band.lower + spread.mean),
@@ -75,32 +76,32 @@ def screen(cloud: Cloud, rows: Rows, level: float, near: Array) -> Band:
     )
 
 
-def depths(cloud: Cloud, rows: Rows, points: Array) -> Array:
+def depths(posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
     """Return the depth of each point on each predicate."""
-    spread = cloud.spread(rows)
+    spread = posterior.spread(rows)
     tolerance = _tolerance(spread)
     values = (rows.matrix @ points.T).T
     counted = np.empty_like(values)
-    for part, projected in cloud.project(rows):
+    for part, projected in posterior.project(rows):
         for value, result in zip(values[:, part], counted[:, part], strict=True):
-            up_to = cloud.share(projected <= (value + tolerance[part])[:, None])
-            from_on = cloud.share(projected >= (value - tolerance[part])[:, None])
+            up_to = posterior.share(projected <= (value + tolerance[part])[:, None])
+            from_on = posterior.share(projected >= (value - tolerance[part])[:, None])
             result[:] = np.minimum(up_to, from_on)
     return _settle_constants(counted.round(14), values + rows.offset, spread)
 
 
-def ceiling(cloud: Cloud, rows: Rows) -> Array:
+def ceiling(posterior: WeightedDraws, rows: Predicates) -> Array:
     """Return the depth of each predicate's own median, which no other value exceeds."""
-    spread = cloud.spread(rows)
+    spread = posterior.spread(rows)
     tolerance = _tolerance(spread)
     best = np.empty(len(rows))
-    for part, projected in cloud.project(rows):
-        ranked = Ranked.of(projected, cloud.weights)
+    for part, projected in posterior.project(rows):
+        ranked = SortedValues.of(projected, posterior.weights)
         best[part] = ranked.depth(ranked.band(0.5).lower, tolerance[part])
     return np.where(spread.constant, 1.0, best)
 
 
-def _binned_band(cloud: Cloud, values: Array, level: float, near: Array) -> Band:
+def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Array) -> Band:
     """Return bands to within a bin, inside a window about ``near``.
 
     Few draws fall in the window, so this is quicker than sorting, and weights cost little more.
@@ -119,10 +120,10 @@ def _binned_band(cloud: Cloud, values: Array, level: float, near: Array) -> Band
     bins = np.repeat(per_step, each)
     bins *= values.take(inside)
     bins += np.repeat((BINS + 2) * np.arange(n_rows) + 1 - start * per_step, each)
-    weights = None if cloud.uniform else cloud.weights.take(inside - inside // size * size)
+    weights = None if posterior.uniform else posterior.weights.take(inside - inside // size * size)
     counts = np.bincount(bins.astype(int), weights, n_rows * (BINS + 2))
     counts = counts.reshape(n_rows, -1)[:, :-1]
-    below_edge = cloud.share(before)[:, None] + np.cumsum(counts, axis=1) / cloud.total
+    below_edge = posterior.share(before)[:, None] + np.cumsum(counts, axis=1) / posterior.total
 
     first, last = (below_edge < level).sum(axis=1), (below_edge <= 1 - level).sum(axis=1) - 1
     return Band(
@@ -131,10 +132,10 @@ def _binned_band(cloud: Cloud, values: Array, level: float, near: Array) -> Band
     )
 
 
-def _tolerance(spread: Spread) -> Array:
+def _tolerance(spread: Moments) -> Array:
     return VALUE_TIE * spread.sd + 4 * spread.rounding
 
 
-def _settle_constants(counted: Array, values: Array, spread: Spread) -> Array:
+def _settle_constants(counted: Array, values: Array, spread: Moments) -> Array:
     """Give all of the weight, or none, on predicates whose draws differ only by rounding."""
     return np.where(spread.constant, np.abs(values - spread.mean) <= _tolerance(spread), counted)

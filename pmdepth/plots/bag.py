@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from pmdepth.adapters.checks import listed
-from pmdepth.adapters.samples import Sample
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.rows import Array
-from pmdepth.core.tukey.median import median_vector
-from pmdepth.core.tukey.regions import bagplot
-from pmdepth.core.tukey.space import Space
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.fit.median import as_problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import as_problem
-from pmdepth.results.tukey import as_sample
-from pmdepth.results.votes.fit import VoteMedian
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
 from pmdepth.tables.arguments import read_points
 from pmdepth.tables.estimators import RESERVED, averages, estimators
+from pmdepth.tukey.interface import as_sample
+from pmdepth.tukey.median import median_vector
+from pmdepth.tukey.reading import Sample
+from pmdepth.tukey.regions import bagplot
+from pmdepth.tukey.whitening import WhitenedDraws
+from pmdepth.votes.result import VoteMedian
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -91,7 +91,7 @@ def plot_bag(
     sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]
-    space = Space.of(pair, sample.weights)
+    space = WhitenedDraws.of(pair, sample.weights)
     if space.rank < 2:
         raise ValueError(
             f"The draws of {listed(labels)} lie on one line, so they have no regions to draw. "
@@ -99,10 +99,10 @@ def plot_bag(
         )
     named = {"tukey_median": median_vector(pair, sample.weights)}
     if problem is not None:
-        columns = [problem.record.coefficients.labels.index(label) for label in labels]
+        columns = [problem.data.coefficients.labels.index(label) for label in labels]
         vectors = estimators(problem, draws.vector, points).points
     else:
-        named |= averages(Cloud.of(pair, sample.weights))
+        named |= averages(WeightedDraws.of(pair, sample.weights))
         vectors = {name: _one_point(sample, name, point) for name, point in points.items()}
     named |= {name: vector[columns] for name, vector in vectors.items()}
     regions, outlying, loop = bagplot(space, named["tukey_median"], shares)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.rows import Array, dense
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.shading import shade
 from pmdepth.plots.slices import Slice
 from pmdepth.plots.style import GREY, INK, PALE, Look, backend_name, looks
-from pmdepth.results.median import as_fit
+from pmdepth.scoring.arrays import Array, dense
 from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.estimators import estimators
 
@@ -106,7 +106,7 @@ def plot_boundary(
             f"This plot holds up to {MAX_CLASSES} classes; got {len(fit.classes)}. Use plot_votes."
         )
     view = Slice.of(problem, features, at)
-    if len(view.names) == 2 and not problem.record.family.classifies:
+    if len(view.names) == 2 and not problem.data.family.classifies:
         raise ValueError(
             f"A {fit.family} model is drawn against one feature; got two. Pass one in features=, "
             "and a value for the other in at=."
@@ -120,7 +120,7 @@ def plot_boundary(
 def _regions(
     view: Slice, named: dict[str, Array], backend: str, figure_kwargs: Mapping[str, Any] | None
 ) -> PlotCollection:
-    classes, styles = view.problem.record.classes, looks(named)
+    classes, styles = view.problem.data.classes, looks(named)
     assert classes is not None
     elected, share = view.vote(CELLS)
     values, outcomes, remark = _dots(view)
@@ -169,7 +169,7 @@ def _curves(
     backend: str,
     figure_kwargs: Mapping[str, Any] | None,
 ) -> PlotCollection:
-    classes, styles = view.problem.record.classes, looks(named)
+    classes, styles = view.problem.data.classes, looks(named)
     x = np.linspace(view.ends[0, 0], view.ends[0, 1], STEPS)
     curves, band = view.curves(x, np.array(list(named.values()))), view.band(x, ci_prob)
     values, outcomes, remark = _dots(view)
@@ -212,8 +212,8 @@ def _curves(
 
 def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     """Return the chosen features of the rows to draw, their response if known, and a remark."""
-    record = view.problem.record
-    design, outcomes = record.labelled or (record.design, None)
+    model_data = view.problem.data
+    design, outcomes = model_data.labelled or (model_data.design, None)
     which, remark = np.arange(len(design)), ""
     if len(design) > MAX_DOTS:
         which = np.sort(np.random.default_rng(0).choice(which, MAX_DOTS, replace=False))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pmdepth.core.rows import Array
 from pmdepth.plots.legend import Key, legend
 from pmdepth.plots.style import INK, Look, escape
+from pmdepth.scoring.arrays import Array
 
 
 class Canvas:

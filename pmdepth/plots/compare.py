@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
-from pmdepth.core.cloud import SHARE_TIE
+from pmdepth.core.draws import SHARE_TIE
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.style import CEILING, INK, Look, backend_name, looks
+from pmdepth.scoring.messages import listed
 from pmdepth.tables.compare import compare
 
 if TYPE_CHECKING:

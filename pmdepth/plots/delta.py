@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmdepth.core.agreement import Agreement
-from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.rows import Array
+from pmdepth.core.depth import DepthCounts
+from pmdepth.core.draws import SHARE_TIE
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.style import INK, PALE, Look, backend_name, looks
-from pmdepth.tables.standings import standings
+from pmdepth.scoring.arrays import Array
+from pmdepth.tables.row_depths import read_row_depths
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -72,7 +72,7 @@ def plot_delta(
     backend = backend_name(backend)
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
-    names, counted, index, delta, _ = standings(fit, points, {"X": X, **kwargs})
+    names, counted, index, delta, _ = read_row_depths(fit, points, {"X": X, **kwargs})
     edges, curves = _curves(counted, delta, max_delta)
     styles = looks(names)
 
@@ -101,7 +101,7 @@ def plot_delta(
     return canvas.finish(keys)
 
 
-def _curves(counted: Agreement, delta: float, max_delta: float | None) -> tuple[Array, Array]:
+def _curves(counted: DepthCounts, delta: float, max_delta: float | None) -> tuple[Array, Array]:
     """Return the deltas that bound the steps, and each point's depth on each, the ceiling last."""
     ranked = np.sort(np.vstack([counted.depths, counted.ceiling]), axis=1)
     n_rows = ranked.shape[1]

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
-from pmdepth.core.rows import Array
+from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import Key
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
-from pmdepth.results.median import as_fit
+from pmdepth.scoring.arrays import Array
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def plot_dist(
     size = (max(270 * columns, 450) + 220, 190 * math.ceil(count / columns) + 90)
     ci_prob = ci_prob or rcParams["stats.ci_prob"]
     # Resampling repeats draws, which the default bandwidth would take for sharp modes.
-    stats = {"bw": "silverman"} if kind == "kde" and problem.record.weights is not None else {}
+    stats = {"bw": "silverman"} if kind == "kde" and problem.data.weights is not None else {}
     with rc_context({"plot.max_subplots": MAX_PANELS}):
         pc = arviz_plots.PlotCollection.wrap(
             shown.draws,

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import CHARACTER, Key
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, PALE, Look, backend_name, escape, looks
-from pmdepth.results.median import as_fit
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pmdepth.adapters.traces import SAMPLE_DIMS
-from pmdepth.core.rows import Array
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.problem import Problem
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.summary import selection
 
@@ -46,17 +46,17 @@ def marginals(
     most: int,
 ) -> Marginals:
     """Gather the coefficients that (var_names, filter_vars, coords) pick: ``most`` at most."""
-    record = problem.record
-    positions = selection(record.coefficients, *chosen)
+    model_data = problem.data
+    positions = selection(model_data.coefficients, *chosen)
     if not 0 < len(positions) <= most:
         raise ValueError(
             f"This plot holds from 1 to {most} coefficients; got {len(positions):,}. Choose some "
             "with var_names= or coords=."
         )
-    draws, note = record.draws[..., positions], "posterior"
-    if record.weights is not None:
-        draws, note = _resampled(draws, record.weights), "weighted posterior"
-    labels = np.array(record.coefficients.labels)[positions]
+    draws, note = model_data.draws[..., positions], "posterior"
+    if model_data.weights is not None:
+        draws, note = _resampled(draws, model_data.weights), "weighted posterior"
+    labels = np.array(model_data.coefficients.labels)[positions]
     coords = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, draws.shape, strict=False)}
     named = estimators(problem, fit.vector, points).points
     return Marginals(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
 
 #: A shorter segment is a point at which several lines meet, lengthened by rounding.
 SHORTEST = 1e-9

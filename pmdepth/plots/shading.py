@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.core.rows import Array
+from pmdepth.scoring.arrays import Array
 
 
 def shade(backend: str, plot: Any, ends: Array, codes: Array, palette: Sequence[str]) -> Any:

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.lazy import in_memory
-from pmdepth.core.cloud import ROUNDING
-from pmdepth.core.quantiles import Ranked
-from pmdepth.core.rows import Array, Rows, dense
+from pmdepth.core.outliers import ROUNDING
+from pmdepth.core.predicates import Predicates
+from pmdepth.core.quantiles import SortedValues
+from pmdepth.fit.problem import Problem
+from pmdepth.inputs.dask.designs import in_memory
+from pmdepth.inputs.designs import Design
 from pmdepth.plots.planes import positive_share, zero_segment
-from pmdepth.results.problem import Problem
+from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.messages import listed
 
 #: Room left on each side of the rows, as a share of their range.
 PADDING = 0.05
@@ -50,9 +51,9 @@ class Slice:
     @classmethod
     def of(cls, problem: Problem, features: Any, at: Mapping[str, float] | None) -> Slice:
         """Read the user's choice of features, and of values for the others."""
-        record = problem.record
-        matrix = in_memory(record.design, "plot_boundary").matrix
-        names = dict(enumerate(record.columns.names, int(record.columns.constant)))
+        model_data = problem.data
+        matrix = in_memory(model_data.design, "plot_boundary").matrix
+        names = dict(enumerate(model_data.columns.names, int(model_data.columns.constant)))
         low, high = (_flat(extreme(axis=0)) for extreme in (matrix.min, matrix.max))
         held = np.where(low == high, low, _flat(matrix.mean(axis=0)))
         # A centred column's mean is 0, not what rounding leaves of it.
@@ -82,7 +83,7 @@ class Slice:
         caption = _caption(
             {names[x]: held[x] for x in fixed},
             {names[x]: held[x] for x in free if x not in columns},
-            bool(np.ptp(record.design.offset, axis=0).any()),
+            bool(np.ptp(model_data.design.offset, axis=0).any()),
         )
         ends = np.column_stack([low - room, high + room])[columns]
         return cls(problem, [names[x] for x in columns], columns, ends, held, caption)
@@ -91,12 +92,12 @@ class Slice:
         """Return the rows that have these (rows, features) values in the chosen columns."""
         matrix = np.tile(self.held, (len(values), 1))
         matrix[:, self.columns] = values
-        offset = np.tile(self.problem.record.design.offset.mean(axis=0), (len(values), 1))
+        offset = np.tile(self.problem.data.design.offset.mean(axis=0), (len(values), 1))
         return Design(matrix, offset, pd.RangeIndex(len(values)))
 
     def curves(self, x: Array, points: Array) -> Array:
         """Return each point's mean response, or class probabilities, as (points, x, curves)."""
-        family, ends = self.problem.record.family, self.ends[0]
+        family, ends = self.problem.data.family, self.ends[0]
         eta = _values(self.problem.outputs(self.design(ends[:, None])), points)
         along = ((x - ends[0]) / (ends[1] - ends[0]))[:, None]
         eta = eta[:, :1] + along * (eta[:, 1:] - eta[:, :1])
@@ -104,9 +105,9 @@ class Slice:
 
     def band(self, x: Array, ci_prob: float) -> Array:
         """Return the equal-tailed interval of the draws' curves, as (2, x, curves)."""
-        cloud = self.problem.cloud
+        posterior = self.problem.posterior
         bands = [
-            Ranked.of(self.curves(at[None], cloud.draws)[:, 0].T, cloud.weights).band(
+            SortedValues.of(self.curves(at[None], posterior.draws)[:, 0].T, posterior.weights).band(
                 (1 - ci_prob) / 2
             )
             for at in x
@@ -115,11 +116,11 @@ class Slice:
 
     def vote(self, size: int) -> tuple[Array, Array]:
         """Return the elected class, and its share in its closest contest, on (y, x) cells."""
-        cloud, centres = self.problem.cloud, (np.arange(size) + 0.5) / size
-        planes = self._planes(cloud.draws)
+        posterior, centres = self.problem.posterior, (np.arange(size) + 0.5) / size
+        planes = self._planes(posterior.draws)
         support = np.ones((len(self._classes), size, size))
         for at, (against, favoured) in enumerate(self._sides):
-            share = positive_share(planes[:, :, at], cloud.weights, centres)
+            share = positive_share(planes[:, :, at], posterior.weights, centres)
             support[favoured] = np.minimum(support[favoured], share)
             support[against] = np.minimum(support[against], 1 - share)
         return support.argmax(axis=0), support.max(axis=0)
@@ -131,7 +132,7 @@ class Slice:
         sides, segments = self._sides, []
         for at, plane in enumerate(planes):
             walls = list(box)
-            if self.problem.record.family.link == "softmax":
+            if self.problem.data.family.unordered:
                 # Two classes meet only where they beat all others.
                 own = sides[at][0]
                 signs = np.array([(won == own) - (lost == own) for lost, won in sides])
@@ -142,14 +143,14 @@ class Slice:
 
     @property
     def _classes(self) -> range:
-        record = self.problem.record
-        return range(record.family.n_classes(record.columns.layout.outputs))
+        model_data = self.problem.data
+        return range(model_data.family.n_classes(model_data.columns.layout.outputs))
 
     @property
     def _sides(self) -> list[tuple[list[int], list[int]]]:
         """For each predicate, the classes that its negative and its positive side stand for."""
         classes = list(self._classes)
-        if self.problem.record.family.link == "softmax":
+        if self.problem.data.family.unordered:
             return [([early], [late]) for early, late in combinations(classes, 2)]
         return [(classes[:cut], classes[cut:]) for cut in classes[1:]]
 
@@ -157,14 +158,14 @@ class Slice:
         """Return (points, 3, predicates): the value at a corner, and the rise along x and y."""
         (left, right), (bottom, top) = self.ends
         corners = self.design(np.array([[left, bottom], [right, bottom], [left, top]]))
-        family = self.problem.record.family
+        family = self.problem.data.family
         eta = _values(self.problem.outputs(corners), points)
         planes = eta @ family.contrasts(eta.shape[-1]).T - family.cut(self.problem.threshold)
         planes[:, 1:] -= planes[:, :1]
         return planes
 
 
-def _values(rows: Rows, points: Array) -> Array:
+def _values(rows: Predicates, points: Array) -> Array:
     return rows.by_row(points @ rows.matrix.T + rows.offset)
 
 
@@ -184,12 +185,12 @@ def _column(names: dict[int, str], feature: Any) -> int:
 
 def _strongest(problem: Problem, free: list[int]) -> list[int]:
     """Return the columns that move the mean's predictor most: two for a classifier, else one."""
-    record = problem.record
-    layout = record.columns.layout
-    slopes = record.family.contrasts(layout.outputs) @ layout.slopes(problem.cloud.mean)
-    sd = [dense(record.design.matrix[:, [column]]).std() for column in free]
+    model_data = problem.data
+    layout = model_data.columns.layout
+    slopes = model_data.family.contrasts(layout.outputs) @ layout.slopes(problem.posterior.mean)
+    sd = [dense(model_data.design.matrix[:, [column]]).std() for column in free]
     effect = np.abs(slopes).max(axis=0)[free] * sd
-    order = np.argsort(-effect, kind="stable")[: 2 if record.family.classifies else 1]
+    order = np.argsort(-effect, kind="stable")[: 2 if model_data.family.classifies else 1]
     return [free[at] for at in order]
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmdepth.core.rows import Array
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import Key
 from pmdepth.plots.style import GREY, PALE, Look, backend_name, looks
-from pmdepth.tables.standings import standings
+from pmdepth.scoring.arrays import Array
+from pmdepth.tables.row_depths import read_row_depths
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -71,7 +71,7 @@ def plot_votes(
     array([0.25, 0.75])
     """
     backend = backend_name(backend)
-    names, counted, index, _, threshold = standings(fit, points, {"X": X, **kwargs})
+    names, counted, index, _, threshold = read_row_depths(fit, points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
             "This median compares values, so its rows have no vote. Use plot_delta, or pass "

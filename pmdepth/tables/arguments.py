@@ -6,11 +6,11 @@ from collections.abc import Container, Mapping
 from numbers import Real
 from typing import Any
 
-from pmdepth.adapters.checks import listed
-from pmdepth.adapters.designs import Design
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import as_problem
-from pmdepth.results.problem import Problem
+from pmdepth.fit.median import as_problem
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.inputs.designs import Design
+from pmdepth.scoring.messages import listed
 
 
 def read_counting(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem, Design]:
@@ -21,8 +21,8 @@ def read_counting(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem,
         problem = as_problem(fit, arguments)
     else:
         problem = as_problem(fit, arguments | {"offset": None})
-        return problem, problem.record.read_rows(X, arguments.get("offset"))
-    return problem, problem.record.design
+        return problem, problem.data.read_rows(X, arguments.get("offset"))
+    return problem, problem.data.design
 
 
 def read_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:

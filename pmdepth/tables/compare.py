@@ -8,25 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import warn
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.record import Labelled
 from pmdepth.core.blocks import Report
-from pmdepth.core.classes import class_depths, disagreements
-from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.depth import set_aside
-from pmdepth.core.rows import Array
-from pmdepth.core.survey import differences, survey
+from pmdepth.core.classes import class_depths, disagreements, outvoted
+from pmdepth.core.depth import rows_against_vote, set_aside, summarise_depths
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.cautions import disagreeing_chains, slow_mixing, worded
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import linear_model_at
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import LabelledRows
 from pmdepth.progress import progress
-from pmdepth.results.cautions import dissenting, slow_mixing, worded
-from pmdepth.results.fit import rule_of
-from pmdepth.results.problem import Problem
-from pmdepth.results.votes.fit import VoteMedian
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import warn
 from pmdepth.tables import scores, uncertainty
 from pmdepth.tables.estimators import estimators, map_is_flagged
 from pmdepth.tables.table import aside_note, table
 from pmdepth.tables.verdict import Doubts, verdict, weights_doubt
 from pmdepth.tables.votes import compare_votes, require_finished
+from pmdepth.votes.result import VoteMedian
 
 _FORMATS = {
     **dict.fromkeys(["depth", "depth_mcse", "depth_heldout", "depth_class"], ".4f"),
@@ -105,7 +104,7 @@ def compare(
         return compare_votes(fit, X_test, y_test, points, votes_test=votes_test)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
     named, notes = estimators(problem, fit.vector, points)
-    apart = dissenting(problem)
+    apart = disagreeing_chains(problem)
     cautions = worded(problem, apart, fit.depth)
     effective = uncertainty.effective_draws(problem)
     # Chains that disagree have few effective draws too, and one cause is enough to name.
@@ -129,7 +128,7 @@ def compare(
     frame = pd.DataFrame([*sheet.cells.values()], index=[*sheet.cells], dtype=float)
     frame = frame[[column for column in _FORMATS if column in frame]]
     doubts = Doubts(
-        weights=weights_doubt(problem.record.notes),
+        weights=weights_doubt(problem.data.notes),
         chains=None if apart is None else apart.chains,
         effective_draws=effective if slow else None,
         flagged_map="map" in named and map_is_flagged(problem),
@@ -154,10 +153,12 @@ class _Sheet:
         self._predicted: dict[Design, tuple[Array, Array]] = {}
 
     def add_depths(self, within_chains: bool, exact: bool) -> None:
-        problem, design = self.problem, self.problem.record.design
+        problem, design = self.problem, self.problem.data.design
         blocks, aside = problem.blocks(self.report), set_aside(problem.delta, len(design))
         keep = uncertainty.near_binding(problem)
-        surveyed = survey(problem.cloud, blocks, problem.kind, self.points, aside, keep)
+        surveyed = summarise_depths(
+            problem.posterior, blocks, problem.kind, self.points, aside, keep
+        )
         self._fill("depth", surveyed.depths)
         self.notes += aside_note(aside)
         for name, depth in zip(self.named, surveyed.depths, strict=False):
@@ -180,27 +181,27 @@ class _Sheet:
         self._fill("depth_mcse", errors)
         self._fill("depth_heldout", blank if heldout is None else heldout)
 
-        if problem.record.classes is not None and len(problem.record.classes) > 2:
-            ballot = self.voters.ballot(problem.predicates)
+        if problem.data.classes is not None and len(problem.data.classes) > 2:
+            decoder = self.voters.decoder(problem.predicates)
             self._fill(
-                "depth_class", class_depths(problem.cloud, blocks, ballot, self.points, aside)
+                "depth_class", class_depths(problem.posterior, blocks, decoder, self.points, aside)
             )
         if problem.predicates == "decision":
             self._add_differences("differs", design, surveyed.differs)
-            unlike = disagreements(problem.cloud, blocks, self.voters.ballot(), self.points)
+            unlike = disagreements(problem.posterior, blocks, self.voters.decoder(), self.points)
             self.against_median["rows_unlike"] = unlike
 
     def add_test_differences(self, test: Design) -> None:
         blocks = self.problem.blocks(self.report, test)
-        counts = differences(self.problem.cloud, blocks, self.points)
+        counts = rows_against_vote(self.problem.posterior, blocks, self.points)
         self._add_differences("differs_test", test, [*counts, 0])
-        unlike = disagreements(self.problem.cloud, blocks, self.voters.ballot(), self.points)
+        unlike = disagreements(self.problem.posterior, blocks, self.voters.decoder(), self.points)
         self.against_median["test_rows_unlike"] = unlike
 
-    def add_scores(self, labelled: Labelled) -> None:
+    def add_scores(self, labelled: LabelledRows) -> None:
         problem = self.problem
-        rules = {name: rule_of(problem, point) for name, point in self.named.items()}
-        voting = problem.record.family.classifies and problem.predicates == "decision"
+        rules = {name: linear_model_at(problem, point) for name, point in self.named.items()}
+        voting = problem.data.family.classifies and problem.predicates == "decision"
         voters = self.voters if voting else None
         for name, cells in scores.rule_scores(rules, voters, labelled).items():
             self.cells[name] |= cells
@@ -210,11 +211,11 @@ class _Sheet:
 
     def _add_differences(self, column: str, design: Design, counts: Any) -> None:
         self._fill(column, counts)
-        family = self.problem.record.family
+        family = self.problem.data.family
         if family.classifies:
             which, mean = self._predict(design)
             decided = family.decide_by_proba(mean, self.problem.threshold)
-            against = family.outvoted(decided, self.voters.majorities(design.take(which)))
+            against = outvoted(family, decided, self.voters.majorities(design.take(which)))
             self.cells["posterior"][column] = round(against.mean() * len(design))
 
     def _fill(self, column: str, values: Any) -> None:

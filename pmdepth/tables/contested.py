@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmdepth.core.agreement import block_agreement
-from pmdepth.core.cloud import SHARE_TIE, Cloud
-from pmdepth.core.depth import set_aside
+from pmdepth.core.depth import count_block, set_aside, trimmed_depths
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.rows import Array, Rows
-from pmdepth.core.survey import depths_only
+from pmdepth.fit.median import solve
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.progress import progress
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import solve
+from pmdepth.scoring.arrays import Array
 from pmdepth.tables.arguments import read_counting, read_points
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
@@ -83,14 +82,16 @@ def contested(
     fit = fit if isinstance(fit, PredicateMedian) else solve(problem)
     named, notes = estimators(problem, fit.vector, points)
     decides = problem.predicates == "decision"
-    new_rows, vectors = rows is not problem.record.design, np.array(list(named.values()))
+    new_rows, vectors = rows is not problem.data.design, np.array(list(named.values()))
     with progress("Counting", problem.progressbar) as report:
         blocks, depth = problem.blocks(report, rows), fit.depth
         if new_rows:
             aside = set_aside(problem.delta, len(rows))
-            depth = float(depths_only(problem.cloud, blocks, problem.kind, vectors[:1], aside)[0])
+            depth = float(
+                trimmed_depths(problem.posterior, blocks, problem.kind, vectors[:1], aside)[0]
+            )
         wanted = _Wanted(depth, float(majority) if decides else None, max_rows)
-        parts = blocks.map(partial(_listed, problem.cloud, problem.kind, vectors, wanted))
+        parts = blocks.map(partial(_listed, problem.posterior, problem.kind, vectors, wanted))
 
     starts = np.cumsum([0] + [part.size for part in parts[:-1]])
     positions = np.concatenate([at + x.positions for at, x in zip(starts, parts, strict=True)])
@@ -101,7 +102,7 @@ def contested(
     formats = dict.fromkeys(frame, ".4f") | (
         {} if fit.classes is not None else {"predicted": ".4g"}
     )
-    frame["predicted"] = fit._rule.predict(design)
+    frame["predicted"] = fit._linear_model.predict(design)
     if decides:
         frame["contested"] = wanted.split(depths)
     frame["binds"] = wanted.binds(depths)
@@ -151,8 +152,10 @@ class _Part(NamedTuple):
     counts: list[int]
 
 
-def _listed(cloud: Cloud, kind: Predicates, points: Array, wanted: _Wanted, rows: Rows) -> _Part:
-    counted = block_agreement(cloud, kind, points, rows)
+def _listed(
+    posterior: WeightedDraws, kind: PredicateKind, points: Array, wanted: _Wanted, rows: Predicates
+) -> _Part:
+    counted = count_block(posterior, kind, points, rows)
     depths = np.vstack([counted.depths, counted.ceiling])
     kept = wanted.first(depths)
     counts = [test(depths).sum() for test in (wanted.split, wanted.binds, wanted.listed)]

@@ -6,14 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from pmdepth.core.depth import row_depths, set_aside
-from pmdepth.core.survey import depths_only
+from pmdepth.core.depth import row_depths, set_aside, trimmed_depths
+from pmdepth.fit.median import solve
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.progress import progress
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.median import solve
-from pmdepth.results.votes.fit import VoteMedian
 from pmdepth.tables.arguments import read_counting
 from pmdepth.tables.votes import depth_of_votes, require_finished
+from pmdepth.votes.result import VoteMedian
 
 
 def depth(
@@ -73,11 +72,13 @@ def depth(
     problem, design = read_counting(fit, X, kwargs)
     if point is None:
         point = fit if finished else solve(problem)
-    vector = problem.record.read_point(point)
+    vector = problem.data.read_point(point)
     with progress("Depth", problem.progressbar) as report:
         blocks = problem.blocks(report, design)
         if pointwise:
-            depths = row_depths(problem.cloud, blocks, problem.kind, vector[None])[0]
+            depths = row_depths(problem.posterior, blocks, problem.kind, vector[None])[0]
             return pd.Series(depths, index=design.index, name="depth")
         aside = set_aside(problem.delta if delta is None else delta, len(design))
-        return float(depths_only(problem.cloud, blocks, problem.kind, vector[None], aside)[0])
+        return float(
+            trimmed_depths(problem.posterior, blocks, problem.kind, vector[None], aside)[0]
+        )

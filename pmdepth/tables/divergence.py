@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmdepth.adapters.checks import as_numbers
 from pmdepth.core.bounds import gaussian_kl
-from pmdepth.core.rows import Array
-from pmdepth.results.problem import Problem
+from pmdepth.fit.problem import Problem
+from pmdepth.inputs.checks import as_numbers
+from pmdepth.scoring.arrays import Array
 
 
 class Divergence(NamedTuple):
@@ -37,19 +37,19 @@ def divergence(problem: Problem, kl: float | None, prior: Any) -> Divergence | N
     if kl is not None:
         return Divergence(float(kl), "given", problem, f"The KL divergence is your {kl:.4g}.")
     if prior is not None:
-        cloud = problem.cloud
-        mean, root = _read_prior(prior, len(cloud.mean))
+        posterior = problem.posterior
+        mean, root = _read_prior(prior, len(posterior.mean))
         # Draws confined to a subspace have no density, and so are infinitely far from the prior.
         estimate = math.inf
-        if cloud.rank == len(mean):
-            covariance = np.cov(cloud.draws.T, aweights=cloud.weights, ddof=0)
-            estimate = gaussian_kl(cloud.mean, np.atleast_2d(covariance), mean, root)
+        if posterior.rank == len(mean):
+            covariance = np.cov(posterior.draws.T, aweights=posterior.weights, ddof=0)
+            estimate = gaussian_kl(posterior.mean, np.atleast_2d(covariance), mean, root)
         words = (
             f"The KL divergence, {estimate:.4g}, is estimated from the draws' mean and covariance. "
             "That is too low unless the posterior is Gaussian, so these bounds are estimates too."
         )
         return Divergence(estimate, "estimated", problem, words)
-    importance = problem.record.importance
+    importance = problem.data.importance
     exact = None if importance is None else importance.kl
     if exact is None:
         return None
@@ -58,7 +58,7 @@ def divergence(problem: Problem, kl: float | None, prior: Any) -> Divergence | N
         "PAC-Bayes bounds count the approximation's draws without their importance weights."
     )
     return Divergence(
-        exact, "exact", replace(problem, record=replace(problem.record, weights=None)), words
+        exact, "exact", replace(problem, data=replace(problem.data, weights=None)), words
     )
 
 

@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.record import Labelled
 from pmdepth.core import bounds
 from pmdepth.core.classes import class_depths
-from pmdepth.core.depth import set_aside
-from pmdepth.core.rows import Array
-from pmdepth.core.survey import Lowest, least
-from pmdepth.results.cautions import DEEP
-from pmdepth.results.problem import Problem
-from pmdepth.tables.accuracy import Sizes
+from pmdepth.core.depth import LowestDepths, merged_min, set_aside
+from pmdepth.fit.cautions import DEEP
+from pmdepth.fit.problem import Problem
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import LabelledRows
+from pmdepth.scoring.arrays import Array
 from pmdepth.tables.divergence import Divergence
+from pmdepth.tables.sample_size import Sizes
 from pmdepth.tables.scores import Voters
 
 
@@ -48,14 +47,14 @@ class Errors(NamedTuple):
     mean_depth: float
 
     @classmethod
-    def of(cls, problem: Problem, median: Array, rows: Labelled, delta: float) -> Errors:
+    def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> Errors:
         """Count the median, the mean and the draws against counts or probabilities of classes."""
         size = len(rows.design)
-        aside, points = set_aside(delta, size), np.array([median, problem.cloud.mean])
+        aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])
         kernel = partial(_errors, Voters.of(problem), points, aside)
         sums, ours, means = zip(*rows.design.map(kernel, rows.outcomes), strict=True)
         gibbs, of_median, of_mean = (np.sum(sums, axis=0) / size).tolist()
-        depths = least(ours, 0), least(ours, aside), least(means, 0)
+        depths = merged_min(ours, 0), merged_min(ours, aside), merged_min(means, 0)
         return cls(size, gibbs, of_median, of_mean, *depths)
 
 
@@ -89,7 +88,7 @@ def against_gibbs(errors: Errors, delta: float, n_classes: int) -> dict[str, Gua
 
 
 def by_pac_bayes(
-    divergence: Divergence, median: Array, labelled: Labelled, prob: float, n_classes: int
+    divergence: Divergence, median: Array, labelled: LabelledRows, prob: float, n_classes: int
 ) -> dict[str, Guarantee]:
     """Return Theorem 5 and Conclusion 1, which bound the error on new rows.
 
@@ -104,8 +103,8 @@ def by_pac_bayes(
         return bounds.pac_bayes(counted, divergence.kl, errors.size, failure)
 
     failure = (1 - prob) / 4
-    ballot = Voters.of(problem).ballot(problem.predicates)
-    depth = class_depths(problem.cloud, problem.blocks(), ballot, median[None], 0)[0]
+    decoder = Voters.of(problem).decoder(problem.predicates)
+    depth = class_depths(problem.posterior, problem.blocks(), decoder, median[None], 0)[0]
     depth -= sizes._replace(per_row=1 if n_classes == 2 else n_classes).share_error(failure)
     # Theorem 14's class cuts the rows at any level of depth. Each way of deciding twice the
     # sample's rows gives at most one cut a row, and one more.
@@ -151,11 +150,14 @@ def _judged(
 
 def _errors(
     voters: Voters, points: Array, aside: int, design: Design, outcomes: Array
-) -> tuple[Array, Lowest, Lowest]:
-    rows, ballot = voters.rows(design), voters.ballot()
-    shares, decided = ballot.shares(voters.cloud, rows), ballot.decide(voters.cloud, rows, points)
+) -> tuple[Array, LowestDepths, LowestDepths]:
+    rows, decoder = voters.rows(design), voters.decoder()
+    shares, decided = (
+        decoder.shares(voters.posterior, rows),
+        decoder.decide(voters.posterior, rows, points),
+    )
     trials = outcomes.sum(axis=1, keepdims=True)
     wrong = (trials - outcomes) / np.where(trials > 0, trials, 1)
     sums = np.append((shares * wrong).sum(), np.take_along_axis(wrong.T, decided, 0).sum(axis=1))
     median, mean = np.take_along_axis(shares.T, decided, axis=0)
-    return sums, Lowest.of(median, aside), Lowest.of(mean, 0)
+    return sums, LowestDepths.of(median, aside), LowestDepths.of(mean, 0)

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import warn
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.record import Labelled
 from pmdepth.core import bounds, decisions
-from pmdepth.core.cloud import Cloud
-from pmdepth.core.depth import set_aside
-from pmdepth.core.rows import Array, Rows
-from pmdepth.core.survey import depths_only
-from pmdepth.results.cautions import cautions, slow_mixing
-from pmdepth.results.fit import PredicateMedian
-from pmdepth.results.problem import Problem
+from pmdepth.core.depth import set_aside, trimmed_depths
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.fit.cautions import cautions, slow_mixing
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import LabelledRows
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import warn
 from pmdepth.tables import scores
-from pmdepth.tables.accuracy import Sizes
 from pmdepth.tables.arguments import require_share
 from pmdepth.tables.divergence import Divergence, divergence, require_kl
 from pmdepth.tables.error_bounds import Errors, Guarantee, against_gibbs, by_pac_bayes
+from pmdepth.tables.sample_size import Sizes
 from pmdepth.tables.table import table
 
 #: The share of rows that the insensitive bound gives up, unless the fit or the user names one.
@@ -95,25 +95,27 @@ def guarantees(
     require_kl(kl, prior)
     set_aside(0 if delta is None else delta, 1)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
-    record, sizes, notes = problem.record, Sizes.of(problem), list(problem.record.notes)
+    model_data, sizes, notes = problem.data, Sizes.of(problem), list(problem.data.notes)
     rows: dict[str, Guarantee] = {}
-    if record.classes is not None:
+    if model_data.classes is not None:
         delta = (problem.delta or DELTA) if delta is None else delta
         judged, where = _judged_rows(problem, test, labelled)
         errors = Errors.of(problem, fit.vector, judged, delta)
-        rows |= against_gibbs(errors, delta, len(record.classes))
-        rows |= _pac_bayes(divergence(problem, kl, prior), fit, labelled, prob, len(record.classes))
+        rows |= against_gibbs(errors, delta, len(model_data.classes))
+        rows |= _pac_bayes(
+            divergence(problem, kl, prior), fit, labelled, prob, len(model_data.classes)
+        )
         notes.append(f"Errors are on the {where}.")
     elif test is not None or kl is not None or prior is not None:
         raise ValueError(
             f"X_test, kl and prior serve the bounds on a classifier's error, and a "
-            f"{record.family.name} model has no classes. Leave them out."
+            f"{model_data.family.name} model has no classes. Leave them out."
         )
     rows |= _of_depth(problem, fit, sizes, prob)
 
     frame = pd.DataFrame(list(rows.values()), index=list(rows))
     notes += [f"{name}: {row.claim}" for name, row in rows.items()]
-    weighted = "" if record.weights is None else "weighted "
+    weighted = "" if model_data.weights is None else "weighted "
     notes.append(
         f"Each bound that assumes iid holds with probability {prob:g}, for the distribution that "
         f"the {weighted}draws come from. They count as {sizes.draws:,.0f} independent ones. It is "
@@ -129,20 +131,24 @@ def guarantees(
 
 
 def _judged_rows(
-    problem: Problem, test: Design | None, labelled: Labelled | None
-) -> tuple[Labelled, str]:
+    problem: Problem, test: Design | None, labelled: LabelledRows | None
+) -> tuple[LabelledRows, str]:
     """Return the rows for Theorem 4, with their response or else its predictive distribution."""
     if labelled is not None and (test is None or labelled.design is test):
         return labelled, scores.described(problem, labelled)
-    design = problem.record.design if test is None else test
+    design = problem.data.design if test is None else test
     which, proba = scores.posterior_predictive(problem, design)
     some = f" picked at random from {len(design):,}" * (len(which) < len(design))
     where = f"{len(which):,} rows{some}, with the posterior predictive in place of a response"
-    return Labelled(design.take(which), proba), where
+    return LabelledRows(design.take(which), proba), where
 
 
 def _pac_bayes(
-    known: Divergence | None, fit: PredicateMedian, labelled: Labelled | None, prob: float, n: int
+    known: Divergence | None,
+    fit: PredicateMedian,
+    labelled: LabelledRows | None,
+    prob: float,
+    n: int,
 ) -> dict[str, Guarantee]:
     if known is not None and labelled is not None:
         return by_pac_bayes(known, fit.vector, labelled, prob, n)
@@ -163,7 +169,9 @@ def _of_depth(
     error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
     depth = fit.depth
     if problem.delta:
-        depth = depths_only(problem.cloud, problem.blocks(), problem.kind, fit.vector[None], 0)[0]
+        depth = trimmed_depths(
+            problem.posterior, problem.blocks(), problem.kind, fit.vector[None], 0
+        )[0]
     breakdown = bounds.breakdown(depth, _rarest(problem))
 
     def row(theorem: str, assumes: str, claim: str, bound: float, says: bool) -> Guarantee:
@@ -223,12 +231,12 @@ def _of_depth(
 def _rarest(problem: Problem) -> float:
     """Return the least share on either side of a predicate that hypotheses can differ on."""
     # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
-    if problem.predicates == "value" or not _least_side(problem.cloud, problem.subset):
+    if problem.predicates == "value" or not _least_side(problem.posterior, problem.subset):
         return 0.0
-    return min(problem.blocks().map(partial(_least_side, problem.cloud)))
+    return min(problem.blocks().map(partial(_least_side, problem.posterior)))
 
 
-def _least_side(cloud: Cloud, rows: Rows) -> float:
-    votes = decisions.tally(cloud, rows)
+def _least_side(posterior: WeightedDraws, rows: Predicates) -> float:
+    votes = decisions.tally(posterior, rows)
     sides: Array = np.minimum(votes.positive, 1 - votes.positive)
     return float(sides[votes.margin > 0].min(initial=1))

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.designs import Design
-from pmdepth.adapters.record import Labelled
 from pmdepth.core import losses
+from pmdepth.core.classes import majority_class
 from pmdepth.core.predictive import predictive
-from pmdepth.core.rows import Array, chunks
-from pmdepth.results.fit import rule_of
-from pmdepth.results.problem import Problem
-from pmdepth.results.rule import Rule
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import linear_model_at
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import LabelledRows
+from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.scoring.linear_model import LinearModel
 from pmdepth.tables import scores
 from pmdepth.tables.arguments import read_points
 from pmdepth.tables.estimators import estimators
@@ -79,16 +80,16 @@ def risk(
     """
     points = read_points(points, _OWN_NAMES)
     fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
-    record = problem.record
-    if record.classes is None:
+    model_data = problem.data
+    if model_data.classes is None:
         raise ValueError(
-            f"Risk is the cost of a wrong class, and a {record.family.name} model has no classes. "
+            f"Risk is the cost of a wrong class, and a {model_data.family.name} model has no classes. "
             "pmd.compare gives each estimator's RMSE."
         )
     named, notes = estimators(problem, fit.vector, points)
-    rules = {name: rule_of(problem, point) for name, point in named.items()}
-    costs = losses.costs(record.family, len(record.classes), problem.threshold)
-    voters, design = scores.Voters.of(problem), record.design if test is None else test
+    rules = {name: linear_model_at(problem, point) for name, point in named.items()}
+    costs = losses.costs(model_data.family, len(model_data.classes), problem.threshold)
+    voters, design = scores.Voters.of(problem), model_data.design if test is None else test
     notes += _loss_in_words(problem)
     if pointwise:
         return table(_pointwise(problem, rules, costs, design), notes, {"bayes_risk": ".4f"})
@@ -101,7 +102,7 @@ def risk(
     frame = pd.DataFrame({"risk": pd.Series(sums) / len(used)})
     frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
     for name, rule in rules.items():
-        bound = losses.plugin_bound(record.family, rule.predict_proba(used, False), proba)
+        bound = losses.plugin_bound(model_data.family, rule.predict_proba(used, False), proba)
         frame.loc[name, "plugin_bound"] = bound.mean()
     some = f"{len(used):,} rows picked at random from " if len(used) < len(design) else ""
     notes.append(
@@ -117,9 +118,9 @@ def risk(
 
 def _observed(
     problem: Problem,
-    rules: dict[str, Rule],
+    rules: dict[str, LinearModel],
     costs: Array,
-    labelled: Labelled,
+    labelled: LabelledRows,
     predicted: tuple[Array, Array] | None,
     notes: list[str],
 ) -> pd.Series:
@@ -135,14 +136,16 @@ def _observed(
     return observed
 
 
-def _decisions(rules: dict[str, Rule], voters: scores.Voters, design: Design) -> dict[str, Array]:
+def _decisions(
+    rules: dict[str, LinearModel], voters: scores.Voters, design: Design
+) -> dict[str, Array]:
     family = voters.family
     decided = {x: family.decide(rule.outputs(design), rule.threshold) for x, rule in rules.items()}
-    return decided | {"vote": family.elect(voters.majorities(design))}
+    return decided | {"vote": majority_class(family, voters.majorities(design))}
 
 
 def _costs(
-    rules: dict[str, Rule], voters: scores.Voters, costs: Array, design: Design, truth: Array
+    rules: dict[str, LinearModel], voters: scores.Voters, costs: Array, design: Design, truth: Array
 ) -> dict[str, float]:
     """Sum the cost of each way to decide, given the counts or probabilities of the classes."""
     decided = _decisions(rules, voters, design)
@@ -151,39 +154,46 @@ def _costs(
 
 
 def _costs_and_count(
-    rules: dict[str, Rule], voters: scores.Voters, costs: Array, design: Design, outcomes: Array
+    rules: dict[str, LinearModel],
+    voters: scores.Voters,
+    costs: Array,
+    design: Design,
+    outcomes: Array,
 ) -> tuple[dict[str, float], float]:
     return _costs(rules, voters, costs, design, outcomes), float(outcomes.sum())
 
 
 def _bayes(problem: Problem, costs: Array, proba: Array, truth: Array) -> float:
-    decided = problem.record.family.decide_by_proba(proba, problem.threshold)
+    decided = problem.data.family.decide_by_proba(proba, problem.threshold)
     return float((costs[decided] * truth).sum())
 
 
 def _pointwise(
-    problem: Problem, rules: dict[str, Rule], costs: Array, design: Design
+    problem: Problem, rules: dict[str, LinearModel], costs: Array, design: Design
 ) -> pd.DataFrame:
     if len(design) > MAX_POINTWISE:
         raise ValueError(
             f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are {len(design):,}. "
             "Pass them as X_test, a part at a time."
         )
-    record, voters, frames = problem.record, scores.Voters.of(problem), []
-    assert record.classes is not None
-    for part in chunks(len(design), len(costs) ** 2 * record.coefficients.size):
+    model_data, voters, frames = problem.data, scores.Voters.of(problem), []
+    assert model_data.classes is not None
+    for part in chunks(len(design), len(costs) ** 2 * model_data.coefficients.size):
         block = design.take(np.arange(len(design))[part])
-        proba = predictive(problem.cloud, problem.outputs(block), record.family)
-        bayes = record.family.decide_by_proba(proba, problem.threshold)
-        columns = {"bayes": record.classes[bayes], "bayes_risk": (costs[bayes] * proba).sum(axis=1)}
-        columns |= {x: record.classes[at] for x, at in _decisions(rules, voters, block).items()}
+        proba = predictive(problem.posterior, problem.outputs(block), model_data.family)
+        bayes = model_data.family.decide_by_proba(proba, problem.threshold)
+        columns = {
+            "bayes": model_data.classes[bayes],
+            "bayes_risk": (costs[bayes] * proba).sum(axis=1),
+        }
+        columns |= {x: model_data.classes[at] for x, at in _decisions(rules, voters, block).items()}
         frames.append(pd.DataFrame(columns, index=block.index))
     return pd.concat(frames)
 
 
 def _loss_in_words(problem: Problem) -> list[str]:
     high, low = 2 * problem.threshold, 2 * (1 - problem.threshold)
-    if problem.record.family.name == "ordinal":
+    if problem.data.family.ordered:
         return [f"A decision costs {high:g} for each class too high, and {low:g} for each too low."]
     if problem.threshold != 0.5:
         return [

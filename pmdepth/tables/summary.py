@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.adapters.checks import listed
-from pmdepth.adapters.coefficients import Coefficients
-from pmdepth.adapters.traces import SAMPLE_DIMS
-from pmdepth.core.rows import Array
-from pmdepth.results.median import as_fit
-from pmdepth.results.tukey import tukey_median
+from pmdepth.fit.median import as_fit
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.scoring.messages import listed
 from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.estimators import estimators
 from pmdepth.tables.table import table
 from pmdepth.tables.weighted import error_columns, spread_columns
+from pmdepth.tukey.interface import tukey_median
 
 
 def summary(
@@ -71,7 +70,7 @@ def summary(
         raise ValueError(f"kind must be 'all', 'stats' or 'diagnostics'; got {kind!r}.")
     require_interval(ci_kind, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    names = problem.record.coefficients
+    names = problem.data.coefficients
     chosen = selection(names, var_names, filter_vars, coords)
     points, notes = estimators(problem, fit.vector)
     if tukey:
@@ -80,7 +79,7 @@ def summary(
         if not joint.exact:
             notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.4f}.")
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
-    draws, weights = problem.record.draws[..., chosen], problem.record.weights
+    draws, weights = problem.data.draws[..., chosen], problem.data.weights
     statistics = _arviz_columns(draws, kind, ci_prob, ci_kind)
     if weights is not None and np.ptp(weights):
         statistics = _reweighted(statistics, draws, weights / weights.sum(), ci_prob, ci_kind)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pmdepth.results.display import as_html
+from pmdepth.fit.display import as_html
 
 _WIDTH = 96
 

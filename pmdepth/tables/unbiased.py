@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import warn
 from pmdepth.core.bounds import share_error
-from pmdepth.core.cloud import Cloud
 from pmdepth.core.depth import insensitive, row_depths
-from pmdepth.core.rows import Array
+from pmdepth.core.draws import WeightedDraws
 from pmdepth.progress import progress
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import warn
 from pmdepth.tables.arguments import read_counting, require_share
 
 #: Ratios of two densities average 1. A mean this many standard errors away is no accident.
@@ -80,16 +80,18 @@ def unbiased_depth(
     """
     _require_options(cap, log_evidence, prob)
     problem, design = read_counting(fit, X, kwargs)
-    record = problem.record
-    if record.importance is None or record.importance.log_ratios is None:
+    model_data = problem.data
+    if model_data.importance is None or model_data.importance.log_ratios is None:
         raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
-    log_ratios = record.importance.log_ratios
+    log_ratios = model_data.importance.log_ratios
     ratios = _ratios(log_ratios - log_evidence, cap)
-    vector = record.read_point(point)
+    vector = model_data.read_point(point)
 
-    cloud = Cloud.of(record.draws, np.exp(log_ratios - log_ratios.max()))
+    posterior = WeightedDraws.of(model_data.draws, np.exp(log_ratios - log_ratios.max()))
     with progress("Depth", problem.progressbar) as report:
-        shares = row_depths(cloud, problem.blocks(report, design), problem.kind, vector[None])[0]
+        shares = row_depths(posterior, problem.blocks(report, design), problem.kind, vector[None])[
+            0
+        ]
     depths = shares * ratios.mean()
 
     # A value has a share on each side of it; a decision has only its own.

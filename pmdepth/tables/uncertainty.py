@@ -9,13 +9,12 @@ import numpy as np
 
 from pmdepth.core.blocks import Report
 from pmdepth.core.chains import Chains
-from pmdepth.core.depth import set_aside
+from pmdepth.core.depth import DepthSummary, set_aside, trimmed_depths
 from pmdepth.core.mixing import slowest_predicates
-from pmdepth.core.noise import Noise
-from pmdepth.core.rows import Array
-from pmdepth.core.survey import Survey, depths_only
-from pmdepth.results.median import solve
-from pmdepth.results.problem import Problem
+from pmdepth.core.noise import MonteCarloError
+from pmdepth.fit.median import solve
+from pmdepth.fit.problem import Problem
+from pmdepth.scoring.arrays import Array
 from pmdepth.tables.estimators import refitted
 
 #: With fewer draws than this, after weighting, an error bar would itself be mostly noise.
@@ -25,12 +24,12 @@ FEWEST_DRAWS = 20
 NEAR_BINDING = 256
 
 
-def noise_of(problem: Problem, within_chains: bool = False) -> Noise | None:
+def noise_of(problem: Problem, within_chains: bool = False) -> MonteCarloError | None:
     """Return the noise of a problem's draws, or None if they are too few to show it."""
-    chains = Chains.of(problem.record.draws, problem.record.weights)
+    chains = Chains.of(problem.data.draws, problem.data.weights)
     if round(chains.size, 6) < FEWEST_DRAWS:
         return None
-    return Noise(problem.cloud, chains, problem.kind, _ess, within_chains)
+    return MonteCarloError(problem.posterior, chains, problem.kind, _ess, within_chains)
 
 
 def near_binding(problem: Problem) -> int:
@@ -42,16 +41,18 @@ def effective_draws(problem: Problem) -> float:
     """Return the effective sample size of the slowest predicate that matters, on any row."""
     noise = noise_of(problem)
     if noise is None:
-        return Chains.of(problem.record.draws, problem.record.weights).size
+        return Chains.of(problem.data.draws, problem.data.weights).size
     decisions = problem.predicates == "decision"
     return noise.effective_draws(
-        slowest_predicates(problem.cloud, noise.chains, problem.blocks(), decisions)
+        slowest_predicates(problem.posterior, noise.chains, problem.blocks(), decisions)
     )
 
 
-def replicate_errors(problem: Problem, noise: Noise, points: Array, surveyed: Survey) -> Array:
+def replicate_errors(
+    problem: Problem, noise: MonteCarloError, points: Array, surveyed: DepthSummary
+) -> Array:
     """Return paired, simulated errors of each point's depth and then of the vote's, a row each."""
-    design, most = problem.record.design, near_binding(problem)
+    design, most = problem.data.design, near_binding(problem)
     aside, positions = set_aside(problem.delta, len(design)), surveyed.shallowest
     if aside > most // 2:
         # The depth is then a quantile of the rows, and moves as that of a sample of them does.
@@ -73,34 +74,36 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
     halves = _halves(problem)
     if halves is None:
         return None
-    aside, depths = set_aside(problem.delta, len(problem.record.design)), []
+    aside, depths = set_aside(problem.delta, len(problem.data.design)), []
     for fitted, scored in (halves, halves[::-1]):
         # The whole posterior has had its warnings, and those of a half would only mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             median = solve(fitted).vector
         again = np.array(list(refitted(fitted, median, points).values()))
-        depths.append(depths_only(scored.cloud, problem.blocks(report), problem.kind, again, aside))
+        depths.append(
+            trimmed_depths(scored.posterior, problem.blocks(report), problem.kind, again, aside)
+        )
     return np.mean(depths, axis=0)
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
-    record = problem.record
-    chains, length = record.draws.shape[:2]
+    model_data = problem.data
+    chains, length = model_data.draws.shape[:2]
     if length > 1:
         parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]
     else:
         parts = np.s_[: chains // 2, :], np.s_[chains // 2 :, :]
     halves = []
     for part in parts:
-        draws = record.draws[part]
-        weights = None if record.weights is None else record.weights[part]
-        density = None if record.log_density is None else record.log_density[part]
+        draws = model_data.draws[part]
+        weights = None if model_data.weights is None else model_data.weights[part]
+        density = None if model_data.log_density is None else model_data.log_density[part]
         if not draws.size or (weights is not None and not weights.any()):
             return None
         if round(Chains.of(draws, weights).size, 6) < FEWEST_DRAWS // 2:
             return None
-        half = replace(record, draws=draws, weights=weights, log_density=density)
-        halves.append(replace(problem, record=half, progressbar=False))
+        half = replace(model_data, draws=draws, weights=weights, log_density=density)
+        halves.append(replace(problem, data=half, progressbar=False))
     return halves[0], halves[1]
 
 

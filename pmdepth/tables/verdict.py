@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmdepth.results.cautions import DEEP, named
+from pmdepth.fit.cautions import DEEP, named
+from pmdepth.scoring.messages import joined
 
 #: Standard errors by which two depths must differ before the difference is called real.
 SURE = 2.0
@@ -67,7 +68,7 @@ def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
     too_few = median[["depth_mcse", "depth_heldout"]].isna().any()
     if too_few:
         reasons.append("the draws are too few to tell a real difference in depth from noise")
-    sentences = [f"Do not rely on this comparison: {_joined(reasons)}."] if reasons else []
+    sentences = [f"Do not rely on this comparison: {joined(reasons)}."] if reasons else []
     if median["depth"] < DEEP:
         sentences.append(
             "No single model stands for this posterior, whose best depth is below 1/e."
@@ -146,7 +147,7 @@ def _tied_classifiers(median: pd.Series, tied: pd.DataFrame) -> list[str]:
         gap = ", so any gap in held-out depth is within noise" if equal else ""
         sentences.append(f"The median makes the same decisions as {_all_called(same)}{gap}.")
     if counts:
-        clauses = _joined(f"from {_called(name)} on {rows}" for name, rows in counts.items())
+        clauses = joined(f"from {_called(name)} on {rows}" for name, rows in counts.items())
         sentences.append(
             f"The median differs {clauses}, and the draws cannot tell which is right: the depths "
             f"are within noise ({_noise(median, tied.loc[list(counts)]):.2g})."
@@ -161,14 +162,14 @@ def _noise(median: pd.Series, tied: pd.DataFrame) -> float:
 
 def _wins(depth: float, beaten: pd.DataFrame) -> list[str]:
     """Say which estimators the median beats, and on how many rows they leave the vote."""
-    depths = _joined(f"{_called(name)} ({each:.4f})" for name, each in beaten["depth"].items())
+    depths = joined(f"{_called(name)} ({each:.4f})" for name, each in beaten["depth"].items())
     sentences = [f"At {depth:.4f}, the median is deeper than {depths}."]
     counts = [(_called(x), f"on {_rows(n)}") for x, n in beaten.get("differs", {}).items() if n]
     if counts:
         (first, rows), *rest = counts
         first = "The" + first[3:] if first in _CALLED.values() else first
         clauses = [f"{first} departs from the posterior's vote {rows}", *map(" ".join, rest)]
-        sentences.append(f"{_joined(clauses)}.")
+        sentences.append(f"{joined(clauses)}.")
     return sentences
 
 
@@ -198,9 +199,4 @@ def _called(name: object) -> str:
 
 
 def _all_called(estimators: pd.DataFrame) -> str:
-    return _joined(map(_called, estimators.index))
-
-
-def _joined(phrases: Iterable[str]) -> str:
-    *first, last = phrases
-    return f"{', '.join(first)} and {last}" if first else last
+    return joined(map(_called, estimators.index))

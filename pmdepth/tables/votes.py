@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.adapters.checks import listed
-from pmdepth.adapters.frames import Frame
-from pmdepth.adapters.outcomes import read_outcomes
-from pmdepth.adapters.poll import Poll
-from pmdepth.adapters.votes import read_test_votes
 from pmdepth.core import losses
-from pmdepth.core.cloud import SHARE_TIE
 from pmdepth.core.depth import insensitive
-from pmdepth.core.rows import Array
-from pmdepth.results.votes.election import Candidate
-from pmdepth.results.votes.finite import Finite, risk_bounds
-from pmdepth.results.votes.fit import VoteMedian
-from pmdepth.results.votes.linear import Linear
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.inputs.frames import Frame
+from pmdepth.inputs.outcomes import read_outcomes
+from pmdepth.inputs.points import as_vector
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
 from pmdepth.tables.arguments import read_points
 from pmdepth.tables.table import aside_note, table
+from pmdepth.votes.finite import Finite, risk_bounds
+from pmdepth.votes.linear import Linear
+from pmdepth.votes.problem import Candidate
+from pmdepth.votes.reading import read_test_votes
+from pmdepth.votes.result import VoteMedian
+from pmdepth.votes.shares import VoteShares
 
 #: The confidence of the finite-class bound.
 CONFIDENCE = 0.95
@@ -122,12 +123,12 @@ def require_finished(arguments: Mapping[str, Any]) -> None:
 def _candidate(fit: VoteMedian, point: Any, what: str) -> Candidate:
     """Read a model or a function of the rows; or, beside a linear rule, coefficients."""
     if isinstance(fit._field, Linear) and not callable(getattr(point, "predict", point)):
-        point = fit._field.model(fit.hypothesis._rule.coefficients.pack(point, what))
+        point = fit._field.model(as_vector(fit.hypothesis._linear_model.coefficients, point, what))
     return fit._election.candidate(point, what)
 
 
 def _agreement(
-    poll: Poll, decided: dict[str, Array], delta: float, names: tuple[str, str, str]
+    poll: VoteShares, decided: dict[str, Array], delta: float, names: tuple[str, str, str]
 ) -> dict[str, dict[str, float]]:
     """Return, under three names, the depth, the rows against the vote and the excess risk."""
     depths = np.array([poll.depths(each) for each in decided.values()])

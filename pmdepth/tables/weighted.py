@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtri
 
-from pmdepth.core.cloud import SHARE_TIE
-from pmdepth.core.rows import Array
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.scoring.arrays import Array
 
 #: ArviZ needs this many draws in a chain to estimate their autocorrelation.
 FEWEST_DRAWS = 4

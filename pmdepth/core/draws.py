@@ -1,0 +1,143 @@
+"""The weighted draws, their geometry, and their projections on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
+from pmdepth.core.predicates import Predicates
+from pmdepth.scoring.arrays import Array, chunks
+
+#: Shares closer than this are equal. Sums of weights differ by less when their order changes.
+SHARE_TIE = 1e-11
+
+
+class Moments(NamedTuple):
+    """Mean and standard deviation of each predicate over the draws, and its rounding error.
+
+    Outlying draws are pulled in for these.
+    """
+
+    mean: Array
+    sd: Array
+    rounding: Array
+
+    @property
+    def constant(self) -> Array:
+        """Which predicates take one value on the whole span of the draws."""
+        return self.sd <= self.rounding
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedDraws:
+    """Draws of positive weight, with the affine span in which hypotheses are sought.
+
+    Attributes
+    ----------
+    draws : (draws, coefficients)
+        Stored by coefficient, or each sparse product would copy them.
+    weights : (draws,)
+        The largest is 1, so that equal weights add up without rounding.
+    mean : (coefficients,)
+    outlying : (draws,)
+        The draws that are too far out to set a scale. They vote as they are, but the attributes
+        below describe the draws with these pulled in.
+    origin : (coefficients,)
+        The mean, once outliers are pulled in.
+    basis : (coefficients, rank)
+        ``origin + basis @ white`` covers the span, and the draws have unit covariance in ``white``.
+    rounding : (coefficients,)
+        The rounding error that each coefficient brings to a predicate, per unit of its column.
+    reach : (coefficients,)
+        The farthest that a draw lies from the origin.
+    sketch : (coefficients, draws)
+        The draws about the origin, over ``reach``, in single precision.
+    """
+
+    draws: Array
+    weights: Array
+    mean: Array
+    outlying: Array
+    origin: Array
+    basis: Array
+    rounding: Array
+    reach: Array
+    sketch: Array
+
+    @classmethod
+    def of(cls, draws: Array, weights: Array | None = None) -> WeightedDraws:
+        """Describe draws of shape (..., coefficients), with weights on the leading axes."""
+        draws, weights = with_weight(draws, weights)
+        shares = weights / weights.sum()
+        pulled_in, outlying = pull_in_outliers(draws, weights)
+        # Summing about a draw leaves a fixed coefficient exactly as it is.
+        anchor = pulled_in[weights.argmax()]
+        origin = anchor + shares @ (pulled_in - anchor)
+        mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
+        centred = pulled_in - origin
+        basis, rounding = span(centred * np.sqrt(shares)[:, None], shares @ np.abs(pulled_in))
+        reach = np.abs(centred).max(axis=0)
+        sketch = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
+        draws = np.asfortranarray(draws)
+        return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, sketch)
+
+    @property
+    def outlying_share(self) -> float:
+        """The weight of the outliers, about which the moments and the sketch say nothing."""
+        return float(self.weights[self.outlying].sum()) / self.total
+
+    @property
+    def rank(self) -> int:
+        """The dimension of the span."""
+        return self.basis.shape[1]
+
+    @property
+    def total(self) -> float:
+        """The sum of the weights."""
+        return float(self.weights.sum())
+
+    @property
+    def uniform(self) -> bool:
+        """Whether all draws weigh the same."""
+        return bool(self.weights.min() == 1)
+
+    def spread(self, rows: Predicates) -> Moments:
+        """Summarise each predicate from the draws' moments, without visiting the draws."""
+        white = rows.matrix @ self.basis
+        rounding = abs(rows.matrix) @ self.rounding + ROUNDING * np.abs(rows.offset)
+        return Moments(rows.at(self.origin), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding)
+
+    def project(self, rows: Predicates) -> Iterator[tuple[slice, Array]]:
+        """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
+        for part in chunks(len(rows), len(self.draws)):
+            yield part, rows.matrix[part] @ self.draws.T
+
+    def project_roughly(self, rows: Predicates) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield ``matrix @ (draws - origin)`` in single precision, and each row's greatest error.
+
+        This is twice as fast as `project`. It may clear a row, but never decides a count.
+        """
+        single = np.finfo(np.float32)
+        scaled = rows.matrix * self.reach
+        scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+        error = (len(self.mean) + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
+        scaled = scaled.astype(np.float32)
+        for part in chunks(len(rows), len(self.draws)):
+            yield part, scaled[part] @ self.sketch, error[part]
+
+    def share(self, chosen: Array) -> Array:
+        """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""
+        if self.uniform:
+            return np.bitwise_count(np.packbits(chosen, axis=1)).sum(axis=1) / len(self.draws)
+        return chosen @ self.weights / self.total
+
+
+def with_weight(draws: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Return the draws of positive weight along one axis, and their weights, the largest 1."""
+    draws = draws.reshape(-1, draws.shape[-1])
+    weights = np.ones(len(draws)) if weights is None else weights.ravel() / weights.max()
+    return (draws, weights) if weights.all() else (draws[weights > 0], weights[weights > 0])

@@ -1,0 +1,212 @@
+"""Which rows to give up: a search over conflicts, the small sets of rows that no step meets.
+
+Every conflict must lose a row. Choosing those is a mixed-integer program in zeros and ones alone,
+which HiGHS solves; each choice is then either met by a step or yields new conflicts. Unlike a
+big-M program this puts no bound on the coefficients, so an infeasible program is a proof for the
+whole class.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from pmdepth.core.blocks import Report
+from pmdepth.core.trimming.branching import BranchAndBound
+from pmdepth.core.trimming.constraints import MET, RowConstraints, best_ways
+from pmdepth.scoring.arrays import Array
+
+#: The budget is counted and not timed, so that a result is the same on every machine.
+#: Quadratic programs in all; fewer past a rank of 10, since each costs more.
+SOLVES = 3000
+#: Mixed-integer programs in all, and the branch-and-bound nodes that they share.
+PROGRAMS = 40
+NODES = 500
+#: Nodes of `BranchAndBound`, where rows allow several classes.
+BRANCHES = 8000
+#: A problem is small, and a proof is attempted, up to so many distinct rows and so much choice:
+#: the rank times the rows that it may give up (two at least).
+SMALL_ROWS = 500
+SMALL_CHOICE = 64
+
+#: Exchanges without gain after which a small problem goes to HiGHS.
+PATIENCE = 8
+#: Missed rows, the nearest first, that one exchange tries to win back.
+TRIES = 12
+
+_INFEASIBLE = 2
+
+
+class ConflictSearch:
+    """The search for a step that misses few enough rows, under one budget for all levels.
+
+    Levels must be given in rising order: a conflict then stays one, and is kept.
+
+    Attributes
+    ----------
+    proved : bool
+        Whether the last level asked for was shown to be out of reach.
+    """
+
+    def __init__(self, rank: int, report: Report) -> None:
+        self._solves = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
+        self.solves, self.programs, self.nodes = self._solves, PROGRAMS, NODES
+        self.branches = BRANCHES
+        self.proved = False
+        self._report = report
+        self._known: dict[tuple[int, ...], None] = {}
+        self._rng = np.random.default_rng(0)
+
+    def budget(self) -> str:
+        """State the parts of the budget that the problem was given."""
+        parts = [f"{self._solves:,} quadratic programs"]
+        if self.branches < BRANCHES:
+            parts.append(f"{BRANCHES:,} branchings")
+        if self.programs < PROGRAMS:
+            parts.append(f"{PROGRAMS} mixed-integer programs with {NODES} nodes in all")
+        return " and ".join(parts)
+
+    def reach(self, constraints: RowConstraints, allowance: int, step: Array) -> Array | None:
+        """Return a step whose missed rows cost at most ``allowance``, starting from a guess."""
+        self.solves -= 1
+        spare = allowance - constraints.hopeless
+        if constraints.missed(step) <= allowance:
+            return step
+        self.proved = spare < 0 or self._too_many_apart(constraints, spare, step)
+        if self.proved:
+            return None
+        small = (
+            len(constraints.cost) <= SMALL_ROWS and max(spare, 2) * constraints.rank <= SMALL_CHOICE
+        )
+        step = self._exchange(constraints, allowance, step, PATIENCE if small else self.solves)
+        if (
+            small
+            and constraints.missed(step) > allowance
+            and constraints.open.sum(axis=1).max() > 1
+        ):
+            tree = BranchAndBound(constraints, self.branches, self._branched)
+            found, self.branches = tree.search(spare, step), tree.nodes
+            if found is not None or tree.nodes:
+                self.proved = found is None
+                return found
+        while constraints.missed(step) > allowance:
+            held = self._choose(constraints, allowance, step) if small else None
+            if held is None:
+                return None
+            step = self._grow(constraints, allowance, self._repair(constraints, held, step))
+        return step
+
+    def _branched(self, left: int) -> None:
+        self._report(BRANCHES - left, BRANCHES)
+
+    def _attempt(
+        self, constraints: RowConstraints, held: Array, hint: Array
+    ) -> tuple[Array | None, Array]:
+        if self.solves > 0:
+            self._report(self._solves - self.solves, self._solves)
+        self.solves -= 1
+        step, conflict = constraints.attempt(held, hint)
+        if step is None:
+            self._known[tuple(conflict.tolist())] = None
+        return step, conflict
+
+    def _too_many_apart(self, constraints: RowConstraints, spare: int, hint: Array) -> bool:
+        """Look for more conflicts that share no row than there are rows to spare."""
+        held = constraints.open & (constraints.open.sum(axis=1) == 1)[:, None]
+        affordable = spare < self.solves / 10
+        while affordable and spare >= 0:
+            step, conflict = self._attempt(constraints, held, hint)
+            if step is not None:
+                break
+            held.ravel()[conflict] = False
+            spare -= constraints.cost[conflict // held.shape[1]].min()
+        return bool(spare < 0)
+
+    def _exchange(
+        self, constraints: RowConstraints, allowance: int, step: Array, patience: int
+    ) -> Array:
+        """Force in a missed row at the cost of others, and keep the outcome if it is no worse."""
+        step = self._grow(constraints, allowance, step)
+        least, idle = constraints.missed(step), 0
+        while least > allowance and idle < patience and self.solves > 0:
+            room = constraints.room(step)
+            wanted = self._rng.choice(_nearest_misses(room))
+            held = best_ways(room) & (room >= -MET)
+            forced = wanted * held.shape[1] + self._rng.choice(
+                np.flatnonzero(constraints.open[wanted])
+            )
+            held.ravel()[forced] = True
+            other = self._grow(
+                constraints, allowance, self._repair(constraints, held, step, forced)
+            )
+            missed = constraints.missed(other)
+            idle = 0 if missed < least else idle + 1
+            if missed <= least:
+                step, least = other, missed
+        return step
+
+    def _repair(
+        self, constraints: RowConstraints, held: Array, hint: Array, forced: int = -1
+    ) -> Array:
+        """Give up a cheap row of each conflict until a step meets the rest."""
+        while self.solves > 0:
+            step, conflict = self._attempt(constraints, held, hint)
+            if step is not None:
+                return step
+            cost = constraints.cost[conflict // held.shape[1]] + self._rng.random(len(conflict))
+            held.ravel()[conflict[np.where(conflict == forced, np.inf, cost).argmin()]] = False
+        return hint
+
+    def _grow(self, constraints: RowConstraints, allowance: int, step: Array) -> Array:
+        """Win back those of the nearest missed rows that conflict with no row now met."""
+        room = constraints.room(step)
+        for row in _nearest_misses(room):
+            for way in np.flatnonzero(constraints.open[row]):
+                if room[row].max() >= -MET or self.solves <= 0:
+                    break
+                held = best_ways(room) & (room >= -MET)
+                held[row, way] = True
+                if (other := self._attempt(constraints, held, step)[0]) is not None:
+                    step, room = other, constraints.room(other)
+                    if constraints.missed(step) <= allowance:
+                        return step
+        return step
+
+    def _choose(self, constraints: RowConstraints, allowance: int, hint: Array) -> Array | None:
+        """Ask HiGHS for a way of all but ``allowance`` rows that completes no known conflict."""
+        if min(self.solves, self.programs, self.nodes) <= 0:
+            return None
+        rows, ways = constraints.open.shape
+        sizes = np.array([len(conflict) for conflict in self._known], int)
+        members = np.array([way for conflict in self._known for way in conflict], int)
+        conflicts = sparse.csr_array(
+            (np.ones(len(members)), members, np.append(0, sizes.cumsum())),
+            shape=(len(sizes), rows * ways),
+        )
+        one_each = sparse.kron(sparse.eye_array(rows), np.ones((1, ways)), format="csr")
+        worth = np.repeat(constraints.cost, ways).astype(float)
+        # Among equal choices, those that the last step nearly meets are the likeliest to hold.
+        liking = best_ways(constraints.room(hint)).ravel() / (2 * rows)
+        found = milp(
+            -worth - liking,
+            integrality=np.ones(rows * ways),
+            bounds=Bounds(0, constraints.open.ravel().astype(float)),
+            constraints=[
+                LinearConstraint(
+                    sparse.vstack([conflicts, one_each]), ub=[*sizes - 1, *[1] * rows]
+                ),
+                LinearConstraint(worth, lb=constraints.cost.sum() - allowance),
+            ],
+            options={"node_limit": self.nodes, "mip_rel_gap": 1.0},
+        )
+        self.programs -= 1
+        self.nodes -= found.get("mip_node_count") or 0
+        self.proved = found.status == _INFEASIBLE
+        return None if found.x is None else found.x.reshape(rows, ways) > 0.5
+
+
+def _nearest_misses(room: Array) -> Array:
+    best = room.max(axis=1)
+    missed = np.flatnonzero(np.isfinite(best) & (best < -MET))
+    return missed[np.argsort(-best[missed], kind="stable")[:TRIES]]

@@ -1,0 +1,131 @@
+"""What one level of depth asks of a linear hypothesis, as inequalities grouped by row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pmdepth.core.shortest_step import SOLVER_TOLERANCE, step_or_conflict
+from pmdepth.scoring.arrays import Array
+
+#: An inequality that is missed by less than this is met: the solver leaves so much.
+MET = 10 * SOLVER_TOLERANCE
+
+
+@dataclass(frozen=True, eq=False)
+class RowConstraints:
+    """Inequalities on a step away from the centre, in standard deviations.
+
+    A row reaches the level if all the inequalities of one of its *ways* hold. With draws a row has
+    one way. With class shares it has one for each class that enough of the draws vote for.
+
+    The inequalities read ``loadings @ outputs[source] >= floor``, where ``outputs`` is
+    ``features @ (basis @ step)``. Kept so, many classes need no more memory than their design.
+
+    Attributes
+    ----------
+    features : (sources, width)
+    basis : (width, outputs, rank)
+    source, floor : (inequalities,)
+    loadings : (inequalities, outputs)
+    way : (inequalities,)
+        The flat position in ``open`` of each inequality's way, in rising order.
+    open : (rows, ways)
+        The ways that exist. One with no inequalities always holds.
+    cost : (rows,)
+        How many of the user's rows each stands for.
+    """
+
+    features: Array
+    basis: Array
+    source: Array
+    loadings: Array
+    floor: Array
+    way: Array
+    open: Array
+    cost: Array
+
+    @property
+    def rank(self) -> int:
+        """The length of a step."""
+        return self.basis.shape[2]
+
+    @property
+    def hopeless(self) -> int:
+        """The cost of the rows that no hypothesis can bring to the level."""
+        return int(self.cost[~self.open.any(axis=1)].sum())
+
+    def slack(self, step: Array) -> Array:
+        """Return by how much each inequality holds."""
+        outputs = (self.features @ (self.basis @ step)).take(self.source, axis=0)
+        return np.einsum("ij,ij->i", outputs, self.loadings) - self.floor
+
+    def gradient(self, weights: Array) -> Array:
+        """Return the gradient of ``weights @ slack(step)``."""
+        pulls = [np.bincount(self.source, weights * x, len(self.features)) for x in self.loadings.T]
+        return np.tensordot((np.array(pulls) @ self.features).T, self.basis)
+
+    def by_way(self, values: Array, fold: np.ufunc, empty: float) -> Array:
+        """Fold a value for each inequality into (rows, ways), with -inf for a closed way."""
+        folded = np.where(self.open, empty, -np.inf)
+        if len(values):
+            folded.ravel()[self.way[self._starts]] = fold.reduceat(values, self._starts)
+        return folded
+
+    def room(self, step: Array) -> Array:
+        """Return the least slack of each way, as (rows, ways)."""
+        return self.by_way(self.slack(step), np.minimum, np.inf)
+
+    def missed(self, step: Array) -> int:
+        """Return the cost of the rows on which a step misses the level."""
+        return int(self.cost[self.room(step).max(axis=1) < -MET].sum())
+
+    def nearest(self, held: Array, hint: Array) -> Array | None:
+        """Return the shortest step on which the ways marked in ``held`` hold, if there is one."""
+        return self.attempt(held, hint)[0]
+
+    def attempt(self, held: Array, hint: Array) -> tuple[Array | None, Array]:
+        """Like `nearest`; but failing that, return a few of the ways that cannot hold together.
+
+        It solves on the inequalities that are tightest at ``hint``, and adds those then missed.
+        """
+        waiting = held.ravel()[self.way]
+        batch = 2 * self.rank + 32
+        working, directions = np.empty(0, int), np.empty((0, self.rank))
+        slack, new = self.slack(hint), np.flatnonzero(waiting)
+        while True:
+            if len(new) > batch:
+                new = new[np.argpartition(slack[new], batch)[:batch]]
+            waiting[new] = False
+            working = np.append(working, new)
+            directions = np.vstack([directions, self._directions(new)])
+            no_upper = np.full(len(working), np.inf)
+            step, conflict = step_or_conflict(directions, self.floor[working], no_upper)
+            if step is None:
+                return None, np.unique(self.way[working[conflict]])
+            slack = self.slack(step)
+            new = np.flatnonzero(waiting & (slack < -MET))
+            if not len(new):
+                return step, new
+
+    def _directions(self, which: Array) -> Array:
+        width, outputs, rank = self.basis.shape
+        cells = self.features[self.source[which], :, None] * self.loadings[which, None, :]
+        return cells.reshape(len(which), width * outputs) @ self.basis.reshape(-1, rank)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.flatnonzero(np.diff(self.way, prepend=-1))
+
+
+def best_ways(room: Array) -> Array:
+    """Mark the way of each row that has the most room, unless all are closed."""
+    return (np.arange(room.shape[1]) == room.argmax(axis=1)[:, None]) & (room > -np.inf)
+
+
+def distinct(rows: Array) -> tuple[Array, Array]:
+    """Return the position of the first of each set of equal rows, and the size of the set."""
+    _, first, counts = np.unique(rows, axis=0, return_index=True, return_counts=True)
+    return first, counts

@@ -1,0 +1,178 @@
+"""The search for the deepest linear hypothesis when some rows may be set aside (Definition 3).
+
+With the rows to keep given, it is the plain search. Choosing them is NP-hard, and so is choosing
+which class to follow on rows that allow several. Guesses come first; what is left of the budget
+goes to beating the best guess, or to proving that nothing does.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pmdepth.core.bisection import bisect
+from pmdepth.core.blocks import Report
+from pmdepth.core.depth import trimmed_min
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.trimming.annealing import anneal
+from pmdepth.core.trimming.conflicts import ConflictSearch
+from pmdepth.core.trimming.constraints import RowConstraints
+from pmdepth.scoring.arrays import Array
+
+#: The levels between the plain median's depth and the ceiling over which guesses are bisected.
+GRID = 128
+#: Times that the rows set aside are brought up to date with the point found on the others.
+SETTLINGS = 20
+#: Times that the best guess may be beaten, each by at least one level.
+CLIMBS = 30
+#: Rows, and cells of their inequalities, past which guesses are made on a sample of the rows.
+SAMPLE_ROWS = 5_000
+SAMPLE_CELLS = 2**22
+
+
+class TrimmedProblem(Protocol):
+    """Rows with their votes, and a class of linear hypotheses with a centre."""
+
+    @property
+    def ceiling(self) -> Array:
+        """The greatest depth that anything has on each row."""
+
+    @property
+    def cells(self) -> int:
+        """The numbers that `constraints` holds for each row."""
+
+    def take(self, which: Array) -> TrimmedProblem:
+        """Select rows by position, keeping the centre."""
+
+    def depths(self, point: Array) -> Array:
+        """Return a point's depth on each row."""
+
+    def settle(self, kept: Array, guide: Array) -> Array:
+        """Return the deepest point on the kept rows, which come shallowest first.
+
+        Of those it is the nearest to the centre. Where a row leaves a choice, it follows ``guide``.
+        """
+
+    def constraints(self, level: float) -> RowConstraints:
+        """Return what a level asks of a step."""
+
+    def point(self, step: Array) -> Array:
+        """Return the point that lies a step away from the centre."""
+
+
+class TrimmedPoint(NamedTuple):
+    """A point, its depth with some rows set aside, and their positions.
+
+    Both the rows set aside and the rows kept come shallowest first.
+    """
+
+    point: Array
+    depth: float
+    aside: Array
+    kept: Array
+
+    @classmethod
+    def of(
+        cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
+    ) -> TrimmedPoint:
+        """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
+        depths = problem.depths(point)
+        later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
+        order = np.lexsort((later, depths))
+        return cls(point, float(depths[order[count]]), order[:count], order[count:])
+
+
+class TrimmedResult(NamedTuple):
+    """The best point found, whether it is proved deepest, and a sentence that says how."""
+
+    best: TrimmedPoint
+    exact: bool
+    account: str
+
+
+AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
+
+
+def deepest_trimmed(
+    problem: TrimmedProblem, count: int, plain: Array, report: Report
+) -> TrimmedResult:
+    """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
+    size = len(problem.ceiling)
+    ceiling = trimmed_min(problem.ceiling, count)
+    best = TrimmedPoint.of(problem, count, plain)
+    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
+    proved, budget = False, ""
+    if best.depth < ceiling - SHARE_TIE and size <= most:
+        best, proved, budget = _improved(problem, count, best, report)
+    elif best.depth < ceiling - SHARE_TIE:
+        sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
+        share = count * most // size
+        guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
+        best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
+    best = _settled(problem, best, SETTLINGS)
+
+    if best.depth >= ceiling - SHARE_TIE:
+        return TrimmedResult(best, True, AT_CEILING)
+    if proved:
+        return TrimmedResult(
+            best, True, "The depth is exact: the next level is proved out of reach."
+        )
+    where = f" on a sample of {most:,} rows" if size > most else ""
+    account = (
+        f"The depth is not certified: it is the best that a heuristic found{where} within its "
+        f"budget of {budget}. No hypothesis exceeds {ceiling:.4f}."
+    )
+    return TrimmedResult(best, False, account)
+
+
+def _improved(
+    problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
+) -> tuple[TrimmedPoint, bool, str]:
+    """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
+    ceiling = trimmed_min(problem.ceiling, count)
+    centre = np.zeros(problem.constraints(0).rank)
+    floor = best.depth
+
+    def guess(level: float) -> Array | None:
+        if level <= floor:
+            return centre
+        constraints = problem.constraints(level)
+        step = anneal(constraints, count, centre)
+        return step if constraints.missed(step) <= count else None
+
+    def settled(step: Array) -> TrimmedPoint:
+        return _settled(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
+
+    step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
+    best = _deeper(best, settled(step))
+
+    conflicts = ConflictSearch(len(centre), report)
+    for _ in range(CLIMBS):
+        if best.depth >= ceiling - SHARE_TIE:
+            break
+        constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
+        guesses = [anneal(constraints, count, start) for start in (step, centre)]
+        reached = conflicts.reach(constraints, count, min(guesses, key=constraints.missed))
+        higher = best if reached is None else settled(reached)
+        if reached is None or higher.depth <= best.depth:
+            break
+        best, step = higher, reached
+    return best, conflicts.proved, conflicts.budget()
+
+
+def _settled(problem: TrimmedProblem, best: TrimmedPoint, times: int) -> TrimmedPoint:
+    """Solve on the rows kept, and again until those stay the same."""
+    for _ in range(times):
+        before, point = best, problem.settle(best.kept, best.point)
+        best = TrimmedPoint.of(problem, len(before.aside), point, before.aside)
+        # A point that sits on a row's cut can be deeper than any that keeps its distance.
+        if best.depth < before.depth - SHARE_TIE:
+            return before
+        if np.isin(best.aside, before.aside).all():
+            break
+    return best
+
+
+def _deeper(first: TrimmedPoint, second: TrimmedPoint) -> TrimmedPoint:
+    return second if second.depth > first.depth + SHARE_TIE else first

@@ -1,0 +1,72 @@
+"""What should make a user wary of a median: chains at odds, and a posterior with no centre."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
+from pmdepth.fit.problem import Problem
+
+#: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
+DEEP = 1 / math.e
+
+
+#: With fewer effective draws a share is uncertain by more than 0.05.
+FEWEST_EFFECTIVE = 100
+
+#: Draws are slow to mix if it takes more than this many to make an effective one.
+SLOW = 10
+
+
+def cautions(problem: Problem, depth: float) -> list[str]:
+    """Return the warnings that a median of this depth deserves, from the subset of rows alone."""
+    return worded(problem, disagreeing_chains(problem), depth)
+
+
+def disagreeing_chains(problem: Problem) -> ChainDisagreement | None:
+    """Return the chains that vote unlike the others, if there are any."""
+    model_data, about_mean = problem.data, problem.predicates == "value"
+    return chain_disagreement(
+        problem.posterior, model_data.draws, model_data.weights, problem.subset, about_mean
+    )
+
+
+def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
+    """Put the findings into words."""
+    texts = []
+    if apart is not None:
+        verb = "votes" if len(apart.chains) == 1 else "vote"
+        texts.append(
+            f"{named(apart.chains).capitalize()} {verb} differently from {named(apart.others)} "
+            f"(counting from 0), by up to {apart.gap:.0%} of the vote on a row. The chains have "
+            "not mixed: check R-hat and the trace plot, then sample again. If "
+            f"{named(apart.chains)} got stuck, keep the rest with: "
+            f"{problem.chain_selection.format(apart.others)}"
+        )
+    if depth < DEEP:
+        texts.append(
+            f"No deep hypothesis was found: the median's depth is {depth:.3f}, below the 1/e = "
+            f"{DEEP:.3f} that every log-concave posterior allows. The posterior has several modes "
+            "or a bent shape, or too few draws. No single model stands for it: predict with all "
+            "the draws, or see pmd.contested for the rows at fault."
+        )
+    return texts
+
+
+def slow_mixing(problem: Problem, effective: float) -> list[str]:
+    """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
+    size = Chains.of(problem.data.draws, problem.data.weights).size
+    if size < FEWEST_EFFECTIVE or effective >= min(FEWEST_EFFECTIVE, size / SLOW):
+        return []
+    return [
+        f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} "
+        "independent ones, so the depths, their errors and their bounds are all rough. Sample for "
+        "longer, or reparameterise the model."
+    ]
+
+
+def named(chains: Sequence[int]) -> str:
+    """Put the positions of chains into words."""
+    *first, last = map(str, chains)
+    return f"chains {', '.join(first)} and {last}" if first else f"chain {last}"

@@ -1,0 +1,187 @@
+"""`median`, and how the other public functions take either its result or its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from pmdepth.core.blocks import Report, own_threads
+from pmdepth.core.depth import set_aside
+from pmdepth.core.trimming.draws_problem import DrawsProblem
+from pmdepth.core.trimming.search import deepest_trimmed
+from pmdepth.fit.cautions import cautions
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian, linear_model_at
+from pmdepth.inputs.dask.designs import in_memory
+from pmdepth.progress import progress
+from pmdepth.scoring.messages import listed, warn
+from pmdepth.votes.result import VoteMedian
+
+
+def median(
+    data: Any,
+    X: Any = None,
+    *,
+    model: Any = None,
+    observed: str | None = None,
+    coef: str | Sequence[str] | None = None,
+    intercept: str | None = None,
+    cutpoints: str | None = None,
+    family: str | None = None,
+    link: str | None = None,
+    classes: Sequence[Any] | None = None,
+    offset: Any = None,
+    y: Any = None,
+    map_point: Any = None,
+    threshold: float = 0.5,
+    predicates: Literal["decision", "value"] | None = None,
+    delta: float = 0.0,
+    log_weights: Any = None,
+    approx: Any = None,
+    smooth: bool = True,
+    progressbar: bool = True,
+) -> PredicateMedian:
+    """Find the single model that agrees with the most posterior mass on its worst row.
+
+    The result is the exact maximiser of depth on the given rows and draws (Algorithms 2 and 4 of
+    Gilad-Bachrach and Burges, 2013). Many hypotheses reach that depth; this is the one nearest a
+    robust centre of the posterior.
+
+    Parameters
+    ----------
+    data : InferenceData, DataTree, Dataset, path or array
+        The posterior draws. An array has shape (draw, coefficient) or (chain, draw, coefficient),
+        and for ``family="categorical"`` a last axis of classes.
+    X : optional
+        The rows on which hypotheses are compared; they need no labels. With a model they default
+        to the training rows, and new ones are a dict for its ``pm.Data``, or for Bambi a DataFrame.
+        Without a model, the design: an array, DataFrame, DataArray or sparse matrix, in memory or
+        in Dask, with no column for a named intercept. Where both sides name their columns they are
+        matched by name.
+    model : pymc.Model or bambi.Model, optional
+        The model that was sampled; by default, that of an enclosing ``with`` block.
+    observed : str, optional
+        The variable to predict, if the model observes several.
+    coef : str or sequence of str, optional
+        Without a model, the variables that multiply the columns of ``X``.
+    intercept, cutpoints : str, optional
+        Without a model, the variables that hold the intercept and an ordinal model's cutpoints.
+    family : str, optional
+        Required without a model: "bernoulli", "binomial", "categorical", "ordinal", "gaussian",
+        "t", "poisson", "negativebinomial" or "gamma".
+    link : str, optional
+        "logit", "probit", "cloglog", "loglog", "identity" or "log". The default is the family's
+        usual one.
+    classes : sequence, optional
+        The labels that `predict` returns, in the model's order.
+    offset : float, array or str, optional
+        A known term of the linear predictor, or the name of the column of ``X`` that holds it.
+    y : array, optional
+        The response on ``X``. Only :func:`compare` uses it.
+    map_point : array or dict, optional
+        A MAP for the tables to show, instead of the one that they find from the model.
+    threshold : float, default 0.5
+        A decision is positive where the mean response exceeds this.
+    predicates : {"decision", "value"}, optional
+        Whether a hypothesis must agree with draws on its decision, the default for classifiers,
+        or on its value, that is at every threshold at once.
+    delta : float, default 0
+        Maximise the depth with the worst floor(delta x rows) rows set aside (Definition 3).
+        That is NP-hard: the result's ``exact`` says whether the maximum is proved, and
+        ``set_aside`` names the rows.
+    log_weights : array, DataArray or str, optional
+        For draws from an approximation q of the posterior p: log p - log q of each, up to a
+        constant, or the name of the trace's variable that holds it.
+    approx : pymc.Approximation, optional
+        The result of ``pm.fit`` that the draws came from. The weights are then worked out.
+    smooth : bool, default True
+        Pareto-smooth the weights. False uses them as they are.
+    progressbar : bool, default True
+        Show a bar once the work has taken two seconds.
+
+    Returns
+    -------
+    PredicateMedian
+
+    Warns
+    -----
+    UserWarning
+        If chains vote differently, the depth is below 1/e, the draws are too few to span the
+        coefficients, or importance weights cannot be trusted.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [4.0], [100.0]])
+    >>> fit = pmd.median(draws, [[1.0], [2.0]], family="gaussian")
+    >>> fit.vector.round(6), fit.depth
+    (array([3.]), 0.6)
+    """
+    return solve(Problem.of(**locals()))
+
+
+@own_threads()
+def solve(problem: Problem) -> PredicateMedian:
+    """Find the median of a problem."""
+    design, notes = problem.data.design, problem.data.notes
+    exact, aside = True, ()
+    if problem.delta:
+        in_memory(design, "The median with delta")
+    with progress("Predicate median", problem.progressbar) as report:
+        point, depth = problem.solve(report)
+        if problem.delta and (count := set_aside(problem.delta, len(design))):
+            best, exact, account = deepest_trimmed(
+                _trimmed_problem(problem, report), count, point, report
+            )
+            point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
+            notes = (*notes, account)
+    for caution in cautions(problem, depth):
+        warn(caution)
+        notes = (*notes, caution)
+    rule = linear_model_at(problem, point)
+    return PredicateMedian(
+        depth, problem.predicates, problem.delta, exact, aside, notes, rule, problem
+    )
+
+
+def _trimmed_problem(problem: Problem, report: Report) -> DrawsProblem:
+    design = problem.data.design
+    return DrawsProblem(
+        problem.posterior,
+        problem.kind,
+        problem.oracle,
+        lambda positions: problem.blocks(report, design.take(positions)),
+        np.arange(len(design)),
+        problem.subset.per_row,
+    )
+
+
+def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
+    """Return the problem behind a result, or the one that `median`'s arguments describe."""
+    if isinstance(fit, VoteMedian):
+        raise ValueError(
+            "This needs draws of coefficients, and a median from votes has none. It works in "
+            "compare, depth, plot_compare, plot_votes and plot_delta; a linear rule's "
+            "coefficients are in fit.coef."
+        )
+    if not isinstance(fit, PredicateMedian):
+        return Problem.of(fit, **arguments)
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise TypeError(
+            f"{listed(given)} cannot be given with a finished fit. Pass them to pmd.median, or "
+            "pass the trace here instead of the fit."
+        )
+    if fit._problem is None:
+        raise ValueError(
+            "A loaded fit has no draws: it predicts, but depth and tables need the posterior. "
+            "Call pmd.median on the trace, and pass the loaded fit as a point if you like."
+        )
+    return fit._problem
+
+
+def as_fit(fit: Any, arguments: dict[str, Any]) -> tuple[PredicateMedian, Problem]:
+    """Return a result and its problem, finding the median first if need be."""
+    problem = as_problem(fit, arguments)
+    return fit if isinstance(fit, PredicateMedian) else solve(problem), problem

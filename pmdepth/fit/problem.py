@@ -1,0 +1,187 @@
+"""A record, with the choices that make it a question about depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pmdepth.core import decisions, values
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
+from pmdepth.core.centre import centre
+from pmdepth.core.depth import set_aside
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.kinds import PredicateKind
+from pmdepth.core.nearest import NearestPointOracle
+from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.predictive import predictive, temperature
+from pmdepth.core.search import DeepestPoint, deepest
+from pmdepth.core.subset import subset
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import ModelData
+from pmdepth.inputs.read import read
+from pmdepth.inputs.traces import is_trace
+from pmdepth.inputs.weights import beside_draws
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.layout import Layout
+from pmdepth.scoring.messages import warn
+
+KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Draws and rows, and the sense in which a hypothesis should agree with the draws."""
+
+    data: ModelData
+    predicates: str
+    threshold: float
+    delta: float
+    progressbar: bool
+    #: The code that keeps some chains of what the user passed, with a place for their positions.
+    chain_selection: str
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        X: Any = None,
+        *,
+        predicates: str | None = None,
+        threshold: float = 0.5,
+        delta: float = 0.0,
+        progressbar: bool = True,
+        **inputs: Any,
+    ) -> Problem:
+        """Read and check the arguments of `pmdepth.median`."""
+        if predicates not in (None, *KINDS):
+            raise ValueError(f"predicates must be 'decision' or 'value'; got {predicates!r}.")
+        if not isinstance(threshold, Real):
+            raise TypeError(f"threshold must be a number; got {threshold!r}.")
+        set_aside(delta, 1)
+        inputs["log_weights"] = beside_draws(inputs.get("log_weights"), data)
+        model_data = read(data, X, progressbar=progressbar, **inputs)
+        family = model_data.family
+        predicates = predicates or ("decision" if family.classifies else "value")
+        if family.classifies or predicates == "decision":
+            family.cut(threshold)
+            model_data = model_data.with_threshold(float(threshold), inputs.get("map_point"))
+        elif threshold != 0.5:
+            raise ValueError(
+                f"A {family.name} model is compared at every cut at once, so threshold has no "
+                "effect. Add predicates='decision' to decide whether the mean exceeds it."
+            )
+        return cls(
+            model_data,
+            predicates,
+            float(threshold),
+            float(delta),
+            progressbar,
+            _chain_selection(data),
+        )
+
+    @property
+    def kind(self) -> PredicateKind:
+        """The kind of predicate."""
+        return KINDS[self.predicates]
+
+    @cached_property
+    def posterior(self) -> WeightedDraws:
+        """The weighted draws."""
+        return WeightedDraws.of(self.data.draws, self.data.weights)
+
+    def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
+        """Return the predicates of a design, by default the sample."""
+        design = self.data.design if design is None else design
+        width = len(self._contrasts) * self.data.coefficients.size
+        return design.blocks(self.rows, max(BLOCK_CELLS // width, 1), report)
+
+    @cached_property
+    def rows(self) -> Callable[[Design], Predicates]:
+        """The function that gives all the predicates of a design. It is cheap to send away."""
+        return partial(_predicates, self.data.columns.layout, self._contrasts, self._cut)
+
+    def outputs(self, design: Design) -> Predicates:
+        """Return the linear predictors of a design, as functions of the coefficients."""
+        layout = self.data.columns.layout
+        return predicates_of(layout, design.matrix, design.offset, np.eye(layout.outputs))
+
+    def solve(self, report: Report = silent) -> DeepestPoint:
+        """Find the deepest point nearest the centre."""
+        posterior = self.posterior
+        varying = np.count_nonzero(posterior.reach)
+        if len(posterior.draws) == 1:
+            warn("There is only one draw, which is its own median. Pass the whole posterior.")
+        elif (
+            posterior.rank < varying
+            and posterior.rank == len(np.unique(posterior.draws, axis=0)) - 1
+        ):
+            warn(
+                f"The draws span only {posterior.rank} of the {varying} coefficients' directions, and "
+                "the median is sought within them. Take more draws."
+            )
+        return deepest(posterior, self.blocks(report), self.kind, self.oracle, self.subset)
+
+    @cached_property
+    def oracle(self) -> NearestPointOracle:
+        """The source of consistent points."""
+        return NearestPointOracle(
+            self.posterior, centre(self.posterior, self.subset), self._guards()
+        )
+
+    @cached_property
+    def subset(self) -> Predicates:
+        """The predicates of a bounded subset of the sample."""
+        return subset(self.posterior, self.blocks())
+
+    def temperature(self, point: Array) -> float:
+        """Return the temperature that brings a point nearest the posterior predictive."""
+        if not self.data.family.classifies:
+            return 1.0
+        outputs, target = self._calibration
+        return temperature(self.data.family, outputs.by_row(outputs.at(point)), target)
+
+    @cached_property
+    def _calibration(self) -> tuple[Predicates, Array]:
+        """The subset's linear predictors, and its posterior predictive."""
+        rows, family = self.subset, self.data.family
+        # A softmax's outputs come back from their differences up to a shift, which it ignores.
+        back = np.linalg.pinv(self._contrasts)
+        matrix = back @ rows.matrix.reshape(-1, rows.per_row, rows.matrix.shape[1])
+        offset = rows.by_row(rows.offset + self._cut) @ back.T
+        outputs = Predicates(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
+        return outputs, predictive(self.posterior, outputs, family)
+
+    @cached_property
+    def _contrasts(self) -> Array:
+        return self.data.family.contrasts(self.data.columns.layout.outputs)
+
+    @property
+    def _cut(self) -> float:
+        return self.data.family.cut(self.threshold) if self.predicates == "decision" else 0.0
+
+    def _guards(self) -> Predicates | None:
+        """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
+        if not self.data.family.ordered:
+            return None
+        first = self.subset.take_whole(np.arange(1))
+        gaps = Predicates(-np.diff(first.matrix, axis=0), -np.diff(first.offset))
+        spread = self.posterior.spread(gaps)
+        return gaps.take((spread.mean > 0) & ~spread.constant)
+
+
+def _chain_selection(data: Any) -> str:
+    if not is_trace(data):
+        return "draws = draws[{}]"
+    # The prior has one chain, so selecting from the whole trace would fail.
+    if isinstance(data, Mapping) and ("prior" in data or "prior_predictive" in data):
+        return 'idata["posterior"] = idata["posterior"].isel(chain={})'
+    return "idata = idata.isel(chain={})"
+
+
+def _predicates(layout: Layout, contrasts: Array, cut: float, design: Design) -> Predicates:
+    return predicates_of(layout, design.matrix, design.offset, contrasts, cut)

@@ -1,0 +1,56 @@
+"""Holding our reading of a model to the means that Bambi and its PyMC model work out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from pmdepth.inputs.bambi.backend import ROW_DIM, Backend
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.pymc.graphs import Graphs, evaluator
+from pmdepth.inputs.pymc.links import response
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.layout import Layout
+
+#: Rounding of a linear predictor, relative to the sum of its terms' sizes: single precision.
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Mean:
+    """The likelihood's mean on the training rows, called ``name`` in the model."""
+
+    name: str
+    family: Family
+    layout: Layout
+    design: Design
+
+    def follows(self, vector: Array, actual: Array | xr.DataArray) -> bool:
+        """Whether coefficients give these means: one a row, or a probability for each class."""
+        if isinstance(actual, xr.DataArray):
+            actual = actual.transpose(ROW_DIM, ..., missing_dims="ignore").values
+        matrix, offset, slopes = self.design.matrix, self.design.offset, self.layout.slopes(vector)
+        size = abs(matrix) @ np.abs(slopes).sum(axis=0) + np.abs(offset[:, 0])
+        with np.errstate(all="ignore"):
+            expected = response(self.family, matrix @ slopes.T + offset).reshape(len(size), -1)
+            if np.size(actual) != expected.size:
+                return False
+            actual = np.reshape(actual, expected.shape)
+            slack = ROUNDING * (size.max() + (self.family.link != "identity"))
+            slack = slack * (expected if self.family.link == "log" else 1)
+            return bool(np.all((actual == expected) | (np.abs(actual - expected) <= slack)))
+
+    def in_graph(self, backend: Backend, draw: xr.Dataset) -> Array:
+        """Return the PyMC model's means, given one draw of the coefficients in Bambi's trace."""
+        centred = backend.move_intercepts(draw, 1)
+        values = {str(x): centred[x].transpose(*backend.dims(str(x))).values for x in centred}
+        node = Graphs(backend.model, list(values)).copy([backend.model[self.name]])
+        mean = evaluator(node)(backend.data | values)[0]
+        if self.family.ordered:
+            # The graph holds cumulative probabilities under this name.
+            mean = np.diff(mean, axis=-1, prepend=0, append=1)
+        rows = len(self.design)
+        return np.broadcast_to(mean, (rows, *mean.shape[1:])) if mean.shape[:1] != (rows,) else mean

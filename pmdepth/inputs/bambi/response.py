@@ -1,0 +1,159 @@
+"""The left side of a formula: the family, the link, the classes and the observed values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulae.terms.call import Call
+from formulae.terms.call_resolver import LazyCall
+
+from pmdepth.inputs.bambi.backend import response_term
+from pmdepth.inputs.bambi.calls import copy_call
+from pmdepth.inputs.bambi.terms import Factor
+from pmdepth.inputs.checks import require_finite
+from pmdepth.inputs.frames import MISSING_CURE
+from pmdepth.inputs.outcomes import read_classes, read_outcomes
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.messages import listed
+
+_BINARY = ("logit", "probit", "cloglog")
+
+#: Bambi's class of each supported family, with its name and links as Bambi's users write them.
+_SUPPORTED = {
+    "Bernoulli": ("bernoulli", _BINARY),
+    "Binomial": ("binomial", _BINARY),
+    "Categorical": ("categorical", ("softmax",)),
+    "Cumulative": ("cumulative", _BINARY),
+    "Gaussian": ("gaussian", ("identity", "log")),
+    "StudentT": ("t", ("identity", "log")),
+    "Poisson": ("poisson", ("log",)),
+    "NegativeBinomial": ("negativebinomial", ("log",)),
+    "Gamma": ("gamma", ("log",)),
+}
+
+WAY_ROUND = (
+    "For the median of the linear predictor alone, pass its design as X, with coef=, intercept= "
+    "and family='gaussian' in place of model=."
+)
+
+
+class Trials(NamedTuple):
+    """A binomial model's trials, and the raw columns that they come from."""
+
+    factor: Factor
+    variables: frozenset[str]
+
+    def of(self, table: pd.DataFrame) -> Array | None:
+        """Return the trials of new rows; None if the rows do not say."""
+        if not self.variables <= set(table.columns):
+            return None
+        trials = self.factor.columns(table)[:, 0]
+        require_finite(trials, repr(self.factor.name), [("row", table.index)], MISSING_CURE)
+        return trials
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What a model predicts.
+
+    Attributes
+    ----------
+    family, classes
+    outcomes
+        The training response, as `read_outcomes` gives it; None if it cannot be scored.
+    trials
+    pooled
+        The levels that a Bernoulli model counts as one failure, where there are several.
+    notes
+    """
+
+    family: Family
+    classes: Array | None
+    outcomes: Array | None
+    trials: Trials | None = None
+    pooled: tuple[Any, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: Any, data: pd.DataFrame) -> Response:
+        """Read the response of a Bambi model with these training rows."""
+        family, term = _read_family(model.family), response_term(model)
+        component, values = term.term.components[0], np.asarray(term.data)
+
+        def outcomes(classes: Array | None = None) -> Array:
+            codes = None if classes is None else np.arange(len(classes))
+            return read_outcomes(values, data.index, codes, None, repr(term.name))
+
+        if family.name == "bernoulli":
+            return replace(_binary(family, term), outcomes=outcomes(np.arange(2)))
+        if family.definition.has_trials:
+            return cls(family, np.arange(2), outcomes(np.arange(2)), _trials(component, data))
+        if family.classifies:
+            classes = read_classes(component.levels, len(component.levels))
+            return cls(family, classes, outcomes(classes))
+        if term.is_censored or term.is_truncated or term.is_constrained or term.is_weighted:
+            note = (
+                f"Predictions leave out the bounds or weights of {term.name}, and scores do not "
+                "use it. Pass y= to score on a plain response."
+            )
+            return cls(family, None, None, notes=(note,))
+        note = f"Predictions are of {term.name}, and y must be given on that scale."
+        return cls(family, None, outcomes(), notes=(note,) * hasattr(component, "call"))
+
+    @property
+    def outputs(self) -> int:
+        """The number of linear predictors that a row has."""
+        if self.classes is None:
+            return 1
+        return len(self.classes) - (not self.family.unordered)
+
+
+def _read_family(family: Any) -> Family:
+    kind = type(family)
+    if kind.__name__ not in _SUPPORTED or not kind.__module__.startswith("bambi."):
+        names = ", ".join(name for name, _ in _SUPPORTED.values())
+        raise ValueError(
+            f"The family {family.name!r} is not supported; Bambi's own {names} are. {WAY_ROUND}"
+        )
+    name, links = _SUPPORTED[kind.__name__]
+    link = family.link[family.likelihood.parent].name
+    if link not in links:
+        raise ValueError(
+            f"The {link} link of a {name} model is not supported. Fit it with "
+            f"link={links[0]!r}. {WAY_ROUND}"
+        )
+    # Bambi's link gives the lower classes' probability, and ours the higher ones': a mirror image.
+    return Family.named(name, "loglog" if (name, link) == ("cumulative", "cloglog") else link)
+
+
+def _binary(family: Family, term: Any) -> Response:
+    """Name failure and success. Unless told otherwise, Bambi's success is the first level."""
+    component = term.term.components[0]
+    if not term.categorical:
+        return Response(family, np.arange(2).astype(np.asarray(term.data).dtype), None)
+    others = [level for level in component.levels if str(level) != str(term.success)]
+    if len(others) == len(component.levels):
+        raise ValueError(
+            f"The response {component.name!r} is never {term.success!r}; its levels are "
+            f"{listed(others)}. Name one of them in the formula."
+        )
+    (success,) = set(component.levels) - set(others)
+    if len(others) == 1:
+        return Response(family, np.array([*others, success]), None)
+    classes = np.array(
+        [f"not {success}", success], dtype=None if isinstance(success, str) else object
+    )
+    return Response(family, classes, None, pooled=tuple(others))
+
+
+def _trials(component: Any, data: pd.DataFrame) -> Trials:
+    """Copy the second argument of ``p(successes, trials)``."""
+    call = component.call
+    given = call.args[1] if len(call.args) > 1 else call.kwargs["trials"]
+    alone = Call(LazyCall("I", [given], {}))
+    variables = frozenset(alone.var_names.intersection(data.columns))
+    return Trials(Factor(str(given), *copy_call(alone.call, component.env, data)), variables)

@@ -1,0 +1,1 @@
+"""Rows that Dask holds, which are read and counted where they lie."""

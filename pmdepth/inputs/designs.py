@@ -1,0 +1,112 @@
+"""Designs, and the description of their columns by which new rows are read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
+from pmdepth.core.predicates import Predicates
+from pmdepth.inputs.checks import as_numbers, require_finite
+from pmdepth.inputs.frames import MISSING_CURE, Frame, per_row
+from pmdepth.scoring.arrays import Array, Matrix, chunks
+from pmdepth.scoring.columns import Columns
+from pmdepth.scoring.messages import listed
+
+T = TypeVar("T")
+
+
+#: The key in ``DataFrame.attrs`` by which `PredicateMedian.design` marks its tables.
+DESIGN_MARK = "pmdepth.design"
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Rows that belong to pmdepth: nothing that the user does later can change them.
+
+    Attributes
+    ----------
+    matrix : (rows, columns)
+        The constant column, if there is one, comes first.
+    offset : (rows, outputs)
+    index
+        The user's labels of the rows.
+    """
+
+    matrix: Matrix
+    offset: Array
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, which: Array | slice) -> Design:
+        """Select rows by position."""
+        return Design(self.matrix[which], self.offset[which], self.index[which])
+
+    def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
+        """Return the rows' predicates, in blocks of ``size`` rows."""
+        parts = chunks(len(self), 1, size)
+        return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)
+
+    def rowwise(self, function: Callable[[Design], Array]) -> Array:
+        """Return an array that has an entry for each row."""
+        return function(self)
+
+    def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
+        """Read what the user gave for each of these rows."""
+        return read(values, self.index)
+
+    def map(self, kernel: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
+        """Return the kernel's result for each block of the rows, with the block's outcomes."""
+        parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
+        return in_threads(lambda at: kernel(self.take(parts[at]), outcomes[parts[at]]), len(parts))
+
+
+def read_design(columns: Columns, X: Any, offset: Any = None) -> Design:
+    """Check the user's rows and copy them into a design."""
+    frame = Frame.of(X, len(columns.names), columns.names)
+    matrix = frame.numbers(_positions(columns, frame), columns.constant)
+    return Design(matrix, _offset(columns, frame, offset), frame.index)
+
+
+def _positions(columns: Columns, frame: Frame) -> list[int]:
+    if frame.names is not None and (columns.by_name or set(columns.names) & set(frame.names)):
+        return frame.positions(columns.names)
+    labels = frame.names or [""] * frame.width
+    positions = [at for at, name in enumerate(labels) if name not in columns.offset_names]
+    if len(positions) != len(columns.names):
+        hint = " The intercept has no column." if columns.constant else ""
+        raise ValueError(
+            f"X has {len(positions)} columns, but the coefficients need {len(columns.names)}: "
+            f"{listed(columns.names)}.{hint}"
+        )
+    return positions
+
+
+def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
+    shape = (len(frame.index), columns.layout.outputs)
+    if isinstance(given, str):
+        given = frame.numbers(frame.positions([given]))
+    elif (
+        given is None
+        and columns.offset_names
+        and set(columns.offset_names) <= set(frame.names or ())
+    ):
+        given = frame.numbers(frame.positions(columns.offset_names))
+    elif given is None and columns.offset is not None:
+        return np.broadcast_to(columns.offset, shape)
+    elif given is None:
+        column = f", or a column {listed(columns.offset_names)}" if columns.offset_names else ""
+        raise ValueError(f"This model has an offset for each row. Pass offset={column}.")
+    if np.ndim(given):
+        given = per_row(frame.beside(given), frame.index, "offset")
+    offset = as_numbers(given, "offset").reshape(-1, *np.shape(given)[1:] or [1]).copy()
+    if offset.ndim != 2 or offset.shape[1] not in (1, shape[1]):
+        raise ValueError(f"offset has shape {offset.shape}; expected one number a row.")
+    require_finite(offset, "offset", [("row", frame.index)], MISSING_CURE)
+    return np.broadcast_to(offset, shape)

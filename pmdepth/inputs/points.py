@@ -1,0 +1,102 @@
+"""Reading a point: one value for each coefficient, in any of the forms that users have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.inputs.checks import as_numbers, require_finite
+from pmdepth.inputs.labels import align, as_index, is_default, labels_of, locate
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.scoring.messages import listed
+
+
+def as_vector(names: Coefficients, point: Any, what: str) -> Array:
+    """Read one point: a vector, a Series by label, or values by variable."""
+    if isinstance(point, pd.Series | xr.DataArray):
+        point = _keyed(names, point, what)
+    if not isinstance(point, Mapping):
+        vector = np.atleast_1d(as_numbers(point, what))
+    elif all(name in point for name in names.dims):
+        vector = np.concatenate([_flat(names, name, point[name], what) for name in names.dims])
+    elif all(label in point for label in names.labels):
+        vector = as_numbers([point[label] for label in names.labels], what)
+    else:
+        missing = listed(name for name in names.dims if name not in point)
+        raise ValueError(f"{what} has no value for {missing}. Give one for each variable.")
+    if vector.shape != (names.size,):
+        raise ValueError(
+            f"{what} has shape {vector.shape}, but the model has {names.size} coefficients: "
+            f"{listed(names.labels)}. Pass them in that order, or a dict by variable."
+        )
+    require_finite(vector, what, [("coefficient", names.labels)], "A point must be finite.")
+    return vector.copy()
+
+
+def _keyed(names: Coefficients, point: pd.Series | xr.DataArray, what: str) -> Any:
+    """Turn a labelled array into values by variable or by label, or else into a vector."""
+    if isinstance(point, xr.DataArray):
+        point = point.squeeze([dim for dim in SAMPLE_DIMS if point.sizes.get(dim) == 1])
+    own, (name, *others) = labels_of(point), names.dims
+    if point.ndim == 1 and own is not None and {*names.labels} <= {*own}:
+        return dict(zip(own, np.asarray(point), strict=True))
+    if not others and point.ndim == len(names.dims[name]):
+        return {name: point}
+    if point.ndim != 1 or own is None:
+        return point
+    if pd.api.types.is_integer_dtype(own):
+        return align(point, range(names.size), what, "the coefficients")
+    return dict(zip(own, np.asarray(point), strict=True))
+
+
+def _in_order(names: Coefficients, name: str, value: Any, what: str) -> Any:
+    """Give a labelled value the order of a variable's dimensions, and of their coordinates."""
+    dims = names.dims[name]
+    if isinstance(value, xr.DataArray):
+        value = value.squeeze([dim for dim in SAMPLE_DIMS if value.sizes.get(dim) == 1])
+    if value.ndim != len(dims):
+        return value
+    if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
+        value = value.transpose(*dims)
+    elif len(dims) == 2 and (
+        not _labels_dim(names, value, 0, dims[0]) and _labels_dim(names, value, 1, dims[0])
+    ):
+        value = value.T
+    for axis, dim in enumerate(dims):
+        own, wanted = labels_of(value, axis), names.coords[dim]
+        if own is None:
+            continue
+        # Names say that the order matters, even if the trace has none to match them with.
+        strict = not pd.api.types.is_integer_dtype(as_index(own))
+        strict |= isinstance(value, xr.DataArray) and not is_default(own)
+        if strict and len(missing := wanted[locate(own.unique(), wanted) < 0]):
+            raise ValueError(
+                f"{what} has no value of {name!r} for {listed(missing)}. Label it as fit.coef "
+                "is, or pass a plain array to match by position."
+            )
+        of = f"the trace's {dim!r}"
+        extra = not is_default(wanted)
+        value = align(value, wanted, f"{name!r} in {what}", of, axis=axis, extra=extra)
+    return value
+
+
+def _labels_dim(names: Coefficients, value: Any, axis: int, dim: str) -> bool:
+    own = labels_of(value, axis)
+    named = own is not None and not is_default(own)
+    return named and bool((locate(own, names.coords[dim]) >= 0).all())
+
+
+def _flat(names: Coefficients, name: str, value: Any, what: str) -> Array:
+    if isinstance(value, pd.Series | pd.DataFrame | xr.DataArray):
+        value = _in_order(names, name, value, what)
+    array = as_numbers(value, f"{name!r} in {what}")
+    if array.squeeze().shape != np.empty(names.shape(name)).squeeze().shape:
+        raise ValueError(
+            f"{name!r} in {what} has shape {array.shape}, and {names.shape(name)} in the trace."
+        )
+    return array.ravel()

@@ -1,0 +1,240 @@
+"""The values of a model's `pm.Data`: as they were in training, and for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from pmdepth.inputs.checks import as_numbers, require_finite
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.frames import MISSING_CURE, Frame, find_columns, to_pandas
+from pmdepth.inputs.labels import (
+    align,
+    align_together,
+    is_counting,
+    labels_of,
+    locate,
+    match_columns,
+)
+from pmdepth.inputs.pymc.graphs import length_name
+from pmdepth.inputs.raw import SAME_NUMBER
+from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.messages import listed
+
+#: The training rows on which the design is compared with the raw data.
+N_COMPARED = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A copy of a model's data.
+
+    Attributes
+    ----------
+    values
+        Each `pm.Data`, and each dimension's length, under the name of its input.
+    dims
+        The dimensions of each `pm.Data`.
+    coords
+    restored
+        The data that had been changed since sampling, and were taken from the trace.
+    unrecorded
+        The data that the trace has no copy of, so that a change would go unseen.
+    row_dims, fixed_dims
+        The dimensions of the responses, and the other dimensions of the free variables.
+    """
+
+    values: Mapping[str, Any]
+    dims: Mapping[str, tuple[str | None, ...]]
+    coords: Mapping[str, pd.Index]
+    restored: frozenset[str]
+    unrecorded: frozenset[str]
+    row_dims: frozenset[str] = frozenset()
+    fixed_dims: frozenset[str] = frozenset()
+
+    def labels_rows(self, model: pm.Model) -> bool:
+        """Whether a model gives its rows coordinates. Its trace numbers them in any case."""
+        return any(model.coords.get(dim) is not None for dim in self.row_dims)
+
+    def updated(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
+        """Return the values with new ones in place, and the labels that those give their rows."""
+        if unknown := [name for name in new if name not in self.dims]:
+            raise ValueError(
+                f"The model has no pm.Data called {listed(unknown)}; it has "
+                f"{listed(self.dims) or 'none'}. Put the columns in pm.Data, or pass design "
+                "columns like those of fit.design()."
+            )
+        values = dict(self.values)
+        new, index = self._in_order(new)
+        for name, given in new.items():
+            values[name] = self._read(name, given)
+            for dim, length in zip(self.dims[name], values[name].shape, strict=False):
+                values[length_name(str(dim))] = length
+        return values, index
+
+    def fits(self, name: str, table: pd.DataFrame) -> bool:
+        """Whether a table has the columns of a matrix in `pm.Data`, by name or else in number."""
+        old = self.values[name]
+        if old.ndim != 2:
+            return False
+        wanted = self._columns(name)
+        if len(wanted) and not is_counting(wanted) and (locate(table.columns, wanted) >= 0).all():
+            return True
+        return pd.api.types.is_integer_dtype(table.columns) and table.shape[1] == old.shape[1]
+
+    def from_table(self, names: Sequence[str], X: Any) -> dict[str, Any]:
+        """Share out a table among `pm.Data`: a column for a vector, labelled ones for a matrix."""
+        table = to_pandas(X)
+        own = set(table.columns) if isinstance(table, pd.DataFrame) else set()
+        if len(names) == 1 and names[0] not in own:
+            if self.values[names[0]].ndim == 1 and np.shape(X)[1:] == (1,) and not own - {0}:
+                X = np.ravel(X)
+            return {names[0]: X}
+        matrices = [x for x in names if x not in own]
+        if missing := [x for x in matrices if not own or not self.fits(x, table)]:
+            raise ValueError(
+                f"X has no columns for {listed(missing)}. Pass raw rows as a dict of the model's "
+                "pm.Data."
+            )
+        return {x: X[x] for x in self.dims if x in own} | dict.fromkeys(matrices, X)
+
+    def raw_form(
+        self, names: Sequence[str], design_of: Callable[[Any], Design | None], columns: Columns
+    ) -> RawForm:
+        """Find out whether the design columns are the named data themselves.
+
+        They are compared on some training rows and on others of the opposite sign, so that a
+        function which only happens to leave the training rows alone is seen too.
+        """
+        if not names:
+            return RawForm()
+        labels: list[Any] = []
+        for name in names:
+            shape, own = self.values[name].shape, list(self._columns(name))
+            labels += [name] if len(shape) == 1 else own or list(range(int(np.prod(shape[1:]))))
+        found = find_columns(pd.Index(labels, tupleize_cols=False), columns.names)
+        rows = {name: self.values[name][:N_COMPARED] for name in names}
+        others = {name: x if x.dtype.kind in "bu" else -2 * x - 1 for name, x in rows.items()}
+        if all(_is_copy(each, design_of, columns, labels, found) for each in (rows, others)):
+            return RawForm(tuple(names))
+        # A matrix without labelled columns may come as a table with any names, and data called
+        # "dose_data" as a column "dose". No raw table has a name such as "b[0]".
+        any_names = any(isinstance(label, int) for label in labels)
+        alike = all(
+            "[" not in column
+            and (any_names or at >= 0 or any(f"_{column}_" in f"_{name}_" for name in names))
+            for column, at in zip(columns.names, found, strict=True)
+        )
+        return RawForm(tuple(names), "same names" if alike else "other names")
+
+    def require_seen_groups(self, X: Any, error: IndexError) -> None:
+        """Name the group that an index past the end of a variable stands for."""
+        for name, old in self.values.items():
+            if (
+                "bounds" in str(error)
+                and name in self.dims
+                and name in X
+                and old.dtype.kind in "iu"
+            ):
+                codes = np.ravel(X[name])
+                if codes.max() > old.max():
+                    raise ValueError(
+                        f"{name!r} holds {codes.max()} at row {codes.argmax()}, which is no group "
+                        "of the model. Drop the rows of unseen groups."
+                    ) from error
+
+    def _columns(self, name: str) -> pd.Index:
+        """Return the coordinates of a matrix's columns, if it has any."""
+        dims = self.dims[name]
+        return self.coords.get(str(dims[1]) if len(dims) == 2 else "", pd.Index([]))
+
+    def _in_order(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
+        """Align labelled data with the model's coordinates, and their rows with one another."""
+        ordered = {name: self._by_coords(name, given) for name, given in new.items()}
+        by_length: dict[int, list[str]] = {}
+        for name in new:
+            if self.values[name].ndim and not self.fixed_dims & set(self.dims[name][:1]):
+                by_length.setdefault(len(self.values[name]), []).append(name)
+        index = None
+        for _, names in sorted(by_length.items()):
+            aligned, own = align_together({name: ordered[name] for name in names})
+            ordered, index = ordered | aligned, index if own is None else own
+        return ordered, index
+
+    def _by_coords(self, name: str, given: Any) -> Any:
+        dims, what = self.dims[name], repr(name)
+        if isinstance(given, xr.DataArray) and set(given.dims) == set(dims):
+            given = given.transpose(*dims)
+        elif isinstance(given, xr.DataArray) and len(dims) == given.ndim == 2:
+            given = given.T if dims[0] == given.dims[1] or dims[1] == given.dims[0] else given
+        for axis, dim in enumerate(map(str, dims)):
+            if dim not in self.coords or dim in self.row_dims:
+                continue
+            of = f"the model's {dim!r}"
+            if dim in self.fixed_dims and axis != 1:
+                given = align(given, self.coords[dim], what, of, axis=axis)
+            elif axis == 1 and (own := labels_of(to_pandas(given), 1)) is not None:
+                order = match_columns(own, self.coords[dim], what, of)
+                table = isinstance(given, pd.DataFrame)
+                if order is not None:
+                    given = given.iloc[:, order] if table else given[:, order.tolist()]
+        return given
+
+    def _read(self, name: str, given: Any) -> Array:
+        old, index, given = self.values[name], labels_of(given), to_pandas(given)
+        if isinstance(given, pd.DataFrame) and old.ndim == 2:
+            given = Frame.of(given, old.shape[1]).numbers(range(given.shape[1]))
+        array = as_numbers(given, repr(name))
+        if array.ndim != old.ndim:
+            raise ValueError(
+                f"{name!r} has shape {array.shape}, but in training it had shape {old.shape}. "
+                "Only the number of rows may change."
+            )
+        if not array.size:
+            raise ValueError(f"{name!r} has no rows. Pass the rows to decide on.")
+        require_finite(array, repr(name), [("row", index), ("column", None)], MISSING_CURE)
+        if old.dtype.kind in "biu" and not np.array_equal(array, array.astype(old.dtype)):
+            raise ValueError(
+                f"{name!r} held {old.dtype} in training, and the new values do not fit that type. "
+                "Give pm.Data floats if it is no index."
+            )
+        return array.astype(old.dtype)
+
+
+def _is_copy(
+    rows: Mapping[str, Array],
+    design_of: Callable[[Any], Design | None],
+    columns: Columns,
+    labels: list[Any],
+    found: Array,
+) -> bool:
+    """Whether each design column of some rows is a raw one: that of its name, if there is one."""
+    try:
+        with np.errstate(all="ignore"):
+            design = design_of(rows)
+    except ValueError:
+        return False
+    if design is None or any(len(x) != len(design) for x in rows.values()):
+        return False
+    raw = np.column_stack([x.reshape(len(design), -1) for x in rows.values()])
+    made = dense(design.matrix)[:, int(columns.constant) :]
+
+    def equal(column: Array, among: Array) -> Array:
+        return np.isclose(among, column[:, None], SAME_NUMBER, 0).all(axis=0)
+
+    for name, offset in zip(columns.offset_names, design.offset.T, strict=False):
+        if name in labels and not equal(offset, raw[:, [labels.index(name)]]).all():
+            return False
+    if len(rows) == 1 and made.shape == raw.shape:
+        found = np.where(found >= 0, found, np.arange(len(found)))
+    return all(
+        equal(column, raw if at < 0 else raw[:, [at]]).any()
+        for column, at in zip(made.T, found, strict=True)
+    )

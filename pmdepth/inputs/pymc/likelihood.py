@@ -1,0 +1,167 @@
+"""Choosing the observed variable, and taking its family, parameters and response."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pymc as pm
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph import graph_inputs
+from pytensor.graph.basic import equal_computations
+from pytensor.tensor.random.type import RandomType
+
+from pmdepth.inputs.pymc.graphs import Graphs, Node
+from pmdepth.inputs.pymc.operations import operation
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
+
+WAY_ROUND = (
+    "If the model is linear in coefficients that the trace holds, pass its design instead of the "
+    "model: pmd.median(idata, X, coef=..., family=...)."
+)
+
+#: For each of PyMC's distributions, our family and the mean in terms of the parameters.
+_FAMILIES: dict[str, tuple[str, Callable[..., Node]]] = {
+    "bernoulli": ("bernoulli", lambda p: p),
+    "binomial": ("binomial", lambda trials, p: p),
+    "categorical": ("categorical", lambda p: p),
+    "normal": ("gaussian", lambda mu, sigma: mu),
+    "t": ("t", lambda nu, mu, sigma: mu),
+    "poisson": ("poisson", lambda mu: mu),
+    "negative_binomial": ("negativebinomial", lambda n, p: _count_mean(n, p)),
+    "gamma": ("gamma", lambda shape, scale: shape * scale),
+}
+
+
+class Likelihood(NamedTuple):
+    """One observed variable, as graphs in terms of `Graphs.inputs`.
+
+    Attributes
+    ----------
+    name
+        Its name in the trace's observed data.
+    family
+    mean
+        The mean response, or the class probabilities along a last axis.
+    response
+        The observed values.
+    trials
+        None unless binomial.
+    present
+        Which rows have a response; None if all do.
+    dims
+    """
+
+    name: str
+    family: str
+    mean: Node
+    response: Node
+    trials: Node | None
+    present: Array | None
+    dims: tuple[str, ...]
+
+
+def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Likelihood:
+    """Describe the observed variable called ``observed``, or the only one."""
+    variable = _choose(model, observed)
+    node = variable.owner
+    node = node.inputs[0].owner if isinstance(node.op, MinibatchRandomVariable) else node
+    kind = getattr(getattr(node.op, "core_op", node.op), "name", None)
+    if kind not in _FAMILIES:
+        known = "Bernoulli, Binomial, Categorical, OrderedLogistic, OrderedProbit, Normal, "
+        raise ValueError(
+            f"The likelihood of {variable.name!r} is {kind or node.op}; the supported ones are "
+            f"{known}StudentT, Poisson, NegativeBinomial and Gamma. {WAY_ROUND}"
+        )
+    parameters = node.op.dist_params(node) if hasattr(node.op, "dist_params") else []
+    if hasattr(variable.type, "dims"):
+        parameters = [
+            _aligned(x, variable.type.dims) for x in node.inputs if hasattr(x.type, "dims")
+        ]
+    response, *parameters = graphs.copy([model.rvs_to_values[variable], *parameters])
+
+    whole = whole_name(model, variable.name)
+    present = None
+    if whole != variable.name:
+        present = model[whole].owner.inputs[0].owner.inputs[-1].data
+        parameters = [
+            x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
+        ]
+    if any(isinstance(x.type, RandomType) for x in graph_inputs(parameters)):
+        raise ValueError(
+            f"{variable.name!r} depends on a random variable that is not the model's, so the trace "
+            "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
+            "by name in this model, and sample again."
+        )
+    family, mean = _FAMILIES[kind]
+    return Likelihood(
+        variable.name,
+        family,
+        mean(*parameters),
+        response,
+        parameters[0] if kind == "binomial" else None,
+        present,
+        tuple(model.named_vars_to_dims.get(whole, ())),
+    )
+
+
+def observed_in_root(model: pm.Model, observed: str | None) -> str | None:
+    """Return the name that the outermost model has for a nested model's observed variable."""
+    own = [whole_name(model, variable.name) for variable in model.observed_RVs]
+    if observed is None:
+        return own[0] if len(own) == 1 else None
+    return model.name_for(observed) if model.name_for(observed) in own else observed
+
+
+def whole_name(model: pm.Model, name: str) -> str:
+    """Return the user's name for a variable, which PyMC splits when some values are missing."""
+    stem = name.removesuffix("_observed")
+    return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
+
+
+def _count_mean(n: Node, p: Node) -> Node:
+    """Take ``mu`` back out of ``p``: where it is small, ``1 - p`` has no digits left.
+
+    PyMC 5 writes ``n / (mu + n)``, and PyMC 6 ``sigmoid(log(n) - log(mu))``.
+    """
+    parts: list[Node] = []
+    if operation(p) == "TrueDiv" and operation(total := p.owner.inputs[1]) == "Add":
+        parts = [*total.owner.inputs, p.owner.inputs[0]] if len(total.owner.inputs) == 2 else []
+    elif operation(p) == "Sigmoid" and operation(odds := p.owner.inputs[0]) == "Sub":
+        logs = [_unpadded(x) for x in reversed(odds.owner.inputs)]
+        parts = [x.owner.inputs[0] for x in logs] if set(map(operation, logs)) == {"Log"} else []
+    sizes = [_unpadded(x) for x in parts[1:]]
+    if sizes and all(equal_computations([x], [_unpadded(n)]) for x in sizes):
+        return parts[0]
+    return n * (1 - p) / p
+
+
+def _unpadded(node: Node) -> Node:
+    """Drop the axes that broadcasting put in front."""
+    padded = operation(node) == "DimShuffle" and node.owner.op.is_left_expand_dims
+    return _unpadded(node.owner.inputs[0]) if padded else node
+
+
+def _choose(model: pm.Model, observed: str | None) -> Node:
+    variables = {whole_name(model, variable.name): variable for variable in model.observed_RVs}
+    if not variables:
+        raise ValueError(
+            "The model has no observed variable to take a predictor from; a likelihood in a "
+            f"Potential cannot be read. {WAY_ROUND}"
+        )
+    if observed is None and len(variables) == 1:
+        return next(iter(variables.values()))
+    if observed not in variables:
+        raise ValueError(
+            f"The model observes {listed(variables)}. Name the one to predict with observed="
+            f"{'' if observed is None else f', not {observed!r}'}."
+        )
+    return variables[observed]
+
+
+def _aligned(parameter: Node, dims: tuple[str, ...]) -> Node:
+    """Order a `pymc.dims` parameter like its variable, with any classes last."""
+    own = parameter.type.dims
+    parameter = parameter.expand_dims([dim for dim in dims if dim not in own]) if own else parameter
+    return parameter.transpose(*dims, ...) if own else parameter

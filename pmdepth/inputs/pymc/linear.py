@@ -1,0 +1,245 @@
+"""Proving from its graph that a predictor is linear, and finding what it is linear in.
+
+The descent passes through affine operations, and the nodes where it stops are the coefficients.
+A numerical check would not do: it passes a neural network, with one "coefficient" a row. So a
+coefficient may depend on any of the free variables, but never on the rows' data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import reduce
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Constant, graph_inputs
+from pytensor.graph.basic import equal_computations
+from pytensor.graph.traversal import toposort
+
+from pmdepth.inputs.pymc.graphs import Node, input_names, rebuilt
+from pmdepth.inputs.pymc.operations import (
+    LINEAR_IN_FIRST,
+    PRODUCTS,
+    SUMS,
+    operation,
+    spelled,
+    valued_inputs,
+)
+
+
+class NotLinearError(ValueError):
+    """The predictor is not linear in any coefficients that are free of the data."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the inputs of a graph are.
+
+    Attributes
+    ----------
+    random
+        Names of the free variables.
+    named
+        Names of the Deterministics, which count as coefficients where they can.
+    data
+        Names of the arrays in `pm.Data`.
+    row_shape
+        A constant is taken for data when it has an axis as long as one of these.
+    covariates
+        Constants of other lengths that are known to be data.
+    """
+
+    random: Collection[str]
+    named: Collection[str]
+    data: Collection[str]
+    row_shape: tuple[int, ...]
+    covariates: frozenset[Node] = frozenset()
+
+    def is_data(self, node: Node) -> bool:
+        """Whether an input holds a value for each row."""
+        if not isinstance(node, Constant):
+            return node.name in self.data
+        return self.spans_rows(node) or node in self.covariates
+
+    def spans_rows(self, constant: Node) -> bool:
+        """Whether a constant has an axis as long as one of the response's."""
+        return any(size > 1 and size in self.row_shape for size in np.shape(constant.data))
+
+    def mark(self, output: Node) -> tuple[set[Node], set[Node]]:
+        """Return the nodes that depend on free variables, and those that depend on data."""
+        inputs = list(graph_inputs([output]))
+        random = {x for x in inputs if not isinstance(x, Constant) and x.name in self.random}
+        data = {x for x in inputs if self.is_data(x)}
+        for node in (each for step in toposort([output]) for each in step.outputs):
+            for marked in (random, data):
+                if not marked.isdisjoint(valued_inputs(node)):
+                    marked.add(node)
+        return random, data
+
+
+class Linear(NamedTuple):
+    """A predictor rewritten as an affine function of its coefficients.
+
+    Attributes
+    ----------
+    predictor
+        It has an input ``slot_name(name)`` for each coefficient.
+    coefficients
+        Each coefficient's graph, in terms of the free variables.
+    scaled
+        The coefficients that data multiplies or indexes: none of them is an intercept.
+    offset
+        Whether some `pm.Data` is added with no coefficient, be it all zeros in training.
+    """
+
+    predictor: Node
+    coefficients: dict[str, Node]
+    scaled: frozenset[str]
+    offset: bool
+
+
+def slot_name(coefficient: str) -> str:
+    """Return the name of the input that stands for a coefficient."""
+    return f"coefficient({coefficient})"
+
+
+def linearise(predictor: Node, roles: Roles) -> Linear:
+    """Rewrite a predictor in terms of its coefficients, or say why it is not linear."""
+    return _Descent(predictor, roles).run()
+
+
+class _Descent:
+    def __init__(self, predictor: Node, roles: Roles) -> None:
+        self.top = predictor
+        self.roles = roles
+        self.random, self.data = roles.mark(predictor)
+        self.coefficients: dict[str, Node] = {}
+        self.slots: dict[str, Node] = {}
+        self.scaled: set[str] = set()
+        self.offset = False
+
+    def run(self) -> Linear:
+        if self.top not in self.random:
+            raise NotLinearError("it depends on no free variable")
+        # Two sweeps, not a recursion: a predictor may be a sum of a thousand terms.
+        order = [node for step in toposort([self.top]) for node in step.outputs]
+        order = [*graph_inputs([self.top]), *order]
+        wanted = {self.top}
+        for node in reversed(order):
+            if node in wanted and self._affine(node):
+                wanted.update(self._random_inputs(node))
+        done: dict[Node, Node] = {}
+        for node in order:
+            if node in wanted:
+                done[node] = self._rewrite(node, done)
+        return Linear(done[self.top], self.coefficients, frozenset(self.scaled), self.offset)
+
+    def _random_inputs(self, node: Node) -> list[Node]:
+        return [each for each in valued_inputs(node) if each in self.random]
+
+    def _affine(self, node: Node) -> bool:
+        """Whether the descent passes through a node."""
+        if node.owner is None or (node.name in self.roles.named and node not in self.data):
+            return False
+        name, inputs, random = operation(node), node.owner.inputs, self._random_inputs(node)
+        if name in PRODUCTS:
+            return len(random) == 1
+        if name in SUMS:
+            return len(random) == sum(each in self.random for each in inputs[SUMS[name]])
+        return name in LINEAR_IN_FIRST and random == inputs[:1]
+
+    def _rewrite(self, node: Node, done: dict[Node, Node]) -> Node:
+        if self._affine(node):
+            return self._through(node, done)
+        if node not in self.data:
+            return self._slot(node)
+        if operation(node) == "Mul":
+            return self._product(node)
+        raise self._refusal(node)
+
+    def _through(self, node: Node, done: dict[Node, Node]) -> Node:
+        valued = valued_inputs(node)
+        inputs = [done.get(x, x) if x in valued else x for x in node.owner.inputs]
+        result = rebuilt(node.owner, inputs)[node.index]
+        terms = node.owner.inputs[SUMS.get(operation(node), slice(0))]
+        self.offset |= bool(
+            input_names([x for x in terms if x in self.data and x not in self.random])
+        )
+        if operation(node) not in ("Add", "Sub", "Join", "Alloc") and any(
+            x in self.data and x not in self.random for x in valued
+        ):
+            self._note_scaled(result)
+        return result
+
+    def _note_scaled(self, node: Node) -> None:
+        inputs = set(graph_inputs([node]))
+        self.scaled.update(name for name, slot in self.slots.items() if slot in inputs)
+
+    def _product(self, node: Node) -> Node:
+        """Regroup ``x*z*s`` as ``x*(z*s)``, and ``z[group]*s[group]`` as ``(z*s)[group]``."""
+        factors, pending = [], [node]
+        while pending:
+            factor = pending.pop()
+            if operation(factor) == "Mul" and factor in self.random and factor in self.data:
+                pending.extend(reversed(factor.owner.inputs))
+            else:
+                factors.append(factor)
+        fixed = [x for x in factors if x not in self.random]
+        free = [x for x in factors if x in self.random and x not in self.data]
+        mixed = [x for x in factors if x in self.random and x in self.data]
+        if not mixed:
+            result = self._slot(reduce(mul, free))
+        elif len(mixed) == 1 and all(all(x.type.broadcastable) for x in free):
+            result = self._times(mixed[0], reduce(mul, free).squeeze(), node)
+        elif self._same_groups(mixed) and all(x.type.broadcastable[0] for x in free):
+            tables, group = [x.owner.inputs[0] for x in mixed], mixed[0].owner.inputs[-1]
+            result = self._slot(reduce(mul, tables + free))[group]
+        else:
+            raise self._refusal(node)
+        result = reduce(mul, fixed, result)
+        self._note_scaled(result)
+        return result
+
+    def _same_groups(self, factors: list[Node]) -> bool:
+        """Whether each factor is ``table[group]``, with one ``group`` and no data in the tables."""
+        group = factors[0].owner.inputs[-1]
+        return group not in self.random and all(
+            operation(x).startswith("AdvancedSubtensor")
+            and getattr(group, "ndim", 0) == 1
+            and x.owner.inputs[0] not in self.data
+            and equal_computations([x], [x.owner.inputs[0][group]])
+            for x in factors
+        )
+
+    def _times(self, node: Node, scale: Node, product: Node) -> Node:
+        """Push a random scale down through operations that have no additive part."""
+        if self._affine(node) and operation(node) not in SUMS:
+            inner = self._random_inputs(node)[0]
+            return self._through(node, {inner: self._times(inner, scale, product)})
+        if node in self.data:
+            raise self._refusal(product)
+        return self._slot(node * scale)
+
+    def _slot(self, node: Node) -> Node:
+        """Make a coefficient of a node, less any axes that were added for broadcasting."""
+        spare = [] if node.name else np.flatnonzero(node.type.broadcastable).tolist()
+        coefficient = node.squeeze(spare) if spare else node
+        name = spelled(node)
+        while name in self.coefficients and not equal_computations(
+            [coefficient], [self.coefficients[name]]
+        ):
+            name += "'"
+        if name not in self.slots:
+            self.coefficients[name] = coefficient
+            self.slots[name] = pt.TensorType("float64", coefficient.type.shape)(
+                name=slot_name(name)
+            )
+        return pt.expand_dims(self.slots[name], spare) if spare else self.slots[name]
+
+    def _refusal(self, node: Node) -> NotLinearError:
+        return NotLinearError(
+            f"in the term {spelled(node)}, free variables meet the data non-linearly"
+        )

@@ -1,0 +1,148 @@
+"""Reading the design matrix off a linear predictor, one coefficient at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pmdepth.inputs.frames import compact
+from pmdepth.inputs.pymc.graphs import Evaluate, evaluator
+from pmdepth.inputs.pymc.linear import Linear, NotLinearError, slot_name
+from pmdepth.scoring.arrays import Array, Matrix
+from pmdepth.scoring.coefficients import Coefficients
+from pmdepth.scoring.layout import Layout
+
+#: The value given to one coefficient. It swamps any offset, and dividing by it is exact.
+PROBE = 2.0**60
+
+
+class _Column(NamedTuple):
+    """A column is one coefficient's effect on one output, divided by its loading there."""
+
+    coefficient: int
+    output: int
+    loading: float
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Evaluates a predictor as (rows, outputs), with all coefficients but one at zero."""
+
+    evaluate: Evaluate
+    coefficients: Coefficients
+    several_outputs: bool
+
+    def effects(
+        self, values: Mapping[str, Any], shape: tuple[int, ...], which: Any
+    ) -> Iterator[Array]:
+        """Yield the offset, then the effect of a unit of each of the coefficients ``which``."""
+        point = np.zeros(self.coefficients.size)
+        slots = {
+            slot_name(name): point[part].reshape(self.coefficients.shape(name))
+            for name, part in self.coefficients.slices.items()
+        }
+
+        def predictor() -> Array:
+            eta = self.evaluate({**values, **slots})[0]
+            eta = eta if self.several_outputs else eta[..., None]
+            return np.broadcast_to(eta, (*shape, eta.shape[-1])).reshape(-1, eta.shape[-1]).copy()
+
+        offset = predictor()
+        yield offset
+        for at in which:
+            point[at] = PROBE
+            with np.errstate(invalid="ignore"):
+                yield (predictor() - offset) / PROBE
+            point[at] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class DesignReader:
+    """Builds the design of any rows, in the columns that the training rows revealed.
+
+    Attributes
+    ----------
+    class_dims
+        For each variable that has columns, the dimension along which they repeat, if any.
+    """
+
+    probe: Probe
+    layout: Layout
+    constant: bool
+    class_dims: dict[str, str | None]
+    columns: list[_Column]
+
+    @classmethod
+    def of(
+        cls, probe: Probe, linear: Linear, values: Mapping[str, Any], shape: tuple[int, ...]
+    ) -> DesignReader:
+        """Work out the layout from the training rows."""
+        names = probe.coefficients
+        outputs = next(probe.effects(values, shape, [])).shape[1]
+        places, loadings = np.zeros(names.size, int), np.ones((names.size, outputs))
+        class_dims: dict[str, str | None] = {}
+        columns: list[_Column] = []
+        for name, part in names.slices.items():
+            indices = np.arange(part.start, part.stop).reshape(names.shape(name))
+            axis, loading = None, np.ones((1, 1))
+            if outputs > 1 or (indices.size == 1 and name not in linear.scaled):
+                effects = probe.effects(values, shape, indices.ravel())
+                next(effects)
+                summary = np.array([_extremes(effect) for effect in effects])
+                if name not in linear.scaled and (summary[:, 0] == summary[:, 1]).all():
+                    places[part], loadings[part] = -1, summary[:, 0]
+                    continue
+                if outputs > 1:
+                    axis, loading = _factor(name, summary[:, 2].reshape(*indices.shape, -1))
+            grid = indices.reshape(-1, 1) if axis is None else np.moveaxis(indices, axis, -1)
+            grid = grid.reshape(-1, len(loading))
+            places[grid], loadings[grid] = len(columns) + np.arange(len(grid))[:, None], loading
+            best, output = np.unravel_index(np.abs(loading).argmax(), loading.shape)
+            columns += [_Column(at, int(output), loading[best, output]) for at in grid[:, best]]
+            class_dims[name] = None if axis is None else names.dims[name][axis]
+        constant = bool((places < 0).any())
+        return cls(probe, Layout(places + constant, loadings), constant, class_dims, columns)
+
+    def read(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[Matrix, Array]:
+        """Return the matrix and the offset."""
+        size = math.prod(shape)
+        effects = self.probe.effects(values, shape, [x.coefficient for x in self.columns])
+        offset = next(effects)
+        cells, rows = ([np.ones(size)], [np.arange(size)]) if self.constant else ([], [])
+        for column, effect in zip(self.columns, effects, strict=True):
+            rows.append(np.flatnonzero(effect[:, column.output]))
+            cells.append(effect[rows[-1], column.output] / column.loading)
+        starts = np.cumsum([0, *map(len, rows)])
+        matrix = sparse.csc_array(
+            (np.concatenate(cells), np.concatenate(rows), starts), shape=(size, len(rows))
+        )
+        return compact(matrix.tocsr()), offset
+
+
+def make_probe(linear: Linear, coefficients: Coefficients, several_outputs: bool) -> Probe:
+    """Prepare a predictor for probing."""
+    return Probe(evaluator([linear.predictor]), coefficients, several_outputs)
+
+
+def _extremes(effect: Array) -> Array:
+    """Return the least and greatest effect on each output, and the row with the largest effect."""
+    largest = effect[np.abs(effect).max(axis=1).argmax()]
+    return np.array([effect.min(axis=0), effect.max(axis=0), largest])
+
+
+def _factor(name: str, largest: Array) -> tuple[int | None, Array]:
+    """Find the axis of a variable that alone decides how its entries load on the outputs."""
+    pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)
+    loadings = largest / np.where(pivot == 0, 1, pivot)
+    for axis in (None, *reversed(range(largest.ndim - 1))):
+        grouped = loadings[..., None, :] if axis is None else np.moveaxis(loadings, axis, -2)
+        grouped = grouped.reshape(-1, *grouped.shape[-2:])
+        seen = grouped[grouped.any(axis=(1, 2))]
+        if len(seen) and np.allclose(seen, seen[0]):
+            return axis, seen[0]
+    raise NotLinearError(f"{name!r} does not act on the classes through columns that they share")

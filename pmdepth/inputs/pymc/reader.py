@@ -1,0 +1,249 @@
+"""From a PyMC model and its trace to the record."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, graph_inputs
+
+from pmdepth.inputs.checks import require_finite
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.frames import MISSING_CURE
+from pmdepth.inputs.model_data import LabelledRows, ModelData
+from pmdepth.inputs.outcomes import read_classes, read_outcomes
+from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.density import Density
+from pmdepth.inputs.pymc.graphs import (
+    Graphs,
+    Node,
+    evaluator,
+    input_names,
+    whole_model,
+)
+from pmdepth.inputs.pymc.latent import LatentRowsError, find_coefficients
+from pmdepth.inputs.pymc.likelihood import (
+    WAY_ROUND,
+    Likelihood,
+    observed_in_root,
+    read_likelihood,
+)
+from pmdepth.inputs.pymc.linear import Linear, NotLinearError, Roles
+from pmdepth.inputs.pymc.matrix import DesignReader, make_probe
+from pmdepth.inputs.pymc.operations import MOVING, operation, spelled
+from pmdepth.inputs.pymc.predictor import Predictor
+from pmdepth.inputs.pymc.training import lost_data, same_response, training_data
+from pmdepth.inputs.pymc.variables import (
+    coefficient_draws,
+    given_deterministics,
+    model_order,
+    variable_draws,
+)
+from pmdepth.inputs.traces import Trace, flatten
+from pmdepth.inputs.without_model import column_names
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.columns import Columns, offset_labels
+from pmdepth.scoring.messages import listed
+
+#: A column whose mean is below this many of its standard deviations counts as centred.
+CENTRED = 1e-3
+
+
+def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
+    """Read design, offset, link and response from the graph of one observed variable."""
+    observed, model = observed_in_root(model, observed), whole_model(model)
+    _require_own_trace(model, trace)
+    data = training_data(model, trace)
+    lost = lost_data(model, trace, data)
+    given = given_deterministics(model, trace)
+    likelihood = read_likelihood(model, Graphs(model, given), observed)
+    names = [name for name in input_names([likelihood.mean]) if name not in data.values]
+    variables = variable_draws(model, trace["posterior"], names)
+    used = set(input_names([likelihood.mean, likelihood.response]))
+    reordered = model_order(model, trace["posterior"], variables.dims)
+    if reordered and used & data.restored:
+        raise ValueError(
+            f"The model orders {listed(reordered)} unlike the trace, and its "
+            f"{listed(sorted(used & data.restored))} changed too, so the training rows cannot be "
+            "matched to the coefficients. Build the model as it was sampled, and pass X."
+        )
+    chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
+    witnesses = [{name: variables[name].values[at] for name in names} for at in chosen]
+    values = {**data.values, **witnesses[0]}
+    response, shape = _response(likelihood, trace, lost, values)
+
+    arrays = [name for name in data.dims if data.values[name].ndim]
+    roles = Roles(names, [x.name for x in model.deterministics], arrays, shape)
+    _require_finite_data(likelihood.mean, roles, data)
+    try:
+        family, linear, roles = find_coefficients(model, likelihood, roles, values)
+        posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
+        coefficients, draws = flatten(posterior)
+        probe = make_probe(linear, coefficients, likelihood.family == "categorical")
+        reader = DesignReader.of(probe, linear, values, shape)
+    except LatentRowsError as reason:
+        raise ValueError(
+            f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
+            f"{WAY_ROUND}"
+        ) from None
+    except NotLinearError as reason:
+        raise ValueError(
+            f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
+            "Write products of free variables apart from the data, as in (s * z)[group]. "
+            "For a model that is not linear, pass its predictions to pmd.median_from_votes."
+        ) from None
+
+    n_rows = int(np.prod(shape))
+    unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
+    density = Density(
+        model, data.values, trace["posterior"], n_rows, response is not None, unsampled, lost
+    )
+    checks = [(each, draws[at]) for each, at in zip(witnesses, chosen, strict=True)]
+    predictor = Predictor(likelihood, family, linear, roles, reader, data, density, checks)
+    index = data.coords.get(likelihood.dims[0]) if len(likelihood.dims) == 1 else None
+    design = predictor.read(data.values, shape, index)
+    outputs = reader.layout.outputs
+    classes = None
+    if family.classifies:
+        classes = read_classes(_class_labels(reader, family.link), family.n_classes(outputs))
+
+    notes = []
+    if used & data.restored:
+        notes.append(
+            f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
+            "were taken from the trace. Pass X to use other rows."
+        )
+    # The trace's observed values vouch for a response, but not for the rows that go with it.
+    needed = [likelihood.mean, likelihood.trials]
+    needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
+    unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
+    if scale := _transformation(likelihood.response):
+        notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
+    if unverified & set(arrays) or _has_bare_shared(model, likelihood.name):
+        response = None
+        notes.append(
+            "The trace has no copy of the model's pm.Data, so the model's response is not used: "
+            "set_data may have changed the rows, and with them the MAP. Pass y= to score on them."
+        )
+    return ModelData(
+        draws,
+        coefficients,
+        _columns(reader, design, linear),
+        family,
+        classes,
+        design,
+        None if response is None else _labelled(predictor, design, response, classes),
+        predictor,
+        notes=tuple(notes),
+    )
+
+
+def _require_own_trace(model: pm.Model, trace: Trace) -> None:
+    """Refuse Bambi's trace with the PyMC model behind it, where that centres its predictors."""
+    if not any(group.attrs.get("modeling_interface") == "bambi" for group in trace.values()):
+        return
+    if "__obs__" not in model.coords:
+        return
+    for x in graph_inputs(model.observed_RVs):
+        if isinstance(x, Constant) and np.ndim(x.data) == 2 and isinstance(x.data, np.ndarray):
+            columns = len(x.data) == len(model.coords["__obs__"]) and x.data.size
+            if columns and (np.abs(x.data.mean(axis=0)) <= CENTRED * x.data.std(axis=0)).all():
+                raise ValueError(
+                    "This is Bambi's trace, whose intercept is at zero, but the PyMC model behind "
+                    "it centres the predictors. Pass the Bambi model itself as model=, and not "
+                    "model.backend.model."
+                )
+
+
+def _transformation(response: Node) -> str | None:
+    """Spell the function of the data that is observed; None if it is just some of their values."""
+    while operation(response) in MOVING | {"Cast", "Round"}:
+        response = response.owner.inputs[0]
+    return None if operation(response) in ("", "Join") else spelled(response)
+
+
+def _response(
+    likelihood: Likelihood, trace: Trace, lost: frozenset[str], values: Mapping[str, Any]
+) -> tuple[Array | None, tuple[int, ...]]:
+    """Return the observed values, if they belong to the model's rows, and the rows' shape."""
+    recorded: Mapping[Any, Any] = trace.get("observed_data", {})
+    changed = likelihood.name in recorded and lost & set(input_names([likelihood.response]))
+    try:
+        (mean,) = evaluator([likelihood.mean])(values)
+        if changed:
+            response = recorded[likelihood.name].values
+        else:
+            (response,) = evaluator([likelihood.response])(values)
+    except (ValueError, IndexError, TypeError, AssertionError) as error:
+        raise ValueError(
+            f"The trace's variables do not fit the model's data ({str(error).splitlines()[0]}). "
+            "Is this the trace of another model?"
+        ) from error
+    if recorded and not (
+        likelihood.name in recorded and same_response(recorded[likelihood.name], response)
+    ):
+        raise ValueError(
+            f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
+            f"({listed(recorded)}) differ. Is this the trace of another model?"
+        )
+    own = mean.shape[:-1] if likelihood.family == "categorical" else mean.shape
+    rows = response.shape if likelihood.present is None else likelihood.present.shape
+    if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
+        rows
+    ):
+        return None, own
+    return response, rows
+
+
+def _labelled(
+    predictor: Predictor, design: Design, response: Array, classes: Array | None
+) -> LabelledRows | None:
+    present, trials = predictor.likelihood.present, predictor.trials(None)
+    if trials is None and predictor.family.definition.has_trials:
+        return None
+    kept = slice(None) if present is None else np.flatnonzero(present)
+    trials = None if trials is None else np.broadcast_to(trials, len(design))[kept]
+    design = design if present is None else design.take(kept)
+    codes = None if classes is None else np.arange(len(classes))
+    name = repr(predictor.likelihood.name)
+    return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
+
+
+def _columns(reader: DesignReader, design: Design, linear: Linear) -> Columns:
+    names = column_names(reader.probe.coefficients, reader.class_dims)[0]
+    varies = linear.offset or (design.offset != design.offset[0]).any()
+    offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
+    own = offset_labels(names, reader.layout.outputs)
+    return Columns(names, True, reader.constant, reader.layout, offset, own)
+
+
+def _has_bare_shared(model: pm.Model, observed: str) -> bool:
+    """Whether the model uses a `pytensor.shared` array, of which no trace keeps a copy."""
+    inputs = set(graph_inputs([model[observed]])) - set(model.data_vars)
+    return any(isinstance(x, SharedVariable) and getattr(x, "ndim", 0) for x in inputs)
+
+
+def _class_labels(reader: DesignReader, link: str) -> pd.Index | None:
+    """Return the coordinates of a dimension that runs over all the classes in order."""
+    names, outputs = reader.probe.coefficients, reader.layout.outputs
+    for name, dim in reader.class_dims.items():
+        if link == "softmax" and dim is not None and len(names.coords[dim]) == outputs:
+            positions = np.indices(names.shape(name))[names.dims[name].index(dim)].ravel()
+            in_order = np.array_equal(
+                reader.layout.loadings[names.slices[name]], np.eye(outputs)[positions]
+            )
+            if in_order and names.coords[dim].inferred_type == "string":
+                return names.coords[dim]
+    return None
+
+
+def _require_finite_data(mean: Node, roles: Roles, data: Data) -> None:
+    for node in graph_inputs([mean]):
+        values = node.data if isinstance(node, Constant) else data.values.get(node.name)
+        if roles.is_data(node) and isinstance(values, np.ndarray):
+            what = f"The model's data {node.name!r}" if node.name else "The model's data"
+            require_finite(values, what, [("row", None), ("column", None)], MISSING_CURE)

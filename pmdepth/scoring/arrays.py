@@ -1,0 +1,27 @@
+"""Array types, and the cutting of large arrays into pieces of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+
+Matrix: TypeAlias = Array | sparse.csr_array
+
+#: Cells of a rows-by-draws product that exist at once: few enough to stay in the cache.
+CHUNK_CELLS = 2**19
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return the matrix as a NumPy array."""
+    return matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+
+
+def chunks(n_rows: int, width: int, cells: int = CHUNK_CELLS) -> Iterator[slice]:
+    """Cut ``n_rows`` rows of ``width`` columns into slices of about ``cells`` cells."""
+    step = max(1, cells // max(width, 1))
+    return (slice(start, start + step) for start in range(0, n_rows, step))

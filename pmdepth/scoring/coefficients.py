@@ -1,0 +1,61 @@
+"""The names of the coefficients: between the trace's variables and one flat vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.scoring.arrays import Array
+
+#: The leading dimensions of a variable's draws.
+SAMPLE_DIMS = ("chain", "draw")
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The dimensions of each variable, in the vector's order, and their coordinates."""
+
+    dims: Mapping[str, tuple[str, ...]]
+    coords: Mapping[str, pd.Index]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of one variable."""
+        return tuple(len(self.coords[dim]) for dim in self.dims[name])
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where each variable lies in the vector."""
+        ends = np.cumsum([0] + [math.prod(self.shape(name)) for name in self.dims]).tolist()
+        return {name: slice(*ends[at : at + 2]) for at, name in enumerate(self.dims)}
+
+    @property
+    def size(self) -> int:
+        """The length of the vector."""
+        return sum(part.stop - part.start for part in self.slices.values())
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """ArviZ's label for each entry of the vector, such as ``beta[age]``."""
+        return [
+            f"{name}[{', '.join(map(str, values))}]" if dims else name
+            for name, dims in self.dims.items()
+            for values in product(*(self.coords[dim].values for dim in dims))
+        ]
+
+    def unpack(self, values: Array, leading: tuple[str, ...] = ()) -> xr.Dataset:
+        """Label an array whose last axis is the vector."""
+        variables = {
+            name: (
+                leading + dims,
+                values[..., self.slices[name]].reshape(values.shape[:-1] + self.shape(name)).copy(),
+            )
+            for name, dims in self.dims.items()
+        }
+        return xr.Dataset(variables, coords=dict(self.coords))

@@ -1,0 +1,71 @@
+"""One hypothesis as a model that predicts: all that is left to ship once the draws are gone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from pmdepth.scoring.arrays import Array, Matrix
+from pmdepth.scoring.coefficients import Coefficients
+from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.layout import linear_predictor
+
+
+class DesignRows(Protocol):
+    """Rows of design columns, any constant column first, with their (rows, outputs) offset."""
+
+    @property
+    def matrix(self) -> Matrix:
+        """The (rows, columns) design."""
+
+    @property
+    def offset(self) -> Array:
+        """The known part of each linear predictor."""
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """Coefficients, and how they turn design columns into predictions."""
+
+    vector: Array
+    coefficients: Coefficients
+    columns: Columns
+    family: Family
+    classes: Array | None
+    threshold: float
+    temperature: float
+    #: What a saved file says of raw rows. A fit that has its model asks the model.
+    raw_form: RawForm = RawForm()  # noqa: RUF009
+
+    @cached_property
+    def slopes(self) -> Array:
+        """The (outputs, columns) matrix of the coefficients, any constant column first."""
+        return self.columns.layout.slopes(self.vector)
+
+    def outputs(self, design: DesignRows) -> Array:
+        """Return the (rows, outputs) linear predictor."""
+        return linear_predictor(design.matrix, design.offset, self.slopes)
+
+    def linear_predictor(self, design: DesignRows) -> Array:
+        """Return the linear predictor, without an axis of outputs if there is only one."""
+        eta = self.outputs(design)
+        return eta[:, 0] if eta.shape[1] == 1 else eta
+
+    def predict(self, design: DesignRows) -> Array:
+        """Return each row's label, or its mean response."""
+        eta = self.outputs(design)
+        if self.classes is None:
+            return self.family.mean(eta[:, 0])
+        return self.classes[self.family.decide(eta, self.threshold)]
+
+    def log_proba(self, design: DesignRows, calibrated: bool) -> Array:
+        """Return the log probability of each class."""
+        return self.family.log_proba(self.outputs(design), self.temperature if calibrated else 1.0)
+
+    def predict_proba(self, design: DesignRows, calibrated: bool) -> Array:
+        """Return the probability of each class."""
+        return np.exp(self.log_proba(design, calibrated))

@@ -1,0 +1,189 @@
+"""The saved file: one JSON object. Its fields are listed in the manual, under "The saved file"."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.scoring.class_labels import decode_classes, encode_classes
+from pmdepth.scoring.coefficients import Coefficients
+from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.layout import Layout
+from pmdepth.scoring.linear_model import LinearModel
+
+FORMAT = "pmdepth.median"
+VERSION = 2
+
+#: Far above the file of the largest model, and below the trace that might be passed by mistake.
+MAX_BYTES = 2**26
+
+_NOT_IN_VERSION_1 = {
+    "class_type": None,
+    "column_dims": (),
+    "raw_inputs": (),
+    "raw_relation": "unknown",
+}
+
+
+class DepthFacts(NamedTuple):
+    """What is known of a saved rule's depth."""
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+
+
+def write_saved(path: str | os.PathLike[str], rule: LinearModel, facts: DepthFacts) -> None:
+    """Write beside the target and rename, so that no reader sees half a file."""
+    content = _encode(rule, facts)
+    content["sha256"] = _digest(content)
+    lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save in. Make it.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write("{\n" + ",\n".join(lines) + "\n}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_saved(path: str | os.PathLike[str]) -> tuple[LinearModel, DepthFacts]:
+    """Read a file of this or any earlier version."""
+    name, cure = repr(os.fspath(path)), "Load a file that fit.save wrote, or save the fit again."
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is damaged, or is not JSON ({error}). {cure}") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a saved median. {cure}")
+    version = content.get("version")
+    if isinstance(version, int | float) and version > VERSION:
+        raise ValueError(
+            f"{name} has format version {version}, and this pmdepth reads up to version {VERSION}. "
+            "Upgrade pmdepth."
+        )
+    try:
+        if content.pop("sha256") != _digest(content):
+            raise ValueError("its checksum does not match")
+        return _decode(content)
+    except (KeyError, TypeError, ValueError) as error:
+        reason = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
+
+
+def _encode(rule: LinearModel, facts: DepthFacts) -> dict[str, Any]:
+    names, columns = rule.coefficients, rule.columns
+    terms = zip(
+        names.labels, rule.vector, columns.layout.columns, columns.layout.loadings, strict=True
+    )
+    classes, class_type = (None, None) if rule.classes is None else encode_classes(rule.classes)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "family": rule.family.name,
+        "link": rule.family.link,
+        "threshold": rule.threshold,
+        "temperature": rule.temperature,
+        "classes": classes,
+        "class_type": class_type,
+        **facts._asdict(),
+        "columns": list(columns.names),
+        "match_by_name": bool(columns.by_name),
+        "column_dims": list(columns.dims),
+        "raw_inputs": list(rule.raw_form.inputs),
+        "raw_relation": rule.raw_form.relation,
+        "offset": columns.offset,
+        "offset_columns": list(columns.offset_names),
+        "coefficients": [
+            {
+                "label": label,
+                "value": float(value),
+                "column": int(column) - columns.constant if column >= columns.constant else None,
+                "loadings": (loadings + 0.0).tolist(),
+            }
+            for label, value, column, loadings in terms
+        ],
+        "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
+        "coords": {dim: _plain(index) for dim, index in names.coords.items()},
+    }
+
+
+def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
+    if content["version"] == 1:
+        content = content | _NOT_IN_VERSION_1
+    terms = content["coefficients"]
+    constant = any(term["column"] is None for term in terms)
+    layout = Layout(
+        np.array([0 if x["column"] is None else int(x["column"]) + constant for x in terms]),
+        np.array([term["loadings"] for term in terms], dtype=float),
+    )
+    columns = Columns(
+        tuple(content["columns"]),
+        content["match_by_name"],
+        constant,
+        layout,
+        content["offset"] and tuple(content["offset"]),
+        tuple(content["offset_columns"]),
+        tuple(content["column_dims"]),
+    )
+    names = Coefficients(
+        {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
+        {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
+    )
+    rule = LinearModel(
+        np.array([term["value"] for term in terms], dtype=float),
+        names,
+        columns,
+        Family.named(content["family"], content["link"]),
+        content["classes"] and decode_classes(content["classes"], content["class_type"]),
+        content["threshold"],
+        content["temperature"],
+        RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
+    )
+    facts = DepthFacts(*(content[field] for field in DepthFacts._fields))
+    return rule, facts._replace(notes=tuple(facts.notes))
+
+
+def _plain(labels: Any) -> list[Any]:
+    """Return coordinates as JSON has them. Those of other types, such as dates, become text."""
+    return [
+        x if isinstance(x, str | int) or (isinstance(x, float) and np.isfinite(x)) else str(x)
+        for x in pd.Index(labels).tolist()
+    ]
+
+
+def _json(value: Any, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+
+
+def _field(value: Any) -> str:
+    """Give each object of a list its own line, and keep all else on one."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(f"    {_json(item)}" for item in value) + "\n  ]"
+    return _json(value)
+
+
+def _digest(content: dict[str, Any]) -> str:
+    """Hash the values, not the text: other line ends, indents or number formats are no damage."""
+    values = json.loads(_json(content), parse_int=float)
+    return hashlib.sha256(_json(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

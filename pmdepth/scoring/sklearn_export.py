@@ -1,0 +1,102 @@
+"""A rule as a fitted scikit-learn estimator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.messages import listed, warn
+
+#: Log odds by which each class trails the one before, relative to the intercepts. It outweighs
+#: rounding, so that a tie goes to the earlier class in whatever order scikit-learn keeps them.
+TIE_MARGIN = 2.0**-42
+
+
+def to_sklearn(rule: LinearModel) -> Any:
+    """Return an estimator of scikit-learn's own classes that predicts as the rule does."""
+    from sklearn import linear_model
+
+    family, columns = rule.family, rule.columns
+    if family.ordered or family.link not in ("logit", "softmax", "identity", "log"):
+        raise ValueError(
+            f"scikit-learn has no {family.name} model with a {family.link} link. Ship the fit "
+            "with fit.save and pmd.load."
+        )
+    if columns.offset is None:
+        raise ValueError(
+            "scikit-learn's models take no offset for each row. Ship the fit with fit.save and "
+            "pmd.load."
+        )
+    if not columns.names:
+        raise ValueError("scikit-learn needs a column, and this model is an intercept alone.")
+    if rule.raw_form.differs:
+        warn(
+            f"The estimator takes the design columns {listed(columns.names)}, which the model "
+            f"makes from {listed(rule.raw_form.inputs)}. It cannot tell raw rows from those, and "
+            "would score them wrongly. Give it fit.design(rows)."
+        )
+    slopes = rule.slopes[:, int(columns.constant) :]
+    intercept = np.array(columns.offset) + (rule.slopes[:, 0] if columns.constant else 0)
+    if rule.classes is not None:
+        return _classifier(rule, rule.classes, slopes, intercept)
+    estimator = family.definition.sklearn if family.link == "log" else "LinearRegression"
+    model = getattr(linear_model, estimator)()
+    model.fit(_blank(rule, 2), [1, 1])
+    model.coef_, model.intercept_ = slopes[0].copy(), float(intercept[0])
+    return model
+
+
+def _classifier(rule: LinearModel, classes: Array, slopes: Array, intercept: Array) -> Any:
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import FixedThresholdClassifier
+    from sklearn.utils.multiclass import type_of_target
+
+    refusal = ValueError(
+        f"scikit-learn cannot have {listed(classes)} as the classes of this model. Name them "
+        "with classes= as text or whole numbers, or ship the fit with fit.save and pmd.load."
+    )
+    if len(slopes) == 2:
+        slopes, intercept = np.diff(slopes, axis=0), np.diff(intercept)
+    slopes, intercept = slopes / rule.temperature, intercept / rule.temperature
+    later = np.arange(len(classes))[-len(slopes) :]
+    intercept = intercept - later * TIE_MARGIN * (1 + np.abs(intercept).max())
+    # scikit-learn sorts its classes, and its metrics rely on that.
+    try:
+        order = np.argsort(classes)
+    except TypeError as error:
+        raise refusal from error
+    if len(slopes) > 1:
+        slopes, intercept = slopes[order], intercept[order]
+    sign = -1 if len(slopes) == 1 and order[0] else 1
+    # It is fitted to codes, because scikit-learn takes labels such as 0.5 for a regression's.
+    blank, codes = _blank(rule, len(classes)), np.arange(len(classes))
+    model = estimator = LogisticRegression().fit(blank, codes)
+    model.coef_, model.intercept_ = sign * slopes, sign * intercept
+    if rule.threshold != 0.5:
+        # With other labels the threshold would be applied to the wrong class.
+        if type_of_target(classes) != "binary":
+            raise refusal
+        estimator = FixedThresholdClassifier(
+            FrozenEstimator(model),
+            threshold=float(rule.family.cut(rule.threshold) / rule.temperature),
+            response_method="decision_function",
+        ).fit(blank, codes)
+        plain = isinstance(classes[1], np.generic) and classes.dtype.kind not in "Mm"
+        estimator.pos_label = classes[1].item() if plain else classes[1]
+    model.classes_ = classes[order]
+    try:
+        estimator.predict(blank)
+    except (TypeError, ValueError) as error:
+        raise refusal from error
+    return estimator
+
+
+def _blank(rule: LinearModel, n_rows: int) -> Any:
+    """Return rows of zeros. Fitting to them sets up the columns, classes and private state."""
+    zeros = np.zeros((n_rows, len(rule.columns.names)))
+    return pd.DataFrame(zeros, columns=list(rule.columns.names)) if rule.columns.by_name else zeros

@@ -1,0 +1,255 @@
+"""`tukey_depth` and `tukey_median`: depth among any draws, with no design."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.fit.display import as_html
+from pmdepth.fit.median import as_problem
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.progress import progress
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.tukey.depth import N_DIRECTIONS, depths
+from pmdepth.tukey.directions import random_directions
+from pmdepth.tukey.median import find_median
+from pmdepth.tukey.options import prepare
+from pmdepth.tukey.reading import Sample, read_sample
+from pmdepth.tukey.whitening import WhitenedDraws
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False)
+class TukeyDepth:
+    """Depths with their witnesses, as :func:`tukey_depth` returns them with ``details=True``.
+
+    Attributes
+    ----------
+    depth : float or ndarray
+        One share for each point.
+    direction : ndarray
+        For each point a unit vector, on the last axis, such that the draws with
+        ``(draw - point) @ direction >= 0`` weigh `depth`.
+    method : {"exact", "refined", "random"}
+        The method that was used.
+    """
+
+    depth: Any
+    direction: Array
+    method: str
+
+    @property
+    def exact(self) -> bool:
+        """Whether no halfspace is lighter. If not, `depth` is an upper bound."""
+        return self.method == "exact"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TukeyMedian:
+    """The point whose lightest halfspace holds the most posterior mass.
+
+    It is made by :func:`tukey_median`, and cannot be changed.
+
+    Attributes
+    ----------
+    vector : ndarray
+        The point, as a read-only float64 vector in the order of the variables.
+    depth : float
+        Its depth, counted from `vector`.
+    direction : ndarray
+        A unit vector such that the draws with ``(draw - vector) @ direction >= 0`` weigh `depth`.
+    method : {"exact", "refined", "random"}
+        The method that was used.
+    notes : tuple of str
+        What was done to the input, and what to be wary of.
+    """
+
+    vector: Array
+    depth: float
+    direction: Array
+    method: str
+    notes: tuple[str, ...]
+    _coefficients: Coefficients
+    _counted_exactly: bool = False
+
+    @property
+    def coef(self) -> xr.Dataset:
+        """The point under the trace's names, dimensions and coordinates."""
+        return self._coefficients.unpack(self.vector)
+
+    @property
+    def exact(self) -> bool:
+        """Whether no point is deeper. If not, `depth` may be only an upper bound on this one's."""
+        return self.method == "exact"
+
+    def __repr__(self) -> str:
+        values = self._table().to_string(
+            max_rows=_SHOWN, header=False, float_format="{:.4g}".format
+        )
+        return "\n".join([self._heading(), "", values, *self.notes])
+
+    def _repr_html_(self) -> str:
+        return as_html([self._heading()], self._table(), self.notes, _SHOWN)
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame({"tukey_median": self.vector}, self._coefficients.labels)
+
+    def _heading(self) -> str:
+        if self.exact:
+            return f"Tukey median, exact: depth {self.depth:.4f}"
+        bound = "" if self._counted_exactly else "at most "
+        return f"Tukey median, approximate ({self.method}): depth {bound}{self.depth:.4f}"
+
+
+def tukey_depth(
+    points: Any,
+    draws: Any,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    log_weights: Any = None,
+    smooth: bool = True,
+    method: Literal["auto", "exact", "refined", "random"] = "auto",
+    n_directions: int = N_DIRECTIONS,
+    random_seed: int | np.random.Generator | None = 0,
+    details: bool = False,
+    progressbar: bool = True,
+) -> Any:
+    """Return the least share of the draws that a closed halfspace holding each point has.
+
+    Parameters
+    ----------
+    points : array, dict, DataFrame, Dataset or result
+        One point, or many with the coefficients on the last axis. Names are matched where both
+        sides have them. Among draws of one coefficient, each number is a point.
+    draws : array, DataFrame, trace or PredicateMedian
+        An array has shape (draw,), (draw, coefficient) or (chain, draw, coefficient). A fit
+        stands for the draws of its coefficients, with their weights.
+    var_names, filter_vars, coords : optional
+        Which of the variables to use, as in ``arviz.summary``. By default, all.
+    log_weights : array, DataArray or str, optional
+        The log of each draw's weight, up to a constant, or the trace's variable that holds it.
+    smooth : bool, default True
+        Pareto-smooth the weights. False uses them as they are.
+    method : {"auto", "exact", "refined", "random"}, default "auto"
+        "random" takes the least share over random directions in whitened coordinates (Algorithm 3
+        of Gilad-Bachrach and Burges, 2013), and "refined" goes on to descend from the best of
+        them. Both give upper bounds. "auto" is exact in one and two dimensions, up to 1,000
+        draws in three and 100 in four, and refined elsewhere.
+    n_directions : int, default 1000
+        How many directions to sample. The refinement grows in proportion.
+    random_seed : int, Generator or None, default 0
+        The seed of the directions. None gives new ones at each call.
+    details : bool, default False
+        Also return the method that was used, and the direction that witnesses each depth.
+    progressbar : bool, default True
+        Show a bar once the work has taken two seconds.
+
+    Returns
+    -------
+    float, ndarray or TukeyDepth
+        A share in [0, 1] for each point; with ``details=True``, a `TukeyDepth`.
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> square = [[0, 0], [0, 2], [2, 0], [2, 2]]
+    >>> pmd.tukey_depth([[1, 1], [0, 0], [3, 1]], square)
+    array([0.5 , 0.25, 0.  ])
+    >>> pmd.tukey_depth([1, 1], square, details=True).exact
+    True
+    """
+    sample = as_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
+    values = sample.read_points(points)
+    space, used, rng = prepare(sample, method, n_directions, random_seed)
+    directions = random_directions(rng, 0 if used == "exact" else n_directions, space.rank)
+    with progress("Tukey depth", progressbar) as report:
+        found = depths(space, values.reshape(-1, values.shape[-1]), used, directions, report)
+    depth = found.depth.reshape(values.shape[:-1]) if values.ndim > 1 else float(found.depth[0])
+    return TukeyDepth(depth, found.direction.reshape(values.shape), used) if details else depth
+
+
+def tukey_median(
+    draws: Any,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: Literal["like", "regex"] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    log_weights: Any = None,
+    smooth: bool = True,
+    method: Literal["auto", "exact", "refined", "random"] = "auto",
+    n_directions: int = N_DIRECTIONS,
+    random_seed: int | np.random.Generator | None = 0,
+    progressbar: bool = True,
+) -> TukeyMedian:
+    """Find the point of greatest Tukey depth: a joint median that follows any affine map.
+
+    Where many points are deepest, the exact median is the one nearest the mean in the metric of
+    the draws' covariance. In one dimension it is the ordinary median.
+
+    Parameters
+    ----------
+    draws, var_names, filter_vars, coords, log_weights, smooth
+        As for :func:`tukey_depth`.
+    method : {"auto", "exact", "refined", "random"}, default "auto"
+        "random" finds the deepest point on random directions in whitened coordinates (Algorithm 4
+        of Gilad-Bachrach and Burges, 2013). "refined" alternates that search with a hunt for the
+        directions in which its point is shallow. Either counts its point's depth exactly, up to
+        5,000 draws in three dimensions and 300 in four, and elsewhere bounds it from above by a
+        fresh search. "auto" chooses as it does for :func:`tukey_depth`.
+    n_directions, random_seed, progressbar
+        As for :func:`tukey_depth`.
+
+    Returns
+    -------
+    TukeyMedian
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> median = pmd.tukey_median([[0, 0], [0, 2], [2, 0], [100, 100]])
+    >>> median.vector.round(6), median.depth, median.exact
+    (array([1., 1.]), 0.5, True)
+    """
+    sample = as_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
+    space, used, rng = prepare(sample, method, n_directions, random_seed, for_median=True)
+    with progress("Tukey median", progressbar) as report:
+        vector, depth, direction, counted = find_median(space, used, n_directions, rng, report)
+    vector.flags.writeable = direction.flags.writeable = False
+    notes = (*sample.notes, *_too_few(space))
+    return TukeyMedian(vector, depth, direction, used, notes, sample.coefficients, counted)
+
+
+def as_sample(
+    draws: Any,
+    var_names: str | Sequence[str] | None,
+    filter_vars: str | None,
+    coords: Mapping[str, Any] | None,
+    log_weights: Any,
+    smooth: bool,
+) -> Sample:
+    """Read the chosen draws of an array, a trace or a fit."""
+    if not isinstance(draws, PredicateMedian):
+        return read_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
+    model_data = as_problem(draws, {"log_weights": log_weights}).data
+    posterior = model_data.coefficients.unpack(model_data.draws, SAMPLE_DIMS)
+    chosen = read_sample(posterior, var_names, filter_vars, coords)
+    return Sample(chosen.coefficients, chosen.draws, model_data.weights, model_data.notes)
+
+
+def _too_few(space: WhitenedDraws) -> list[str]:
+    n_draws, size = space.draws.shape
+    if n_draws > size or space.rank < n_draws - 1 or n_draws == 1:
+        return []
+    return [
+        f"{n_draws} draws of {size} coefficients are the corners of a simplex, which has no "
+        "centre to speak of. Take more draws, or fewer variables with var_names."
+    ]

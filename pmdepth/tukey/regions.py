@@ -1,0 +1,85 @@
+"""Depth regions in the plane, and the bagplot of Rousseeuw, Ruts and Tukey (1999)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from pmdepth.core.kinds import Band
+from pmdepth.core.quantiles import SortedValues
+from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.tukey.bands import Bands
+from pmdepth.tukey.whitening import WhitenedDraws, unit
+
+#: Regions are cut along directions this many to the half turn, which the eye cannot tell from all.
+ANGLES = 360
+#: Up to this many distinct draws, the lines through every pair are added, and regions are exact.
+FEW = 50
+#: The fence is the bag, inflated by this factor about the median.
+FENCE = 3
+
+
+class Region(NamedTuple):
+    """The (corners, 2) polygon of points at least ``depth`` deep."""
+
+    depth: float
+    corners: Array
+
+
+class Bagplot(NamedTuple):
+    """Regions, which draws lie beyond the fence, and the hull of the others."""
+
+    regions: list[Region]
+    outlying: Array
+    loop: Array
+
+
+def bagplot(space: WhitenedDraws, median: Array, shares: Sequence[float]) -> Bagplot:
+    """Find the smallest depth region that holds each share of the weight, in a space of rank 2."""
+    searched = space.thinned()
+    bands = Bands(searched, _directions(searched))
+    depths = SortedValues.of(bands.latest_depths(searched.white)[None], searched.weights)
+    *levels, half = (float(depths.band(share).upper[0]) for share in (*shares, 0.5))
+    regions = [Region(level, space.restore(_polygon(bands, level))) for level in levels]
+
+    bag, centre = bands.at(half).widened(np.array(space.tie)), space.whiten(median)
+    shrunk = centre + (space.white - centre) / FENCE
+    parts = chunks(len(shrunk), len(bands.directions))
+    inside = np.concatenate([bag.holds(shrunk[at] @ bands.directions.T).all(1) for at in parts])
+    return Bagplot(regions, ~inside, space.draws[inside][_hull(space.white[inside])])
+
+
+def _directions(space: WhitenedDraws) -> Array:
+    angles = np.pi * np.arange(ANGLES) / ANGLES
+    directions = [np.column_stack([np.cos(angles), np.sin(angles)]), space.axes]
+    if len(distinct := np.unique(space.white, axis=0)) <= FEW:
+        first, second = np.triu_indices(len(distinct), 1)
+        directions.append(unit((distinct[first] - distinct[second])[:, ::-1] * [1, -1]))
+    return np.vstack(directions)
+
+
+def _polygon(bands: Bands, level: float) -> Array:
+    """Clip a box by each band in turn. The tie keeps a region of no area from vanishing."""
+    band: Band = bands.at(level).widened(np.array(bands.space.tie))
+    reach = 2 * np.abs(band).max()
+    corners = reach * np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
+    normals, ends = np.vstack([bands.directions, -bands.directions]), [*band.upper, *-band.lower]
+    for normal, end in zip(normals, ends, strict=True):
+        over = corners @ normal - end
+        crossed = np.flatnonzero((over > 0) != np.roll(over > 0, -1))
+        after = (crossed + 1) % len(corners)
+        part = (over[crossed] / (over[crossed] - over[after]))[:, None]
+        cuts = corners[crossed] + part * (corners[after] - corners[crossed])
+        kept = np.insert(over <= 0, crossed + 1, True)
+        corners = np.insert(corners, crossed + 1, cuts, axis=0)[kept]
+    return corners
+
+
+def _hull(points: Array) -> Array:
+    """Return the positions of the hull's corners, in order. Joggling lets the hull be flat."""
+    if len(points) < 3 or not np.ptp(points, axis=0).any():
+        return np.arange(min(len(points), 2))
+    return np.asarray(ConvexHull(points, qhull_options="QJ").vertices)

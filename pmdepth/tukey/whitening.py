@@ -1,0 +1,197 @@
+"""The draws in whitened coordinates, where every search for a direction takes place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pmdepth.core.draws import with_weight
+from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
+from pmdepth.scoring.arrays import Array
+
+#: A draw this near a halfspace, in posterior standard deviations, is in it. Whitening and the
+#: solver both move points that lie exactly on a boundary, by at most a fifth of this.
+BOUNDARY_TIE = 1e-9
+
+#: Draws farther out than this many typical distances do not set the scale. Otherwise one wild
+#: draw would squeeze all the others into a tie.
+FAR = 30.0
+
+#: The tie is too wide if it exceeds this share of the spread within groups of draws. That happens
+#: where groups lie far apart, as stuck chains do, and none has most of the weight.
+WIDEST_TIE = 1e-6
+
+#: The scale near a point is that of the nearest draws that hold this share of the weight.
+NEARBY = 0.1
+
+#: A search that need not be exact works on a sample of at most this many draws. The sampling
+#: error of a share is then under 0.004.
+MOST_DRAWS = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class WhitenedDraws:
+    """Draws of positive weight, in coordinates of their span in which they are round.
+
+    Attributes
+    ----------
+    draws : (draws, coefficients)
+    white : (draws, rank)
+    weights : (draws,)
+        The largest is 1, so that equal weights add up without rounding.
+    centre : (coefficients,)
+        The origin of ``white``: the weighted mean, once wild draws are pulled in.
+    basis, inverse : (coefficients, rank)
+        The maps out of ``white`` and into it.
+    tie : float
+        `BOUNDARY_TIE`, plus the rounding of draws that are large next to their spread.
+    thickness : (coefficients,)
+        How far from the span a point may be, and still lie in it.
+    """
+
+    draws: Array
+    white: Array
+    weights: Array
+    centre: Array
+    basis: Array
+    inverse: Array
+    tie: float
+    thickness: Array
+
+    @classmethod
+    def of(cls, draws: Array, weights: Array | None = None) -> WhitenedDraws:
+        """Whiten draws of shape (..., coefficients), with weights on the leading axes."""
+        draws, weights = with_weight(draws, weights)
+        middle = np.quantile(draws, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        return cls._scaled_by(_pulled_in(draws, weights, middle, 0.5), draws, weights)
+
+    @classmethod
+    def _scaled_by(cls, tame: Array, draws: Array, weights: Array) -> WhitenedDraws:
+        """Put the draws in the coordinates in which their pulled-in copies are round."""
+        units = _units(tame)
+        gaps = (tame - tame[0]) / units
+        centred = (gaps - gaps.mean(axis=0)) / np.sqrt(len(tame))
+        axes, errors = span(centred, np.abs(tame / units).mean(axis=0))
+        sd = np.linalg.norm(axes, axis=1)
+        scale = np.where(sd > 0, sd, np.inf)[:, None]
+        inverse = np.linalg.pinv(axes / scale, rcond=0).T / scale / units[:, None]
+        basis = axes * units[:, None]
+        centre = tame[0] + weights @ (tame - tame[0]) / weights.sum()
+        rounding = 4 * np.finfo(float).eps * np.linalg.norm(np.abs(centre) @ np.abs(inverse))
+        stray = np.abs(tame - centre - (tame - centre) @ inverse @ basis.T).max(axis=0)
+        thickness = (BOUNDARY_TIE * sd + 4 * errors) * units + 2 * stray
+        white, tie = (draws - centre) @ inverse, float(BOUNDARY_TIE + rounding)
+        return cls(draws, white, weights, centre, basis, inverse, tie, thickness)
+
+    @property
+    def rank(self) -> int:
+        """The dimension of the span."""
+        return self.white.shape[1]
+
+    @property
+    def axes(self) -> Array:
+        """The whitened directions of the coefficients, along which a posterior has its spikes."""
+        varying = self.basis[self.basis.any(axis=1)]
+        return unit(varying / np.abs(varying).max(axis=1, keepdims=True))
+
+    @cached_property
+    def separated(self) -> bool:
+        """Whether groups of draws lie so far apart that the tie is too wide within one."""
+        steps = np.diff(np.sort(self.draws, axis=0), axis=0)
+        within = [len(x) * np.median(x[x > 0]) if x.any() else np.inf for x in steps.T]
+        return bool((self.tie * np.abs(self.basis).sum(axis=1) / WIDEST_TIE > within).any())
+
+    def near(self, point: Array) -> WhitenedDraws:
+        """Return coordinates in which to count at a point: if separated, those of its group."""
+        if not self.separated:
+            return self
+        tame = _pulled_in(self.draws, self.weights, point, NEARBY)
+        local = self._scaled_by(tame, self.draws, self.weights)
+        return local if local.rank == self.rank else self
+
+    def thinned(self) -> WhitenedDraws:
+        """Return the same coordinates, with no more than `MOST_DRAWS` draws."""
+        chosen, weights = representatives(self.weights)
+        return replace(self, draws=self.draws[chosen], white=self.white[chosen], weights=weights)
+
+    def whiten(self, points: Array) -> Array:
+        """Return the coordinates of points, or of their shadows on the span."""
+        return (points - self.centre) @ self.inverse
+
+    def restore(self, white: Array) -> Array:
+        """Undo `whiten`."""
+        return self.centre + white @ self.basis.T
+
+    def spokes(self, point: Array) -> Array:
+        """Return the whitened vectors from a point to the draws, accurate for the nearest too."""
+        return (self.draws - point) @ self.inverse
+
+    def share(self, spokes: Array, direction: Array) -> float:
+        """Count the weight in the closed halfspace that a whitened direction points into."""
+        inside = spokes @ direction >= -self.tie
+        return float((self.weights * inside).sum() / self.weights.sum())
+
+    def escape(self, point: Array) -> Array | None:
+        """Return a direction in which a point off the span is beyond every draw; else None."""
+        white = self.whiten(point)
+        residual = point - self.restore(white)
+        off = np.abs(residual) > self.thickness * np.abs(white).max(initial=1)
+        if not off.any():
+            return None
+        sd = np.hypot.reduce(self.basis, axis=1, initial=0)
+        if (fixed := off & (sd == 0)).any():
+            return np.sign(residual) * fixed
+        residual -= residual @ self.inverse @ self.basis.T
+        scale = np.where(sd > 0, sd, np.inf)
+        return residual / scale / scale
+
+
+def representatives(weights: Array) -> tuple[Array | slice, Array]:
+    """Return which draws stand for all, and their weights: a stratified sample if they are many."""
+    if len(weights) <= MOST_DRAWS:
+        return slice(None), weights
+    ends = np.cumsum(weights)
+    shares = (np.arange(MOST_DRAWS) + np.random.default_rng(0).random(MOST_DRAWS)) / MOST_DRAWS
+    return ends.searchsorted(shares * ends[-1]), np.ones(MOST_DRAWS)
+
+
+def unit(vectors: Array) -> Array:
+    """Scale the last axis to length 1. Zero stays zero."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+def _units(draws: Array) -> Array:
+    """Return powers of two that keep squares from overflowing or vanishing, and change no digit."""
+    return np.ldexp(1.0, np.frexp(np.abs(draws).max(axis=0))[1] - 1)
+
+
+def _pulled_in(draws: Array, weights: Array, point: Array, share: float) -> Array:
+    """Move wild draws towards the draw nearest a point, which leaves their span as it is.
+
+    A typical distance is one within which lies ``share`` of the weight.
+    """
+
+    def typical(gaps: Array, floor: float = 0.0) -> float:
+        if not (apart := gaps > floor).any():
+            return floor or 1.0
+        return np.quantile(gaps[apart], share, weights=weights[apart], method="inverted_cdf")
+
+    def scale(origin: Array) -> Array:
+        # Gaps that rounding explains say nothing about the spread.
+        return np.array([*map(typical, np.abs(draws - origin).T, ROUNDING * np.abs(origin))])
+
+    anchor = draws[(np.abs(draws - point) / scale(point)).max(axis=1).argmin()]
+    units = scale(anchor)
+    distances = (np.abs(draws - anchor) / units).max(axis=1)
+    reach = FAR * max(typical(distances), (np.abs(point - anchor) / units).max(), 1)
+    wild = distances > reach
+    tame = draws.copy()
+    tame[wild] = anchor + (draws[wild] - anchor) * (reach / distances[wild, None])
+
+    # A few more may be far only across a narrow ridge. A large group keeps the place it was given.
+    units = _units(tame)
+    tamer, outlying = pull_in_outliers(tame / units, weights)
+    return tamer * units if weights @ outlying <= weights.sum() / 3 else tame

@@ -1,0 +1,142 @@
+"""A finite class, in which every member is counted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmdepth.core import losses
+from pmdepth.core.blocks import Report
+from pmdepth.core.depth import trimmed_min
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.inputs.checks import MAX_CELLS, as_numbers, require_finite
+from pmdepth.inputs.frames import Frame
+from pmdepth.inputs.labels import align
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
+from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
+
+
+@dataclass(frozen=True, eq=False)
+class Finite:
+    """Candidates, under the keys or positions that the user gave them."""
+
+    election: VoteProblem
+    members: Mapping[Any, Candidate]
+
+    @classmethod
+    def of_models(cls, election: VoteProblem, models: Any) -> Finite:
+        """Read a list or dict of fitted models or functions."""
+        named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+        _require_size(election, len(named))
+        members = (election.candidate(model, f"member {key!r}") for key, model in named.items())
+        return cls(election, dict(zip(named, map(_small, members), strict=True)))
+
+    @classmethod
+    def of_coefficients(cls, election: VoteProblem, given: Any) -> Finite:
+        """Read linear rules for two classes, as (..., columns) coefficients."""
+        frame, shape = election.frame, np.shape(given)
+        _require_size(election, math.prod(shape[:-1]))
+        if len(shape) > 1:
+            columns = getattr(frame.cells, "columns", None)
+            given = align(given, columns, "hypotheses", "the columns of X", axis=len(shape) - 1)
+        vectors = as_numbers(given, "hypotheses").copy()
+        if vectors.ndim < 2 or vectors.shape[-1] != frame.width or len(election.poll.classes) > 2:
+            raise ValueError(
+                f"An array of hypotheses holds linear rules for two classes, as (members, "
+                f"{frame.width}); got shape {vectors.shape} for {len(election.poll.classes)} "
+                "classes. Pass other members as a list of functions of X."
+            )
+        vectors = vectors.reshape(-1, frame.width)
+        require_finite(vectors, "hypotheses", [("member", None)], "Drop it.")
+        matrix, classes = frame.numbers(range(frame.width)), election.poll.classes
+        members = (
+            Candidate(vector, partial(_by_sign, vector, classes), matrix @ vector > 0)
+            for vector in vectors
+        )
+        return cls(election, dict(enumerate(map(_small, members))))
+
+    @classmethod
+    def of_draws(cls, election: VoteProblem) -> Finite:
+        """Take the draws that voted. They are known by their positions, and only on the sample."""
+        if (ballots := election.poll.ballots) is None:
+            raise ValueError(
+                "hypotheses='draws' needs each draw's predictions, and votes holds shares. Pass "
+                "them as (draws, rows), or pass a list of models."
+            )
+        ballots = ballots.reshape(-1, ballots.shape[-1])
+        members = {at: Candidate(at, partial(_unknown, at), row) for at, row in enumerate(ballots)}
+        return cls(election, members)
+
+    @property
+    def name(self) -> str:
+        """What to call it."""
+        return f"{len(self.members):,} given hypotheses"
+
+    def deepest(self, count: int, report: Report) -> SearchResult:
+        """Count them all. Of equally deep members, take the one that agrees most on average."""
+        poll, keys = self.election.poll, list(self.members)
+        depth, mean = np.empty((2, len(keys)))
+        for at, member in enumerate(self.members.values()):
+            depths = poll.depths(member.decided)
+            depth[at], mean[at] = trimmed_min(depths, count), depths.mean()
+            report(at + 1, len(keys))
+        tied = np.flatnonzero(depth >= depth.max() - SHARE_TIE)
+        key = keys[tied[mean[tied].argmax()]]
+        note = f"The depth is exact: every member was counted. The deepest is member {key!r}"
+        if others := [keys[at] for at in tied if keys[at] != key]:
+            note += f", tied with {listed(others)}"
+        return SearchResult(self.members[key], True, (f"{note}.",))
+
+    def fitted(self, shares: Array) -> Candidate:
+        """Return the member of least empirical risk against shares; of equals, the first."""
+        every = np.arange(len(shares))
+        return max(self.members.values(), key=lambda member: shares[every, member.decided].sum())
+
+    def least_wrong(self, outcomes: Array, frame: Frame | None = None) -> tuple[list[Any], float]:
+        """Return the keys of the empirical risk minimisers on some rows, and their errors."""
+        wrong = {}
+        for key, member in self.members.items():
+            decided = member.decided
+            if frame is not None:
+                decided = self.election.decide(member.predict, frame, f"member {key!r}")
+            wrong[key] = losses.errors(decided, outcomes)
+        least = min(wrong.values())
+        return [key for key, errors in wrong.items() if errors == least], least
+
+
+def risk_bounds(members: int, rows: int, confidence: float) -> tuple[float, float]:
+    """Bound the risk of a member that makes no error on independent rows (Antos, 2018).
+
+    The first bound holds with the given confidence. The second is on the expected risk, and also
+    needs some member to have no risk at all.
+    """
+    likely, expected = math.log(members / (1 - confidence)), 1 + math.log(members)
+    return min(likely / rows, 1.0), min(expected / rows, 1.0)
+
+
+def _small(member: Candidate) -> Candidate:
+    return member._replace(decided=member.decided.astype(np.uint8))
+
+
+def _by_sign(vector: Array, classes: Array, X: Any) -> Array:
+    matrix = Frame.of(X, len(vector)).numbers(range(len(vector)))
+    return classes[(matrix @ vector > 0).astype(int)]
+
+
+def _unknown(position: int, X: Any) -> Array:
+    raise ValueError(
+        f"Draw {position} is known only by its predictions on the rows that voted. Predict other "
+        "rows with that draw in your own model, or pass the draws as functions of X."
+    )
+
+
+def _require_size(election: VoteProblem, members: int) -> None:
+    most = 8 * MAX_CELLS // len(election.poll.index)
+    if not 0 < members <= most:
+        raise ValueError(f"hypotheses has {members:,} members; it needs from 1 to {most:,}.")

@@ -1,0 +1,198 @@
+"""Linear hypotheses against class shares, where there are no coefficient draws to centre on.
+
+The centre is the logistic regression of the shares on the rows, and the metric is its curvature:
+the posterior that the shares would give, were they data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import helmert
+from scipy.special import log_softmax, softmax
+
+from pmdepth.core.bisection import bisect
+from pmdepth.core.blocks import Report, silent
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.outliers import ROUNDING
+from pmdepth.core.trimming.constraints import RowConstraints, best_ways, distinct
+from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
+from pmdepth.scoring.arrays import Array
+
+#: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
+#: changing a decision, so this excludes only rules that sit exactly on a row's cut.
+LEAD = 1e-2
+#: The penalty on standardised slopes, against one row's loss. Unanimous votes need some.
+RIDGE = 0.1
+#: The penalty on a score's mean square, which bounds the intercept when one class has every vote.
+FAINT = 1e-4
+#: Rows past which the centre is fitted to a sample.
+CENTRE_ROWS = 20_000
+
+_NEWTON_STEPS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class VotesProblem:
+    """The `TrimmedProblem` of class shares. A point holds a column of slopes for each class.
+
+    Attributes
+    ----------
+    features : (rows, width)
+    shares : (rows, classes)
+    counts : (rows,)
+        How many of the user's rows each stands for.
+    centre : (width, classes)
+    basis : (width, classes, rank)
+        Takes a step in standard deviations to slopes.
+    report
+        Told how far each search has come.
+    """
+
+    features: Array
+    shares: Array
+    counts: Array
+    centre: Array
+    basis: Array
+    report: Report = silent
+
+    @classmethod
+    def of(cls, features: Array, penalty: Array, shares: Array) -> VotesProblem:
+        """Centre on the fit to the shares, under a (width, width) quadratic penalty."""
+        some = np.sort(np.random.default_rng(0).permutation(len(shares))[:CENTRE_ROWS])
+        centre, basis = _regression(features[some], penalty, shares[some])
+        return cls(features, shares, np.ones(len(shares), int), centre, basis)
+
+    @cached_property
+    def ceiling(self) -> Array:
+        """The share of each row's leading class."""
+        return self.shares.max(axis=1)
+
+    @property
+    def cells(self) -> int:
+        """The numbers that `constraints` holds for each row."""
+        return self.features.shape[1] + self.shares.shape[1] ** 2
+
+    def median(self, count: int, report: Report) -> TrimmedResult:
+        """Seek the deepest point on all but ``count`` rows."""
+        trimmed_problem = replace(self, report=report)
+        point = trimmed_problem.settle(np.arange(len(self.shares)), self.centre)
+        if self.shares.shape[1] > 2:
+            plain = deepest_trimmed(trimmed_problem, 0, point, report)
+        else:
+            plain = TrimmedResult(TrimmedPoint.of(self, 0, point), True, "")
+        return deepest_trimmed(trimmed_problem, count, plain.best.point, report) if count else plain
+
+    def take(self, which: Array) -> VotesProblem:
+        """Select rows by position."""
+        features, shares, counts = self.features[which], self.shares[which], self.counts[which]
+        return replace(self, features=features, shares=shares, counts=counts)
+
+    def depths(self, point: Array) -> Array:
+        """Return the share of the class that a point picks on each row."""
+        return self.shares[np.arange(len(self.shares)), (self.features @ point).argmax(axis=1)]
+
+    def point(self, step: Array) -> Array:
+        """Return the point that lies a step away from the centre."""
+        return self.centre + self.basis @ step
+
+    def settle(self, kept: Array, guide: Array) -> Array:
+        """Bisect on the kept rows, following on each the allowed class that ``guide`` prefers."""
+        rows = self.take(np.sort(kept))
+        liking = rows.features @ guide
+        step = np.zeros(self.basis.shape[2])
+
+        def consistent(level: float) -> Array | None:
+            nonlocal step
+            constraints = rows._constraints(level)
+            held = best_ways(np.where(constraints.open, liking, -np.inf))
+            found = None if constraints.hopeless else constraints.nearest(held, step)
+            step = step if found is None else found
+            return found
+
+        levels = rows.shares[rows.shares <= rows.ceiling.min()]
+        return self.point(bisect(levels, consistent, self.report))
+
+    def constraints(self, level: float) -> RowConstraints:
+        """Ask that on each distinct row some class with that share lead all those without it."""
+        return self._distinct._constraints(level)
+
+    def _constraints(self, level: float) -> RowConstraints:
+        allowed = self.shares >= level - SHARE_TIE
+        # On a row of zeros every class ties, and the first is picked.
+        moves = self._sd > 0
+        ways = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
+        row, leader, rival = np.nonzero(ways[:, :, None] & (~allowed & moves[:, None])[:, None])
+        each = np.eye(allowed.shape[1])
+        loadings = (each[leader] - each[rival]) / self._sd[row, None]
+        floor = LEAD - np.einsum("ij,ij->i", self._scores[row], loadings)
+        way = row * len(each) + leader
+        return RowConstraints(
+            self.features, self.basis, row, loadings, floor, way, ways, self.counts
+        )
+
+    @cached_property
+    def _distinct(self) -> VotesProblem:
+        first, counts = distinct(np.column_stack([self.features, self.shares]))
+        return replace(self.take(first), counts=counts)
+
+    @cached_property
+    def _scores(self) -> Array:
+        return self.features @ self.centre
+
+    @cached_property
+    def _sd(self) -> Array:
+        """The standard deviation of the gap between two classes on each row, over all pairs."""
+        width, classes, _ = self.basis.shape
+        root = np.linalg.qr(self.basis.reshape(width, -1).T, mode="r")
+        return np.linalg.norm(self.features @ root.T, axis=1) * (2 / (classes - 1)) ** 0.5
+
+
+def whitened(matrix: Array) -> tuple[Array, Array]:
+    """Return a map from a design to orthonormal features, and the penalty on their slopes.
+
+    The penalty is on the design's standardised slopes, so units change no decision.
+    """
+    size = np.abs(matrix).max(axis=0)
+    size[size == 0] = 1
+    scaled = matrix / size
+    _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    real = lengths > ROUNDING * lengths[0]
+    to_features = axes[real].T / lengths[real] * len(matrix) ** 0.5
+    standardised = scaled.std(axis=0)[:, None] * to_features
+    penalty = RIDGE * standardised.T @ standardised + FAINT * np.eye(real.sum())
+    return to_features / size[:, None], penalty
+
+
+def _regression(features: Array, penalty: Array, shares: Array) -> tuple[Array, Array]:
+    """Return the slopes of least cross-entropy to the shares, and a root of their covariance."""
+    width, contrasts = features.shape[1], helmert(shares.shape[1])
+    free = len(contrasts)
+
+    def loss(slopes: Array) -> float:
+        fit = (shares * log_softmax(features @ slopes @ contrasts, axis=1)).sum()
+        return float((slopes * (penalty @ slopes)).sum() / 2 - fit)
+
+    slopes = np.zeros((width, free))
+    for _ in range(_NEWTON_STEPS):
+        proba = softmax(features @ slopes @ contrasts, axis=1)
+        gradient = features.T @ (proba - shares) @ contrasts.T + penalty @ slopes
+        mean = proba @ contrasts.T
+        curvature = np.empty((width, free, width, free))
+        for one, other in zip(*np.triu_indices(free), strict=True):
+            weights = proba @ (contrasts[one] * contrasts[other]) - mean[:, one] * mean[:, other]
+            block = features.T @ (features * weights[:, None]) + (one == other) * penalty
+            curvature[:, one, :, other] = curvature[:, other, :, one] = block
+        square = curvature.reshape(width * free, -1)
+        step = np.linalg.solve(square, gradient.ravel()).reshape(width, free)
+        if (gain := (step * gradient).sum()) < 1e-10:
+            break
+        before, length = loss(slopes), 1.0
+        while length > 1e-6 and loss(slopes - length * step) > before - length * gain / 4:
+            length /= 2
+        slopes = slopes - length * step
+    scale = np.sqrt(np.diag(square))
+    root = np.linalg.inv(np.linalg.cholesky(square / scale / scale[:, None])).T / scale[:, None]
+    return slopes @ contrasts, contrasts.T @ root.reshape(width, free, -1)

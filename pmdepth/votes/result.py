@@ -1,0 +1,135 @@
+"""The result of `pmdepth.median_from_votes`."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from pmdepth.fit.display import as_html
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
+from pmdepth.votes.linear import Linear
+from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VoteMedian:
+    """The hypothesis of a class that agrees with the most votes on its worst row.
+
+    It is made by :func:`median_from_votes`, and cannot be changed.
+
+    Attributes
+    ----------
+    depth : float
+        The share of the votes that agrees with it on its worst row, counted from `predict`.
+    delta : float
+        The share of rows that `depth` sets aside.
+    exact : bool
+        Whether no hypothesis of the class is deeper, by proof. If not, `depth` is still this
+        hypothesis's true depth, but is not certified to be the greatest.
+    set_aside : tuple
+        The labels of the rows that `depth` sets aside, the shallowest first.
+    excess_risk : float
+        How much more often than the vote it disagrees with a random draw on a random row.
+    approximation_error : float
+        The part of `excess_risk` that is owed to the class: the least that any of its hypotheses
+        has. It is exact for a finite class, and otherwise an upper bound.
+    erm
+        For a finite class and labels ``y``, the member with the fewest errors. Otherwise None.
+    notes : tuple of str
+        How the depth was found, and what to be wary of.
+    """
+
+    depth: float
+    delta: float
+    exact: bool
+    set_aside: tuple[Any, ...]
+    excess_risk: float
+    approximation_error: float
+    erm: Any
+    notes: tuple[str, ...]
+    _election: VoteProblem
+    _field: HypothesisSearch
+    _candidates: dict[str, Candidate]
+    _outcomes: Array | None
+
+    @property
+    def hypothesis(self) -> Any:
+        """The rule itself, such as the fitted tree, or the member of a finite class.
+
+        A linear rule is a `PredicateMedian` without draws, as :func:`load` gives. One of the
+        voting draws is its position among them, chain after chain.
+        """
+        return self._median.model
+
+    @property
+    def classes(self) -> Array:
+        """The labels of the classes, in the order of the votes."""
+        return self._election.poll.classes.copy()
+
+    @property
+    def vector(self) -> Array:
+        """A linear rule's coefficients as a read-only vector, any intercept first."""
+        return self._linear(AttributeError, "has no coefficients; see its hypothesis").vector
+
+    @property
+    def coef(self) -> xr.Dataset:
+        """A linear rule's coefficients, under the names of the columns and classes."""
+        return self._linear(AttributeError, "has no coefficients; see its hypothesis").coef
+
+    def predict(self, X: Any = None) -> Array:
+        """Predict each row's label.
+
+        Parameters
+        ----------
+        X : optional
+            Rows in the form that :func:`median_from_votes` took them; by default, those rows.
+        """
+        election, decided = self._election, self._median.decided
+        if X is not None:
+            decided = election.decide(self._median.predict, election.read(X), "the median")
+        return election.poll.classes[decided]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a linear rule to a JSON file, which :func:`load` reads."""
+        cure = "cannot be saved as JSON. Store its hypothesis as you would any model, as by pickle"
+        self._linear(ValueError, cure).save(path)
+
+    def __repr__(self) -> str:
+        title, *lines = self._lines()
+        linear = self._coefficients()
+        options = {"max_rows": 20, "header": False, "float_format": "{:.4g}".format}
+        values = [] if linear is None else ["", linear.to_string(**options)]
+        notes = ["", *(textwrap.fill(note, 96) for note in self.notes)] if self.notes else []
+        return "\n".join([title, *lines, *values, *notes])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._lines(), self._coefficients(), self.notes, max_rows=20)
+
+    @property
+    def _median(self) -> Candidate:
+        return self._candidates["predicate_median"]
+
+    def _lines(self) -> list[str]:
+        rows = len(self._election.poll.index)
+        certainty = "exact" if self.exact else "not certified"
+        lines = [
+            f"Predicate median among {self._field.name}",
+            f"depth {self.depth:.4f} ({certainty}) over {rows:,} rows",
+        ]
+        if self.set_aside:
+            lines.append(f"{len(self.set_aside):,} set aside: {listed(self.set_aside)}")
+        return lines
+
+    def _coefficients(self) -> Any:
+        return self.hypothesis._table() if isinstance(self._field, Linear) else None
+
+    def _linear(self, error: type[Exception], otherwise: str) -> PredicateMedian:
+        if not isinstance(self._field, Linear):
+            raise error(f"A median among {self._field.name} {otherwise}.")
+        return self.hypothesis

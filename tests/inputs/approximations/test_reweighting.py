@@ -1,0 +1,312 @@
+"""Weights that are worked out from ADVI, Laplace and Pathfinder fits."""
+
+import tracemalloc
+
+import bambi as bmb
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pymc_extras as pmx
+import pytest
+from scipy import special, stats
+from sklearn.datasets import load_breast_cancer
+
+import pmdepth as pmd
+
+UNTRUSTED = "ignore:The result cannot be trusted"
+
+RNG = np.random.default_rng(4)
+X = RNG.normal(size=(40, 2))
+Y = X @ [1, -1] + RNG.normal(size=40)
+
+
+def gaussian(model, mean, sd):
+    """An ADVI result with a given mean and deviations, or lower Cholesky factor."""
+    sd = np.array(sd, dtype=float)
+    approx = (pm.MeanField if sd.ndim == 1 else pm.FullRank)(model=model)
+    approx.shared_params["mu"].set_value(np.array(mean, dtype=float))
+    if sd.ndim == 1:
+        approx.shared_params["rho"].set_value(np.log(np.expm1(sd)))
+    else:
+        np.fill_diagonal(sd, np.log(np.expm1(np.diag(sd))))
+        approx.shared_params["L_tril"].set_value(sd[np.tril_indices(len(sd))])
+    return approx
+
+
+def importance(fit):
+    return fit._problem.data.importance
+
+
+def regression(rows=X, response=Y, total_size=None):
+    with pm.Model(coords={"feature": ["u", "v"]}) as model:
+        sigma, b = pm.HalfNormal("sigma"), pm.Normal("b", 0, 2, dims="feature")
+        pm.Normal("y", rows @ b, sigma, observed=response, total_size=total_size)
+    return model
+
+
+def regression_log_density(posterior):
+    """The log density of (log sigma, b), and those points."""
+    sigma, b = posterior["sigma"].values[0], posterior["b"].values[0]
+    prior = stats.halfnorm.logpdf(sigma) + np.log(sigma) + stats.norm.logpdf(b, 0, 2).sum(axis=1)
+    likelihood = stats.norm.logpdf(Y, b @ X.T, sigma[:, None]).sum(axis=1)
+    return prior + likelihood, np.column_stack([np.log(sigma), b])
+
+
+MEAN, FACTOR = [0, 1, -1], np.array([[0.2, 0, 0], [0.02, 0.25, 0], [0, 0.1, 0.25]])
+
+
+@pytest.fixture(scope="module")
+def advi():
+    approx = gaussian(regression(), MEAN, FACTOR)
+    return approx, approx.sample(1000, random_seed=0)
+
+
+def test_the_jacobian_is_included():
+    # The posterior is Gamma(4, 3). Without the Jacobian it would be Gamma(3, 3), of mean 1.
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 1)
+        pm.Poisson("y", rate, observed=[1, 1])
+    approx = gaussian(model, [-0.2], [0.9])
+    trace = approx.sample(4000, random_seed=0)
+    fit = pmd.median(trace, [[1.0]], coef="rate", family="gaussian", approx=approx)
+    assert fit.vector[0] == pytest.approx(stats.gamma.median(4, scale=1 / 3), abs=0.04)
+    assert pmd.summary(fit)["mean"].item() == pytest.approx(4 / 3, abs=0.04)
+    assert "mean-field ADVI" in repr(fit)
+
+
+@pytest.mark.parametrize("minibatch", [False, True])
+def test_the_ratios_are_those_of_both_densities_on_all_the_data(minibatch):
+    model = regression(*pm.Minibatch(X, Y, batch_size=5), 40) if minibatch else regression()
+    approx = gaussian(model, MEAN, FACTOR)
+    trace = approx.sample(1000, random_seed=0)
+    log_p, points = regression_log_density(trace.posterior)
+    expected = log_p - stats.multivariate_normal(MEAN, FACTOR @ FACTOR.T).logpdf(points)
+    for way in ({}, {"model": regression()}, {"X": X, "coef": "b", "family": "gaussian"}):
+        fit = pmd.median(trace, approx=approx, **way)
+        assert np.allclose(importance(fit).log_ratios[0], expected, rtol=0, atol=1e-5)
+    assert importance(fit).kl is None
+
+
+def test_a_model_that_holds_only_one_batch_is_refused():
+    approx = gaussian(regression(X[:5], Y[:5], total_size=40), MEAN, FACTOR)
+    with pytest.raises(ValueError, match="total_size 40 but the model holds 5"):
+        pmd.median(approx.sample(100, random_seed=0), approx=approx)
+
+
+def test_draws_are_matched_to_the_model_by_label_and_may_be_thinned(advi):
+    approx, trace = advi
+    whole = importance(pmd.median(trace, approx=approx)).log_ratios
+    changed = trace.posterior.isel(feature=[1, 0], draw=slice(None, None, 2))
+    assert np.allclose(importance(pmd.median(changed, approx=approx)).log_ratios, whole[:, ::2])
+
+
+def test_missing_responses_are_integrated_out():
+    with pytest.warns(pm.exceptions.ImputationWarning):
+        model = regression(np.vstack([X, [1, 1]]), np.append(Y, np.nan))
+    factor = np.pad(FACTOR, (0, 1)) + np.outer([0, 0, 0, 1], [0.1, 0.3, 0.3, 1])
+    approx = gaussian(model, [*MEAN, 0], factor)
+    trace = approx.sample(1000, random_seed=0)
+    log_p, points = regression_log_density(trace.posterior)
+    expected = log_p - stats.multivariate_normal(MEAN, FACTOR @ FACTOR.T).logpdf(points)
+    assert np.allclose(importance(pmd.median(trace, approx=approx)).log_ratios[0], expected)
+
+
+@pytest.mark.filterwarnings(UNTRUSTED)
+def test_a_zero_sum_prior_has_the_models_own_density():
+    with pm.Model() as model:
+        effect = pm.ZeroSumNormal("effect", pm.HalfNormal("scale"), shape=3)
+        pm.Normal("y", effect[np.arange(40) % 3], observed=Y)
+    approx = gaussian(model, [0, 0, 0], [0.5, 0.5, 0.5])
+    fit = pmd.median(approx.sample(20, random_seed=0), approx=approx)
+    points, log_p = (
+        approx.sample(20, random_seed=0, return_inferencedata=False),
+        model.compile_logp(),
+    )
+    for point, log_ratio in zip(points.points(), importance(fit).log_ratios[0], strict=True):
+        values = {x.name: point[x.name] for x in model.value_vars}
+        log_q = stats.norm.logpdf(np.hstack(list(values.values())), 0, 0.5).sum()
+        assert log_ratio == pytest.approx(log_p(values) - log_q)
+
+
+@pytest.mark.filterwarnings(UNTRUSTED)
+@pytest.mark.parametrize("factor", [FACTOR, np.diag(FACTOR)], ids=["full-rank", "mean-field"])
+def test_the_divergence_from_a_gaussian_prior_is_exact(factor):
+    covariance = np.array([[2, 0.5], [0.5, 1]])
+    with pm.Model() as model:
+        a, b = pm.Normal("a", 1, 3), pm.MvNormal("b", [0.5, 0], covariance)
+        pm.Normal("y", a + X @ b, 1, observed=Y)
+    approx = gaussian(model, MEAN, factor)
+    fit = pmd.median(approx.sample(100, random_seed=0), approx=approx)
+    own = np.diag(factor**2) if factor.ndim == 1 else factor @ factor.T
+    prior = np.pad(covariance, (1, 0)) + np.diag([9, 0, 0])
+    gap, ratio = np.subtract(MEAN, [1, 0.5, 0]), np.linalg.solve(prior, own)
+    twice = np.trace(ratio) - np.log(np.linalg.det(ratio)) + gap @ np.linalg.solve(prior, gap) - 3
+    assert importance(fit).kl == pytest.approx(twice / 2)
+
+
+@pytest.mark.parametrize(
+    ("mean", "factor"),
+    [([0, 1.1, -1], FACTOR), (MEAN, 1.3 * FACTOR), (MEAN, np.linalg.norm(FACTOR, axis=1))],
+    ids=["shifted", "wider", "uncorrelated"],
+)
+def test_draws_of_another_approximation_are_refused(advi, mean, factor):
+    with pytest.raises(ValueError, match="The draws do not follow"):
+        pmd.median(advi[1], approx=gaussian(advi[0].model, mean, factor))
+
+
+def test_misuse_of_approx_is_refused(advi):
+    approx, trace = advi
+    plain = {"X": X, "family": "gaussian"}
+    with pm.Model() as other:
+        pm.Normal("y", X @ pm.Normal("c", shape=2), observed=Y)
+    with pm.Model():
+        pm.Normal("b", shape=2)
+        particles = pm.Empirical(size=5)
+    for data, arguments, error, message in [
+        (approx, {}, TypeError, r"approx.sample\(4000\)"),
+        (trace, {"approx": trace}, TypeError, "result of pm.fit"),
+        (trace, {"approx": approx, "log_weights": "lp"}, ValueError, "not both"),
+        (np.ones((9, 2)), {"approx": approx, **plain}, TypeError, "by name"),
+        (trace.posterior["b"], {"approx": approx, **plain}, ValueError, "no draws of 'sigma'"),
+        (trace, {"approx": particles, "coef": "b", **plain}, ValueError, "no density"),
+        (trace, {"approx": pm.MeanField(model=other), "model": approx.model}, ValueError, "cover"),
+    ]:
+        with pytest.raises(error, match=message):
+            pmd.median(data, **arguments)
+
+
+@pytest.mark.filterwarnings(UNTRUSTED)
+def test_the_density_never_holds_draws_times_rows(rng):
+    rows = rng.normal(size=(6000, 2))
+    with pm.Model() as model:
+        pm.Normal("y", rows @ pm.Normal("b", shape=2), observed=rng.normal(size=6000))
+    approx = gaussian(model, [0, 0], [0.02, 0.02])
+    trace = approx.sample(4000, random_seed=0)
+    pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx)
+    tracemalloc.start()
+    pmd.median(trace, rows[:5], coef="b", family="gaussian", approx=approx)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4000 * 6000 * 8 / 4
+
+
+def test_reweighting_halves_the_error_of_an_unfinished_fit_to_real_data(rng):
+    data = load_breast_cancer()
+    rows, labels = stats.zscore(data.data[::4, [1, 4, 8]]), data.target[::4]
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, pm.HalfNormal("scale", 2), shape=3)
+        pm.Bernoulli("y", logit_p=rows @ b, observed=labels)
+        steps = {
+            "n": 400,
+            "obj_optimizer": pm.adagrad_window(learning_rate=0.02),
+            "progressbar": False,
+        }
+        approx = pm.fit(method="fullrank_advi", random_seed=1, **steps)
+
+    def log_density(points):
+        scale, b = np.exp(points[:, :1]), points[:, 1:]
+        prior = -np.square(b / scale).sum(axis=1) / 2 - 2 * points[:, 0] - scale[:, 0] ** 2 / 8
+        return prior + special.log_expit((2 * labels - 1) * (b @ rows.T)).sum(axis=1)
+
+    # The last states of many Metropolis chains are independent draws of the exact posterior.
+    exact = np.tile([0.0, -1, -1, -1], (2000, 1))
+    current = log_density(exact)
+    for _ in range(200):
+        proposed = exact + rng.normal(0, 0.25, exact.shape)
+        density = log_density(proposed)
+        accepted = np.log(rng.random(2000)) < density - current
+        exact[accepted], current[accepted] = proposed[accepted], density[accepted]
+
+    trace, point = approx.sample(4000, random_seed=0), exact[:, 1:].mean(axis=0)
+    votes = ((rows @ exact[:, 1:].T > 0) == (rows @ point > 0)[:, None]).mean(axis=1)
+    plain, repaired = (
+        np.abs(pmd.depth(trace, model=model, approx=x, point=point, pointwise=True) - votes).max()
+        for x in (None, approx)
+    )
+    assert repaired < min(plain / 2, 0.06)
+
+
+@pytest.fixture(scope="module")
+def laplace():
+    model = regression()
+    return model, pmx.fit_laplace(model=model, draws=4000, random_seed=1, progressbar=False)
+
+
+def test_a_laplace_trace_is_reweighted_unasked(laplace):
+    model, trace = laplace
+    fit = pmd.median(trace, model=model)
+    log_p, points = regression_log_density(trace.posterior)
+    own = stats.multivariate_normal(trace["fit"]["mean_vector"], trace["fit"]["covariance_matrix"])
+    assert np.allclose(importance(fit).log_ratios[0], log_p - own.logpdf(points))
+    assert "reweighted from the Laplace approximation" in repr(fit)
+    assert pmd.median(trace, model=model, log_weights=np.zeros(4000)).ess == pytest.approx(4000)
+    assert pmd.median(trace.posterior, model=model).ess is None
+
+
+def test_a_laplace_trace_that_is_not_reweighted_says_so(laplace):
+    model, trace = laplace
+    assert "not reweighted" in repr(pmd.median(trace, X, coef="b", family="gaussian"))
+    partial = trace.copy()
+    del partial.posterior["sigma"]
+    with pytest.warns(UserWarning, match="could not be reweighted.*no draws of 'sigma'"):
+        assert pmd.median(partial, model=model).ess is None
+
+
+@pytest.mark.filterwarnings(UNTRUSTED, "ignore:::pymc_extras", "ignore:::pytensor")
+@pytest.mark.parametrize("method", ["psis", None])
+def test_pathfinder_is_not_weighted_twice(advi, method):
+    model = advi[0].model
+    quiet = {"display_summary": False} if pm.__version__.startswith("5") else {"parallel": False}
+    trace = pmx.fit_pathfinder(
+        model=model,
+        num_paths=2,
+        num_draws=100,
+        num_draws_per_path=200,
+        importance_sampling=method,
+        random_seed=1,
+        progressbar=False,
+        **quiet,
+    )
+    fit = pmd.median(trace, model=model)
+    assert np.array_equal(fit.vector, pmd.median(trace.posterior, model=model).vector)
+    assert ("already resampled" if method else "neither resampled nor reweighted") in repr(fit)
+    if method:
+        assert np.isfinite(fit.pareto_k)
+        for twice in ({"log_weights": np.zeros(100)}, {"approx": advi[0]}):
+            with pytest.raises(ValueError, match="count them twice"):
+                pmd.median(trace, model=model, **twice)
+
+
+FRAME = pd.DataFrame({"x": X[:, 0] + 5, "y": Y, "g": list("abcd") * 10})
+
+
+def test_bambi_draws_are_reweighted_to_the_exact_posterior_of_its_own_intercept():
+    wide = bmb.Prior("Normal", mu=0, sigma=100)
+    model = bmb.Model("y ~ x", FRAME, priors={"Intercept": wide, "x": wide, "sigma": 1.0})
+    steps = {"n": 60, "obj_optimizer": pm.adam(learning_rate=0.02), "progressbar": False}
+    approx = model.fit(inference_method="vi", random_seed=1, **steps)
+    trace = approx.sample(4000, random_seed=0)
+    table = pmd.summary(trace, model=model, approx=approx)
+    design = np.column_stack([np.ones(40), FRAME["x"]])
+    sd = np.sqrt(np.diag(np.linalg.inv(design.T @ design)))
+    assert np.allclose(table["mean"] / sd, np.linalg.lstsq(design, Y)[0] / sd, atol=0.2)
+    assert np.allclose(table["sd"], sd, rtol=0.15)
+    with pytest.raises(ValueError, match=r"Bambi model\. Pass that model"):
+        pmd.median(trace, approx=approx)
+
+
+@pytest.mark.filterwarnings(UNTRUSTED)
+def test_bambi_group_effects_have_the_density_of_the_backend():
+    model = bmb.Model("y ~ x + (1 | g)", FRAME)
+    approx = model.fit(inference_method="vi", n=5, random_seed=1, progressbar=False)
+    trace, backend = approx.sample(30, random_seed=0), model.backend.model
+    fit = pmd.median(trace, model=model, approx=approx)
+    own = stats.norm(approx.mean.eval(), approx.std.eval())
+    log_density = backend.compile_logp()
+    for draw in (0, 29):
+        point = {}
+        for x in backend.free_RVs:
+            value, name = trace.posterior[x.name].values[0, draw], backend.rvs_to_values[x].name
+            point[name] = np.log(value) if name.endswith("_log__") else value
+        log_q = own.logpdf(np.hstack([point[name] for name in approx.ordering])).sum()
+        assert importance(fit).log_ratios[0, draw] == pytest.approx(log_density(point) - log_q)

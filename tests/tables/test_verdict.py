@@ -1,0 +1,134 @@
+"""The verdict says only what is so, and the effective sample size sees the slowest row."""
+
+import re
+import warnings
+
+import arviz_base
+import numpy as np
+import pymc as pm
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+import pmdepth as pmd
+from pmdepth.inputs.traces import as_trace
+
+ADVICE = r"(Ship the median|Ship either|Sample again[^.]*|ship the median)\.$"
+
+
+def verdict_of(*args, **kwargs):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return pmd.compare(*args, **kwargs).attrs["verdict"]
+
+
+def with_a_slow_coefficient(rng, shape=(4, 1000), n_rows=3000):
+    """The last coefficient is AR(0.99), and only the last three rows use it."""
+    draws, X = rng.normal(size=(*shape, 4)), rng.normal(size=(n_rows, 4))
+    draws[:, 1:, 3] *= np.sqrt(1 - 0.99**2)
+    draws[..., 3] = lfilter([1], [1, -0.99], draws[..., 3], axis=1)
+    X[:, 3], X[-3:] = 0, [0, 0, 0, 1]
+    return draws, X
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1, 3]), st.sampled_from([5, 40, 400]))
+def test_the_rows_that_differ_are_counted_as_the_predictions_do(seed, outputs, n_rows):
+    rng = np.random.default_rng(seed)
+    shape = (3,) if outputs == 1 else (3, outputs)
+    centre, X = rng.normal(size=shape), rng.normal(size=(n_rows, 3))
+    family = "bernoulli" if outputs == 1 else "categorical"
+    draws = centre + 0.3 * rng.normal(size=(2, 60, *shape))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        fit = pmd.median(draws, X, family=family, map_point=centre.ravel())
+    decided = X @ centre > 0 if outputs == 1 else (X @ centre).argmax(axis=1)
+    unlike, verdict = (fit.predict() != decided).sum(), verdict_of(fit)
+    (sentence, *_) = (each for each in verdict.split(". ") if "the MAP" in each)
+    assert ("same decisions" in sentence) == (unlike == 0)
+    if unlike and "deeper" not in sentence and "shallower" not in sentence:
+        assert f"from the MAP on {unlike} row" in sentence
+        assert "cannot tell" in sentence
+    assert re.search(ADVICE, verdict)
+
+
+def test_decisions_that_differ_only_on_test_rows_are_not_the_same(rng):
+    draws = [3, 0.5] + 0.1 * rng.normal(size=(2, 200, 2))
+    fit = pmd.median(draws, [[1, 0], [-1, 0]], family="bernoulli", map_point=[3, -1])
+    assert "same decisions as the MAP" in verdict_of(fit)
+    assert "differs from the MAP on 2 test rows" in verdict_of(fit, [[0, 1], [0, -1], [1, 0]])
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+@pytest.mark.parametrize("slow", [False, True])
+def test_the_true_centre_is_seldom_called_different(rng, family, slow):
+    claims = 0
+    for _ in range(12):
+        draws, X = with_a_slow_coefficient(rng, (2, 300), 60)
+        verdict = verdict_of(draws, X if slow else X[:-3], family=family, map_point=np.zeros(4))
+        claims += "deeper" in verdict or "shallower" in verdict
+    assert claims <= 3
+
+
+def test_a_small_lead_is_seen(rng):
+    seen = 0
+    for _ in range(5):
+        draws, X = rng.normal(size=(4, 1000, 5)), rng.normal(size=(200, 5))
+        verdict = verdict_of(draws, X, family="gaussian", map_point=[0.18, 0, 0, 0, 0])
+        seen += "deeper than the MAP" in verdict and verdict.endswith("Ship the median.")
+    assert seen >= 4
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+def test_a_slow_coefficient_on_few_rows_sets_the_effective_sample_size(rng, family):
+    draws, X = with_a_slow_coefficient(rng)
+    with warnings.catch_warnings(action="ignore"):
+        fit = pmd.median(draws, X, family=family)
+    with pytest.warns(UserWarning, match="mix slowly"):
+        # The signs of such chains are worth 29 independent draws.
+        assert 3 < pmd.guarantees(fit).attrs["effective_draws"] < 100
+    verdict = verdict_of(fit)
+    assert verdict.startswith("Verdict: do not rely")
+    assert "Sample again" in verdict
+
+
+def test_a_slow_row_whose_vote_is_unanimous_does_not_matter(rng):
+    draws, X = with_a_slow_coefficient(rng)
+    draws[..., 3] += 20
+    assert pmd.guarantees(draws, X, family="bernoulli").attrs["effective_draws"] > 2500
+
+
+def test_bad_weights_lead_the_verdict(rng):
+    draws = rng.normal(size=(1, 1000, 2))
+    verdict = verdict_of(draws, np.eye(2), family="gaussian", log_weights=2 * draws[..., 0] ** 2)
+    assert re.match(r"Verdict: do not rely on this comparison: Pareto k is \d\.\d\d", verdict)
+    assert verdict.endswith("Sample again, with NUTS or a better approximation.")
+
+
+def test_no_win_is_claimed_over_a_collapsed_map(rng):
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("tau", 5), shape=4)
+        pm.Normal("y", effects[np.arange(8) % 4], 10, observed=rng.normal(size=8))
+    posterior = {"effects": 2 + rng.normal(size=(2, 200, 4)), "tau": 2 + rng.random((2, 200))}
+    with pytest.warns(UserWarning, match="MAP collapsed"):
+        table = pmd.compare(arviz_base.from_dict({"posterior": posterior}), model=model)
+    assert table.loc["map", "depth"] < 0.1
+    assert "The MAP is not judged" in table.attrs["verdict"].replace(": the", ": The")
+    assert "deeper than the MAP" not in table.attrs["verdict"]
+
+
+@pytest.mark.parametrize("form", ["array", "trace", "trace with a prior"])
+def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form):
+    draws, X = rng.normal(size=(4, 200, 2)), rng.normal(size=(30, 2))
+    expected = pmd.median(draws[[0, 1, 3]], X, family="gaussian").vector
+    draws[2] += 40
+    groups = {"posterior": arviz_base.dict_to_dataset({"b": draws}, coords={"chain": [1, 2, 3, 4]})}
+    if form == "trace with a prior":
+        groups["prior"] = arviz_base.dict_to_dataset({"b": draws[:1]})
+    name, data = ("draws", draws) if form == "array" else ("idata", as_trace(groups))
+    with pytest.warns(UserWarning, match="Chain 2 votes") as caught:
+        fit = pmd.median(data, X, family="gaussian")
+    assert verdict_of(fit).startswith(
+        "Verdict: do not rely on this comparison: the chains disagree"
+    )
+    variables = {name: data}
+    exec(str(caught[0].message).rpartition("with: ")[2], variables)
+    assert pmd.median(variables[name], X, family="gaussian").vector == pytest.approx(expected)
