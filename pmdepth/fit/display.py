@@ -1,7 +1,8 @@
-"""How results and tables appear in a notebook."""
+"""How results and tables appear, in a terminal and in a notebook."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -11,6 +12,39 @@ import pandas as pd
 #: element of these classes. The first is for MathJax 2, and the second for later versions.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
+_LINE_WIDTH = 96
+_COEFFICIENTS_SHOWN = 20
+_NUMBER = "{:.4g}".format
+
+
+class Displayed:
+    """A result that shows itself as a heading, a column of coefficients and its notes."""
+
+    notes: tuple[str, ...]
+
+    def _heading(self) -> list[str]:
+        raise NotImplementedError
+
+    def _table(self) -> pd.DataFrame | None:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return as_text(self._heading(), self._table(), self.notes, _COEFFICIENTS_SHOWN)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._heading(), self._table(), self.notes, _COEFFICIENTS_SHOWN)
+
+
+def as_text(
+    heading: Sequence[str], frame: pd.DataFrame | None, notes: Iterable[str], max_rows: int | None
+) -> str:
+    """Lay out a heading, a table and notes. A table under a heading needs no column names."""
+    body = ""
+    if frame is not None:
+        body = frame.to_string(max_rows=max_rows, header=not heading, float_format=_NUMBER)
+    wrapped = (textwrap.fill(note, _LINE_WIDTH) for note in notes)
+    return "\n\n".join(part for part in ("\n".join(heading), body, "\n".join(wrapped)) if part)
+
 
 def as_html(
     heading: Sequence[str], frame: pd.DataFrame | None, notes: Iterable[str], max_rows: int | None
@@ -18,7 +52,7 @@ def as_html(
     """Lay out a heading whose first line is bold, a table and notes. All of it stays text."""
     parts = [f"<p>{escape(note)}</p>" for note in notes]
     if frame is not None:
-        parts.insert(0, frame.to_html(max_rows=max_rows, float_format="{:.4g}".format))
+        parts.insert(0, frame.to_html(max_rows=max_rows, float_format=_NUMBER))
     if heading:
         title, *lines = map(escape, heading)
         parts.insert(0, f"<p>{'<br>'.join([f'<b>{title}</b>', *lines])}</p>")
