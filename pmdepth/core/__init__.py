@@ -1,1 +1,11 @@
-"""Depth and its maximiser on plain arrays. Imports NumPy, SciPy and the solver only."""
+"""Depth, and the search for the deepest hypothesis, on plain arrays.
+
+A *predicate* is an affine function of the coefficients: a row's linear predictor, less the cut if
+it is a decision. Each draw gives it a value. A hypothesis's *depth* on it is the share of the draws
+that agree with the hypothesis's own value. A *level* is a depth that the search tries to reach, and
+a *band* is the interval of values on one predicate that reach a level.
+
+`draws` and `predicates` hold the data. `decisions` and `values` are the two kinds of agreement,
+behind the interface in `kinds`. `depth` counts, `search` maximises, and `trimming` maximises with
+the worst rows set aside. `blocks` runs all of these over the rows a block at a time.
+"""

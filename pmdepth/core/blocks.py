@@ -1,4 +1,4 @@
-"""Running a kernel over all the rows, a block at a time."""
+"""Applying a function to all the rows, a block at a time. One such application is a *pass*."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pmdepth.core.predicates import Predicates
 
 T = TypeVar("T")
 
-#: Cells of the predicates' matrix in a block: 4 MiB, so that a kernel's copies do not count.
+#: Cells of the predicates' matrix in a block: 4 MiB, so that copies of a block cost little.
 BLOCK_CELLS = 2**19
 
 #: How many results are merged at a time.
@@ -30,31 +30,31 @@ Merge: TypeAlias = Callable[[list[T]], T]
 
 
 class Blocks(Protocol):
-    """Rows, wherever they are kept.
+    """The predicates of all the rows, whether they are in memory or in Dask.
 
     A pass may be given ``merge``, which joins several results into one of the same bounded size.
     It is applied along the way, to hold and send less; the caller still merges what it gets.
     """
 
-    def map(self, kernel: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        """Return the kernel's result for each block, in the rows' order."""
+    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
+        """Return the function's result for each block, in the rows' order."""
 
     def scan(
-        self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
         """Like `map`, but each block hands a state from one pass to the next, starting at None.
 
-        The kernel returns the block's new state and its result. The state stays with the rows.
+        The function returns the block's new state and its result. The state stays with the rows.
         """
 
 
 def silent(done: int, total: int) -> None:
-    """Report nothing."""
+    """Stand in for a `Report` where no progress is shown."""
 
 
-def stateless(kernel: Callable[[Predicates], T], rows: Predicates, state: None) -> tuple[None, T]:
-    """Run a kernel of `Blocks.map` as one of `Blocks.scan`."""
-    return None, kernel(rows)
+def stateless(function: Callable[[Predicates], T], rows: Predicates, state: None) -> tuple[None, T]:
+    """Run a function of `Blocks.map` as one of `Blocks.scan`."""
+    return None, function(rows)
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,19 @@ class LocalBlocks:
     makers: Sequence[Callable[[], Predicates]]
     report: Report = silent
 
-    def map(self, kernel: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        """Return the kernel's result for each block, in the rows' order."""
-        return self.scan(partial(stateless, kernel), None, merge)[1]
+    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
+        """Return the function's result for each block, in the rows' order."""
+        return self.scan(partial(stateless, function), None, merge)[1]
 
     def scan(
-        self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
-        """Run the kernel on each block with its state, and return the new states and results."""
+        """Run the function on each block with its state, and return the new states and results."""
         states = list(state or [None] * len(self.makers))
         results: list[T] = []
 
         def task(at: int) -> T:
-            states[at], result = kernel(self.makers[at](), states[at])
+            states[at], result = function(self.makers[at](), states[at])
             return result
 
         def keep(result: T) -> None:
@@ -113,7 +113,7 @@ def _run(task: Callable[[int], T], count: int, keep: Callable[[T], None], report
 
 
 class _OwnThreads:
-    """Takes BLAS's threads for whole tasks, and yields how many there are.
+    """Limits BLAS to one thread, and yields the number of threads that we may use in its place.
 
     Comparing and counting cost as much as the products, and NumPy does them on one core. Idle
     BLAS threads spin, so a series of passes should hold this throughout. It nests, from any thread.

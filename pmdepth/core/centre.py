@@ -1,4 +1,4 @@
-"""The centre that breaks ties among deepest points."""
+"""The robust centre of the posterior. The median is the deepest point that is nearest to it."""
 
 from __future__ import annotations
 
@@ -10,32 +10,32 @@ from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.scoring.arrays import Array, chunks, dense
 
-#: The pull towards the mean, as a share of the rows' pull in an average direction. It settles the
-#: directions that no row sees, and stops nearly collinear columns from magnifying noise.
-RIDGE = 1e-2
+#: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
+#: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
+CENTRE_RIDGE = 1e-2
 
 
-def centre(posterior: WeightedDraws, rows: Predicates) -> Array:
+def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     """Return the least-squares fit to each predicate's median, weighted by its quartiles.
 
     Unlike the mean it survives a stuck chain, and unlike marginal medians a rotation.
     """
-    spread = posterior.spread(rows)
-    varying = np.flatnonzero(~spread.constant)
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
     if not len(varying):
         return posterior.origin
-    matrix, sd = dense(rows.matrix)[varying], spread.sd[varying]
+    matrix, sd = dense(predicates.matrix)[varying], moments.sd[varying]
     parts = list(chunks(len(matrix), len(posterior.draws)))
 
     def middle(at: int) -> Array:
-        ranked = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
-        lower, upper = ranked.band(0.25)
-        return np.array([ranked.median(), upper - lower])
+        ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
+        lower, upper = ordered.band(0.25)
+        return np.array([ordered.median(), upper - lower])
 
     median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
-    width = np.where(width > 1e-6 * sd + spread.rounding[varying], width, sd)
+    width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
     design = matrix @ posterior.basis / width[:, None]
-    ridge = RIDGE * (design**2).sum() / min(design.shape)
+    ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
     design = np.vstack([design, ridge**0.5 * np.eye(posterior.rank)])
     target = np.append((median - matrix @ posterior.origin) / width, np.zeros(posterior.rank))
     return posterior.origin + posterior.basis @ np.linalg.lstsq(design, target, rcond=None)[0]

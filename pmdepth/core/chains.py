@@ -47,10 +47,13 @@ class Chains:
         """The number of equal, independent draws that the weights are worth (Kish)."""
         return float(1 / (self.weights**2).sum())
 
-    def project(self, rows: Predicates) -> Array:
+    def project(self, predicates: Predicates) -> Array:
         """Return the (predicates, chain, draw) values of a few predicates."""
-        values = rows.matrix @ self.draws.reshape(-1, self.draws.shape[2]).T + rows.offset[:, None]
-        return values.reshape(len(rows), *self.weights.shape)
+        values = (
+            predicates.matrix @ self.draws.reshape(-1, self.draws.shape[2]).T
+            + predicates.offset[:, None]
+        )
+        return values.reshape(len(predicates), *self.weights.shape)
 
     def batch_sums(self, series: Array, batches: int) -> Array:
         """Sum (..., chain, draw) over so many runs of consecutive draws of each chain."""
@@ -71,7 +74,7 @@ def chain_disagreement(
     posterior: WeightedDraws,
     draws: Array,
     weights: Array | None,
-    rows: Predicates,
+    predicates: Predicates,
     about_mean: bool,
 ) -> ChainDisagreement | None:
     """Find the chains whose votes differ from the others' by more than their own noise.
@@ -80,17 +83,17 @@ def chain_disagreement(
     deviant chain is set apart until those that are left agree.
     """
     chains = Chains.of(draws, weights)
-    spread = posterior.spread(rows)
-    varying = np.flatnonzero(~spread.constant)
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
     if len(chains.draws) < 2 or not len(varying):
         return None
-    cut = spread.rounding + (spread.mean if about_mean else 0)
-    rows = Predicates(rows.matrix, rows.offset - cut).take(varying)
-    parts = list(chunks(len(rows), chains.weights.size))
+    cut = moments.rounding + (moments.mean if about_mean else 0)
+    predicates = Predicates(predicates.matrix, predicates.offset - cut).take(varying)
+    parts = list(chunks(len(predicates), chains.weights.size))
 
     def count(at: int) -> Array:
         return chains.batch_sums(
-            (chains.project(rows.take(parts[at])) > 0) * chains.weights, STRETCHES
+            (chains.project(predicates.take(parts[at])) > 0) * chains.weights, STRETCHES
         )
 
     positive = np.concatenate(in_threads(count, len(parts)))
@@ -117,7 +120,7 @@ def chain_disagreement(
 
 
 def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:
-    """Return the draws that each predicate's votes take to forget, judged within chains.
+    """Return the autocorrelation time of each predicate's votes, judged within chains.
 
     It is the ratio of the variance between a chain's stretches to that within them. A predicate
     gets no less than all have on average, since its own estimate is rough.

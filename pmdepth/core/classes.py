@@ -32,14 +32,14 @@ class ClassDecoder:
     softmax: bool
     cut: float
 
-    def decide(self, posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
+    def decide(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
         """Return the (points, rows) position of the class that each point predicts."""
-        leading = self._leading(posterior, rows)
+        leading = self._leading(posterior, predicates)
         return self._classes(leading, points).T
 
-    def shares(self, posterior: WeightedDraws, rows: Predicates) -> Array:
+    def shares(self, posterior: WeightedDraws, predicates: Predicates) -> Array:
         """Return the (rows, classes) share of the weight that predicts each class."""
-        leading, width = self._leading(posterior, rows), self.n_classes - 1
+        leading, width = self._leading(posterior, predicates), self.n_classes - 1
         shares = np.empty((len(leading) // width, self.n_classes))
         for part in chunks(len(shares), width * len(posterior.draws)):
             some = leading.take(slice(part.start * width, part.stop * width))
@@ -48,10 +48,10 @@ class ClassDecoder:
                 shares[part, at] = posterior.share(decided == at)
         return shares.round(14)
 
-    def _leading(self, posterior: WeightedDraws, rows: Predicates) -> Predicates:
-        """Return the predicates that settle the class, with a value on the cut made negative."""
-        which = rows.by_row(np.arange(len(rows)))[:, : self.n_classes - 1]
-        leading = rows.take(which.ravel())
+    def _leading(self, posterior: WeightedDraws, predicates: Predicates) -> Predicates:
+        """Return the predicates that fix the class, shifted so that a tie counts as negative."""
+        which = predicates.by_row(np.arange(len(predicates)))[:, : self.n_classes - 1]
+        leading = predicates.take(which.ravel())
         return Predicates(
             leading.matrix, leading.offset - self.cut - posterior.spread(leading).rounding
         )
@@ -85,17 +85,21 @@ def disagreements(
 
 
 def _disagreements(
-    posterior: WeightedDraws, decoder: ClassDecoder, points: Array, rows: Predicates
+    posterior: WeightedDraws, decoder: ClassDecoder, points: Array, predicates: Predicates
 ) -> Array:
-    decided = decoder.decide(posterior, rows, points)
+    decided = decoder.decide(posterior, predicates, points)
     return (decided != decided[0]).sum(axis=1)
 
 
 def _lowest(
-    posterior: WeightedDraws, decoder: ClassDecoder, points: Array, aside: int, rows: Predicates
+    posterior: WeightedDraws,
+    decoder: ClassDecoder,
+    points: Array,
+    aside: int,
+    predicates: Predicates,
 ) -> list[LowestDepths]:
-    shares = decoder.shares(posterior, rows)
-    agreeing = np.take_along_axis(shares.T, decoder.decide(posterior, rows, points), axis=0)
+    shares = decoder.shares(posterior, predicates)
+    agreeing = np.take_along_axis(shares.T, decoder.decide(posterior, predicates, points), axis=0)
     return [LowestDepths.of(each, aside) for each in (*agreeing, shares.max(axis=1))]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.draws import SHARE_TIE, WeightedDraws
-from pmdepth.core.kinds import Band
+from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
+from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 from pmdepth.scoring.arrays import Array
 
@@ -64,51 +64,73 @@ class DecisionCounts:
         return np.where(values > self.rounding, self.positive, 1 - self.positive).round(14)
 
 
-def tally(posterior: WeightedDraws, rows: Predicates) -> DecisionCounts:
+def tally(posterior: WeightedDraws, predicates: Predicates) -> DecisionCounts:
     """Count the votes on every predicate."""
-    spread = posterior.spread(rows)
-    cut = spread.rounding - rows.offset
-    positive = np.empty(len(rows))
-    for part, projected in posterior.project(rows):
+    moments = posterior.spread(predicates)
+    cut = moments.rounding - predicates.offset
+    positive = np.empty(len(predicates))
+    for part, projected in posterior.project(predicates):
         positive[part] = posterior.share(projected > cut[part, None])
-    positive = np.where(spread.constant, spread.mean > spread.rounding, positive.clip(0, 1))
-    margin = np.where(spread.constant, 0, MARGIN * spread.sd + 4 * spread.rounding)
-    return DecisionCounts(positive, spread.rounding, margin)
+    positive = np.where(moments.constant, moments.mean > moments.rounding, positive.clip(0, 1))
+    margin = np.where(moments.constant, 0, MARGIN * moments.sd + 4 * moments.rounding)
+    return DecisionCounts(positive, moments.rounding, margin)
 
 
-def screen(posterior: WeightedDraws, rows: Predicates, level: float, near: Array) -> Band:
+def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+    """Return the depth of each point on each predicate (Algorithm 1)."""
+    return count(posterior, predicates, points).depths
+
+
+def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+    """Return the points' depths, the majority's share and the votes on each predicate."""
+    votes = tally(posterior, predicates)
+    counted = np.reshape([votes.depth(predicates.at(x)) for x in points], (-1, len(predicates)))
+    majority = np.maximum(votes.positive, 1 - votes.positive).round(14)
+    return DepthCounts(counted, majority, votes.positive)
+
+
+def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+    """Return Cantelli's bound where a point is on the mean's side of the cut, and elsewhere 0."""
+    moments = posterior.spread(predicates)
+    sides = np.array([predicates.at(point) for point in points]) * np.sign(moments.mean)
+    return np.where(sides > 2 * moments.rounding, _share_with_mean(posterior, moments), 0)
+
+
+def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
     """Return the mean's side of the cut where at least ``level`` of the weight is surely on it.
 
-    Cantelli's inequality holds exactly for the draws themselves, and settles most rows from
-    their mean and standard deviation. A count in single precision bounds the rest.
+    Cantelli's bound settles most predicates, and a count in single precision bounds the rest.
     """
-    spread, level = posterior.spread(rows), level + posterior.outlying_share
-    gap = np.maximum(np.abs(spread.mean) - 2 * spread.rounding, 0)
-    sure = gap**2 * (1 - level) > level * (spread.sd + spread.rounding) ** 2
-    positive = spread.mean > 0
-
+    moments = posterior.spread(predicates)
+    sure, positive = _share_with_mean(posterior, moments) > level, moments.mean > 0
     unsure = np.flatnonzero(~sure)
-    for part, deviations, error in posterior.project_roughly(rows.take(unsure)):
+    for part, deviations, error in posterior.project_roughly(predicates.take(unsure)):
         which = unsure[part]
-        clear = np.abs(spread.mean[which]) - 2 * spread.rounding[which] - 2 * error
+        clear = np.abs(moments.mean[which]) - 2 * moments.rounding[which] - 2 * error
         cut = np.where(positive[which], -clear, clear).astype(np.float32)
         above = posterior.share(deviations > cut[:, None])
-        sure[which] = np.where(positive[which], above, 1 - above) >= level
-
-    margin = MARGIN * spread.sd + 2 * spread.rounding
+        with_mean = np.where(positive[which], above, 1 - above) - posterior.outlying_share
+        sure[which] = with_mean >= level
+    margin = MARGIN * moments.sd + 2 * moments.rounding
     return Band(
         np.where(sure, np.where(positive, margin, -np.inf), np.inf),
         np.where(positive, np.inf, -margin),
     )
 
 
-def depths(posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
-    """Return the depth of each point on each predicate (Algorithm 1)."""
-    votes = tally(posterior, rows)
-    return np.array([votes.depth(rows.at(point)) for point in points])
+def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
+    """Mark the draws on the hypothesis's side of each cut, or with None on the majority's."""
+    positive = values > moments.rounding[:, None]
+    side = positive @ weights > 0.5 if own is None else own > moments.rounding
+    return (positive == side[:, None])[:, None]
 
 
-def ceiling(posterior: WeightedDraws, rows: Predicates) -> Array:
-    """Return the majority's share on each predicate."""
-    positive = tally(posterior, rows).positive
-    return np.maximum(positive, 1 - positive)
+def _share_with_mean(posterior: WeightedDraws, moments: Moments) -> Array:
+    """Bound from below the share of the weight on the mean's side of each cut.
+
+    If the mean is z standard deviations from the cut, that share is at least z^2 / (1 + z^2).
+    This is Cantelli's inequality, which holds exactly for the draws themselves.
+    """
+    gap = np.maximum(np.abs(moments.mean) - 2 * moments.rounding, 0)
+    total = np.hypot(gap, moments.sd + moments.rounding)
+    return (gap / np.where(total > 0, total, 1)) ** 2 - posterior.outlying_share

@@ -17,7 +17,7 @@ SHARE_TIE = 1e-11
 
 
 class Moments(NamedTuple):
-    """Mean and standard deviation of each predicate over the draws, and its rounding error.
+    """The mean and standard deviation of each predicate over the draws, and its rounding error.
 
     Outlying draws are pulled in for these.
     """
@@ -54,8 +54,8 @@ class WeightedDraws:
         The rounding error that each coefficient brings to a predicate, per unit of its column.
     reach : (coefficients,)
         The farthest that a draw lies from the origin.
-    sketch : (coefficients, draws)
-        The draws about the origin, over ``reach``, in single precision.
+    single_precision : (coefficients, draws)
+        The deviations from the origin, divided by ``reach``, for `project_roughly`.
     """
 
     draws: Array
@@ -66,7 +66,7 @@ class WeightedDraws:
     basis: Array
     rounding: Array
     reach: Array
-    sketch: Array
+    single_precision: Array
 
     @classmethod
     def of(cls, draws: Array, weights: Array | None = None) -> WeightedDraws:
@@ -81,13 +81,13 @@ class WeightedDraws:
         centred = pulled_in - origin
         basis, rounding = span(centred * np.sqrt(shares)[:, None], shares @ np.abs(pulled_in))
         reach = np.abs(centred).max(axis=0)
-        sketch = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
+        single_precision = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
         draws = np.asfortranarray(draws)
-        return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, sketch)
+        return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, single_precision)
 
     @property
     def outlying_share(self) -> float:
-        """The weight of the outliers, about which the moments and the sketch say nothing."""
+        """The weight of the outliers, which bounds from moments or single precision leave out."""
         return float(self.weights[self.outlying].sum()) / self.total
 
     @property
@@ -105,29 +105,31 @@ class WeightedDraws:
         """Whether all draws weigh the same."""
         return bool(self.weights.min() == 1)
 
-    def spread(self, rows: Predicates) -> Moments:
+    def spread(self, predicates: Predicates) -> Moments:
         """Summarise each predicate from the draws' moments, without visiting the draws."""
-        white = rows.matrix @ self.basis
-        rounding = abs(rows.matrix) @ self.rounding + ROUNDING * np.abs(rows.offset)
-        return Moments(rows.at(self.origin), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding)
+        white = predicates.matrix @ self.basis
+        rounding = abs(predicates.matrix) @ self.rounding + ROUNDING * np.abs(predicates.offset)
+        return Moments(
+            predicates.at(self.origin), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding
+        )
 
-    def project(self, rows: Predicates) -> Iterator[tuple[slice, Array]]:
+    def project(self, predicates: Predicates) -> Iterator[tuple[slice, Array]]:
         """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
-        for part in chunks(len(rows), len(self.draws)):
-            yield part, rows.matrix[part] @ self.draws.T
+        for part in chunks(len(predicates), len(self.draws)):
+            yield part, predicates.matrix[part] @ self.draws.T
 
-    def project_roughly(self, rows: Predicates) -> Iterator[tuple[slice, Array, Array]]:
+    def project_roughly(self, predicates: Predicates) -> Iterator[tuple[slice, Array, Array]]:
         """Yield ``matrix @ (draws - origin)`` in single precision, and each row's greatest error.
 
         This is twice as fast as `project`. It may clear a row, but never decides a count.
         """
         single = np.finfo(np.float32)
-        scaled = rows.matrix * self.reach
+        scaled = predicates.matrix * self.reach
         scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
         error = (len(self.mean) + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
         scaled = scaled.astype(np.float32)
-        for part in chunks(len(rows), len(self.draws)):
-            yield part, scaled[part] @ self.sketch, error[part]
+        for part in chunks(len(predicates), len(self.draws)):
+            yield part, scaled[part] @ self.single_precision, error[part]
 
     def share(self, chosen: Array) -> Array:
         """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""

@@ -1,4 +1,4 @@
-"""What the search needs to know about a kind of predicate."""
+"""The interface that the search and the counting of depth need from a kind of predicate."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.scoring.arrays import Array
 
@@ -36,7 +36,7 @@ class Band(NamedTuple):
 
 
 class DrawCounts(Protocol):
-    """All that the draws say about a few predicates."""
+    """The draws' values on a few predicates, counted so that any level can be looked up."""
 
     @property
     def slack(self) -> Array:
@@ -56,20 +56,56 @@ class DrawCounts(Protocol):
         """Return the depth of one value a predicate."""
 
 
+class DepthCounts(NamedTuple):
+    """The depths of some points on each predicate, or on each row.
+
+    Attributes
+    ----------
+    depths : (points, rows)
+    ceiling : (rows,)
+        The depth of the vote: no hypothesis of any class has more.
+    votes : (rows, predicates of each), or None for values
+        The share that votes positive.
+    """
+
+    depths: Array
+    ceiling: Array
+    votes: Array | None
+
+    @property
+    def differs(self) -> Array:
+        """Where each point decides against a majority. A tied vote contradicts nobody."""
+        return self.depths < 0.5 - SHARE_TIE
+
+
 class PredicateKind(Protocol):
-    """A kind of predicate. The modules `decisions` and `values` are the two."""
+    """What it means for a draw to agree. The modules `decisions` and `values` are the two kinds."""
 
-    def tally(self, posterior: WeightedDraws, rows: Predicates) -> DrawCounts:
-        """Count exactly, and keep the counts."""
+    def tally(self, posterior: WeightedDraws, predicates: Predicates) -> DrawCounts:
+        """Count the draws exactly, and keep the counts for questions about any level."""
 
-    def screen(self, posterior: WeightedDraws, rows: Predicates, level: float, near: Array) -> Band:
+    def depths(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+        """Return the (points, predicates) depth of each point (Algorithm 1)."""
+
+    def count(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+        """Return the same depths, with the greatest depth that is possible on each predicate."""
+
+    def lower_bounds(
+        self, posterior: WeightedDraws, predicates: Predicates, points: Array
+    ) -> Array:
+        """Bound those depths from below without counting. A bound of 0 says nothing."""
+
+    def screen(
+        self, posterior: WeightedDraws, predicates: Predicates, level: float, near: Array
+    ) -> Band:
         """Return, cheaply, values that are sure to reach ``level``. Others may reach it too.
 
         ``near`` holds the value of most interest on each predicate.
         """
 
-    def depths(self, posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
-        """Return the depth of each point on each predicate (Algorithm 1), as (points, rows)."""
+    def agreeing(self, values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
+        """Mark the draws that make up each share, as (predicates, shares of each, draws).
 
-    def ceiling(self, posterior: WeightedDraws, rows: Predicates) -> Array:
-        """Return the greatest depth that any value has on each predicate."""
+        ``values`` holds the (predicates, draws) values of the draws, and ``own`` those of the
+        hypothesis; None stands for the vote. Its depth on a predicate is the least of the shares.
+        """

@@ -26,7 +26,7 @@ SETTLED = 4.0
 
 
 class _Scored(NamedTuple):
-    rows: Predicates
+    predicates: Predicates
     scores: Array
 
 
@@ -37,7 +37,7 @@ def slowest_predicates(
     kernel = partial(_scored, posterior, stretch_sums(posterior, chains), decisions)
     found = _slowest(blocks.map(kernel, _slowest))
     in_doubt = found.scores >= 0
-    return found.rows.take(in_doubt) if in_doubt.any() else found.rows
+    return found.predicates.take(in_doubt) if in_doubt.any() else found.predicates
 
 
 def stretch_sums(posterior: WeightedDraws, chains: Chains) -> Array:
@@ -47,19 +47,21 @@ def stretch_sums(posterior: WeightedDraws, chains: Chains) -> Array:
     return chains.batch_sums(weighted, STRETCHES).reshape(len(posterior.origin), -1).T
 
 
-def _scored(posterior: WeightedDraws, sums: Array, decisions: bool, rows: Predicates) -> _Scored:
-    spread = posterior.spread(rows)
-    varying = np.flatnonzero(~spread.constant)
-    between = np.linalg.norm(rows.take(varying).matrix @ sums.T, axis=1) / spread.sd[varying]
-    distance = np.abs(spread.mean[varying]) / spread.sd[varying]
+def _scored(
+    posterior: WeightedDraws, sums: Array, decisions: bool, predicates: Predicates
+) -> _Scored:
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
+    between = np.linalg.norm(predicates.take(varying).matrix @ sums.T, axis=1) / moments.sd[varying]
+    distance = np.abs(moments.mean[varying]) / moments.sd[varying]
     scores = np.where(decisions & (distance > SETTLED), -distance, between)
     # Rows that differ only by a factor are one series, and would crowd out the others.
     _, distinct = np.unique(-scores.astype(np.float32), return_index=True)
     kept = distinct[:SLOWEST]
-    return _Scored(stack([rows.take(varying[kept])]), scores[kept])
+    return _Scored(stack([predicates.take(varying[kept])]), scores[kept])
 
 
 def _slowest(parts: list[_Scored]) -> _Scored:
     scores = np.concatenate([part.scores for part in parts])
     kept = np.unique(-scores.astype(np.float32), return_index=True)[1][:SLOWEST]
-    return _Scored(stack([part.rows for part in parts]).take(kept), scores[kept])
+    return _Scored(stack([part.predicates for part in parts]).take(kept), scores[kept])

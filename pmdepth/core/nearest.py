@@ -1,6 +1,6 @@
-"""The consistency oracle for linear hypotheses: the consistent point nearest a centre.
+"""The oracle for linear hypotheses: of the points that reach a level, the one nearest a centre.
 
-Algorithm 2 accepts any consistent point, and most of them are poor models on new rows. The
+Algorithm 2 accepts any such point, and most of them are poor models on new rows. The
 nearest one in the metric of the draws' covariance is unique, and does not depend on units.
 """
 
@@ -17,28 +17,31 @@ from pmdepth.core.predicates import Predicates
 from pmdepth.core.shortest_step import shortest_step
 from pmdepth.scoring.arrays import Array, dense
 
+#: The least value of a predicate that must stay positive, in its standard deviations.
+LEAST_GAP = 1e-6
+
 
 @dataclass(frozen=True, eq=False)
 class NearestPointOracle:
     """Finds the point of the draws' span that meets given bands and lies nearest ``centre``.
 
-    ``guards`` are predicates that every hypothesis must keep positive, such as the gaps between
-    ordered cutpoints.
+    ``always_positive`` are predicates that every hypothesis must keep positive, such as the gaps
+    between ordered cutpoints.
     """
 
     posterior: WeightedDraws
     centre: Array
-    guards: Predicates | None = None
+    always_positive: Predicates | None = None
 
-    def __call__(self, rows: Predicates) -> Callable[[Band], Array | None]:
-        """Prepare ``rows`` for a series of bands."""
-        white, sd, start = self._whiten(rows)
-        if self.guards is None:
-            guards, floor = white[:0], start[:0]
+    def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:
+        """Return a function that finds the nearest point within any bands on these predicates."""
+        white, sd, start = self._whiten(predicates)
+        if self.always_positive is None:
+            always_positive, floor = white[:0], start[:0]
         else:
-            guards, guard_sd, guard_start = self._whiten(self.guards)
-            floor = (1e-6 * guard_sd - guard_start) / guard_sd
-        white = np.concatenate([white, guards])
+            always_positive, gap_sd, gap_start = self._whiten(self.always_positive)
+            floor = (LEAST_GAP * gap_sd - gap_start) / gap_sd
+        white = np.concatenate([white, always_positive])
 
         def find(band: Band) -> Array | None:
             lower = np.append((band.lower - start) / sd, floor)
@@ -48,8 +51,8 @@ class NearestPointOracle:
 
         return find
 
-    def _whiten(self, rows: Predicates) -> tuple[Array, Array, Array]:
-        white = dense(rows.matrix) @ self.posterior.basis
+    def _whiten(self, predicates: Predicates) -> tuple[Array, Array, Array]:
+        white = dense(predicates.matrix) @ self.posterior.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
-        return white / sd[:, None], sd, rows.at(self.centre)
+        return white / sd[:, None], sd, predicates.at(self.centre)

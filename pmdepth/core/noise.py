@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core import decisions
 from pmdepth.core.chains import Chains
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.quantiles import SortedValues
-from pmdepth.core.values import VALUE_TIE
 from pmdepth.scoring.arrays import Array, chunks
 
 #: Runs of draws that are reweighted to show how the rows' errors go together.
@@ -25,20 +22,20 @@ PROBES = 8
 
 #: The stretches of a chain whose votes show which shares are slowest.
 SLOW_STRETCHES = 4
-#: A row has a share for each predicate and side. Only its lowest few can come to bind.
+#: A row has a share for each predicate and side. Only its lowest few can become the minimum.
 SHARES_A_ROW = 4
 #: Noise spreads out rows that are in truth tied, and the minimum of tied rows is the most biased.
 #: So each row is moved this many standard errors towards the depth before noise is added.
-PULL = 1.0
+SHRINKAGE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
 class MonteCarloError:
-    """How much the shares of one set of draws owe to chance.
+    """The Monte Carlo error of the shares that are counted from one set of draws.
 
     Attributes
     ----------
-    cloud, chains, kind
+    posterior, chains, kind
     ess
         Gives the effective sample size of the mean of each of (series, chain, draw).
     within_chains
@@ -51,45 +48,53 @@ class MonteCarloError:
     ess: Callable[[Array], Array]
     within_chains: bool = False
 
-    def replicate_errors(self, rows: Predicates, point: Array | None, aside: int = 0) -> Array:
+    def replicate_errors(
+        self, predicates: Predicates, point: Array | None, aside: int = 0
+    ) -> Array:
         """Return simulated errors of a point's depth, or with None of the vote's.
 
         This is a multiplier bootstrap on batches of draws, scaled to the effective sample size.
-        It takes the minimum over ``rows`` anew each time, and so includes that minimum's bias.
-        Every call reweights the batches alike, so the errors of two points are paired.
+        It takes the minimum over ``predicates`` anew each time, and so includes that minimum's
+        bias. Every call reweights the batches alike, so the errors of two points are paired.
         """
-        positions = np.arange(len(rows) // rows.per_row)
+        positions = np.arange(len(predicates) // predicates.per_row)
         batches = max(BATCHES // len(self.chains.draws), 2)
         found = []
-        for part in chunks(len(positions), rows.per_row * self.chains.weights.size):
-            agree = self._agreeing(rows.take_whole(positions[part]), point)
+        for part in chunks(len(positions), predicates.per_row * self.chains.weights.size):
+            agree = self._agreeing(predicates.take_whole(positions[part]), point)
             found.append(
                 (self._share(agree), self.chains.batch_sums(self._influence(agree), batches))
             )
         shares, sums = (np.concatenate(field) for field in zip(*found, strict=True))
         depth = np.sort(shares[:, 0])[aside]
-        sums = sums.reshape(*shares.shape, -1) * self._scales(rows, point, shares, sums, depth)
+        sums = sums.reshape(*shares.shape, -1) * self._scales(
+            predicates, point, shares, sums, depth
+        )
         gaps = shares - depth
-        gaps = np.sign(gaps) * np.maximum(np.abs(gaps) - PULL * np.linalg.norm(sums, axis=2), 0)
+        gaps = np.sign(gaps) * np.maximum(
+            np.abs(gaps) - SHRINKAGE * np.linalg.norm(sums, axis=2), 0
+        )
         multipliers = np.random.default_rng(0).normal(size=(sums.shape[2], REPLICATES))
         return np.sort((gaps[..., None] + sums @ multipliers).min(axis=1), axis=0)[aside]
 
     def size_of(self, errors: Array) -> Array:
         """Return the root mean square of simulated errors, which lie along the last axis."""
-        # A unanimous vote shows no noise, but cannot rule out a dissent rarer than one draw.
+        # A unanimous vote shows no noise, but cannot rule out a minority rarer than one draw.
         return np.maximum(np.sqrt(np.mean(errors**2, axis=-1)), 1 / self.chains.size)
 
-    def effective_draws(self, rows: Predicates) -> float:
+    def effective_draws(self, predicates: Predicates) -> float:
         """Return the fewest independent draws that an evenly split vote on a predicate is worth."""
-        if not len(rows):
+        if not len(predicates):
             return self.chains.size
-        agree = self.chains.project(rows) > rows.at(self.posterior.origin)[:, None, None]
+        agree = (
+            self.chains.project(predicates) > predicates.at(self.posterior.origin)[:, None, None]
+        )
         share, variance = self._share(agree), self._variance(agree)
         sizes = (share * (1 - share))[variance > 0] / variance[variance > 0]
         return float(sizes.min(initial=self.chains.size))
 
     def _scales(
-        self, rows: Predicates, point: Array | None, shares: Array, sums: Array, depth: float
+        self, predicates: Predicates, point: Array | None, shares: Array, sums: Array, depth: float
     ) -> Array:
         """Return the factor that brings each row's batches to its effective sample size.
 
@@ -100,33 +105,20 @@ class MonteCarloError:
         stretched = np.square(self.chains.batch_sums(sums[:, 0], SLOW_STRETCHES)).sum(axis=(1, 2))
         near = np.argsort(np.abs(shares[:, 0] - depth), kind="stable")[:PROBES]
         slow = np.argsort(-stretched, kind="stable")[:PROBES]
-        measured = rows.take_whole(np.append(near, slow))
+        measured = predicates.take_whole(np.append(near, slow))
         of_near, of_slow = np.split(self._variance(self._agreeing(measured, point)[:, 0]), 2)
         common = of_near.sum() / batched[near].sum() if batched[near].any() else 1.0
         scales = np.full(len(batched), common)
         scales[slow] = np.maximum(of_slow / np.where(batched[slow] > 0, batched[slow], 1), common)
         return np.sqrt(scales)[:, None, None]
 
-    def _agreeing(self, rows: Predicates, point: Array | None) -> Array:
-        """Return (rows, shares, chain, draw): who makes up each row's shares, the lowest first."""
-        values, spread = self.chains.project(rows), self.posterior.spread(rows)
-        if self.kind is decisions:
-            positive = values > spread.rounding[:, None, None]
-            side = (
-                self._share(positive) > 0.5 if point is None else rows.at(point) > spread.rounding
-            )
-            agree = positive == side[:, None, None]
-        else:
-            if point is None:
-                own = SortedValues.of(
-                    values.reshape(len(rows), -1), self.chains.weights.ravel()
-                ).median()
-            else:
-                own = rows.at(point)
-            values -= own[:, None, None]
-            tie = (VALUE_TIE * spread.sd + 4 * spread.rounding)[:, None, None]
-            agree = np.stack([values <= tie, values >= -tie], axis=1)
-        agree = agree.reshape(len(rows) // rows.per_row, -1, *self.chains.weights.shape)
+    def _agreeing(self, predicates: Predicates, point: Array | None) -> Array:
+        """Mark the draws in each row's lowest few shares, as (rows, shares, chain, draw)."""
+        values = self.chains.project(predicates).reshape(len(predicates), -1)
+        own = None if point is None else predicates.at(point)
+        moments = self.posterior.spread(predicates)
+        agree = self.kind.agreeing(values, self.chains.weights.ravel(), moments, own)
+        agree = agree.reshape(len(predicates) // predicates.per_row, -1, *self.chains.weights.shape)
         lowest = np.argsort(self._share(agree), axis=1)[:, :SHARES_A_ROW]
         return agree[np.arange(len(agree))[:, None], lowest]
 

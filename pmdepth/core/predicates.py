@@ -36,9 +36,14 @@ class Predicates:
         """Select single predicates."""
         return Predicates(self.matrix[which], self.offset[which])
 
-    def take_whole(self, which: Array) -> Predicates:
-        """Select users' rows by position, each with all its predicates, as a dense matrix."""
+    def take_rows(self, which: Array) -> Predicates:
+        """Select users' rows by position, each with all its predicates."""
         taken = self.take((which[:, None] * self.per_row + np.arange(self.per_row)).ravel())
+        return Predicates(taken.matrix, taken.offset, self.per_row)
+
+    def take_whole(self, which: Array) -> Predicates:
+        """Select users' rows as `take_rows` does, and store them as a dense matrix."""
+        taken = self.take_rows(which)
         return Predicates(dense(taken.matrix), taken.offset, self.per_row)
 
     def by_row(self, values: Array) -> Array:

@@ -24,8 +24,8 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
     parts = list(chunks(len(positions), width * len(shares)))
 
     def average(at: int) -> Array:
-        rows = outputs.take_whole(positions[parts[at]])
-        eta = (rows.matrix @ posterior.draws.T + rows.offset[:, None]).reshape(
+        predicates = outputs.take_whole(positions[parts[at]])
+        eta = (predicates.matrix @ posterior.draws.T + predicates.offset[:, None]).reshape(
             -1, width, len(shares)
         )
         if family.unordered:

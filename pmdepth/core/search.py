@@ -17,7 +17,7 @@ from pmdepth.scoring.arrays import Array, chunks
 
 Hypothesis = TypeVar("Hypothesis")
 
-#: Predicates times draws that join the working set at a time. Values keep a number for each.
+#: Predicates times draws that join the working set at a time. Counts of values store that many.
 BATCH_CELLS = 2**24
 
 #: So few predicates are counted exactly in less time than it takes to screen them.
@@ -25,10 +25,10 @@ _FEW = 16
 
 
 class Oracle(Protocol):
-    """A consistency oracle for linear hypotheses."""
+    """Finds a hypothesis that reaches a level, or tells that there is none."""
 
-    def __call__(self, rows: Predicates) -> Callable[[Band], Array | None]:
-        """Return a function that finds coefficients inside a band on ``rows``, or None."""
+    def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:
+        """Return a function that finds coefficients inside a band on ``predicates``, or None."""
 
 
 class DeepestPoint(NamedTuple):
@@ -43,7 +43,7 @@ def highest_level(
 ) -> tuple[float, Hypothesis]:
     """Bisect for the highest level at which the oracle finds a hypothesis (Algorithm 2, step 4).
 
-    Rows with equal votes stand or fall together, so the search runs over distinct levels. At
+    Rows with equal votes bind at the same level, so the search runs over distinct levels. At
     level 0 nothing is asked of a hypothesis, and the oracle must find one.
     """
     levels = np.unique(np.append(levels, 0).round(14))
@@ -73,49 +73,53 @@ def deepest(
     """
     affordable = max(BATCH_CELLS // len(posterior.draws), posterior.rank + 8)
     start, batch = start.take(slice(affordable)), min(4 * posterior.rank + 64, affordable)
-    working = _Working([start], [kind.tally(posterior, start)])
-    level, point, cleared = 1.0, posterior.origin, None
+    working = _WorkingSet([start], [kind.tally(posterior, start)])
+    level, point, known = 1.0, posterior.origin, None
     while True:
         level, point = working.solve(oracle, working.depth(point), level)
-        kernel = partial(_shallow, posterior, kind, point, level, batch)
-        cleared, found = blocks.scan(kernel, cleared, partial(_shallowest, batch))
-        worst = _shallowest(batch, found).rows
+        kernel = partial(_missed_in_block, posterior, kind, point, level, batch)
+        known, found = blocks.scan(kernel, known, partial(_shallowest, batch))
+        worst = _shallowest(batch, found).predicates
         if not len(worst):
             break
-        working = _Working([*working.rows, worst], [*working.tallies, kind.tally(posterior, worst)])
+        working = _WorkingSet(
+            [*working.predicates, worst], [*working.counts, kind.tally(posterior, worst)]
+        )
 
     # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
     depth = working.depth(point)
     if depth > level + SHARE_TIE:
-        depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
+        depth = min(
+            blocks.map(lambda predicates: kind.depths(posterior, predicates, point[None]).min())
+        )
     return DeepestPoint(point, float(depth))
 
 
 @dataclass(frozen=True)
-class _Working:
-    """The predicates that the oracle sees, in the batches that brought them."""
+class _WorkingSet:
+    """The predicates that the oracle is given so far, and their counts, in batches."""
 
-    rows: Sequence[Predicates]
-    tallies: Sequence[DrawCounts]
+    predicates: Sequence[Predicates]
+    counts: Sequence[DrawCounts]
 
     def solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
         """Return the highest level and its point. The levels from ``likely`` up are tried first."""
-        rows = stack(self.rows)
-        find = oracle(rows)
-        slack = np.concatenate([tally.slack for tally in self.tallies])
+        predicates = stack(self.predicates)
+        find = oracle(predicates)
+        slack = np.concatenate([counts.slack for counts in self.counts])
 
-        inset = np.concatenate([tally.inset for tally in self.tallies])
+        inset = np.concatenate([counts.inset for counts in self.counts])
 
         def consistent(level: float, inside: bool = False) -> Array | None:
-            band = Band(*np.concatenate([tally.band(level) for tally in self.tallies], axis=1))
+            band = Band(*np.concatenate([counts.band(level) for counts in self.counts], axis=1))
             band = band.narrowed(inset) if inside else band
             point = None if (band.lower > band.upper).any() else find(band)
             # Stricter than a pass over all rows, which therefore never returns these again.
-            holds = point is not None and band.widened(slack / 2).holds(rows.at(point)).all()
+            holds = point is not None and band.widened(slack / 2).holds(predicates.at(point)).all()
             return point if holds else None
 
         for least in (likely - SHARE_TIE, 0):
-            every = (tally.levels() for tally in self.tallies)
+            every = (counts.levels() for counts in self.counts)
             levels = [each[(least <= each) & (each < at_most)] for each in every]
             level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
             if level >= least:
@@ -125,58 +129,62 @@ class _Working:
         return level, point if within is None else within
 
     def depth(self, point: Array) -> float:
-        pairs = zip(self.rows, self.tallies, strict=True)
-        return min(tally.depth(rows.at(point)).min(initial=1) for rows, tally in pairs)
+        pairs = zip(self.predicates, self.counts, strict=True)
+        return min(
+            counts.depth(predicates.at(point)).min(initial=1) for predicates, counts in pairs
+        )
 
 
-class _Shallow(NamedTuple):
-    rows: Predicates
+class _Missed(NamedTuple):
+    """Predicates on which a point misses the level, and its depths on them."""
+
+    predicates: Predicates
     depths: Array
 
 
-def _shallowest(limit: int, found: list[_Shallow]) -> _Shallow:
+def _shallowest(limit: int, found: list[_Missed]) -> _Missed:
     depths = np.concatenate([each.depths for each in found])
     kept = np.argsort(depths, kind="stable")[:limit]
-    return _Shallow(stack([each.rows for each in found]).take(kept), depths[kept])
+    return _Missed(stack([each.predicates for each in found]).take(kept), depths[kept])
 
 
-def _shallow(
+def _missed_in_block(
     posterior: WeightedDraws,
     kind: PredicateKind,
     point: Array,
     level: float,
     limit: int,
-    rows: Predicates,
-    cleared: Band | None,
-) -> tuple[Band, _Shallow]:
-    """Return predicates of a block on which the point misses ``level``; none only if it has none.
+    predicates: Predicates,
+    known: Band | None,
+) -> tuple[Band, _Missed]:
+    """Return some of the predicates of a block on which the point misses ``level``, if any.
 
-    ``cleared`` holds values known to reach an earlier level. Levels only fall, so those still
+    ``known`` holds values known to reach an earlier level. Levels only fall, so those still
     do, and only predicates whose value has left them are looked at again.
     """
-    values = rows.at(point)
-    if cleared is None:
-        cleared = kind.screen(posterior, rows, level, values)
+    values = predicates.at(point)
+    if known is None:
+        known = kind.screen(posterior, predicates, level, values)
     else:
-        cleared = Band(*np.array(cleared))
-        suspect = np.flatnonzero(~cleared.holds(values))
+        known = Band(*np.array(known))
+        suspect = np.flatnonzero(~known.holds(values))
         if len(suspect) > _FEW:
-            band = kind.screen(posterior, rows.take(suspect), level, values[suspect])
-            cleared.lower[suspect], cleared.upper[suspect] = band
+            band = kind.screen(posterior, predicates.take(suspect), level, values[suspect])
+            known.lower[suspect], known.upper[suspect] = band
 
     # Count the farthest first, and stop at enough: the rest can wait for a better point.
-    suspect = np.flatnonzero(~cleared.holds(values))
-    beyond = np.maximum(cleared.lower - values, values - cleared.upper)[suspect]
+    suspect = np.flatnonzero(~known.holds(values))
+    beyond = np.maximum(known.lower - values, values - known.upper)[suspect]
     suspect = suspect[np.argsort(-beyond, kind="stable")]
     missed, depths = suspect[:0], np.empty(0)
     for part in chunks(len(suspect), len(posterior.draws)):
         which = suspect[part]
-        tally = kind.tally(posterior, rows.take(which))
-        band = tally.band(level).widened(tally.slack)
-        cleared.lower[which], cleared.upper[which] = band
+        counts = kind.tally(posterior, predicates.take(which))
+        band = counts.band(level).widened(counts.slack)
+        known.lower[which], known.upper[which] = band
         short = ~band.holds(values[which])
         missed = np.append(missed, which[short])
-        depths = np.append(depths, tally.depth(values[which])[short])
+        depths = np.append(depths, counts.depth(values[which])[short])
         if 2 * len(missed) >= limit:
             break
-    return cleared, _Shallow(rows.take(missed), depths)
+    return known, _Missed(predicates.take(missed), depths)

@@ -1,4 +1,4 @@
-"""A bounded subset of the rows, as good as random, for the centre and the temperature.
+"""A pseudo-random subset of the rows, of bounded size, for the centre and the temperature.
 
 The choice depends on neither the order of rows and draws, nor the units, nor the blocks. Each row
 gets a key from a score that all of those leave unchanged, and the smallest keys are kept.
@@ -24,19 +24,19 @@ FEWEST_ROWS = 64
 
 
 class _Keyed(NamedTuple):
-    rows: Predicates
+    predicates: Predicates
     keys: Array
 
 
 def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
     """Pick distinct users' rows, each with all its predicates."""
-    probe = _probe(posterior)
-    largest = max(blocks.map(partial(_largest_score, probe))) or 1.0
+    reference = _reference_point(posterior)
+    largest = max(blocks.map(partial(_largest_score, reference))) or 1.0
     merge = partial(_merge, posterior)
-    return merge(blocks.map(partial(_sample, posterior, probe, largest), merge)).rows
+    return merge(blocks.map(partial(_sample, posterior, reference, largest), merge)).predicates
 
 
-def _probe(posterior: WeightedDraws) -> Array:
+def _reference_point(posterior: WeightedDraws) -> Array:
     """Return a point that moves with the draws under any affine map, and is seldom 0."""
     scale = np.where(posterior.reach > 0, posterior.reach, 1)[:, None]
     draws, weights = posterior.draws[~posterior.outlying], posterior.weights[~posterior.outlying]
@@ -45,40 +45,42 @@ def _probe(posterior: WeightedDraws) -> Array:
     return posterior.origin + posterior.basis @ skew / max(posterior.rank, 1)
 
 
-def _scores(probe: Array, rows: Predicates) -> Array:
-    return np.abs(rows.by_row(rows.at(probe))).sum(axis=1)
+def _scores(reference: Array, predicates: Predicates) -> Array:
+    return np.abs(predicates.by_row(predicates.at(reference))).sum(axis=1)
 
 
-def _largest_score(probe: Array, rows: Predicates) -> float:
-    return float(_scores(probe, rows).max())
+def _largest_score(reference: Array, predicates: Predicates) -> float:
+    return float(_scores(reference, predicates).max())
 
 
-def _sample(posterior: WeightedDraws, probe: Array, largest: float, rows: Predicates) -> _Keyed:
+def _sample(
+    posterior: WeightedDraws, reference: Array, largest: float, predicates: Predicates
+) -> _Keyed:
     # The fractional part of a large multiple scrambles the scores, yet rounding barely moves it.
-    keys = 1000 * np.pi * np.log(np.maximum(_scores(probe, rows) / largest, 1e-300)) + 0.5
-    return _first(posterior, _Keyed(rows, keys - np.floor(keys)))
+    keys = 1000 * np.pi * np.log(np.maximum(_scores(reference, predicates) / largest, 1e-300)) + 0.5
+    return _first(posterior, _Keyed(predicates, keys - np.floor(keys)))
 
 
 def _merge(posterior: WeightedDraws, samples: list[_Keyed]) -> _Keyed:
-    rows, keys = zip(*samples, strict=True)
-    return _first(posterior, _Keyed(stack(rows), np.concatenate(keys)))
+    predicates, keys = zip(*samples, strict=True)
+    return _first(posterior, _Keyed(stack(predicates), np.concatenate(keys)))
 
 
 def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
     """Keep the distinct rows with the smallest keys."""
-    rows, keys = keyed
-    size = max(max(SUBSET_SIZE, 3 * posterior.rank) // rows.per_row, FEWEST_ROWS)
-    mixer = np.sqrt(np.arange(len(posterior.origin)) + 2) * (
+    predicates, keys = keyed
+    size = max(max(SUBSET_SIZE, 3 * posterior.rank) // predicates.per_row, FEWEST_ROWS)
+    multipliers = np.sqrt(np.arange(len(posterior.origin)) + 2) * (
         posterior.reach + np.abs(posterior.origin)
     )
     looked_at = size
     while True:
         last = min(looked_at, len(keys)) - 1
         near = np.flatnonzero(keys <= np.partition(keys, last)[last])
-        taken = rows.take_whole(near)
+        taken = predicates.take_whole(near)
         # Not BLAS, whose rounding depends on a row's position: equal rows must match to the bit.
-        mixed = taken.by_row(np.einsum("ij,j->i", taken.matrix, mixer) + taken.offset)
-        fingerprints = np.einsum("ij,j->i", mixed, np.sqrt(np.arange(rows.per_row) + 1))
+        mixed = taken.by_row(np.einsum("ij,j->i", taken.matrix, multipliers) + taken.offset)
+        fingerprints = np.einsum("ij,j->i", mixed, np.sqrt(np.arange(predicates.per_row) + 1))
         distinct = np.unique(fingerprints, return_index=True)[1]
         if len(distinct) >= size or len(near) == len(keys):
             kept = distinct[np.argsort(keys[near[distinct]], kind="stable")[:size]]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmdepth.core.draws import Moments, WeightedDraws
-from pmdepth.core.kinds import Band
+from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.scoring.arrays import Array
@@ -28,13 +28,13 @@ BINS = 128
 class ValueCounts:
     """The draws' values on each predicate, in order."""
 
-    ranked: SortedValues
-    spread: Moments
+    ordered: SortedValues
+    moments: Moments
 
     @property
     def slack(self) -> Array:
         """How far a value may stray from its band and still be tied with its end."""
-        return _tolerance(self.spread) / 2
+        return _tolerance(self.moments) / 2
 
     @property
     def inset(self) -> Array:
@@ -43,62 +43,78 @@ class ValueCounts:
 
     def levels(self) -> Array:
         """Return the shares at which a band changes."""
-        return np.concatenate([self.ranked.below.ravel(), 1 - self.ranked.below.ravel()])
+        return np.concatenate([self.ordered.below.ravel(), 1 - self.ordered.below.ravel()])
 
     def band(self, level: float) -> Band:
         """Return the closed band of Algorithm 4."""
-        lower, upper = self.ranked.band(level).widened(self.spread.rounding / 2)
-        constant = self.spread.constant
+        lower, upper = self.ordered.band(level).widened(self.moments.rounding / 2)
+        constant = self.moments.constant
         return Band(np.where(constant, -np.inf, lower), np.where(constant, np.inf, upper))
 
     def depth(self, values: Array) -> Array:
         """Return the depth of one value a predicate."""
-        counted = self.ranked.depth(values, _tolerance(self.spread))
-        return _settle_constants(counted, values, self.spread)
+        counted = self.ordered.depth(values, _tolerance(self.moments))
+        return _with_constants(counted, values, self.moments)
 
 
-def tally(posterior: WeightedDraws, rows: Predicates) -> ValueCounts:
-    """Rank the draws on every predicate. This holds rows x draws numbers: pass few rows."""
-    projected = rows.matrix @ posterior.draws.T + rows.offset[:, None]
-    return ValueCounts(SortedValues.of(projected, posterior.weights), posterior.spread(rows))
+def tally(posterior: WeightedDraws, predicates: Predicates) -> ValueCounts:
+    """Sort the draws on every predicate. This holds rows x draws numbers: pass few rows."""
+    projected = predicates.matrix @ posterior.draws.T + predicates.offset[:, None]
+    return ValueCounts(SortedValues.of(projected, posterior.weights), posterior.spread(predicates))
 
 
-def screen(posterior: WeightedDraws, rows: Predicates, level: float, near: Array) -> Band:
-    """Return the part of each band that a histogram in single precision vouches for."""
-    spread, level = posterior.spread(rows), level + posterior.outlying_share
-    band = Band.empty(len(rows))
-    for part, deviations, error in posterior.project_roughly(rows):
-        rough = _binned_band(posterior, deviations, level, near[part] - spread.mean[part])
+def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
+    """Return a part of each band that is sure to be in it, from a histogram in single precision."""
+    moments, level = posterior.spread(predicates), level + posterior.outlying_share
+    band = Band.empty(len(predicates))
+    for part, deviations, error in posterior.project_roughly(predicates):
+        rough = _binned_band(posterior, deviations, level, near[part] - moments.mean[part])
         band.lower[part], band.upper[part] = rough.widened(-error)
     return Band(
-        np.where(spread.constant, -np.inf, band.lower + spread.mean),
-        np.where(spread.constant, np.inf, band.upper + spread.mean),
+        np.where(moments.constant, -np.inf, band.lower + moments.mean),
+        np.where(moments.constant, np.inf, band.upper + moments.mean),
     )
 
 
-def depths(posterior: WeightedDraws, rows: Predicates, points: Array) -> Array:
+def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
     """Return the depth of each point on each predicate."""
-    spread = posterior.spread(rows)
-    tolerance = _tolerance(spread)
-    values = (rows.matrix @ points.T).T
+    moments = posterior.spread(predicates)
+    tolerance = _tolerance(moments)
+    values = (predicates.matrix @ points.T).T
     counted = np.empty_like(values)
-    for part, projected in posterior.project(rows):
+    for part, projected in posterior.project(predicates):
         for value, result in zip(values[:, part], counted[:, part], strict=True):
             up_to = posterior.share(projected <= (value + tolerance[part])[:, None])
             from_on = posterior.share(projected >= (value - tolerance[part])[:, None])
             result[:] = np.minimum(up_to, from_on)
-    return _settle_constants(counted.round(14), values + rows.offset, spread)
+    return _with_constants(counted.round(14), values + predicates.offset, moments)
 
 
-def ceiling(posterior: WeightedDraws, rows: Predicates) -> Array:
-    """Return the depth of each predicate's own median, which no other value exceeds."""
-    spread = posterior.spread(rows)
-    tolerance = _tolerance(spread)
-    best = np.empty(len(rows))
-    for part, projected in posterior.project(rows):
-        ranked = SortedValues.of(projected, posterior.weights)
-        best[part] = ranked.depth(ranked.band(0.5).lower, tolerance[part])
-    return np.where(spread.constant, 1.0, best)
+def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+    """Return the points' depths, and that of each predicate's own median, which none exceeds."""
+    moments = posterior.spread(predicates)
+    tolerance = _tolerance(moments)
+    values = (predicates.matrix @ points.T).T
+    counted, best = np.empty_like(values), np.empty(len(predicates))
+    for part, projected in posterior.project(predicates):
+        ordered = SortedValues.of(projected, posterior.weights)
+        best[part] = ordered.depth(ordered.band(0.5).lower, tolerance[part])
+        for value, result in zip(values[:, part], counted[:, part], strict=True):
+            result[:] = ordered.depth(value, tolerance[part])
+    counted = _with_constants(counted, values + predicates.offset, moments)
+    return DepthCounts(counted, np.where(moments.constant, 1.0, best), None)
+
+
+def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+    """Return zeros: a mean and a variance say nothing useful about the depth of a value."""
+    return np.zeros((len(points), len(predicates)))
+
+
+def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
+    """Mark the draws up to the hypothesis's value, and those from it on. None is the median."""
+    gaps = values - (SortedValues.of(values, weights).median() if own is None else own)[:, None]
+    tie = _tolerance(moments)[:, None]
+    return np.stack([gaps <= tie, gaps >= -tie], axis=1)
 
 
 def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Array) -> Band:
@@ -132,10 +148,10 @@ def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Ar
     )
 
 
-def _tolerance(spread: Moments) -> Array:
-    return VALUE_TIE * spread.sd + 4 * spread.rounding
+def _tolerance(moments: Moments) -> Array:
+    return VALUE_TIE * moments.sd + 4 * moments.rounding
 
 
-def _settle_constants(counted: Array, values: Array, spread: Moments) -> Array:
+def _with_constants(counted: Array, values: Array, moments: Moments) -> Array:
     """Give all of the weight, or none, on predicates whose draws differ only by rounding."""
-    return np.where(spread.constant, np.abs(values - spread.mean) <= _tolerance(spread), counted)
+    return np.where(moments.constant, np.abs(values - moments.mean) <= _tolerance(moments), counted)

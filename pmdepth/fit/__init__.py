@@ -1,1 +1,1 @@
-"""The frozen results, and prediction from them."""
+"""`median`: its options, the problem that it solves, its result, and statistics of that result."""

@@ -1,4 +1,4 @@
-"""What should make a user wary of a median: chains at odds, and a posterior with no centre."""
+"""Reasons to distrust a median: chains that disagree or mix slowly, and a low depth."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
 from pmdepth.fit.problem import Problem
+from pmdepth.scoring.messages import joined
 
 #: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
 DEEP = 1 / math.e
 
 
 #: With fewer effective draws a share is uncertain by more than 0.05.
-FEWEST_EFFECTIVE = 100
+LOW_ESS = 100
 
 #: Draws are slow to mix if it takes more than this many to make an effective one.
 SLOW = 10
@@ -57,7 +58,7 @@ def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> l
 def slow_mixing(problem: Problem, effective: float) -> list[str]:
     """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
     size = Chains.of(problem.data.draws, problem.data.weights).size
-    if size < FEWEST_EFFECTIVE or effective >= min(FEWEST_EFFECTIVE, size / SLOW):
+    if size < LOW_ESS or effective >= min(LOW_ESS, size / SLOW):
         return []
     return [
         f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} "
@@ -68,5 +69,4 @@ def slow_mixing(problem: Problem, effective: float) -> list[str]:
 
 def named(chains: Sequence[int]) -> str:
     """Put the positions of chains into words."""
-    *first, last = map(str, chains)
-    return f"chains {', '.join(first)} and {last}" if first else f"chain {last}"
+    return f"chain{'s' * (len(chains) > 1)} {joined(map(str, chains))}"

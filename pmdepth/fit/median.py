@@ -12,12 +12,12 @@ from pmdepth.core.depth import set_aside
 from pmdepth.core.trimming.draws_problem import DrawsProblem
 from pmdepth.core.trimming.search import deepest_trimmed
 from pmdepth.fit.cautions import cautions
+from pmdepth.fit.options import MedianOptions
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian, linear_model_at
 from pmdepth.inputs.dask.designs import in_memory
 from pmdepth.progress import progress
 from pmdepth.scoring.messages import listed, warn
-from pmdepth.votes.result import VoteMedian
 
 
 def median(
@@ -119,7 +119,27 @@ def median(
     >>> fit.vector.round(6), fit.depth
     (array([3.]), 0.6)
     """
-    return solve(Problem.of(**locals()))
+    options = MedianOptions(
+        model=model,
+        observed=observed,
+        coef=coef,
+        intercept=intercept,
+        cutpoints=cutpoints,
+        family=family,
+        link=link,
+        classes=classes,
+        offset=offset,
+        y=y,
+        map_point=map_point,
+        threshold=threshold,
+        predicates=predicates,
+        delta=delta,
+        log_weights=log_weights,
+        approx=approx,
+        smooth=smooth,
+        progressbar=progressbar,
+    )
+    return solve(Problem.read(data, X, options))
 
 
 @own_threads()
@@ -133,20 +153,20 @@ def solve(problem: Problem) -> PredicateMedian:
         point, depth = problem.solve(report)
         if problem.delta and (count := set_aside(problem.delta, len(design))):
             best, exact, account = deepest_trimmed(
-                _trimmed_problem(problem, report), count, point, report
+                _with_rows_set_aside(problem, report), count, point, report
             )
             point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
             notes = (*notes, account)
     for caution in cautions(problem, depth):
         warn(caution)
         notes = (*notes, caution)
-    rule = linear_model_at(problem, point)
+    linear_model = linear_model_at(problem, point)
     return PredicateMedian(
-        depth, problem.predicates, problem.delta, exact, aside, notes, rule, problem
+        depth, problem.predicates, problem.delta, exact, aside, notes, linear_model, problem
     )
 
 
-def _trimmed_problem(problem: Problem, report: Report) -> DrawsProblem:
+def _with_rows_set_aside(problem: Problem, report: Report) -> DrawsProblem:
     design = problem.data.design
     return DrawsProblem(
         problem.posterior,
@@ -160,7 +180,7 @@ def _trimmed_problem(problem: Problem, report: Report) -> DrawsProblem:
 
 def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
     """Return the problem behind a result, or the one that `median`'s arguments describe."""
-    if isinstance(fit, VoteMedian):
+    if hasattr(fit, "hypothesis"):
         raise ValueError(
             "This needs draws of coefficients, and a median from votes has none. It works in "
             "compare, depth, plot_compare, plot_votes and plot_delta; a linear rule's "

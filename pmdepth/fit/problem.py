@@ -1,19 +1,16 @@
-"""A record, with the choices that make it a question about depth."""
+"""The problem that `median` solves: the data that were read, and the depth to maximise."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from pmdepth.core import decisions, values
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
-from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.nearest import NearestPointOracle
@@ -21,16 +18,14 @@ from pmdepth.core.predicates import Predicates, predicates_of
 from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import DeepestPoint, deepest
 from pmdepth.core.subset import subset
+from pmdepth.fit.options import KINDS, MedianOptions
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.model_data import ModelData
 from pmdepth.inputs.read import read
 from pmdepth.inputs.traces import is_trace
-from pmdepth.inputs.weights import beside_draws
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.messages import warn
-
-KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,42 +41,31 @@ class Problem:
     chain_selection: str
 
     @classmethod
-    def of(
-        cls,
-        data: Any,
-        X: Any = None,
-        *,
-        predicates: str | None = None,
-        threshold: float = 0.5,
-        delta: float = 0.0,
-        progressbar: bool = True,
-        **inputs: Any,
-    ) -> Problem:
-        """Read and check the arguments of `pmdepth.median`."""
-        if predicates not in (None, *KINDS):
-            raise ValueError(f"predicates must be 'decision' or 'value'; got {predicates!r}.")
-        if not isinstance(threshold, Real):
-            raise TypeError(f"threshold must be a number; got {threshold!r}.")
-        set_aside(delta, 1)
-        inputs["log_weights"] = beside_draws(inputs.get("log_weights"), data)
-        model_data = read(data, X, progressbar=progressbar, **inputs)
-        family = model_data.family
-        predicates = predicates or ("decision" if family.classifies else "value")
+    def of(cls, data: Any, X: Any = None, **keywords: Any) -> Problem:
+        """Read the arguments of `pmdepth.median`, as a table or a plot was given them."""
+        return cls.read(data, X, MedianOptions.from_keywords(keywords))
+
+    @classmethod
+    def read(cls, data: Any, X: Any, options: MedianOptions) -> Problem:
+        """Read the draws and the rows, and check the options against the family."""
+        found, threshold = read(data, X, options), float(options.threshold)
+        family = found.family
+        predicates = options.predicates or ("decision" if family.classifies else "value")
         if family.classifies or predicates == "decision":
-            family.cut(threshold)
-            model_data = model_data.with_threshold(float(threshold), inputs.get("map_point"))
+            family.cut(options.threshold)
+            found = found.with_threshold(threshold, options.map_point)
         elif threshold != 0.5:
             raise ValueError(
                 f"A {family.name} model is compared at every cut at once, so threshold has no "
                 "effect. Add predicates='decision' to decide whether the mean exceeds it."
             )
         return cls(
-            model_data,
-            predicates,
-            float(threshold),
-            float(delta),
-            progressbar,
-            _chain_selection(data),
+            data=found,
+            predicates=predicates,
+            threshold=threshold,
+            delta=float(options.delta),
+            progressbar=options.progressbar,
+            chain_selection=_chain_selection(data),
         )
 
     @property
@@ -102,7 +86,7 @@ class Problem:
 
     @cached_property
     def rows(self) -> Callable[[Design], Predicates]:
-        """The function that gives all the predicates of a design. It is cheap to send away."""
+        """The function that gives all the predicates of a design. It is small, for Dask to send."""
         return partial(_predicates, self.data.columns.layout, self._contrasts, self._cut)
 
     def outputs(self, design: Design) -> Predicates:
@@ -121,16 +105,16 @@ class Problem:
             and posterior.rank == len(np.unique(posterior.draws, axis=0)) - 1
         ):
             warn(
-                f"The draws span only {posterior.rank} of the {varying} coefficients' directions, and "
-                "the median is sought within them. Take more draws."
+                f"The draws span only {posterior.rank} of the {varying} coefficients' directions, "
+                "and the median is sought within them. Take more draws."
             )
         return deepest(posterior, self.blocks(report), self.kind, self.oracle, self.subset)
 
     @cached_property
     def oracle(self) -> NearestPointOracle:
-        """The source of consistent points."""
+        """Finds the point nearest the centre that reaches a level."""
         return NearestPointOracle(
-            self.posterior, centre(self.posterior, self.subset), self._guards()
+            self.posterior, centre(self.posterior, self.subset), self._cutpoint_gaps()
         )
 
     @cached_property
@@ -164,7 +148,7 @@ class Problem:
     def _cut(self) -> float:
         return self.data.family.cut(self.threshold) if self.predicates == "decision" else 0.0
 
-    def _guards(self) -> Predicates | None:
+    def _cutpoint_gaps(self) -> Predicates | None:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
         if not self.data.family.ordered:
             return None

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import as_html
+from pmdepth.fit.display import Displayed
 from pmdepth.fit.problem import Problem
 from pmdepth.inputs.dask.designs import in_memory, read_rows
 from pmdepth.inputs.designs import DESIGN_MARK, Design, read_design
@@ -23,11 +23,9 @@ from pmdepth.scoring.arrays import Array, dense
 from pmdepth.scoring.linear_model import LinearModel
 from pmdepth.scoring.saved import DepthFacts, read_saved, write_saved
 
-_SHOWN = 20
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PredicateMedian:
+class PredicateMedian(Displayed):
     """The hypothesis that agrees with the most posterior mass on its worst row.
 
     It is made by :func:`median`, and cannot be changed.
@@ -217,7 +215,7 @@ class PredicateMedian:
 
     @property
     def _shipped(self) -> LinearModel:
-        """The rule, with what it must know of raw rows once the model is gone."""
+        """The linear model, with what it must know of raw rows once the model is gone."""
         if self._problem is None:
             return self._linear_model
         return replace(self._linear_model, raw_form=self._problem.data.raw_form)
@@ -226,15 +224,6 @@ class PredicateMedian:
     def _importance(self) -> Any:
         return self._problem and self._problem.data.importance
 
-    def __repr__(self) -> str:
-        values = self._table().to_string(
-            max_rows=_SHOWN, header=False, float_format="{:.4g}".format
-        )
-        return "\n".join([*self._heading(), "", values, *self.notes])
-
-    def _repr_html_(self) -> str:
-        return as_html(self._heading(), self._table(), self.notes, _SHOWN)
-
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(
             {"predicate_median": self.vector}, self._linear_model.coefficients.labels
@@ -242,11 +231,11 @@ class PredicateMedian:
 
     def _heading(self) -> list[str]:
         sense = "values" if self.predicates == "value" else "decisions"
-        if self.predicates == "decision" and self.link != "softmax":
+        if self.predicates == "decision" and not self._linear_model.family.unordered:
             sense += f" at threshold {self.threshold:g}"
         if self._problem is not None:
-            model_data = self._problem.data
-            sense += f", over {len(model_data.design):,} rows and {model_data.draws[..., 0].size:,} draws"
+            n_rows, n_draws = len(self._problem.data.design), self._problem.data.draws[..., 0].size
+            sense += f", over {n_rows:,} rows and {n_draws:,} draws"
         if self.delta:
             sense += f", the worst {100 * self.delta:g}% of rows set aside"
         lines = [
@@ -264,12 +253,12 @@ class PredicateMedian:
                 "Pass the rows X: there are none to go with offset=, or none were kept."
             )
         if self._problem is None:
-            rule = self._linear_model
-            X = columns_last(X, rule.columns, rule.coefficients)
+            model = self._linear_model
+            X = columns_last(X, model.columns, model.coefficients)
             read = partial(
-                read_rows, partial(read_design, rule.columns), X, by_class(offset, rule.classes)
+                read_rows, partial(read_design, model.columns), X, by_class(offset, model.classes)
             )
-            return read_without_model(rule.raw_form, read, X, rule.columns, raw)
+            return read_without_model(model.raw_form, read, X, model.columns, raw)
         model_data = self._problem.data
         return model_data.design if X is None else model_data.read_rows(X, offset, raw)
 
@@ -289,8 +278,8 @@ def load(path: str | os.PathLike[str]) -> PredicateMedian:
     ...     pmd.load(pathlib.Path(folder, "median.json")).predict([[-1.0], [3.0]])
     array([0, 1])
     """
-    rule, facts = read_saved(path)
-    return PredicateMedian(**facts._asdict(), set_aside=(), _linear_model=rule, _problem=None)
+    model, facts = read_saved(path)
+    return PredicateMedian(**facts._asdict(), set_aside=(), _linear_model=model, _problem=None)
 
 
 def linear_model_at(problem: Problem, point: Array) -> LinearModel:

@@ -1,1 +1,1 @@
-"""From what users hold (traces, tables, models) to the one record. Libraries load lazily."""
+"""From what users hold (traces, tables, models) to `ModelData`. Libraries are imported lazily."""

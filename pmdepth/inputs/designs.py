@@ -1,4 +1,4 @@
-"""Designs, and the description of their columns by which new rows are read."""
+"""Design matrices, and reading a table of design columns into one."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ DESIGN_MARK = "pmdepth.design"
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Rows that belong to pmdepth: nothing that the user does later can change them.
+    """A copy of the user's rows as a design matrix, which later changes to theirs do not affect.
 
     Attributes
     ----------
@@ -61,10 +61,12 @@ class Design:
         """Read what the user gave for each of these rows."""
         return read(values, self.index)
 
-    def map(self, kernel: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
-        """Return the kernel's result for each block of the rows, with the block's outcomes."""
+    def map(self, function: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
+        """Return the function's result for each block of the rows, with the block's outcomes."""
         parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
-        return in_threads(lambda at: kernel(self.take(parts[at]), outcomes[parts[at]]), len(parts))
+        return in_threads(
+            lambda at: function(self.take(parts[at]), outcomes[parts[at]]), len(parts)
+        )
 
 
 def read_design(columns: Columns, X: Any, offset: Any = None) -> Design:

@@ -36,7 +36,7 @@ MISSING_CURE = "Drop or impute that row."
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A two-dimensional table whose cells have not been looked at yet.
+    """A two-dimensional table whose cells have not yet been converted or checked.
 
     ``has_labels`` tells whether the index is the user's own, or only numbers the rows.
     """
@@ -48,7 +48,7 @@ class Frame:
 
     @classmethod
     def of(cls, X: Any, width: int, names: Sequence[str] = ()) -> Frame:
-        """Wrap the user's ``X``. The expected width and names tell which way it lies."""
+        """Wrap the user's ``X``. The expected width and names tell its rows from its columns."""
         if isinstance(X, Frame):
             return X
         X = upright(X, width, names)
@@ -56,7 +56,7 @@ class Frame:
         if isinstance(X, xr.DataArray):
             X = X[:0] if is_lazy(X) else X
             X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
-        if is_lazy(X):  # Only its columns are wanted. The rows are read where they lie.
+        if is_lazy(X):  # Only its columns are wanted. The rows are read by the workers.
             X = (
                 pd.DataFrame(columns=X.columns)
                 if hasattr(X, "columns")
@@ -176,7 +176,7 @@ def has_row_labels(X: Any) -> bool:
 
 
 def upright(X: Any, width: int, names: Sequence[str], dims: Collection[str] = ()) -> Any:
-    """Turn a DataArray that lies on its side, as its dimensions, labels or else shape tell.
+    """Transpose a DataArray whose columns come first, going by its dims, labels or else shape.
 
     ``dims`` are the dimensions known to run over columns.
     """

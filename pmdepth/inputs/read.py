@@ -1,10 +1,10 @@
-"""The way in: choosing the adapter for what the user passed."""
+"""Choosing the reader for what the user passed: a PyMC model, a Bambi model, or draws alone."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pmdepth.inputs.approximations.choice import read_importance, require_approximation
@@ -12,88 +12,111 @@ from pmdepth.inputs.log_density import read_log_density
 from pmdepth.inputs.model_data import ModelData
 from pmdepth.inputs.outcomes import read_classes
 from pmdepth.inputs.traces import Trace, is_trace, read_trace
-from pmdepth.inputs.without_model import label_array, read_plain
+from pmdepth.inputs.weights import beside_draws
+from pmdepth.inputs.without_model import label_array, read_draws_and_design
 from pmdepth.scoring.families import FAMILIES, Family
 from pmdepth.scoring.messages import listed
 
 
-def read(
-    data: Any,
-    X: Any = None,
-    *,
-    model: Any = None,
-    observed: str | None = None,
-    coef: str | Sequence[str] | None = None,
-    intercept: str | None = None,
-    cutpoints: str | None = None,
-    family: str | None = None,
-    link: str | None = None,
-    classes: Sequence[Any] | None = None,
-    offset: Any = None,
-    y: Any = None,
-    map_point: Any = None,
-    log_weights: Any = None,
-    approx: Any = None,
-    smooth: bool = True,
-    progressbar: bool = False,
-) -> ModelData:
-    """Reduce the arguments of `pmdepth.median` to a record."""
-    named = {"coef": coef, "intercept": intercept, "cutpoints": cutpoints}
-    described = [
-        key for key, value in {**named, "family": family, "link": link}.items() if value is not None
-    ]
-    require_approximation(approx, data, model, log_weights)
-    if model is None and not described and "pymc" in sys.modules:
-        context = sys.modules["pymc"].Model.get_context(error_if_none=False)
-        model = approx.model if context is None and approx is not None else context
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """The options that say how to read the draws and the rows. `pmdepth.median` describes each."""
 
-    if model is not None:
-        if described:
-            raise ValueError(
-                f"The model already says what {listed(described)} would. Pass either model=, or "
-                "X with coef= and family=."
-            )
-        trace = read_trace(data)
-        model_data = _read_model(trace, model, observed)
-        if classes is not None and model_data.classes is not None:
-            model_data = replace(model_data, classes=read_classes(classes, len(model_data.classes)))
-        if X is not None:
-            model_data = replace(model_data, design=model_data.read_rows(X, offset))
-        elif offset is not None:
-            raise ValueError("The model works out the offset of its rows. Leave offset= out.")
+    model: Any = None
+    observed: str | None = None
+    coef: str | Sequence[str] | None = None
+    intercept: str | None = None
+    cutpoints: str | None = None
+    family: str | None = None
+    link: str | None = None
+    classes: Sequence[Any] | None = None
+    offset: Any = None
+    y: Any = None
+    map_point: Any = None
+    log_weights: Any = None
+    approx: Any = None
+    smooth: bool = True
+    progressbar: bool = True
+
+    def given(self, *names: str) -> list[str]:
+        """Return those of the named options that the user set."""
+        return [name for name in names if getattr(self, name) is not None]
+
+
+def read(data: Any, X: Any, options: InputOptions) -> ModelData:
+    """Reduce the arguments of `pmdepth.median` to draws, a design and a family."""
+    require_approximation(options.approx, data, options.model, options.log_weights)
+    model = _find_model(options)
+    trace = read_trace(data) if model is not None or is_trace(data) else {}
+    if model is None:
+        found = _read_without_model(trace, data, X, options)
     else:
-        trace = read_trace(data) if is_trace(data) else {}
-        response = _require_description(X, family, link, observed)
-        if not trace and any(value is not None for value in named.values()):
-            raise ValueError(
-                "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
-                "draws X is the whole design, a column of ones included."
-            )
-        not_coef = [log_weights] if isinstance(log_weights, str) and coef is None else []
-        model_data = read_plain(
-            trace["posterior"].drop_vars(not_coef, errors="ignore")
-            if trace
-            else label_array(data, X, response),
-            X,
-            response,
-            coef=coef,
-            intercept=intercept,
-            cutpoints=cutpoints,
-            classes=classes,
-            offset=offset,
-        )
-
-    if classes is not None and model_data.classes is None:
-        raise ValueError(f"A {model_data.family.name} model has no classes. Leave classes= out.")
-    importance = read_importance(model_data, trace, log_weights, approx, smooth, progressbar)
+        found = _read_with_model(trace, model, X, options)
+    if options.classes is not None and found.classes is None:
+        raise ValueError(f"A {found.family.name} model has no classes. Leave classes= out.")
+    log_weights = beside_draws(options.log_weights, data)
+    importance = read_importance(
+        found, trace, log_weights, options.approx, options.smooth, options.progressbar
+    )
+    y, map_point = options.y, options.map_point
     return replace(
-        model_data,
+        found,
         weights=importance.weights,
         importance=None if importance.pareto_k is None else importance,
-        notes=(*model_data.notes, *importance.notes),
-        labelled=model_data.labelled if y is None else model_data.label(model_data.design, y, X),
-        map_point=None if map_point is None else model_data.read_point(map_point, "map_point"),
-        log_density=read_log_density(trace, model_data.draws),
+        notes=(*found.notes, *importance.notes),
+        labelled=found.labelled if y is None else found.label(found.design, y, X),
+        map_point=None if map_point is None else found.read_point(map_point, "map_point"),
+        log_density=read_log_density(trace, found.draws),
+    )
+
+
+def _find_model(options: InputOptions) -> Any:
+    """Return the model that was passed, or that of an enclosing ``with`` block, or None."""
+    described = options.given("coef", "intercept", "cutpoints", "family", "link")
+    if options.model is not None and described:
+        raise ValueError(
+            f"The model already says what {listed(described)} would. Pass either model=, or "
+            "X with coef= and family=."
+        )
+    if options.model is not None or described or "pymc" not in sys.modules:
+        return options.model
+    context = sys.modules["pymc"].Model.get_context(error_if_none=False)
+    return options.approx.model if context is None and options.approx is not None else context
+
+
+def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) -> ModelData:
+    found = _read_model(trace, model, options.observed)
+    if options.classes is not None and found.classes is not None:
+        found = replace(found, classes=read_classes(options.classes, len(found.classes)))
+    if X is not None:
+        return replace(found, design=found.read_rows(X, options.offset))
+    if options.offset is not None:
+        raise ValueError("The model works out the offset of its rows. Leave offset= out.")
+    return found
+
+
+def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
+    family = _require_description(X, options.family, options.link, options.observed)
+    if trace:
+        weights_variable = isinstance(options.log_weights, str) and options.coef is None
+        dropped = [options.log_weights] if weights_variable else []
+        posterior = trace["posterior"].drop_vars(dropped, errors="ignore")
+    elif options.given("coef", "intercept", "cutpoints"):
+        raise ValueError(
+            "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
+            "draws X is the whole design, a column of ones included."
+        )
+    else:
+        posterior = label_array(data, X, family)
+    return read_draws_and_design(
+        posterior,
+        X,
+        family,
+        coef=options.coef,
+        intercept=options.intercept,
+        cutpoints=options.cutpoints,
+        classes=options.classes,
+        offset=options.offset,
     )
 
 

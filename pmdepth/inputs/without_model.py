@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ import xarray as xr
 from pmdepth.inputs.checks import as_numbers, require_size
 from pmdepth.inputs.dask.designs import read_rows
 from pmdepth.inputs.designs import read_design
+from pmdepth.inputs.draws import read_array
 from pmdepth.inputs.frames import Frame, to_pandas, upright
 from pmdepth.inputs.labels import as_index, is_counting, is_default, is_invented, match
 from pmdepth.inputs.model_data import ModelData
@@ -29,18 +29,11 @@ from pmdepth.scoring.messages import listed
 
 def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     """Turn an array of draws into a posterior, named by the draws' own columns or by X's."""
-    draws = draws if hasattr(draws, "shape") else as_numbers(draws, "The array of draws")
-    dims = (*SAMPLE_DIMS, "column", "class")[: 3 + (family.unordered)]
-    if len(draws.shape) not in (len(dims) - 1, len(dims)):
-        raise ValueError(
-            f"The draws have shape {draws.shape}; expected ({', '.join(dims[1:])}) or "
-            f"({', '.join(dims)})."
-        )
-    shape = (1, *draws.shape)[-len(dims) :]
-    require_size(math.prod(shape[:2]), math.prod(shape[2:]))
-    values = as_numbers(draws, "The array of draws").reshape(shape)
+    dims = ["column", "class"] if family.unordered else ["column"]
+    values = read_array(draws, dims)
+    width = values.shape[2]
 
-    frame = Frame.of(X, shape[2])
+    frame = Frame.of(X, width)
     columns = getattr(frame.cells, "columns", None)
     names = [] if pd.api.types.is_integer_dtype(columns) else frame.names or []
     if isinstance(table := to_pandas(draws), pd.DataFrame):
@@ -48,11 +41,11 @@ def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
         if not table.columns.is_unique:
             match(columns, table.columns, "X", "the columns of the draws", extra=True)
     coords = {"column": pd.Index(names, tupleize_cols=False)}
-    distinct = len(set(names)) == len(names) == shape[2]
-    return xr.Dataset({"coef": (dims, values)}, coords=coords if distinct else {})
+    distinct = len(set(names)) == len(names) == width
+    return xr.Dataset({"coef": ((*SAMPLE_DIMS, *dims), values)}, coords=coords if distinct else {})
 
 
-def read_plain(
+def read_draws_and_design(
     posterior: xr.Dataset,
     X: Any,
     family: Family,
@@ -66,7 +59,7 @@ def read_plain(
     """Pair the named variables of a posterior with the columns of ``X``."""
     constants = [name for name in (intercept, cutpoints) if name is not None]
     slopes = _slope_names(posterior, coef, constants)
-    if (cutpoints is None) == (family.ordered):
+    if (cutpoints is None) == family.ordered:
         raise ValueError("family='ordinal' and cutpoints=, the name of a variable, go together.")
     leading = [] if intercept is None else [intercept]
     variables = [*leading, *slopes, *constants[len(leading) :]]
@@ -84,20 +77,8 @@ def read_plain(
     labels = read_classes(classes, family.n_classes(outputs)) if family.classifies else None
 
     layout = _layout(coefficients, intercept, cutpoints, class_dim, outputs)
-    names, named = column_names(coefficients, dict.fromkeys(slopes, class_dim))
     offset_names = (offset,) if isinstance(offset, str) else ()
-    dims = [dim for name in slopes for dim in coefficients.dims[name] if dim != class_dim]
-    X = upright(X, len(names), names, dims)
-    indexes = [chosen.indexes[dim] for dim in dims if dim in chosen.indexes]
-    if len(indexes) == len(dims) == len(slopes):
-        named |= not any(map(is_counting, indexes)) and len(set(dims)) == len(dims)
-    # Where the draws have no labels, X's own are learnt, for the rows that come later.
-    bare = all(dim not in chosen.indexes or is_invented(dim, chosen.indexes[dim]) for dim in dims)
-    own = None if bare and dims else Frame.of(X, len(names), names).names
-    own = own or _own_names(Frame.of(X, len(names)), bare)
-    own = own and [name for name in own if name not in offset_names]
-    if own and not named and not set(own) & set(names) and len(set(own)) == len(names):
-        names, named = tuple(own), True
+    X, names, named = _name_columns(chosen, coefficients, slopes, class_dim, X, offset_names)
     shared = not offset_names and np.ndim(offset) == 0
     level = float(as_numbers(0 if offset is None else offset, "offset")) if shared else None
     columns = Columns(
@@ -133,6 +114,34 @@ def column_names(
         named &= words
     distinct = len(set(short)) == len(short)
     return tuple(short if distinct else full), named and distinct
+
+
+def _name_columns(
+    chosen: xr.Dataset,
+    coefficients: Coefficients,
+    slopes: list[str],
+    class_dim: str | None,
+    X: Any,
+    offset_names: tuple[str, ...],
+) -> tuple[Any, tuple[str, ...], bool]:
+    """Return X with its columns last, the columns' names, and whether later rows must have those.
+
+    The names come from the draws' coordinates if there are any, and otherwise from X.
+    """
+    names, named = column_names(coefficients, dict.fromkeys(slopes, class_dim))
+    dims = [dim for name in slopes for dim in coefficients.dims[name] if dim != class_dim]
+    X = upright(X, len(names), names, dims)
+    indexes = [chosen.indexes[dim] for dim in dims if dim in chosen.indexes]
+    if len(indexes) == len(dims) == len(slopes):
+        named |= not any(map(is_counting, indexes)) and len(set(dims)) == len(dims)
+    # Where the draws have no labels, X's own are learnt, for the rows that come later.
+    bare = all(dim not in chosen.indexes or is_invented(dim, chosen.indexes[dim]) for dim in dims)
+    own = None if bare and dims else Frame.of(X, len(names), names).names
+    own = own or _own_names(Frame.of(X, len(names)), bare)
+    own = own and [name for name in own if name not in offset_names]
+    if own and not named and not set(own) & set(names) and len(set(own)) == len(names):
+        names, named = tuple(own), True
+    return X, names, named
 
 
 def _own_names(frame: Frame, even_counting: bool) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""How coefficients meet the columns of a design."""
+"""Which column of a design each coefficient multiplies, and which linear predictors it enters."""
 
 from __future__ import annotations
 

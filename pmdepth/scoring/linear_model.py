@@ -1,4 +1,4 @@
-"""One hypothesis as a model that predicts: all that is left to ship once the draws are gone."""
+"""One vector of coefficients as a model that predicts. This is what gets saved and exported."""
 
 from __future__ import annotations
 

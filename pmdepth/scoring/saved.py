@@ -35,7 +35,7 @@ _NOT_IN_VERSION_1 = {
 
 
 class DepthFacts(NamedTuple):
-    """What is known of a saved rule's depth."""
+    """What is known of a saved model's depth."""
 
     depth: float
     predicates: str
@@ -44,9 +44,9 @@ class DepthFacts(NamedTuple):
     notes: tuple[str, ...]
 
 
-def write_saved(path: str | os.PathLike[str], rule: LinearModel, facts: DepthFacts) -> None:
+def write_saved(path: str | os.PathLike[str], model: LinearModel, facts: DepthFacts) -> None:
     """Write beside the target and rename, so that no reader sees half a file."""
-    content = _encode(rule, facts)
+    content = _encode(model, facts)
     content["sha256"] = _digest(content)
     lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
     target = Path(path).resolve()
@@ -91,27 +91,27 @@ def read_saved(path: str | os.PathLike[str]) -> tuple[LinearModel, DepthFacts]:
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
 
 
-def _encode(rule: LinearModel, facts: DepthFacts) -> dict[str, Any]:
-    names, columns = rule.coefficients, rule.columns
+def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
+    names, columns = model.coefficients, model.columns
     terms = zip(
-        names.labels, rule.vector, columns.layout.columns, columns.layout.loadings, strict=True
+        names.labels, model.vector, columns.layout.columns, columns.layout.loadings, strict=True
     )
-    classes, class_type = (None, None) if rule.classes is None else encode_classes(rule.classes)
+    classes, class_type = (None, None) if model.classes is None else encode_classes(model.classes)
     return {
         "format": FORMAT,
         "version": VERSION,
-        "family": rule.family.name,
-        "link": rule.family.link,
-        "threshold": rule.threshold,
-        "temperature": rule.temperature,
+        "family": model.family.name,
+        "link": model.family.link,
+        "threshold": model.threshold,
+        "temperature": model.temperature,
         "classes": classes,
         "class_type": class_type,
         **facts._asdict(),
         "columns": list(columns.names),
         "match_by_name": bool(columns.by_name),
         "column_dims": list(columns.dims),
-        "raw_inputs": list(rule.raw_form.inputs),
-        "raw_relation": rule.raw_form.relation,
+        "raw_inputs": list(model.raw_form.inputs),
+        "raw_relation": model.raw_form.relation,
         "offset": columns.offset,
         "offset_columns": list(columns.offset_names),
         "coefficients": [
@@ -150,7 +150,7 @@ def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
         {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
         {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
     )
-    rule = LinearModel(
+    model = LinearModel(
         np.array([term["value"] for term in terms], dtype=float),
         names,
         columns,
@@ -161,7 +161,7 @@ def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
         RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
     )
     facts = DepthFacts(*(content[field] for field in DepthFacts._fields))
-    return rule, facts._replace(notes=tuple(facts.notes))
+    return model, facts._replace(notes=tuple(facts.notes))
 
 
 def _plain(labels: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A rule as a fitted scikit-learn estimator."""
+"""A linear model as a fitted scikit-learn estimator."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from pmdepth.scoring.messages import listed, warn
 TIE_MARGIN = 2.0**-42
 
 
-def to_sklearn(rule: LinearModel) -> Any:
-    """Return an estimator of scikit-learn's own classes that predicts as the rule does."""
+def to_sklearn(model: LinearModel) -> Any:
+    """Return an estimator of scikit-learn's own classes that predicts as the model does."""
     from sklearn import linear_model
 
-    family, columns = rule.family, rule.columns
+    family, columns = model.family, model.columns
     if family.ordered or family.link not in ("logit", "softmax", "identity", "log"):
         raise ValueError(
             f"scikit-learn has no {family.name} model with a {family.link} link. Ship the fit "
@@ -33,24 +33,24 @@ def to_sklearn(rule: LinearModel) -> Any:
         )
     if not columns.names:
         raise ValueError("scikit-learn needs a column, and this model is an intercept alone.")
-    if rule.raw_form.differs:
+    if model.raw_form.differs:
         warn(
             f"The estimator takes the design columns {listed(columns.names)}, which the model "
-            f"makes from {listed(rule.raw_form.inputs)}. It cannot tell raw rows from those, and "
+            f"makes from {listed(model.raw_form.inputs)}. It cannot tell raw rows from those, and "
             "would score them wrongly. Give it fit.design(rows)."
         )
-    slopes = rule.slopes[:, int(columns.constant) :]
-    intercept = np.array(columns.offset) + (rule.slopes[:, 0] if columns.constant else 0)
-    if rule.classes is not None:
-        return _classifier(rule, rule.classes, slopes, intercept)
+    slopes = model.slopes[:, int(columns.constant) :]
+    intercept = np.array(columns.offset) + (model.slopes[:, 0] if columns.constant else 0)
+    if model.classes is not None:
+        return _classifier(model, model.classes, slopes, intercept)
     estimator = family.definition.sklearn if family.link == "log" else "LinearRegression"
-    model = getattr(linear_model, estimator)()
-    model.fit(_blank(rule, 2), [1, 1])
-    model.coef_, model.intercept_ = slopes[0].copy(), float(intercept[0])
-    return model
+    exported = getattr(linear_model, estimator)()
+    exported.fit(_blank(model, 2), [1, 1])
+    exported.coef_, exported.intercept_ = slopes[0].copy(), float(intercept[0])
+    return exported
 
 
-def _classifier(rule: LinearModel, classes: Array, slopes: Array, intercept: Array) -> Any:
+def _classifier(model: LinearModel, classes: Array, slopes: Array, intercept: Array) -> Any:
     from sklearn.frozen import FrozenEstimator
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import FixedThresholdClassifier
@@ -62,7 +62,7 @@ def _classifier(rule: LinearModel, classes: Array, slopes: Array, intercept: Arr
     )
     if len(slopes) == 2:
         slopes, intercept = np.diff(slopes, axis=0), np.diff(intercept)
-    slopes, intercept = slopes / rule.temperature, intercept / rule.temperature
+    slopes, intercept = slopes / model.temperature, intercept / model.temperature
     later = np.arange(len(classes))[-len(slopes) :]
     intercept = intercept - later * TIE_MARGIN * (1 + np.abs(intercept).max())
     # scikit-learn sorts its classes, and its metrics rely on that.
@@ -74,21 +74,21 @@ def _classifier(rule: LinearModel, classes: Array, slopes: Array, intercept: Arr
         slopes, intercept = slopes[order], intercept[order]
     sign = -1 if len(slopes) == 1 and order[0] else 1
     # It is fitted to codes, because scikit-learn takes labels such as 0.5 for a regression's.
-    blank, codes = _blank(rule, len(classes)), np.arange(len(classes))
-    model = estimator = LogisticRegression().fit(blank, codes)
-    model.coef_, model.intercept_ = sign * slopes, sign * intercept
-    if rule.threshold != 0.5:
+    blank, codes = _blank(model, len(classes)), np.arange(len(classes))
+    exported = estimator = LogisticRegression().fit(blank, codes)
+    exported.coef_, exported.intercept_ = sign * slopes, sign * intercept
+    if model.threshold != 0.5:
         # With other labels the threshold would be applied to the wrong class.
         if type_of_target(classes) != "binary":
             raise refusal
         estimator = FixedThresholdClassifier(
-            FrozenEstimator(model),
-            threshold=float(rule.family.cut(rule.threshold) / rule.temperature),
+            FrozenEstimator(exported),
+            threshold=float(model.family.cut(model.threshold) / model.temperature),
             response_method="decision_function",
         ).fit(blank, codes)
         plain = isinstance(classes[1], np.generic) and classes.dtype.kind not in "Mm"
         estimator.pos_label = classes[1].item() if plain else classes[1]
-    model.classes_ = classes[order]
+    exported.classes_ = classes[order]
     try:
         estimator.predict(blank)
     except (TypeError, ValueError) as error:
@@ -96,7 +96,9 @@ def _classifier(rule: LinearModel, classes: Array, slopes: Array, intercept: Arr
     return estimator
 
 
-def _blank(rule: LinearModel, n_rows: int) -> Any:
+def _blank(model: LinearModel, n_rows: int) -> Any:
     """Return rows of zeros. Fitting to them sets up the columns, classes and private state."""
-    zeros = np.zeros((n_rows, len(rule.columns.names)))
-    return pd.DataFrame(zeros, columns=list(rule.columns.names)) if rule.columns.by_name else zeros
+    zeros = np.zeros((n_rows, len(model.columns.names)))
+    return (
+        pd.DataFrame(zeros, columns=list(model.columns.names)) if model.columns.by_name else zeros
+    )

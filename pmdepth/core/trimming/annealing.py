@@ -1,4 +1,4 @@
-"""A quick guess at the step that misses the fewest rows: a smoothed count, sharpened in stages."""
+"""A quick guess at the step that misses the fewest rows, by minimising a smoothed count of them."""
 
 from __future__ import annotations
 
@@ -6,26 +6,26 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_expit
 
-from pmdepth.core.trimming.constraints import MET, RowConstraints, best_ways
+from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_ways
 from pmdepth.scoring.arrays import Array
 
 #: The widths of the smoothing, as shares of the typical miss at the start.
 WIDTHS = (1.0, 0.3, 0.1, 0.03)
 ITERATIONS = 20
 
-#: A faint pull towards the centre, which keeps a step finite where rows can be separated.
-PULL = 1e-4
+#: A small penalty on the step's length, which keeps a step finite where rows can be separated.
+STEP_PENALTY = 1e-4
 
 
 def anneal(constraints: RowConstraints, allowance: int, start: Array) -> Array:
     """Return a step that misses few rows, stopping once they cost no more than ``allowance``.
 
-    A convex loss would be led by the farthest rows, which are the ones to give up. This one is
-    bounded, so that a row out of reach stops pulling.
+    A convex loss would be dominated by the farthest rows, which are the ones to set aside. This
+    one is bounded, so a row that is out of reach has no influence. The smoothing narrows in stages.
     """
     best, least = start, constraints.missed(start)
     room = constraints.room(start).max(axis=1)
-    misses = -room[np.isfinite(room) & (room < -MET)]
+    misses = -room[np.isfinite(room) & (room < -TOLERATED_MISS)]
     step = start
     for width in np.median(misses) * np.array(WIDTHS) if len(misses) else ():
         if least <= allowance:
@@ -43,8 +43,8 @@ def anneal(constraints: RowConstraints, allowance: int, start: Array) -> Array:
 def _smoothed(scaled: Array, constraints: RowConstraints, width: float) -> tuple[float, Array]:
     """Return the smoothed cost of the missed rows, and its gradient."""
     log_holds = log_expit(constraints.slack(scaled * width) / width)
-    by_way = constraints.by_way(log_holds, np.add, 0.0)
-    met = np.exp(by_way) * best_ways(by_way) * constraints.cost[:, None]
-    weights = met.ravel()[constraints.way] * np.expm1(log_holds)
-    loss = constraints.cost.sum() - met.sum() + PULL * scaled @ scaled / 2
-    return loss, constraints.gradient(weights) + PULL * scaled
+    by_option = constraints.by_option(log_holds, np.add, 0.0)
+    met = np.exp(by_option) * best_ways(by_option) * constraints.cost[:, None]
+    weights = met.ravel()[constraints.option] * np.expm1(log_holds)
+    loss = constraints.cost.sum() - met.sum() + STEP_PENALTY * scaled @ scaled / 2
+    return loss, constraints.gradient(weights) + STEP_PENALTY * scaled

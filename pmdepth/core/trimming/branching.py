@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.trimming.constraints import MET, RowConstraints
+from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints
 from pmdepth.scoring.arrays import Array
 
 #: Rows held at once, past which the search gives up: Python's stack is not deeper.
@@ -49,17 +49,17 @@ class BranchAndBound:
         room = constraints.room(step)
         best = room.max(axis=1)
         best[dropped] = best[held.any(axis=1)] = 0
-        missed = np.flatnonzero(np.isfinite(best) & (best < -MET))
+        missed = np.flatnonzero(np.isfinite(best) & (best < -TOLERATED_MISS))
         if constraints.cost[missed].sum() <= spare:
             return step
         # The row with the fewest choices, and of those the farthest, ends a branch soonest.
         row = int(missed[np.lexsort((best[missed], constraints.open[missed].sum(axis=1)))[0]])
-        ways = np.argsort(-room[row], kind="stable")[: constraints.open[row].sum()]
+        options = np.argsort(-room[row], kind="stable")[: constraints.open[row].sum()]
         blamed: set[int] = set()
-        for way in [*ways, None]:
-            if way is not None:
+        for option in [*options, None]:
+            if option is not None:
                 more = held.copy()
-                more[row, way] = True
+                more[row, option] = True
                 found = self._solve(more, dropped, spare, step)
             elif constraints.cost[row] <= spare:
                 found = self._branch(held, [*dropped, row], spare - constraints.cost[row], step)

@@ -1,4 +1,4 @@
-"""Which rows to give up: a search over conflicts, the small sets of rows that no step meets.
+"""Choosing the rows to set aside, from *conflicts*: small sets of rows that no step meets.
 
 Every conflict must lose a row. Choosing those is a mixed-integer program in zeros and ones alone,
 which HiGHS solves; each choice is then either met by a step or yields new conflicts. Unlike a
@@ -14,7 +14,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from pmdepth.core.blocks import Report
 from pmdepth.core.trimming.branching import BranchAndBound
-from pmdepth.core.trimming.constraints import MET, RowConstraints, best_ways
+from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_ways
 from pmdepth.scoring.arrays import Array
 
 #: The budget is counted and not timed, so that a result is the same on every machine.
@@ -26,13 +26,13 @@ NODES = 500
 #: Nodes of `BranchAndBound`, where rows allow several classes.
 BRANCHES = 8000
 #: A problem is small, and a proof is attempted, up to so many distinct rows and so much choice:
-#: the rank times the rows that it may give up (two at least).
+#: the rank times the rows that it may set aside (two at least).
 SMALL_ROWS = 500
 SMALL_CHOICE = 64
 
 #: Exchanges without gain after which a small problem goes to HiGHS.
-PATIENCE = 8
-#: Missed rows, the nearest first, that one exchange tries to win back.
+IDLE_EXCHANGES = 8
+#: Missed rows, the nearest first, that one exchange tries to meet.
 TRIES = 12
 
 _INFEASIBLE = 2
@@ -79,7 +79,9 @@ class ConflictSearch:
         small = (
             len(constraints.cost) <= SMALL_ROWS and max(spare, 2) * constraints.rank <= SMALL_CHOICE
         )
-        step = self._exchange(constraints, allowance, step, PATIENCE if small else self.solves)
+        step = self._exchange(
+            constraints, allowance, step, IDLE_EXCHANGES if small else self.solves
+        )
         if (
             small
             and constraints.missed(step) > allowance
@@ -126,13 +128,13 @@ class ConflictSearch:
     def _exchange(
         self, constraints: RowConstraints, allowance: int, step: Array, patience: int
     ) -> Array:
-        """Force in a missed row at the cost of others, and keep the outcome if it is no worse."""
+        """Require one missed row, set aside those it conflicts with, and keep that if no worse."""
         step = self._grow(constraints, allowance, step)
         least, idle = constraints.missed(step), 0
         while least > allowance and idle < patience and self.solves > 0:
             room = constraints.room(step)
             wanted = self._rng.choice(_nearest_misses(room))
-            held = best_ways(room) & (room >= -MET)
+            held = best_ways(room) & (room >= -TOLERATED_MISS)
             forced = wanted * held.shape[1] + self._rng.choice(
                 np.flatnonzero(constraints.open[wanted])
             )
@@ -149,7 +151,7 @@ class ConflictSearch:
     def _repair(
         self, constraints: RowConstraints, held: Array, hint: Array, forced: int = -1
     ) -> Array:
-        """Give up a cheap row of each conflict until a step meets the rest."""
+        """Set aside a row of each conflict, the rarest first, until a step meets the rest."""
         while self.solves > 0:
             step, conflict = self._attempt(constraints, held, hint)
             if step is not None:
@@ -159,14 +161,14 @@ class ConflictSearch:
         return hint
 
     def _grow(self, constraints: RowConstraints, allowance: int, step: Array) -> Array:
-        """Win back those of the nearest missed rows that conflict with no row now met."""
+        """Also meet those of the nearest missed rows that conflict with no row now met."""
         room = constraints.room(step)
         for row in _nearest_misses(room):
-            for way in np.flatnonzero(constraints.open[row]):
-                if room[row].max() >= -MET or self.solves <= 0:
+            for option in np.flatnonzero(constraints.open[row]):
+                if room[row].max() >= -TOLERATED_MISS or self.solves <= 0:
                     break
-                held = best_ways(room) & (room >= -MET)
-                held[row, way] = True
+                held = best_ways(room) & (room >= -TOLERATED_MISS)
+                held[row, option] = True
                 if (other := self._attempt(constraints, held, step)[0]) is not None:
                     step, room = other, constraints.room(other)
                     if constraints.missed(step) <= allowance:
@@ -174,23 +176,23 @@ class ConflictSearch:
         return step
 
     def _choose(self, constraints: RowConstraints, allowance: int, hint: Array) -> Array | None:
-        """Ask HiGHS for a way of all but ``allowance`` rows that completes no known conflict."""
+        """Ask HiGHS to pick options on all but ``allowance`` rows, avoiding known conflicts."""
         if min(self.solves, self.programs, self.nodes) <= 0:
             return None
-        rows, ways = constraints.open.shape
+        rows, options = constraints.open.shape
         sizes = np.array([len(conflict) for conflict in self._known], int)
-        members = np.array([way for conflict in self._known for way in conflict], int)
+        members = np.array([option for conflict in self._known for option in conflict], int)
         conflicts = sparse.csr_array(
             (np.ones(len(members)), members, np.append(0, sizes.cumsum())),
-            shape=(len(sizes), rows * ways),
+            shape=(len(sizes), rows * options),
         )
-        one_each = sparse.kron(sparse.eye_array(rows), np.ones((1, ways)), format="csr")
-        worth = np.repeat(constraints.cost, ways).astype(float)
+        one_each = sparse.kron(sparse.eye_array(rows), np.ones((1, options)), format="csr")
+        worth = np.repeat(constraints.cost, options).astype(float)
         # Among equal choices, those that the last step nearly meets are the likeliest to hold.
-        liking = best_ways(constraints.room(hint)).ravel() / (2 * rows)
+        preference = best_ways(constraints.room(hint)).ravel() / (2 * rows)
         found = milp(
-            -worth - liking,
-            integrality=np.ones(rows * ways),
+            -worth - preference,
+            integrality=np.ones(rows * options),
             bounds=Bounds(0, constraints.open.ravel().astype(float)),
             constraints=[
                 LinearConstraint(
@@ -203,10 +205,10 @@ class ConflictSearch:
         self.programs -= 1
         self.nodes -= found.get("mip_node_count") or 0
         self.proved = found.status == _INFEASIBLE
-        return None if found.x is None else found.x.reshape(rows, ways) > 0.5
+        return None if found.x is None else found.x.reshape(rows, options) > 0.5
 
 
 def _nearest_misses(room: Array) -> Array:
     best = room.max(axis=1)
-    missed = np.flatnonzero(np.isfinite(best) & (best < -MET))
+    missed = np.flatnonzero(np.isfinite(best) & (best < -TOLERATED_MISS))
     return missed[np.argsort(-best[missed], kind="stable")[:TRIES]]

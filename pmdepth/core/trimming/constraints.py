@@ -1,4 +1,4 @@
-"""What one level of depth asks of a linear hypothesis, as inequalities grouped by row."""
+"""The inequalities that a linear hypothesis must meet to reach a level, grouped by row."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from pmdepth.core.shortest_step import SOLVER_TOLERANCE, step_or_conflict
 from pmdepth.scoring.arrays import Array
 
 #: An inequality that is missed by less than this is met: the solver leaves so much.
-MET = 10 * SOLVER_TOLERANCE
+TOLERATED_MISS = 10 * SOLVER_TOLERANCE
 
 
 @dataclass(frozen=True, eq=False)
 class RowConstraints:
     """Inequalities on a step away from the centre, in standard deviations.
 
-    A row reaches the level if all the inequalities of one of its *ways* hold. With draws a row has
-    one way. With class shares it has one for each class that enough of the draws vote for.
+    A row reaches the level if all the inequalities of one of its *options* hold. With draws a row
+    has one option. With class shares it has one for each class that enough of the draws vote for.
 
     The inequalities read ``loadings @ outputs[source] >= floor``, where ``outputs`` is
     ``features @ (basis @ step)``. Kept so, many classes need no more memory than their design.
@@ -30,10 +30,10 @@ class RowConstraints:
     basis : (width, outputs, rank)
     source, floor : (inequalities,)
     loadings : (inequalities, outputs)
-    way : (inequalities,)
-        The flat position in ``open`` of each inequality's way, in rising order.
-    open : (rows, ways)
-        The ways that exist. One with no inequalities always holds.
+    option : (inequalities,)
+        The flat position in ``open`` of each inequality's option, in rising order.
+    open : (rows, options)
+        The options that exist. One with no inequalities always holds.
     cost : (rows,)
         How many of the user's rows each stands for.
     """
@@ -43,7 +43,7 @@ class RowConstraints:
     source: Array
     loadings: Array
     floor: Array
-    way: Array
+    option: Array
     open: Array
     cost: Array
 
@@ -54,7 +54,7 @@ class RowConstraints:
 
     @property
     def hopeless(self) -> int:
-        """The cost of the rows that no hypothesis can bring to the level."""
+        """The number of the user's rows on which no hypothesis reaches the level."""
         return int(self.cost[~self.open.any(axis=1)].sum())
 
     def slack(self, step: Array) -> Array:
@@ -67,31 +67,31 @@ class RowConstraints:
         pulls = [np.bincount(self.source, weights * x, len(self.features)) for x in self.loadings.T]
         return np.tensordot((np.array(pulls) @ self.features).T, self.basis)
 
-    def by_way(self, values: Array, fold: np.ufunc, empty: float) -> Array:
-        """Fold a value for each inequality into (rows, ways), with -inf for a closed way."""
+    def by_option(self, values: Array, fold: np.ufunc, empty: float) -> Array:
+        """Fold a value for each inequality into (rows, options), with -inf for a closed option."""
         folded = np.where(self.open, empty, -np.inf)
         if len(values):
-            folded.ravel()[self.way[self._starts]] = fold.reduceat(values, self._starts)
+            folded.ravel()[self.option[self._starts]] = fold.reduceat(values, self._starts)
         return folded
 
     def room(self, step: Array) -> Array:
-        """Return the least slack of each way, as (rows, ways)."""
-        return self.by_way(self.slack(step), np.minimum, np.inf)
+        """Return the least slack of each option, as (rows, options)."""
+        return self.by_option(self.slack(step), np.minimum, np.inf)
 
     def missed(self, step: Array) -> int:
-        """Return the cost of the rows on which a step misses the level."""
-        return int(self.cost[self.room(step).max(axis=1) < -MET].sum())
+        """Return the number of the user's rows on which a step misses the level."""
+        return int(self.cost[self.room(step).max(axis=1) < -TOLERATED_MISS].sum())
 
     def nearest(self, held: Array, hint: Array) -> Array | None:
-        """Return the shortest step on which the ways marked in ``held`` hold, if there is one."""
+        """Return the shortest step that meets the options marked in ``held``, if there is one."""
         return self.attempt(held, hint)[0]
 
     def attempt(self, held: Array, hint: Array) -> tuple[Array | None, Array]:
-        """Like `nearest`; but failing that, return a few of the ways that cannot hold together.
+        """Like `nearest`; but failing that, return a few of the options that cannot hold together.
 
         It solves on the inequalities that are tightest at ``hint``, and adds those then missed.
         """
-        waiting = held.ravel()[self.way]
+        waiting = held.ravel()[self.option]
         batch = 2 * self.rank + 32
         working, directions = np.empty(0, int), np.empty((0, self.rank))
         slack, new = self.slack(hint), np.flatnonzero(waiting)
@@ -104,9 +104,9 @@ class RowConstraints:
             no_upper = np.full(len(working), np.inf)
             step, conflict = step_or_conflict(directions, self.floor[working], no_upper)
             if step is None:
-                return None, np.unique(self.way[working[conflict]])
+                return None, np.unique(self.option[working[conflict]])
             slack = self.slack(step)
-            new = np.flatnonzero(waiting & (slack < -MET))
+            new = np.flatnonzero(waiting & (slack < -TOLERATED_MISS))
             if not len(new):
                 return step, new
 
@@ -117,11 +117,11 @@ class RowConstraints:
 
     @cached_property
     def _starts(self) -> Array:
-        return np.flatnonzero(np.diff(self.way, prepend=-1))
+        return np.flatnonzero(np.diff(self.option, prepend=-1))
 
 
 def best_ways(room: Array) -> Array:
-    """Mark the way of each row that has the most room, unless all are closed."""
+    """Mark the option of each row that has the most room, unless all are closed."""
     return (np.arange(room.shape[1]) == room.argmax(axis=1)[:, None]) & (room > -np.inf)
 
 

@@ -1,4 +1,4 @@
-"""Draws of coefficients as the ground of the search with rows set aside."""
+"""Adapting posterior draws to the search that ignores the worst rows."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.depth import row_depths
+from pmdepth.core.depth import count_block, row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
-from pmdepth.core.nearest import NearestPointOracle
+from pmdepth.core.nearest import LEAST_GAP, NearestPointOracle
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
@@ -20,8 +20,6 @@ from pmdepth.scoring.arrays import Array, chunks, dense
 
 #: Predicates, the shallowest, with which the plain search on the kept rows begins.
 START = 128
-#: The gap that guards keep, in standard deviations, as in the plain search.
-GUARD_GAP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +28,12 @@ class DrawsProblem:
 
     Attributes
     ----------
-    cloud, kind, oracle
+    posterior, kind, oracle
         As in the plain search.
     blocks
         Gives the predicates of the user's rows at some positions.
     positions
-        Those of this ground's rows.
+        The positions of this problem's rows among the user's.
     per_row
         The predicates that each row has.
     """
@@ -76,15 +74,20 @@ class DrawsProblem:
         return self.oracle.centre + self.posterior.basis @ step
 
     def constraints(self, level: float) -> RowConstraints:
-        """Return each row's bands as inequalities. Guards are one more row, too dear to give up."""
-        rows, cost, white, sd, start = self._whitened
-        parts = chunks(len(rows), len(self.posterior.draws))
-        bands = [self.kind.tally(self.posterior, rows.take(part)).band(level) for part in parts]
+        """Return each row's bands as inequalities.
+
+        The order of the cutpoints is an extra row of constraints that is never dropped.
+        """
+        predicates, cost, white, sd, start = self._whitened
+        parts = chunks(len(predicates), len(self.posterior.draws))
+        bands = [
+            self.kind.tally(self.posterior, predicates.take(part)).band(level) for part in parts
+        ]
         lower, upper = np.concatenate(bands, axis=1)
-        possible = np.append(rows.by_row(lower <= upper).all(axis=1), True)
+        possible = np.append(predicates.by_row(lower <= upper).all(axis=1), True)
         owner = np.minimum(np.arange(len(sd)) // self.per_row, len(cost))
-        lower = np.append(lower, GUARD_GAP * sd[len(rows) :])
-        upper = np.append(upper, np.full(len(sd) - len(rows), np.inf))
+        lower = np.append(lower, LEAST_GAP * sd[len(predicates) :])
+        upper = np.append(upper, np.full(len(sd) - len(predicates), np.inf))
         floors = np.column_stack([lower - start, start - upper]) / sd[:, None]
         source, side = np.nonzero(np.isfinite(floors) & possible[owner, None])
         return RowConstraints(
@@ -100,19 +103,27 @@ class DrawsProblem:
 
     @cached_property
     def _whitened(self) -> tuple[Predicates, Array, Array, Array, Array]:
-        """The distinct rows and their counts; then, with guards, directions, sds and the centre."""
-        rows = self._rows(self.positions)
-        cells = np.column_stack([rows.matrix, rows.offset])
+        """The distinct rows and their counts; then their unit directions, sds and central values.
+
+        The last three also cover the gaps between cutpoints.
+        """
+        predicates = self._rows(self.positions)
+        cells = np.column_stack([predicates.matrix, predicates.offset])
         first, cost = distinct(cells.reshape(len(self.positions), -1))
-        rows = rows.take_whole(first)
-        every = rows if self.oracle.guards is None else stack([rows, self.oracle.guards])
+        predicates = predicates.take_whole(first)
+        every = (
+            predicates
+            if self.oracle.always_positive is None
+            else stack([predicates, self.oracle.always_positive])
+        )
         white = dense(every.matrix) @ self.posterior.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
-        return rows, cost, white / sd[:, None], sd, every.at(self.oracle.centre)
+        return predicates, cost, white / sd[:, None], sd, every.at(self.oracle.centre)
 
     def _rows(self, positions: Array) -> Predicates:
-        return stack(self.blocks(positions).map(lambda rows: rows))
+        return stack(self.blocks(positions).map(lambda predicates: predicates))
 
-    def _ceiling(self, rows: Predicates) -> Array:
-        return rows.by_row(self.kind.ceiling(self.posterior, rows)).min(axis=-1)
+    def _ceiling(self, predicates: Predicates) -> Array:
+        no_points = np.empty((0, len(self.posterior.origin)))
+        return count_block(self.posterior, self.kind, no_points, predicates).ceiling

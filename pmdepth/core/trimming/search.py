@@ -1,8 +1,8 @@
 """The search for the deepest linear hypothesis when some rows may be set aside (Definition 3).
 
 With the rows to keep given, it is the plain search. Choosing them is NP-hard, and so is choosing
-which class to follow on rows that allow several. Guesses come first; what is left of the budget
-goes to beating the best guess, or to proving that nothing does.
+which class to follow on rows that allow several. Heuristics come first. What is left of the budget
+goes to improving on their best point, or to proving that nothing does.
 """
 
 from __future__ import annotations
@@ -23,16 +23,16 @@ from pmdepth.scoring.arrays import Array
 #: The levels between the plain median's depth and the ceiling over which guesses are bisected.
 GRID = 128
 #: Times that the rows set aside are brought up to date with the point found on the others.
-SETTLINGS = 20
-#: Times that the best guess may be beaten, each by at least one level.
-CLIMBS = 30
+REFITS = 20
+#: Times that the best point may be improved on, each by at least one level.
+IMPROVEMENTS = 30
 #: Rows, and cells of their inequalities, past which guesses are made on a sample of the rows.
 SAMPLE_ROWS = 5_000
 SAMPLE_CELLS = 2**22
 
 
 class TrimmedProblem(Protocol):
-    """Rows with their votes, and a class of linear hypotheses with a centre."""
+    """What the search needs of its rows and its hypotheses. Draws and votes each provide it."""
 
     @property
     def ceiling(self) -> Array:
@@ -55,7 +55,7 @@ class TrimmedProblem(Protocol):
         """
 
     def constraints(self, level: float) -> RowConstraints:
-        """Return what a level asks of a step."""
+        """Return the inequalities that a step must meet to reach a level."""
 
     def point(self, step: Array) -> Array:
         """Return the point that lies a step away from the centre."""
@@ -110,7 +110,7 @@ def deepest_trimmed(
         share = count * most // size
         guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
-    best = _settled(problem, best, SETTLINGS)
+    best = _refitted(problem, best, REFITS)
 
     if best.depth >= ceiling - SHARE_TIE:
         return TrimmedResult(best, True, AT_CEILING)
@@ -141,27 +141,27 @@ def _improved(
         step = anneal(constraints, count, centre)
         return step if constraints.missed(step) <= count else None
 
-    def settled(step: Array) -> TrimmedPoint:
-        return _settled(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
+    def refitted(step: Array) -> TrimmedPoint:
+        return _refitted(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
 
     step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
-    best = _deeper(best, settled(step))
+    best = _deeper(best, refitted(step))
 
     conflicts = ConflictSearch(len(centre), report)
-    for _ in range(CLIMBS):
+    for _ in range(IMPROVEMENTS):
         if best.depth >= ceiling - SHARE_TIE:
             break
         constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
         guesses = [anneal(constraints, count, start) for start in (step, centre)]
         reached = conflicts.reach(constraints, count, min(guesses, key=constraints.missed))
-        higher = best if reached is None else settled(reached)
+        higher = best if reached is None else refitted(reached)
         if reached is None or higher.depth <= best.depth:
             break
         best, step = higher, reached
     return best, conflicts.proved, conflicts.budget()
 
 
-def _settled(problem: TrimmedProblem, best: TrimmedPoint, times: int) -> TrimmedPoint:
+def _refitted(problem: TrimmedProblem, best: TrimmedPoint, times: int) -> TrimmedPoint:
     """Solve on the rows kept, and again until those stay the same."""
     for _ in range(times):
         before, point = best, problem.settle(best.kept, best.point)

@@ -1,6 +1,6 @@
 """Rows that Dask holds. They are read, checked and counted on the user's scheduler.
 
-A partition is read anew in each pass and runs through the same kernels as rows in memory. What a
+A partition is read anew in each pass and runs through the same functions as rows in memory. What a
 pass leaves for the next stays on the workers, and Dask can rebuild it if one of them is lost.
 """
 
@@ -85,9 +85,9 @@ class LazyDesign:
         pairs = zip(aligned(values, self.starts, self.source, what), self.parts, strict=True)
         return _Beside([task(piece, index(part)) for piece, part in pairs], self)
 
-    def map(self, kernel: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
-        """Return the kernel's result for each partition, with the partition's outcomes."""
-        task = as_task(kernel)
+    def map(self, function: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
+        """Return the function's result for each partition, with the partition's outcomes."""
+        task = as_task(function)
         return compute([task(*pair) for pair in zip(self.parts, outcomes.parts, strict=True)])
 
     def _pick(
@@ -120,13 +120,13 @@ class _LazyBlocks:
     size: int
     report: Report
 
-    def map(self, kernel: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        return self.scan(partial(stateless, kernel), None, merge)[1]
+    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
+        return self.scan(partial(stateless, function), None, merge)[1]
 
     def scan(
-        self, kernel: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
-        task = as_task(partial(_scan_partition, kernel, merge, self.to_rows, self.size))
+        task = as_task(partial(_scan_partition, function, merge, self.to_rows, self.size))
         pairs = zip(self.parts, state or [None] * len(self.parts), strict=True)
         done = persist([task(part, carried) for part, carried in pairs], self.report)
         results = list(map(as_task(itemgetter(1)), done))
@@ -137,7 +137,7 @@ class _LazyBlocks:
 
 
 def read_rows(read: Reader, X: Any, offset: Any) -> Any:
-    """Read rows at once, or if Dask holds them, plan to read each partition where it lies."""
+    """Read rows at once, or if Dask holds them, plan to read each partition on its worker."""
     by_name = isinstance(X, Mapping) and any(map(is_lazy, X.values()))
     if not by_name and not is_lazy(X):
         return read(X, offset)
@@ -175,7 +175,7 @@ def _read_partition(read: Reader, piece: Any, offset: Any, start: int) -> Design
 
 
 def _scan_partition(
-    kernel: Scan[T],
+    function: Scan[T],
     merge: Merge[T] | None,
     to_rows: Callable[[Design], Predicates],
     size: int,
@@ -183,7 +183,7 @@ def _scan_partition(
     states: list[Any] | None,
 ) -> tuple[list[Any], list[T]]:
     done = [
-        kernel(to_rows(design.take(part)), states and states[at])
+        function(to_rows(design.take(part)), states and states[at])
         for at, part in enumerate(chunks(len(design), 1, size))
     ]
     results = [result for _, result in done]

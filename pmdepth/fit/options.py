@@ -1,0 +1,42 @@
+"""The options of `pmdepth.median`, which the tables and plots also accept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from pmdepth.core import decisions, values
+from pmdepth.core.depth import set_aside
+from pmdepth.core.kinds import PredicateKind
+from pmdepth.inputs.read import InputOptions
+from pmdepth.scoring.messages import listed
+
+KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianOptions(InputOptions):
+    """How to read the input, and what depth to maximise. `pmdepth.median` describes each field."""
+
+    threshold: float = 0.5
+    predicates: str | None = None
+    delta: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.predicates not in (None, *KINDS):
+            raise ValueError(f"predicates must be 'decision' or 'value'; got {self.predicates!r}.")
+        if not isinstance(self.threshold, Real):
+            raise TypeError(f"threshold must be a number; got {self.threshold!r}.")
+        set_aside(self.delta, 1)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> MedianOptions:
+        """Read the keyword arguments that a table or a plot passes on."""
+        if unknown := set(keywords) - {field.name for field in fields(cls)}:
+            raise TypeError(
+                f"Got an unexpected keyword argument {listed(sorted(unknown))}. Besides its own, "
+                "this function takes those of pmd.median."
+            )
+        return cls(**keywords)
