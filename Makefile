@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# An expression of pytest markers, such as "not manual". Empty selects every test.
+MARKERS ?=
+# Two workers with one BLAS thread each. A worker that has finished takes tests from the other.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test lint docs bench evidence
+.PHONY: demo quick test lint docs bench evidence
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/breast_cancer.py
 
+quick: $(VENV)/.test
+	$(PYTEST) -m "not slow and not manual"
+
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(PYTEST) -m "$(MARKERS)"
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -27,7 +34,8 @@ docs: $(VENV)/.docs
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Each stamp stands for one of the extras in pyproject.toml.
+# Each stamp stands for one of the extras in pyproject.toml. Most installed modules are never
+# imported, so Python is left to byte-compile those that are.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -22,10 +22,16 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """Real inputs, kept beside the checkout because not all may be redistributed."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    """Real inputs, kept beside the checkout because not all may be redistributed.
+
+    A clone with no ../shared skips the tests that need them. Where there is one, none may skip.
+    """
+    beside = Path(__file__).resolve().parents[2] / "shared"
+    if not beside.exists():
+        pytest.skip(f"{beside} is absent")
+    folder = beside / "data"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
+        pytest.fail(f"{beside} exists, but has no folder named data")
     return folder
 
 
