@@ -1,0 +1,96 @@
+"""Every example, and the README's snippet, runs alone, does not warn, and shows what it claims.
+
+Samplers differ between machines, so the checks allow for Monte Carlo error.
+"""
+
+import re
+
+import pytest
+
+import pmdepth as pmd
+from tests.manual.scripts import ROOT, blocks, output_of, rows
+
+pytestmark = pytest.mark.manual
+
+
+def depths(output):
+    """Return the depths of the median, the MAP and the mean, which the vote must cap."""
+    median, mode, mean, vote = (
+        rows(output, name)[-1][0] for name in ("predicate_median", "map", "mean", "vote")
+    )
+    assert vote >= median >= max(mode, mean)
+    return median, mode, mean
+
+
+def advi_reweighting(output, folder):
+    pattern = r"Worst error in the votes: ([\d.]+) as drawn, ([\d.]+) reweighted"
+    poor, near = (tuple(map(float, pair)) for pair in re.findall(pattern, output))
+    assert min(poor) > 0.3
+    assert near[1] < near[0] / 2
+    assert output.count("cannot be trusted") == 1
+    assert rows(output, "advi_reweighted")[0] > rows(output, "advi")[0]
+
+
+def bambi_hierarchical(output, folder):
+    assert depths(output)[0] > 0.47
+    patients = re.findall(r"(fast|slow) +([\d.]+)$", output, re.M)
+    assert len(patients) == 5
+    assert all((label == "fast") == (float(proba) > 0.5) for label, proba in patients)
+
+
+def breast_cancer(output, folder):
+    median, mode, _ = depths(output)
+    assert median > 0.49 and mode < 0.35
+    assert "the median is deeper than the MAP" in output
+    assert (folder / "pmdepth_demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def distil(output, folder):
+    tables = [rows(output, x) for x in ("predicate_median", "fitted_to_vote", "vote")]
+    assert len(tables[0]) == 2
+    for median, ordinary, vote in zip(*tables, strict=True):
+        assert vote[0] >= median[0] >= ordinary[0]
+        assert median[-1] < 0.3  # the error on the test rows
+    assert "|--- pc" in output
+
+
+def linear_regression(output, folder):
+    assert depths(output)[0] > 0.42
+    predicted = re.search(r"loaded model: \[(.*)\]", output)[1].split()
+    assert len(predicted) == 3
+    assert all(25 < float(value) < 346 for value in predicted)  # the range of the response
+
+
+def multiclass(output, folder):
+    assert depths(output)[0] > 0.47
+    assert sum(rows(output, "alcohol")[0]) == pytest.approx(0, abs=0.02)  # the prior sums to zero
+    assert re.search(r"scikit-learn: \[.*\]", output)
+    assert rows(output, "predicate_median")[0][-3] < 0.25  # the error on the test rows
+
+
+CHECKS = {
+    check.__name__: check
+    for check in (
+        advi_reweighting,
+        bambi_hierarchical,
+        breast_cancer,
+        distil,
+        linear_regression,
+        multiclass,
+    )
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda x: x.stem)
+def test_example(path, tmp_path):
+    CHECKS[path.stem](output_of(path, tmp_path), tmp_path)
+
+
+def test_the_readmes_snippet_runs_as_printed(tmp_path):
+    (snippet,) = blocks(ROOT / "README.md")
+    (tmp_path / "snippet.py").write_text(snippet, encoding="utf-8")
+    output = output_of("snippet.py", tmp_path)
+    assert depths(output)[0] >= 0.5
+    assert "Verdict" in output
+    assert output.splitlines()[-1] == "[1 0]"
+    assert pmd.load(tmp_path / "median.json").predict([[1, -1, 0], [-1, 1, 0]]).tolist() == [1, 0]

@@ -1,0 +1,171 @@
+"""The code in each page runs, warns only where it says so, and gives what the page claims."""
+
+import logging
+import re
+import subprocess
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from arviz_base import from_dict
+
+import pmdepth as pmd
+from tests.manual.scripts import DOCS, ROOT, blocks
+
+pytestmark = [pytest.mark.manual, pytest.mark.filterwarnings("error:No deep hypothesis")]
+
+PAGES = sorted(page for page in DOCS.rglob("*.md") if "_build" not in page.parts)
+
+
+def agreement(draws, X, vector):
+    """Return, for each row, the share of the draws that decide it as the vector does."""
+    draws, X = np.reshape(draws, (-1, len(vector))), np.asarray(X)
+    return ((draws @ X.T > 0) == (X @ vector > 0)).mean(axis=0)
+
+
+def tutorial(page):
+    posterior = page.idata.posterior
+    draws = np.dstack([posterior["alpha"], posterior["beta"]])
+    design = np.column_stack([np.ones(len(page.X)), page.X])
+    assert page.fit.depth == pytest.approx(agreement(draws, design, page.fit.vector).min())
+    assert page.fit.depth > 0.45
+    assert np.mean(page.labels == page.y[~page.train]) > 0.85
+
+
+def bambi(page):
+    assert list(page.fit.classes) == ["ill", "well"]
+    assert list(page.columns) == ["scale(dose)", "clinic[B]", "clinic[C]", "clinic[D]"]
+    assert np.mean(page.fit.predict(page.test) == page.test.outcome) > 0.65
+
+
+def samplers(page):
+    draws = np.dstack([page.posterior["alpha"], page.posterior["beta"]])
+    design = page.X.assign(one=1)[["one", "age", "dose"]]
+    assert page.fit.depth == pytest.approx(agreement(draws, design, page.fit.vector).min())
+
+
+def weights(page):
+    assert page.fit.pareto_k < 0.7
+    assert page.fit.vector == pytest.approx(np.linalg.lstsq(page.X, page.y)[0], abs=0.1)
+    assert page.moved.vector == pytest.approx([1], abs=0.1)
+
+
+def dask(page):
+    X = page.X.compute()
+    assert page.fit.depth == pmd.median(page.draws, X, family="bernoulli").depth
+    assert (page.labels.compute() == (X @ page.fit.vector > 0)).all()
+
+
+def trust(page):
+    shares = agreement(page.draws, page.X, page.fit.vector)
+    assert page.table.loc["predicate_median", "depth"] == pytest.approx(shares.min())
+    assert "deeper than the MAP" in page.table.attrs["verdict"]
+    assert set(page.rows.index[page.rows["binds"]]) == set(page.X.index[shares == shares.min()])
+
+
+def guarantees(page):
+    assert page.table.loc["error", "status"] == "informative"
+    assert page.table.loc["error", "bound"] >= np.mean(page.fit.predict() != page.y)
+    assert [name for name in page.table.index if f"| `{name}` |" not in page.text] == []
+
+
+def plots(page):
+    assert page.pc.get_viz("depth", "artist", name="mean").get_linewidth() == 3
+    assert page.pc.viz["figure"].item().get_size_inches() == pytest.approx([7, 3])
+
+
+def delta(page):
+    values, fitted = page.draws @ page.X.T, page.X @ page.fit.vector
+    shares = np.minimum((values >= fitted).mean(axis=0), (values <= fitted).mean(axis=0))
+    assert len(page.fit.set_aside) == 6
+    assert page.fit.depth == pytest.approx(np.delete(shares, page.fit.set_aside).min())
+
+
+def votes(page):
+    for fit, aside in [(page.fit, 12), (page.tree, 2), (page.best, 12)]:
+        shares = np.where(fit.predict(page.X), page.votes, 1 - page.votes)
+        assert fit.depth == pytest.approx(np.sort(shares)[aside])
+
+
+def tukey(page):
+    assert page.median.depth > pmd.tukey_depth(page.mean, page.trace)
+
+
+def shipping(page):
+    assert list(page.columns) == ["slope"]
+    assert page.columns["slope"].to_numpy() == pytest.approx(np.log([2, 8]))
+    assert page.simulated.predictions["cured"].shape == (1, 1, 2)
+
+
+def labels(page):
+    assert page.fit.vector == pytest.approx([3, -1], abs=0.01)
+
+
+#: A page with code needs a check of the same name.
+CHECKS = {
+    check.__name__: check
+    for check in (
+        *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
+        *(plots, delta, votes, tukey, shipping, labels),
+    )
+}
+#: The warnings that a page announces. Any other is an error.
+WARNINGS = {"shipping": "design columns"}
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+def test_page(page, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.ERROR)
+    plt.switch_backend("agg")
+    names = {"text": page.read_text(encoding="utf-8")}
+    expected = WARNINGS.get(page.stem)
+    with pytest.warns(UserWarning, match=expected) if expected else nullcontext():
+        for block in blocks(page):
+            exec(compile(block, page.name, "exec"), names)
+    CHECKS[page.stem](SimpleNamespace(**names))
+    plt.close("all")
+
+
+def test_the_page_on_compare_lists_the_columns_and_rows_that_it_returns(rng):
+    X, y = rng.normal(size=(30, 2)), np.arange(30) % 2
+    draws = rng.normal(1, 0.3, size=(2, 200, 2))
+    softmax = rng.normal([[1, 0, -1], [0, 1, -1]], 0.3, size=(2, 200, 2, 3))
+    shares = (draws[0] @ X.T > 0).mean(axis=0)
+    trace = from_dict({"posterior": {"b": draws}, "sample_stats": {"lp": -draws.var(axis=2)}})
+    members = [lambda X: X[:, 0] > 0, lambda X: X[:, 1] > 0]
+    fits = [
+        pmd.median(draws, X, family="bernoulli", map_point=[1, 1]),
+        pmd.median(trace, X, coef="b", family="gaussian"),
+        pmd.median(softmax, X, family="categorical"),
+    ]
+    tables = [pmd.compare(fit, X, y) for fit in fits]
+    for hypotheses in ("linear", members):
+        fit = pmd.median_from_votes(shares, X, hypotheses=hypotheses, y=y, delta=0.3)
+        tables.append(pmd.compare(fit, X, y, votes_test=shares))
+
+    sections = (DOCS / "reference" / "compare.md").read_text(encoding="utf-8").split("\n## ")
+    columns, rows = (
+        re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", section, re.M)))
+        for section in sections[1:]
+    )
+    assert sorted(columns) == sorted({name for table in tables for name in table.columns})
+    assert sorted(rows) == sorted({name for table in tables for name in table.index})
+
+
+def test_the_readme_links_to_every_page_and_to_no_missing_file():
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8"))
+    linked = {ROOT / link for link in links}
+    assert [path for path in linked if not path.is_file()] == []
+    assert set(PAGES) - linked == {DOCS / "index.md", DOCS / "evidence" / "tables.md"}
+
+
+def test_sphinx_builds_a_reference_of_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "sphinx", "-W", "-q", DOCS, tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    reference = (tmp_path / "reference" / "api.html").read_text(encoding="utf-8")
+    assert [name for name in pmd.__all__ if f'id="pmdepth.{name}"' not in reference] == []
