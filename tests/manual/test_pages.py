@@ -38,7 +38,10 @@ def tutorial(page):
 def bambi(page):
     assert list(page.fit.classes) == ["ill", "well"]
     assert list(page.columns) == ["scale(dose)", "clinic[B]", "clinic[C]", "clinic[D]"]
-    assert np.mean(page.fit.predict(page.test) == page.test.outcome) > 0.65
+    proba = page.model.predict(page.idata, data=page.data, inplace=False)["posterior"]["p"]
+    well = (proba > 0.5).mean(["chain", "draw"]).to_numpy()
+    shares = np.where(page.fit.predict(page.data) == "well", well, 1 - well)
+    assert page.fit.depth == pytest.approx(shares.min())
 
 
 def samplers(page):
