@@ -1,5 +1,6 @@
 """The predicate median of a posterior: one model to ship, and how well it stands for the rest."""
 
+from pmdepth import aliases  # noqa: F401
 from pmdepth.fit.median import median
 from pmdepth.fit.result import PredicateMedian, load
 from pmdepth.plots.bag import plot_bag

@@ -9,29 +9,27 @@ import numpy as np
 
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.fit.median import as_problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.statistics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import Key
-from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
+from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
-from pmdepth.tables.arguments import read_points
-from pmdepth.tables.estimators import RESERVED, averages, estimators
+from pmdepth.tables.sources import depth_source
 from pmdepth.tukey.interface import as_sample
 from pmdepth.tukey.median import median_vector
 from pmdepth.tukey.reading import Sample
 from pmdepth.tukey.regions import bagplot
 from pmdepth.tukey.whitening import WhitenedDraws
-from pmdepth.votes.result import VoteMedian
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 #: More draws than this would hide the regions, so a random subset of them is drawn.
-MAX_DOTS = 1_000
+MAX_DRAWS_DRAWN = 1_000
 
-_DOT, _OUTLIER = Look(GREY, size=1.5), Look(INK, size=3.0, hollow=True)
-_LOOP = Look(GREY, linestyle="dotted")
+_DOT, _OUTLIER = Style(GREY, size=1.5), Style(DARK_GREY, size=3.0, hollow=True)
+_LOOP = Style(GREY, linestyle="dotted")
 # The grey levels of the widest region and the narrowest.
 _LIGHT, _DARK = 232, 196
 
@@ -86,8 +84,8 @@ def plot_bag(
     array([1.])
     """
     backend, shares = backend_name(backend), _shares(ci_probs)
-    points = read_points(points, ("tukey_median", *RESERVED))
-    problem = as_problem(draws, {}) if isinstance(draws, PredicateMedian | VoteMedian) else None
+    points = named_points(points, ("tukey_median", *RESERVED_NAMES))
+    problem = as_problem(draws, {}) if depth_source(draws).finished else None
     sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]
@@ -108,32 +106,36 @@ def plot_bag(
     regions, outlying, loop = bagplot(space, named["tukey_median"], shares)
 
     canvas = Canvas.blank(backend, (860, 560), figure_kwargs)
-    (plot,), styles = canvas.plots, looks(named)
-    keys = [Key(name, look) for name, look in styles.items()]
+    (plot,), styles = canvas.plots, estimator_styles(named)
+    entries = [LegendEntry(name, style) for name, style in styles.items()]
     greys = np.linspace(_DARK, _LIGHT, len(shares)).astype(int)[::-1]
     for share, (depth, corners), grey in zip(shares, regions, greys, strict=True):
         name, color = f"{100 * share:g}%", "#" + 3 * f"{grey:02x}"
-        filled = canvas.backend.fill_between_y(*_chains(corners), plot, color=color, alpha=1)
-        canvas.file("region", name, filled)
-        canvas.line("outline", name, plot, *_closed(corners), Look(GREY))
-        keys.append(Key(f"{name} region, depth {depth:.2g}", Look(color, "square", size=10)))
+        filled = canvas.backend.fill_between_y(
+            *_lower_and_upper(corners), plot, color=color, alpha=1
+        )
+        canvas.keep("region", name, filled)
+        canvas.line("outline", name, plot, *_closed(corners), Style(GREY))
+        entries.append(
+            LegendEntry(f"{name} region, depth {depth:.2g}", Style(color, "square", size=10))
+        )
     canvas.line("outline", "loop", plot, *_closed(loop), _LOOP)
-    keys.append(Key("loop", _LOOP, marker=False, line=True))
+    entries.append(LegendEntry("loop", _LOOP, marker=False, line=True))
 
     inner, label = space.draws[~outlying], "draws"
-    if len(inner) > MAX_DOTS:
-        label = f"{MAX_DOTS:,} of {len(inner):,} draws"
-        inner = np.random.default_rng(0).choice(inner, MAX_DOTS, replace=False)
+    if len(inner) > MAX_DRAWS_DRAWN:
+        label = f"{MAX_DRAWS_DRAWN:,} of {len(inner):,} draws"
+        inner = np.random.default_rng(0).choice(inner, MAX_DRAWS_DRAWN, replace=False)
     _dots(canvas, "inner", inner, _DOT)
-    keys.append(Key(label, _DOT._replace(size=3)))
+    entries.append(LegendEntry(label, _DOT._replace(size=3)))
     if outlying.any():
         _dots(canvas, "outliers", space.draws[outlying], _OUTLIER)
-        keys.append(Key(f"outliers ({outlying.sum():,})", _OUTLIER))
+        entries.append(LegendEntry(f"outliers ({outlying.sum():,})", _OUTLIER))
     for name in reversed(named):
         x, y = named[name]
         canvas.scatter("estimator", name, plot, x, y, styles[name])
     canvas.label(plot, xlabel=labels[0], ylabel=labels[1])
-    return canvas.finish(keys)
+    return canvas.finish(entries)
 
 
 def _shares(ci_probs: Any) -> list[float]:
@@ -170,8 +172,8 @@ def _one_point(sample: Sample, name: str, point: Any) -> Array:
     return values.ravel()
 
 
-def _dots(canvas: Canvas, name: str, values: Array, look: Look) -> None:
-    canvas.scatter("draws", name, canvas.plots[0], values[:, 0], values[:, 1], look, under=True)
+def _dots(canvas: Canvas, name: str, values: Array, style: Style) -> None:
+    canvas.scatter("draws", name, canvas.plots[0], values[:, 0], values[:, 1], style, under=True)
 
 
 def _closed(corners: Array) -> tuple[Array, Array]:
@@ -179,7 +181,7 @@ def _closed(corners: Array) -> tuple[Array, Array]:
     return x, y
 
 
-def _chains(corners: Array) -> tuple[Array, Array, Array]:
+def _lower_and_upper(corners: Array) -> tuple[Array, Array, Array]:
     """Return a convex polygon as its lowest and highest y at the x of each corner."""
     (x, y), (next_x, next_y) = corners.T, np.roll(corners, -1, axis=0).T
     stops = np.unique(x)[:, None]

@@ -1,4 +1,4 @@
-"""`plot_boundary`: the estimators as models, over what the posterior says."""
+"""`plot_boundary`: the estimators' boundaries or fitted lines, drawn over the posterior's."""
 
 from __future__ import annotations
 
@@ -10,32 +10,32 @@ import numpy as np
 
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.median import as_fit
+from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import Key
+from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.shading import shade
 from pmdepth.plots.slices import Slice
-from pmdepth.plots.style import GREY, INK, PALE, Look, backend_name, looks
+from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.arrays import Array, dense
 from pmdepth.tables.arguments import require_interval
-from pmdepth.tables.estimators import estimators
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 #: Cells along each side of the shading, and values along a curve.
-CELLS, STEPS = 300, 100
+SHADING_CELLS, CURVE_STEPS = 300, 100
 #: More rows than this would hide the lines, so a random subset of them is drawn.
-MAX_DOTS = 600
+MAX_ROWS_DRAWN = 600
 #: Each pair of classes costs a count over the whole plot.
-MAX_CLASSES = 20
+MAX_CLASSES_DRAWN = 20
 
 # The shares of the vote at which the shading changes, and its colours from contested to sure.
 _LEVELS = (0.6, 0.75, 0.9, 0.99)
 _SHADES = ("#b4b4b4", "#c9c9c9", "#dedede", "#f0f0f0", "#ffffff")
 # Rows are grey, to leave colour to the estimators, so their classes differ in marker.
-_DOT = Look(GREY, size=2.5)
+_DOT = Style(GREY, size=2.5)
 _CLASSES = [
-    Look(INK, marker, size=3.5, hollow=hollow)
+    Style(DARK_GREY, marker, size=3.5, hollow=hollow)
     for marker in ("circle", "up", "square", "down", "diamond")
     for hollow in (True, False)
 ]
@@ -55,9 +55,9 @@ def plot_boundary(
 ) -> PlotCollection:
     """Plot the estimators' decision boundaries over the vote, or their fitted lines in its band.
 
-    For a classifier and two features, the shading is the share of the posterior behind the class
-    that it elects, in that class's closest contest. For one feature, each estimator's mean
-    response or class probabilities, with no temperature, lie in the posterior's credible band.
+    For a classifier and two features, the shading is the share of the posterior that prefers the
+    leading class to its closest competitor. For one feature, each estimator's mean response or
+    class probabilities, with no temperature, lie in the posterior's credible band.
 
     The plot is a slice: the other features are held fixed, and the title says where. The dots are
     the rows with a known response, or else those of the fit, and at most 600 of them. They have
@@ -101,9 +101,10 @@ def plot_boundary(
     backend = backend_name(backend)
     require_interval(None, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    if fit.classes is not None and len(fit.classes) > MAX_CLASSES:
+    if fit.classes is not None and len(fit.classes) > MAX_CLASSES_DRAWN:
         raise ValueError(
-            f"This plot holds up to {MAX_CLASSES} classes; got {len(fit.classes)}. Use plot_votes."
+            f"This plot holds up to {MAX_CLASSES_DRAWN} classes; got {len(fit.classes)}. "
+            "Use plot_votes."
         )
     view = Slice.of(problem, features, at)
     if len(view.names) == 2 and not problem.data.family.classifies:
@@ -120,30 +121,30 @@ def plot_boundary(
 def _regions(
     view: Slice, named: dict[str, Array], backend: str, figure_kwargs: Mapping[str, Any] | None
 ) -> PlotCollection:
-    classes, styles = view.problem.data.classes, looks(named)
+    classes, styles = view.problem.data.classes, estimator_styles(named)
     assert classes is not None
-    elected, share = view.vote(CELLS)
+    leading, share = view.vote(SHADING_CELLS)
     values, outcomes, remark = _dots(view)
 
     canvas = Canvas.blank(backend, (880, 560), figure_kwargs)
     (plot,) = canvas.plots
     codes = np.digitize(share + SHARE_TIE, _LEVELS)
-    canvas.file("vote", "share", shade(backend, plot, view.ends, codes, _SHADES))
-    keys = [Key(name, look, line=True) for name, look in styles.items()]
+    canvas.keep("vote", "share", shade(backend, plot, view.ends, codes, _SHADES))
+    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
     spans = zip((None, *_LEVELS), (*_LEVELS, 1), _SHADES[:-1], strict=False)
     for low, high, color in spans:
         label = f"vote {low:.0%} to {high:.0%}" if low else f"vote under {high:.0%}"
-        keys.append(Key(label, Look(color, "square", size=10)))
+        entries.append(LegendEntry(label, Style(color, "square", size=10)))
     if outcomes is None or len(classes) > len(_CLASSES):
         groups = [("rows", np.ones(len(values), bool), _DOT)]
     else:
         observed = outcomes.argmax(axis=1)
         groups = [(_class(x), observed == at, _CLASSES[at]) for at, x in enumerate(classes)]
-    for label, members, look in groups:
+    for label, members, style in groups:
         canvas.scatter(
-            "rows", label, plot, values[members, 0], values[members, 1], look, under=True
+            "rows", label, plot, values[members, 0], values[members, 1], style, under=True
         )
-        keys.append(Key(label, look))
+        entries.append(LegendEntry(label, style))
 
     for at, name in reversed(list(enumerate(named))):
         segments = view.boundary(named[name])
@@ -153,13 +154,13 @@ def _regions(
         along = (at + 1) / (len(named) + 1)
         x, y = ((1 - along) * segments[:, 0] + along * segments[:, 1]).T
         canvas.scatter("marker", name, plot, x, y, styles[name])
-    for at in np.unique(elected):
-        centre = (np.argwhere(elected == at).mean(axis=0)[::-1] + 0.5) / CELLS
+    for at in np.unique(leading):
+        centre = (np.argwhere(leading == at).mean(axis=0)[::-1] + 0.5) / SHADING_CELLS
         x, y = view.ends[:, 0] + centre * np.ptp(view.ends, axis=1)
         canvas.write("region", _class(classes[at]), plot, x, y)
     canvas.limit(plot, *view.ends)
     canvas.label(plot, title=_title(view, remark), xlabel=view.names[0], ylabel=view.names[1])
-    return canvas.finish(keys)
+    return canvas.finish(entries)
 
 
 def _curves(
@@ -169,8 +170,8 @@ def _curves(
     backend: str,
     figure_kwargs: Mapping[str, Any] | None,
 ) -> PlotCollection:
-    classes, styles = view.problem.data.classes, looks(named)
-    x = np.linspace(view.ends[0, 0], view.ends[0, 1], STEPS)
+    classes, styles = view.problem.data.classes, estimator_styles(named)
+    x = np.linspace(view.ends[0, 0], view.ends[0, 1], CURVE_STEPS)
     curves, band = view.curves(x, np.array(list(named.values()))), view.band(x, ci_prob)
     values, outcomes, remark = _dots(view)
     panels = {0: "Mean response"}
@@ -185,8 +186,10 @@ def _curves(
     canvas = Canvas.blank(backend, size, figure_kwargs, len(panels), sharex=True)
     for plot, (output, ylabel) in zip(canvas.plots, panels.items(), strict=True):
         suffix = f", {classes[output]}" if classes is not None and len(panels) > 1 else ""
-        filled = canvas.backend.fill_between_y(x, *band[..., output], plot, color=PALE, alpha=0.8)
-        canvas.file("band", f"posterior{suffix}", filled)
+        filled = canvas.backend.fill_between_y(
+            x, *band[..., output], plot, color=PALE_GREY, alpha=0.8
+        )
+        canvas.keep("band", f"posterior{suffix}", filled)
         if outcomes is not None:
             canvas.scatter(
                 "rows",
@@ -198,16 +201,16 @@ def _curves(
                 under=True,
             )
         for at, name in reversed(list(enumerate(named))):
-            y, look = curves[at, :, output], styles[name]
-            canvas.line("curve", f"{name}{suffix}", plot, x, y, look)
-            marked = ((np.arange(2) + (at + 0.5) / len(named)) * STEPS / 2).astype(int)
-            canvas.scatter("marker", f"{name}{suffix}", plot, x[marked], y[marked], look)
+            y, style = curves[at, :, output], styles[name]
+            canvas.line("curve", f"{name}{suffix}", plot, x, y, style)
+            marked = ((np.arange(2) + (at + 0.5) / len(named)) * CURVE_STEPS / 2).astype(int)
+            canvas.scatter("marker", f"{name}{suffix}", plot, x[marked], y[marked], style)
         canvas.label(plot, ylabel=ylabel)
     canvas.label(canvas.plots[0], title=_title(view, "" if outcomes is None else remark))
     canvas.label(canvas.plots[-1], xlabel=view.names[0])
-    keys = [Key(name, look, line=True) for name, look in styles.items()]
-    keys.append(Key(f"{100 * ci_prob:g}% band", Look(PALE, "square", size=10)))
-    return canvas.finish(keys if outcomes is None else [*keys, Key("observed", _DOT)])
+    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
+    entries.append(LegendEntry(f"{100 * ci_prob:g}% band", Style(PALE_GREY, "square", size=10)))
+    return canvas.finish(entries if outcomes is None else [*entries, LegendEntry("observed", _DOT)])
 
 
 def _dots(view: Slice) -> tuple[Array, Array | None, str]:
@@ -215,9 +218,9 @@ def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     model_data = view.problem.data
     design, outcomes = model_data.labelled or (model_data.design, None)
     which, remark = np.arange(len(design)), ""
-    if len(design) > MAX_DOTS:
-        which = np.sort(np.random.default_rng(0).choice(which, MAX_DOTS, replace=False))
-        remark = f"Dots: {MAX_DOTS} of the {len(design):,} rows, picked at random"
+    if len(design) > MAX_ROWS_DRAWN:
+        which = np.sort(np.random.default_rng(0).choice(which, MAX_ROWS_DRAWN, replace=False))
+        remark = f"Dots: {MAX_ROWS_DRAWN} of the {len(design):,} rows, picked at random"
     values = dense(design.take(which).matrix[:, view.columns])
     return values, None if outcomes is None else outcomes[which], remark
 

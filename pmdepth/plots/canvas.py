@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pmdepth.plots.legend import Key, legend
-from pmdepth.plots.style import INK, Look, escape
+from pmdepth.plots.legend import LegendEntry, legend
+from pmdepth.plots.style import DARK_GREY, Style, escape
 from pmdepth.scoring.arrays import Array
 
 
 class Canvas:
-    """Draws on a PlotCollection's plots, escapes all text, and files the artists in its ``viz``.
+    """Draws on a PlotCollection's plots, escapes all text, and keeps the artists in its ``viz``.
 
     Attributes
     ----------
@@ -23,7 +23,7 @@ class Canvas:
     plots : list
         The targets that the methods take.
     backend : module
-        The backend of arviz-plots, for what needs no escaping and no filing.
+        The backend of arviz-plots, for drawing that needs no escaping.
     """
 
     def __init__(self, pc: Any, plots: Sequence[Any]) -> None:
@@ -62,27 +62,27 @@ class Canvas:
         return cls(pc, pc.viz["plot"].values)
 
     def scatter(
-        self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look, under: bool = False
+        self, visual: str, name: Any, plot: Any, x: Any, y: Any, style: Style, under: bool = False
     ) -> None:
-        """Draw markers, over the lines or under those to come, and file them as `line` does."""
-        options = look.for_scatter(self.pc.backend)
+        """Draw markers, over the lines or under those to come, and keep them as `line` does."""
+        options = style.for_scatter(self.pc.backend)
         if self.pc.backend == "matplotlib":
             options["zorder"] = 1.5 if under else 3
-        self.file(visual, name, self.backend.scatter(_floats(x), _floats(y), plot, **options))
+        self.keep(visual, name, self.backend.scatter(_floats(x), _floats(y), plot, **options))
 
-    def line(self, visual: str, name: Any, plot: Any, x: Any, y: Any, look: Look) -> None:
-        """Draw a line, broken at each NaN, and file it under ``visual`` and ``name``."""
-        options = look.for_line(self.pc.backend)
-        self.file(visual, name, self.backend.line(_floats(x), _floats(y), plot, **options))
+    def line(self, visual: str, name: Any, plot: Any, x: Any, y: Any, style: Style) -> None:
+        """Draw a line, broken at each NaN, and keep it under ``visual`` and ``name``."""
+        options = style.for_line(self.pc.backend)
+        self.keep(visual, name, self.backend.line(_floats(x), _floats(y), plot, **options))
 
     def write(self, visual: str, text: Any, plot: Any, x: float, y: float) -> None:
-        """Write text that is centred on a point, and file it under ``visual`` and itself."""
-        options: dict[str, Any] = {"color": INK, "size": 16}
+        """Write text that is centred on a point, and keep it under ``visual`` and itself."""
+        options: dict[str, Any] = {"color": DARK_GREY, "size": 16}
         if self.pc.backend == "matplotlib":
             box = {"color": "white", "alpha": 0.8, "boxstyle": "round"}
             options |= {"size": 12, "bbox": box, "zorder": 1.2}
         written = self.backend.text(x, y, escape(text, self.pc.backend), plot, **options)
-        self.file(visual, text, written)
+        self.keep(visual, text, written)
 
     def label(self, plot: Any, **texts: Any) -> None:
         """Set any of ``title``, ``xlabel`` and ``ylabel``."""
@@ -101,18 +101,18 @@ class Canvas:
             if ends is not None:
                 getattr(self.backend, function)((float(ends[0]), float(ends[1])), plot)
 
-    def file(self, visual: str, name: Any, artist: Any) -> None:
+    def keep(self, visual: str, name: Any, artist: Any) -> None:
         """Keep an artist, for ``pc.viz[visual]["artist"].sel(name=name)``."""
         self._artists.setdefault(visual, {})[str(name)] = artist
 
-    def finish(self, keys: Sequence[Key]) -> Any:
+    def finish(self, entries: Sequence[LegendEntry]) -> Any:
         """Add the legend, and return the PlotCollection."""
         for visual, artists in self._artists.items():
             held = np.fromiter(artists.values(), dtype=object)
             self.pc.viz[visual] = xr.DataTree(
                 xr.Dataset({"artist": ("name", held)}, {"name": list(artists)})
             )
-        legend(self.pc, keys)
+        legend(self.pc, entries)
         return self.pc
 
 

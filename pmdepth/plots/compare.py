@@ -11,8 +11,8 @@ import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import Key
-from pmdepth.plots.style import CEILING, INK, Look, backend_name, looks
+from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.messages import listed
 from pmdepth.tables.compare import compare
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 #: The half-width of a bar in Monte Carlo standard errors, for about 95% coverage.
-ERRORS = 2
+BAR_ERRORS = 2
 
 
 def plot_compare(
@@ -67,36 +67,38 @@ def plot_compare(
     """
     backend = backend_name(backend)
     table, ceiling = _depths(fit, {"X": X, "points": points, **kwargs})
-    styles, heights = looks(table.index), -np.arange(len(table))
+    styles, heights = estimator_styles(table.index), -np.arange(len(table))
     remark = _past_ceiling(table, ceiling)
 
     height = 42 * len(table) + 150 + 20 * len(remark)
     canvas = Canvas.blank(backend, (860, height), figure_kwargs)
     (plot,), ends = canvas.plots, (heights[-1] - 0.6, 0.6)
     if ceiling is not None:
-        canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING)
+        canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING_STYLE)
     for y, (name, depth, error, heldout) in zip(heights, table.itertuples(), strict=True):
-        look = styles[name]
+        style = styles[name]
         if np.isfinite(error):
-            bar = np.clip([depth - ERRORS * error, depth + ERRORS * error], 0, 1)
-            canvas.line("error_bar", name, plot, bar, [y, y], look._replace(linestyle="solid"))
+            bar = np.clip([depth - BAR_ERRORS * error, depth + BAR_ERRORS * error], 0, 1)
+            canvas.line("error_bar", name, plot, bar, [y, y], style._replace(linestyle="solid"))
         if np.isfinite(heldout):
-            canvas.scatter("heldout", name, plot, heldout, y - 0.28, look._replace(hollow=True))
-        canvas.scatter("depth", name, plot, depth, y, look)
+            canvas.scatter("heldout", name, plot, heldout, y - 0.28, style._replace(hollow=True))
+        canvas.scatter("depth", name, plot, depth, y, style)
     canvas.name_rows(plot, heights, list(table.index))
     canvas.limit(plot, y=ends)
     canvas.label(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
     if remark:
         canvas.label(plot, title="\n".join(remark))
 
-    keys = [Key("depth", Look(INK))]
+    entries = [LegendEntry("depth", Style(DARK_GREY))]
     if table["depth_mcse"].notna().any():
-        keys = [Key(f"depth ± {ERRORS} MCSE", Look(INK), line=True)]
+        entries = [LegendEntry(f"depth ± {BAR_ERRORS} MCSE", Style(DARK_GREY), line=True)]
     if table["depth_heldout"].notna().any():
-        keys.append(Key("on held-out draws", Look(INK, hollow=True)))
+        entries.append(LegendEntry("on held-out draws", Style(DARK_GREY, hollow=True)))
     if ceiling is not None:
-        keys.append(Key(f"ceiling, {ceiling:.4f}", CEILING, marker=False, line=True))
-    return canvas.finish(keys)
+        entries.append(
+            LegendEntry(f"ceiling, {ceiling:.4f}", CEILING_STYLE, marker=False, line=True)
+        )
+    return canvas.finish(entries)
 
 
 def _past_ceiling(table: pd.DataFrame, ceiling: float | None) -> list[str]:
@@ -104,7 +106,7 @@ def _past_ceiling(table: pd.DataFrame, ceiling: float | None) -> list[str]:
     if ceiling is None:
         return []
     ends = {
-        "a bar": (table["depth"] + ERRORS * table["depth_mcse"]).clip(upper=1),
+        "a bar": (table["depth"] + BAR_ERRORS * table["depth_mcse"]).clip(upper=1),
         "a hollow marker": table["depth_heldout"],
     }
     past = " or ".join(name for name, x in ends.items() if (x > ceiling + SHARE_TIE).any())

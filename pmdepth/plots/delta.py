@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmdepth.core.depth import DepthCounts
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.kinds import DepthCounts
+from pmdepth.fit.statistics.depths import depths_by_rows_set_aside
 from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import Key
-from pmdepth.plots.style import INK, PALE, Look, backend_name, looks
+from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.arrays import Array
-from pmdepth.tables.row_depths import read_row_depths
+from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-#: Steps in a curve: more than a figure has pixels across.
+#: The most steps in a curve, which is more than a figure has pixels across.
 MAX_STEPS = 1_000
 
 
@@ -72,14 +73,14 @@ def plot_delta(
     backend = backend_name(backend)
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
-    names, counted, index, delta, _ = read_row_depths(fit, points, {"X": X, **kwargs})
+    names, counted, index, delta, _ = depth_source(fit).row_depths(points, {"X": X, **kwargs})
     edges, curves = _curves(counted, delta, max_delta)
-    styles = looks(names)
+    styles = estimator_styles(names)
 
     canvas = Canvas.blank(backend, (860, 440), figure_kwargs)
     (plot,) = canvas.plots
     x, steps = np.repeat(edges, 2)[1:-1], np.repeat(curves, 2, axis=1)
-    wide = Look(PALE, width=7)
+    wide = Style(PALE_GREY, width=7)
     canvas.line("ceiling", "vote", plot, x, steps[-1], wide)
     for at, name in reversed(list(enumerate(names))):
         canvas.line("depth", name, plot, x, steps[at], styles[name])
@@ -87,23 +88,23 @@ def plot_delta(
         marked = (np.arange(3) + (at + 0.5) / len(names)) / 3 * edges[-1]
         heights = curves[at, np.searchsorted(edges, marked, side="right") - 1]
         canvas.scatter("marker", name, plot, marked, heights, styles[name])
-    keys = [Key(name, look, line=True) for name, look in styles.items()]
-    keys.append(Key("ceiling", wide, marker=False, line=True))
+    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
+    entries.append(LegendEntry("ceiling", wide, marker=False, line=True))
     if 0 < delta <= edges[-1]:
-        look = Look(INK, linestyle="dotted", width=1)
-        canvas.line("delta", "fit", plot, [delta, delta], [curves.min(), curves.max()], look)
-        keys.append(Key(f"the fit's delta, {delta:g}", look, marker=False, line=True))
+        style = Style(DARK_GREY, linestyle="dotted", width=1)
+        canvas.line("delta", "fit", plot, [delta, delta], [curves.min(), curves.max()], style)
+        entries.append(LegendEntry(f"the fit's delta, {delta:g}", style, marker=False, line=True))
     canvas.label(
         plot,
         xlabel=f"Delta: the share of the {len(index):,} rows that is set aside",
         ylabel="Depth on the other rows",
     )
-    return canvas.finish(keys)
+    return canvas.finish(entries)
 
 
 def _curves(counted: DepthCounts, delta: float, max_delta: float | None) -> tuple[Array, Array]:
     """Return the deltas that bound the steps, and each point's depth on each, the ceiling last."""
-    ranked = np.sort(np.vstack([counted.depths, counted.ceiling]), axis=1)
+    ranked = depths_by_rows_set_aside(counted)
     n_rows = ranked.shape[1]
     if max_delta is None:
         short = np.flatnonzero((ranked < ranked[-1] - SHARE_TIE).any(axis=0))

@@ -12,9 +12,9 @@ import xarray as xr
 
 from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas, figure_options
-from pmdepth.plots.legend import Key
+from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.marginals import marginals
-from pmdepth.plots.style import GREY, INK, Look, backend_name, looks
+from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.arrays import Array
 from pmdepth.tables.arguments import require_interval
 
@@ -111,7 +111,7 @@ def plot_dist(
             stats={"dist": stats},
             visuals={
                 "dist": {"color": GREY},
-                "credible_interval": {"color": INK},
+                "credible_interval": {"color": DARK_GREY},
                 "point_estimate": False,
                 "point_estimate_text": False,
                 "title": False,
@@ -119,7 +119,7 @@ def plot_dist(
             },
         )
 
-    canvas, styles = Canvas(pc, pc.viz["plot"]["coef"].values), looks(shown.points)
+    canvas, styles = Canvas(pc, pc.viz["plot"]["coef"].values), estimator_styles(shown.points)
     for at, (label, plot) in enumerate(zip(shown.labels, canvas.plots, strict=True)):
         for lane, (name, point) in enumerate(shown.points.items(), 1):
             y = -0.11 * lane * heights[at]
@@ -131,10 +131,12 @@ def plot_dist(
             canvas.name_rows(plot, [0, 0.5, 1], [0, 0.5, 1])
         else:
             canvas.backend.remove_axis(plot, axis="y")
-    keys = [Key(name, look) for name, look in styles.items()]
-    keys.append(Key(shown.note, Look(GREY), marker=False, line=True))
-    keys.append(Key(f"{100 * ci_prob:g}% interval", Look(INK), marker=False, line=True))
-    return canvas.finish(keys)
+    entries = [LegendEntry(name, style) for name, style in styles.items()]
+    entries.append(LegendEntry(shown.note, Style(GREY), marker=False, line=True))
+    entries.append(
+        LegendEntry(f"{100 * ci_prob:g}% interval", Style(DARK_GREY), marker=False, line=True)
+    )
+    return canvas.finish(entries)
 
 
 def _heights(draws: xr.DataArray, kind: str, stats: dict[str, str]) -> Array:

@@ -9,15 +9,15 @@ import numpy as np
 
 from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas, figure_options
-from pmdepth.plots.legend import CHARACTER, Key
+from pmdepth.plots.legend import CHARACTER_WIDTH, LegendEntry
 from pmdepth.plots.marginals import marginals
-from pmdepth.plots.style import GREY, PALE, Look, backend_name, escape, looks
+from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, escape, estimator_styles
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-MAX_ROWS = 500
+MAX_FOREST_ROWS = 500
 
 
 def plot_forest(
@@ -77,12 +77,12 @@ def plot_forest(
         raise ValueError(f"ci_probs must be two probabilities, the lesser first; got {ci_probs!r}.")
     require_interval(ci_kind, *ci_probs)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_ROWS)
+    shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_FOREST_ROWS)
 
     count, combined = len(shown.labels), combined or shown.draws.sizes["chain"] == 1
-    widths = [CHARACTER * max(map(len, shown.labels)) + 20, 560]
+    widths = [CHARACTER_WIDTH * max(map(len, shown.labels)) + 20, 560]
     size = (sum(widths) + 220, max((26 if combined else 44) * count + 120, 260))
-    trunk = Look(PALE, width=7) if combined else Look(GREY, width=3)
+    trunk = Style(PALE_GREY, width=7) if combined else Style(GREY, width=3)
     pc = arviz_plots.plot_forest(
         # arviz-plots 0.8 ignores a labeller here, so the coordinates themselves are escaped.
         shown.draws.assign_coords(coefficient=[escape(x, backend) for x in shown.labels]),
@@ -102,15 +102,15 @@ def plot_forest(
         figure_kwargs=figure_options(size, figure_kwargs, width_ratios=widths),
     )
 
-    canvas, styles = Canvas(pc, pc.viz["plot"].values.ravel()), looks(shown.points)
+    canvas, styles = Canvas(pc, pc.viz["plot"].values.ravel()), estimator_styles(shown.points)
     names, forest = canvas.plots
     heights = pc.aes["y"]["mapping" if "mapping" in pc.aes["y"] else "coef"]
     heights = heights.mean([dim for dim in heights.dims if dim != "coefficient"]).values
     # Estimators often coincide, so each has a height of its own, and the median lies on top.
     shifts = np.linspace(0.2, -0.2, len(styles))
     for shift, name in reversed(list(zip(shifts, styles, strict=True))):
-        look = styles[name]._replace(size=0.85 * styles[name].size)
-        canvas.scatter("estimate", name, forest, shown.points[name], heights + shift, look)
+        style = styles[name]._replace(size=0.85 * styles[name].size)
+        canvas.scatter("estimate", name, forest, shown.points[name], heights + shift, style)
     canvas.limit(names, x=(-1, 0.02))
     for plot in canvas.plots:
         canvas.limit(plot, y=(heights.min() - 0.7, heights.max() + 0.7))
@@ -119,9 +119,11 @@ def plot_forest(
         names.y_range = forest.y_range
     canvas.backend.remove_axis(names, axis="both")
     canvas.label(forest, xlabel=f"Credible intervals of the {shown.note}")
-    keys = [Key(name, look) for name, look in styles.items()]
-    keys.append(Key(f"{100 * ci_probs[0]:g}% interval", trunk, marker=False, line=True))
-    keys.append(
-        Key(f"{100 * ci_probs[1]:g}% interval", Look(GREY, width=1), marker=False, line=True)
+    entries = [LegendEntry(name, style) for name, style in styles.items()]
+    entries.append(LegendEntry(f"{100 * ci_probs[0]:g}% interval", trunk, marker=False, line=True))
+    entries.append(
+        LegendEntry(
+            f"{100 * ci_probs[1]:g}% interval", Style(GREY, width=1), marker=False, line=True
+        )
     )
-    return canvas.finish(keys)
+    return canvas.finish(entries)

@@ -10,9 +10,10 @@ import xarray as xr
 
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.statistics.estimators import estimators
+from pmdepth.fit.statistics.weighted import resampled
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS
-from pmdepth.tables.estimators import estimators
 from pmdepth.tables.summary import selection
 
 
@@ -55,7 +56,7 @@ def marginals(
         )
     draws, note = model_data.draws[..., positions], "posterior"
     if model_data.weights is not None:
-        draws, note = _resampled(draws, model_data.weights), "weighted posterior"
+        draws, note = resampled(draws, model_data.weights), "weighted posterior"
     labels = np.array(model_data.coefficients.labels)[positions]
     coords = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, draws.shape, strict=False)}
     named = estimators(problem, fit.vector, points).points
@@ -66,18 +67,3 @@ def marginals(
         {name: point[positions] for name, point in named.items()},
         note,
     )
-
-
-def _resampled(draws: Array, weights: Array) -> Array:
-    """Return one chain of equal weights that stands for weighted draws.
-
-    Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
-    each marginal distribution function is off by at most half of one draw's share.
-    """
-    flat = draws.reshape(weights.size, -1)
-    levels = (np.arange(weights.size) + 0.5) / weights.size
-    columns = [
-        np.quantile(column, levels, weights=weights.ravel(), method="inverted_cdf")
-        for column in flat.T
-    ]
-    return np.column_stack(columns)[None]

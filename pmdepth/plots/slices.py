@@ -12,13 +12,17 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.outliers import ROUNDING
-from pmdepth.core.predicates import Predicates
-from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.statistics.curves import (
+    credible_band,
+    response_curves,
+    strongest_columns,
+    values_at,
+)
 from pmdepth.inputs.dask.designs import in_memory
 from pmdepth.inputs.designs import Design
 from pmdepth.plots.planes import positive_share, zero_segment
-from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
 
 #: Room left on each side of the rows, as a share of their range.
@@ -37,6 +41,7 @@ class Slice:
     ends : (features, 2)
         The range that each is drawn over.
     held : (design's columns,)
+        The value at which each column is held, unless it is chosen.
     caption
         Says in words where the other features are held.
     """
@@ -68,7 +73,7 @@ class Slice:
 
         free = [column for column in names if low[column] < high[column] and column not in fixed]
         if features is None:
-            columns = _strongest(problem, free)
+            columns = strongest_columns(problem, free)
         else:
             several = isinstance(features, Sequence | np.ndarray | pd.Index)
             features = features if several and not isinstance(features, str) else [features]
@@ -97,25 +102,14 @@ class Slice:
 
     def curves(self, x: Array, points: Array) -> Array:
         """Return each point's mean response, or class probabilities, as (points, x, curves)."""
-        family, ends = self.problem.data.family, self.ends[0]
-        eta = _values(self.problem.outputs(self.design(ends[:, None])), points)
-        along = ((x - ends[0]) / (ends[1] - ends[0]))[:, None]
-        eta = eta[:, :1] + along * (eta[:, 1:] - eta[:, :1])
-        return np.exp(family.log_proba(eta)) if family.classifies else family.mean(eta)
+        return response_curves(self.problem, *self._along(x), points)
 
     def band(self, x: Array, ci_prob: float) -> Array:
         """Return the equal-tailed interval of the draws' curves, as (2, x, curves)."""
-        posterior = self.problem.posterior
-        bands = [
-            SortedValues.of(self.curves(at[None], posterior.draws)[:, 0].T, posterior.weights).band(
-                (1 - ci_prob) / 2
-            )
-            for at in x
-        ]
-        return np.swapaxes(bands, 0, 1)
+        return credible_band(self.problem, *self._along(x), ci_prob)
 
     def vote(self, size: int) -> tuple[Array, Array]:
-        """Return the elected class, and its share in its closest contest, on (y, x) cells."""
+        """Return the leading class on (y, x) cells, and its share against the next best."""
         posterior, centres = self.problem.posterior, (np.arange(size) + 0.5) / size
         planes = self._planes(posterior.draws)
         support = np.ones((len(self._classes), size, size))
@@ -141,6 +135,11 @@ class Slice:
             segments += zero_segment(plane, np.array(walls))
         return self.ends[:, 0] + np.reshape(segments, (-1, 2, 2)) * np.ptp(self.ends, axis=1)
 
+    def _along(self, x: Array) -> tuple[Design, Array]:
+        """Return the rows at the two ends of the line, and how far between them each x lies."""
+        ends = self.ends[0]
+        return self.design(ends[:, None]), (x - ends[0]) / (ends[1] - ends[0])
+
     @property
     def _classes(self) -> range:
         model_data = self.problem.data
@@ -159,14 +158,10 @@ class Slice:
         (left, right), (bottom, top) = self.ends
         corners = self.design(np.array([[left, bottom], [right, bottom], [left, top]]))
         family = self.problem.data.family
-        eta = _values(self.problem.outputs(corners), points)
+        eta = values_at(self.problem.outputs(corners), points)
         planes = eta @ family.contrasts(eta.shape[-1]).T - family.cut(self.problem.threshold)
         planes[:, 1:] -= planes[:, :1]
         return planes
-
-
-def _values(rows: Predicates, points: Array) -> Array:
-    return rows.by_row(points @ rows.matrix.T + rows.offset)
 
 
 def _flat(values: Any) -> Array:
@@ -181,17 +176,6 @@ def _column(names: dict[int, str], feature: Any) -> int:
     if isinstance(feature, int | np.integer) and 0 <= feature < len(names):
         return list(names)[feature]
     raise ValueError(f"There is no feature {feature!r}. Choose from {listed(columns)}.")
-
-
-def _strongest(problem: Problem, free: list[int]) -> list[int]:
-    """Return the columns that move the mean's predictor most: two for a classifier, else one."""
-    model_data = problem.data
-    layout = model_data.columns.layout
-    slopes = model_data.family.contrasts(layout.outputs) @ layout.slopes(problem.posterior.mean)
-    sd = [dense(model_data.design.matrix[:, [column]]).std() for column in free]
-    effect = np.abs(slopes).max(axis=0)[free] * sd
-    order = np.argsort(-effect, kind="stable")[: 2 if model_data.family.classifies else 1]
-    return [free[at] for at in order]
 
 
 def _caption(given: dict[str, float], means: dict[str, float], offset: bool) -> str:

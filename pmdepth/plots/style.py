@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 BACKENDS = ("matplotlib", "bokeh", "plotly", "none")
 
 #: Greys are for the posterior, so that colour is left to the estimators.
-INK, GREY, PALE = "#333333", "#8c8c8c", "#d9d9d9"
+DARK_GREY, GREY, PALE_GREY = "#333333", "#8c8c8c", "#d9d9d9"
 
 # The names that matplotlib, bokeh and plotly have for each of ours.
 _SPELLINGS = {
@@ -31,7 +31,7 @@ _SPELLINGS = {
 }
 
 
-class Look(NamedTuple):
+class Style(NamedTuple):
     """A colour, a marker of some diameter in points, and a style and width of line."""
 
     color: str
@@ -60,33 +60,33 @@ class Look(NamedTuple):
 
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
-LOOKS = {
-    "predicate_median": Look("#d55e00", "diamond", "solid"),
-    "map": Look("#0072b2", "up", "dashed"),
-    "best_draw": Look("#56b4e9", "down", "dashed"),
-    "mean": Look("#009e73", "circle", "dashdot"),
-    "marginal_median": Look("#cc79a7", "square", "dotted", 6.0),
-    "tukey_median": Look("#e69f00", "star", "solid", 11.0),
+STYLES = {
+    "predicate_median": Style("#d55e00", "diamond", "solid"),
+    "map": Style("#0072b2", "up", "dashed"),
+    "best_draw": Style("#56b4e9", "down", "dashed"),
+    "mean": Style("#009e73", "circle", "dashdot"),
+    "marginal_median": Style("#cc79a7", "square", "dotted", 6.0),
+    "tukey_median": Style("#e69f00", "star", "solid", 11.0),
 }
 
 #: The depth of the posterior's own vote, which no hypothesis exceeds.
-CEILING = Look(GREY)
+CEILING_STYLE = Style(GREY)
 
 # For users' points: darker colours, and markers that no estimator above has.
 _SPARE_COLORS = ("#332288", "#999933", "#882255", "#000000", "#aa4499", "#663300", "#225555")
 _SPARE_MARKERS = ("plus", "cross")
 
 
-def looks(names: Iterable[Any]) -> dict[Any, Look]:
-    """Return the look of each estimator, in the order given.
+def estimator_styles(names: Iterable[Any]) -> dict[Any, Style]:
+    """Return the style of each estimator, in the order given.
 
-    A user's point gets its look from its name, and so keeps it from plot to plot. Of two names in
+    A user's point gets its style from its name, and so keeps it from plot to plot. Of two names in
     one plot that ask for the same colour, the later in the alphabet takes the next that is free.
     """
     names, colors = list(names), len(_SPARE_COLORS)
-    found: dict[Any, Look] = dict(LOOKS)
+    found: dict[Any, Style] = dict(STYLES)
     taken: set[int] = set()
-    for count, name in enumerate(sorted(set(names) - set(LOOKS), key=str)):
+    for count, name in enumerate(sorted(set(names) - set(STYLES), key=str)):
         if len(taken) == colors:
             taken.clear()
         slot = zlib.crc32(str(name).encode()) % colors
@@ -94,7 +94,7 @@ def looks(names: Iterable[Any]) -> dict[Any, Look]:
             slot = (slot + 1) % colors
         taken.add(slot)
         marker = _SPARE_MARKERS[(slot + count // colors) % len(_SPARE_MARKERS)]
-        found[name] = Look(_SPARE_COLORS[slot], marker, "dashed", 8.0)
+        found[name] = Style(_SPARE_COLORS[slot], marker, "dashed", 8.0)
     return {name: found[name] for name in names}
 
 

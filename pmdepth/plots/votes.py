@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import Key
-from pmdepth.plots.style import GREY, PALE, Look, backend_name, looks
+from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, estimator_styles
 from pmdepth.scoring.arrays import Array
-from pmdepth.tables.row_depths import read_row_depths
+from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-#: Cells along an axis. Of the rows in one cell only two are drawn, which hide the rest.
-CELLS = 1_000
-#: Up to so many rows are named on the axis.
+#: Each axis is cut into this many cells. Two rows are drawn in a cell, since they hide the rest.
+AXIS_CELLS = 1_000
+#: The rows are named on the axis if there are no more than this.
 MAX_NAMED = 20
 
 
@@ -36,8 +36,8 @@ def plot_votes(
     The upper plot has a dot for each row, in order of the share that votes positive. Under it each
     estimator has a lane, with a marker at the vote of each row on which it opposes the majority:
     the farther from 0.5, the larger that majority. With more than two classes a row has several
-    contests, and its vote is the majority's share in the closest; for a median from votes, it is
-    the share of the leading class.
+    two-way votes, and the majority's share in the closest is drawn; for a median from votes, the
+    share of the leading class is.
 
     The title gives the threshold at which each draw votes. The upright line is a tied vote, so it
     is at 0.5 whatever the threshold.
@@ -71,7 +71,7 @@ def plot_votes(
     array([0.25, 0.75])
     """
     backend = backend_name(backend)
-    names, counted, index, _, threshold = read_row_depths(fit, points, {"X": X, **kwargs})
+    names, counted, index, _, threshold = depth_source(fit).row_depths(points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
             "This median compares values, so its rows have no vote. Use plot_delta, or pass "
@@ -81,23 +81,23 @@ def plot_votes(
     votes = counted.votes[:, 0] if binary else counted.ceiling
     order = np.argsort(votes, kind="stable")
     votes, differs, ranks = votes[order], counted.differs[:, order], np.arange(len(votes)) + 1
-    styles, heights = looks(names), [300, 34 * len(names) + 20]
+    styles, heights = estimator_styles(names), [300, 34 * len(names) + 20]
 
     size = (900, sum(heights) + 110)
     canvas = Canvas.blank(backend, size, figure_kwargs, 2, sharex=True, height_ratios=heights)
     rows, lanes = canvas.plots
-    tie, ends = Look(PALE, width=1.2), (0.4 - len(names), 0.6)
+    tie, ends = Style(PALE_GREY, width=1.2), (0.4 - len(names), 0.6)
     canvas.line("tie", "rows", rows, [0.5, 0.5], [0.5, len(votes) + 0.5], tie)
     canvas.line("tie", "lanes", lanes, [0.5, 0.5], ends, tie)
-    drawn = _apart(votes, ranks / len(votes))
-    dot = Look(GREY, size=6 if len(votes) <= MAX_NAMED else 3)
+    drawn = _visible(votes, ranks / len(votes))
+    dot = Style(GREY, size=6 if len(votes) <= MAX_NAMED else 3)
     canvas.scatter("vote", "rows", rows, votes[drawn], ranks[drawn], dot)
     if len(votes) <= MAX_NAMED:
         canvas.name_rows(rows, ranks, list(index[order]))
     span = (0 if binary else min(votes[0], 0.5), 1)
     for lane, (name, against) in enumerate(zip(names, differs, strict=True)):
         canvas.line("lane", name, lanes, span, [-lane, -lane], tie._replace(width=0.6))
-        x = votes[against][_apart(votes[against])]
+        x = votes[against][_visible(votes[against])]
         canvas.scatter("differs", name, lanes, x, np.full(len(x), -lane), styles[name])
     counts = [f"{name}: {x:,}" for name, x in zip(names, differs.sum(axis=1), strict=True)]
     canvas.name_rows(lanes, -np.arange(len(names)), counts)
@@ -115,12 +115,12 @@ def plot_votes(
         if binary
         else "Share of the posterior that agrees with the row's vote",
     )
-    keys = [Key("a row", dot), Key("a tied vote", tie, marker=False, line=True)]
-    return canvas.finish([*keys, *(Key(name, look) for name, look in styles.items())])
+    entries = [LegendEntry("a row", dot), LegendEntry("a tied vote", tie, marker=False, line=True)]
+    return canvas.finish([*entries, *(LegendEntry(name, style) for name, style in styles.items())])
 
 
-def _apart(*shares: Array) -> Array:
+def _visible(*shares: Array) -> Array:
     """Return the positions of the first and last of each run of rising points in one cell."""
-    cells = np.floor(np.array(shares) * CELLS)
+    cells = np.floor(np.array(shares) * AXIS_CELLS)
     moves = np.diff(cells, axis=1, prepend=-1, append=-1).any(axis=0)
     return np.flatnonzero(moves[:-1] | moves[1:])

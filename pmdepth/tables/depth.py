@@ -6,13 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from pmdepth.core.depth import row_depths, set_aside, trimmed_depths
-from pmdepth.fit.median import solve
-from pmdepth.fit.result import PredicateMedian
-from pmdepth.progress import progress
-from pmdepth.tables.arguments import read_counting
-from pmdepth.tables.votes import depth_of_votes, require_finished
-from pmdepth.votes.result import VoteMedian
+from pmdepth.core.depth import set_aside
+from pmdepth.tables.sources import depth_source
 
 
 def depth(
@@ -60,25 +55,10 @@ def depth(
     >>> pmd.depth(draws, [[1.0]], family="bernoulli", point=[-5.0])
     0.25
     """
-    finished = isinstance(fit, PredicateMedian | VoteMedian)
+    source = depth_source(fit)
     if point_or_X is not None:
-        if (point if finished else X) is not None:
+        if (point if source.finished else X) is not None:
             raise TypeError("Got a value both by position and by name. Write point= and X=.")
-        point, X = (point_or_X, X) if finished else (point, point_or_X)
+        point, X = (point_or_X, X) if source.finished else (point, point_or_X)
     set_aside(delta or 0, 1)
-    if isinstance(fit, VoteMedian):
-        require_finished(kwargs)
-        return depth_of_votes(fit, point, X=X, delta=delta, pointwise=pointwise)
-    problem, design = read_counting(fit, X, kwargs)
-    if point is None:
-        point = fit if finished else solve(problem)
-    vector = problem.data.read_point(point)
-    with progress("Depth", problem.progressbar) as report:
-        blocks = problem.blocks(report, design)
-        if pointwise:
-            depths = row_depths(problem.posterior, blocks, problem.kind, vector[None])[0]
-            return pd.Series(depths, index=design.index, name="depth")
-        aside = set_aside(problem.delta if delta is None else delta, len(design))
-        return float(
-            trimmed_depths(problem.posterior, blocks, problem.kind, vector[None], aside)[0]
-        )
+    return source.depth(point, X, delta, pointwise, kwargs)

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pmdepth.core import bounds, decisions
-from pmdepth.core.depth import set_aside, trimmed_depths
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.depth import set_aside
 from pmdepth.fit.cautions import cautions, slow_mixing
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.statistics.divergence import Divergence, divergence
+from pmdepth.fit.statistics.guarantees import DepthBounds, ErrorRates
+from pmdepth.fit.statistics.scores import posterior_predictive
+from pmdepth.fit.statistics.sizes import SampleSizes
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import warn
-from pmdepth.tables import scores
-from pmdepth.tables.arguments import require_share
-from pmdepth.tables.divergence import Divergence, divergence, require_kl
-from pmdepth.tables.error_bounds import Errors, Guarantee, against_gibbs, by_pac_bayes
-from pmdepth.tables.sample_size import Sizes
+from pmdepth.tables.arguments import (
+    describe_rows,
+    read_fit_and_test_rows,
+    read_prior,
+    require_kl,
+    require_share,
+)
+from pmdepth.tables.error_bounds import Guarantee, against_gibbs, by_pac_bayes
 from pmdepth.tables.table import table
 
 #: The share of rows that the insensitive bound gives up, unless the fit or the user names one.
-DELTA = 0.05
+DEFAULT_DELTA = 0.05
 
 
 def guarantees(
@@ -94,16 +96,17 @@ def guarantees(
     require_share(prob, "prob")
     require_kl(kl, prior)
     set_aside(0 if delta is None else delta, 1)
-    fit, problem, test, labelled = scores.read_scoring(fit, X_test, y_test, offset_test, kwargs)
-    model_data, sizes, notes = problem.data, Sizes.of(problem), list(problem.data.notes)
+    fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
+    model_data, sizes, notes = problem.data, SampleSizes.of(problem), list(problem.data.notes)
     rows: dict[str, Guarantee] = {}
     if model_data.classes is not None:
-        delta = (problem.delta or DELTA) if delta is None else delta
+        delta = (problem.delta or DEFAULT_DELTA) if delta is None else delta
         judged, where = _judged_rows(problem, test, labelled)
-        errors = Errors.of(problem, fit.vector, judged, delta)
+        errors = ErrorRates.of(problem, fit.vector, judged, delta)
         rows |= against_gibbs(errors, delta, len(model_data.classes))
+        gaussian = None if prior is None else read_prior(prior, len(problem.posterior.mean))
         rows |= _pac_bayes(
-            divergence(problem, kl, prior), fit, labelled, prob, len(model_data.classes)
+            divergence(problem, kl, gaussian), fit, labelled, prob, len(model_data.classes)
         )
         notes.append(f"Errors are on the {where}.")
     elif test is not None or kl is not None or prior is not None:
@@ -125,7 +128,7 @@ def guarantees(
         warn(caution)
     notes += cautions(problem, fit.depth) + slow
     frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
-    result = table(frame, notes, {"bound": ".4f", "observed": ".4f"})
+    result = table(frame, notes)
     result.attrs["effective_draws"] = float(sizes.draws)
     return result
 
@@ -135,9 +138,9 @@ def _judged_rows(
 ) -> tuple[LabelledRows, str]:
     """Return the rows for Theorem 4, with their response or else its predictive distribution."""
     if labelled is not None and (test is None or labelled.design is test):
-        return labelled, scores.described(problem, labelled)
+        return labelled, describe_rows(problem, labelled)
     design = problem.data.design if test is None else test
-    which, proba = scores.posterior_predictive(problem, design)
+    which, proba = posterior_predictive(problem, design)
     some = f" picked at random from {len(design):,}" * (len(which) < len(design))
     where = f"{len(which):,} rows{some}, with the posterior predictive in place of a response"
     return LabelledRows(design.take(which), proba), where
@@ -148,10 +151,10 @@ def _pac_bayes(
     fit: PredicateMedian,
     labelled: LabelledRows | None,
     prob: float,
-    n: int,
+    n_classes: int,
 ) -> dict[str, Guarantee]:
     if known is not None and labelled is not None:
-        return by_pac_bayes(known, fit.vector, labelled, prob, n)
+        return by_pac_bayes(known, fit.vector, labelled, prob, n_classes)
     needs = ["a response (y= or y_test=)"] * (labelled is None) + ["kl= or prior="] * (
         known is None
     )
@@ -163,32 +166,28 @@ def _pac_bayes(
 
 
 def _of_depth(
-    problem: Problem, fit: PredicateMedian, sizes: Sizes, prob: float
+    problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
 ) -> dict[str, Guarantee]:
-    """Return Theorems 9, 14, 17 and 19. The draws and the rows share the chance of failure."""
-    error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
-    depth = fit.depth
-    if problem.delta:
-        depth = trimmed_depths(
-            problem.posterior, problem.blocks(), problem.kind, fit.vector[None], 0
-        )[0]
-    breakdown = bounds.breakdown(depth, _rarest(problem))
+    """Return the rows for Theorems 9, 14, 17 and 19."""
+    depth, error, missed, most_short, breakdown = DepthBounds.of(problem, fit, sizes, prob)
 
-    def row(theorem: str, assumes: str, claim: str, bound: float, says: bool) -> Guarantee:
+    def row(theorem: str, assumes: str, claim: str, bound: float, informative: bool) -> Guarantee:
         return Guarantee(
-            theorem, assumes, claim, bound, np.nan, "informative" if says else "vacuous"
+            theorem, assumes, claim, bound, np.nan, "informative" if informative else "vacuous"
         )
 
-    reach = (
+    on_new_rows = (
         f"on all but {missed:.1%} of new rows, the median's true depth reaches "
         f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows."
     )
     shortfall = (
-        f"with those rows set aside, the median is within {2 * error:.4f} of the true depth of "
+        f"with those rows set aside, the median is within {most_short:.4f} of the true depth of "
         "the deepest hypothesis in the span of the draws."
     )
     if missed >= 1:
-        reach = "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
+        on_new_rows = (
+            "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
+        )
         shortfall = "it holds only where rows_missed vouches for new rows, so it says nothing here."
     rows = {
         "breakdown": row(
@@ -210,7 +209,7 @@ def _of_depth(
         "rows_missed": row(
             "17",
             "iid draws, iid rows",
-            reach,
+            on_new_rows,
             missed,
             missed < 1 and error < depth,
         ),
@@ -218,25 +217,11 @@ def _of_depth(
             "19",
             "iid draws, iid rows",
             shortfall,
-            2 * error,
-            missed < 1 and 2 * error < depth,
+            most_short,
+            missed < 1 and most_short < depth,
         ),
     }
     for name in ("breakdown", "median_shortfall") if problem.delta else ():
         why = "the theorem is about the median with no rows set aside. Fit with delta=0."
         rows[name] = Guarantee(rows[name].theorem, rows[name].assumes, why)
     return rows
-
-
-def _rarest(problem: Problem) -> float:
-    """Return the least share on either side of a predicate that hypotheses can differ on."""
-    # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
-    if problem.predicates == "value" or not _least_side(problem.posterior, problem.subset):
-        return 0.0
-    return min(problem.blocks().map(partial(_least_side, problem.posterior)))
-
-
-def _least_side(posterior: WeightedDraws, rows: Predicates) -> float:
-    votes = decisions.tally(posterior, rows)
-    sides: Array = np.minimum(votes.positive, 1 - votes.positive)
-    return float(sides[votes.margin > 0].min(initial=1))

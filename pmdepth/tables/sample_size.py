@@ -1,48 +1,15 @@
-"""How near a counted depth is to the true one, and `sample_size`, its inverse."""
+"""`sample_size`: the draws and rows that guarantee a wanted accuracy of depth."""
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
-from pmdepth.core import bounds
 from pmdepth.fit.median import as_problem
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.statistics.sizes import SampleSizes
 from pmdepth.tables.arguments import require_share
 from pmdepth.tables.table import table
-from pmdepth.tables.uncertainty import effective_draws
-
-
-class Sizes(NamedTuple):
-    """The sizes of a problem, as Theorems 14, 17 and 19 count them."""
-
-    draws: float
-    rows: int
-    per_row: int
-    net: bounds.RowSampleBound
-
-    @classmethod
-    def of(cls, problem: Problem) -> Sizes:
-        """Measure a problem. Its draws count as their effective number."""
-        draws, per_row = effective_draws(problem), problem.subset.per_row
-        # A value can leave its band at either end.
-        cuts = per_row * (1 if problem.predicates == "decision" else 2)
-        return cls(
-            draws,
-            len(problem.data.design),
-            per_row,
-            bounds.RowSampleBound(problem.posterior.rank, cuts),
-        )
-
-    def share_error(self, failure: float) -> float:
-        """Return the error that no share on any of the rows exceeds."""
-        return bounds.share_error(self.draws, self.rows * self.per_row, failure)
-
-    def missed(self, failure: float) -> float:
-        """Return the share of new rows that the sample may fail to stand for."""
-        return self.net.missed(self.rows, failure)
 
 
 def sample_size(
@@ -93,16 +60,16 @@ def sample_size(
     if min(accuracy, delta) < 1e-6:
         raise ValueError("accuracy and delta must be 1e-6 or more: no sample is large enough.")
     problem = as_problem(fit, {"X": X, **kwargs})
-    sizes, failure = Sizes.of(problem), (1 - prob) / 2
-    n_draws, rows = problem.data.draws[..., 0].size, sizes.net.rows_needed(delta, failure)
-    columns = {"have": [sizes.rows, round(sizes.draws), n_draws]}
-    for name, error in {"for_depth": accuracy, "for_median": accuracy / 2}.items():
-        needed = bounds.draws_needed(error, max(rows, sizes.rows) * sizes.per_row, failure)
-        columns[name] = [rows, needed, math.ceil(needed * n_draws / sizes.draws)]
+    sizes, n_draws = SampleSizes.of(problem), problem.data.draws[..., 0].size
+    columns = {
+        "have": [sizes.rows, round(sizes.draws), n_draws],
+        "for_depth": sizes.needed(accuracy, delta, prob, n_draws),
+        "for_median": sizes.needed(accuracy / 2, delta, prob, n_draws),
+    }
     notes = [
         f"Enough for an accuracy of {accuracy:g} on all but {100 * delta:g}% of new rows, with "
         f"probability {prob:g}. The rows must be drawn independently, like the new ones, and need "
         "no labels. The theorems take independent draws, so for others the figures are approximate."
     ]
     frame = pd.DataFrame(columns, index=["rows", "effective_draws", "draws"])
-    return table(frame, notes, dict.fromkeys(columns, ","))
+    return table(frame, notes)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pmdepth.fit.median import as_fit
+from pmdepth.fit.statistics.estimators import estimators
+from pmdepth.fit.statistics.weighted import arviz_statistics
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.scoring.messages import listed
 from pmdepth.tables.arguments import require_interval
-from pmdepth.tables.estimators import estimators
+from pmdepth.tables.columns import COEFFICIENT, arviz_columns
 from pmdepth.tables.table import table
-from pmdepth.tables.weighted import error_columns, spread_columns
 from pmdepth.tukey.interface import tukey_median
 
 
@@ -80,17 +79,14 @@ def summary(
             notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.4f}.")
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
     draws, weights = problem.data.draws[..., chosen], problem.data.weights
-    statistics = _arviz_columns(draws, kind, ci_prob, ci_kind)
-    if weights is not None and np.ptp(weights):
-        statistics = _reweighted(statistics, draws, weights / weights.sum(), ci_prob, ci_kind)
+    statistics = arviz_statistics(draws, weights, kind, ci_prob, ci_kind)
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
 
-    formats = {name: ".0f" if name.startswith("ess") else ".3g" for name in frame}
-    formats |= {"r_hat": ".2f", "mcse_mean": ".2g", "mcse_sd": ".2g"}
+    general = arviz_columns(statistics) | dict.fromkeys(points, COEFFICIENT)
     if round_to == "auto":
-        return table(frame, notes, formats)
-    return table(_rounded(frame, round_to), notes, {})
+        return table(frame, notes, general)
+    return table(_rounded(frame, round_to), notes, general, formatted=False)
 
 
 def selection(
@@ -117,49 +113,6 @@ def selection(
         raise ValueError(
             f"var_names and coords must pick from {listed(names.labels)} ({error})."
         ) from error
-
-
-def _arviz_columns(
-    draws: Array, kind: str, ci_prob: float | None, ci_kind: str | None
-) -> pd.DataFrame:
-    import arviz_stats
-
-    posterior = xr.Dataset({"coef": ((*SAMPLE_DIMS, "position"), draws)})
-    # A fixed coefficient or a single chain has no R-hat. The blank says so.
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        statistics = arviz_stats.summary(
-            posterior,
-            sample_dims=list(SAMPLE_DIMS),
-            kind=kind,
-            fmt="xarray",
-            ci_prob=ci_prob,
-            ci_kind=ci_kind,
-            round_to="none",
-        )
-    return statistics["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
-
-
-def _reweighted(
-    statistics: pd.DataFrame,
-    draws: Array,
-    shares: Array,
-    ci_prob: float | None,
-    ci_kind: str | None,
-) -> pd.DataFrame:
-    """Fill ArviZ's columns anew, since its summary takes no weights."""
-    from arviz_base import rcParams
-
-    # ArviZ takes the quantiles of ess_tail from rcParams, whatever interval is asked for.
-    tail_prob = rcParams["stats.ci_prob"]
-    ci_prob, ci_kind = ci_prob or tail_prob, ci_kind or rcParams["stats.ci_kind"]
-    spread = [name for name in statistics if name == "sd" or name.startswith(ci_kind)]
-    rows = []
-    for values in np.moveaxis(draws, -1, 0):
-        cells = error_columns(values, shares, tail_prob) if "r_hat" in statistics else {}
-        if spread:
-            cells |= zip(spread, spread_columns(values, shares, ci_prob, ci_kind), strict=True)
-        rows.append(cells)
-    return statistics.assign(**pd.DataFrame(rows, index=statistics.index))
 
 
 def _rounded(frame: pd.DataFrame, round_to: int | str | None) -> pd.DataFrame:

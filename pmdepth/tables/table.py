@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pmdepth.fit.display import as_html
-
-_WIDTH = 96
+from pmdepth.fit.display import as_html, as_text
+from pmdepth.tables.columns import Column, formats
 
 
 class Table(pd.DataFrame):
@@ -20,31 +18,38 @@ class Table(pd.DataFrame):
     """
 
     def __repr__(self) -> str:
-        rows = pd.get_option("display.max_rows")
-        body = self._shown().to_string(max_rows=rows)
-        notes = [textwrap.fill(note, _WIDTH) for note in self.attrs.get("notes", ())]
-        return "\n".join([body, *([""] if notes else []), *notes])
+        notes = self.attrs.get("notes", ())
+        return as_text((), self._shown(), notes, pd.get_option("display.max_rows"))
 
     def _repr_html_(self) -> str:
         notes = self.attrs.get("notes", ())
         return as_html((), self._shown(), notes, pd.get_option("display.max_rows"))
 
     def _shown(self) -> pd.DataFrame:
-        formats = self.attrs.get("formats", {})
+        specs = self.attrs.get("formats", {})
         return pd.DataFrame(self).apply(
-            lambda column: [_text(cell, formats.get(column.name, "")) for cell in column]
+            lambda column: [_text(cell, specs.get(column.name, "")) for cell in column]
         )
 
 
-def table(frame: pd.DataFrame, notes: Iterable[str], formats: dict[str, str]) -> Table:
-    """Attach notes to a frame, and the format of each column's numbers."""
-    result = Table(frame)
-    result.attrs.update(notes=list(dict.fromkeys(notes)), formats=formats)
+def table(
+    frame: pd.DataFrame,
+    notes: Iterable[str],
+    general: Mapping[str, Column] | None = None,
+    formatted: bool = True,
+) -> Table:
+    """Attach notes to a frame, and the format of each column's numbers.
+
+    Every column must be in the registry or in ``general``, which describes those that are named
+    after estimators or by ArviZ. With ``formatted=False`` numbers are shown as they are.
+    """
+    result, of_columns = Table(frame), formats(frame.columns, general or {})
+    result.attrs.update(notes=list(dict.fromkeys(notes)), formats=of_columns if formatted else {})
     return result
 
 
 def aside_note(count: int) -> list[str]:
-    """Say so where the depths of a table leave rows out."""
+    """Return a note on the rows that the depths leave out, if there are any."""
     rows = "row" if count == 1 else f"{count:,} rows"
     return [f"depth sets aside each estimator's own worst {rows}."] if count else []
 
@@ -53,3 +58,11 @@ def _text(cell: Any, spec: str) -> str:
     if isinstance(cell, str) or not pd.api.types.is_scalar(cell):
         return str(cell)
     return "" if pd.isna(cell) else format(cell, spec)
+
+
+class Comparison(NamedTuple):
+    """The contents of `compare`'s table, before its columns are ordered and formatted."""
+
+    frame: pd.DataFrame
+    notes: list[str]
+    attrs: dict[str, Any]

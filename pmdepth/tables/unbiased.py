@@ -6,22 +6,11 @@ import math
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from pmdepth.core.bounds import share_error
-from pmdepth.core.depth import insensitive, row_depths
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import warn
-from pmdepth.tables.arguments import read_counting, require_share
-
-#: Ratios of two densities average 1. A mean this many standard errors away is no accident.
-MOST_ERRORS = 6
-
-#: The relative error of a ratio that has been through a logarithm and back.
-RATIO_ROUNDING = 1e-9
+from pmdepth.core.depth import insensitive
+from pmdepth.fit.statistics.unbiased import checked_ratios, hoeffding_bound, ratio_depths
+from pmdepth.tables.arguments import read_problem_and_rows, require_share
 
 
 def unbiased_depth(
@@ -79,26 +68,16 @@ def unbiased_depth(
     {'depth': 0.8, 'error_bound': 0.049}
     """
     _require_options(cap, log_evidence, prob)
-    problem, design = read_counting(fit, X, kwargs)
+    problem, design = read_problem_and_rows(fit, X, kwargs)
     model_data = problem.data
     if model_data.importance is None or model_data.importance.log_ratios is None:
         raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
     log_ratios = model_data.importance.log_ratios
-    ratios = _ratios(log_ratios - log_evidence, cap)
+    ratios = checked_ratios(log_ratios - log_evidence, cap)
     vector = model_data.read_point(point)
 
-    posterior = WeightedDraws.of(model_data.draws, np.exp(log_ratios - log_ratios.max()))
-    with progress("Depth", problem.progressbar) as report:
-        shares = row_depths(posterior, problem.blocks(report, design), problem.kind, vector[None])[
-            0
-        ]
-    depths = shares * ratios.mean()
-
-    # A value has a share on each side of it; a decision has only its own.
-    count = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
-    count *= 1 if pointwise else len(design)
-    bound = share_error(ratios.size, count, 1 - prob)
-    bound *= math.nan if cap is None else cap
+    depths = ratio_depths(problem, design, vector, log_ratios, ratios.mean())
+    bound = hoeffding_bound(problem, design, 1 if pointwise else len(design), cap, prob)
     if pointwise:
         return pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
     return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
@@ -110,19 +89,3 @@ def _require_options(cap: Any, log_evidence: Any, prob: Any) -> None:
     if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
         raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
     require_share(prob, "prob")
-
-
-def _ratios(log_ratios: Array, cap: float | None) -> Array:
-    """Return the ratios, having checked them against the cap and against a mean of 1."""
-    cure = "If log p lacks its normalising constant, pass that as log_evidence=, or use pmd.depth."
-    with np.errstate(over="ignore", invalid="ignore"):
-        ratios = np.exp(log_ratios)
-        mean, error = ratios.mean(), ratios.std() / math.sqrt(ratios.size)
-    if cap is not None and ratios.max() > cap * (1 + RATIO_ROUNDING):
-        raise ValueError(
-            f"A draw has the ratio {ratios.max():.4g}, above cap={cap:g}, so the bound would not "
-            f"hold. Raise the cap. {cure}"
-        )
-    if not abs(mean - 1) <= MOST_ERRORS * error + RATIO_ROUNDING:
-        warn(f"The ratios average {mean:.3g}, not 1, and the estimate is off by as much. {cure}")
-    return ratios

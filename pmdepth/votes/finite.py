@@ -1,4 +1,4 @@
-"""A finite class, in which every member is counted."""
+"""The search in a finite class of hypotheses, which counts the depth of every member."""
 
 from __future__ import annotations
 
@@ -23,67 +23,70 @@ from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 
 @dataclass(frozen=True, eq=False)
-class Finite:
-    """Candidates, under the keys or positions that the user gave them."""
+class FiniteSearch:
+    """The search among given hypotheses, each under the key or position that the user gave it."""
 
-    election: VoteProblem
+    problem: VoteProblem
     members: Mapping[Any, Candidate]
 
     @classmethod
-    def of_models(cls, election: VoteProblem, models: Any) -> Finite:
+    def of_models(cls, problem: VoteProblem, models: Any) -> FiniteSearch:
         """Read a list or dict of fitted models or functions."""
         named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-        _require_size(election, len(named))
-        members = (election.candidate(model, f"member {key!r}") for key, model in named.items())
-        return cls(election, dict(zip(named, map(_small, members), strict=True)))
+        _require_size(problem, len(named))
+        members = (problem.candidate(model, f"member {key!r}") for key, model in named.items())
+        return cls(problem, dict(zip(named, map(_compacted, members), strict=True)))
 
     @classmethod
-    def of_coefficients(cls, election: VoteProblem, given: Any) -> Finite:
+    def of_coefficients(cls, problem: VoteProblem, given: Any) -> FiniteSearch:
         """Read linear rules for two classes, as (..., columns) coefficients."""
-        frame, shape = election.frame, np.shape(given)
-        _require_size(election, math.prod(shape[:-1]))
+        frame, shape = problem.frame, np.shape(given)
+        _require_size(problem, math.prod(shape[:-1]))
         if len(shape) > 1:
             columns = getattr(frame.cells, "columns", None)
             given = align(given, columns, "hypotheses", "the columns of X", axis=len(shape) - 1)
         vectors = as_numbers(given, "hypotheses").copy()
-        if vectors.ndim < 2 or vectors.shape[-1] != frame.width or len(election.poll.classes) > 2:
+        if vectors.ndim < 2 or vectors.shape[-1] != frame.width or len(problem.votes.classes) > 2:
             raise ValueError(
                 f"An array of hypotheses holds linear rules for two classes, as (members, "
-                f"{frame.width}); got shape {vectors.shape} for {len(election.poll.classes)} "
+                f"{frame.width}); got shape {vectors.shape} for {len(problem.votes.classes)} "
                 "classes. Pass other members as a list of functions of X."
             )
         vectors = vectors.reshape(-1, frame.width)
         require_finite(vectors, "hypotheses", [("member", None)], "Drop it.")
-        matrix, classes = frame.numbers(range(frame.width)), election.poll.classes
+        matrix, classes = frame.numbers(range(frame.width)), problem.votes.classes
         members = (
             Candidate(vector, partial(_by_sign, vector, classes), matrix @ vector > 0)
             for vector in vectors
         )
-        return cls(election, dict(enumerate(map(_small, members))))
+        return cls(problem, dict(enumerate(map(_compacted, members))))
 
     @classmethod
-    def of_draws(cls, election: VoteProblem) -> Finite:
-        """Take the draws that voted. They are known by their positions, and only on the sample."""
-        if (ballots := election.poll.ballots) is None:
+    def of_draws(cls, problem: VoteProblem) -> FiniteSearch:
+        """Take the draws that voted as the members. They can predict only the fit's own rows."""
+        if (predictions := problem.votes.predictions) is None:
             raise ValueError(
                 "hypotheses='draws' needs each draw's predictions, and votes holds shares. Pass "
                 "them as (draws, rows), or pass a list of models."
             )
-        ballots = ballots.reshape(-1, ballots.shape[-1])
-        members = {at: Candidate(at, partial(_unknown, at), row) for at, row in enumerate(ballots)}
-        return cls(election, members)
+        predictions = predictions.reshape(-1, predictions.shape[-1])
+        members = {
+            at: Candidate(at, partial(_refuse_new_rows, at), row)
+            for at, row in enumerate(predictions)
+        }
+        return cls(problem, members)
 
     @property
     def name(self) -> str:
-        """What to call it."""
+        """The class of hypotheses, in words."""
         return f"{len(self.members):,} given hypotheses"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Count them all. Of equally deep members, take the one that agrees most on average."""
-        poll, keys = self.election.poll, list(self.members)
+        """Count every member. Of the deepest, take the one that agrees most on average."""
+        vote_shares, keys = self.problem.votes, list(self.members)
         depth, mean = np.empty((2, len(keys)))
         for at, member in enumerate(self.members.values()):
-            depths = poll.depths(member.decided)
+            depths = vote_shares.depths(member.decided)
             depth[at], mean[at] = trimmed_min(depths, count), depths.mean()
             report(at + 1, len(keys))
         tied = np.flatnonzero(depth >= depth.max() - SHARE_TIE)
@@ -94,33 +97,23 @@ class Finite:
         return SearchResult(self.members[key], True, (f"{note}.",))
 
     def fitted(self, shares: Array) -> Candidate:
-        """Return the member of least empirical risk against shares; of equals, the first."""
+        """Return the member of least empirical risk against shares. A tie goes to the first."""
         every = np.arange(len(shares))
         return max(self.members.values(), key=lambda member: shares[every, member.decided].sum())
 
-    def least_wrong(self, outcomes: Array, frame: Frame | None = None) -> tuple[list[Any], float]:
+    def fewest_errors(self, outcomes: Array, frame: Frame | None = None) -> tuple[list[Any], float]:
         """Return the keys of the empirical risk minimisers on some rows, and their errors."""
         wrong = {}
         for key, member in self.members.items():
             decided = member.decided
             if frame is not None:
-                decided = self.election.decide(member.predict, frame, f"member {key!r}")
+                decided = self.problem.decide(member.predict, frame, f"member {key!r}")
             wrong[key] = losses.errors(decided, outcomes)
         least = min(wrong.values())
         return [key for key, errors in wrong.items() if errors == least], least
 
 
-def risk_bounds(members: int, rows: int, confidence: float) -> tuple[float, float]:
-    """Bound the risk of a member that makes no error on independent rows (Antos, 2018).
-
-    The first bound holds with the given confidence. The second is on the expected risk, and also
-    needs some member to have no risk at all.
-    """
-    likely, expected = math.log(members / (1 - confidence)), 1 + math.log(members)
-    return min(likely / rows, 1.0), min(expected / rows, 1.0)
-
-
-def _small(member: Candidate) -> Candidate:
+def _compacted(member: Candidate) -> Candidate:
     return member._replace(decided=member.decided.astype(np.uint8))
 
 
@@ -129,14 +122,14 @@ def _by_sign(vector: Array, classes: Array, X: Any) -> Array:
     return classes[(matrix @ vector > 0).astype(int)]
 
 
-def _unknown(position: int, X: Any) -> Array:
+def _refuse_new_rows(position: int, X: Any) -> Array:
     raise ValueError(
         f"Draw {position} is known only by its predictions on the rows that voted. Predict other "
         "rows with that draw in your own model, or pass the draws as functions of X."
     )
 
 
-def _require_size(election: VoteProblem, members: int) -> None:
-    most = 8 * MAX_CELLS // len(election.poll.index)
+def _require_size(problem: VoteProblem, members: int) -> None:
+    most = 8 * MAX_CELLS // len(problem.votes.index)
     if not 0 < members <= most:
         raise ValueError(f"hypotheses has {members:,} members; it needs from 1 to {most:,}.")

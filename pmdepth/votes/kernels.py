@@ -15,23 +15,24 @@ from pmdepth.scoring.arrays import Array, chunks
 Kernel: TypeAlias = Callable[[Array, Array], Array]
 
 #: A row whose squared distance from the landmarks' span is below this share of the greatest
-#: squared length lies in the span: what is left of it is rounding.
-SPANNED = 1e-11
-#: A kernel of finite rank falls from above this share to `SPANNED` in one landmark. One that
-#: fades instead has directions that doubles cannot resolve, and its class is not covered.
-CLIFF = 1e-6
+#: squared length lies in the span: that distance is only rounding error.
+IN_SPAN = 1e-11
+#: For a kernel of finite rank, that distance drops from above this share to `IN_SPAN` with the
+#: last landmark. If it shrinks gradually instead, the kernel has directions that floating point
+#: cannot resolve, and the features do not cover all its hypotheses.
+RANK_GAP = 1e-6
 #: The penalty on a hypothesis's squared norm, for a kernel whose diagonal averages one.
-RIDGE = 1e-2
+KERNEL_PENALTY = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class GaussianKernel:
     """The Gaussian kernel, with a length scale for each column."""
 
     lengths: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> Gaussian:
+    def of(cls, matrix: Array) -> GaussianKernel:
         """Scale the columns so that the squared distance between two rows averages two."""
         sd = matrix.std(axis=0)
         varies = np.ptp(matrix, axis=0) > 0
@@ -43,8 +44,8 @@ class Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
-    """A constant, then coordinates in the span of some landmark rows.
+class KernelFeatures:
+    """Features of a row: a constant, then its coordinates in the span of some landmark rows.
 
     Attributes
     ----------
@@ -62,27 +63,27 @@ class Features:
     complete: bool
 
     @classmethod
-    def of(cls, kernel: Kernel, matrix: Array, most: int) -> Features:
+    def of(cls, kernel: Kernel, matrix: Array, most: int) -> KernelFeatures:
         """Pick up to ``most`` landmarks by a pivoted Cholesky factorisation."""
         blocks = [matrix[part] for part in chunks(len(matrix), 1, 128)]
         left = np.concatenate([np.diag(kernel(block, block)) for block in blocks])
         top, mean, last = left.max(), left.mean(), np.inf
         columns = np.zeros((min(most, len(matrix)), len(matrix)))
         chosen: list[int] = []
-        while len(chosen) < len(columns) and left.max() > SPANNED * abs(top):
+        while len(chosen) < len(columns) and left.max() > IN_SPAN * abs(top):
             pivot, done = int(left.argmax()), columns[: len(chosen)]
             last = left[pivot]
             column = kernel(matrix, matrix[[pivot]])[:, 0] - done[:, pivot] @ done
             columns[len(chosen)] = column / last**0.5
             left -= column**2 / last
             chosen.append(pivot)
-        if not chosen or left.min() < -CLIFF * top:
+        if not chosen or left.min() < -RANK_GAP * top:
             raise ValueError(
                 "The kernel is not positive semi-definite on X, or is zero there, so it is no "
                 "inner product. Pass one that is, or leave kernel= out for a Gaussian one."
             )
         factor = np.tril(columns[: len(chosen), chosen].T) * mean**0.5
-        complete = bool(left.max() <= SPANNED * top and last > CLIFF * top)
+        complete = bool(left.max() <= IN_SPAN * top and last > RANK_GAP * top)
         return cls(kernel, matrix[chosen], factor, complete)
 
     def __call__(self, matrix: Array) -> Array:
@@ -94,4 +95,4 @@ class Features:
     @property
     def penalty(self) -> Array:
         """The quadratic penalty on the features' slopes."""
-        return RIDGE * np.eye(len(self.landmarks) + 1)
+        return KERNEL_PENALTY * np.eye(len(self.landmarks) + 1)

@@ -1,9 +1,10 @@
-"""The linear class, and the kernel class, which is linear in other features."""
+"""The searches among linear rules, and among kernel rules, which are linear in other features."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.predictive import temperature
-from pmdepth.fit.result import PredicateMedian
 from pmdepth.inputs.checks import MAX_CELLS, as_numbers, require_finite
 from pmdepth.inputs.designs import read_design
+from pmdepth.inputs.points import as_vector
 from pmdepth.scoring.arrays import Array, chunks, dense
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.columns import Columns
@@ -25,22 +26,22 @@ from pmdepth.votes import kernels
 from pmdepth.votes.linear_search import VotesProblem, whitened
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
-#: Columns times (classes - 1). The centre's curvature has the square of this many cells.
+#: The most slopes, which is columns times (classes - 1). The search holds a matrix of its square.
 MAX_SLOPES = 2_000
-#: Rows whose kernel columns span the hypotheses searched.
+#: The most rows at which a kernel rule evaluates the kernel.
 MAX_LANDMARKS = 400
 
 #: A constant lies in the design's span if no row misses it by more than this.
 _CONSTANT_FIT = 1e-6
-#: Rows that are enough to fit one temperature.
+#: The temperature is fitted on about this many rows at most.
 _TEMPERED_ROWS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
-    """Linear rules on the columns of X."""
+class LinearSearch:
+    """The search among linear rules on the columns of X. A candidate holds a `LinearModel`."""
 
-    election: VoteProblem
+    problem: VoteProblem
     intercept: bool
 
     name = "linear rules"
@@ -48,50 +49,58 @@ class Linear:
     def deepest(self, count: int, report: Report) -> SearchResult:
         """Seek the deepest rule on all but ``count`` rows."""
         features = self._features[0]
-        best, exact, account = self._trimmed_problem.median(count, report)
-        notes = [account] if account else []
+        best, exact, remark = self._trimmed_problem.median(count, report)
+        notes = [remark] if remark else []
         if np.abs(features @ features.mean(axis=0) - 1).max() > _CONSTANT_FIT:
             notes.append(
                 "X has no constant column, so the rule passes through the origin. Pass "
                 "intercept=True to free it."
             )
         candidate = self._candidate(best.point)
-        exact &= self.election.depth(candidate, count) >= best.depth - SHARE_TIE
+        exact &= self.problem.depth(candidate, count) >= best.depth - SHARE_TIE
         return SearchResult(candidate, exact, tuple(notes), best.aside)
 
     def fitted(self, shares: Array) -> Candidate:
         """Return the logistic regression of shares on the rows."""
-        own = shares is self.election.poll.shares
+        own = shares is self.problem.votes.shares
         features, penalty, _ = self._features
         return self._candidate(
             (self._trimmed_problem if own else VotesProblem.of(features, penalty, shares)).centre
         )
 
-    def model(self, vector: Array, temperature: float = 1.0) -> PredicateMedian:
-        """Make a rule of coefficients. Its depth has yet to be counted."""
-        frame, classes = self.election.frame, self.election.poll.classes
+    def of_coefficients(self, point: Any, what: str) -> Candidate:
+        """Read coefficients that the user gave, in any form that `pmdepth.depth` takes."""
+        return self._rule(as_vector(self._coefficients, point, what), 1.0, what)
+
+    def _rule(self, vector: Array, temperature: float, what: str) -> Candidate:
+        classes = self.problem.votes.classes
+        model = LinearModel(
+            vector, self._coefficients, self._columns, self._family, classes, 0.5, temperature
+        )
+        return self.problem.candidate(partial(_predict, model), what)._replace(model=model)
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        frame, classes = self.problem.frame, self.problem.votes.classes
         coords = {"column": pd.Index(frame.names or range(frame.width))}
         coords |= {"class": pd.Index(classes)} if len(classes) > 2 else {}
         dims = {"intercept": tuple(coords)[1:]} if self.intercept else {}
-        names = Coefficients({**dims, "coef": tuple(coords)}, coords)
-        rule = LinearModel(vector, names, self._columns, self._family, classes, 0.5, temperature)
-        return PredicateMedian(np.nan, "decision", 0.0, False, (), (), rule, None)
+        return Coefficients({**dims, "coef": tuple(coords)}, coords)
 
     def _candidate(self, point: Array) -> Candidate:
-        shares, (features, _, to_features) = self.election.poll.shares, self._features
+        shares, (features, _, to_features) = self.problem.votes.shares, self._features
         point = np.diff(point) if shares.shape[1] == 2 else point
         some = slice(None, None, len(shares) // _TEMPERED_ROWS + 1)
-        fitting = temperature(self._family, features[some] @ point, shares[some])
-        model = self.model((to_features @ point).ravel(), fitting)
-        return self.election.candidate(model, "the linear rule")
+        tempered = temperature(self._family, features[some] @ point, shares[some])
+        return self._rule((to_features @ point).ravel(), tempered, "the linear rule")
 
     @property
     def _family(self) -> Family:
-        return Family.named("bernoulli" if len(self.election.poll.classes) == 2 else "categorical")
+        return Family.named("bernoulli" if len(self.problem.votes.classes) == 2 else "categorical")
 
     @cached_property
     def _columns(self) -> Columns:
-        frame, classes = self.election.frame, len(self.election.poll.classes)
+        frame, classes = self.problem.frame, len(self.problem.votes.classes)
         names = frame.names or [f"coef[{at}]" for at in range(frame.width)]
         outputs, width = classes if classes > 2 else 1, frame.width + self.intercept
         layout = Layout(np.repeat(np.arange(width), outputs), np.tile(np.eye(outputs), (width, 1)))
@@ -100,8 +109,8 @@ class Linear:
     @cached_property
     def _features(self) -> tuple[Array, Array, Array]:
         """Orthonormal features, the penalty on their slopes, and the map from columns to them."""
-        _require_size(self.election, self.election.frame.width + self.intercept)
-        matrix = dense(read_design(self._columns, self.election.frame.cells).matrix)
+        _require_size(self.problem, self.problem.frame.width + self.intercept)
+        matrix = dense(read_design(self._columns, self.problem.frame.cells).matrix)
         if not matrix.any():
             raise ValueError("X holds only zeros, which decide nothing. Pass intercept=True.")
         to_features, penalty = whitened(matrix)
@@ -109,15 +118,18 @@ class Linear:
 
     @cached_property
     def _trimmed_problem(self) -> VotesProblem:
-        return VotesProblem.of(*self._features[:2], self.election.poll.shares)
+        return VotesProblem.of(*self._features[:2], self.problem.votes.shares)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KernelRule:
-    """A constant plus a weighted sum of the kernel at some of the rows, for each class."""
+    """A constant plus a weighted sum of the kernel at some of the rows, for each class.
+
+    Users pickle it, so its attributes and theirs must keep their names: see `pmdepth.aliases`.
+    """
 
     _columns: Columns
-    _features: kernels.Features
+    _features: kernels.KernelFeatures
     _slopes: Array
     _classes: Array
 
@@ -133,28 +145,28 @@ class KernelRule:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernelled:
-    """Rules that are linear in a kernel's feature space, with an intercept."""
+class KernelSearch:
+    """The search among rules that are linear in a kernel's features, with an intercept."""
 
-    election: VoteProblem
+    problem: VoteProblem
     kernel: kernels.Kernel | None
 
     name = "kernel rules"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
         """Seek the deepest rule on all but ``count`` rows."""
-        best, exact, account = self._trimmed_problem.median(count, report)
-        ceiling = trimmed_min(self.election.poll.ceiling, count)
+        best, exact, remark = self._trimmed_problem.median(count, report)
+        ceiling = trimmed_min(self.problem.votes.ceiling, count)
         if not self._features.complete and best.depth < ceiling - SHARE_TIE:
             exact = False
-            account = (
+            remark = (
                 f"The depth is not certified: the search covered expansions on "
                 f"{len(self._features.landmarks):,} of the rows, which is not all that the kernel "
                 f"can express. No hypothesis exceeds {ceiling:.4f}."
             )
         candidate = self._candidate(best.point)
-        exact &= self.election.depth(candidate, count) >= best.depth - SHARE_TIE
-        return SearchResult(candidate, exact, (account,) if account else (), best.aside)
+        exact &= self.problem.depth(candidate, count) >= best.depth - SHARE_TIE
+        return SearchResult(candidate, exact, (remark,) if remark else (), best.aside)
 
     def fitted(self, shares: Array) -> Candidate:
         """Return the kernel logistic regression of shares on the rows."""
@@ -166,38 +178,43 @@ class Kernelled:
         return self._candidate(trimmed_problem.centre)
 
     def _candidate(self, point: Array) -> Candidate:
-        rule = KernelRule(self._columns, self._features, point, self.election.poll.classes)
-        return self.election.candidate(rule, "the kernel rule")
+        rule = KernelRule(self._columns, self._features, point, self.problem.votes.classes)
+        return self.problem.candidate(rule, "the kernel rule")
 
     @cached_property
     def _columns(self) -> Columns:
-        return Linear(self.election, False)._columns
+        return LinearSearch(self.problem, False)._columns
 
     @cached_property
     def _matrix(self) -> Array:
-        return dense(read_design(self._columns, self.election.frame.cells).matrix)
+        return dense(read_design(self._columns, self.problem.frame.cells).matrix)
 
     @cached_property
-    def _features(self) -> kernels.Features:
-        rows, classes = self.election.poll.shares.shape
+    def _features(self) -> kernels.KernelFeatures:
+        rows, classes = self.problem.votes.shares.shape
         most = min(MAX_LANDMARKS, MAX_SLOPES // (classes - 1) - 1)
-        _require_size(self.election, min(most, rows))
-        kernel = kernels.Gaussian.of(self._matrix) if self.kernel is None else _Checked(self.kernel)
-        return kernels.Features.of(kernel, self._matrix, most)
+        _require_size(self.problem, min(most, rows))
+        kernel = (
+            kernels.GaussianKernel.of(self._matrix)
+            if self.kernel is None
+            else CheckedKernel(self.kernel)
+        )
+        return kernels.KernelFeatures.of(kernel, self._matrix, most)
 
     @cached_property
     def _trimmed_problem(self) -> VotesProblem:
         features = self._features
-        return VotesProblem.of(features(self._matrix), features.penalty, self.election.poll.shares)
+        return VotesProblem.of(features(self._matrix), features.penalty, self.problem.votes.shares)
 
 
 @dataclass(frozen=True)
-class _Checked:
+class CheckedKernel:
     """The user's kernel, with its answers checked."""
 
     kernel: kernels.Kernel
 
     def __call__(self, left: Array, right: Array) -> Array:
+        """Return the kernel between each row of ``left`` and each of ``right``."""
         inner = as_numbers(self.kernel(left, right), "The kernel")
         if inner.shape != (len(left), len(right)):
             raise ValueError(
@@ -208,8 +225,12 @@ class _Checked:
         return inner
 
 
-def _require_size(election: VoteProblem, width: int) -> None:
-    require_linear_size(len(election.poll.index), len(election.poll.classes), width)
+def _predict(model: LinearModel, X: Any) -> Array:
+    return model.predict(read_design(model.columns, X))
+
+
+def _require_size(problem: VoteProblem, width: int) -> None:
+    require_linear_size(len(problem.votes.index), len(problem.votes.classes), width)
 
 
 def require_linear_size(rows: int, classes: int, width: int) -> None:

@@ -1,7 +1,7 @@
-"""Linear hypotheses against class shares, where there are no coefficient draws to centre on.
+"""The search for a linear rule when only the shares of the votes are known.
 
-The centre is the logistic regression of the shares on the rows, and the metric is its curvature:
-the posterior that the shares would give, were they data.
+There are no draws of coefficients to give a centre and a covariance. The logistic regression of the
+shares on the rows gives both instead, as if the shares were observed data.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from pmdepth.scoring.arrays import Array
 
 #: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
 #: changing a decision, so this excludes only rules that sit exactly on a row's cut.
-LEAD = 1e-2
-#: The penalty on standardised slopes, against one row's loss. Unanimous votes need some.
-RIDGE = 0.1
+CLASS_MARGIN = 1e-2
+#: The ridge penalty on standardised slopes. Without it, unanimous votes would make them infinite.
+SLOPE_PENALTY = 0.1
 #: The penalty on a score's mean square, which bounds the intercept when one class has every vote.
-FAINT = 1e-4
-#: Rows past which the centre is fitted to a sample.
+SCORE_PENALTY = 1e-4
+#: With more rows than this, the centre is fitted to a random sample of them.
 CENTRE_ROWS = 20_000
 
 _NEWTON_STEPS = 60
@@ -36,19 +36,21 @@ _NEWTON_STEPS = 60
 
 @dataclass(frozen=True, eq=False)
 class VotesProblem:
-    """The `TrimmedProblem` of class shares. A point holds a column of slopes for each class.
+    """Adapt class shares to the search that ignores the worst rows, as a `TrimmedProblem`.
+
+    A point holds a column of slopes for each class.
 
     Attributes
     ----------
     features : (rows, width)
     shares : (rows, classes)
     counts : (rows,)
-        How many of the user's rows each stands for.
+        The number of the user's rows that each of these rows stands for.
     centre : (width, classes)
     basis : (width, classes, rank)
         Takes a step in standard deviations to slopes.
     report
-        Told how far each search has come.
+        The function that receives the progress of each search.
     """
 
     features: Array
@@ -99,15 +101,15 @@ class VotesProblem:
         return self.centre + self.basis @ step
 
     def settle(self, kept: Array, guide: Array) -> Array:
-        """Bisect on the kept rows, following on each the allowed class that ``guide`` prefers."""
+        """Find a deep point on the kept rows. Of several allowed classes, ``guide`` picks one."""
         rows = self.take(np.sort(kept))
-        liking = rows.features @ guide
+        preference = rows.features @ guide
         step = np.zeros(self.basis.shape[2])
 
         def consistent(level: float) -> Array | None:
             nonlocal step
             constraints = rows._constraints(level)
-            held = best_ways(np.where(constraints.open, liking, -np.inf))
+            held = best_ways(np.where(constraints.open, preference, -np.inf))
             found = None if constraints.hopeless else constraints.nearest(held, step)
             step = step if found is None else found
             return found
@@ -116,7 +118,7 @@ class VotesProblem:
         return self.point(bisect(levels, consistent, self.report))
 
     def constraints(self, level: float) -> RowConstraints:
-        """Ask that on each distinct row some class with that share lead all those without it."""
+        """Require each distinct row's predicted class to have a share of ``level`` or more."""
         return self._distinct._constraints(level)
 
     def _constraints(self, level: float) -> RowConstraints:
@@ -124,10 +126,10 @@ class VotesProblem:
         # On a row of zeros every class ties, and the first is picked.
         moves = self._sd > 0
         ways = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
-        row, leader, rival = np.nonzero(ways[:, :, None] & (~allowed & moves[:, None])[:, None])
+        row, leader, other = np.nonzero(ways[:, :, None] & (~allowed & moves[:, None])[:, None])
         each = np.eye(allowed.shape[1])
-        loadings = (each[leader] - each[rival]) / self._sd[row, None]
-        floor = LEAD - np.einsum("ij,ij->i", self._scores[row], loadings)
+        loadings = (each[leader] - each[other]) / self._sd[row, None]
+        floor = CLASS_MARGIN - np.einsum("ij,ij->i", self._scores[row], loadings)
         way = row * len(each) + leader
         return RowConstraints(
             self.features, self.basis, row, loadings, floor, way, ways, self.counts
@@ -162,7 +164,7 @@ def whitened(matrix: Array) -> tuple[Array, Array]:
     real = lengths > ROUNDING * lengths[0]
     to_features = axes[real].T / lengths[real] * len(matrix) ** 0.5
     standardised = scaled.std(axis=0)[:, None] * to_features
-    penalty = RIDGE * standardised.T @ standardised + FAINT * np.eye(real.sum())
+    penalty = SLOPE_PENALTY * standardised.T @ standardised + SCORE_PENALTY * np.eye(real.sum())
     return to_features / size[:, None], penalty
 
 

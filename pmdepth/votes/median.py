@@ -1,4 +1,4 @@
-"""`median_from_votes`."""
+"""`median_from_votes`: the predicate median of a posterior that is known only by its votes."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.inputs.frames import Frame, is_lazy
 from pmdepth.inputs.outcomes import read_outcomes
 from pmdepth.progress import progress
 from pmdepth.scoring.arrays import Array
-from pmdepth.votes.finite import Finite
-from pmdepth.votes.linear import Kernelled, Linear, require_linear_size
-from pmdepth.votes.oracles import Custom, Learner
+from pmdepth.votes.finite import FiniteSearch
+from pmdepth.votes.linear import KernelSearch, LinearSearch, require_linear_size
+from pmdepth.votes.oracles import ClassifierSearch, OracleSearch
 from pmdepth.votes.problem import HypothesisSearch, VoteProblem
 from pmdepth.votes.reading import read_votes
 from pmdepth.votes.result import VoteMedian
@@ -107,20 +108,22 @@ def median_from_votes(
     frame = Frame.of(X, 1)
     if not len(frame.index) or not frame.width:
         raise ValueError(f"X has shape {frame.cells.shape}. Pass the rows that were voted on.")
-    poll = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
-    outcomes = None if y is None else read_outcomes(frame.beside(y), frame.index, poll.classes)
-    election = VoteProblem(replace(frame, cells=frame.cells.copy()), poll)
-    field = _field(election, hypotheses, intercept, kernel)
+    vote_shares = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
+    outcomes = (
+        None if y is None else read_outcomes(frame.beside(y), frame.index, vote_shares.classes)
+    )
+    problem = VoteProblem(replace(frame, cells=frame.cells.copy()), vote_shares)
+    search = _choose_search(problem, hypotheses, intercept, kernel)
 
     count = set_aside(delta, len(frame.index))
     with progress("Predicate median", progressbar) as report:
-        winner = field.deepest(count, report)
-    depths = poll.depths(winner.candidate.decided)
+        found = search.deepest(count, report)
+    depths = vote_shares.depths(found.candidate.decided)
     order = np.argsort(depths, kind="stable")
     aside = order[:count]
-    if winner.aside is not None and np.array_equal(depths[winner.aside], depths[aside]):
-        aside = winner.aside
-    depth, notes = float(depths[order[count]]), (*poll.notes, *winner.notes)
+    if found.aside is not None and np.array_equal(depths[found.aside], depths[aside]):
+        aside = found.aside
+    depth, notes = float(depths[order[count]]), (*vote_shares.notes, *found.notes)
     if depth <= SHARE_TIE:
         notes += (
             "At depth 0 the rule goes against every draw on some row, and the depth says nothing "
@@ -129,36 +132,51 @@ def median_from_votes(
     facts: dict[str, Any] = {
         "depth": depth,
         "delta": float(delta),
-        "exact": bool(winner.exact),
+        "exact": bool(found.exact),
         "set_aside": tuple(frame.index[aside]),
-        "notes": notes,
     }
 
-    median = winner.candidate
-    if isinstance(field, Linear):
+    hypothesis = found.candidate.model
+    if isinstance(search, LinearSearch):
         caution = "This rule was fitted to votes: predict_proba estimates their shares."
-        median = median._replace(
-            model=replace(median.model, **facts | {"notes": (*notes, caution)})
+        hypothesis = PredicateMedian(
+            **facts,
+            notes=(*notes, caution),
+            predicates="decision",
+            _linear_model=hypothesis,
+            _problem=None,
         )
-    rivals = {"predicate_median": median, "fitted_to_vote": field.fitted(poll.shares)}
+    fits = {
+        "predicate_median": found.candidate,
+        "fitted_to_vote": search.fitted(vote_shares.shares),
+    }
     if outcomes is not None:
-        rivals["erm" if isinstance(field, Finite) else "fitted_to_labels"] = field.fitted(outcomes)
-    candidates = {name: rival for name, rival in rivals.items() if rival is not None}
-    excess = [float((poll.ceiling - poll.depths(x.decided)).mean()) for x in candidates.values()]
+        fits["erm" if isinstance(search, FiniteSearch) else "fitted_to_labels"] = search.fitted(
+            outcomes
+        )
+    candidates = {name: other for name, other in fits.items() if other is not None}
+    excess = [
+        float((vote_shares.ceiling - vote_shares.depths(x.decided)).mean())
+        for x in candidates.values()
+    ]
     return VoteMedian(
         **facts,
+        notes=notes,
         excess_risk=excess[0],
         approximation_error=min(excess),
         erm=candidates["erm"].model if "erm" in candidates else None,
-        _election=election,
-        _field=field,
+        _hypothesis=hypothesis,
+        _problem=problem,
+        _search=search,
         _candidates=candidates,
         _outcomes=outcomes,
     )
 
 
-def _field(election: VoteProblem, hypotheses: Any, intercept: Any, kernel: Any) -> HypothesisSearch:
-    """Tell which kind of class the user means."""
+def _choose_search(
+    problem: VoteProblem, hypotheses: Any, intercept: Any, kernel: Any
+) -> HypothesisSearch:
+    """Return the search for the class of hypotheses that the user asked for."""
     word = hypotheses if isinstance(hypotheses, str) else None
     if not isinstance(intercept, bool | np.bool_):
         raise TypeError(f"intercept must be True or False here; got {intercept!r}.")
@@ -167,25 +185,25 @@ def _field(election: VoteProblem, hypotheses: Any, intercept: Any, kernel: Any) 
     if kernel is not None and (word != "kernel" or not callable(kernel)):
         raise ValueError("kernel= is a function of two arrays, and needs hypotheses='kernel'.")
     if word == "linear":
-        return Linear(election, bool(intercept))
+        return LinearSearch(problem, bool(intercept))
     if word == "kernel":
-        return Kernelled(election, kernel)
+        return KernelSearch(problem, kernel)
     if word == "draws":
-        return Finite.of_draws(election)
+        return FiniteSearch.of_draws(problem)
     if isinstance(hypotheses, type):
         raise TypeError(f"hypotheses is a Python class. Pass {hypotheses.__name__}() instead.")
     if hasattr(hypotheses, "consistent"):
-        return Custom(election, hypotheses)
+        return OracleSearch(problem, hypotheses)
     if hasattr(hypotheses, "get_params") and hasattr(hypotheses, "fit"):
         from sklearn.base import is_regressor
 
         if is_regressor(hypotheses):
             raise TypeError(f"{type(hypotheses).__name__} is a regressor. Pass a classifier.")
-        return Learner(election, hypotheses)
+        return ClassifierSearch(problem, hypotheses)
     if hasattr(hypotheses, "__array__") and np.asarray(hypotheses).dtype != object:
-        return Finite.of_coefficients(election, hypotheses)
+        return FiniteSearch.of_coefficients(problem, hypotheses)
     if word is None and isinstance(hypotheses, Mapping | Iterable):
-        return Finite.of_models(election, hypotheses)
+        return FiniteSearch.of_models(problem, hypotheses)
     raise (TypeError if word is None else ValueError)(
         "hypotheses must be 'linear', 'kernel', 'draws', a scikit-learn classifier, a list of "
         f"fitted models, or an object with a method consistent; got {hypotheses!r}."

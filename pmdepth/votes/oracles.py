@@ -18,8 +18,8 @@ from pmdepth.core.trimming.search import AT_CEILING
 from pmdepth.scoring.arrays import Array
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
-#: Fits of a classifier at one level. After each, the rows that it missed count double.
-FITS = 10
+#: The most fits at one level of depth. After each, the weights of the missed rows are doubled.
+MAX_REFITS = 10
 #: The weight of a row that allows any class. It shapes the rule only where nothing else does.
 FREE_WEIGHT = 1e-3
 
@@ -70,75 +70,75 @@ class HypothesisClass(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Custom:
-    """A `HypothesisClass` of the user's."""
+class OracleSearch:
+    """The search in a `HypothesisClass` that the user wrote."""
 
-    election: VoteProblem
+    problem: VoteProblem
     oracle: HypothesisClass
 
     @property
     def name(self) -> str:
-        """What to call it."""
+        """The class of hypotheses, in words."""
         return f"the hypotheses of {type(self.oracle).__name__}"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Bisect with the oracle."""
-        frame, classes = self.election.frame, self.election.poll.classes
+        """Bisect on the depth, asking the oracle for a hypothesis that reaches each level."""
+        frame, classes = self.problem.frame, self.problem.votes.classes
 
-        def ask(allowed: Array) -> Candidate | None:
+        def find_consistent(allowed: Array) -> Candidate | None:
             table = pd.DataFrame(allowed, frame.index, classes)
             model = self.oracle.consistent(frame.cells, table, count)
-            return None if model is None else self.election.candidate(model, "the hypothesis")
+            return None if model is None else self.problem.candidate(model, "the hypothesis")
 
         proves = bool(getattr(self.oracle, "exact", False))
-        return _search(self.election, count, ask, None, proves, report)
+        return _bisect_depth(self.problem, count, find_consistent, None, proves, report)
 
     def fitted(self, shares: Array) -> None:
         """Return nothing: an oracle has no ordinary fit."""
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
-    """Whatever a scikit-learn classifier can be fitted to give. The user's own is left as it is."""
+class ClassifierSearch:
+    """The search among fits of a scikit-learn classifier. Only clones of it are fitted."""
 
-    election: VoteProblem
+    problem: VoteProblem
     classifier: Any
 
     @property
     def name(self) -> str:
-        """What to call it."""
+        """The class of hypotheses, in words."""
         return "fits of " + " ".join(repr(self.classifier).split())
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Bisect, fitting to the vote on the rows that rule out some class."""
-        poll = self.election.poll
+        """Bisect on the depth, fitting to the vote on the rows where some class is not allowed."""
+        vote_shares = self.problem.votes
 
-        def ask(allowed: Array) -> Candidate | None:
+        def find_consistent(allowed: Array) -> Candidate | None:
             binding = allowed.any(axis=1) & ~allowed.all(axis=1)
             weights = np.where(binding, 1.0, FREE_WEIGHT)
             tried = []
-            for _ in range(FITS if self._weight_name else 1):
+            for _ in range(MAX_REFITS if self._weight_name else 1):
                 try:
-                    tried.append(self._fit(poll.elected, weights))
+                    tried.append(self._fit(vote_shares.leading, weights))
                 except ValueError:  # The rows left are too few, or of one class.
                     break
                 missed = ~allowed[np.arange(len(allowed)), tried[-1].decided]
                 if missed.sum() <= count:
                     break
                 weights[missed & binding] *= 2
-            return max(tried, key=lambda x: self.election.depth(x, count), default=None)
+            return max(tried, key=lambda x: self.problem.depth(x, count), default=None)
 
-        return _search(self.election, count, ask, self._ordinary, False, report)
+        return _bisect_depth(self.problem, count, find_consistent, self._ordinary, False, report)
 
     def fitted(self, shares: Array) -> Candidate:
         """Fit to each row's leading class."""
-        own = shares is self.election.poll.shares
+        own = shares is self.problem.votes.shares
         return self._ordinary if own else self._fit(shares.argmax(axis=1))
 
     @cached_property
     def _ordinary(self) -> Candidate:
         try:
-            return self._fit(self.election.poll.elected)
+            return self._fit(self.problem.votes.leading)
         except Exception as error:
             error.add_note("This came from fitting hypotheses= to X and the vote on each row.")
             raise
@@ -150,7 +150,7 @@ class Learner:
         settings = model.get_params()
         unseeded = [x for x in settings if x.endswith("random_state") and settings[x] is None]
         model.set_params(**dict.fromkeys(unseeded, 0))
-        X, labels = self.election.frame.cells, self.election.poll.classes[target]
+        X, labels = self.problem.frame.cells, self.problem.votes.classes[target]
         if weights is None:
             model.fit(X, labels)
         elif self._weight_name:
@@ -158,7 +158,7 @@ class Learner:
         else:
             kept = np.flatnonzero(weights > FREE_WEIGHT)
             model.fit(X.iloc[kept] if isinstance(X, pd.DataFrame) else X[kept], labels[kept])
-        return self.election.candidate(model, "the classifier")
+        return self.problem.candidate(model, "the classifier")
 
     @cached_property
     def _weight_name(self) -> str | None:
@@ -172,24 +172,24 @@ class Learner:
         return f"{prefix}sample_weight" if has_fit_parameter(last, "sample_weight") else None
 
 
-def _search(
-    election: VoteProblem,
+def _bisect_depth(
+    problem: VoteProblem,
     count: int,
-    ask: Callable[[Array], Candidate | None],
+    find_consistent: Callable[[Array], Candidate | None],
     best: Candidate | None,
     proves: bool,
     report: Report,
 ) -> SearchResult:
-    """Run Algorithm 2, recounting every answer and keeping the deepest."""
-    shares = election.poll.shares
-    ceiling = trimmed_min(election.poll.ceiling, count)
-    depth = -1.0 if best is None else election.depth(best, count)
+    """Run Algorithm 2: bisect on the depth, recount every answer, and keep the deepest."""
+    shares = problem.votes.shares
+    ceiling = trimmed_min(problem.votes.ceiling, count)
+    depth = -1.0 if best is None else problem.depth(best, count)
     refused = np.inf
 
     def consistent(level: float) -> Candidate | None:
         nonlocal best, depth, proves, refused
         if depth < level - SHARE_TIE:
-            found = ask(shares >= level - SHARE_TIE)
+            found = find_consistent(shares >= level - SHARE_TIE)
             if found is None and level == 0:
                 raise ValueError(
                     "consistent returned None although every row allowed every class. It must "
@@ -198,7 +198,7 @@ def _search(
             if found is None:
                 refused = min(refused, level)
                 return None
-            if (reached := election.depth(found, count)) > depth:
+            if (reached := problem.depth(found, count)) > depth:
                 best, depth = found, reached
             proves &= reached >= level - SHARE_TIE
         return best if depth >= level - SHARE_TIE else None

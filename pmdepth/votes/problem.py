@@ -1,4 +1,4 @@
-"""What every class of hypotheses is given, and what it gives back."""
+"""The input and the output of a search in any class of hypotheses."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from pmdepth.votes.shares import VoteShares, positions
 
 
 class Candidate(NamedTuple):
-    """A hypothesis as the user sees it, its labels for any rows, and its decisions on the sample.
+    """A hypothesis, the function that predicts its labels, and its decisions on the fit's rows.
 
-    A decision is the position of a class.
+    A decision is the position of the predicted class among all the classes.
     """
 
     model: Any
@@ -42,11 +42,11 @@ class SearchResult(NamedTuple):
 
 
 class HypothesisSearch(Protocol):
-    """A class of hypotheses, bound to an election."""
+    """A search for the deepest hypothesis of one class, given the rows and their votes."""
 
     @property
     def name(self) -> str:
-        """What to call it, after "among"."""
+        """The class in words, to complete "Predicate median among ..."."""
 
     def deepest(self, count: int, report: Report) -> SearchResult:
         """Seek the deepest hypothesis on all but ``count`` rows."""
@@ -60,10 +60,10 @@ class VoteProblem:
     """A copy of the user's rows, as they were given, and the votes on them."""
 
     frame: Frame
-    poll: VoteShares
+    votes: VoteShares
 
     def read(self, X: Any) -> Frame:
-        """Wrap other rows. Named columns are put in the order of the sample's."""
+        """Read new rows, and put named columns in the order that the fit's rows have."""
         own = self.frame
         frame = Frame.of(X, own.width, own.names or ())
         if own.names and frame.names and frame.names != own.names:
@@ -85,14 +85,14 @@ class VoteProblem:
                 f"{what} predicted shape {labels.shape} for {rows:,} rows. It must give each row "
                 "one label."
             )
-        return positions(labels.ravel(), self.poll.classes, f"The prediction of {what}")
+        return positions(labels.ravel(), self.votes.classes, f"The prediction of {what}")
 
     def depth(self, candidate: Candidate, count: int) -> float:
         """Return a candidate's depth on all but ``count`` rows."""
-        return trimmed_min(self.poll.depths(candidate.decided), count)
+        return trimmed_min(self.votes.depths(candidate.decided), count)
 
     def candidate(self, model: Any, what: str) -> Candidate:
-        """Let a fitted model, or a function of the rows, decide the sample."""
+        """Make a candidate of a fitted model or a function, by predicting the fit's rows."""
         predict = getattr(model, "predict", model)
         if not callable(predict):
             raise TypeError(

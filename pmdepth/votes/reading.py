@@ -22,7 +22,7 @@ from pmdepth.scoring.coefficients import SAMPLE_DIMS
 from pmdepth.scoring.messages import listed
 from pmdepth.votes.shares import VoteShares, positions
 
-#: Shares may miss their range, or their sum, by this much: single precision does.
+#: Shares may miss [0, 1], or a sum of 1, by this much, as they do in single precision.
 SHARE_ROUNDING = 1e-6
 
 _GROUPS = ("posterior", "predictions", "posterior_predictive")
@@ -51,18 +51,20 @@ def read_votes(
     elif isinstance(votes, xr.DataArray) and {"draw", "sample"} & set(votes.dims):
         trace = read_trace(votes.rename("votes"))
 
-    poll = _read(votes, frame, classes, threshold)
+    vote_shares = _read(votes, frame, classes, threshold)
     if log_weights is not None:
-        if poll.ballots is None:
+        if vote_shares.predictions is None:
             raise ValueError(
                 "log_weights weighs each draw's predictions, and votes holds shares. Pass the "
                 "predictions as (draws, rows), or weigh the shares yourself."
             )
         log_weights = beside_draws(log_weights, votes)
-        importance = read_weights(log_weights, trace, poll.ballots.shape[:2], smooth)
-        poll = VoteShares.of_ballots(poll.ballots, poll.classes, index, importance.weights)
+        importance = read_weights(log_weights, trace, vote_shares.predictions.shape[:2], smooth)
+        vote_shares = VoteShares.of_predictions(
+            vote_shares.predictions, vote_shares.classes, index, importance.weights
+        )
         notes += importance.notes
-    return replace(poll, threshold=threshold, notes=notes)
+    return replace(vote_shares, threshold=threshold, notes=notes)
 
 
 def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
@@ -70,48 +72,55 @@ def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
         raise TypeError("votes_test is a trace. Pass one variable, as in idata.predictions['p'].")
     try:
-        poll = _read(votes, frame, own.classes, None, own.threshold)
+        vote_shares = _read(votes, frame, own.classes, None, own.threshold)
     except (TypeError, ValueError) as error:
         error.add_note("Here the votes are votes_test, and X is X_test.")
         raise
-    if poll.ballots is None or own.weights is None:
-        return poll
-    if (n_draws := poll.ballots[..., 0].size) != own.weights.size:
+    if vote_shares.predictions is None or own.weights is None:
+        return vote_shares
+    if (n_draws := vote_shares.predictions[..., 0].size) != own.weights.size:
         raise ValueError(
             f"votes_test has {n_draws:,} draws, but the fit has weights for {own.weights.size:,}. "
             "Pass the same draws in the same order, or weighted shares."
         )
-    weights = own.weights.reshape(poll.ballots.shape[:2])
-    return VoteShares.of_ballots(poll.ballots, own.classes, frame.index, weights)
+    weights = own.weights.reshape(vote_shares.predictions.shape[:2])
+    return VoteShares.of_predictions(vote_shares.predictions, own.classes, frame.index, weights)
 
 
 def _read(
-    votes: Any, frame: Frame, classes: Any, threshold: float | None, earlier: float | None = None
+    votes: Any,
+    frame: Frame,
+    classes: Any,
+    threshold: float | None,
+    fit_threshold: float | None = None,
 ) -> VoteShares:
-    """Tell the form of the votes. The ``earlier`` threshold cuts scores, and leaves all else."""
+    """Recognise the form of the votes, and read them.
+
+    ``fit_threshold`` is that of an earlier fit. It applies only if these votes are scores.
+    """
     index, rows = frame.index, len(frame.index)
     if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
-        return _counted(*_stacked(votes, frame, classes), index, threshold, earlier)
+        return _count_predictions(*_stacked(votes, frame, classes), index, threshold, fit_threshold)
     if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
         votes = votes.T
     _require_few_classes(getattr(votes, "shape", ()), rows)
     values = _cells(to_pandas(votes))
     shape = values.shape
     if shape in ((rows,), (rows, 1)) and shape != (1, 1):
-        return _shared(votes, frame, classes, threshold)
+        return _read_shares(votes, frame, classes, threshold)
     if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
-        return _shared(votes, frame, classes, threshold)
+        return _read_shares(votes, frame, classes, threshold)
     if len(shape) in (2, 3) and shape[-1] == rows:
         values = _by_row(values, votes, frame, len(shape) - 1)
-        return _counted(
-            values[None] if len(shape) == 2 else values, classes, index, threshold, earlier
+        return _count_predictions(
+            values[None] if len(shape) == 2 else values, classes, index, threshold, fit_threshold
         )
     if len(shape) in (3, 4) and shape[-2] == rows:
         values = _by_row(values, votes, frame, len(shape) - 2)
         order, classes = _class_order(labels_of(votes, len(shape) - 1), classes)
         values = values[..., order]
-        return _counted(
-            values[None] if len(shape) == 3 else values, classes, index, threshold, earlier
+        return _count_predictions(
+            values[None] if len(shape) == 3 else values, classes, index, threshold, fit_threshold
         )
     raise ValueError(
         f"votes has shape {shape}, but X has {rows:,} rows. Pass a share for each row, a (rows, "
@@ -120,7 +129,7 @@ def _read(
 
 
 def _require_few_classes(shape: tuple[int, ...], rows: int) -> None:
-    """Refuse too many classes by the shape alone. A table that wide may be draws on their side."""
+    """Refuse too many classes before reading. A wide table is let through: it may be transposed."""
     if len(shape) > 2 and shape[-2] == rows != shape[-1]:
         require_few_classes(shape[-1])
 
@@ -131,9 +140,9 @@ def _by_row(values: Array, votes: Any, frame: Frame, axis: int) -> Array:
 
 
 def _class_order(own: pd.Index | None, classes: Any) -> tuple[Any, Any]:
-    """Return the order of the votes' classes that the user's calls for, and the classes.
+    """Return the order that puts the votes' classes as ``classes`` has them, and their labels.
 
-    Labels that share nothing with the user's are renamed by them.
+    If the two sets of labels have none in common, ``classes`` renames them by position.
     """
     if own is None or classes is None:
         return slice(None), own if classes is None else classes
@@ -180,7 +189,7 @@ def _sum_to_one(values: Array) -> bool:
     return values.dtype.kind in "biuf" and np.allclose(values.sum(axis=1), 1, 0, SHARE_ROUNDING)
 
 
-def _shared(votes: Any, frame: Frame, classes: Any, threshold: float | None) -> VoteShares:
+def _read_shares(votes: Any, frame: Frame, classes: Any, threshold: float | None) -> VoteShares:
     if threshold is not None:
         raise ValueError("threshold cuts each draw's prediction, and these are shares. Drop it.")
     index = frame.index
@@ -208,8 +217,8 @@ def _shared(votes: Any, frame: Frame, classes: Any, threshold: float | None) -> 
     return VoteShares(shares.round(14), read_classes(classes, shares.shape[1]), index)
 
 
-def _counted(
-    values: Array, classes: Any, index: pd.Index, cut: float | None, earlier: float | None
+def _count_predictions(
+    values: Array, classes: Any, index: pd.Index, cut: float | None, fit_threshold: float | None
 ) -> VoteShares:
     """Count (chain, draw, rows) labels or scores, or (chain, draw, rows, classes) scores."""
     if not values.size:
@@ -222,23 +231,23 @@ def _counted(
         if cut is not None:
             raise ValueError("Each draw votes for its likeliest class here. Drop threshold.")
         classes = read_classes(classes, values.shape[2])
-        ballots: Array = as_numbers(values, "votes").argmax(axis=2)
+        predictions: Array = as_numbers(values, "votes").argmax(axis=2)
     elif cut is not None or (real and (values % 1).any()):
         scores = as_numbers(values, "votes")
         probabilities = 0 <= scores.min() <= scores.max() <= 1
-        if earlier is not None and probabilities and not 0 < earlier < 1:
+        if fit_threshold is not None and probabilities and not 0 < fit_threshold < 1:
             raise ValueError(
-                f"These predictions are probabilities, but the fit cut its own at {earlier:g}. "
-                "Pass them on the fit's scale, or as labels."
+                f"These predictions are probabilities, but the fit cut its own at "
+                f"{fit_threshold:g}. Pass them on the fit's scale, or as labels."
             )
-        cut = earlier if cut is None else cut
+        cut = fit_threshold if cut is None else cut
         if cut is None and not probabilities:
             raise ValueError(
                 f"The draws' predictions run from {scores.min():.3g} to {scores.max():.3g}, so "
                 "they are neither labels nor probabilities in [0, 1]. If they are scores, say "
                 "above what they are positive: threshold=0 for log odds."
             )
-        classes, ballots = read_classes(classes, 2), scores > (0.5 if cut is None else cut)
+        classes, predictions = read_classes(classes, 2), scores > (0.5 if cut is None else cut)
     else:
         if classes is None:
             classes = np.sort(pd.unique((values.astype(int) if real else values).ravel()))
@@ -246,8 +255,8 @@ def _counted(
         if len(classes) < 2:
             raise ValueError(f"The only class is {listed(classes)}. Name them all with classes=.")
         classes = read_classes(classes, len(classes))
-        ballots = positions(values, classes, "votes")
-    return VoteShares.of_ballots(ballots.astype(np.uint8).reshape(shape), classes, index)
+        predictions = positions(values, classes, "votes")
+    return VoteShares.of_predictions(predictions.astype(np.uint8).reshape(shape), classes, index)
 
 
 def _variable(trace: Trace, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import as_html
+from pmdepth.fit.display import Displayed
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
-from pmdepth.votes.linear import Linear
+from pmdepth.votes.linear import LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VoteMedian:
+class VoteMedian(Displayed):
     """The hypothesis of a class that agrees with the most votes on its worst row.
 
     It is made by :func:`median_from_votes`, and cannot be changed.
@@ -53,8 +53,9 @@ class VoteMedian:
     approximation_error: float
     erm: Any
     notes: tuple[str, ...]
-    _election: VoteProblem
-    _field: HypothesisSearch
+    _hypothesis: Any
+    _problem: VoteProblem
+    _search: HypothesisSearch
     _candidates: dict[str, Candidate]
     _outcomes: Array | None
 
@@ -65,12 +66,12 @@ class VoteMedian:
         A linear rule is a `PredicateMedian` without draws, as :func:`load` gives. One of the
         voting draws is its position among them, chain after chain.
         """
-        return self._median.model
+        return self._hypothesis
 
     @property
     def classes(self) -> Array:
         """The labels of the classes, in the order of the votes."""
-        return self._election.poll.classes.copy()
+        return self._problem.votes.classes.copy()
 
     @property
     def vector(self) -> Array:
@@ -90,46 +91,35 @@ class VoteMedian:
         X : optional
             Rows in the form that :func:`median_from_votes` took them; by default, those rows.
         """
-        election, decided = self._election, self._median.decided
+        problem, decided = self._problem, self._median.decided
         if X is not None:
-            decided = election.decide(self._median.predict, election.read(X), "the median")
-        return election.poll.classes[decided]
+            decided = problem.decide(self._median.predict, problem.read(X), "the median")
+        return problem.votes.classes[decided]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a linear rule to a JSON file, which :func:`load` reads."""
         cure = "cannot be saved as JSON. Store its hypothesis as you would any model, as by pickle"
         self._linear(ValueError, cure).save(path)
 
-    def __repr__(self) -> str:
-        title, *lines = self._lines()
-        linear = self._coefficients()
-        options = {"max_rows": 20, "header": False, "float_format": "{:.4g}".format}
-        values = [] if linear is None else ["", linear.to_string(**options)]
-        notes = ["", *(textwrap.fill(note, 96) for note in self.notes)] if self.notes else []
-        return "\n".join([title, *lines, *values, *notes])
-
-    def _repr_html_(self) -> str:
-        return as_html(self._lines(), self._coefficients(), self.notes, max_rows=20)
-
     @property
     def _median(self) -> Candidate:
         return self._candidates["predicate_median"]
 
-    def _lines(self) -> list[str]:
-        rows = len(self._election.poll.index)
+    def _heading(self) -> list[str]:
+        rows = len(self._problem.votes.index)
         certainty = "exact" if self.exact else "not certified"
         lines = [
-            f"Predicate median among {self._field.name}",
+            f"Predicate median among {self._search.name}",
             f"depth {self.depth:.4f} ({certainty}) over {rows:,} rows",
         ]
         if self.set_aside:
             lines.append(f"{len(self.set_aside):,} set aside: {listed(self.set_aside)}")
         return lines
 
-    def _coefficients(self) -> Any:
-        return self.hypothesis._table() if isinstance(self._field, Linear) else None
+    def _table(self) -> pd.DataFrame | None:
+        return self.hypothesis._table() if isinstance(self._search, LinearSearch) else None
 
     def _linear(self, error: type[Exception], otherwise: str) -> PredicateMedian:
-        if not isinstance(self._field, Linear):
-            raise error(f"A median among {self._field.name} {otherwise}.")
+        if not isinstance(self._search, LinearSearch):
+            raise error(f"A median among {self._search.name} {otherwise}.")
         return self.hypothesis

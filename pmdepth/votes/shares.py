@@ -16,7 +16,7 @@ from pmdepth.scoring.messages import listed
 
 @dataclass(frozen=True, eq=False)
 class VoteShares:
-    """The votes on some rows.
+    """The share of the draws that votes for each class, on each row.
 
     Attributes
     ----------
@@ -25,10 +25,10 @@ class VoteShares:
         The labels of the classes.
     index
         The labels of the rows.
-    ballots : (chain, draw, rows), or None if only shares were given
+    predictions : (chain, draw, rows), or None if only shares were given
         The position of the class that each draw predicts.
     threshold
-        Where the draws' scores were cut, if the user said.
+        The score above which a draw votes positive, if the user gave one.
     weights : (chain, draw), or None if the draws count equally
     notes
     """
@@ -36,23 +36,23 @@ class VoteShares:
     shares: Array
     classes: Array
     index: pd.Index
-    ballots: Array | None = None
+    predictions: Array | None = None
     threshold: float | None = None
     weights: Array | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of_ballots(
-        cls, ballots: Array, classes: Array, index: pd.Index, weights: Array | None = None
+    def of_predictions(
+        cls, predictions: Array, classes: Array, index: pd.Index, weights: Array | None = None
     ) -> VoteShares:
         """Count the share of the draws, or of their weight, that predicts each class."""
-        chosen = (ballots == at for at in range(len(classes)))
+        chosen = (predictions == at for at in range(len(classes)))
         if weights is None:
             shares = [each.mean(axis=(0, 1)) for each in chosen]
         else:
             shares = [np.einsum("cd,cdr->r", weights, each) / weights.sum() for each in chosen]
         counted = np.column_stack(shares).clip(max=1).round(14)
-        return cls(counted, classes, index, ballots, weights=weights)
+        return cls(counted, classes, index, predictions, weights=weights)
 
     @property
     def ceiling(self) -> Array:
@@ -60,7 +60,7 @@ class VoteShares:
         return self.shares.max(axis=1)
 
     @property
-    def elected(self) -> Array:
+    def leading(self) -> Array:
         """The position of each row's leading class. A tie goes to the earlier class."""
         return self.shares.argmax(axis=1)
 

@@ -1,14 +1,12 @@
-"""Every plot on every backend: users' text stays text, and estimators keep their looks."""
+"""Every plot on every backend: users' text stays text, and estimators keep their styles."""
 
 import html
 import io
 import os
 import re
-import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -16,11 +14,10 @@ import pandas as pd
 import pytest
 
 import pmdepth as pmd
-from pmdepth.plots.style import LOOKS, looks
+from pmdepth.plots.style import STYLES, estimator_styles
 
 matplotlib.use("agg")
 
-GALLERY = Path(__file__).parents[2] / "docs" / "gallery"
 COLUMNS = [r"$\nope$ <b>", r"$$x$$ \(y\) &lt;"]
 POINT = "_$5 < $6"
 PLOTS = {
@@ -113,7 +110,8 @@ READERS = {
 
 @pytest.mark.parametrize("backend", READERS)
 @pytest.mark.parametrize("name", PLOTS)
-def test_text_stays_text_and_estimators_keep_their_looks(fit, name, backend):
+@pytest.mark.slow
+def test_text_stays_text_and_estimators_keep_their_styles(fit, name, backend):
     from arviz_plots import PlotCollection
 
     if backend == "plotly" and not find_spec("webcolors") and not os.environ.get("CI"):
@@ -133,12 +131,15 @@ def test_text_is_not_escaped_where_matplotlib_would_show_the_escape(fit):
         assert pc.viz["plot"].item().get_yticklabels()[-1].get_text() == POINT
 
 
-def test_a_points_look_follows_its_name_and_is_its_own():
-    assert looks(["mean", "ridge"])["ridge"] == looks(["ridge", "map", "lasso"])["ridge"]
-    names = [*LOOKS, *"abcdefg"]
-    assert looks(names) == looks(reversed(names))
-    assert len({look.color for look in looks(names).values()}) == len(names)
-    assert len({look.marker for look in LOOKS.values()}) == len(LOOKS)
+def test_a_points_style_follows_its_name_and_is_its_own():
+    assert (
+        estimator_styles(["mean", "ridge"])["ridge"]
+        == estimator_styles(["ridge", "map", "lasso"])["ridge"]
+    )
+    names = [*STYLES, *"abcdefg"]
+    assert estimator_styles(names) == estimator_styles(reversed(names))
+    assert len({style.color for style in estimator_styles(names).values()}) == len(names)
+    assert len({style.marker for style in STYLES.values()}) == len(STYLES)
 
 
 def test_the_users_backend_and_size_are_used(fit):
@@ -156,6 +157,7 @@ def test_a_missing_backend_says_what_to_install(fit, monkeypatch):
         pmd.plot_votes(fit, backend="bokeh")
 
 
+@pytest.mark.slow
 def test_no_plotting_library_is_imported_until_a_plot_is_drawn():
     code = (
         "import sys, pmdepth as pmd\n"
@@ -164,13 +166,3 @@ def test_no_plotting_library_is_imported_until_a_plot_is_drawn():
         "print({'arviz_plots', 'matplotlib', 'bokeh', 'plotly'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-@pytest.mark.parametrize("script", sorted(GALLERY.glob("plot_*.py")), ids=lambda path: path.stem)
-@pytest.mark.filterwarnings("ignore:Chain 3 votes differently")
-def test_the_gallery_runs_and_is_shown(script):
-    figure = runpy.run_path(str(script))["pc"].viz["figure"].item()
-    assert any(axes.has_data() for axes in figure.axes)
-    image = script.with_suffix(".png")
-    assert image.stat().st_size < 100_000
-    assert f"gallery/{image.name}" in GALLERY.with_suffix(".md").read_text()

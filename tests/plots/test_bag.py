@@ -36,6 +36,7 @@ def test_regions_hold_their_share(rng, weighted):
 
 
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape != "fixed"])
+@pytest.mark.slow
 def test_regions_of_few_draws_are_exact(rng, shape):
     draws = cloud(rng, shape, 30, 2)
     depths = pmd.tukey_depth(draws, draws)
@@ -111,3 +112,19 @@ def test_refusals(rng, options, message):
     draws = rng.normal(size=(20, 2)) @ [[1, 0, 2], [0, 1, 0]]
     with pytest.raises(ValueError, match=message):
         pmd.plot_bag(draws, **{"backend": "none", **options})
+
+
+def test_the_bag_marks_the_users_points(rng):
+    draws = rng.normal(size=(60, 3))
+    fit = pmd.median(draws, np.eye(3), family="gaussian")
+    options = {"var_names": ["coef[2]", "coef[0]"], "backend": "none"}
+    for source in (draws, fit):
+        pc = pmd.plot_bag(source, points={"mine": [1, 2, 3]}, **options)
+        marker = pc.get_viz("estimator", "artist", name="mine")
+        assert (marker["x"], marker["y"]) == (3, 1)
+    with pytest.raises(ValueError, match="are taken"):
+        pmd.plot_bag(draws, points={"tukey_median": [1, 2, 3]}, **options)
+    with pytest.raises(ValueError, match="Give each point a name"):
+        pmd.plot_bag(draws, points={"many": draws}, **options)
+    with pytest.raises(ValueError, match="median from votes has none"):
+        pmd.plot_bag(pmd.median_from_votes([0.2, 0.9], np.eye(2)), backend="none")

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import sparse, special
 
 import pmdepth as pmd
-from tests.plots.test_plots import drawn, of_kind
+from tests.plots.builders import drawn, of_kind
 
 NAMES = ["u", "v", "w"]
 SAMPLE = ("chain", "draw")

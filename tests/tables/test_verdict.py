@@ -12,7 +12,11 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import pmdepth as pmd
+from pmdepth.fit.cautions import cautions, disagreeing_chains
+from pmdepth.fit.problem import Problem
 from pmdepth.inputs.traces import as_trace
+from tests import reference
+from tests.tables.builders import REFERENCE, chains, weighted
 
 ADVICE = r"(Ship the median|Ship either|Sample again[^.]*|ship the median)\.$"
 
@@ -32,6 +36,7 @@ def with_a_slow_coefficient(rng, shape=(4, 1000), n_rows=3000):
 
 
 @given(st.integers(0, 2**32), st.sampled_from([1, 3]), st.sampled_from([5, 40, 400]))
+@pytest.mark.slow
 def test_the_rows_that_differ_are_counted_as_the_predictions_do(seed, outputs, n_rows):
     rng = np.random.default_rng(seed)
     shape = (3,) if outputs == 1 else (3, outputs)
@@ -59,6 +64,7 @@ def test_decisions_that_differ_only_on_test_rows_are_not_the_same(rng):
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
 @pytest.mark.parametrize("slow", [False, True])
+@pytest.mark.slow
 def test_the_true_centre_is_seldom_called_different(rng, family, slow):
     claims = 0
     for _ in range(12):
@@ -68,6 +74,7 @@ def test_the_true_centre_is_seldom_called_different(rng, family, slow):
     assert claims <= 3
 
 
+@pytest.mark.slow
 def test_a_small_lead_is_seen(rng):
     seen = 0
     for _ in range(5):
@@ -78,6 +85,7 @@ def test_a_small_lead_is_seen(rng):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
+@pytest.mark.slow
 def test_a_slow_coefficient_on_few_rows_sets_the_effective_sample_size(rng, family):
     draws, X = with_a_slow_coefficient(rng)
     with warnings.catch_warnings(action="ignore"):
@@ -132,3 +140,66 @@ def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form):
     variables = {name: data}
     exec(str(caught[0].message).rpartition("with: ")[2], variables)
     assert pmd.median(variables[name], X, family="gaussian").vector == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("family", REFERENCE)
+@pytest.mark.parametrize("rho", [0.0, 0.8])
+@pytest.mark.filterwarnings("ignore:The chains mix slowly")
+def test_no_win_over_the_mean_of_a_gaussian(rng, family, rho):
+    for size in (2, 4, 8):
+        draws = rng.normal(size=size) + chains(rng, size, rho, (4, 500))
+        table = pmd.compare(draws, rng.normal(size=(150, size)), family=family)
+        assert "deeper" not in table.attrs["verdict"]
+        assert "within noise" in table.attrs["verdict"]
+        assert table.attrs["notes"][-1] == table.attrs["verdict"]
+
+
+@pytest.mark.parametrize("family", REFERENCE)
+def test_a_stuck_chain_is_named_and_the_median_wins(rng, family):
+    draws, X = chains(rng, 3, 0.5) + 2, rng.normal(size=(100, 3))
+    draws[2] = [-30, 20, 0]
+    with pytest.warns(UserWarning, match="Chain 2 votes differently from chains 0, 1 and 3"):
+        table = pmd.compare(draws, X, family=family)
+    assert "median is deeper than the mean" in table.attrs["verdict"]
+    assert "Chain 2" in repr(table)
+
+
+def test_the_verdict_counts_the_rows_where_the_map_departs(rng):
+    draws, X, mode = chains(rng, 2) + 2, rng.normal(size=(200, 2)), np.array([3.0, 1.0])
+    rows = (reference.decision_depths(draws.reshape(-1, 2), X, mode) < 0.5).sum()
+    verdict = pmd.compare(draws, X, family="bernoulli", map_point=mode).attrs["verdict"]
+    assert "deeper than the MAP" in verdict
+    assert f". The MAP departs from the posterior's vote on {rows} rows." in verdict
+
+
+def test_the_median_wins_under_skew(rng):
+    table = pmd.compare(rng.exponential(size=(4, 500, 1)), [[1.0]], family="gaussian")
+    assert "median is as deep as the marginal median" in table.attrs["verdict"]
+    assert "deeper than the mean" in table.attrs["verdict"]
+
+
+@pytest.mark.parametrize("family", REFERENCE)
+@pytest.mark.parametrize("rho, shape", [(0, (2, 30)), (0.9, (4, 300)), (0.98, (4, 1000))])
+def test_healthy_chains_raise_no_alarm(rng, family, rho, shape):
+    for run in range(10):
+        problem = Problem.of(chains(rng, 4, rho, shape), rng.normal(size=(60, 4)), family=family)
+        weights = np.exp(rng.normal(size=shape)) if run % 2 else None
+        assert cautions(weighted(problem, weights), 0.5) == []
+
+
+def test_which_chains_are_named(rng):
+    draws, X = chains(rng, 2, 0.5, (5, 300)), rng.normal(size=(50, 2))
+    draws[[1, 4]] += 1.5
+    problem = Problem.of(draws, X, family="bernoulli")
+    assert disagreeing_chains(problem)[:2] == ([1, 4], [0, 2, 3])
+    assert cautions(problem, 0.5)[0].startswith("Chains 1 and 4 vote differently")
+    unheard = np.ones((5, 300)) * [[1], [0], [1], [1], [1]]
+    assert disagreeing_chains(weighted(problem, unheard))[:2] == ([4], [0, 2, 3])
+
+
+def test_three_modes_leave_no_deep_hypothesis(rng):
+    corners = np.array([[0.0, 10.0], [9.0, -5.0], [-9.0, -5.0]])
+    draws = np.tile(corners, (100, 1)) + 0.1 * rng.normal(size=(300, 2))
+    with pytest.warns(UserWarning, match="No deep hypothesis"):
+        table = pmd.compare(draws, rng.normal(size=(100, 2)), family="gaussian")
+    assert table.loc["predicate_median", "depth"] == pytest.approx(1 / 3)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
+import pandas as pd
+import xarray as xr
 from scipy.special import ndtri
 
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS
 
 #: ArviZ needs this many draws in a chain to estimate their autocorrelation.
-FEWEST_DRAWS = 4
+MIN_CHAIN_LENGTH = 4
 
 
 def spread_columns(values: Array, shares: Array, ci_prob: float, ci_kind: str) -> list[float]:
@@ -86,7 +91,7 @@ def _effective_size(values: Array, shares: Array) -> float:
     from arviz_stats.base import array_stats
 
     most = float(1 / np.square(shares).sum())
-    if values.shape[1] < FEWEST_DRAWS:
+    if values.shape[1] < MIN_CHAIN_LENGTH:
         return np.nan
     deviations = values - (shares * values).sum()
     terms = shares * deviations
@@ -95,3 +100,71 @@ def _effective_size(values: Array, shares: Array) -> float:
     independent = (terms * deviations).sum() / np.square(terms).sum()
     efficiency = array_stats.ess(terms / terms.std(), method="mean") / values.size
     return float(min(independent * efficiency, most * max(efficiency, 1) ** (most / values.size)))
+
+
+def _unweighted(
+    draws: Array, kind: str, ci_prob: float | None, ci_kind: str | None
+) -> pd.DataFrame:
+    import arviz_stats
+
+    posterior = xr.Dataset({"coef": ((*SAMPLE_DIMS, "position"), draws)})
+    # A fixed coefficient or a single chain has no R-hat. The blank says so.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        statistics = arviz_stats.summary(
+            posterior,
+            sample_dims=list(SAMPLE_DIMS),
+            kind=kind,
+            fmt="xarray",
+            ci_prob=ci_prob,
+            ci_kind=ci_kind,
+            round_to="none",
+        )
+    return statistics["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
+
+
+def _reweighted(
+    statistics: pd.DataFrame,
+    draws: Array,
+    shares: Array,
+    ci_prob: float | None,
+    ci_kind: str | None,
+) -> pd.DataFrame:
+    """Fill ArviZ's columns anew, since its summary takes no weights."""
+    from arviz_base import rcParams
+
+    # ArviZ takes the quantiles of ess_tail from rcParams, whatever interval is asked for.
+    tail_prob = rcParams["stats.ci_prob"]
+    ci_prob, ci_kind = ci_prob or tail_prob, ci_kind or rcParams["stats.ci_kind"]
+    spread = [name for name in statistics if name == "sd" or name.startswith(ci_kind)]
+    rows = []
+    for values in np.moveaxis(draws, -1, 0):
+        cells = error_columns(values, shares, tail_prob) if "r_hat" in statistics else {}
+        if spread:
+            cells |= zip(spread, spread_columns(values, shares, ci_prob, ci_kind), strict=True)
+        rows.append(cells)
+    return statistics.assign(**pd.DataFrame(rows, index=statistics.index))
+
+
+def resampled(draws: Array, weights: Array) -> Array:
+    """Return one chain of equal weights that stands for weighted draws.
+
+    Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
+    each marginal distribution function is off by at most half of one draw's share.
+    """
+    flat = draws.reshape(weights.size, -1)
+    levels = (np.arange(weights.size) + 0.5) / weights.size
+    columns = [
+        np.quantile(column, levels, weights=weights.ravel(), method="inverted_cdf")
+        for column in flat.T
+    ]
+    return np.column_stack(columns)[None]
+
+
+def arviz_statistics(
+    draws: Array, weights: Array | None, kind: str, ci_prob: float | None, ci_kind: str | None
+) -> pd.DataFrame:
+    """Return ArviZ's summary of (chain, draw, coefficient) draws, weighted if they have weights."""
+    statistics = _unweighted(draws, kind, ci_prob, ci_kind)
+    if weights is None or not np.ptp(weights):
+        return statistics
+    return _reweighted(statistics, draws, weights / weights.sum(), ci_prob, ci_kind)

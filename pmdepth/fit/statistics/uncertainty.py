@@ -14,20 +14,20 @@ from pmdepth.core.mixing import slowest_predicates
 from pmdepth.core.noise import MonteCarloError
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.statistics.estimators import refitted
 from pmdepth.scoring.arrays import Array
-from pmdepth.tables.estimators import refitted
 
 #: With fewer draws than this, after weighting, an error bar would itself be mostly noise.
-FEWEST_DRAWS = 20
+MIN_DRAWS_FOR_MCSE = 20
 
-#: Predicates on which the minimum is taken anew for the error of a depth.
+#: The error of a depth is simulated on about this many of the shallowest predicates.
 NEAR_BINDING = 256
 
 
-def noise_of(problem: Problem, within_chains: bool = False) -> MonteCarloError | None:
-    """Return the noise of a problem's draws, or None if they are too few to show it."""
+def monte_carlo_error(problem: Problem, within_chains: bool = False) -> MonteCarloError | None:
+    """Return the simulator of Monte Carlo errors, or None if the draws are too few for one."""
     chains = Chains.of(problem.data.draws, problem.data.weights)
-    if round(chains.size, 6) < FEWEST_DRAWS:
+    if round(chains.size, 6) < MIN_DRAWS_FOR_MCSE:
         return None
     return MonteCarloError(problem.posterior, chains, problem.kind, _ess, within_chains)
 
@@ -39,7 +39,7 @@ def near_binding(problem: Problem) -> int:
 
 def effective_draws(problem: Problem) -> float:
     """Return the effective sample size of the slowest predicate that matters, on any row."""
-    noise = noise_of(problem)
+    noise = monte_carlo_error(problem)
     if noise is None:
         return Chains.of(problem.data.draws, problem.data.weights).size
     decisions = problem.predicates == "decision"
@@ -49,11 +49,11 @@ def effective_draws(problem: Problem) -> float:
 
 
 def replicate_errors(
-    problem: Problem, noise: MonteCarloError, points: Array, surveyed: DepthSummary
+    problem: Problem, noise: MonteCarloError, points: Array, summary: DepthSummary
 ) -> Array:
     """Return paired, simulated errors of each point's depth and then of the vote's, a row each."""
     design, most = problem.data.design, near_binding(problem)
-    aside, positions = set_aside(problem.delta, len(design)), surveyed.shallowest
+    aside, positions = set_aside(problem.delta, len(design)), summary.shallowest
     if aside > most // 2:
         # The depth is then a quantile of the rows, and moves as that of a sample of them does.
         sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
@@ -76,7 +76,7 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
         return None
     aside, depths = set_aside(problem.delta, len(problem.data.design)), []
     for fitted, scored in (halves, halves[::-1]):
-        # The whole posterior has had its warnings, and those of a half would only mislead.
+        # The user has been warned about all the draws. Warnings about half would mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             median = solve(fitted).vector
         again = np.array(list(refitted(fitted, median, points).values()))
@@ -100,7 +100,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
         density = None if model_data.log_density is None else model_data.log_density[part]
         if not draws.size or (weights is not None and not weights.any()):
             return None
-        if round(Chains.of(draws, weights).size, 6) < FEWEST_DRAWS // 2:
+        if round(Chains.of(draws, weights).size, 6) < MIN_DRAWS_FOR_MCSE // 2:
             return None
         half = replace(model_data, draws=draws, weights=weights, log_density=density)
         halves.append(replace(problem, data=half, progressbar=False))

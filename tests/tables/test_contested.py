@@ -1,10 +1,11 @@
-"""The contested rows among others than those that the median was found on."""
+"""`contested`, on the fit's own rows and on new ones."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import pmdepth as pmd
+from tests import reference
 from tests.problems import logistic, prior_trace
 
 NAMES = ["one", "u", "v", "w"]
@@ -61,6 +62,7 @@ def test_new_rows_take_their_own_offset(problem, rng):
         pmd.contested(fit, new, offset=offset, threshold=0.3)
 
 
+@pytest.mark.slow
 def test_new_rows_may_be_in_dask(problem):
     import dask.dataframe as dd
 
@@ -71,6 +73,7 @@ def test_new_rows_may_be_in_dask(problem):
     assert lazy.attrs["notes"] == local.attrs["notes"]
 
 
+@pytest.mark.slow
 def test_new_rows_may_be_a_models_data_or_its_design(rng):
     import pymc as pm
 
@@ -85,3 +88,37 @@ def test_new_rows_may_be_a_models_data_or_its_design(rng):
     votes = (a + b * new["x"] ** 2 > 0).mean(axis=0)
     np.testing.assert_allclose(table["vote"].sort_index(), np.maximum(votes, 1 - votes))
     pd.testing.assert_frame_equal(pmd.contested(fit, fit.design(new), majority=1), table)
+
+
+def test_contested_rows_come_under_the_users_index(rng):
+    draws, X, _ = logistic(rng)
+    names = [f"<case {at}>" for at in range(len(X))]
+    fit = pmd.median(draws, pd.DataFrame(X, index=names), family="bernoulli", classes=["n", "y"])
+    table = pmd.contested(fit, majority=0.7)
+    votes = pd.Series((X @ draws.reshape(-1, 4).T > 0).mean(axis=1), names)
+    majority = np.maximum(votes, 1 - votes).round(9)
+    ours = votes.where(fit.predict() == "y", 1 - votes).round(9)
+    assert set(table.index[table["contested"]]) == set(majority.index[majority < 0.7])
+    assert set(table.index[table["binds"]]) == set(ours.index[ours == ours.min()])
+    assert table["predicate_median"].values == pytest.approx(ours[table.index].values)
+    assert table["predicate_median"].is_monotonic_increasing
+    assert (table["predicted"] == pd.Series(fit.predict(), names)[table.index]).all()
+    assert "&lt;case" in table._repr_html_()
+    few = pmd.contested(fit, majority=0.7, max_rows=3)
+    assert few.index.tolist() == table.index[:3].tolist()
+    assert f"Only 3 of {len(table)}" in few.attrs["notes"][-1]
+
+
+def test_a_regression_lists_the_rows_that_bind(rng):
+    draws, X, _ = logistic(rng)
+    fit = pmd.median(draws, X, family="gaussian")
+    depths = reference.value_depths(draws.reshape(-1, 4), X, fit.vector)
+    assert sorted(pmd.contested(fit).index) == np.flatnonzero(depths == depths.min()).tolist()
+
+
+@pytest.mark.parametrize(
+    "options", [{"majority": 75}, {"majority": "most"}, {"max_rows": 0}, {"points": {"binds": [0]}}]
+)
+def test_contested_refuses_bad_options(options):
+    with pytest.raises(ValueError, match=r"majority|max_rows|taken"):
+        pmd.contested([[1.0], [2.0]], [[1.0]], family="bernoulli", **options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,17 @@ from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
 from pmdepth.inputs.model_data import ModelData
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import warn
-from pmdepth.tables.arguments import read_points
+from pmdepth.scoring.messages import listed, warn
 
-RESERVED = ("predicate_median", "map", "best_draw", "mean", "marginal_median", "vote", "posterior")
+RESERVED_NAMES = (
+    "predicate_median",
+    "map",
+    "best_draw",
+    "mean",
+    "marginal_median",
+    "vote",
+    "posterior",
+)
 
 
 class Estimators(NamedTuple):
@@ -28,10 +35,10 @@ class Estimators(NamedTuple):
 def estimators(
     problem: Problem, median: Array, more: Mapping[str, Any] | None = None
 ) -> Estimators:
-    """Return the median, the MAP or its stand-in, the mean, the marginal median, and ``more``."""
+    """Return the median, the MAP or the best draw, the mean, the marginal median, and ``more``."""
     extra = {
         name: problem.data.read_point(point, f"The point {name!r}")
-        for name, point in read_points(more, RESERVED).items()
+        for name, point in named_points(more, RESERVED_NAMES).items()
     }
     mode = _mode(problem)
     points = {"predicate_median": median, **mode.points, **averages(problem.posterior), **extra}
@@ -47,7 +54,7 @@ def averages(posterior: WeightedDraws) -> dict[str, Array]:
 
 
 def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
-    """Return ``points`` with those that come from draws taken from this problem's instead."""
+    """Return ``points``, with those that depend on the draws worked out from this problem's."""
     again = {**points, "predicate_median": median, **averages(problem.posterior)}
     if "best_draw" in points:
         again["best_draw"] = _best_draw(problem.data)
@@ -85,3 +92,14 @@ def _mode(problem: Problem) -> Estimators:
         return Estimators({}, [note])
     note += " best_draw is the draw of highest density, which can lie far from the MAP."
     return Estimators({"best_draw": _best_draw(model_data)}, [note])
+
+
+def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:
+    """Return the user's points by name, none of which may be reserved."""
+    if points is None:
+        return {}
+    if not isinstance(points, Mapping):
+        raise TypeError(f"points must be a dict of name: point; got {type(points).__name__}.")
+    if taken := [name for name in points if name in reserved]:
+        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
+    return points

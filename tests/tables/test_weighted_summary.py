@@ -1,13 +1,10 @@
-"""The summary under weights, the unbiased depth, and judging an approximation."""
+"""`summary` under importance weights."""
 
 import numpy as np
 import pytest
 from scipy import signal, stats
 
 import pmdepth as pmd
-from tests import reference
-
-ONE_ROW = np.ones((1, 1))
 
 
 def summarise(draws, log_weights, **options):
@@ -39,6 +36,7 @@ def test_the_hdi_is_the_shortest_interval_of_repeated_draws(rng):
 
 
 @pytest.mark.parametrize("autocorrelation", [0, 0.8])
+@pytest.mark.slow
 def test_monte_carlo_errors_match_the_scatter_of_repeated_runs(rng, autocorrelation):
     noise = rng.normal(size=(1000, 2, 1000)) * np.sqrt(1 - autocorrelation**2)
     runs = signal.lfilter([1], [1, -autocorrelation], noise)
@@ -76,67 +74,3 @@ def test_a_dominant_draw_and_a_fixed_coefficient_have_honest_diagnostics(rng):
     assert (table[["ess_bulk", "ess_tail"]] < 1.01).all(axis=None)
     assert table.iloc[1][["mean", "sd", "eti89_lb"]].tolist() == [0.3, 0, 0.3]
     assert "sd" not in summarise(draws, draws[:, 0], kind="diagnostics")
-
-
-def narrowed(rng, size):
-    """Draws of N(0, 2), and their exact ratios to N(1, 1), which peak at 2 exp(1 / 6)."""
-    draws = rng.normal(0, 2, (size, 1))
-    return draws, stats.norm.logpdf(draws[:, 0], 1) - stats.norm.logpdf(draws[:, 0], 0, 2)
-
-
-def test_the_unnormalised_estimate_is_unbiased_and_within_its_bound(rng):
-    cap, truth, errors = 2 * np.exp(1 / 6), stats.norm.cdf(1), []
-    for _ in range(300):
-        draws, log_ratios = narrowed(rng, 20)
-        found = pmd.unbiased_depth(
-            draws, ONE_ROW, family="bernoulli", log_weights=log_ratios, point=[1.0], cap=cap
-        )
-        assert found["depth"] == pytest.approx(np.mean(np.exp(log_ratios) * (draws[:, 0] > 0)))
-        errors.append(found["depth"] - truth)
-    assert abs(np.mean(errors)) < 3 * stats.sem(errors)
-    assert np.mean(np.abs(errors) > found["error_bound"]) < 0.05
-    assert 2 * np.exp(-2 * 20 * found["error_bound"] ** 2 / cap**2) == pytest.approx(0.05)
-
-
-def test_the_bound_on_the_least_depth_covers_both_sides_of_every_row(rng):
-    draws, log_ratios = narrowed(rng, 1000)
-    X = np.array([[1.0], [-2.0], [3.0]])
-    fit = pmd.median(draws, X, family="gaussian", log_weights=log_ratios - 50)
-    options = {"point": [0.2], "log_evidence": -50, "prob": 0.9}
-    rows = pmd.unbiased_depth(fit, cap=3, pointwise=True, **options)
-    least = pmd.unbiased_depth(fit, cap=3, **options)
-    assert np.allclose(rows["depth"], np.mean(np.exp(log_ratios) * (draws[:, 0] <= 0.2)))
-    assert least["depth"] == rows["depth"].min()
-    for sides, bound in [(2, rows["error_bound"][0]), (6, least["error_bound"])]:
-        assert sides * 2 * np.exp(-2 * 1000 * bound**2 / 9) == pytest.approx(0.1)
-    assert np.isnan(pmd.unbiased_depth(fit, **options)["error_bound"])
-    assert len(pmd.unbiased_depth(fit, X[:2], pointwise=True, **options)) == 2
-
-
-def test_the_unbiased_depth_checks_its_assumptions(rng):
-    draws, log_ratios = narrowed(rng, 1000)
-    fit = pmd.median(draws, ONE_ROW, family="bernoulli", log_weights=log_ratios)
-    for options, message in [
-        ({"cap": 1.5}, "above cap=1.5"),
-        ({"cap": 0.5}, "1 or more"),
-        ({"prob": 95}, "between 0 and 1"),
-        ({"log_evidence": np.nan}, "finite"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            pmd.unbiased_depth(fit, point=[1.0], **options)
-    with pytest.warns(UserWarning, match="not 1.*log_evidence"):
-        pmd.unbiased_depth(fit, point=[1.0], log_evidence=3)
-    with pytest.raises(ValueError, match="no density ratios"):
-        pmd.unbiased_depth(draws, ONE_ROW, family="bernoulli", point=[1.0])
-
-
-def test_compare_judges_an_approximation_by_its_depth_under_reference_draws(rng):
-    exact, X = rng.normal(size=(4000, 2)), rng.normal(size=(30, 2))
-    shifted = rng.normal(0.6, 1.3, size=(4000, 2))
-    log_weights = (stats.norm.logpdf(shifted) - stats.norm.logpdf(shifted, 0.6, 1.3)).sum(axis=1)
-    plain = pmd.median(shifted, X, family="gaussian")
-    repaired = pmd.median(shifted, X, family="gaussian", log_weights=log_weights)
-    points = {"plain": plain, "repaired": repaired, "its mean": pmd.summary(repaired)["mean"]}
-    depths = pmd.compare(pmd.median(exact, X, family="gaussian"), points=points)["depth"]
-    assert depths["plain"] == pytest.approx(reference.value_depths(exact, X, plain.vector).min())
-    assert depths["plain"] < 0.25 and min(depths["repaired"], depths["its mean"]) > 0.45

@@ -1,86 +1,18 @@
-"""`summary` against ArviZ, and `compare` against scikit-learn."""
+"""`compare` against scikit-learn and against counts by hand."""
 
 import arviz_base
-import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy import sparse, stats
 from scipy.special import expit
 from sklearn import metrics
 
 import pmdepth as pmd
 from tests import reference
 from tests.problems import logistic
-
-NAMED = {"coef": "beta", "intercept": "alpha", "family": "bernoulli"}
-
-
-@pytest.fixture
-def case(rng):
-    draws, X, y = logistic(rng)
-    posterior = {"alpha": draws[..., 0], "beta": draws[..., 1:]}
-    trace = arviz_base.from_dict(
-        {"posterior": posterior, "sample_stats": {"lp": rng.normal(size=draws.shape[:2])}},
-        dims={"beta": ["feature"]},
-        coords={"feature": ["u", "v", "w"]},
-    )
-    return trace, draws.reshape(-1, 4), X, y
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"ci_prob": 0.5, "ci_kind": "hdi"},
-        {"var_names": ["beta"], "coords": {"feature": ["w", "u"]}},
-        {"var_names": "~alpha", "kind": "stats"},
-        {"var_names": "^al", "filter_vars": "regex", "round_to": 2},
-    ],
-)
-def test_summary_agrees_with_arviz(case, options):
-    trace, _, X, _ = case
-    options = {"round_to": "none"} | options
-    ours = pmd.summary(trace, X[:, 1:], **NAMED, **options)
-    theirs = arviz_stats.summary(trace, **options)
-    pd.testing.assert_frame_equal(
-        ours[theirs.columns],
-        theirs,
-        check_frame_type=False,
-        check_column_type=False,
-        check_index_type=False,
-    )
-
-
-def test_summary_follows_rcparams_and_rounds_only_for_display(case):
-    trace, draws, X, _ = case
-    fit = pmd.median(trace, X[:, 1:], map_point={"alpha": 1, "beta": [2, 3, 4]}, **NAMED)
-    with arviz_base.rc_context({"stats.ci_prob": 0.8, "stats.ci_kind": "hdi"}):
-        table = pmd.summary(fit)
-    leading = ["predicate_median", "map", "mean", "marginal_median", "sd", "hdi80_lb"]
-    assert list(table)[:6] == leading
-    assert list(table.index) == ["alpha", "beta[u]", "beta[v]", "beta[w]"]
-    np.testing.assert_array_equal(table["predicate_median"], fit.vector)
-    np.testing.assert_array_equal(table["map"], [1, 2, 3, 4])
-    np.testing.assert_array_equal(table["marginal_median"], np.median(draws, axis=0))
-    assert f"{fit.vector[0]:.3g} " in repr(table)
-
-
-def test_without_a_map_the_best_draw_keeps_its_own_name(case):
-    trace, draws, X, _ = case
-    table = pmd.summary(trace, X[:, 1:], **NAMED)
-    assert "map" not in table
-    assert "map_point=" in repr(table)
-    best = trace["sample_stats"]["lp"].values.argmax()
-    np.testing.assert_array_equal(table["best_draw"], draws[best])
-    assert "best_draw" not in pmd.summary(draws, X, family="bernoulli")
-
-
-def test_summary_of_one_chain_and_a_fixed_coefficient(case):
-    _, draws, X, _ = case
-    draws[:, 0] = 2
-    table = pmd.summary(draws, X, family="gaussian")
-    assert table.iloc[0][["predicate_median", "mean", "sd"]].tolist() == [2, 2, 0]
+from tests.tables.builders import NAMED, chains
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.1])
@@ -138,7 +70,7 @@ def test_compare_a_regression(case, rng):
 
 
 def test_a_subset_for_the_predictive_is_declared(rng, monkeypatch):
-    monkeypatch.setattr("pmdepth.tables.scores.PREDICTIVE_CELLS", 1)
+    monkeypatch.setattr("pmdepth.fit.statistics.scores.PREDICTIVE_CELLS", 1)
     table = pmd.compare(*logistic(rng, n_rows=1500), family="bernoulli")
     assert "estimated from 1,000 of the 1,500 rows" in " ".join(table.attrs["notes"])
 
@@ -180,9 +112,65 @@ def test_bad_arguments(case):
             call()
 
 
-def test_summary_can_add_the_tukey_median(case):
-    _, draws, X, _ = case
-    table = pmd.summary(draws[:, :2], X[:, :2], family="bernoulli", tukey=True)
-    np.testing.assert_array_equal(table["tukey_median"], pmd.tukey_median(draws[:, :2]).vector)
-    assert "approximate" not in repr(table)
-    assert "approximate" in repr(pmd.summary(draws, X, family="bernoulli", tukey=True))
+@pytest.mark.parametrize("predicates", ["decision", "value"])
+def test_agreement_on_the_class_of_a_softmax(rng, predicates):
+    draws = rng.normal(size=(3, 4)) + 0.5 * rng.normal(size=(2, 300, 3, 4))
+    X = rng.normal(size=(80, 3))
+    table = pmd.compare(draws, sparse.csr_array(X), family="categorical", predicates=predicates)
+    flat = draws.reshape(-1, 3, 4)
+    votes = (X @ flat).argmax(axis=2)
+    agreeing = (votes == (X @ flat.mean(axis=0)).argmax(axis=1)).mean(axis=0)
+    plurality = (votes[..., None] == np.arange(4)).mean(axis=0).max(axis=1)
+    assert table.loc["mean", "depth_class"] == pytest.approx(agreeing.min())
+    assert table.loc["vote", "depth_class"] == pytest.approx(plurality.min())
+    assert table.loc["mean", "depth_mcse"] > 0.01
+
+
+@pytest.mark.parametrize("predicates", ["decision", "value"])
+def test_agreement_on_an_ordinal_class(rng, predicates):
+    beta, X = 1 + 0.3 * chains(rng, 2), rng.normal(size=(60, 2))
+    cuts = np.array([-1, 0, 1]) + 0.1 * chains(rng, 3)
+    trace = arviz_base.from_dict({"posterior": {"b": beta, "c": cuts}})
+    named = {"coef": "b", "cutpoints": "c", "family": "ordinal", "predicates": predicates}
+    fit = pmd.median(trace, X, threshold=0.3, **named)
+    votes = ((beta @ X.T)[..., None] - cuts[:, :, None] > np.log(0.3 / 0.7)).sum(axis=-1)
+    agreeing = (votes == fit.predict()).mean(axis=(0, 1))
+    assert pmd.compare(fit).loc["predicate_median", "depth_class"] == pytest.approx(agreeing.min())
+
+
+def test_compare_honours_delta(rng):
+    draws, X, _ = logistic(rng, n_rows=60)
+    fit = pmd.median(draws, X, family="bernoulli", delta=0.1)
+    table, flat = pmd.compare(fit), draws.reshape(-1, 4)
+    assert table.loc["predicate_median", "depth"] == pytest.approx(fit.depth)
+    expected = np.sort(reference.decision_depths(flat, X, flat.mean(axis=0)))[6]
+    assert table.loc["mean", "depth"] == pytest.approx(expected)
+    assert table.loc["predicate_median", "depth_heldout"] > 0.5
+    unlike = (fit.predict() != (X @ flat.mean(axis=0) > 0)).sum()
+    assert ("same decisions as the mean" in table.attrs["verdict"]) == (unlike == 0)
+    assert "own worst 6 rows" in repr(table)
+    assert set() < set(pmd.contested(fit).query("set_aside").index) <= set(fit.set_aside)
+
+
+def test_blocks_do_not_change_the_tables(rng, monkeypatch):
+    draws, X, y = logistic(rng)
+    fit = pmd.median(draws, X, family="bernoulli", y=y)
+    makers = (pmd.compare, pmd.contested, pmd.risk, pmd.guarantees)
+    whole = [make(fit) for make in makers]
+    for module in ("fit.problem", "inputs.designs"):
+        monkeypatch.setattr(f"pmdepth.{module}.BLOCK_CELLS", 200, raising=False)
+    assert len(fit._problem.blocks().map(len)) > 1
+    for make, expected in zip(makers, whole, strict=True):
+        pd.testing.assert_frame_equal(make(fit), expected)
+
+
+def test_compare_judges_an_approximation_by_its_depth_under_reference_draws(rng):
+    exact, X = rng.normal(size=(4000, 2)), rng.normal(size=(30, 2))
+    shifted = rng.normal(0.6, 1.3, size=(4000, 2))
+    log_weights = (stats.norm.logpdf(shifted) - stats.norm.logpdf(shifted, 0.6, 1.3)).sum(axis=1)
+    plain = pmd.median(shifted, X, family="gaussian")
+    repaired = pmd.median(shifted, X, family="gaussian", log_weights=log_weights)
+    points = {"plain": plain, "repaired": repaired, "its mean": pmd.summary(repaired)["mean"]}
+    depths = pmd.compare(pmd.median(exact, X, family="gaussian"), points=points)["depth"]
+    assert depths["plain"] == pytest.approx(reference.value_depths(exact, X, plain.vector).min())
+    assert depths["plain"] < 0.25 and min(depths["repaired"], depths["its mean"]) > 0.45

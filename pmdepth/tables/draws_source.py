@@ -1,0 +1,119 @@
+"""Depths, and the notes on them, for a posterior that is given by draws of coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pmdepth.core.depth import set_aside
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.cautions import disagreeing_chains, slow_mixing, worded
+from pmdepth.fit.median import as_fit, solve
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.statistics import uncertainty
+from pmdepth.fit.statistics.comparison import EstimatorStatistics
+from pmdepth.fit.statistics.depths import RowDepths, depth_on_each_row, overall_depth
+from pmdepth.fit.statistics.estimators import estimators, map_is_flagged
+from pmdepth.progress import progress
+from pmdepth.scoring.messages import warn
+from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows, read_problem_and_rows
+from pmdepth.tables.table import Comparison, aside_note
+from pmdepth.tables.verdict import Doubts, verdict, weights_doubt
+
+
+@dataclass(frozen=True, eq=False)
+class DrawsSource:
+    """The `DepthSource` of a result of `median`, or of its first argument."""
+
+    fit: Any
+
+    @property
+    def finished(self) -> bool:
+        """Whether the median has been found already."""
+        return isinstance(self.fit, PredicateMedian)
+
+    def compare(
+        self,
+        X_test: Any,
+        y_test: Any,
+        offset_test: Any,
+        points: Mapping[str, Any] | None,
+        arguments: dict[str, Any],
+    ) -> Comparison:
+        """Set the median beside the other estimators, the vote and the whole posterior."""
+        fit, problem, test, labelled = read_fit_and_test_rows(
+            self.fit, X_test, y_test, offset_test, arguments
+        )
+        named, notes = estimators(problem, fit.vector, points)
+        disagreement = disagreeing_chains(problem)
+        cautions = worded(problem, disagreement, fit.depth)
+        effective = uncertainty.effective_draws(problem)
+        # Chains that disagree have few effective draws too, and one cause is enough to name.
+        slow = slow_mixing(problem, effective) if disagreement is None else []
+        cautions += slow
+        # A result that carries a caution in its notes has warned of it already.
+        for caution in cautions:
+            if caution not in fit.notes:
+                warn(caution)
+        if disagreement is not None:
+            cautions.append("depth_mcse counts only the noise within each chain.")
+
+        with progress("Comparing", problem.progressbar) as report:
+            statistics = EstimatorStatistics(problem, named, report)
+            statistics.add_depths(within_chains=disagreement is not None)
+            if problem.predicates == "decision" and test is not None:
+                statistics.add_test_differences(test)
+            if labelled is not None:
+                statistics.add_scores(labelled)
+                notes.append(f"Scores are on the {describe_rows(problem, labelled)}.")
+        frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
+        of_estimators = frame.iloc[: len(named)]
+        notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
+        notes += _deeper_notes(of_estimators["depth"], fit.exact)
+        notes += [
+            f"The posterior's row is estimated from {used:,} of the {given:,} rows, "
+            "picked at random."
+            for used, given in statistics.subsamples
+        ]
+        doubts = Doubts(
+            weights=weights_doubt(problem.data.notes),
+            chains=None if disagreement is None else disagreement.chains,
+            effective_draws=effective if slow else None,
+            flagged_map="map" in named and map_is_flagged(problem),
+        )
+        conclusion = verdict(of_estimators.assign(**statistics.against_median), doubts)
+        return Comparison(frame, [*notes, *cautions, conclusion], {"verdict": conclusion})
+
+    def depth(
+        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
+    ) -> float | pd.Series:
+        """Return the depth of ``point``, by default the median, overall or on each row."""
+        problem, design = read_problem_and_rows(self.fit, X, arguments)
+        if point is None:
+            point = self.fit if self.finished else solve(problem)
+        vector = problem.data.read_point(point)
+        if pointwise:
+            return pd.Series(
+                depth_on_each_row(problem, design, vector), index=design.index, name="depth"
+            )
+        return overall_depth(problem, design, vector, problem.delta if delta is None else delta)
+
+    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
+        """Return the depth of each estimator on each of the fit's rows."""
+        fit, problem = as_fit(self.fit, arguments)
+        return RowDepths.of(problem, estimators(problem, fit.vector, points).points)
+
+
+def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
+    """Explain each estimator that is deeper than the median, which comes first."""
+    why = "whose search with delta stopped early"
+    if exact:
+        why = (
+            "which is sought only within the span of the draws and among hypotheses that do not "
+            "sit exactly on a row's cut"
+        )
+    deeper = depths.index[depths > depths.iloc[0] + SHARE_TIE]
+    return [f"{name} is deeper than the median, {why}." for name in deeper]

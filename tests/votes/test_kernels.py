@@ -1,0 +1,52 @@
+"""Kernel rules: the search among them, and their pickles."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+import pmdepth as pmd
+from pmdepth.votes import linear
+from tests.votes.builders import both, brute_force, curved, vote_problems
+
+
+@given(vote_problems(2, 8))
+def test_a_polynomial_kernel_equals_its_features(problem):
+    shares, X, aside = problem
+    features = np.column_stack([np.ones(len(X)), (X[:, None] * X[..., None]).reshape(len(X), -1)])
+    options = {"hypotheses": "kernel", "kernel": lambda left, right: (left @ right.T) ** 2}
+    fit = pmd.median_from_votes(shares[:, 1], X, delta=aside / len(X), **options)
+    assert fit.depth == pytest.approx(brute_force(shares, features, aside))
+
+
+def test_the_gaussian_kernel_follows_a_curved_vote_on_new_rows(rng):
+    (votes, X), (new_votes, new) = curved(rng, 300), curved(rng, 1000)
+    fit = pickle.loads(pickle.dumps(pmd.median_from_votes(votes, X, hypotheses="kernel")))
+    assert fit.exact and fit.depth == pytest.approx(both(votes).max(axis=1).min())
+    assert np.mean(fit.predict(new) != (new_votes > 0.5)) < 0.02
+
+
+def test_a_kernel_cut_short_proves_nothing(rng, monkeypatch):
+    monkeypatch.setattr(linear, "MAX_LANDMARKS", 3)
+    fit = pmd.median_from_votes(rng.random(40), rng.normal(size=(40, 2)), hypotheses="kernel")
+    assert not fit.exact and "on 3 of the rows" in fit.notes[0]
+
+
+@pytest.mark.slow
+def test_kernel_rules_pickled_by_the_first_release_load_in_a_fresh_process():
+    saved = Path(__file__).parents[1] / "saved"
+    expected = json.loads((saved / "kernel_rule_predictions.json").read_text())
+    code = (
+        "import json, pickle, sys\n"
+        f"rows = {expected['rows']}\n"
+        "rules = [pickle.load(open(path, 'rb')) for path in sys.argv[1:]]\n"
+        "print(json.dumps([rule.predict(rows).tolist() for rule in rules]))"
+    )
+    paths = [saved / f"kernel_rule_{name}.pkl" for name in ("default", "rbf")]
+    printed = subprocess.check_output([sys.executable, "-c", code, *paths], text=True)
+    assert json.loads(printed) == [expected["default"], expected["rbf"]]
