@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.inputs.agreement import SINGLE_PRECISION
 from pmdepth.inputs.designs import DESIGN_MARK, Design
 from pmdepth.inputs.frames import find_columns, to_pandas
 from pmdepth.inputs.labels import labels_of
 from pmdepth.scoring.arrays import dense
 from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.messages import listed, warn
-
-#: Two readings of the same rows agree if they differ by no more than single precision.
-SAME_NUMBER = 2e-6
 
 
 def is_design(X: Any) -> bool:
@@ -27,7 +25,7 @@ def is_design(X: Any) -> bool:
 def same_rows(one: Design, other: Design) -> bool:
     """Whether two readings of some rows agree."""
     pairs = (dense(one.matrix), dense(other.matrix)), (one.offset, other.offset)
-    return all(a.shape == b.shape and np.allclose(a, b, SAME_NUMBER, 0) for a, b in pairs)
+    return all(a.shape == b.shape and np.allclose(a, b, SINGLE_PRECISION, 0) for a, b in pairs)
 
 
 def _labels(X: Any) -> set[str]:

@@ -1,4 +1,4 @@
-"""The registry of response families, and the way from linear predictors to decisions, probabilities and means."""
+"""The registry of response families, and how each turns a linear predictor into a prediction."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.links import LINKS
+from pmdepth.scoring.links import LINKS, Link
 
 
 class Definition(NamedTuple):
@@ -24,15 +24,18 @@ class Definition(NamedTuple):
     links
         The links that it may have, the default first.
     pymc, pymc_mean
-        The name of PyMC's random variable, and its mean in terms of that variable's parameters.
+        The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``, and its mean
+        in terms of that variable's parameters.
     bambi
         The name of Bambi's class for it.
     aliases
         Other names that users may give it.
     has_trials
-        Whether each row counts successes in a number of trials.
+        Whether each row counts successes in a number of trials, which is PyMC's first parameter.
     sklearn
         The estimator of scikit-learn that stands for it under a log link.
+    pymc_classes
+        What PyMC's users call it, for the list of supported likelihoods. By default, ``pymc``.
     """
 
     response: Literal["number", "binary", "ordered", "unordered"]
@@ -43,16 +46,32 @@ class Definition(NamedTuple):
     aliases: tuple[str, ...] = ()
     has_trials: bool = False
     sklearn: str = "PoissonRegressor"
+    pymc_classes: str | None = None
 
 
 _OF_PROBABILITY = ("logit", "probit", "cloglog", "loglog")
 
 FAMILIES = {
-    "bernoulli": Definition("binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli"),
-    "binomial": Definition(
-        "binary", _OF_PROBABILITY, "binomial", lambda trials, p: p, "Binomial", has_trials=True
+    "bernoulli": Definition(
+        "binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli", pymc_classes="Bernoulli"
     ),
-    "categorical": Definition("unordered", ("softmax",), "categorical", lambda p: p, "Categorical"),
+    "binomial": Definition(
+        "binary",
+        _OF_PROBABILITY,
+        "binomial",
+        lambda trials, p: p,
+        "Binomial",
+        has_trials=True,
+        pymc_classes="Binomial",
+    ),
+    "categorical": Definition(
+        "unordered",
+        ("softmax",),
+        "categorical",
+        lambda p: p,
+        "Categorical",
+        pymc_classes="Categorical",
+    ),
     "ordinal": Definition(
         "ordered",
         _OF_PROBABILITY,
@@ -60,6 +79,7 @@ FAMILIES = {
         lambda p: p,
         "Cumulative",
         aliases=("cumulative",),
+        pymc_classes="OrderedLogistic, OrderedProbit",
     ),
     "gaussian": Definition(
         "number",
@@ -68,6 +88,7 @@ FAMILIES = {
         lambda mu, sigma: mu,
         "Gaussian",
         aliases=("normal",),
+        pymc_classes="Normal",
     ),
     "t": Definition(
         "number",
@@ -76,10 +97,18 @@ FAMILIES = {
         lambda nu, mu, sigma: mu,
         "StudentT",
         aliases=("studentt",),
+        pymc_classes="StudentT",
     ),
-    "poisson": Definition("number", ("log",), "poisson", lambda mu: mu, "Poisson"),
+    "poisson": Definition(
+        "number", ("log",), "poisson", lambda mu: mu, "Poisson", pymc_classes="Poisson"
+    ),
     "negativebinomial": Definition(
-        "number", ("log",), "negative_binomial", lambda n, p: n * (1 - p) / p, "NegativeBinomial"
+        "number",
+        ("log",),
+        "negative_binomial",
+        lambda n, p: n * (1 - p) / p,
+        "NegativeBinomial",
+        pymc_classes="NegativeBinomial",
     ),
     "gamma": Definition(
         "number",
@@ -88,6 +117,7 @@ FAMILIES = {
         lambda shape, scale: shape * scale,
         "Gamma",
         sklearn="GammaRegressor",
+        pymc_classes="Gamma",
     ),
 }
 
@@ -112,9 +142,8 @@ class Family:
         if key not in FAMILIES:
             raise ValueError(f"Unknown family {name!r}. Choose from {', '.join(FAMILIES)}.")
         if link is not None and link not in FAMILIES[key].links:
-            raise ValueError(
-                f"The {key} family has no link {link!r}. Choose from {', '.join(FAMILIES[key].links)}."
-            )
+            links = ", ".join(FAMILIES[key].links)
+            raise ValueError(f"The {key} family has no link {link!r}. Choose from {links}.")
         return cls(key, link or FAMILIES[key].links[0])
 
     @property
@@ -131,6 +160,16 @@ class Family:
     def unordered(self) -> bool:
         """Whether the classes compete in a softmax, so that there is an output for each."""
         return self.definition.response == "unordered"
+
+    @property
+    def several_outputs(self) -> bool:
+        """Whether a row has several linear predictors, and a probability for each class."""
+        return self.ordered or self.unordered
+
+    @property
+    def link_function(self) -> Link:
+        """The link's entry in the registry of links."""
+        return LINKS[self.link]
 
     @property
     def definition(self) -> Definition:
@@ -160,9 +199,9 @@ class Family:
                 )
             return 0.0
         with np.errstate(all="ignore"):
-            cut = float(LINKS[self.link].forward(np.asarray(threshold, dtype=float)))
+            cut = float(self.link_function.forward(np.asarray(threshold, dtype=float)))
         if not np.isfinite(cut):
-            allowed = {"identity": "finite", "log": "positive"}.get(self.link, "between 0 and 1")
+            allowed = self.link_function.means
             raise ValueError(f"threshold must be {allowed} for this link; got {threshold!r}.")
         return cut
 
@@ -174,13 +213,13 @@ class Family:
 
     def mean(self, eta: Array) -> Array:
         """Return the inverse link of each output."""
-        return LINKS[self.link].inverse(eta)
+        return self.link_function.inverse(eta)
 
     def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:
         """Return the log probability of each class, tempered about the point of even odds."""
         if self.unordered:
             return special.log_softmax(eta / temperature, axis=-1)
-        log_sides, even = LINKS[self.link].log_sides, self.cut(0.5)
+        log_sides, even = self.link_function.log_sides, self.cut(0.5)
         assert log_sides is not None
         up_to, beyond = log_sides(even + (eta - even) / temperature)
         # A middle class lies between two cuts. The difference is taken in the nearer tail.

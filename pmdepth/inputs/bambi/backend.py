@@ -17,6 +17,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
+from pmdepth.inputs.agreement import same_values
 from pmdepth.inputs.labels import locate
 from pmdepth.inputs.pymc.graphs import Graphs, batch_evaluator, input_names
 from pmdepth.inputs.pymc.training import current_values
@@ -28,8 +29,6 @@ from pmdepth.scoring.messages import listed
 ROW_DIM = "__obs__"
 MARK = "modeling_interface"
 
-#: How closely, relative to its size, an effect must be reproduced: single precision.
-ROUNDING = 1e-5
 
 OTHER_MODEL = "Is this the trace of another model, or of other data?"
 
@@ -43,16 +42,6 @@ def pymc_model(model: Any) -> pm.Model:
     backend = PyMCModel()
     backend.build(model)
     return backend.model
-
-
-def to_backend(model: Any, posterior: xr.Dataset) -> xr.Dataset:
-    """Turn a posterior as Bambi returns it into draws of the PyMC model's free variables."""
-    return Backend.of(model).to_backend(posterior)
-
-
-def from_backend(model: Any, posterior: xr.Dataset) -> xr.Dataset:
-    """Turn draws of the PyMC model's free variables into a posterior as Bambi returns it."""
-    return Backend.of(model).from_backend(posterior)
 
 
 def parameters(model: Any) -> Mapping[str, Any]:
@@ -185,8 +174,8 @@ class Backend:
             )
             if shift is not None and unit is not None:
                 solved = draws.assign({normal: (wanted - shift) / (unit - shift)})
-                found, slack = self._compute(effect, solved), ROUNDING * abs(wanted).max()
-                if found is not None and abs(found - wanted).max() <= slack:
+                found = self._compute(effect, solved)
+                if found is not None and same_values(found, wanted):
                     draws = solved
         names = [x.name for x in self.model.free_RVs if x.name in draws]
         return xr.Dataset({name: self._as_in_model(draws[name]) for name in names})

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pmdepth.inputs.agreement import same_values
 from pmdepth.inputs.bambi.terms import Term, telling_rows, training_columns
 from pmdepth.inputs.checks import as_numbers
 from pmdepth.inputs.designs import Design
@@ -22,9 +23,6 @@ N_WITNESSES = 8
 
 #: How many of the lowest, and of the highest, values of a column a call is tried on by themselves.
 N_EXTREMES = 25
-
-#: How far, relative to its size, a column may move on a second evaluation: single precision.
-SAME_COLUMN = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +176,4 @@ def _depends_on_batch(term: Term, data: pd.DataFrame, columns: Matrix, telling: 
 
 
 def _same(found: Matrix, expected: Matrix) -> bool:
-    if found.shape != expected.shape:
-        return False
-    return abs(found - expected).max() <= SAME_COLUMN * abs(expected).max()
+    return found.shape == expected.shape and same_values(found, expected)

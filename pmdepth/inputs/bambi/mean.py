@@ -7,16 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from pmdepth.inputs.agreement import reproduces_mean
 from pmdepth.inputs.bambi.backend import ROW_DIM, Backend
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.pymc.graphs import Graphs, evaluator
-from pmdepth.inputs.pymc.links import response
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.layout import Layout
-
-#: Rounding of a linear predictor, relative to the sum of its terms' sizes: single precision.
-ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +29,7 @@ class Mean:
         """Whether coefficients give these means: one a row, or a probability for each class."""
         if isinstance(actual, xr.DataArray):
             actual = actual.transpose(ROW_DIM, ..., missing_dims="ignore").values
-        matrix, offset, slopes = self.design.matrix, self.design.offset, self.layout.slopes(vector)
-        size = abs(matrix) @ np.abs(slopes).sum(axis=0) + np.abs(offset[:, 0])
-        with np.errstate(all="ignore"):
-            expected = response(self.family, matrix @ slopes.T + offset).reshape(len(size), -1)
-            if np.size(actual) != expected.size:
-                return False
-            actual = np.reshape(actual, expected.shape)
-            slack = ROUNDING * (size.max() + (self.family.link != "identity"))
-            slack = slack * (expected if self.family.link == "log" else 1)
-            return bool(np.all((actual == expected) | (np.abs(actual - expected) <= slack)))
+        return reproduces_mean(self.family, self.design, self.layout.slopes(vector), actual)
 
     def in_graph(self, backend: Backend, draw: xr.Dataset) -> Array:
         """Return the PyMC model's means, given one draw of the coefficients in Bambi's trace."""

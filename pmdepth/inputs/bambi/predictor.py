@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -18,14 +18,15 @@ from pmdepth.inputs.bambi.mean import Mean
 from pmdepth.inputs.bambi.response import Response
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import per_row
-from pmdepth.inputs.model_data import LabelledRows, ModelData, Optimum
+from pmdepth.inputs.model import Optimum, RawReader
 from pmdepth.inputs.pickling import Cloudpickled
 from pmdepth.inputs.points import as_vector
 from pmdepth.inputs.pymc.density import Density
+from pmdepth.inputs.pymc.optimum import find_optimum
 from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.scoring.columns import Columns
+from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.messages import listed
 
 
@@ -45,16 +46,40 @@ class Predictor(Cloudpickled):
     formula: Formula
     response: Response
     names: Coefficients
-    columns: Columns
     mean: Mean
     backend: Backend
     posterior: xr.Dataset
     parameter: Any
 
     @property
-    def design(self) -> Callable[[Any], Design | None]:
-        """The reader of new rows. It leaves Bambi's objects behind, so Dask can send it away."""
-        return partial(_design, self.formula, self.columns)
+    def labels_rows(self) -> bool:
+        """True: the training rows have the index of their data frame."""
+        return True
+
+    def raw_form(self, columns: Columns) -> RawForm:
+        """Say which raw variables the design columns are made from, and whether they differ."""
+        # A formula gives a column the name of a variable only if it holds that variable.
+        inputs = tuple(self.formula.variables)
+        return RawForm(inputs, "same" if set(columns.names) <= set(inputs) else "other names")
+
+    def raw_reader(self, columns: Columns, form: RawForm, raw: bool) -> RawReader:
+        """Return a reader that holds none of Bambi's objects, so that Dask can pickle it."""
+        return partial(_design, self.formula, columns)
+
+    def recode(self, y: Any, design: Design, X: Any, what: str) -> Any:
+        """Merge the levels that a Bernoulli model counts as failure, and require any trials."""
+        response = self.response
+        if response.trials and np.shape(y)[1:] != (2,) and self.trials(X) is None:
+            raise ValueError(
+                f"The rows do not give the trials {response.trials.factor.name!r}. Add "
+                f"{listed(sorted(response.trials.variables))} to them, or pass {what} as the two "
+                "columns successes and trials."
+            )
+        if not response.pooled or response.classes is None:
+            return y
+        values = per_row(y, design.index, what).astype(object)
+        failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
+        return np.where(failed, response.classes[0], values) if failed.any() else y
 
     def trials(self, X: Any) -> Array | None:
         """Return the binomial trials of the rows X, or of the training rows."""
@@ -134,37 +159,10 @@ class Predictor(Cloudpickled):
 
     @cached_property
     def _optimum(self) -> Optimum:
-        return self.density.optimum(self.names, self.coefficients)
+        return find_optimum(self.density, self.names, self.coefficients)
 
 
-class FormulaData(ModelData):
-    """A record that reads labels and points as a Bambi user has them."""
-
-    model: Predictor
-
-    def label(self, design: Design, y: Any, X: Any, what: str = "y") -> LabelledRows:
-        """Pair rows with their response, in which several levels may count as failure."""
-        response = self.model.response
-        if response.trials and np.shape(y)[1:] != (2,) and self.model.trials(X) is None:
-            raise ValueError(
-                f"The rows do not give the trials {response.trials.factor.name!r}. Add "
-                f"{listed(sorted(response.trials.variables))} to them, or pass {what} as the two "
-                "columns successes and trials."
-            )
-        if response.pooled and response.classes is not None:
-            values = per_row(y, design.index, what).astype(object)
-            failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
-            y = np.where(failed, response.classes[0], values) if failed.any() else y
-        return super().label(design, y, X, what)
-
-    def read_point(self, point: Any, what: str = "point") -> Array:
-        """Read a hypothesis. `pm.find_MAP` on the PyMC model gives one with a centred intercept."""
-        if isinstance(point, dict) and self.model.is_centred(point):
-            point = self.model.coefficients(point)
-        return super().read_point(point, what)
-
-
-def _design(formula: Formula, columns: Columns, X: Any) -> Design | None:
+def _design(formula: Formula, columns: Columns, X: Any, offset: Any) -> Design | None:
     """Return the design of raw rows; None if X is design columns.
 
     A design column shares its name with a raw one only where the two hold the same numbers,

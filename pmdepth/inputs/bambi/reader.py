@@ -18,7 +18,7 @@ from pmdepth.inputs.bambi.backend import (
 )
 from pmdepth.inputs.bambi.formula import Formula
 from pmdepth.inputs.bambi.mean import Mean
-from pmdepth.inputs.bambi.predictor import FormulaData, Predictor
+from pmdepth.inputs.bambi.predictor import Predictor
 from pmdepth.inputs.bambi.response import WAY_ROUND, Response
 from pmdepth.inputs.model_data import LabelledRows, ModelData
 from pmdepth.inputs.points import as_vector
@@ -65,7 +65,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
-    return FormulaData(
+    return ModelData(
         draws,
         names,
         columns,
@@ -73,7 +73,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
         response.classes,
         design,
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
-        Predictor(formula, response, names, columns, mean, backend, kept, parameter),
+        Predictor(formula, response, names, mean, backend, kept, parameter),
         notes=notes,
     )
 

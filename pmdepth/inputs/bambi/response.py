@@ -17,23 +17,9 @@ from pmdepth.inputs.checks import require_finite
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.outcomes import read_classes, read_outcomes
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import Family
+from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.links import LINKS
 from pmdepth.scoring.messages import listed
-
-_BINARY = ("logit", "probit", "cloglog")
-
-#: Bambi's class of each supported family, with its name and links as Bambi's users write them.
-_SUPPORTED = {
-    "Bernoulli": ("bernoulli", _BINARY),
-    "Binomial": ("binomial", _BINARY),
-    "Categorical": ("categorical", ("softmax",)),
-    "Cumulative": ("cumulative", _BINARY),
-    "Gaussian": ("gaussian", ("identity", "log")),
-    "StudentT": ("t", ("identity", "log")),
-    "Poisson": ("poisson", ("log",)),
-    "NegativeBinomial": ("negativebinomial", ("log",)),
-    "Gamma": ("gamma", ("log",)),
-}
 
 WAY_ROUND = (
     "For the median of the linear predictor alone, pass its design as X, with coef=, intercept= "
@@ -88,10 +74,10 @@ class Response:
             codes = None if classes is None else np.arange(len(classes))
             return read_outcomes(values, data.index, codes, None, repr(term.name))
 
-        if family.name == "bernoulli":
-            return replace(_binary(family, term), outcomes=outcomes(np.arange(2)))
         if family.definition.has_trials:
             return cls(family, np.arange(2), outcomes(np.arange(2)), _trials(component, data))
+        if family.definition.response == "binary":
+            return replace(_binary(family, term), outcomes=outcomes(np.arange(2)))
         if family.classifies:
             classes = read_classes(component.levels, len(component.levels))
             return cls(family, classes, outcomes(classes))
@@ -113,21 +99,24 @@ class Response:
 
 
 def _read_family(family: Any) -> Family:
-    kind = type(family)
-    if kind.__name__ not in _SUPPORTED or not kind.__module__.startswith("bambi."):
-        names = ", ".join(name for name, _ in _SUPPORTED.values())
+    """Look up one of Bambi's families, and its link, in the registry."""
+    kind, known = type(family), {each.bambi: name for name, each in FAMILIES.items() if each.bambi}
+    if kind.__name__ not in known or not kind.__module__.startswith("bambi."):
         raise ValueError(
-            f"The family {family.name!r} is not supported; Bambi's own {names} are. {WAY_ROUND}"
+            f"The family {family.name!r} is not supported; Bambi's own {', '.join(known)} are. "
+            f"{WAY_ROUND}"
         )
-    name, links = _SUPPORTED[kind.__name__]
-    link = family.link[family.likelihood.parent].name
+    name, link = known[kind.__name__], family.link[family.likelihood.parent].name
+    links = [each for each in FAMILIES[name].links if LINKS[each].in_bambi]
     if link not in links:
         raise ValueError(
-            f"The {link} link of a {name} model is not supported. Fit it with "
+            f"The {link} link of a {family.name} model is not supported. Fit it with "
             f"link={links[0]!r}. {WAY_ROUND}"
         )
-    # Bambi's link gives the lower classes' probability, and ours the higher ones': a mirror image.
-    return Family.named(name, "loglog" if (name, link) == ("cumulative", "cloglog") else link)
+    found = Family(name, link)
+    # In an ordinal model Bambi's link gives the probability of the lower classes, and ours that
+    # of the higher ones.
+    return Family(name, LINKS[link].mirror or link) if found.ordered else found
 
 
 def _binary(family: Family, term: Any) -> Response:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from pmdepth.inputs.checks import as_numbers, require_finite
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.frames import MISSING_CURE, Frame, find_columns, to_pandas
+from pmdepth.inputs.frames import MISSING_CURE, Frame, to_pandas
 from pmdepth.inputs.labels import (
     align,
     align_together,
@@ -23,13 +21,8 @@ from pmdepth.inputs.labels import (
     match_columns,
 )
 from pmdepth.inputs.pymc.graphs import length_name
-from pmdepth.inputs.raw import SAME_NUMBER
-from pmdepth.scoring.arrays import Array, dense
-from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
-
-#: The training rows on which the design is compared with the raw data.
-N_COMPARED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +52,6 @@ class Data:
     row_dims: frozenset[str] = frozenset()
     fixed_dims: frozenset[str] = frozenset()
 
-    def labels_rows(self, model: pm.Model) -> bool:
-        """Whether a model gives its rows coordinates. Its trace numbers them in any case."""
-        return any(model.coords.get(dim) is not None for dim in self.row_dims)
-
     def updated(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
         """Return the values with new ones in place, and the labels that those give their rows."""
         if unknown := [name for name in new if name not in self.dims]:
@@ -84,55 +73,10 @@ class Data:
         old = self.values[name]
         if old.ndim != 2:
             return False
-        wanted = self._columns(name)
+        wanted = self.columns(name)
         if len(wanted) and not is_counting(wanted) and (locate(table.columns, wanted) >= 0).all():
             return True
         return pd.api.types.is_integer_dtype(table.columns) and table.shape[1] == old.shape[1]
-
-    def from_table(self, names: Sequence[str], X: Any) -> dict[str, Any]:
-        """Share out a table among `pm.Data`: a column for a vector, labelled ones for a matrix."""
-        table = to_pandas(X)
-        own = set(table.columns) if isinstance(table, pd.DataFrame) else set()
-        if len(names) == 1 and names[0] not in own:
-            if self.values[names[0]].ndim == 1 and np.shape(X)[1:] == (1,) and not own - {0}:
-                X = np.ravel(X)
-            return {names[0]: X}
-        matrices = [x for x in names if x not in own]
-        if missing := [x for x in matrices if not own or not self.fits(x, table)]:
-            raise ValueError(
-                f"X has no columns for {listed(missing)}. Pass raw rows as a dict of the model's "
-                "pm.Data."
-            )
-        return {x: X[x] for x in self.dims if x in own} | dict.fromkeys(matrices, X)
-
-    def raw_form(
-        self, names: Sequence[str], design_of: Callable[[Any], Design | None], columns: Columns
-    ) -> RawForm:
-        """Find out whether the design columns are the named data themselves.
-
-        They are compared on some training rows and on others of the opposite sign, so that a
-        function which only happens to leave the training rows alone is seen too.
-        """
-        if not names:
-            return RawForm()
-        labels: list[Any] = []
-        for name in names:
-            shape, own = self.values[name].shape, list(self._columns(name))
-            labels += [name] if len(shape) == 1 else own or list(range(int(np.prod(shape[1:]))))
-        found = find_columns(pd.Index(labels, tupleize_cols=False), columns.names)
-        rows = {name: self.values[name][:N_COMPARED] for name in names}
-        others = {name: x if x.dtype.kind in "bu" else -2 * x - 1 for name, x in rows.items()}
-        if all(_is_copy(each, design_of, columns, labels, found) for each in (rows, others)):
-            return RawForm(tuple(names))
-        # A matrix without labelled columns may come as a table with any names, and data called
-        # "dose_data" as a column "dose". No raw table has a name such as "b[0]".
-        any_names = any(isinstance(label, int) for label in labels)
-        alike = all(
-            "[" not in column
-            and (any_names or at >= 0 or any(f"_{column}_" in f"_{name}_" for name in names))
-            for column, at in zip(columns.names, found, strict=True)
-        )
-        return RawForm(tuple(names), "same names" if alike else "other names")
 
     def require_seen_groups(self, X: Any, error: IndexError) -> None:
         """Name the group that an index past the end of a variable stands for."""
@@ -150,7 +94,7 @@ class Data:
                         "of the model. Drop the rows of unseen groups."
                     ) from error
 
-    def _columns(self, name: str) -> pd.Index:
+    def columns(self, name: str) -> pd.Index:
         """Return the coordinates of a matrix's columns, if it has any."""
         dims = self.dims[name]
         return self.coords.get(str(dims[1]) if len(dims) == 2 else "", pd.Index([]))
@@ -206,35 +150,3 @@ class Data:
                 "Give pm.Data floats if it is no index."
             )
         return array.astype(old.dtype)
-
-
-def _is_copy(
-    rows: Mapping[str, Array],
-    design_of: Callable[[Any], Design | None],
-    columns: Columns,
-    labels: list[Any],
-    found: Array,
-) -> bool:
-    """Whether each design column of some rows is a raw one: that of its name, if there is one."""
-    try:
-        with np.errstate(all="ignore"):
-            design = design_of(rows)
-    except ValueError:
-        return False
-    if design is None or any(len(x) != len(design) for x in rows.values()):
-        return False
-    raw = np.column_stack([x.reshape(len(design), -1) for x in rows.values()])
-    made = dense(design.matrix)[:, int(columns.constant) :]
-
-    def equal(column: Array, among: Array) -> Array:
-        return np.isclose(among, column[:, None], SAME_NUMBER, 0).all(axis=0)
-
-    for name, offset in zip(columns.offset_names, design.offset.T, strict=False):
-        if name in labels and not equal(offset, raw[:, [labels.index(name)]]).all():
-            return False
-    if len(rows) == 1 and made.shape == raw.shape:
-        found = np.where(found >= 0, found, np.arange(len(found)))
-    return all(
-        equal(column, raw if at < 0 else raw[:, [at]]).any()
-        for column, at in zip(made.T, found, strict=True)
-    )

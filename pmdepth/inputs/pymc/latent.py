@@ -46,7 +46,7 @@ def find_coefficients(
     covariates = {x for x in _constants(mean) if lengths & set(x.data.shape)}
     while True:
         roles = replace(roles, covariates=roles.covariates | covariates)
-        family, linear = find_predictor(mean, likelihood.family, roles, values)
+        family, linear = find_predictor(mean, likelihood.families, roles, values)
         covariates = _behind_fitted_values(linear, roles, values)
         if not covariates:
             break

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import pymc as pm
@@ -14,24 +13,13 @@ from pytensor.tensor.random.type import RandomType
 from pmdepth.inputs.pymc.graphs import Graphs, Node
 from pmdepth.inputs.pymc.operations import operation
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.families import FAMILIES, Family
 from pmdepth.scoring.messages import listed
 
 WAY_ROUND = (
     "If the model is linear in coefficients that the trace holds, pass its design instead of the "
     "model: pmd.median(idata, X, coef=..., family=...)."
 )
-
-#: For each of PyMC's distributions, our family and the mean in terms of the parameters.
-_FAMILIES: dict[str, tuple[str, Callable[..., Node]]] = {
-    "bernoulli": ("bernoulli", lambda p: p),
-    "binomial": ("binomial", lambda trials, p: p),
-    "categorical": ("categorical", lambda p: p),
-    "normal": ("gaussian", lambda mu, sigma: mu),
-    "t": ("t", lambda nu, mu, sigma: mu),
-    "poisson": ("poisson", lambda mu: mu),
-    "negative_binomial": ("negativebinomial", lambda n, p: _count_mean(n, p)),
-    "gamma": ("gamma", lambda shape, scale: shape * scale),
-}
 
 
 class Likelihood(NamedTuple):
@@ -41,7 +29,8 @@ class Likelihood(NamedTuple):
     ----------
     name
         Its name in the trace's observed data.
-    family
+    families
+        Each family and link that it may turn out to have, in order of preference.
     mean
         The mean response, or the class probabilities along a last axis.
     response
@@ -54,12 +43,17 @@ class Likelihood(NamedTuple):
     """
 
     name: str
-    family: str
+    families: tuple[Family, ...]
     mean: Node
     response: Node
     trials: Node | None
     present: Array | None
     dims: tuple[str, ...]
+
+    @property
+    def several_outputs(self) -> bool:
+        """Whether ``mean`` has a last axis of classes."""
+        return self.families[0].several_outputs
 
 
 def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Likelihood:
@@ -68,11 +62,18 @@ def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Li
     node = variable.owner
     node = node.inputs[0].owner if isinstance(node.op, MinibatchRandomVariable) else node
     kind = getattr(getattr(node.op, "core_op", node.op), "name", None)
-    if kind not in _FAMILIES:
-        known = "Bernoulli, Binomial, Categorical, OrderedLogistic, OrderedProbit, Normal, "
+    readable = {name: each for name, each in FAMILIES.items() if each.pymc}
+    families = tuple(
+        Family(name, link)
+        for name, each in readable.items()
+        if each.pymc == kind
+        for link in each.links
+    )
+    if not families:
+        *known, last = (str(each.pymc_classes or each.pymc) for each in readable.values())
         raise ValueError(
             f"The likelihood of {variable.name!r} is {kind or node.op}; the supported ones are "
-            f"{known}StudentT, Poisson, NegativeBinomial and Gamma. {WAY_ROUND}"
+            f"{', '.join(known)} and {last}. {WAY_ROUND}"
         )
     parameters = node.op.dist_params(node) if hasattr(node.op, "dist_params") else []
     if hasattr(variable.type, "dims"):
@@ -94,13 +95,14 @@ def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Li
             "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
             "by name in this model, and sample again."
         )
-    family, mean = _FAMILIES[kind]
+    definition = families[0].definition
+    assert definition.pymc_mean is not None
     return Likelihood(
         variable.name,
-        family,
-        mean(*parameters),
+        families,
+        _simplified(definition.pymc_mean(*parameters), parameters),
         response,
-        parameters[0] if kind == "binomial" else None,
+        parameters[0] if definition.has_trials else None,
         present,
         tuple(model.named_vars_to_dims.get(whole, ())),
     )
@@ -120,11 +122,17 @@ def whole_name(model: pm.Model, name: str) -> str:
     return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
 
 
-def _count_mean(n: Node, p: Node) -> Node:
-    """Take ``mu`` back out of ``p``: where it is small, ``1 - p`` has no digits left.
+def _simplified(mean: Node, parameters: list[Node]) -> Node:
+    """Replace a mean of the form ``n * (1 - p) / p`` by the ``mu`` from which PyMC computed ``p``.
 
-    PyMC 5 writes ``n / (mu + n)``, and PyMC 6 ``sigmoid(log(n) - log(mu))``.
+    Where ``mu`` is small, ``1 - p`` has no digits left. PyMC 5 writes ``p`` as ``n / (mu + n)``,
+    and PyMC 6 as ``sigmoid(log(n) - log(mu))``.
     """
+    if operation(mean) != "TrueDiv" or len(parameters) != 2:
+        return mean
+    n, p = parameters
+    if not equal_computations([mean], [n * (1 - p) / p]):
+        return mean
     parts: list[Node] = []
     if operation(p) == "TrueDiv" and operation(total := p.owner.inputs[1]) == "Add":
         parts = [*total.owner.inputs, p.owner.inputs[0]] if len(total.owner.inputs) == 2 else []
@@ -134,7 +142,7 @@ def _count_mean(n: Node, p: Node) -> Node:
     sizes = [_unpadded(x) for x in parts[1:]]
     if sizes and all(equal_computations([x], [_unpadded(n)]) for x in sizes):
         return parts[0]
-    return n * (1 - p) / p
+    return mean
 
 
 def _unpadded(node: Node) -> Node:

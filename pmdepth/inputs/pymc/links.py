@@ -6,7 +6,7 @@ is fed trial values in turn, and the mean that results is held against each inve
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -16,96 +16,81 @@ import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import toposort
 
+from pmdepth.inputs.agreement import implied_mean, link_tolerance
 from pmdepth.inputs.pymc.graphs import Node, evaluator, rebuilt
 from pmdepth.inputs.pymc.linear import Linear, NotLinearError, Roles, linearise
 from pmdepth.inputs.pymc.operations import MOVING, operation, spelled
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.families import Family
 
 #: How far under the mean a predictor is looked for. OrderedProbit needs about a hundred nodes.
 MOST_CANDIDATES = 300
 
-#: Probabilities this near 0 or 1 may have been clipped, which changes no decision.
-CLIPPED = 2e-3
 
 _TRIAL = "trial()"
 
 
 def find_predictor(
-    mean: Node, family: str, roles: Roles, values: Mapping[str, Any]
+    mean: Node, families: Sequence[Family], roles: Roles, values: Mapping[str, Any]
 ) -> tuple[Family, Linear]:
     """Return the family with its link, and the predictor. ``values`` has a draw and the data."""
     reasons = []
-    for found, predictor in _predictors(mean, family, roles, values):
+    for found, predictor in _predictors(mean, families, roles, values):
         try:
             return found, linearise(predictor, roles)
         except NotLinearError as reason:
             reasons.append(reason)
-    links = FAMILIES[family].links + (FAMILIES["ordinal"].links if family == "categorical" else ())
-    raise (
-        reasons[0]
-        if reasons
-        else NotLinearError(
-            f"its mean, {spelled(mean)}, follows none of the links {', '.join(links)}"
-        )
-    )
-
-
-def response(family: Family, eta: Array) -> Array:
-    """Return what a likelihood's mean should be, given outputs along a last axis."""
-    if family.name in ("categorical", "ordinal"):
-        return np.exp(family.log_proba(eta))
-    return family.mean(eta[..., 0])
-
-
-def agrees(family: Family, expected: Array, actual: Array, tolerance: Array | float = 0) -> bool:
-    """Whether a likelihood's mean is what the link says, but for clipping and ``tolerance``."""
-    if family.classifies:
-        tolerance = tolerance + np.where(np.abs(expected - 0.5) > 0.5 - CLIPPED, CLIPPED, 1e-5)
-    with np.errstate(all="ignore"):
-        return bool(np.all(np.abs(actual - expected) <= tolerance + 1e-5 * np.abs(expected)))
+    if reasons:
+        raise reasons[0]
+    links = ", ".join(family.link for family in families)
+    raise NotLinearError(f"its mean, {spelled(mean)}, follows none of the links {links}")
 
 
 def _predictors(
-    mean: Node, family: str, roles: Roles, values: Mapping[str, Any]
+    mean: Node, families: Sequence[Family], roles: Roles, values: Mapping[str, Any]
 ) -> Iterator[tuple[Family, Node]]:
     """Yield the ways to read the mean as an inverse link of a node, outermost first."""
     random, data = roles.mark(mean)
-    families = [Family(family, link) for link in FAMILIES[family].links]
-    if family == "categorical":
-        families += [Family("ordinal", link) for link in FAMILIES["ordinal"].links]
-    if families[0].link == "identity":
-        yield families.pop(0), mean
-    if family != "categorical" and operation(mean) in MOVING:
+    by_class = families[0].several_outputs
+    yield from ((family, mean) for family in families if family.link_function.additive)
+    if not by_class and operation(mean) in MOVING:
         inner, *rest = mean.owner.inputs
-        for found, predictor in _predictors(inner, family, roles, values):
+        for found, predictor in _predictors(inner, families, roles, values):
             yield found, rebuilt(mean.owner, [predictor, *rest])[0]
         return
 
+    curved = [family for family in families if not family.link_function.additive]
     nodes = [x for step in reversed(list(toposort([mean]))) for x in step.outputs]
     nodes += [x for x in random if x.owner is None]
     nodes = [x for x in nodes if x in random and x.ndim == mean.ndim and "float" in x.dtype]
     nodes = nodes[:MOST_CANDIDATES]
     shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(values))
     for node, own in zip(nodes, shapes, strict=True):
-        if own != shape and (family != "categorical" or own != (*shape[:-1], shape[-1] - 1)):
+        if own != shape and (not by_class or own != (*shape[:-1], shape[-1] - 1)):
             continue
         trial = node.type(name=_TRIAL)
         cut = trial if node is mean else graph_replace(mean, {node: trial}, strict=False)
         evaluate = evaluator([cut])
         trials = _trials(own, increasing=own != shape)
         means = np.array([evaluate({**values, _TRIAL: each})[0] for each in trials])
-        for found in families:
-            outputs = trials if family == "categorical" else trials[..., None]
+        for found in curved:
+            outputs = trials if by_class else trials[..., None]
             for sign in (1, -1):
                 with np.errstate(all="ignore"):
-                    expected = response(found, sign * outputs)
+                    expected = implied_mean(found, sign * outputs)
                 if expected.shape == means.shape and _agrees_somewhere(found, expected, means):
                     yield found, node if sign > 0 else -node
+        # The mean may be this very node, and a product such as ``exposure * exp(eta)``.
         positive = trials > 0
-        logged = _log(node, random, data) if families[0].link == "log" else None
-        if logged is not None and agrees(families[0], trials[positive], means[positive]):
-            yield families[0], logged
+        for found in (family for family in families if family.link_function.multiplicative):
+            logged = _log(node, random, data)
+            if logged is not None and _agrees(found, trials[positive], means[positive]):
+                yield found, logged
+
+
+def _agrees(family: Family, expected: Array, actual: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.all(np.abs(actual - expected) <= link_tolerance(family, expected)))
 
 
 def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
@@ -121,10 +106,10 @@ def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
 
 def _agrees_somewhere(family: Family, expected: Array, means: Array) -> bool:
     if not family.ordered:
-        return agrees(family, expected, means)
+        return _agrees(family, expected, means)
     # Only the trials whose order suits the sign describe an ordinal response.
     valid = np.isclose(expected.sum(axis=-1), 1).reshape(len(expected), -1).all(axis=1)
-    return bool(valid.any()) and agrees(family, expected[valid], means[valid])
+    return bool(valid.any()) and _agrees(family, expected[valid], means[valid])
 
 
 def _log(node: Node, random: set[Node], data: set[Node]) -> Node | None:

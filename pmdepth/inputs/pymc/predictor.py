@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.graph import Constant, graph_inputs
-from pytensor.graph.traversal import toposort
 
+from pmdepth.inputs.agreement import reproduces_mean
 from pmdepth.inputs.checks import as_numbers, require_finite
-from pmdepth.inputs.designs import DESIGN_MARK, Design
-from pmdepth.inputs.frames import MISSING_CURE, Frame, to_pandas
-from pmdepth.inputs.model_data import Optimum
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.frames import MISSING_CURE
+from pmdepth.inputs.model import Optimum, RawReader
 from pmdepth.inputs.pickling import Cloudpickled
 from pmdepth.inputs.pymc.batch import MISFITS, freeze_statistics
 from pmdepth.inputs.pymc.data import Data
@@ -24,19 +23,16 @@ from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator, input_names
 from pmdepth.inputs.pymc.likelihood import WAY_ROUND, Likelihood
 from pmdepth.inputs.pymc.linear import Linear, Roles, slot_name
-from pmdepth.inputs.pymc.links import agrees, response
 from pmdepth.inputs.pymc.matrix import DesignReader
+from pmdepth.inputs.pymc.new_rows import NewRows
 from pmdepth.inputs.pymc.one_draw import one_draw
-from pmdepth.inputs.pymc.operations import operation
+from pmdepth.inputs.pymc.optimum import find_optimum
+from pmdepth.inputs.pymc.raw_tables import find_raw_form, read_raw
 from pmdepth.inputs.traces import Trace
-from pmdepth.inputs.without_model import column_names
-from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.families import Family
-from pmdepth.scoring.layout import linear_predictor
 from pmdepth.scoring.messages import listed
-
-#: What single precision may lose of a sum, relative to the size of its terms.
-ROUNDING = 2e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,32 +54,51 @@ class Predictor(Cloudpickled):
     density: Density
     witnesses: list[tuple[dict[str, Array], Array]]
 
+    @property
+    def labels_rows(self) -> bool:
+        """Whether the model gives its rows coordinates. Its trace numbers them in any case."""
+        return any(self.density.model.coords.get(dim) is not None for dim in self.data.row_dims)
+
+    def raw_form(self, columns: Columns) -> RawForm:
+        """Say which `pm.Data` the design columns are made from, and whether they differ."""
+        return find_raw_form(self.data, self._new_rows.row_data(), self.design, columns)
+
+    def raw_reader(self, columns: Columns, form: RawForm, raw: bool) -> RawReader:
+        """Return a reader of new values for `pm.Data`, given as a dict or as a table."""
+        return partial(read_raw, self.data, self.design, columns, form, raw)
+
+    def recode(self, y: Any, design: Design, X: Any, what: str) -> Any:
+        """Return the response as it is: a PyMC model merges no classes."""
+        return y
+
+    def is_centred(self, values: Mapping[str, Any]) -> bool:
+        """Return False: the coefficients are in terms of the model's own variables."""
+        return False
+
     def design(self, X: Any) -> Design | None:
         """Return the design of new values for `pm.Data`; None if X is design columns."""
-        new = self._as_data(X)
+        new = self._new_rows.as_data(X)
         if new is None:
             return None
-        self._require_all_rows(new)
+        self._new_rows.require_all_rows(new)
         values, index = self.data.updated(new)
-        self._require_known_groups(values)
+        self._new_rows.require_known_groups(values)
         frozen, entangled = self._frozen
         try:
             shape = frozen.mean_at(values).shape
         except MISFITS as error:
-            self._require_no_constant_rows()
+            self._new_rows.require_no_constant_rows()
+            if isinstance(error, IndexError):
+                self.data.require_seen_groups(X, error)
             shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
             raise ValueError(
                 f"The model cannot use data of these shapes: {shapes}. All need the same rows, "
                 f"and the columns of training. ({str(error).splitlines()[0]})"
             ) from error
         if shape == self._training_shape:
-            self._require_no_constant_rows()
-        self._require_independent_rows(entangled, values)
-        design = frozen.read(
-            values, shape[: -1 if self.reader.probe.several_outputs else None], index
-        )
-        self._require_one_reading(to_pandas(X), new, design)
-        return design
+            self._new_rows.require_no_constant_rows()
+        self._new_rows.require_independent_rows(entangled, values)
+        return frozen.read(values, shape[:-1] if self.family.several_outputs else shape, index)
 
     def read(
         self, values: Mapping[str, Any], shape: tuple[int, ...], index: pd.Index | None
@@ -97,21 +112,19 @@ class Predictor(Cloudpickled):
         require_finite(
             offset + matrix.sum(axis=1)[:, None], "The predictor", [("row", index)], cure
         )
+        design = Design(matrix, offset, index)
         for variables, point in self.witnesses:
-            slopes = self.reader.layout.slopes(point)
-            eta = linear_predictor(matrix, offset, slopes).reshape(*shape, -1)
-            rounding = ROUNDING * (abs(matrix) @ np.abs(slopes).sum(axis=0)).max()
-            with np.errstate(all="ignore"):
-                expected = response(self.family, eta)
             actual = self._mean({**values, **variables})[0]
-            slope = expected if self.family.link == "log" else 1
-            if not agrees(self.family, expected, actual, rounding * slope):
+            classes = actual.shape[-1:] if self.family.several_outputs else ()
+            actual = np.broadcast_to(actual, (*shape, *classes))
+            slopes = self.reader.layout.slopes(point)
+            if not reproduces_mean(self.family, design, slopes, actual, handwritten=True):
                 raise ValueError(
                     f"The mean of {self.likelihood.name!r} does not follow from the trace's "
                     f"{listed(self.linear.coefficients)} through a {self.family.link} "
                     f"link. Is this the trace of another model? {WAY_ROUND}"
                 )
-        return Design(matrix, offset, index)
+        return design
 
     def mean_at(self, values: Mapping[str, Any]) -> Array:
         """Return the likelihood's mean under one draw."""
@@ -119,7 +132,7 @@ class Predictor(Cloudpickled):
 
     def trials(self, X: Any) -> Array | None:
         """Return the binomial trials of the rows X, or of the training rows."""
-        trials, new = self.likelihood.trials, {} if X is None else self._as_data(X)
+        trials, new = self.likelihood.trials, {} if X is None else self._new_rows.as_data(X)
         if trials is None or not set(input_names([trials])) <= set(self.data.values):
             return None
         values = self.data.updated(new or {})[0]
@@ -169,9 +182,13 @@ class Predictor(Cloudpickled):
         }
         return {"posterior": posterior, "constant_data": xr.Dataset(data)}
 
+    @property
+    def _new_rows(self) -> NewRows:
+        return NewRows(self.linear, self.roles, self.data)
+
     @cached_property
     def _optimum(self) -> Optimum:
-        return self.density.optimum(self.reader.probe.coefficients, self.coefficients)
+        return find_optimum(self.density, self.reader.probe.coefficients, self.coefficients)
 
     @cached_property
     def _frozen(self) -> tuple[Predictor, frozenset[str]]:
@@ -193,87 +210,3 @@ class Predictor(Cloudpickled):
     @cached_property
     def _mean(self) -> Evaluate:
         return evaluator([self.likelihood.mean])
-
-    def _row_data(self) -> list[str]:
-        """Name the `pm.Data` under the predictor that have a value for each training row."""
-        names = [x for x in input_names([self.linear.predictor]) if x in self.roles.data]
-        return [x for x in names if set(self.data.values[x].shape) & set(self.roles.row_shape)]
-
-    def _as_data(self, X: Any) -> Mapping[Any, Any] | None:
-        X, row_data = to_pandas(X), self._row_data()
-        if isinstance(X, pd.DataFrame) and X.attrs.get(DESIGN_MARK):
-            return None
-        if isinstance(X, pd.DataFrame | xr.Dataset) and row_data and set(row_data) <= set(X):
-            return {name: X[name] for name in X if name in self.data.dims}
-        if isinstance(X, Mapping):
-            return X
-        if isinstance(X, pd.DataFrame) and len(row_data) == 1 and self.data.fits(row_data[0], X):
-            return {row_data[0]: X}
-        if row_data and not isinstance(X, pd.DataFrame):
-            raise TypeError(
-                f"New rows for this model are a dict of its pm.Data, as for pm.set_data: "
-                f"{{{row_data[0]!r}: ...}}; got {type(X).__name__}."
-            )
-        return None
-
-    def _require_all_rows(self, new: Mapping[Any, Any]) -> None:
-        """Refuse new data that would be mixed with rows, or coefficients, from training."""
-        row_data = self._row_data()
-        if set(new) <= set(self.data.dims) and (missing := [x for x in row_data if x not in new]):
-            raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
-        if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
-            raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
-
-    def _require_independent_rows(
-        self, entangled: frozenset[str], values: Mapping[str, Any]
-    ) -> None:
-        """Refuse new values of data through which one row's predictor depends on other rows."""
-        if changed := [x for x in entangled if not np.array_equal(values[x], self.data.values[x])]:
-            raise ValueError(
-                f"A row's predictor depends on the other rows of {listed(sorted(changed))}, as "
-                "with a running sum or a rank, so it cannot be worked out for new ones. Compute "
-                "that term outside the model and put it in pm.Data, or pass design columns like "
-                "those of fit.design()."
-            )
-
-    def _require_no_constant_rows(self) -> None:
-        """Refuse constants that may be rows. They are not, if another number of rows works."""
-        inputs = graph_inputs([self.linear.predictor])
-        held = any(isinstance(x, Constant) and self.roles.spans_rows(x) for x in inputs)
-        if held or not self._row_data():
-            raise ValueError(
-                "The predictor holds its training rows as constants, so new data cannot replace "
-                "them. Put them in pm.Data, or pass design columns like those of fit.design()."
-            )
-
-    def _require_one_reading(self, X: Any, new: Mapping[Any, Any], design: Design) -> None:
-        """Refuse a table that could be design columns as well, if the model transforms it."""
-        if not isinstance(X, pd.DataFrame):
-            return
-        names = column_names(self.reader.probe.coefficients, self.reader.class_dims)[0]
-        frame = Frame.of(X, len(names), names)
-        if not (set(names) <= set(frame.names) if frame.names else frame.width == len(names)):
-            return
-        cells = frame.numbers(frame.positions(names) if frame.names else range(frame.width))
-        own = dense(design.matrix)[:, int(self.reader.constant) :]
-        if own.shape != cells.shape or not np.allclose(own, cells, rtol=ROUNDING, atol=0):
-            raise ValueError(
-                f"X could be new {listed(new)} or design columns, and the model makes those "
-                f"differ. Pass data as a dict, {{{next(iter(new))!r}: ...}}; design columns as "
-                "fit.design returned them, or to a fit from pmd.load."
-            )
-
-    def _require_known_groups(self, values: Mapping[str, Any]) -> None:
-        """Refuse a group that has no coefficient. NumPy would read -1 as the last group."""
-        for step in toposort([self.linear.predictor]):
-            if not operation(step.outputs[0]).startswith("AdvancedSubtensor"):
-                continue
-            for index in step.inputs[1:]:
-                names = set(input_names([index]))
-                if names and names <= set(self.roles.data) and "int" in getattr(index, "dtype", ""):
-                    codes = evaluator([index])(values)[0]
-                    if codes.min() < 0 <= evaluator([index])(self.data.values)[0].min():
-                        raise ValueError(
-                            f"{listed(names)} holds {codes.min()} at row {codes.argmin()}, which "
-                            "is no group of the model. Drop the rows of unseen groups."
-                        )

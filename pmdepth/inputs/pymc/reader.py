@@ -47,6 +47,7 @@ from pmdepth.inputs.traces import Trace, flatten
 from pmdepth.inputs.without_model import column_names
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.columns import Columns, offset_labels
+from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
 
 #: A column whose mean is below this many of its standard deviations counts as centred.
@@ -83,7 +84,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
         family, linear, roles = find_coefficients(model, likelihood, roles, values)
         posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
         coefficients, draws = flatten(posterior)
-        probe = make_probe(linear, coefficients, likelihood.family == "categorical")
+        probe = make_probe(linear, coefficients, likelihood.several_outputs)
         reader = DesignReader.of(probe, linear, values, shape)
     except LatentRowsError as reason:
         raise ValueError(
@@ -109,7 +110,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     outputs = reader.layout.outputs
     classes = None
     if family.classifies:
-        classes = read_classes(_class_labels(reader, family.link), family.n_classes(outputs))
+        classes = read_classes(_class_labels(reader, family), family.n_classes(outputs))
 
     notes = []
     if used & data.restored:
@@ -190,7 +191,7 @@ def _response(
             f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
             f"({listed(recorded)}) differ. Is this the trace of another model?"
         )
-    own = mean.shape[:-1] if likelihood.family == "categorical" else mean.shape
+    own = mean.shape[:-1] if likelihood.several_outputs else mean.shape
     rows = response.shape if likelihood.present is None else likelihood.present.shape
     if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
         rows
@@ -227,11 +228,11 @@ def _has_bare_shared(model: pm.Model, observed: str) -> bool:
     return any(isinstance(x, SharedVariable) and getattr(x, "ndim", 0) for x in inputs)
 
 
-def _class_labels(reader: DesignReader, link: str) -> pd.Index | None:
+def _class_labels(reader: DesignReader, family: Family) -> pd.Index | None:
     """Return the coordinates of a dimension that runs over all the classes in order."""
     names, outputs = reader.probe.coefficients, reader.layout.outputs
     for name, dim in reader.class_dims.items():
-        if link == "softmax" and dim is not None and len(names.coords[dim]) == outputs:
+        if family.unordered and dim is not None and len(names.coords[dim]) == outputs:
             positions = np.indices(names.shape(name))[names.dims[name].index(dim)].ravel()
             in_order = np.array_equal(
                 reader.layout.loadings[names.slices[name]], np.eye(outputs)[positions]

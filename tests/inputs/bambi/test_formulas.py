@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 import pmdepth as pmd
-from pmdepth.inputs.bambi.backend import from_backend, to_backend
+from pmdepth.inputs.bambi.backend import Backend
 from pmdepth.inputs.traces import as_trace
 from tests.inputs.pymc.test_graphs import our_predictor
 
@@ -229,11 +229,11 @@ def test_conversion_agrees_with_bambis_and_can_be_undone(formula, family):
     model = bmb.Model(formula, TRAIN, family=family)
     draws, trace = backend_draws(model), trace_of(model)
     free = [x.name for x in model.backend.model.free_RVs]
-    ours = from_backend(model, draws[free])
+    ours = Backend.of(model).from_backend(draws[free])
     assert set(ours) == set(trace["posterior"].data_vars)
     for name in ours:
         xr.testing.assert_allclose(ours[name], trace["posterior"][name])
-    xr.testing.assert_allclose(to_backend(model, ours), draws[free])
+    xr.testing.assert_allclose(Backend.of(model).to_backend(ours), draws[free])
 
 
 def test_map_has_the_intercept_of_the_trace():

@@ -16,7 +16,8 @@ from pymc.backends.ndarray import NDArray
 from scipy.special import expit
 
 import pmdepth as pmd
-from pmdepth.inputs.bambi.backend import to_backend
+from pmdepth.inputs.bambi.backend import Backend
+from pmdepth.inputs.pymc.optimum import maximise
 from pmdepth.inputs.traces import as_trace
 from tests.problems import prior_trace
 
@@ -91,7 +92,7 @@ def test_structured_priors(name):
     terms, priors = PRIORS[name]
     model = bmb.Model(f"y ~ {terms}", TRAIN, priors=priors)
     inner, trace = traces(model)
-    for key, draws in to_backend(model, trace["posterior"]).items():
+    for key, draws in Backend.of(model).to_backend(trace["posterior"]).items():
         assert_allclose(draws, inner[key], atol=1e-8)
     fit = pmd.median(trace, model=model)
     theirs = model.predict(fit.to_posterior(), data=NEW, inplace=False)["posterior"]["mu"]
@@ -99,7 +100,7 @@ def test_structured_priors(name):
 
     # The MAP's coefficients give the means that the PyMC model has at its own optimum.
     predictor = fit._problem.data.model
-    point, built = predictor.density.maximise()[0], model.backend.model
+    point, built = maximise(predictor.density)[0], model.backend.model
     means = built["mu"].eval({built[key]: x for key, x in point.items()}, on_unused_input="ignore")
     found = pmd.summary(fit, round_to="none")["map"].to_numpy()
     assert_allclose(found[0] + fit.design().to_numpy() @ found[1:], means, atol=1e-8)
@@ -180,7 +181,7 @@ def test_levels_are_matched_whatever_their_order_and_type():
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_laplace_draws_get_a_note_and_sampled_ones_do_not(monkeypatch):
     # Bambi 0.17 leaves out an argument that late releases of PyMC 5 require.
-    monkeypatch.setattr(NDArray, "record", partialmethod(NDArray.data, in_warmup=False))
+    monkeypatch.setattr(NDArray, "record", partialmethod(NDArray.record, in_warmup=False))
     model = bmb.Model("y ~ x", TRAIN)
     laplace = model.fit(inference_method="laplace", draws=50)
     assert "Bambi's Laplace fit, not reweighted" in pmd.median(laplace, model=model).notes[0]
