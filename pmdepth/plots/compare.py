@@ -117,7 +117,7 @@ def _past_ceiling(table: pd.DataFrame, ceiling: float | None) -> list[str]:
 def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | None]:
     """Return the estimators' rows of the table, and the depth of its vote."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    # A table of draws has numbered rows, even if one of its coefficients is called depth.
+    # A DataFrame could also hold draws, with a column called depth. Their rows are numbered.
     named_rows = isinstance(fit, pd.DataFrame) and any(isinstance(x, str) for x in fit.index)
     if named_rows and given:
         raise TypeError(f"{listed(given)} cannot be given with a table. Pass them to pmd.compare.")

@@ -46,7 +46,7 @@ def marginals(
     chosen: tuple[str | Sequence[str] | None, str | None, Mapping[str, Any] | None],
     most: int,
 ) -> Marginals:
-    """Gather the coefficients that (var_names, filter_vars, coords) pick: ``most`` at most."""
+    """Gather up to ``most`` coefficients. ``chosen`` is (var_names, filter_vars, coords)."""
     model_data = problem.data
     positions = selection(model_data.coefficients, *chosen)
     if not 0 < len(positions) <= most:

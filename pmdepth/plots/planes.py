@@ -6,7 +6,7 @@ import numpy as np
 
 from pmdepth.scoring.arrays import Array
 
-#: A shorter segment is a point at which several lines meet, lengthened by rounding.
+#: A segment shorter than this is only rounding error at a point where several lines meet.
 SHORTEST = 1e-9
 
 
@@ -26,13 +26,13 @@ def positive_share(planes: Array, weights: Array, centres: Array) -> Array:
     return (share / weights.sum()).clip(0, 1)
 
 
-def zero_segment(plane: Array, walls: Array) -> list[Array]:
-    """Return the segment of a plane's zero line on which no wall is negative, if there is one."""
+def zero_segment(plane: Array, others: Array) -> list[Array]:
+    """Return the segment, if any, where ``plane`` is zero and no other function is negative."""
     normal = plane[1:]
     if not normal.any():
         return []
     foot, direction = -plane[0] * normal / (normal @ normal), np.array([-normal[1], normal[0]])
-    value, rate = walls[:, 0] + walls[:, 1:] @ foot, walls[:, 1:] @ direction
+    value, rate = others[:, 0] + others[:, 1:] @ foot, others[:, 1:] @ direction
     first = (-value[rate > 0] / rate[rate > 0]).max()
     last = (-value[rate < 0] / rate[rate < 0]).min()
     if (last - first) * np.hypot(*normal) < SHORTEST or (value[rate == 0] < 0).any():

@@ -125,14 +125,14 @@ class Slice:
         box = np.array([[0, 1, 0], [1, -1, 0], [0, 0, 1], [1, 0, -1]])
         sides, segments = self._sides, []
         for at, plane in enumerate(planes):
-            walls = list(box)
+            limits = list(box)
             if self.problem.data.family.unordered:
-                # Two classes meet only where they beat all others.
+                # Two classes share a boundary only where both lead all the others.
                 own = sides[at][0]
                 signs = np.array([(won == own) - (lost == own) for lost, won in sides])
                 signs[at] = 0
-                walls += list(signs[:, None] * planes)
-            segments += zero_segment(plane, np.array(walls))
+                limits += list(signs[:, None] * planes)
+            segments += zero_segment(plane, np.array(limits))
         return self.ends[:, 0] + np.reshape(segments, (-1, 2, 2)) * np.ptp(self.ends, axis=1)
 
     def _along(self, x: Array) -> tuple[Design, Array]:

@@ -1,4 +1,4 @@
-"""How each estimator looks in every plot, and how users' text stays text on every backend."""
+"""The colour and marker of each estimator, and the escaping of users' text on each backend."""
 
 from __future__ import annotations
 

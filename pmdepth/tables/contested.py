@@ -17,6 +17,7 @@ from pmdepth.tables.arguments import read_problem_and_rows
 from pmdepth.tables.columns import AGREEING_SHARE, PREDICTED_CLASS
 from pmdepth.tables.table import table
 
+#: The table's other columns, whose names the user's points may not have.
 _OWN_NAMES = ("binds", "contested", "set_aside", "predicted")
 
 

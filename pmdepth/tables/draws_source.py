@@ -84,7 +84,7 @@ class DrawsSource:
             effective_draws=effective if slow else None,
             flagged_map="map" in named and map_is_flagged(problem),
         )
-        conclusion = verdict(of_estimators.assign(**statistics.against_median), doubts)
+        conclusion = verdict(of_estimators.assign(**statistics.beside_median), doubts)
         return Comparison(frame, [*notes, *cautions, conclusion], {"verdict": conclusion})
 
     def depth(

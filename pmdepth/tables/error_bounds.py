@@ -25,7 +25,7 @@ _KL_SOURCES = {
 
 
 class Guarantee(NamedTuple):
-    """A row of the table. A bound of NaN is unavailable, and ``claim`` then says why."""
+    """A row of `guarantees`. ``claim`` puts the bound into words, or says why there is none."""
 
     theorem: str
     assumes: str

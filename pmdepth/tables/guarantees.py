@@ -28,7 +28,7 @@ from pmdepth.tables.arguments import (
 from pmdepth.tables.error_bounds import Guarantee, against_gibbs, by_pac_bayes
 from pmdepth.tables.table import table
 
-#: The share of rows that the insensitive bound gives up, unless the fit or the user names one.
+#: The share of rows that ``error_delta`` counts as errors, unless the fit or the user gives one.
 DEFAULT_DELTA = 0.05
 
 

@@ -19,6 +19,7 @@ from pmdepth.tables.table import table
 #: The most rows that ``pointwise=True`` lists.
 MAX_POINTWISE = 1_000_000
 
+#: The table's other rows and columns, whose names the user's points may not have.
 _OWN_NAMES = ("gibbs", "bayes", "bayes_risk")
 
 
@@ -60,7 +61,7 @@ def risk(
 
         - ``risk``: expected under the posterior predictive. That of ``bayes`` is the Bayes risk.
         - ``excess_risk``: the risk less the Bayes risk.
-        - ``plugin_bound``: what the excess cannot pass. For two classes it is twice the mean
+        - ``plugin_bound``: an upper bound on the excess. For two classes it is twice the mean
           distance between the estimator's uncalibrated probability and the predictive.
         - ``observed_risk``: against the response, where there is one.
 

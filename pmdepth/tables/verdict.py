@@ -11,6 +11,7 @@ from pmdepth.fit.cautions import DEEP, named
 from pmdepth.fit.statistics.verdict import Judgement, judge
 from pmdepth.scoring.messages import joined
 
+#: How the note on unreliable importance weights begins.
 _DISTRUST = "The result cannot be trusted: "
 
 _IN_WORDS = {

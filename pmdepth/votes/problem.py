@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 class SearchResult(NamedTuple):
     """The deepest candidate found, whether it is proved deepest, and remarks.
 
-    ``aside`` holds the positions of the rows set aside, where the search itself chose among ties.
+    ``aside`` holds the positions of the rows set aside, if the search chose among tied rows.
     """
 
     candidate: Candidate

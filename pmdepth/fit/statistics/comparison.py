@@ -29,8 +29,8 @@ class EstimatorStatistics:
         #: The values by column, and within it by row. A row that is left out stays blank.
         self.columns: dict[str, dict[str, float]] = defaultdict(dict)
         self.row_names = [*named, "vote", "posterior"]
-        #: What the verdict needs to know of each estimator beside the median.
-        self.against_median: dict[str, Array] = {}
+        #: Extra columns for the verdict, which compare each estimator with the median.
+        self.beside_median: dict[str, Array] = {}
         self._predicted: dict[Design, tuple[Array, Array]] = {}
 
     @property
@@ -49,16 +49,16 @@ class EstimatorStatistics:
         )
         self._fill("depth", summary.depths)
 
-        blank = np.full(len(self.points), np.nan)
+        missing = np.full(len(self.points), np.nan)
         noise = uncertainty.monte_carlo_error(problem, within_chains)
-        errors = blank
+        errors = missing
         if noise is not None:
             replicates = uncertainty.replicate_errors(problem, noise, self.points, summary)
             errors = noise.size_of(replicates)
-            self.against_median["lead_error"] = noise.size_of(replicates[:-1] - replicates[0])
+            self.beside_median["lead_error"] = noise.size_of(replicates[:-1] - replicates[0])
         heldout = uncertainty.heldout_depths(problem, self.named, self.report)
         self._fill("depth_mcse", errors)
-        self._fill("depth_heldout", blank if heldout is None else heldout)
+        self._fill("depth_heldout", missing if heldout is None else heldout)
 
         if problem.data.classes is not None and len(problem.data.classes) > 2:
             decoder = self.classifiers.decoder(problem.predicates)
@@ -70,7 +70,7 @@ class EstimatorStatistics:
             unlike = disagreements(
                 problem.posterior, blocks, self.classifiers.decoder(), self.points
             )
-            self.against_median["rows_unlike"] = unlike
+            self.beside_median["rows_unlike"] = unlike
 
     def add_test_differences(self, test: Design) -> None:
         """Add the number of test rows that are decided against the vote."""
@@ -80,7 +80,7 @@ class EstimatorStatistics:
         unlike = disagreements(
             self.problem.posterior, blocks, self.classifiers.decoder(), self.points
         )
-        self.against_median["test_rows_unlike"] = unlike
+        self.beside_median["test_rows_unlike"] = unlike
 
     def add_scores(self, labelled: LabelledRows) -> None:
         """Add the scores against a known response."""

@@ -26,7 +26,8 @@ from pmdepth.scoring.arrays import Array
 class ErrorRates(NamedTuple):
     """The errors on some rows, each row counting once, and the depths on the same rows.
 
-    The depths are the least share of draws that predict the same class.
+    ``gibbs`` is the error of a draw picked at random for each row. A depth here is the least
+    share of the draws that predicts the same class; ``insensitive_depth`` sets some rows aside.
     """
 
     size: int
@@ -39,13 +40,19 @@ class ErrorRates(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> ErrorRates:
-        """Count the median, the mean and the draws against counts or probabilities of classes."""
+        """Score the median, the mean and the draws against counts or probabilities of classes."""
         size = len(rows.design)
         aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])
-        kernel = partial(_errors, DrawClassifiers.of(problem), points, aside)
-        sums, ours, means = zip(*rows.design.map(kernel, rows.outcomes), strict=True)
+        of_block = partial(_errors, DrawClassifiers.of(problem), points, aside)
+        sums, median_lowest, mean_lowest = zip(
+            *rows.design.map(of_block, rows.outcomes), strict=True
+        )
         gibbs, of_median, of_mean = (np.sum(sums, axis=0) / size).tolist()
-        depths = merged_min(ours, 0), merged_min(ours, aside), merged_min(means, 0)
+        depths = (
+            merged_min(median_lowest, 0),
+            merged_min(median_lowest, aside),
+            merged_min(mean_lowest, 0),
+        )
         return cls(size, gibbs, of_median, of_mean, *depths)
 
     @property
@@ -142,7 +149,9 @@ class DepthBounds(NamedTuple):
         depth, points = fit.depth, fit.vector[None]
         if problem.delta:
             depth = trimmed_depths(problem.posterior, problem.blocks(), problem.kind, points, 0)[0]
-        return cls(depth, error, missed, 2 * error, bounds.breakdown(depth, _rarest(problem)))
+        return cls(
+            depth, error, missed, 2 * error, bounds.breakdown(depth, _smallest_side(problem))
+        )
 
 
 def _errors(
@@ -160,15 +169,17 @@ def _errors(
     return sums, LowestDepths.of(median, aside), LowestDepths.of(mean, 0)
 
 
-def _rarest(problem: Problem) -> float:
+def _smallest_side(problem: Problem) -> float:
     """Return the least share on either side of a predicate that hypotheses can differ on."""
     # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
-    if problem.predicates == "value" or not _least_side(problem.posterior, problem.subset):
+    if problem.predicates == "value" or not _smallest_side_of_block(
+        problem.posterior, problem.subset
+    ):
         return 0.0
-    return min(problem.blocks().map(partial(_least_side, problem.posterior)))
+    return min(problem.blocks().map(partial(_smallest_side_of_block, problem.posterior)))
 
 
-def _least_side(posterior: WeightedDraws, predicates: Predicates) -> float:
+def _smallest_side_of_block(posterior: WeightedDraws, predicates: Predicates) -> float:
     votes = decisions.tally(posterior, predicates)
     sides: Array = np.minimum(votes.positive, 1 - votes.positive)
     return float(sides[votes.margin > 0].min(initial=1))

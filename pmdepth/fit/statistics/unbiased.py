@@ -15,7 +15,7 @@ from pmdepth.progress import progress
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import warn
 
-#: Ratios of two densities average 1. A mean this many standard errors away is no accident.
+#: Ratios of two densities average 1. A mean this many standard errors from 1 gets a warning.
 MAX_STANDARD_ERRORS = 6
 
 

@@ -1,4 +1,4 @@
-"""How much of a depth is chance: its Monte Carlo error, and the depth on held-out draws."""
+"""The Monte Carlo error of a depth, and the depth on held-out draws."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def near_binding(problem: Problem) -> int:
 
 
 def effective_draws(problem: Problem) -> float:
-    """Return the effective sample size of the slowest predicate that matters, on any row."""
+    """Return the least effective sample size of any predicate that could change a depth."""
     noise = monte_carlo_error(problem)
     if noise is None:
         return Chains.of(problem.data.draws, problem.data.weights).size

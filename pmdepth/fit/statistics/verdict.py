@@ -11,9 +11,9 @@ import pandas as pd
 VERDICT_ERRORS = 2.0
 
 
-#: Two estimators fitted to the same draws differ by chance too, which reweighting the draws under
-#: fixed points does not show. A normal sample's mean and median differ by sqrt(1 - 2 / pi) of the
-#: median's own error.
+#: Two estimators fitted to the same draws also differ by chance, which the paired error leaves out
+#: because it holds both fixed. This share of the median's own error allows for that: the mean and
+#: the median of a normal sample differ by sqrt(1 - 2 / pi) of it.
 REFITTING_SHARE = 0.6
 
 

@@ -51,7 +51,7 @@ def error_columns(values: Array, shares: Array, tail_prob: float) -> dict[str, f
 
 def _sd(values: Array, shares: Array) -> float:
     """Return the standard deviation, corrected as equal weights are by dividing by n - 1."""
-    # Summing about a draw leaves a fixed coefficient with no spread at all.
+    # Subtracting one draw first gives a fixed coefficient a spread of exactly zero.
     values = values - values.flat[shares.argmax()]
     freedom = 1 - np.square(shares).sum()
     variance = (shares * np.square(values - (shares * values).sum())).sum()
@@ -81,7 +81,7 @@ def _hdi(values: Array, shares: Array, ci_prob: float) -> Array:
 
 
 def _effective_size(values: Array, shares: Array) -> float:
-    """Return how many independent draws of the posterior would pin down this mean as well.
+    """Return the number of independent draws that would estimate this mean as precisely.
 
     The error of a self-normalised mean is that of a plain mean of the weighted deviations, which
     may be autocorrelated. That estimate fails when a few weights dwarf the rest, so it is capped
