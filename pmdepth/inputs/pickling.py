@@ -6,7 +6,7 @@ import cloudpickle
 
 
 class Cloudpickled:
-    """Pickles its attributes as PyMC does its own models."""
+    """A mixin that pickles its attributes with cloudpickle, as PyMC does its own models."""
 
     def __getstate__(self) -> bytes:
         return cloudpickle.dumps(vars(self))

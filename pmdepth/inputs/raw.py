@@ -38,7 +38,7 @@ def _labels(X: Any) -> set[str]:
 
 
 def could_be_either(form: RawForm, X: Any, columns: Columns) -> bool:
-    """Whether X, if it can be read as design columns, could be raw rows that mean otherwise."""
+    """Whether a table of design columns might instead be raw rows that give another design."""
     if not form.differs or is_design(X):
         return False
     return form.relation == "same names" or not set(columns.names) <= _labels(X)

@@ -105,7 +105,7 @@ def weigh(log_ratios: Array, smooth: bool, source: str) -> ImportanceWeights:
 
 
 def _too_few(ess: float, n_draws: int) -> str | None:
-    if ess >= min(smoothing.FEWEST_EFFECTIVE, n_draws / 10):
+    if ess >= min(smoothing.FEWEST_EFFECTIVE_WEIGHTS, n_draws / 10):
         return None
     return (
         f"The result cannot be trusted: the weights leave an effective sample size of {ess:.0f} "

@@ -16,8 +16,8 @@ from pmdepth.tukey.whitening import WhitenedDraws
 class Bands:
     """Whitened directions, with the draws ranked along each."""
 
-    def __init__(self, space: WhitenedDraws, directions: Array) -> None:
-        self.space = space
+    def __init__(self, whitened: WhitenedDraws, directions: Array) -> None:
+        self.whitened = whitened
         self.directions = directions[:0]
         self._batches: list[SortedValues] = []
         self.add(directions)
@@ -25,7 +25,9 @@ class Bands:
     def add(self, directions: Array) -> None:
         """Rank the draws along more directions."""
         self.directions = np.concatenate([self.directions, directions])
-        self._batches.append(SortedValues.of(directions @ self.space.white.T, self.space.weights))
+        self._batches.append(
+            SortedValues.of(directions @ self.whitened.white.T, self.whitened.weights)
+        )
 
     def at(self, level: float) -> Band:
         """Return, along each direction, the values that are at least ``level`` deep."""
@@ -46,7 +48,7 @@ class Bands:
 
     def latest_depths(self, points: Iterable[Array]) -> Array:
         """Return the depth of each point on the directions that were added last."""
-        batch, tie = self._batches[-1], self.space.tie
+        batch, tie = self._batches[-1], self.whitened.tie
         values = self.directions[-len(batch.ordered) :] @ np.transpose(list(points))
         below = np.broadcast_to(batch.below, (len(values), batch.below.shape[1]))
         sides = [

@@ -1,4 +1,4 @@
-"""The depth of points by each method, with the direction that witnesses it."""
+"""The depth of points by each method, with the direction that attains it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from pmdepth.core.blocks import Report, in_threads, silent
 from pmdepth.scoring.arrays import Array
-from pmdepth.tukey import directions as hunt
 from pmdepth.tukey import sweep
+from pmdepth.tukey.directions import search_directions, smaller_sides
 from pmdepth.tukey.whitening import WhitenedDraws, unit
 
 Method: TypeAlias = Literal["exact", "refined", "random"]
@@ -21,60 +21,68 @@ N_DIRECTIONS = 1_000
 AFFORDABLE = {3: sweep.cost(1_000, 3), 4: sweep.cost(100, 4)}
 
 
-class Witnessed(NamedTuple):
+class PointDepths(NamedTuple):
     """Depths, and for each the unit normal of a closed halfspace that holds just that share."""
 
     depth: Array
     direction: Array
 
 
-def default_method(space: WhitenedDraws) -> Method:
-    """Be exact where that is affordable."""
-    cheap = sweep.cost(*space.white.shape) <= AFFORDABLE.get(space.rank, 0)
-    return "exact" if space.rank <= 2 or cheap else "refined"
+def default_method(whitened: WhitenedDraws) -> Method:
+    """Choose the exact method where it is quick enough, and the refined one elsewhere."""
+    cheap = sweep.cost(*whitened.white.shape) <= AFFORDABLE.get(whitened.rank, 0)
+    return "exact" if whitened.rank <= 2 or cheap else "refined"
 
 
 def depths(
-    space: WhitenedDraws, points: Array, method: Method, directions: Array, report: Report = silent
-) -> Witnessed:
+    whitened: WhitenedDraws,
+    points: Array,
+    method: Method,
+    directions: Array,
+    report: Report = silent,
+) -> PointDepths:
     """Return the depth of each point. An approximation starts from whitened ``directions``."""
     pairs = in_threads(
-        lambda at: _depth(space, points[at], method, directions), len(points), report
+        lambda at: _depth(whitened, points[at], method, directions), len(points), report
     )
     normals = np.reshape([normal / np.abs(normal).max() for _, normal in pairs], points.shape)
-    return Witnessed(np.array([depth for depth, _ in pairs]), unit(normals))
+    return PointDepths(np.array([depth for depth, _ in pairs]), unit(normals))
 
 
 def _depth(
-    space: WhitenedDraws, point: Array, method: Method, directions: Array
+    whitened: WhitenedDraws, point: Array, method: Method, directions: Array
 ) -> tuple[float, Array]:
-    if (direction := space.escape(point)) is not None:
+    if (direction := whitened.direction_off_span(point)) is not None:
         return 0.0, direction
-    if space.rank == 0:
+    if whitened.rank == 0:
         return 1.0, np.eye(1, len(point))[0]
-    white = space.whiten(point)
-    if (np.abs(white) > 2 * np.abs(space.white).max()).any():
-        # Far outside every draw, where squares of the spokes might overflow.
+    white = whitened.whiten(point)
+    if (np.abs(white) > 2 * np.abs(whitened.white).max()).any():
+        # The point is far outside the draws, where squared distances might overflow.
         axis = np.abs(white).argmax()
-        return 0.0, np.sign(white[axis]) * space.inverse[:, axis]
-    local = space.near(point)
-    spokes = local.spokes(point)
-    normals = [_lightest(local, spokes, method, directions)]
-    if local is not space:
+        return 0.0, np.sign(white[axis]) * whitened.inverse[:, axis]
+    local = whitened.near(point)
+    differences = local.differences(point)
+    normals = [_least_normal(local, differences, method, directions)]
+    if local is not whitened:
         # A boundary that cuts through distant groups is found more surely at the scale of them all.
-        overall = space.inverse @ _lightest(space, space.spokes(point), method, directions)
+        overall = whitened.inverse @ _least_normal(
+            whitened, whitened.differences(point), method, directions
+        )
         normals.append(unit(overall @ local.basis))
-    shares = [local.share(spokes, normal) for normal in normals]
+    shares = [local.share(differences, normal) for normal in normals]
     return min(shares), local.inverse @ normals[np.argmin(shares)]
 
 
-def _lightest(space: WhitenedDraws, spokes: Array, method: Method, directions: Array) -> Array:
-    """Return the whitened normal of the lightest halfspace that the method finds."""
+def _least_normal(
+    whitened: WhitenedDraws, differences: Array, method: Method, directions: Array
+) -> Array:
+    """Return the whitened normal of the halfspace of least weight that the method finds."""
     if method == "exact":
-        found = sweep.lightest(spokes, space.weights, space.tie)
+        found = sweep.least_halfspaces(differences, whitened.weights, whitened.tie)
     elif method == "random":
-        found = hunt.lighter_sides(spokes, space.weights, space.tie, directions)
+        found = smaller_sides(differences, whitened.weights, whitened.tie, directions)
     else:
-        starts = np.vstack([space.axes, directions])
-        found = hunt.hunt(spokes, space.weights, space.tie, starts, len(starts))
-    return found.lightest(1).direction[0]
+        starts = np.vstack([whitened.axes, directions])
+        found = search_directions(differences, whitened.weights, whitened.tie, starts, len(starts))
+    return found.least(1).direction[0]

@@ -1,4 +1,8 @@
-"""Approximate depth: sample directions, then descend a smoothed count from the best of them."""
+"""Approximate depth: sample directions, then improve the best by gradient descent.
+
+The descent minimises a smoothed count of the draws in the halfspace. ``differences`` are the draws
+less the point.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ STAGES = (
 )
 
 #: Each step turns by this share of the width, and keeps this share of the step before.
-PACE, MOMENTUM = 0.5, 0.7
+STEP_SIZE, MOMENTUM = 0.5, 0.7
 
 
 def random_directions(rng: np.random.Generator, count: int, rank: int) -> Array:
@@ -26,11 +30,11 @@ def random_directions(rng: np.random.Generator, count: int, rank: int) -> Array:
     return unit(rng.normal(size=(count, rank)))
 
 
-def lighter_sides(spokes: Array, weights: Array, tie: float, directions: Array) -> Halfspaces:
-    """Return the lighter closed side of each direction (Algorithm 3)."""
+def smaller_sides(differences: Array, weights: Array, tie: float, directions: Array) -> Halfspaces:
+    """Return, for each direction, the closed halfspace that holds less weight (Algorithm 3)."""
     sides = np.empty((2, len(directions)))
-    columns, uniform = np.ascontiguousarray(spokes.T), weights.min() == 1
-    for part in chunks(len(directions), len(spokes), 2**16):
+    columns, uniform = np.ascontiguousarray(differences.T), weights.min() == 1
+    for part in chunks(len(directions), len(differences), 2**16):
         along = directions[part] @ columns
         for side, inside in zip(sides, (along >= -tie, along <= tie), strict=True):
             side[part] = _count(inside) if uniform else inside @ weights
@@ -39,40 +43,43 @@ def lighter_sides(spokes: Array, weights: Array, tie: float, directions: Array) 
     )
 
 
-def hunt(spokes: Array, weights: Array, tie: float, directions: Array, effort: int) -> Halfspaces:
-    """Return light halfspaces found from ``directions``, the lightest first.
+def search_directions(
+    differences: Array, weights: Array, tie: float, directions: Array, effort: int
+) -> Halfspaces:
+    """Return halfspaces of low weight, the least first, starting from ``directions``.
 
-    The descent takes as many starts as suit a sample of ``effort`` directions. Every weight is
-    a plain count, so the first is an upper bound on the depth.
+    The number of descents grows with ``effort``. Every weight returned is an exact count for its
+    halfspace, so the first is an upper bound on the depth.
     """
-    lengths = np.linalg.norm(spokes, axis=1)
+    lengths = np.linalg.norm(differences, axis=1)
     if not (apart := lengths > tie).any():
-        return lighter_sides(spokes, weights, tie, directions[:1])
+        return smaller_sides(differences, weights, tie, directions[:1])
     sizes = [max(int(share * effort), 2) for share, _ in STAGES]
-    # A light halfspace tends to face along a long tail, or away from the bulk of the draws.
-    rays = unit(spokes) * apart[:, None]
+    # A halfspace of low weight tends to face along a long tail, or away from most draws.
+    rays = unit(differences) * apart[:, None]
     tails = rays[np.argsort(-lengths)[: min(sizes[0] // 2, apart.sum())]]
     bulk = unit(weights @ rays)[None]
     guesses = np.vstack([tails, bulk[bulk.any(axis=1)]])
     few, few_weights = representatives(weights)
-    sampled = lighter_sides(spokes[few], few_weights, tie, directions)
-    starts = np.vstack([guesses, sampled.lightest(sizes[0] - len(tails)).direction])
-    found = [lighter_sides(spokes, weights, tie, starts)]
+    sampled = smaller_sides(differences[few], few_weights, tie, directions)
+    starts = np.vstack([guesses, sampled.least(sizes[0] - len(tails)).direction])
+    found = [smaller_sides(differences, weights, tie, starts)]
     if found[0].weight.min() <= weights[~apart].sum():
-        return found[0].lightest(sizes[-1])
+        return found[0].least(sizes[-1])
 
-    # Depth depends only on the rays, in any coordinates. The descent likes them round.
+    # Depth depends only on the unit vectors towards the draws, in any linear coordinates. The
+    # descent converges faster in those that spread the vectors evenly.
     spread, axes = np.linalg.eigh((rays.T * weights) @ rays)
     stretch = np.sqrt(np.maximum(spread / spread[-1], 1e-12))
     rays = (unit(rays @ axes / stretch) * np.sqrt(len(stretch))).astype(np.float32)
     for size, (_, widths) in zip(sizes, STAGES, strict=True):
         # Only the last stage looks closely enough to need every draw.
         seen = (rays, weights) if len(found) == len(STAGES) else (rays[few], few_weights)
-        starts = unit(found[-1].lightest(size).direction @ axes * stretch)
+        starts = unit(found[-1].least(size).direction @ axes * stretch)
         parts = chunks(len(starts), min(len(rays), MOST_DRAWS), 2**18)
         ends = np.vstack([_descend(*seen, starts[part], widths) for part in parts])
-        found.append(lighter_sides(spokes, weights, tie, unit(ends / stretch @ axes.T)))
-    return Halfspaces.joined([found[-1], Halfspaces.joined(found[:-1]).lightest(1)]).lightest(size)
+        found.append(smaller_sides(differences, weights, tie, unit(ends / stretch @ axes.T)))
+    return Halfspaces.joined([found[-1], Halfspaces.joined(found[:-1]).least(1)]).least(size)
 
 
 def _descend(rays: Array, weights: Array, starts: Array, widths: Array) -> Array:
@@ -94,7 +101,7 @@ def _descend(rays: Array, weights: Array, starts: Array, widths: Array) -> Array
         slope = np.reciprocal(near, out=near) @ pull
         slope -= normals * np.einsum("ij,ij->i", slope, normals)[:, None]
         velocity = MOMENTUM * velocity + unit(slope)
-        normals = unit(normals - PACE * width * velocity)
+        normals = unit(normals - STEP_SIZE * width * velocity)
     return best
 
 

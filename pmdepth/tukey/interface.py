@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import as_html
+from pmdepth.fit.display import Displayed
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.progress import progress
@@ -23,12 +23,10 @@ from pmdepth.tukey.options import prepare
 from pmdepth.tukey.reading import Sample, read_sample
 from pmdepth.tukey.whitening import WhitenedDraws
 
-_SHOWN = 20
-
 
 @dataclass(frozen=True, eq=False)
 class TukeyDepth:
-    """Depths with their witnesses, as :func:`tukey_depth` returns them with ``details=True``.
+    """Depths with their directions, as :func:`tukey_depth` returns with ``details=True``.
 
     Attributes
     ----------
@@ -47,13 +45,13 @@ class TukeyDepth:
 
     @property
     def exact(self) -> bool:
-        """Whether no halfspace is lighter. If not, `depth` is an upper bound."""
+        """Whether no halfspace holds less. If not, `depth` is an upper bound."""
         return self.method == "exact"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TukeyMedian:
-    """The point whose lightest halfspace holds the most posterior mass.
+class TukeyMedian(Displayed):
+    """The point of greatest Tukey depth among the draws.
 
     It is made by :func:`tukey_median`, and cannot be changed.
 
@@ -89,23 +87,14 @@ class TukeyMedian:
         """Whether no point is deeper. If not, `depth` may be only an upper bound on this one's."""
         return self.method == "exact"
 
-    def __repr__(self) -> str:
-        values = self._table().to_string(
-            max_rows=_SHOWN, header=False, float_format="{:.4g}".format
-        )
-        return "\n".join([self._heading(), "", values, *self.notes])
-
-    def _repr_html_(self) -> str:
-        return as_html([self._heading()], self._table(), self.notes, _SHOWN)
-
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame({"tukey_median": self.vector}, self._coefficients.labels)
 
-    def _heading(self) -> str:
+    def _heading(self) -> list[str]:
         if self.exact:
-            return f"Tukey median, exact: depth {self.depth:.4f}"
+            return [f"Tukey median, exact: depth {self.depth:.4f}"]
         bound = "" if self._counted_exactly else "at most "
-        return f"Tukey median, approximate ({self.method}): depth {bound}{self.depth:.4f}"
+        return [f"Tukey median, approximate ({self.method}): depth {bound}{self.depth:.4f}"]
 
 
 def tukey_depth(
@@ -149,7 +138,7 @@ def tukey_depth(
     random_seed : int, Generator or None, default 0
         The seed of the directions. None gives new ones at each call.
     details : bool, default False
-        Also return the method that was used, and the direction that witnesses each depth.
+        Also return the method that was used, and the direction that attains each depth.
     progressbar : bool, default True
         Show a bar once the work has taken two seconds.
 
@@ -169,10 +158,10 @@ def tukey_depth(
     """
     sample = as_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
     values = sample.read_points(points)
-    space, used, rng = prepare(sample, method, n_directions, random_seed)
-    directions = random_directions(rng, 0 if used == "exact" else n_directions, space.rank)
+    whitened, used, rng = prepare(sample, method, n_directions, random_seed)
+    directions = random_directions(rng, 0 if used == "exact" else n_directions, whitened.rank)
     with progress("Tukey depth", progressbar) as report:
-        found = depths(space, values.reshape(-1, values.shape[-1]), used, directions, report)
+        found = depths(whitened, values.reshape(-1, values.shape[-1]), used, directions, report)
     depth = found.depth.reshape(values.shape[:-1]) if values.ndim > 1 else float(found.depth[0])
     return TukeyDepth(depth, found.direction.reshape(values.shape), used) if details else depth
 
@@ -201,7 +190,7 @@ def tukey_median(
         As for :func:`tukey_depth`.
     method : {"auto", "exact", "refined", "random"}, default "auto"
         "random" finds the deepest point on random directions in whitened coordinates (Algorithm 4
-        of Gilad-Bachrach and Burges, 2013). "refined" alternates that search with a hunt for the
+        of Gilad-Bachrach and Burges, 2013). "refined" alternates that search with one for the
         directions in which its point is shallow. Either counts its point's depth exactly, up to
         5,000 draws in three dimensions and 300 in four, and elsewhere bounds it from above by a
         fresh search. "auto" chooses as it does for :func:`tukey_depth`.
@@ -220,11 +209,11 @@ def tukey_median(
     (array([1., 1.]), 0.5, True)
     """
     sample = as_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
-    space, used, rng = prepare(sample, method, n_directions, random_seed, for_median=True)
+    whitened, used, rng = prepare(sample, method, n_directions, random_seed, for_median=True)
     with progress("Tukey median", progressbar) as report:
-        vector, depth, direction, counted = find_median(space, used, n_directions, rng, report)
+        vector, depth, direction, counted = find_median(whitened, used, n_directions, rng, report)
     vector.flags.writeable = direction.flags.writeable = False
-    notes = (*sample.notes, *_too_few(space))
+    notes = (*sample.notes, *_simplex_note(whitened))
     return TukeyMedian(vector, depth, direction, used, notes, sample.coefficients, counted)
 
 
@@ -245,9 +234,9 @@ def as_sample(
     return Sample(chosen.coefficients, chosen.draws, model_data.weights, model_data.notes)
 
 
-def _too_few(space: WhitenedDraws) -> list[str]:
-    n_draws, size = space.draws.shape
-    if n_draws > size or space.rank < n_draws - 1 or n_draws == 1:
+def _simplex_note(whitened: WhitenedDraws) -> list[str]:
+    n_draws, size = whitened.draws.shape
+    if n_draws > size or whitened.rank < n_draws - 1 or n_draws == 1:
         return []
     return [
         f"{n_draws} draws of {size} coefficients are the corners of a simplex, which has no "

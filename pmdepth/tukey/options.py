@@ -13,8 +13,6 @@ from pmdepth.tukey.whitening import WhitenedDraws
 
 METHODS = ("auto", "exact", "refined", "random")
 
-#: Each hunt decomposes a matrix of this order, and no feasible sample has deep points beyond it.
-MAX_DIMENSIONS = 500
 MAX_DIRECTIONS = 1_000_000
 #: By rank, the most draws whose exact depth takes seconds a point rather than minutes.
 MAX_EXACT_DRAWS = {3: 10_000, 4: 500}
@@ -38,16 +36,11 @@ def prepare(
         raise type(error)(
             f"random_seed must be a whole number from 0, a Generator or None; got {random_seed!r}."
         ) from error
-    if sample.coefficients.size > MAX_DIMENSIONS:
-        raise ValueError(
-            f"A draw has {sample.coefficients.size:,} values, and the limit for Tukey depth is "
-            f"{MAX_DIMENSIONS}. Choose the parameters of interest with var_names."
-        )
 
-    space = WhitenedDraws.of(sample.draws, sample.weights)
-    n_draws, rank = space.white.shape
+    whitened = WhitenedDraws.of(sample.draws, sample.weights)
+    n_draws, rank = whitened.white.shape
     if method == "auto" or rank <= 1:
-        method = default_method(space)
+        method = default_method(whitened)
     if method == "exact" and rank > 2 and n_draws > MAX_EXACT_DRAWS.get(rank, 0):
         raise ValueError(
             f"The posterior has {n_draws:,} draws in {rank} dimensions, and exact depth is limited "
@@ -61,4 +54,4 @@ def prepare(
                 f"With {n_draws:,} draws, the limit of n_directions for a {method} median is "
                 f"{most:,}; got {n_directions:,}. Lower it, or thin the draws."
             )
-    return space, method, rng
+    return whitened, method, rng

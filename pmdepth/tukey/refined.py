@@ -1,4 +1,4 @@
-"""The approximate median: the band search in turn with a hunt for shallow directions."""
+"""The approximate median: alternate the band search with a search for shallow directions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from pmdepth.core.blocks import Report
 from pmdepth.scoring.arrays import Array
-from pmdepth.tukey import directions as hunt
 from pmdepth.tukey.bands import Bands
+from pmdepth.tukey.directions import STAGES, random_directions, search_directions
 from pmdepth.tukey.whitening import MOST_DRAWS, WhitenedDraws
 
 ROUNDS = 40
@@ -18,21 +18,26 @@ ROUNDS = 40
 FIRST_GAIN, LEAST_GAIN = 0.04, 0.00025
 
 
-def deepest(space: WhitenedDraws, effort: int, rng: np.random.Generator, report: Report) -> Array:
+def deepest(
+    whitened: WhitenedDraws, effort: int, rng: np.random.Generator, report: Report
+) -> Array:
     """Return a deep point in whitened coordinates.
 
-    Each round hunts at the latest point, and recounts every earlier one on what it finds. It then
-    takes the shortest step from the best so far to a level a little higher. The highest level
-    that the bands allow would lie far out along whichever direction they still lack.
+    Each round searches for directions in which the latest point is shallow, and recounts all
+    earlier points along them. It then takes the shortest step from the best point so far to a
+    slightly higher level. Going straight to the highest level that the bands allow would move far
+    along some direction that they do not yet include.
     """
-    space = space.thinned()
-    bands = Bands(space, space.axes)
-    points = [np.zeros(space.rank)]
+    whitened = whitened.thinned()
+    bands = Bands(whitened, whitened.axes)
+    points = [np.zeros(whitened.rank)]
     depths, gain = bands.latest_depths(points), FIRST_GAIN
     tight = bands.directions
     for done in range(ROUNDS):
-        starts = np.vstack([tight, hunt.random_directions(rng, effort // 4 + 1, space.rank)])
-        found = hunt.hunt(space.white - points[-1], space.weights, space.tie, starts, effort)
+        starts = np.vstack([tight, random_directions(rng, effort // 4 + 1, whitened.rank)])
+        found = search_directions(
+            whitened.white - points[-1], whitened.weights, whitened.tie, starts, effort
+        )
         bands.add(found.direction)
         depths = np.minimum(depths, bands.latest_depths(points))
         best = depths.argmax()
@@ -60,4 +65,4 @@ def deepest(space: WhitenedDraws, effort: int, rng: np.random.Generator, report:
 
 def ranked_cells(n_draws: int) -> int:
     """Return how many values the search may come to hold, for each direction of its effort."""
-    return math.ceil(min(n_draws, MOST_DRAWS) * ROUNDS * hunt.STAGES[-1][0])
+    return math.ceil(min(n_draws, MOST_DRAWS) * ROUNDS * STAGES[-1][0])

@@ -17,7 +17,7 @@ from pmdepth.tukey.whitening import WhitenedDraws, unit
 #: Regions are cut along directions this many to the half turn, which the eye cannot tell from all.
 ANGLES = 360
 #: Up to this many distinct draws, the lines through every pair are added, and regions are exact.
-FEW = 50
+MOST_FOR_EXACT_REGIONS = 50
 #: The fence is the bag, inflated by this factor about the median.
 FENCE = 3
 
@@ -37,33 +37,33 @@ class Bagplot(NamedTuple):
     loop: Array
 
 
-def bagplot(space: WhitenedDraws, median: Array, shares: Sequence[float]) -> Bagplot:
-    """Find the smallest depth region that holds each share of the weight, in a space of rank 2."""
-    searched = space.thinned()
+def bagplot(whitened: WhitenedDraws, median: Array, shares: Sequence[float]) -> Bagplot:
+    """Find the smallest depth region that holds each share of the weight. The rank must be 2."""
+    searched = whitened.thinned()
     bands = Bands(searched, _directions(searched))
     depths = SortedValues.of(bands.latest_depths(searched.white)[None], searched.weights)
     *levels, half = (float(depths.band(share).upper[0]) for share in (*shares, 0.5))
-    regions = [Region(level, space.restore(_polygon(bands, level))) for level in levels]
+    regions = [Region(level, whitened.restore(_polygon(bands, level))) for level in levels]
 
-    bag, centre = bands.at(half).widened(np.array(space.tie)), space.whiten(median)
-    shrunk = centre + (space.white - centre) / FENCE
+    bag, centre = bands.at(half).widened(np.array(whitened.tie)), whitened.whiten(median)
+    shrunk = centre + (whitened.white - centre) / FENCE
     parts = chunks(len(shrunk), len(bands.directions))
     inside = np.concatenate([bag.holds(shrunk[at] @ bands.directions.T).all(1) for at in parts])
-    return Bagplot(regions, ~inside, space.draws[inside][_hull(space.white[inside])])
+    return Bagplot(regions, ~inside, whitened.draws[inside][_hull(whitened.white[inside])])
 
 
-def _directions(space: WhitenedDraws) -> Array:
+def _directions(whitened: WhitenedDraws) -> Array:
     angles = np.pi * np.arange(ANGLES) / ANGLES
-    directions = [np.column_stack([np.cos(angles), np.sin(angles)]), space.axes]
-    if len(distinct := np.unique(space.white, axis=0)) <= FEW:
+    directions = [np.column_stack([np.cos(angles), np.sin(angles)]), whitened.axes]
+    if len(distinct := np.unique(whitened.white, axis=0)) <= MOST_FOR_EXACT_REGIONS:
         first, second = np.triu_indices(len(distinct), 1)
         directions.append(unit((distinct[first] - distinct[second])[:, ::-1] * [1, -1]))
     return np.vstack(directions)
 
 
 def _polygon(bands: Bands, level: float) -> Array:
-    """Clip a box by each band in turn. The tie keeps a region of no area from vanishing."""
-    band: Band = bands.at(level).widened(np.array(bands.space.tie))
+    """Clip a box by each band in turn. Bands are widened so that a region of no area survives."""
+    band: Band = bands.at(level).widened(np.array(bands.whitened.tie))
     reach = 2 * np.abs(band).max()
     corners = reach * np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
     normals, ends = np.vstack([bands.directions, -bands.directions]), [*band.upper, *-band.lower]
@@ -79,7 +79,7 @@ def _polygon(bands: Bands, level: float) -> Array:
 
 
 def _hull(points: Array) -> Array:
-    """Return the positions of the hull's corners, in order. Joggling lets the hull be flat."""
+    """Return the positions of the hull's corners, in order. The option QJ allows a flat hull."""
     if len(points) < 3 or not np.ptp(points, axis=0).any():
         return np.arange(min(len(points), 2))
     return np.asarray(ConvexHull(points, qhull_options="QJ").vertices)

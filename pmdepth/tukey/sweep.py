@@ -1,7 +1,8 @@
-"""Exact depth: turn a line about the point, in every plane that can hold the lightest halfspace.
+"""Exact depth: rotate a line about the point, in every plane that may hold the best normal.
 
-The functions here take ``spokes``, the vectors from the point to the draws. The reduction from
-higher dimensions to planes is that of Dyckerhoff and Mozharovskyi (2016).
+The functions here take ``differences``, the draws less the point, and look for the halfspace of
+least weight. The reduction from higher dimensions to planes is that of Dyckerhoff and Mozharovskyi
+(2016).
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from pmdepth.scoring.arrays import Array, chunks
 from pmdepth.tukey.whitening import unit
 
-#: Radians granted to the rounding of an angle.
+#: The rounding error allowed in an angle, in radians.
 ANGLE_ROUNDING = 1e-14
 
 _SWEPT_AT_ONCE = 2**15
@@ -31,8 +32,8 @@ class Halfspaces(NamedTuple):
         """Put several sets end to end."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def lightest(self, count: int) -> Halfspaces:
-        """Keep the lightest few, in rising order."""
+    def least(self, count: int) -> Halfspaces:
+        """Keep the ``count`` halfspaces of least weight, in rising order."""
         order = np.argsort(self.weight, kind="stable")[:count]
         return Halfspaces(self.weight[order], self.direction[order])
 
@@ -42,18 +43,18 @@ def cost(n_draws: int, rank: int) -> int:
     return n_draws * math.comb(n_draws, max(rank - 2, 0))
 
 
-def lightest(spokes: Array, weights: Array, tie: float, keep: int = 1) -> Halfspaces:
-    """Return the lightest halfspace of all, followed by up to ``keep - 1`` other light ones."""
-    if spokes.shape[1] == 1:
+def least_halfspaces(differences: Array, weights: Array, tie: float, keep: int = 1) -> Halfspaces:
+    """Return the halfspace of least weight, then up to ``keep - 1`` others of low weight."""
+    if differences.shape[1] == 1:
         sides = np.array([[1.0], [-1.0]])
-        return Halfspaces((sides @ spokes.T >= -tie) @ weights, sides).lightest(keep)
-    if spokes.shape[1] == 2:
-        return sweep(spokes[None, :, 0], spokes[None, :, 1], weights, tie)
-    return _about_pivots(spokes, weights, tie, keep, 0)
+        return Halfspaces((sides @ differences.T >= -tie) @ weights, sides).least(keep)
+    if differences.shape[1] == 2:
+        return sweep(differences[None, :, 0], differences[None, :, 1], weights, tie)
+    return _about_pivots(differences, weights, tie, keep, 0)
 
 
 def sweep(x: Array, y: Array, weights: Array, tie: float) -> Halfspaces:
-    """Return the lightest halfplane in each of several planes, from (planes, draws) coordinates.
+    """Return the halfplane of least weight in each plane, from (planes, draws) coordinates.
 
     A draw is in the halfplanes whose normals lie on an arc a little over half a turn long, so the
     answer is the least covered stretch of the circle.
@@ -83,28 +84,33 @@ def sweep(x: Array, y: Array, weights: Array, tie: float) -> Halfspaces:
     return Halfspaces(covered + change[every, least], normals)
 
 
-def turn(spokes: Array, weights: Array, tie: float, start: Array, towards: Array) -> Halfspaces:
-    """Return the lightest halfspace whose normal is in the plane of each orthonormal pair."""
-    weight, normals = sweep(start @ spokes.T, towards @ spokes.T, weights, tie)
+def turn(
+    differences: Array, weights: Array, tie: float, start: Array, towards: Array
+) -> Halfspaces:
+    """Return the halfspace of least weight whose normal is in each orthonormal pair's plane."""
+    weight, normals = sweep(start @ differences.T, towards @ differences.T, weights, tie)
     return Halfspaces(weight, normals[:, :1] * start + normals[:, 1:] * towards)
 
 
-def _about_pivots(spokes: Array, weights: Array, tie: float, keep: int, first: int) -> Halfspaces:
-    """Search the halfspaces whose boundary holds a spoke, and tilt the best ones off it.
+def _about_pivots(
+    differences: Array, weights: Array, tie: float, keep: int, first: int
+) -> Halfspaces:
+    """Search the halfspaces whose boundary passes through a draw, and tilt the best ones off it.
 
-    The lightest halfspace can be turned until it meets a spoke, and the earliest spoke that it
-    can meet will do. So one dimension down, only the spokes after that one are pivots.
+    That draw is the pivot. The halfspace of least weight can be rotated until its boundary meets a
+    draw, and it is enough to consider the first such draw. So one dimension down, only the later
+    draws are pivots.
     """
-    size, rank = spokes.shape
-    usable = (np.linalg.norm(spokes, axis=1) > tie) & (weights > 0)
+    size, rank = differences.shape
+    usable = (np.linalg.norm(differences, axis=1) > tie) & (weights > 0)
     pivots = first + np.flatnonzero(usable[first:])
     if not len(pivots):
-        return Halfspaces(np.array([weights @ (spokes[:, 0] >= -tie)]), np.eye(1, rank))
-    axes = unit(spokes[pivots])
+        return Halfspaces(np.array([weights @ (differences[:, 0] >= -tie)]), np.eye(1, rank))
+    axes = unit(differences[pivots])
     planes = np.linalg.qr(axes[:, :, None], mode="complete").Q[:, :, 1:].mT
-    claims, normals = np.empty(len(pivots)), np.empty_like(axes)
+    bounds, normals = np.empty(len(pivots)), np.empty_like(axes)
     for part in chunks(len(pivots), size, _SWEPT_AT_ONCE):
-        flat, along = planes[part] @ spokes.T, axes[part] @ spokes.T
+        flat, along = planes[part] @ differences.T, axes[part] @ differences.T
         on_axis = weights * (np.einsum("pkn,pkn->pn", flat, flat) <= tie**2)
         if rank == 3:
             found = sweep(flat[:, 0], flat[:, 1], weights - on_axis, tie)
@@ -114,14 +120,14 @@ def _about_pivots(spokes: Array, weights: Array, tie: float, keep: int, first: i
                 [_about_pivots(f.T, w, tie, 1, pivot + 1) for f, w, pivot in each]
             )
         sides = [(on_axis * (side >= -tie)).sum(axis=1) for side in (along, -along)]
-        claims[part] = found.weight + np.minimum(*sides)
+        bounds[part] = found.weight + np.minimum(*sides)
         normals[part] = np.einsum("pk,pkd->pd", found.direction, planes[part])
 
-    # Tilting falls short of a claim only where draws are all but tied with the boundary.
-    order = np.argsort(claims, kind="stable")
-    best = turn(spokes, weights, tie, normals[order[:keep]], axes[order[:keep]])
+    # Tilting misses its bound only where draws lie almost on the boundary.
+    order = np.argsort(bounds, kind="stable")
+    best = turn(differences, weights, tie, normals[order[:keep]], axes[order[:keep]])
     for at in order[keep:]:
-        if claims[at] >= best.weight.min() - 1e-12 * size:
+        if bounds[at] >= best.weight.min() - 1e-12 * size:
             break
-        best = Halfspaces.joined([best, turn(spokes, weights, tie, normals[[at]], axes[[at]])])
-    return best.lightest(keep)
+        best = Halfspaces.joined([best, turn(differences, weights, tie, normals[[at]], axes[[at]])])
+    return best.least(keep)

@@ -15,9 +15,9 @@ from pmdepth.scoring.arrays import Array
 #: solver both move points that lie exactly on a boundary, by at most a fifth of this.
 BOUNDARY_TIE = 1e-9
 
-#: Draws farther out than this many typical distances do not set the scale. Otherwise one wild
+#: Draws farther out than this many typical distances do not set the scale. Otherwise one extreme
 #: draw would squeeze all the others into a tie.
-FAR = 30.0
+OUTLIER_DISTANCE = 30.0
 
 #: The tie is too wide if it exceeds this share of the spread within groups of draws. That happens
 #: where groups lie far apart, as stuck chains do, and none has most of the weight.
@@ -33,7 +33,7 @@ MOST_DRAWS = 2**14
 
 @dataclass(frozen=True, eq=False)
 class WhitenedDraws:
-    """Draws of positive weight, in coordinates of their span in which they are round.
+    """Draws of positive weight, in coordinates of their span with about unit covariance.
 
     Attributes
     ----------
@@ -42,11 +42,12 @@ class WhitenedDraws:
     weights : (draws,)
         The largest is 1, so that equal weights add up without rounding.
     centre : (coefficients,)
-        The origin of ``white``: the weighted mean, once wild draws are pulled in.
+        The origin of ``white``: the weighted mean, once extreme draws are pulled in.
     basis, inverse : (coefficients, rank)
         The maps out of ``white`` and into it.
     tie : float
-        `BOUNDARY_TIE`, plus the rounding of draws that are large next to their spread.
+        A draw this near a boundary counts as on it: `BOUNDARY_TIE`, plus the rounding of draws
+        that are large next to their spread.
     thickness : (coefficients,)
         How far from the span a point may be, and still lie in it.
     """
@@ -68,19 +69,19 @@ class WhitenedDraws:
         return cls._scaled_by(_pulled_in(draws, weights, middle, 0.5), draws, weights)
 
     @classmethod
-    def _scaled_by(cls, tame: Array, draws: Array, weights: Array) -> WhitenedDraws:
-        """Put the draws in the coordinates in which their pulled-in copies are round."""
-        units = _units(tame)
-        gaps = (tame - tame[0]) / units
-        centred = (gaps - gaps.mean(axis=0)) / np.sqrt(len(tame))
-        axes, errors = span(centred, np.abs(tame / units).mean(axis=0))
+    def _scaled_by(cls, clipped: Array, draws: Array, weights: Array) -> WhitenedDraws:
+        """Whiten the draws by the covariance of ``clipped``, their copy with outliers moved in."""
+        units = _units(clipped)
+        gaps = (clipped - clipped[0]) / units
+        centred = (gaps - gaps.mean(axis=0)) / np.sqrt(len(clipped))
+        axes, errors = span(centred, np.abs(clipped / units).mean(axis=0))
         sd = np.linalg.norm(axes, axis=1)
         scale = np.where(sd > 0, sd, np.inf)[:, None]
         inverse = np.linalg.pinv(axes / scale, rcond=0).T / scale / units[:, None]
         basis = axes * units[:, None]
-        centre = tame[0] + weights @ (tame - tame[0]) / weights.sum()
+        centre = clipped[0] + weights @ (clipped - clipped[0]) / weights.sum()
         rounding = 4 * np.finfo(float).eps * np.linalg.norm(np.abs(centre) @ np.abs(inverse))
-        stray = np.abs(tame - centre - (tame - centre) @ inverse @ basis.T).max(axis=0)
+        stray = np.abs(clipped - centre - (clipped - centre) @ inverse @ basis.T).max(axis=0)
         thickness = (BOUNDARY_TIE * sd + 4 * errors) * units + 2 * stray
         white, tie = (draws - centre) @ inverse, float(BOUNDARY_TIE + rounding)
         return cls(draws, white, weights, centre, basis, inverse, tie, thickness)
@@ -104,11 +105,11 @@ class WhitenedDraws:
         return bool((self.tie * np.abs(self.basis).sum(axis=1) / WIDEST_TIE > within).any())
 
     def near(self, point: Array) -> WhitenedDraws:
-        """Return coordinates in which to count at a point: if separated, those of its group."""
+        """Return the coordinates to count in at a point: those of its group, if `separated`."""
         if not self.separated:
             return self
-        tame = _pulled_in(self.draws, self.weights, point, NEARBY)
-        local = self._scaled_by(tame, self.draws, self.weights)
+        clipped = _pulled_in(self.draws, self.weights, point, NEARBY)
+        local = self._scaled_by(clipped, self.draws, self.weights)
         return local if local.rank == self.rank else self
 
     def thinned(self) -> WhitenedDraws:
@@ -117,23 +118,23 @@ class WhitenedDraws:
         return replace(self, draws=self.draws[chosen], white=self.white[chosen], weights=weights)
 
     def whiten(self, points: Array) -> Array:
-        """Return the coordinates of points, or of their shadows on the span."""
+        """Return the whitened coordinates of points, after projecting them onto the span."""
         return (points - self.centre) @ self.inverse
 
     def restore(self, white: Array) -> Array:
         """Undo `whiten`."""
         return self.centre + white @ self.basis.T
 
-    def spokes(self, point: Array) -> Array:
+    def differences(self, point: Array) -> Array:
         """Return the whitened vectors from a point to the draws, accurate for the nearest too."""
         return (self.draws - point) @ self.inverse
 
-    def share(self, spokes: Array, direction: Array) -> float:
+    def share(self, differences: Array, direction: Array) -> float:
         """Count the weight in the closed halfspace that a whitened direction points into."""
-        inside = spokes @ direction >= -self.tie
+        inside = differences @ direction >= -self.tie
         return float((self.weights * inside).sum() / self.weights.sum())
 
-    def escape(self, point: Array) -> Array | None:
+    def direction_off_span(self, point: Array) -> Array | None:
         """Return a direction in which a point off the span is beyond every draw; else None."""
         white = self.whiten(point)
         residual = point - self.restore(white)
@@ -169,7 +170,7 @@ def _units(draws: Array) -> Array:
 
 
 def _pulled_in(draws: Array, weights: Array, point: Array, share: float) -> Array:
-    """Move wild draws towards the draw nearest a point, which leaves their span as it is.
+    """Move extreme draws towards the draw nearest a point, which leaves their span as it is.
 
     A typical distance is one within which lies ``share`` of the weight.
     """
@@ -186,12 +187,12 @@ def _pulled_in(draws: Array, weights: Array, point: Array, share: float) -> Arra
     anchor = draws[(np.abs(draws - point) / scale(point)).max(axis=1).argmin()]
     units = scale(anchor)
     distances = (np.abs(draws - anchor) / units).max(axis=1)
-    reach = FAR * max(typical(distances), (np.abs(point - anchor) / units).max(), 1)
-    wild = distances > reach
-    tame = draws.copy()
-    tame[wild] = anchor + (draws[wild] - anchor) * (reach / distances[wild, None])
+    reach = OUTLIER_DISTANCE * max(typical(distances), (np.abs(point - anchor) / units).max(), 1)
+    extreme = distances > reach
+    clipped = draws.copy()
+    clipped[extreme] = anchor + (draws[extreme] - anchor) * (reach / distances[extreme, None])
 
-    # A few more may be far only across a narrow ridge. A large group keeps the place it was given.
-    units = _units(tame)
-    tamer, outlying = pull_in_outliers(tame / units, weights)
-    return tamer * units if weights @ outlying <= weights.sum() / 3 else tame
+    # Some draws are outliers only across a narrow ridge. They are moved too, unless they are many.
+    units = _units(clipped)
+    reclipped, outlying = pull_in_outliers(clipped / units, weights)
+    return reclipped * units if weights @ outlying <= weights.sum() / 3 else clipped

@@ -16,6 +16,7 @@ QUIET = {"progressbar": False, "compute_convergence_checks": False, "nuts_sample
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:pytensor")
+@pytest.mark.slow
 def test_logistic_regression():
     X, y = load_breast_cancer(return_X_y=True)
     X = ((X - X.mean(axis=0)) / X.std(axis=0))[:, [0, 1, 4]]
@@ -35,6 +36,7 @@ def test_logistic_regression():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:pytensor")
+@pytest.mark.slow
 def test_linear_regression_has_the_map_without_the_jacobian():
     X, y = load_diabetes(return_X_y=True)
     X, y = X[:15, 2:4] * 20, (y[:15] - y.mean()) / y.std()
@@ -54,6 +56,7 @@ def test_linear_regression_has_the_map_without_the_jacobian():
 
 
 @pytest.mark.parametrize("name", ["centered_eight.nc", "centered_eight_legacy.nc"])
+@pytest.mark.slow
 def test_the_map_of_eight_schools_is_flagged(shared, name):
     path = shared / "traces" / "arviz" / name
     observed = xr.load_dataset(path, group="observed_data", engine="h5netcdf")["obs"]

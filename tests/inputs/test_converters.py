@@ -28,6 +28,7 @@ def assert_exact(fit, trace, X):
     assert fit.depth == pytest.approx(reference.best_value_depth(draws, design))
 
 
+@pytest.mark.slow
 def test_cmdstanpy(shared):
     import cmdstanpy
 
@@ -41,6 +42,7 @@ def test_cmdstanpy(shared):
     assert "best_draw" in table.index
 
 
+@pytest.mark.slow
 def test_numpyro(data):
     import jax
     import numpyro
@@ -67,6 +69,7 @@ def test_numpyro(data):
         np.testing.assert_array_equal(table["best_draw"][1:], best)
 
 
+@pytest.mark.slow
 def test_nutpie(data):
     X, y = data
     with pm.Model(coords={"feature": ["u", "v"]}) as model:
@@ -89,6 +92,7 @@ def test_nutpie(data):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_the_best_draw_of_numpyro_through_pymc(data):
     X, y = data
     with pm.Model():

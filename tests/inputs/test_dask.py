@@ -13,8 +13,8 @@ import xarray as xr
 from distributed import Client
 
 import pmdepth as pmd
-from tests.inputs.bambi.test_formulas import fitted
-from tests.inputs.pymc.test_graphs import PREDICTORS, build, rows
+from tests.inputs.bambi.models import fitted
+from tests.inputs.pymc.models import PREDICTORS, build, rows
 from tests.problems import logistic, prior_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -45,6 +45,7 @@ def assert_same(lazy, local):
 
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form(problem, form, family):
     draws, X, y = problem
     local = pmd.median(draws, X, family=family)
@@ -122,6 +123,7 @@ def die_on_the_fourth_read(block, folder):
     return block
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(client, problem, tmp_path):
     draws, X, y = problem
     first = dask.delayed(die_on_the_fourth_read)(X[:500], str(tmp_path))
@@ -136,6 +138,7 @@ def test_a_cluster_that_loses_a_worker(client, problem, tmp_path):
     pd.testing.assert_frame_equal(pmd.compare(fit), pmd.compare(local), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_new_rows_of_a_model_on_a_cluster(client):
     model, new = build(PREDICTORS["b  "]), rows(900, 3)
     trace = prior_trace(model)
@@ -143,6 +146,7 @@ def test_new_rows_of_a_model_on_a_cluster(client):
     assert_same(*(pmd.median(trace, x, model=model) for x in (lazy, new)))
 
 
+@pytest.mark.slow
 def test_raw_rows_of_a_bambi_model_on_a_cluster(client):
     model, trace, fit = fitted("y ~ scale(x) + (1|g)")
     assert_same(pmd.median(trace, dd.from_pandas(model.data, npartitions=3), model=model), fit)

@@ -18,8 +18,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import pmdepth as pmd
-from tests.inputs.pymc.test_families import class_model, count_model, exposed
-from tests.inputs.pymc.test_graphs import NEW, PREDICTORS, TRAIN, Y, build, normal
+from tests.inputs.pymc.models import (
+    NEW,
+    PREDICTORS,
+    TRAIN,
+    Y,
+    build,
+    class_model,
+    count_model,
+    exposed,
+    normal,
+)
 from tests.problems import logistic, prior_trace
 
 VERSION_1 = Path(__file__).parents[1] / "saved" / "version_1.json"
@@ -48,6 +57,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_a_loaded_fit_predicts_the_same_bits(rng, tmp_path, name):
     fit, new = FITS[name](rng)
     fit.save(tmp_path / "median.json")
@@ -167,6 +177,7 @@ def test_saving_over_a_file_keeps_its_permissions(tmp_path, mode):
     assert path.stat().st_mode & 0o777 == mode
 
 
+@pytest.mark.slow
 def test_loading_imports_no_pymc():
     code = f"import sys, pmdepth; pmdepth.load({str(VERSION_1)!r}).predict([[1, 2]])"
     code += "; assert not {'pymc', 'pytensor', 'arviz', 'matplotlib'} & set(sys.modules)"

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pmdepth as pmd
-from pmdepth.tukey import whitening as space
+from pmdepth.tukey import whitening
 from pmdepth.tukey.median import median_vector
 from tests.problems import SHAPES, cloud
 
@@ -23,6 +23,7 @@ def skewed(rng, n_draws, size):
 
 @pytest.mark.parametrize("method", ["refined", "random"])
 @given(st.integers(0, 2**32), st.sampled_from(SHAPES), st.integers(2, 3))
+@pytest.mark.slow
 def test_an_approximate_depth_is_a_witnessed_upper_bound(method, seed, shape, size):
     draws = cloud(np.random.default_rng(seed), shape, 40, size)
     points = np.vstack([draws[0], draws.mean(axis=0), np.median(draws, axis=0)])
@@ -67,6 +68,7 @@ def test_refined_median_comes_close_to_the_exact_one(rng, weighted):
     assert best.depth - found.depth <= 0.005  # 0.0013 +- 0.001
 
 
+@pytest.mark.slow
 def test_refined_median_beats_the_mean_and_the_plain_algorithm(rng):
     sources, mixing = skewed(rng, 2_000, 8)
     draws = sources @ mixing
@@ -101,8 +103,9 @@ def test_the_median_lands_on_a_spike(rng):
     assert found.depth == (draws[:, 0] == 0).mean()
 
 
+@pytest.mark.slow
 def test_a_long_trace_is_searched_on_a_sample_and_scored_on_all(rng, monkeypatch):
-    monkeypatch.setattr(space, "MOST_DRAWS", 1_000)
+    monkeypatch.setattr(whitening, "MOST_DRAWS", 1_000)
     draws = rng.exponential(size=(1_501, 3))
     options = {"log_weights": -draws[:, 0], "smooth": False}
     found = pmd.tukey_median(draws, **options)
@@ -113,6 +116,7 @@ def test_a_long_trace_is_searched_on_a_sample_and_scored_on_all(rng, monkeypatch
     assert median - mean > 0.02  # 0.059 +- 0.006
 
 
+@pytest.mark.slow
 def test_the_seed_and_not_the_units_decides_the_answer(rng):
     draws = rng.exponential(size=(300, 5))
     units = 2.0 ** np.array([20, -20, -33, 0, 20])

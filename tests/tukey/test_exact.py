@@ -39,6 +39,7 @@ def weighted(weights):
 
 @pytest.mark.parametrize("rescale", RESCALED.values(), ids=RESCALED)
 @pytest.mark.parametrize("name", ["faithful", "starsCYG", "trees", "stackloss"])
+@pytest.mark.slow
 def test_published_counts_and_maxima(shared, name, rescale):
     known = json.loads((shared / "tukey" / f"{name}.json").read_text())
     draws = rescale(np.loadtxt(shared / "tukey" / f"{name}.csv", delimiter=",", skiprows=1))
@@ -65,6 +66,7 @@ def test_depth_and_witness_match_brute_force(lattice):
 
 @pytest.mark.filterwarnings("ignore:The result cannot be trusted")
 @given(lattices())
+@pytest.mark.slow
 def test_median_is_as_deep_as_linear_programming_allows(lattice):
     draws, weights = lattice
     median = pmd.tukey_median(draws, **weighted(weights))
@@ -76,6 +78,7 @@ def test_median_is_as_deep_as_linear_programming_allows(lattice):
 
 
 @given(st.integers(0, 2**32), st.sampled_from(SHAPES), st.integers(1, 3))
+@pytest.mark.slow
 def test_median_follows_an_affine_map(seed, shape, size):
     rng = np.random.default_rng(seed)
     draws = cloud(rng, shape, 40, size)

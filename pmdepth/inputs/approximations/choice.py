@@ -1,4 +1,4 @@
-"""Deciding where the weights of a record come from."""
+"""Decide where the draws' importance weights come from."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import block_diag
 
-from pmdepth.inputs.approximations.gaussian import Gaussian, end_to_end
+from pmdepth.inputs.approximations.gaussian import GaussianApproximation, consecutive_positions
 
 
 def is_variational(candidate: Any) -> bool:
@@ -18,7 +18,7 @@ def is_variational(candidate: Any) -> bool:
     return module is not None and isinstance(candidate, module.Approximation)
 
 
-def read_variational(approx: Any) -> tuple[Gaussian, str]:
+def read_variational(approx: Any) -> tuple[GaussianApproximation, str]:
     """Return the Gaussian of an ADVI fit as it stands now, and the name of its kind."""
     import pytensor
     from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
@@ -45,10 +45,10 @@ def read_variational(approx: Any) -> tuple[Gaussian, str]:
     else:
         scale = block_diag(*(x if x.ndim == 2 else np.diag(x) for x in scales))
         kind = "full-rank ADVI" if len(scales) == 1 else "grouped ADVI"
-    return Gaussian(np.concatenate(means), scale, end_to_end(sizes)), kind
+    return GaussianApproximation(np.concatenate(means), scale, consecutive_positions(sizes)), kind
 
 
-def read_laplace(fit: xr.Dataset, names: list[str]) -> Gaussian:
+def read_laplace(fit: xr.Dataset, names: list[str]) -> GaussianApproximation:
     """Return the Gaussian in a trace's ``fit`` group, whose rows are labelled as in ``b[0]``."""
     labels = fit["mean_vector"]["rows"].values.astype(str)
     places = {
@@ -63,4 +63,4 @@ def read_laplace(fit: xr.Dataset, names: list[str]) -> Gaussian:
             "The Laplace covariance is not positive definite. Check that the optimiser converged."
         ) from None
     places = {name: at for name, at in places.items() if len(at)}
-    return Gaussian(fit["mean_vector"].values.astype(float), scale, places)
+    return GaussianApproximation(fit["mean_vector"].values.astype(float), scale, places)

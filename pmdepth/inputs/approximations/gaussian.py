@@ -13,14 +13,14 @@ from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
 
 #: The chance that draws which do come from the approximation are taken for another's.
-FALSE_ALARM = 1e-9
+FALSE_REJECTION = 1e-9
 
 #: Correlations are checked among this many coordinates, since their number grows as its square.
 MOST_PAIRED = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class GaussianApproximation:
     """The distribution of ``mean + scale @ normals``.
 
     Attributes
@@ -36,7 +36,7 @@ class Gaussian:
     scale: Array
     places: Mapping[str, Array]
 
-    def marginal(self, sizes: Mapping[str, int]) -> Gaussian:
+    def marginal(self, sizes: Mapping[str, int]) -> GaussianApproximation:
         """Return the distribution of some variables, in the order given."""
         if wrong := [name for name in sizes if len(self.places.get(name, ())) != sizes[name]]:
             raise ValueError(
@@ -49,10 +49,10 @@ class Gaussian:
         scale = self.scale[kept]
         if scale.ndim == 2:
             scale = np.linalg.qr(scale.T, mode="r").T
-        return Gaussian(self.mean[kept], scale, end_to_end(sizes))
+        return GaussianApproximation(self.mean[kept], scale, consecutive_positions(sizes))
 
     def whiten(self, points: Array) -> Array:
-        """Return the normals behind (draws, size) points."""
+        """Return the standard normals that give these (draws, size) points."""
         if self.scale.ndim == 1:
             return (points - self.mean) / self.scale
         return solve_triangular(self.scale, (points - self.mean).T, lower=True).T
@@ -84,13 +84,13 @@ class Gaussian:
         return float(np.log(np.abs(diagonal)).sum())
 
 
-def end_to_end(sizes: Mapping[str, int]) -> dict[str, Array]:
+def consecutive_positions(sizes: Mapping[str, int]) -> dict[str, Array]:
     """Return the positions of variables that are laid one after another."""
     ends = np.cumsum(list(sizes.values()))
     return {name: np.arange(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
-def look_standard(normals: Array) -> bool:
+def are_standard_normal(normals: Array) -> bool:
     """Test whether (draws, size) values are independent standard normals.
 
     Each statistic has its exact distribution at any number of draws: the means and the squares,
@@ -110,4 +110,4 @@ def look_standard(normals: Array) -> bool:
             *(tail(count * size, squares.sum()) for tail in (chdtr, chdtrc)),
         ]
     )
-    return bool(chances.min() > FALSE_ALARM / len(chances))
+    return bool(chances.min() > FALSE_REJECTION / len(chances))

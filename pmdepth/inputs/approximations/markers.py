@@ -1,4 +1,4 @@
-"""What a trace says of the approximation that made it."""
+"""Recognise from a trace which approximation made it."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def pathfinder(trace: Trace) -> Pathfinder | None:
 
 
 def unweighted_note(trace: Trace) -> str | None:
-    """Return what to say of draws that the trace marks as approximate, Pathfinder's apart."""
+    """Return a note for approximate draws that were not reweighted, other than Pathfinder's."""
     if not trace:
         return None
     if is_laplace(trace):

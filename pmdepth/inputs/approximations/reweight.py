@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pmdepth.inputs.approximations.fitted import read_laplace, read_variational
-from pmdepth.inputs.approximations.gaussian import Gaussian, look_standard
+from pmdepth.inputs.approximations.gaussian import GaussianApproximation, are_standard_normal
 from pmdepth.inputs.approximations.target import (
     density_of,
     gaussian_prior,
@@ -25,27 +25,27 @@ from pmdepth.scoring.messages import warn
 
 
 def reweight_variational(
-    approx: Any, trace: Trace, reader: Any, smooth: bool, progressbar: bool
+    approx: Any, trace: Trace, model: Any, smooth: bool, progressbar: bool
 ) -> ImportanceWeights:
     """Weight the draws of a `pm.fit` result towards the posterior.
 
-    That is the density of ``reader``, a record's `Model`, or with None that of the fit's own model.
+    The posterior is that of ``model``, a `Model`, or if that is None of the fit's own model.
     """
     require_not_resampled(trace, "approx")
     gaussian, kind = read_variational(approx)
     try:
-        density = density_of(approx.model, trace) if reader is None else reader.density
+        density = density_of(approx.model, trace) if model is None else model.density
         return _reweight(gaussian, kind, density, smooth, progressbar)
     except NoDensityError as reason:
         raise ValueError(_incomplete(reason)) from None
 
 
 def reweight_laplace(
-    trace: Trace, reader: Any, smooth: bool, progressbar: bool
+    trace: Trace, model: Any, smooth: bool, progressbar: bool
 ) -> ImportanceWeights:
     """Weight the draws of a Laplace trace, or warn that they are used as they are."""
     try:
-        density = reader.density
+        density = model.density
         gaussian = read_laplace(trace["fit"], [x.name for x in density.model.value_vars])
         return _reweight(gaussian, "the Laplace approximation", density, smooth, progressbar)
     except ValueError as error:
@@ -56,7 +56,7 @@ def reweight_laplace(
 
 
 def _reweight(
-    gaussian: Gaussian, kind: str, density: Density, smooth: bool, progressbar: bool
+    gaussian: GaussianApproximation, kind: str, density: Density, smooth: bool, progressbar: bool
 ) -> ImportanceWeights:
     require_all_data(density)
     draws = _unconstrained(density)
@@ -65,7 +65,7 @@ def _reweight(
     # A draw that rounding has put on the edge of its support has no unconstrained value.
     inside = np.isfinite(points).all(axis=1)
     normals = gaussian.whiten(points[inside])
-    if inside.mean() < 0.5 or not look_standard(normals):
+    if inside.mean() < 0.5 or not are_standard_normal(normals):
         raise ValueError(
             f"The draws do not follow {kind}, so its density cannot weight them. Pass draws "
             "taken from it after its last fit, as with approx.sample(4000), none picked by value."

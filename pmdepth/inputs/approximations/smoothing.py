@@ -13,10 +13,10 @@ from pmdepth.scoring.arrays import Array
 LOG_TIE = 1e-9
 
 #: ArviZ fits the largest fifth of few ratios, and needs five of them.
-FEWEST_DRAWS = 25
+FEWEST_TO_SMOOTH = 25
 
 #: Fewer effective draws than this leave a vote uncertain by more than 0.05.
-FEWEST_EFFECTIVE = 100
+FEWEST_EFFECTIVE_WEIGHTS = 100
 
 #: Past this Pareto k, no practical number of draws is enough (Vehtari et al., 2024).
 HIGHEST_K = 0.7
@@ -30,7 +30,7 @@ def pareto_smooth(log_ratios: Array) -> tuple[Array, float]:
     Where the ratios are too few or too tied to have a tail, they come back as they are and k is
     NaN. Where a few dwarf the rest beyond what floating point can fit, k is infinite.
     """
-    if len(log_ratios) < FEWEST_DRAWS or _tied(log_ratios):
+    if len(log_ratios) < FEWEST_TO_SMOOTH or _tied(log_ratios):
         return log_ratios, math.nan
     from arviz_stats.base import array_stats
 
@@ -44,7 +44,7 @@ def pareto_smooth(log_ratios: Array) -> tuple[Array, float]:
 
 def distrust(k: float, n_draws: int) -> str | None:
     """Say why a Pareto k is too high for this many draws, and what to do; None if it is not."""
-    limit = min(1 - 1 / math.log10(max(n_draws, FEWEST_DRAWS)), HIGHEST_K)
+    limit = min(1 - 1 / math.log10(max(n_draws, FEWEST_TO_SMOOTH)), HIGHEST_K)
     if not k > limit:
         return None
     cure = BETTER_FIT

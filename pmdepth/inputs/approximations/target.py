@@ -1,4 +1,4 @@
-"""The density that an approximation aims at: its value at many draws, and its prior."""
+"""The model's own posterior density at many draws, and its prior where that is Gaussian."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def log_densities(density: Density, draws: Mapping[str, Array], report: Report =
         evaluate = _evaluator(graph, draws, density.data)
         first = {name: values[0] for name, values in draws.items()}
         result = np.empty(len(next(iter(draws.values()))))
-        parts = list(chunks(len(result), _widest(graph, draws, {**density.data, **first})))
+        parts = list(chunks(len(result), _largest_array(graph, draws, {**density.data, **first})))
         for done, part in enumerate(parts, 1):
             result[part] = evaluate({name: values[part] for name, values in draws.items()})
             report(done, len(parts))
@@ -83,7 +83,7 @@ def log_densities(density: Density, draws: Mapping[str, Array], report: Report =
 def gaussian_prior(
     density: Density, draws: Mapping[str, Array]
 ) -> list[tuple[str, Array, Array]] | None:
-    """Return the prior in the form that `Gaussian.kl` takes; None unless it is a fixed Gaussian."""
+    """Return the prior for `GaussianApproximation.kl`; None unless it is a fixed Gaussian."""
     model, blocks = density.model, []
     # A potential may be part of the prior.
     if model.potentials:
@@ -130,7 +130,7 @@ def _evaluator(
 
 
 def _for_numpy(graph: Node) -> Node:
-    """Replace the one common operation that the interpreter would run a cell at a time."""
+    """Rewrite softplus, which PyTensor would otherwise interpret one entry at a time."""
     whole = FunctionGraph(outputs=[graph], clone=True)
     in2out(_spell_out_softplus).rewrite(whole)
     return whole.outputs[0]
@@ -144,7 +144,7 @@ def _spell_out_softplus(_: FunctionGraph, step: Node) -> list[Node] | None:
     return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
 
 
-def _widest(graph: Node, draws: Mapping[str, Array], values: Mapping[str, Array]) -> int:
+def _largest_array(graph: Node, draws: Mapping[str, Array], values: Mapping[str, Array]) -> int:
     """Return the size of the largest array that the graph works out anew for each draw."""
     steps = [
         x

@@ -1,4 +1,4 @@
-"""Between the draws that Bambi returns and the variables of the PyMC model behind it.
+"""Convert between the draws that Bambi returns and the variables of the PyMC model behind it.
 
 The PyMC model centres the common predictors, so its intercept is the predictor at their means. It
 also samples a group's effect as a standard normal, named ``*_offset``, times a scale. Bambi's
@@ -19,7 +19,7 @@ from pytensor.graph import ancestors
 
 from pmdepth.inputs.agreement import same_values
 from pmdepth.inputs.labels import locate
-from pmdepth.inputs.pymc.graphs import Graphs, batch_evaluator, input_names
+from pmdepth.inputs.pymc.graphs import GraphCopier, batch_evaluator, input_names
 from pmdepth.inputs.pymc.training import current_values
 from pmdepth.inputs.traces import select
 from pmdepth.scoring.coefficients import SAMPLE_DIMS
@@ -27,14 +27,14 @@ from pmdepth.scoring.messages import listed
 
 #: Bambi's dimension of rows, and the attribute by which it marks its traces.
 ROW_DIM = "__obs__"
-MARK = "modeling_interface"
+INTERFACE_ATTR = "modeling_interface"
 
 
 OTHER_MODEL = "Is this the trace of another model, or of other data?"
 
 
 def pymc_model(model: Any) -> pm.Model:
-    """Return the PyMC model of a Bambi model. One that is not built yet is left so."""
+    """Return the PyMC model of a Bambi model, without changing one that is not built yet."""
     if model.built:
         return model.backend.model
     from bambi.backend import PyMCModel
@@ -68,7 +68,7 @@ class Backend:
     model
     means
         For each centred intercept, the training means of the columns of each common term.
-    products
+    noncentred
         For each non-centred effect, the name of its standard normal.
     data
         The lengths of the model's dimensions, and any `pm.Data` of its priors.
@@ -76,7 +76,7 @@ class Backend:
 
     model: pm.Model
     means: Mapping[str, Mapping[str, xr.DataArray]]
-    products: Mapping[str, str]
+    noncentred: Mapping[str, str]
     data: dict[str, Any]
 
     @classmethod
@@ -89,7 +89,7 @@ class Backend:
             if model.center_predictors and getattr(part, "intercept_term", None)
             if part.common_terms
         }
-        return cls(built, means, _products(built), current_values(built))
+        return cls(built, means, _noncentred(built), current_values(built))
 
     def dims(self, name: str) -> tuple[str, ...]:
         """Return the dimensions of a variable in the PyMC model."""
@@ -103,14 +103,14 @@ class Backend:
     @property
     def trace_names(self) -> list[str]:
         """The variables of Bambi's trace, but for those that have a value for each row."""
-        normals = set(self.products.values())
+        normals = set(self.noncentred.values())
         names = [x.name for x in self.model.free_RVs + self.model.deterministics]
         return [name for name in names if name not in normals and ROW_DIM not in self.dims(name)]
 
     @property
     def needed(self) -> list[str]:
         """The variables of Bambi's trace from which the free variables follow."""
-        needed = {x.name for x in self.model.free_RVs} | set(self.products)
+        needed = {x.name for x in self.model.free_RVs} | set(self.noncentred)
         needed |= {name for means in self.means.values() for name in means}
         return [name for name in self.trace_names if name in needed]
 
@@ -164,7 +164,7 @@ class Backend:
         A normal is left out if its effect is not a shift and a scale of it, entry by entry.
         """
         draws = self.move_intercepts(self.select(posterior, self.needed), 1)
-        for effect, normal in self.products.items():
+        for effect, normal in self.noncentred.items():
             wanted = draws[effect]
             if self.dims(normal) != self.dims(effect):
                 continue
@@ -185,11 +185,11 @@ class Backend:
         draws = self.select(posterior, [x.name for x in self.model.free_RVs])
         derived = {x: self._compute(x, draws) for x in self.trace_names if x not in draws}
         draws = self.move_intercepts(draws.assign(derived)[self.trace_names], -1)
-        return draws.assign_attrs({**posterior.attrs, MARK: "bambi"})
+        return draws.assign_attrs({**posterior.attrs, INTERFACE_ATTR: "bambi"})
 
     def _compute(self, name: str, draws: xr.Dataset) -> xr.DataArray | None:
         """Work out a Deterministic from draws of the free variables; None if some are missing."""
-        node = Graphs(self.model).copy([self.model[name]])
+        node = GraphCopier(self.model).copy([self.model[name]])
         sources = [x for x in input_names(node) if x not in self.data]
         if not set(sources) <= set(draws):
             return None
@@ -225,7 +225,7 @@ def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
     return found
 
 
-def _products(model: pm.Model) -> dict[str, str]:
+def _noncentred(model: pm.Model) -> dict[str, str]:
     free = {x.name: x for x in model.free_RVs}
     normals = {effect: free.get(f"{effect.name}_offset") for effect in model.deterministics}
     return {

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from pmdepth.inputs.agreement import same_values
-from pmdepth.inputs.bambi.terms import Term, telling_rows, training_columns
+from pmdepth.inputs.bambi.terms import Term, required_rows, training_columns
 from pmdepth.inputs.checks import as_numbers
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE, compact, to_pandas
@@ -19,9 +19,9 @@ from pmdepth.scoring.arrays import Matrix, dense
 from pmdepth.scoring.messages import listed
 
 #: Training rows, evenly spread, that are worked out again with every batch of new rows.
-N_WITNESSES = 8
+N_CHECK_ROWS = 8
 
-#: How many of the lowest, and of the highest, values of a column a call is tried on by themselves.
+#: A call is also evaluated on this many of the lowest, and of the highest, rows alone.
 N_EXTREMES = 25
 
 
@@ -36,19 +36,19 @@ class Formula:
     constant
         Whether a column of ones goes in front.
     outputs
-    witnesses, expected
-        A few raw training rows, and each term's columns for them. They go through the terms
-        behind the new rows, which exposes a term that depends on the other rows of its batch.
-    entangled
-        The terms that were seen to do so on parts of the training rows.
+    check_rows, expected
+        A few raw training rows, and each term's columns for them. They are appended to every
+        batch of new rows. If their columns then change, a term depends on the rest of its batch.
+    batch_dependent
+        The terms already found to depend on their batch, on subsets of the training rows.
     """
 
     terms: tuple[Term, ...]
     constant: bool
     outputs: int
-    witnesses: pd.DataFrame
+    check_rows: pd.DataFrame
     expected: tuple[Matrix, ...]
-    entangled: tuple[str, ...] = ()
+    batch_dependent: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, parameter: Any, constant: bool, outputs: int) -> tuple[Formula, Design]:
@@ -58,13 +58,13 @@ class Formula:
         data = parameter.design.data
         used = sorted({name for term in terms for name in term.term.var_names if name in data})
         blocks = [training_columns(term, data.index) for term in terms]
-        spread = np.linspace(0, len(data) - 1, N_WITNESSES).astype(int)
-        telling = telling_rows(terms)
-        chosen, copies = sorted({*spread, *telling}), tuple(Term.of(x, data) for x in terms)
-        entangled = tuple(
+        spread = np.linspace(0, len(data) - 1, N_CHECK_ROWS).astype(int)
+        required = required_rows(terms)
+        chosen, copies = sorted({*spread, *required}), tuple(Term.of(x, data) for x in terms)
+        batch_dependent = tuple(
             copy.name
             for term, copy, block in zip(terms, copies, blocks, strict=True)
-            if _depends_on_batch(copy, data[sorted(term.term.var_names & {*used})], block, telling)
+            if _depends_on_batch(copy, data[sorted(term.term.var_names & {*used})], block, required)
         )
         formula = cls(
             copies,
@@ -72,14 +72,14 @@ class Formula:
             outputs,
             data[used].iloc[chosen].copy(),
             tuple(block[chosen] for block in blocks),
-            entangled,
+            batch_dependent,
         )
         return formula, formula._assemble(blocks, data.index.copy(deep=True))
 
     @property
     def variables(self) -> list[str]:
         """The columns of the raw data that the terms use."""
-        return list(self.witnesses.columns)
+        return list(self.check_rows.columns)
 
     def design(self, table: pd.DataFrame) -> Design:
         """Check raw rows and work out their design."""
@@ -90,11 +90,11 @@ class Formula:
                 f"X has no column {listed(missing)}; it has {listed(table.columns)}. The formula "
                 f"uses {listed(self.variables)}."
             )
-        index = pd.Index([*table.index, *self.witnesses.index], dtype=object, tupleize_cols=False)
+        index = pd.Index([*table.index, *self.check_rows.index], dtype=object, tupleize_cols=False)
         rows = pd.DataFrame({name: self._joined(table, name) for name in self.variables}, index)
         blocks = [term.columns(rows) for term in self.terms]
         for term, block, expected in zip(self.terms, blocks, self.expected, strict=True):
-            if term.name in self.entangled or not _same(block[len(table) :], expected):
+            if term.name in self.batch_dependent or not _same(block[len(table) :], expected):
                 raise ValueError(
                     f"{term.name!r} does not give the training rows the values that they had, so "
                     "it cannot be trusted on new ones. That happens when a term depends on the "
@@ -104,8 +104,8 @@ class Formula:
         return self._assemble([block[: len(table)] for block in blocks], table.index)
 
     def _joined(self, table: pd.DataFrame, name: str) -> Any:
-        """Return a column of the new rows, in training's type, followed by the witnesses'."""
-        new, old = table[name], self.witnesses[name]
+        """Return a column of the new rows, in training's type, followed by the check rows."""
+        new, old = table[name], self.check_rows[name]
         if isinstance(new, pd.DataFrame):
             raise ValueError(f"X has more than one column named {name!r}. Keep one.")
         if (blank := new.isna().to_numpy()).any():
@@ -157,15 +157,15 @@ def as_table(X: Any) -> pd.DataFrame:
     return X
 
 
-def _depends_on_batch(term: Term, data: pd.DataFrame, columns: Matrix, telling: set[int]) -> bool:
-    """Whether a call gives other values on the ends of a column, whose statistics differ most."""
+def _depends_on_batch(term: Term, data: pd.DataFrame, columns: Matrix, required: set[int]) -> bool:
+    """Whether a term changes when evaluated on only the lowest or highest rows of a column."""
     if all(factor.call is None for factor in (*term.factors, *term.groups)):
         return False
     count = min(N_EXTREMES, len(data) // 3 + 1)
     for name in data:
         order = pd.factorize(data[name], sort=True)[0].argsort(kind="stable")
         for end in (order[:count], order[::-1][:count]):
-            chosen = [*end, *telling]
+            chosen = [*end, *required]
             try:
                 found = term.columns(data.iloc[chosen])
             except ValueError:  # New rows that fail in the same way get the term's own error.

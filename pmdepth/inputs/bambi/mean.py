@@ -1,4 +1,4 @@
-"""Holding our reading of a model to the means that Bambi and its PyMC model work out."""
+"""Check that our design matrix reproduces Bambi's predicted means."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import xarray as xr
 from pmdepth.inputs.agreement import reproduces_mean
 from pmdepth.inputs.bambi.backend import ROW_DIM, Backend
 from pmdepth.inputs.designs import Design
-from pmdepth.inputs.pymc.graphs import Graphs, evaluator
+from pmdepth.inputs.pymc.graphs import GraphCopier, evaluator
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
-class Mean:
+class TrainingMean:
     """The likelihood's mean on the training rows, called ``name`` in the model."""
 
     name: str
@@ -35,7 +35,7 @@ class Mean:
         """Return the PyMC model's means, given one draw of the coefficients in Bambi's trace."""
         centred = backend.move_intercepts(draw, 1)
         values = {str(x): centred[x].transpose(*backend.dims(str(x))).values for x in centred}
-        node = Graphs(backend.model, list(values)).copy([backend.model[self.name]])
+        node = GraphCopier(backend.model, list(values)).copy([backend.model[self.name]])
         mean = evaluator(node)(backend.data | values)[0]
         if self.family.ordered:
             # The graph holds cumulative probabilities under this name.

@@ -1,4 +1,4 @@
-"""A Bambi model's predictor, ready for new rows and new points."""
+"""Answer questions about a Bambi model that was read: designs of new rows, points and the MAP."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.inputs.bambi.backend import MARK, Backend
+from pmdepth.inputs.bambi.backend import INTERFACE_ATTR, Backend
 from pmdepth.inputs.bambi.formula import Formula, as_table
-from pmdepth.inputs.bambi.mean import Mean
+from pmdepth.inputs.bambi.mean import TrainingMean
 from pmdepth.inputs.bambi.response import Response
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import per_row
@@ -31,7 +31,7 @@ from pmdepth.scoring.messages import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Cloudpickled):
+class FormulaModel(Cloudpickled):
     """The `Model` of a Bambi formula.
 
     Attributes
@@ -46,7 +46,7 @@ class Predictor(Cloudpickled):
     formula: Formula
     response: Response
     names: Coefficients
-    mean: Mean
+    mean: TrainingMean
     backend: Backend
     posterior: xr.Dataset
     parameter: Any
@@ -106,22 +106,23 @@ class Predictor(Cloudpickled):
         return Density(self.backend.model, self.backend.data, draws, len(self.mean.design))
 
     def find_map(self) -> Optimum:
-        """Maximise the posterior density. The answer is kept."""
+        """Maximise the posterior density. The result is cached."""
         return self._optimum
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace for Bambi's ``predict``, its other variables at their medians."""
-        if self._departure:
+        if self._predict_mismatch:
             raise ValueError(
-                f"Bambi's predict would not reproduce the median: it {self._departure}. That is so "
+                f"Bambi's predict would not reproduce the median: it {self._predict_mismatch}. "
+                "That is so "
                 "with several offsets, with an offset in an ordinal model, and after set_alias. "
                 "Use fit.predict."
             )
-        return {"posterior": self._as_draw(vector).assign_attrs({MARK: "bambi"})}
+        return {"posterior": self._as_draw(vector).assign_attrs({INTERFACE_ATTR: "bambi"})}
 
     def __getstate__(self) -> bytes:
         light = replace(self)
-        vars(light).update(vars(self), parameter=None, _departure=self._departure)
+        vars(light).update(vars(self), parameter=None, _predict_mismatch=self._predict_mismatch)
         return Cloudpickled.__getstate__(light)
 
     def _as_draw(self, vector: Array) -> xr.Dataset:
@@ -132,10 +133,10 @@ class Predictor(Cloudpickled):
         return draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
 
     @cached_property
-    def _departure(self) -> str | None:
+    def _predict_mismatch(self) -> str | None:
         """How Bambi's ``predict`` departs from the model that was sampled, if it does."""
         if not self.formula.terms and self.response.family.ordered:
-            # Thresholds alone: there is no term to misread, and Bambi predicts from no such trace.
+            # With thresholds alone there is no term to check, and Bambi cannot predict at all.
             return None
         held = self.backend.select(self.posterior, self.names.dims)
         vector = as_vector(self.names, held.mean(SAMPLE_DIMS), "The mean")
@@ -148,7 +149,10 @@ class Predictor(Cloudpickled):
         return None if agrees else "disagrees with the model that was sampled"
 
     def is_centred(self, point: Mapping[str, Any]) -> bool:
-        """Whether a point carries means that show its intercept to be the PyMC model's."""
+        """Whether a point has the PyMC model's centred intercept, as one from `pm.find_MAP` has.
+
+        The means that come with such a point follow from it only once its intercept is moved.
+        """
         free = {x.name for x in self.backend.model.free_RVs}
         if not self.backend.means or not {self.mean.name, *free} <= set(point):
             return False

@@ -1,4 +1,4 @@
-"""From a Bambi model and its trace to the record."""
+"""Turn a Bambi model and its trace into `ModelData`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pmdepth.inputs.bambi.backend import (
-    MARK,
+    INTERFACE_ATTR,
     OTHER_MODEL,
     Backend,
     parameters,
@@ -17,9 +17,9 @@ from pmdepth.inputs.bambi.backend import (
     trace_name,
 )
 from pmdepth.inputs.bambi.formula import Formula
-from pmdepth.inputs.bambi.mean import Mean
-from pmdepth.inputs.bambi.predictor import Predictor
-from pmdepth.inputs.bambi.response import WAY_ROUND, Response
+from pmdepth.inputs.bambi.mean import TrainingMean
+from pmdepth.inputs.bambi.predictor import FormulaModel
+from pmdepth.inputs.bambi.response import PASS_THE_PREDICTOR, Response
 from pmdepth.inputs.model_data import LabelledRows, ModelData
 from pmdepth.inputs.points import as_vector
 from pmdepth.inputs.traces import Trace, flatten
@@ -50,7 +50,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
         posterior = backend.from_backend(posterior)
     names, draws = flatten(backend.select(posterior, variables))
     columns = _columns(names, formula, response)
-    mean = Mean(trace_name(parameter), response.family, columns.layout, design)
+    mean = TrainingMean(trace_name(parameter), response.family, columns.layout, design)
     if not centred and _is_centred(posterior, backend, names, mean):
         posterior, centred = backend.from_backend(posterior), True
         names, draws = flatten(backend.select(posterior, variables))
@@ -73,7 +73,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
         response.classes,
         design,
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
-        Predictor(formula, response, names, mean, backend, kept, parameter),
+        FormulaModel(formula, response, names, mean, backend, kept, parameter),
         notes=notes,
     )
 
@@ -95,7 +95,7 @@ def _require_supported(
     if parameter.offset_terms and response.family.unordered:
         raise ValueError(
             f"{listed(parameter.offset_terms)} has no meaning in a categorical model, where it "
-            f"belongs to no class. Make it an ordinary term. {WAY_ROUND}"
+            f"belongs to no class. Make it an ordinary term. {PASS_THE_PREDICTOR}"
         )
 
 
@@ -115,12 +115,14 @@ def _require_same_response(trace: Trace, backend: Backend) -> None:
 
 
 def _has_only_normals(posterior: xr.Dataset, backend: Backend) -> bool:
-    """Whether a group effect is there only as the PyMC model samples it."""
-    products = backend.products.items()
-    return any(effect not in posterior and normal in posterior for effect, normal in products)
+    """Whether the trace lacks a group effect but has its standard normal, ``*_offset``."""
+    noncentred = backend.noncentred.items()
+    return any(effect not in posterior and normal in posterior for effect, normal in noncentred)
 
 
-def _is_centred(posterior: xr.Dataset, backend: Backend, names: Coefficients, mean: Mean) -> bool:
+def _is_centred(
+    posterior: xr.Dataset, backend: Backend, names: Coefficients, mean: TrainingMean
+) -> bool:
     """Whether draws came straight from the PyMC model, as those of an approximation do.
 
     The means that such a trace stores follow from its coefficients only once the intercept is
@@ -128,7 +130,7 @@ def _is_centred(posterior: xr.Dataset, backend: Backend, names: Coefficients, me
     """
     if not backend.means:
         return False
-    unmarked = "inference_library" in posterior.attrs and MARK not in posterior.attrs
+    unmarked = "inference_library" in posterior.attrs and INTERFACE_ATTR not in posterior.attrs
     first = posterior.isel({dim: [0] for dim in SAMPLE_DIMS})
     if mean.name in first:
         stored, draw = first[mean.name].squeeze(SAMPLE_DIMS), backend.select(first, names.dims)
@@ -143,13 +145,13 @@ def _is_centred(posterior: xr.Dataset, backend: Backend, names: Coefficients, me
             "These draws seem to come from model.backend.model, whose intercept is centred, but "
             f"no {mean.name!r} among them confirms it. Pass what model.fit() returned, or the "
             f"sampler's trace with its own {mean.name!r}. If the intercept is already Bambi's, set "
-            f"posterior.attrs[{MARK!r}] = 'bambi'."
+            f"posterior.attrs[{INTERFACE_ATTR!r}] = 'bambi'."
         )
     return False
 
 
 def _columns(names: Coefficients, formula: Formula, response: Response) -> Columns:
-    """Lay the coefficients over the columns, which are named by the formula and not by aliases."""
+    """Say which column each coefficient multiplies. Columns take the names in the formula."""
     outputs, softmax = response.outputs, response.family.unordered
     # In a softmax the classes come first in every variable, and the reference class has none.
     loadings = np.eye(outputs)[1:] if softmax else np.ones((1, outputs))

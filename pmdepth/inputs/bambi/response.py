@@ -21,7 +21,7 @@ from pmdepth.scoring.families import FAMILIES, Family
 from pmdepth.scoring.links import LINKS
 from pmdepth.scoring.messages import listed
 
-WAY_ROUND = (
+PASS_THE_PREDICTOR = (
     "For the median of the linear predictor alone, pass its design as X, with coef=, intercept= "
     "and family='gaussian' in place of model=."
 )
@@ -104,14 +104,14 @@ def _read_family(family: Any) -> Family:
     if kind.__name__ not in known or not kind.__module__.startswith("bambi."):
         raise ValueError(
             f"The family {family.name!r} is not supported; Bambi's own {', '.join(known)} are. "
-            f"{WAY_ROUND}"
+            f"{PASS_THE_PREDICTOR}"
         )
     name, link = known[kind.__name__], family.link[family.likelihood.parent].name
     links = [each for each in FAMILIES[name].links if LINKS[each].in_bambi]
     if link not in links:
         raise ValueError(
             f"The {link} link of a {family.name} model is not supported. Fit it with "
-            f"link={links[0]!r}. {WAY_ROUND}"
+            f"link={links[0]!r}. {PASS_THE_PREDICTOR}"
         )
     found = Family(name, link)
     # In an ordinal model Bambi's link gives the probability of the lower classes, and ours that

@@ -93,7 +93,7 @@ class Factor(Cloudpickled):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A product of factors, for all rows alike or apart for each group.
+    """A product of factors, either common to all rows or specific to each group.
 
     Attributes
     ----------
@@ -102,7 +102,7 @@ class Term:
     variable
         The name of its coefficients in the trace; None for an offset, which has none.
     factors, groups
-        The two sides of ``factors|groups``. Of its columns, the groups run fastest.
+        The two sides of ``factors|groups``. In its columns, the group varies fastest.
     """
 
     name: str
@@ -147,7 +147,7 @@ def training_columns(term: Any, index: pd.Index) -> Matrix:
     return columns
 
 
-def telling_rows(terms: Sequence[Any]) -> set[int]:
+def required_rows(terms: Sequence[Any]) -> set[int]:
     """Return the first training row of each level that a call needs to see.
 
     ``C(x, levels=...)`` and ``binary(x)`` fail or change on rows among which a level is absent.

@@ -1,1 +1,18 @@
-"""Reading a linear model out of a PyMC graph. Importing any module here imports PyMC."""
+"""Read a PyMC model as a generalised linear model. `reader.read_pymc` takes these steps.
+
+1. `training` recovers the data that the model was fitted to, and `data` holds them.
+2. `likelihood` finds the observed variable, its family and the graph of its mean.
+3. `links` finds the link, and the part of that graph which is the linear predictor.
+4. `linear` proves that the predictor is linear and finds its coefficients. `latent` makes sure
+   that these are not values for each row, and `variables` collects their draws.
+5. `matrix` evaluates the predictor, one coefficient at a time, to build the design matrix.
+6. `predictor` checks the design against the model's own mean, and answers later questions.
+
+New rows go through `raw_tables` (are they raw, or design columns?), `new_rows` (can the model use
+them?) and `batch` (which keeps statistics such as ``x.mean()`` at their training values). `density`
+and `optimum` give the MAP, and `one_draw` turns coefficients back into a trace. `graphs` and
+`operations` are the tools for PyTensor graphs that all of these share.
+
+A graph is PyTensor's symbolic form of a computation, and a node is one variable in it. A free
+variable is an unobserved random variable of the model.
+"""

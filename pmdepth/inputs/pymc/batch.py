@@ -2,7 +2,7 @@
 
 A statistic of the rows, such as ``x.mean()``, is frozen at its training value. It is recognised
 by giving the graph every training row twice: a value for each row then doubles in length, and a
-statistic does not. What remains is tested on shuffled rows, which exposes ``x.cumsum()``.
+statistic does not. What remains is tested on shuffled rows, which detects ``x.cumsum()``.
 """
 
 from __future__ import annotations
@@ -16,29 +16,31 @@ from pytensor.graph import graph_inputs
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.graphs import Node, evaluator, input_names, length_name, rebuilt
-from pmdepth.inputs.pymc.operations import MOVING, PRODUCTS, SUMS, operation, valued_inputs
+from pmdepth.inputs.pymc.operations import PRODUCTS, REARRANGING, SUMS, operation, valued_inputs
 from pmdepth.scoring.arrays import Array
 
 #: How far rounding may move a row's predictor in another batch, relative to the largest one.
-ROUNDING = {"float64": 1e-10, "float32": 1e-5}
+BATCH_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 
 #: What PyTensor raises for inputs whose shapes do not fit a graph.
-MISFITS = (ValueError, IndexError, TypeError, AssertionError)
+SHAPE_ERRORS = (ValueError, IndexError, TypeError, AssertionError)
 
-_WITHIN_ROWS = MOVING | PRODUCTS | set(SUMS) | {"ScalarFromTensor", "Shape", "Shape_i", "Split"}
+_WITHIN_ROWS = (
+    REARRANGING | PRODUCTS | set(SUMS) | {"ScalarFromTensor", "Shape", "Shape_i", "Split"}
+)
 
 
 class Frozen(NamedTuple):
-    """Graphs with their statistics frozen, and the data through which rows still interact."""
+    """Graphs with their statistics fixed, and the data through which rows still interact."""
 
     outputs: list[Node]
-    entangled: frozenset[str]
+    batch_dependent: frozenset[str]
 
 
 class _Rows(NamedTuple):
-    """The data that share a number of rows: the axis of each, and the inputs that hold it."""
+    """The `pm.Data` of ``length`` rows, their row axes, and the inputs that hold that length."""
 
     length: int
     axes: dict[str, int]
@@ -52,28 +54,30 @@ class _Rows(NamedTuple):
         return self.take(values, np.tile(np.arange(self.length), 2))
 
 
-def freeze_statistics(outputs: Sequence[Node], data: Data, others: Mapping[str, Any]) -> Frozen:
+def freeze_statistics(
+    outputs: Sequence[Node], data: TrainingData, others: Mapping[str, Any]
+) -> Frozen:
     """Freeze the statistics in a predictor, ``outputs[0]``, and in other graphs of the same rows.
 
     ``others`` has a value for every input that is not data.
     """
     values, outputs = {**data.values, **others}, list(outputs)
     unchecked = {name for name in input_names(outputs[:1]) if np.ndim(data.values.get(name, 0))}
-    entangled: set[str] = set()
+    batch_dependent: set[str] = set()
     for rows in _candidates(sorted(unchecked), data):
         try:
             frozen = _freeze(outputs, rows, values)
             independent = frozen and _independent(frozen[0], rows, values)
-        except MISFITS:
+        except SHAPE_ERRORS:
             continue
         if frozen:
             outputs, unchecked = frozen, unchecked - set(rows.axes)
-            entangled |= set() if independent else set(rows.axes)
-    entangled |= {name for name in unchecked if _may_mix_rows(outputs[0], name)}
-    return Frozen(outputs, frozenset(entangled))
+            batch_dependent |= set() if independent else set(rows.axes)
+    batch_dependent |= {name for name in unchecked if _may_mix_rows(outputs[0], name)}
+    return Frozen(outputs, frozenset(batch_dependent))
 
 
-def _candidates(names: list[str], data: Data) -> Iterator[_Rows]:
+def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
     """Yield each length that the data have, as if it were the number of rows."""
     shapes = {name: data.values[name].shape for name in names}
     for length in sorted({n for shape in shapes.values() for n in shape}, reverse=True):
@@ -83,7 +87,7 @@ def _candidates(names: list[str], data: Data) -> Iterator[_Rows]:
 
 
 def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
-    """Return the outputs with their statistics frozen; nothing if these are not the rows."""
+    """Return the outputs with their statistics fixed; an empty list if these are not the rows."""
     steps = list(toposort(outputs))
     sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
     reached, by_value = set(sources), {x for x in sources if x.name in rows.axes}
@@ -124,7 +128,7 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
 
 
 def _folded(node: Node) -> Node:
-    """Work a statistic out once, unless it depends on coefficients or on other data."""
+    """Replace a statistic by its value, unless it depends on coefficients or on other data."""
     return node if input_names([node]) else pt.constant(evaluator([node])({})[0])
 
 
@@ -134,7 +138,7 @@ def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> boo
     single = any(getattr(x, "dtype", "") == "float32" for x in graph_inputs([predictor]))
     (whole,) = evaluate(values)
     size = np.abs(whole[np.isfinite(whole)]).max(initial=0)
-    slack = ROUNDING["float32" if single else "float64"] * size
+    slack = BATCH_TOLERANCE["float32" if single else "float64"] * size
 
     order = rng.integers(rows.length, size=rows.length + 7)
     (shuffled,) = evaluate(rows.take(values, order))
@@ -148,7 +152,7 @@ def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> boo
 
 
 def _may_mix_rows(predictor: Node, name: str) -> bool:
-    """Judge by its operations alone what becomes of data whose number of rows cannot change."""
+    """Whether any operation may combine rows of some data, whose length cannot be varied."""
     reached = {x for x in graph_inputs([predictor]) if x.name == name}
     by_value = set(reached)
     for node in (each for step in toposort([predictor]) for each in step.outputs):

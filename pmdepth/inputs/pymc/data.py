@@ -26,8 +26,8 @@ from pmdepth.scoring.messages import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """A copy of a model's data.
+class TrainingData:
+    """A copy of a model's `pm.Data` and coordinates, as they were in training.
 
     Attributes
     ----------
@@ -79,7 +79,7 @@ class Data:
         return pd.api.types.is_integer_dtype(table.columns) and table.shape[1] == old.shape[1]
 
     def require_seen_groups(self, X: Any, error: IndexError) -> None:
-        """Name the group that an index past the end of a variable stands for."""
+        """Explain an index that is out of bounds as a group that the model has not seen."""
         for name, old in self.values.items():
             if (
                 "bounds" in str(error)
@@ -113,6 +113,7 @@ class Data:
         return ordered, index
 
     def _by_coords(self, name: str, given: Any) -> Any:
+        """Put labelled values in the order of the model's dimensions and coordinates."""
         dims, what = self.dims[name], repr(name)
         if isinstance(given, xr.DataArray) and set(given.dims) == set(dims):
             given = given.transpose(*dims)
@@ -132,6 +133,7 @@ class Data:
         return given
 
     def _read(self, name: str, given: Any) -> Array:
+        """Check new values of one `pm.Data`, and give them the type that it had in training."""
         old, index, given = self.values[name], labels_of(given), to_pandas(given)
         if isinstance(given, pd.DataFrame) and old.ndim == 2:
             given = Frame.of(given, old.shape[1]).numbers(range(given.shape[1]))

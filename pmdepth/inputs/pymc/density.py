@@ -1,4 +1,4 @@
-"""A model's log density on its training data, and the point that maximises it."""
+"""A model's log density on its training data."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
 
 from pmdepth.inputs.pymc.graphs import (
-    Graphs,
+    GraphCopier,
     Node,
     batch_evaluator,
 )
@@ -23,7 +23,7 @@ from pmdepth.scoring.messages import listed
 
 
 class NoDensityError(ValueError):
-    """The density cannot be maximised, for the reason given."""
+    """The density cannot be evaluated or maximised, for the reason given."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +44,9 @@ class Density:
     lost: frozenset[str] = frozenset()
 
     @cached_property
-    def graphs(self) -> Graphs:
-        """The source of copies of the model's graphs."""
-        return Graphs(self.model)
+    def graphs(self) -> GraphCopier:
+        """The copier of the model's graphs."""
+        return GraphCopier(self.model)
 
     @cached_property
     def variables(self) -> list[Node]:

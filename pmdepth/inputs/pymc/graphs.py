@@ -1,4 +1,4 @@
-"""Plain, deterministic copies of a model's graphs, and their evaluation."""
+"""Copy a model's graphs so that they depend on named inputs alone, and evaluate the copies."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Evaluate: TypeAlias = Callable[[Mapping[str, Any]], list[Array]]
 INTERPRETED = Mode(linker="py", optimizer=None)
 
 
-class Graphs:
+class GraphCopier:
     """Copies graphs out of a model, with a named input for each free variable and each datum.
 
     A copy draws nothing and reads nothing from the model, so `pm.set_data` cannot change it.
@@ -49,10 +49,10 @@ class Graphs:
         self.inputs: dict[str, Node] = {}
         self._replaced: dict[Node, Node] = {}
         for source in sources:
-            self._stand_in(source, source.name)
+            self._add_input(source, source.name)
         for dim, length in model.dim_lengths.items():
             if isinstance(length, SharedVariable):
-                self._stand_in(length, length_name(dim))
+                self._add_input(length, length_name(dim))
 
     def copy(self, outputs: Sequence[Node]) -> list[Node]:
         """Return the outputs as tensors that depend on `inputs` alone."""
@@ -65,7 +65,7 @@ class Graphs:
             tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in _free(lowered)})
         return tensors
 
-    def _stand_in(self, source: Node, name: str) -> None:
+    def _add_input(self, source: Node, name: str) -> None:
         if name not in self.inputs:
             labelled = hasattr(source.type, "dims")
             kind = pt.TensorType(source.dtype, source.type.shape) if labelled else source.type
@@ -155,6 +155,7 @@ def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
 
 
 def _free(outputs: Iterable[Node]) -> list[Node]:
+    """Return the inputs of the outputs that are not constants."""
     return [node for node in graph_inputs(outputs) if not isinstance(node, Constant)]
 
 
@@ -165,6 +166,7 @@ def _as_tensor(node: Node) -> Node:
 
 
 def _like(tensor: Node, model: Node) -> Node:
+    """Give a tensor the named dimensions of another variable, if that has any."""
     if not hasattr(model.type, "dims"):
         return tensor
     from pytensor.xtensor import as_xtensor

@@ -1,4 +1,4 @@
-"""Telling coefficients from values that belong to the rows: fitted values and latent ones."""
+"""Tell coefficients from variables with one value a row: fitted values and latent variables."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from pytensor.graph import Constant, ancestors, graph_inputs
 
 from pmdepth.inputs.pymc.graphs import Evaluate, Node, evaluator, input_names
 from pmdepth.inputs.pymc.likelihood import Likelihood
-from pmdepth.inputs.pymc.linear import Linear, Roles, slot_name
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.inputs.pymc.links import find_predictor
-from pmdepth.inputs.pymc.operations import MOVING, operation
+from pmdepth.inputs.pymc.operations import REARRANGING, operation
 from pmdepth.scoring.families import Family
 
 
@@ -25,8 +25,8 @@ class LatentRowsError(ValueError):
 
 
 def find_coefficients(
-    model: pm.Model, likelihood: Likelihood, roles: Roles, values: Mapping[str, Any]
-) -> tuple[Family, Linear, Roles]:
+    model: pm.Model, likelihood: Likelihood, roles: InputRoles, values: Mapping[str, Any]
+) -> tuple[Family, LinearPredictor, InputRoles]:
     """Return the family and the predictor, and the roles with every covariate that was found.
 
     A constant is first taken for a covariate only if it is as long as the response. Where fitted
@@ -56,12 +56,14 @@ def find_coefficients(
     return family, linear, roles
 
 
-def _behind_fitted_values(linear: Linear, roles: Roles, values: Mapping[str, Any]) -> set[Node]:
-    """Return the constants of any coefficient that is a table of fitted values.
+def _behind_fitted_values(
+    linear: LinearPredictor, roles: InputRoles, values: Mapping[str, Any]
+) -> set[Node]:
+    """Return the constant arrays behind any supposed coefficient that really holds fitted values.
 
-    The rows look up its entries, which are as many as the rows, or more than the free values that
-    they come from. A function of one variable may have one entry more, as in effects that sum to
-    zero.
+    Such an array is indexed by row, and has as many entries as there are rows, or more entries than
+    the free variables that it is computed from. A function of a single variable is allowed one
+    entry more, as effects that sum to zero have.
     """
     suspects = {
         name: constants
@@ -71,13 +73,16 @@ def _behind_fitted_values(linear: Linear, roles: Roles, values: Mapping[str, Any
     if not suspects:
         return set()
     drawn = evaluator(list(linear.coefficients.values()))(values)
-    slots = dict(zip(map(slot_name, linear.coefficients), drawn, strict=True))
+    placeholders = dict(zip(map(placeholder_name, linear.coefficients), drawn, strict=True))
     evaluate, found = evaluator([linear.predictor]), set()
     for name, constants in suspects.items():
-        table, sources = slots[slot_name(name)], input_names([linear.coefficients[name]])
+        table, sources = (
+            placeholders[placeholder_name(name)],
+            input_names([linear.coefficients[name]]),
+        )
         free = [np.size(values[source]) for source in sources if source in roles.random]
         many = table.size >= math.prod(roles.row_shape) or table.size > sum(free) + (len(free) == 1)
-        if many and _is_looked_up(evaluate, {**values, **slots}, slot_name(name)):
+        if many and _is_looked_up(evaluate, {**values, **placeholders}, placeholder_name(name)):
             found |= {
                 x for x in constants if any(n > 1 and not table.size % n for n in x.data.shape)
             }
@@ -85,7 +90,7 @@ def _behind_fitted_values(linear: Linear, roles: Roles, values: Mapping[str, Any
 
 
 def _constants(node: Node) -> list[Node]:
-    """Return the constant arrays under a node, less those that only repeat one number."""
+    """Return the constant arrays that a node depends on, except those that repeat one number."""
     return [x for x in graph_inputs([node]) if isinstance(x, Constant) and _varies(x.data)]
 
 
@@ -94,18 +99,19 @@ def _varies(array: Any) -> bool:
 
 
 def _is_looked_up(evaluate: Evaluate, values: Mapping[str, Any], name: str) -> bool:
-    """Whether the rows take different entries of an input, and do not all use the same ones.
+    """Whether different rows use different entries of an input, as in ``effect[group]``.
 
-    A missing entry spreads to every row that uses it, even with a covariate of zero.
+    A few entries are set to NaN in turn. NaN reaches every row that uses the entry, even through a
+    covariate of zero, so an entry that all rows use turns them all to NaN.
     """
     given = np.asarray(values[name])
     if given.dtype.kind != "f":
         return False
     for at in {0, given.size // 2, given.size - 1}:
-        gappy = given.copy()
-        gappy.flat[at] = np.nan
+        with_nan = given.copy()
+        with_nan.flat[at] = np.nan
         try:
-            if np.isnan(evaluate({**values, name: gappy})[0]).all():
+            if np.isnan(evaluate({**values, name: with_nan})[0]).all():
                 return False
         except (ValueError, AssertionError):  # A matrix routine, which uses all its entries.
             return False
@@ -113,7 +119,12 @@ def _is_looked_up(evaluate: Evaluate, values: Mapping[str, Any], name: str) -> b
 
 
 def _require_not_latent(
-    model: pm.Model, observed: str, name: str, values: Mapping[str, Any], roles: Roles, by_row: bool
+    model: pm.Model,
+    observed: str,
+    name: str,
+    values: Mapping[str, Any],
+    roles: InputRoles,
+    by_row: bool,
 ) -> None:
     """Refuse a variable with a value for each row if covariates or measurements inform it.
 
@@ -133,13 +144,13 @@ def _require_not_latent(
             "data, as in a measurement model, BART or a Gaussian process"
         )
     for other in model.observed_RVs if by_row else ():
-        if other.name != observed and model[name] in map(_unmoved, other.owner.inputs):
+        if other.name != observed and model[name] in map(_before_rearranging, other.owner.inputs):
             raise LatentRowsError(
                 f"{name!r} is a latent variable with one value a row, which {other.name!r} measures"
             )
 
 
-def _unmoved(node: Node) -> Node:
-    while operation(node) in MOVING:
+def _before_rearranging(node: Node) -> Node:
+    while operation(node) in REARRANGING:
         node = node.owner.inputs[0]
     return node

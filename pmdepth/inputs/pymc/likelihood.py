@@ -1,4 +1,4 @@
-"""Choosing the observed variable, and taking its family, parameters and response."""
+"""Choose the observed variable, and read its family, mean and response."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from pytensor.graph import graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.tensor.random.type import RandomType
 
-from pmdepth.inputs.pymc.graphs import Graphs, Node
+from pmdepth.inputs.pymc.graphs import GraphCopier, Node
 from pmdepth.inputs.pymc.operations import operation
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import FAMILIES, Family
 from pmdepth.scoring.messages import listed
 
-WAY_ROUND = (
+PASS_THE_DESIGN = (
     "If the model is linear in coefficients that the trace holds, pass its design instead of the "
     "model: pmd.median(idata, X, coef=..., family=...)."
 )
 
 
 class Likelihood(NamedTuple):
-    """One observed variable, as graphs in terms of `Graphs.inputs`.
+    """One observed variable, as graphs in terms of `GraphCopier.inputs`.
 
     Attributes
     ----------
@@ -56,7 +56,7 @@ class Likelihood(NamedTuple):
         return self.families[0].several_outputs
 
 
-def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Likelihood:
+def read_likelihood(model: pm.Model, graphs: GraphCopier, observed: str | None) -> Likelihood:
     """Describe the observed variable called ``observed``, or the only one."""
     variable = _choose(model, observed)
     node = variable.owner
@@ -73,7 +73,7 @@ def read_likelihood(model: pm.Model, graphs: Graphs, observed: str | None) -> Li
         *known, last = (str(each.pymc_classes or each.pymc) for each in readable.values())
         raise ValueError(
             f"The likelihood of {variable.name!r} is {kind or node.op}; the supported ones are "
-            f"{', '.join(known)} and {last}. {WAY_ROUND}"
+            f"{', '.join(known)} and {last}. {PASS_THE_DESIGN}"
         )
     parameters = node.op.dist_params(node) if hasattr(node.op, "dist_params") else []
     if hasattr(variable.type, "dims"):
@@ -152,11 +152,12 @@ def _unpadded(node: Node) -> Node:
 
 
 def _choose(model: pm.Model, observed: str | None) -> Node:
+    """Return the observed variable of this name, or the only one."""
     variables = {whole_name(model, variable.name): variable for variable in model.observed_RVs}
     if not variables:
         raise ValueError(
             "The model has no observed variable to take a predictor from; a likelihood in a "
-            f"Potential cannot be read. {WAY_ROUND}"
+            f"Potential cannot be read. {PASS_THE_DESIGN}"
         )
     if observed is None and len(variables) == 1:
         return next(iter(variables.values()))

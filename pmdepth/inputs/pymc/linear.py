@@ -1,8 +1,9 @@
-"""Proving from its graph that a predictor is linear, and finding what it is linear in.
+"""Prove from its graph that a predictor is linear, and find its coefficients.
 
-The descent passes through affine operations, and the nodes where it stops are the coefficients.
-A numerical check would not do: it passes a neural network, with one "coefficient" a row. So a
-coefficient may depend on any of the free variables, but never on the rows' data.
+Starting at the predictor, we follow the inputs of each affine operation. The nodes at which that
+stops are the coefficients. A coefficient may be any function of the free variables, such as ``sigma
+* z``, but may not depend on the rows' data. A numerical check of linearity would not do: it would
+accept a neural network, with one "coefficient" for each row.
 """
 
 from __future__ import annotations
@@ -24,8 +25,8 @@ from pmdepth.inputs.pymc.operations import (
     LINEAR_IN_FIRST,
     PRODUCTS,
     SUMS,
+    as_formula,
     operation,
-    spelled,
     valued_inputs,
 )
 
@@ -35,8 +36,8 @@ class NotLinearError(ValueError):
 
 
 @dataclass(frozen=True)
-class Roles:
-    """What the inputs of a graph are.
+class InputRoles:
+    """Which inputs of a graph are free variables, and which are data.
 
     Attributes
     ----------
@@ -80,19 +81,19 @@ class Roles:
         return random, data
 
 
-class Linear(NamedTuple):
+class LinearPredictor(NamedTuple):
     """A predictor rewritten as an affine function of its coefficients.
 
     Attributes
     ----------
     predictor
-        It has an input ``slot_name(name)`` for each coefficient.
+        It has an input ``placeholder_name(name)`` for each coefficient.
     coefficients
         Each coefficient's graph, in terms of the free variables.
     scaled
         The coefficients that data multiplies or indexes: none of them is an intercept.
     offset
-        Whether some `pm.Data` is added with no coefficient, be it all zeros in training.
+        Whether some `pm.Data` is added without a coefficient, even if it was all zeros in training.
     """
 
     predictor: Node
@@ -101,30 +102,32 @@ class Linear(NamedTuple):
     offset: bool
 
 
-def slot_name(coefficient: str) -> str:
+def placeholder_name(coefficient: str) -> str:
     """Return the name of the input that stands for a coefficient."""
     return f"coefficient({coefficient})"
 
 
-def linearise(predictor: Node, roles: Roles) -> Linear:
+def linearise(predictor: Node, roles: InputRoles) -> LinearPredictor:
     """Rewrite a predictor in terms of its coefficients, or say why it is not linear."""
-    return _Descent(predictor, roles).run()
+    return _Lineariser(predictor, roles).run()
 
 
-class _Descent:
-    def __init__(self, predictor: Node, roles: Roles) -> None:
+class _Lineariser:
+    """Rebuilds a predictor with a placeholder input in place of each coefficient."""
+
+    def __init__(self, predictor: Node, roles: InputRoles) -> None:
         self.top = predictor
         self.roles = roles
         self.random, self.data = roles.mark(predictor)
         self.coefficients: dict[str, Node] = {}
-        self.slots: dict[str, Node] = {}
+        self.placeholders: dict[str, Node] = {}
         self.scaled: set[str] = set()
         self.offset = False
 
-    def run(self) -> Linear:
+    def run(self) -> LinearPredictor:
         if self.top not in self.random:
             raise NotLinearError("it depends on no free variable")
-        # Two sweeps, not a recursion: a predictor may be a sum of a thousand terms.
+        # A predictor may sum a thousand terms, which is too deep for recursion, so we loop twice.
         order = [node for step in toposort([self.top]) for node in step.outputs]
         order = [*graph_inputs([self.top]), *order]
         wanted = {self.top}
@@ -135,13 +138,15 @@ class _Descent:
         for node in order:
             if node in wanted:
                 done[node] = self._rewrite(node, done)
-        return Linear(done[self.top], self.coefficients, frozenset(self.scaled), self.offset)
+        return LinearPredictor(
+            done[self.top], self.coefficients, frozenset(self.scaled), self.offset
+        )
 
     def _random_inputs(self, node: Node) -> list[Node]:
         return [each for each in valued_inputs(node) if each in self.random]
 
     def _affine(self, node: Node) -> bool:
-        """Whether the descent passes through a node."""
+        """Whether a node is an affine function of its random inputs, and so is no coefficient."""
         if node.owner is None or (node.name in self.roles.named and node not in self.data):
             return False
         name, inputs, random = operation(node), node.owner.inputs, self._random_inputs(node)
@@ -152,15 +157,17 @@ class _Descent:
         return name in LINEAR_IN_FIRST and random == inputs[:1]
 
     def _rewrite(self, node: Node, done: dict[Node, Node]) -> Node:
+        """Return a node in terms of placeholders, given those of its inputs in ``done``."""
         if self._affine(node):
             return self._through(node, done)
         if node not in self.data:
-            return self._slot(node)
+            return self._placeholder(node)
         if operation(node) == "Mul":
             return self._product(node)
         raise self._refusal(node)
 
     def _through(self, node: Node, done: dict[Node, Node]) -> Node:
+        """Apply an affine operation to its rewritten inputs, and note any offset or covariate."""
         valued = valued_inputs(node)
         inputs = [done.get(x, x) if x in valued else x for x in node.owner.inputs]
         result = rebuilt(node.owner, inputs)[node.index]
@@ -176,7 +183,9 @@ class _Descent:
 
     def _note_scaled(self, node: Node) -> None:
         inputs = set(graph_inputs([node]))
-        self.scaled.update(name for name, slot in self.slots.items() if slot in inputs)
+        self.scaled.update(
+            name for name, placeholder in self.placeholders.items() if placeholder in inputs
+        )
 
     def _product(self, node: Node) -> Node:
         """Regroup ``x*z*s`` as ``x*(z*s)``, and ``z[group]*s[group]`` as ``(z*s)[group]``."""
@@ -191,12 +200,12 @@ class _Descent:
         free = [x for x in factors if x in self.random and x not in self.data]
         mixed = [x for x in factors if x in self.random and x in self.data]
         if not mixed:
-            result = self._slot(reduce(mul, free))
+            result = self._placeholder(reduce(mul, free))
         elif len(mixed) == 1 and all(all(x.type.broadcastable) for x in free):
             result = self._times(mixed[0], reduce(mul, free).squeeze(), node)
         elif self._same_groups(mixed) and all(x.type.broadcastable[0] for x in free):
             tables, group = [x.owner.inputs[0] for x in mixed], mixed[0].owner.inputs[-1]
-            result = self._slot(reduce(mul, tables + free))[group]
+            result = self._placeholder(reduce(mul, tables + free))[group]
         else:
             raise self._refusal(node)
         result = reduce(mul, fixed, result)
@@ -215,31 +224,31 @@ class _Descent:
         )
 
     def _times(self, node: Node, scale: Node, product: Node) -> Node:
-        """Push a random scale down through operations that have no additive part."""
+        """Move a random scale onto the coefficient: ``(X @ z) * s`` becomes ``X @ (z * s)``."""
         if self._affine(node) and operation(node) not in SUMS:
             inner = self._random_inputs(node)[0]
             return self._through(node, {inner: self._times(inner, scale, product)})
         if node in self.data:
             raise self._refusal(product)
-        return self._slot(node * scale)
+        return self._placeholder(node * scale)
 
-    def _slot(self, node: Node) -> Node:
-        """Make a coefficient of a node, less any axes that were added for broadcasting."""
+    def _placeholder(self, node: Node) -> Node:
+        """Record a node, less its broadcast axes, as a coefficient; return its placeholder."""
         spare = [] if node.name else np.flatnonzero(node.type.broadcastable).tolist()
         coefficient = node.squeeze(spare) if spare else node
-        name = spelled(node)
+        name = as_formula(node)
         while name in self.coefficients and not equal_computations(
             [coefficient], [self.coefficients[name]]
         ):
             name += "'"
-        if name not in self.slots:
+        if name not in self.placeholders:
             self.coefficients[name] = coefficient
-            self.slots[name] = pt.TensorType("float64", coefficient.type.shape)(
-                name=slot_name(name)
+            self.placeholders[name] = pt.TensorType("float64", coefficient.type.shape)(
+                name=placeholder_name(name)
             )
-        return pt.expand_dims(self.slots[name], spare) if spare else self.slots[name]
+        return pt.expand_dims(self.placeholders[name], spare) if spare else self.placeholders[name]
 
     def _refusal(self, node: Node) -> NotLinearError:
         return NotLinearError(
-            f"in the term {spelled(node)}, free variables meet the data non-linearly"
+            f"in the term {as_formula(node)}, free variables meet the data non-linearly"
         )

@@ -1,7 +1,8 @@
-"""Finding the link and the linear predictor behind a likelihood's mean.
+"""Find the link and the linear predictor from which a likelihood's mean is computed.
 
-A link can be written in many ways, so it is recognised by what it does. Each node under the mean
-is fed trial values in turn, and the mean that results is held against each inverse link.
+A link can be written in many ways, so it is recognised numerically. Each node that the mean depends
+on is replaced in turn by trial values, and the resulting mean is compared with each inverse link of
+those values.
 """
 
 from __future__ import annotations
@@ -18,12 +19,12 @@ from pytensor.graph.traversal import toposort
 
 from pmdepth.inputs.agreement import implied_mean, link_tolerance
 from pmdepth.inputs.pymc.graphs import Node, evaluator, rebuilt
-from pmdepth.inputs.pymc.linear import Linear, NotLinearError, Roles, linearise
-from pmdepth.inputs.pymc.operations import MOVING, operation, spelled
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError, linearise
+from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
 
-#: How far under the mean a predictor is looked for. OrderedProbit needs about a hundred nodes.
+#: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
 MOST_CANDIDATES = 300
 
 
@@ -31,9 +32,9 @@ _TRIAL = "trial()"
 
 
 def find_predictor(
-    mean: Node, families: Sequence[Family], roles: Roles, values: Mapping[str, Any]
-) -> tuple[Family, Linear]:
-    """Return the family with its link, and the predictor. ``values`` has a draw and the data."""
+    mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
+) -> tuple[Family, LinearPredictor]:
+    """Return the family with its link, and the predictor. ``values`` holds a draw and the data."""
     reasons = []
     for found, predictor in _predictors(mean, families, roles, values):
         try:
@@ -43,17 +44,17 @@ def find_predictor(
     if reasons:
         raise reasons[0]
     links = ", ".join(family.link for family in families)
-    raise NotLinearError(f"its mean, {spelled(mean)}, follows none of the links {links}")
+    raise NotLinearError(f"its mean, {as_formula(mean)}, follows none of the links {links}")
 
 
 def _predictors(
-    mean: Node, families: Sequence[Family], roles: Roles, values: Mapping[str, Any]
+    mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
 ) -> Iterator[tuple[Family, Node]]:
     """Yield the ways to read the mean as an inverse link of a node, outermost first."""
     random, data = roles.mark(mean)
     by_class = families[0].several_outputs
     yield from ((family, mean) for family in families if family.link_function.additive)
-    if not by_class and operation(mean) in MOVING:
+    if not by_class and operation(mean) in REARRANGING:
         inner, *rest = mean.owner.inputs
         for found, predictor in _predictors(inner, families, roles, values):
             yield found, rebuilt(mean.owner, [predictor, *rest])[0]
@@ -94,7 +95,7 @@ def _agrees(family: Family, expected: Array, actual: Array) -> bool:
 
 
 def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
-    """Return trial predictors. Those of an ordinal model are ordered, half of them each way."""
+    """Return trial predictors. For an ordinal model, half increase and half decrease."""
     count = 2 * max(2, 32 // max(int(np.prod(shape)), 1))
     trials = np.random.default_rng(0).uniform(-1, 1, (count, *shape))
     trials *= np.resize([2, 2, 8, 8], count).reshape(-1, *[1] * len(shape))
@@ -105,6 +106,7 @@ def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
 
 
 def _agrees_somewhere(family: Family, expected: Array, means: Array) -> bool:
+    """Whether the means follow the link, on those trials that are valid for the family."""
     if not family.ordered:
         return _agrees(family, expected, means)
     # Only the trials whose order suits the sign describe an ordinal response.
@@ -119,13 +121,13 @@ def _log(node: Node, random: set[Node], data: set[Node]) -> Node | None:
         return pt.log(node.astype("float64"))
     if name == "Exp":
         return node.owner.inputs[0]
-    if name not in MOVING | {"Mul", "TrueDiv"}:
+    if name not in REARRANGING | {"Mul", "TrueDiv"}:
         return None if node in data else pt.log(node)
     inputs = node.owner.inputs
-    logs = [_log(x, random, data) for x in (inputs[:1] if name in MOVING else inputs)]
+    logs = [_log(x, random, data) for x in (inputs[:1] if name in REARRANGING else inputs)]
     parts = [x for x in logs if x is not None]
     if len(parts) < len(logs):
         return None
-    if name in MOVING:
+    if name in REARRANGING:
         return rebuilt(node.owner, [*parts, *inputs[1:]])[0]
     return reduce(add, parts) if name == "Mul" else parts[0] - parts[1]

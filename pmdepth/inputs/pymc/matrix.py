@@ -1,4 +1,8 @@
-"""Reading the design matrix off a linear predictor, one coefficient at a time."""
+"""Build the design matrix by evaluating a linear predictor, one coefficient at a time.
+
+A model of several classes has several linear predictors a row, called outputs. A coefficient's
+loading on an output is the multiple of its design column that it adds to that output.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,13 @@ from scipy import sparse
 
 from pmdepth.inputs.frames import compact
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator
-from pmdepth.inputs.pymc.linear import Linear, NotLinearError, slot_name
+from pmdepth.inputs.pymc.linear import LinearPredictor, NotLinearError, placeholder_name
 from pmdepth.scoring.arrays import Array, Matrix
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.layout import Layout
 
-#: The value given to one coefficient. It swamps any offset, and dividing by it is exact.
+#: The value given to one coefficient. It is so large that subtracting the offset loses no digits,
+#: and a power of two so that dividing by it is exact.
 PROBE = 2.0**60
 
 
@@ -42,13 +47,13 @@ class Probe:
     ) -> Iterator[Array]:
         """Yield the offset, then the effect of a unit of each of the coefficients ``which``."""
         point = np.zeros(self.coefficients.size)
-        slots = {
-            slot_name(name): point[part].reshape(self.coefficients.shape(name))
+        placeholders = {
+            placeholder_name(name): point[part].reshape(self.coefficients.shape(name))
             for name, part in self.coefficients.slices.items()
         }
 
         def predictor() -> Array:
-            eta = self.evaluate({**values, **slots})[0]
+            eta = self.evaluate({**values, **placeholders})[0]
             eta = eta if self.several_outputs else eta[..., None]
             return np.broadcast_to(eta, (*shape, eta.shape[-1])).reshape(-1, eta.shape[-1]).copy()
 
@@ -63,7 +68,7 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class DesignReader:
-    """Builds the design of any rows, in the columns that the training rows revealed.
+    """Builds the design of any rows, in the columns that were found on the training rows.
 
     Attributes
     ----------
@@ -79,7 +84,11 @@ class DesignReader:
 
     @classmethod
     def of(
-        cls, probe: Probe, linear: Linear, values: Mapping[str, Any], shape: tuple[int, ...]
+        cls,
+        probe: Probe,
+        linear: LinearPredictor,
+        values: Mapping[str, Any],
+        shape: tuple[int, ...],
     ) -> DesignReader:
         """Work out the layout from the training rows."""
         names = probe.coefficients
@@ -124,8 +133,8 @@ class DesignReader:
         return compact(matrix.tocsr()), offset
 
 
-def make_probe(linear: Linear, coefficients: Coefficients, several_outputs: bool) -> Probe:
-    """Prepare a predictor for probing."""
+def make_probe(linear: LinearPredictor, coefficients: Coefficients, several_outputs: bool) -> Probe:
+    """Prepare a predictor to be evaluated one coefficient at a time."""
     return Probe(evaluator([linear.predictor]), coefficients, several_outputs)
 
 
@@ -136,7 +145,7 @@ def _extremes(effect: Array) -> Array:
 
 
 def _factor(name: str, largest: Array) -> tuple[int | None, Array]:
-    """Find the axis of a variable that alone decides how its entries load on the outputs."""
+    """Return the axis of a variable that runs over the classes, if any, and its loadings."""
     pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)
     loadings = largest / np.where(pivot == 0, 1, pivot)
     for axis in (None, *reversed(range(largest.ndim - 1))):

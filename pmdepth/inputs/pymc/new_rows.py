@@ -14,9 +14,9 @@ from pytensor.graph.traversal import toposort
 
 from pmdepth.inputs.designs import DESIGN_MARK
 from pmdepth.inputs.frames import to_pandas
-from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.graphs import evaluator, input_names
-from pmdepth.inputs.pymc.linear import Linear, Roles
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor
 from pmdepth.inputs.pymc.operations import operation
 from pmdepth.scoring.messages import listed
 
@@ -25,12 +25,12 @@ from pmdepth.scoring.messages import listed
 class NewRows:
     """The checks on new rows for one predictor, given its training data."""
 
-    linear: Linear
-    roles: Roles
-    data: Data
+    linear: LinearPredictor
+    roles: InputRoles
+    data: TrainingData
 
     def row_data(self) -> list[str]:
-        """Name the `pm.Data` under the predictor that have a value for each training row."""
+        """Name the `pm.Data` in the predictor that have a value for each training row."""
         names = [x for x in input_names([self.linear.predictor]) if x in self.roles.data]
         return [x for x in names if set(self.data.values[x].shape) & set(self.roles.row_shape)]
 
@@ -61,10 +61,12 @@ class NewRows:
             raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
 
     def require_independent_rows(
-        self, entangled: frozenset[str], values: Mapping[str, Any]
+        self, batch_dependent: frozenset[str], values: Mapping[str, Any]
     ) -> None:
         """Refuse new values of data through which one row's predictor depends on other rows."""
-        if changed := [x for x in entangled if not np.array_equal(values[x], self.data.values[x])]:
+        if changed := [
+            x for x in batch_dependent if not np.array_equal(values[x], self.data.values[x])
+        ]:
             raise ValueError(
                 f"A row's predictor depends on the other rows of {listed(sorted(changed))}, as "
                 "with a running sum or a rank, so it cannot be worked out for new ones. Compute "

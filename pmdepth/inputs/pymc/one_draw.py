@@ -12,7 +12,7 @@ from scipy.optimize import approx_fprime
 
 from pmdepth.inputs.pymc.density import Density, is_imputed
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator, input_names
-from pmdepth.inputs.pymc.linear import Linear
+from pmdepth.inputs.pymc.linear import LinearPredictor
 from pmdepth.inputs.pymc.variables import variable_draws
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
@@ -23,8 +23,12 @@ from pmdepth.scoring.messages import listed
 REPRODUCED = {"float64": (1e-10, 1e-7), "float32": (1e-5, 1e-3)}
 
 
-def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Array) -> xr.Dataset:
-    """Return a posterior of one draw. `pm.sample_posterior_predictive` ignores Deterministics.
+def one_draw(
+    density: Density, linear: LinearPredictor, names: Coefficients, vector: Array
+) -> xr.Dataset:
+    """Return a posterior of one draw of the free variables, whose coefficients are ``vector``.
+
+    Free variables are needed because `pm.sample_posterior_predictive` ignores Deterministics.
 
     A free variable that is a coefficient takes its value. The others start from their medians.
     Then those with no bounds, such as the ``z`` of ``s*z``, move as little as will give the
@@ -50,7 +54,7 @@ def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Arra
         parents = [x for x in input_names([flat]) if x in values and x not in wanted]
         real = [x for x in parents if "float" in model[x].dtype]
         unbounded = [x for x in real if model.rvs_to_transforms[model[x]] is None]
-        # A switch that is off would hide its coefficient. One that is on allows any value.
+        # An indicator of 0 would force its coefficient to 0, so indicators are set to 1.
         values |= {x: draws[x].max(SAMPLE_DIMS).values for x in parents if x not in real}
         precision = "float32" if any(model[x].dtype == "float32" for x in real) else "float64"
         solve = partial(_solve, evaluator([flat]), goal, {**density.data, **values}, precision)
@@ -69,7 +73,10 @@ def one_draw(density: Density, linear: Linear, names: Coefficients, vector: Arra
 
 
 def _middle(draws: xr.DataArray, dtype: str) -> Array:
-    """Return the marginal medians, or for a vector the draw nearest them, which is a valid one."""
+    """Return a scalar's median, or the draw of an array that is nearest its marginal medians.
+
+    The medians themselves might break a constraint, such as summing to one.
+    """
     flat = draws.values.reshape(-1, *draws.shape[len(SAMPLE_DIMS) :])
     middle = np.quantile(flat, 0.5, axis=0, method="nearest" if "int" in dtype else "linear")
     if not middle.ndim:

@@ -9,13 +9,13 @@ from pytensor.tensor.elemwise import Elemwise
 from pmdepth.inputs.pymc.graphs import Node
 
 #: Operations that only pick, repeat or move the entries of their first input.
-MOVING = frozenset(
+REARRANGING = frozenset(
     "AdvancedSubtensor AdvancedSubtensor1 Alloc Assert CheckAndRaise CheckParameterValue "
     "DeepCopyOp DimShuffle Identity Repeat Reshape SpecifyShape Subtensor ViewOp".split()
 )
 
 #: Operations that are linear in their first input.
-LINEAR_IN_FIRST = MOVING | {"Cast", "CumOp", "ExtractDiag", "Neg", "Split", "Sum", "TrueDiv"}
+LINEAR_IN_FIRST = REARRANGING | {"Cast", "CumOp", "ExtractDiag", "Neg", "Split", "Sum", "TrueDiv"}
 
 #: Operations that are linear in any one input while the others stay fixed.
 PRODUCTS = frozenset({"BatchedDot", "Dot", "Mul", "StructuredDot"})
@@ -58,7 +58,7 @@ def valued_inputs(node: Node) -> list[Node]:
     return node.owner.inputs[1:] if name == "Second" else node.owner.inputs
 
 
-def spelled(node: Node, nested: bool = False, depth: int = 6) -> str:
+def as_formula(node: Node, nested: bool = False, depth: int = 6) -> str:
     """Write a small graph as a formula, such as ``s*z``."""
     name = operation(node)
     if node.name:
@@ -67,13 +67,13 @@ def spelled(node: Node, nested: bool = False, depth: int = 6) -> str:
         return f"{node.data.item():g}" if getattr(node.data, "size", 0) == 1 else "data"
     if not depth or not name:
         return "..."
-    if name in MOVING or name == "Cast":
-        inner = spelled(node.owner.inputs[0], nested or "Subtensor" in name, depth)
+    if name in REARRANGING or name == "Cast":
+        inner = as_formula(node.owner.inputs[0], nested or "Subtensor" in name, depth)
         return f"{inner}[...]" if "Subtensor" in name else inner
     if "IncSubtensor" in name:
-        return spelled(node.owner.inputs[1], nested, depth - 1)
+        return as_formula(node.owner.inputs[1], nested, depth - 1)
     if name not in _SIGNS:
-        arguments = ", ".join(spelled(x, False, depth - 1) for x in valued_inputs(node))
+        arguments = ", ".join(as_formula(x, False, depth - 1) for x in valued_inputs(node))
         return f"{name.lower()}({arguments})"
-    parts = [spelled(x, not name == operation(x) == "Mul", depth - 1) for x in node.owner.inputs]
+    parts = [as_formula(x, not name == operation(x) == "Mul", depth - 1) for x in node.owner.inputs]
     return f"({_SIGNS[name].join(parts)})" if nested else _SIGNS[name].join(parts)

@@ -28,8 +28,9 @@ from pmdepth.scoring.messages import listed
 #: Past this many rows, compiling the density takes less time than interpreting it.
 MOST_INTERPRETED_ROWS = 10_000
 
-#: The slope of the log density, per posterior standard deviation, that counts as level.
-LEVEL = 1e-2
+#: The search has converged if the log density changes by less than this per posterior standard
+#: deviation.
+CONVERGED_SLOPE = 1e-2
 
 
 def find_optimum(
@@ -62,7 +63,7 @@ def maximise(density: Density) -> tuple[dict[str, Array], str | None]:
         draws = density.unconstrained()
         log_density = density.log_density(jacobian=False)
         free = [x for x in graph_inputs([log_density]) if x.name in draws]
-        slopes = _without_dead_branches(pt.grad(log_density, free, disconnected_inputs="ignore"))
+        slopes = _guard_zero_branches(pt.grad(log_density, free, disconnected_inputs="ignore"))
     evaluate = evaluator(
         [log_density, *slopes], INTERPRETED if density.n_rows <= MOST_INTERPRETED_ROWS else None
     )
@@ -73,7 +74,7 @@ def maximise(density: Density) -> tuple[dict[str, Array], str | None]:
         raise NoDensityError("no draw lies inside the support of the model's priors")
     ends = np.cumsum([draws[name][0].size for name in names])[:-1]
     middle = {name: np.median(values, axis=0) for name, values in draws.items()}
-    start, metric = np.median(flat, axis=0), _metric(flat)
+    start, metric = np.median(flat, axis=0), _covariance_root(flat)
 
     def place(step: Array) -> dict[str, Array]:
         parts = zip(names, np.split(start + metric @ step, ends), strict=True)
@@ -94,12 +95,13 @@ def maximise(density: Density) -> tuple[dict[str, Array], str | None]:
     backward = density.graphs.copy(density.model.replace_rvs_by_values(density.variables))
     values = evaluator(backward)({**density.data, **point})
     found = {x.name: value for x, value in zip(density.variables, values, strict=True)}
-    return found, _flag(density, draws, point, float(np.abs(best.jac).max()))
+    return found, _map_warning(density, draws, point, float(np.abs(best.jac).max()))
 
 
-def _flag(
+def _map_warning(
     density: Density, draws: dict[str, Array], point: dict[str, Array], slope: float
 ) -> str | None:
+    """Return a warning if the MAP lies outside the draws or the search did not converge."""
     outside = [
         x.name
         for x, name in zip(density.variables, draws, strict=True)
@@ -110,7 +112,7 @@ def _flag(
             f"The MAP collapsed: its {listed(outside)} lies outside the range of the draws, "
             "as is common in hierarchical models. Do not use it."
         )
-    if slope > LEVEL:
+    if slope > CONVERGED_SLOPE:
         return (
             f"The MAP did not converge: the log density still rises by {slope:.2g} per "
             "posterior standard deviation. Pass a better one with map_point=."
@@ -118,15 +120,18 @@ def _flag(
     return None
 
 
-def _without_dead_branches(slopes: list[Node]) -> list[Node]:
-    """Keep zeros at zero, as compiling would: a probability that rounds to 1 must not give 0/0."""
+def _guard_zero_branches(slopes: list[Node]) -> list[Node]:
+    """Keep the unused branch of a switch out of the gradient, as compiling would.
+
+    Otherwise a probability that rounds to 1 gives 0/0.
+    """
     sinks = EquilibriumGraphRewriter(
         [local_div_switch_sink, local_mul_switch_sink], max_use_ratio=100
     )
     return rewrite_graph(slopes, include=(), custom_rewrite=sinks)
 
 
-def _metric(flat: Array) -> Array:
+def _covariance_root(flat: Array) -> Array:
     """Return a square root of the draws' covariance, shrunk a little towards its diagonal."""
     sd = flat.std(axis=0)
     sd[sd == 0] = 1

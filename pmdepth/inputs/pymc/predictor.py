@@ -1,4 +1,4 @@
-"""A PyMC model's predictor, ready for new rows and new points."""
+"""Answer questions about a PyMC model once it is read: designs of new rows, points and the MAP."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.model import Optimum, RawReader
 from pmdepth.inputs.pickling import Cloudpickled
-from pmdepth.inputs.pymc.batch import MISFITS, freeze_statistics
-from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.batch import SHAPE_ERRORS, freeze_statistics
+from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator, input_names
-from pmdepth.inputs.pymc.likelihood import WAY_ROUND, Likelihood
-from pmdepth.inputs.pymc.linear import Linear, Roles, slot_name
+from pmdepth.inputs.pymc.likelihood import PASS_THE_DESIGN, Likelihood
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.inputs.pymc.matrix import DesignReader
 from pmdepth.inputs.pymc.new_rows import NewRows
 from pmdepth.inputs.pymc.one_draw import one_draw
@@ -36,23 +36,23 @@ from pmdepth.scoring.messages import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor(Cloudpickled):
-    """The `Model` of a PyMC graph.
+class GraphModel(Cloudpickled):
+    """The `Model` of a PyMC model, as read from its graph.
 
     Attributes
     ----------
-    witnesses
+    check_draws
         A few draws, as free variables and as coefficients. Every design is checked on them.
     """
 
     likelihood: Likelihood
     family: Family
-    linear: Linear
-    roles: Roles
+    linear: LinearPredictor
+    roles: InputRoles
     reader: DesignReader
-    data: Data
+    data: TrainingData
     density: Density
-    witnesses: list[tuple[dict[str, Array], Array]]
+    check_draws: list[tuple[dict[str, Array], Array]]
 
     @property
     def labels_rows(self) -> bool:
@@ -83,10 +83,10 @@ class Predictor(Cloudpickled):
         self._new_rows.require_all_rows(new)
         values, index = self.data.updated(new)
         self._new_rows.require_known_groups(values)
-        frozen, entangled = self._frozen
+        frozen, batch_dependent = self._frozen
         try:
             shape = frozen.mean_at(values).shape
-        except MISFITS as error:
+        except SHAPE_ERRORS as error:
             self._new_rows.require_no_constant_rows()
             if isinstance(error, IndexError):
                 self.data.require_seen_groups(X, error)
@@ -97,14 +97,14 @@ class Predictor(Cloudpickled):
             ) from error
         if shape == self._training_shape:
             self._new_rows.require_no_constant_rows()
-        self._new_rows.require_independent_rows(entangled, values)
+        self._new_rows.require_independent_rows(batch_dependent, values)
         return frozen.read(values, shape[:-1] if self.family.several_outputs else shape, index)
 
     def read(
         self, values: Mapping[str, Any], shape: tuple[int, ...], index: pd.Index | None
     ) -> Design:
         """Return the design at given data, having checked it against the model's own mean."""
-        matrix, offset = self.reader.read({**values, **self.witnesses[0][0]}, shape)
+        matrix, offset = self.reader.read({**values, **self.check_draws[0][0]}, shape)
         index = (
             index if index is not None and len(index) == len(offset) else pd.RangeIndex(len(offset))
         )
@@ -113,7 +113,7 @@ class Predictor(Cloudpickled):
             offset + matrix.sum(axis=1)[:, None], "The predictor", [("row", index)], cure
         )
         design = Design(matrix, offset, index)
-        for variables, point in self.witnesses:
+        for variables, point in self.check_draws:
             actual = self._mean({**values, **variables})[0]
             classes = actual.shape[-1:] if self.family.several_outputs else ()
             actual = np.broadcast_to(actual, (*shape, *classes))
@@ -122,13 +122,13 @@ class Predictor(Cloudpickled):
                 raise ValueError(
                     f"The mean of {self.likelihood.name!r} does not follow from the trace's "
                     f"{listed(self.linear.coefficients)} through a {self.family.link} "
-                    f"link. Is this the trace of another model? {WAY_ROUND}"
+                    f"link. Is this the trace of another model? {PASS_THE_DESIGN}"
                 )
         return design
 
     def mean_at(self, values: Mapping[str, Any]) -> Array:
         """Return the likelihood's mean under one draw."""
-        return self._mean({**values, **self.witnesses[0][0]})[0]
+        return self._mean({**values, **self.check_draws[0][0]})[0]
 
     def trials(self, X: Any) -> Array | None:
         """Return the binomial trials of the rows X, or of the training rows."""
@@ -166,7 +166,7 @@ class Predictor(Cloudpickled):
         return {**values, **dict(zip(wanted, found, strict=True))}
 
     def find_map(self) -> Optimum:
-        """Maximise the posterior density. The answer is kept."""
+        """Maximise the posterior density. The result is cached."""
         return self._optimum
 
     def one_draw(self, vector: Array) -> Trace:
@@ -191,17 +191,21 @@ class Predictor(Cloudpickled):
         return find_optimum(self.density, self.reader.probe.coefficients, self.coefficients)
 
     @cached_property
-    def _frozen(self) -> tuple[Predictor, frozenset[str]]:
-        """The predictor with its training statistics, and the data that still tie rows together."""
+    def _frozen(self) -> tuple[GraphModel, frozenset[str]]:
+        """A copy with statistics fixed as in training, and the data that still mix rows."""
         probe, rng = self.reader.probe, np.random.default_rng(0)
         names = probe.coefficients
-        slots = {slot_name(name): rng.uniform(1, 2, names.shape(name)) for name in names.dims}
-        (predictor, mean), entangled = freeze_statistics(
-            [self.linear.predictor, self.likelihood.mean], self.data, self.witnesses[0][0] | slots
+        placeholders = {
+            placeholder_name(name): rng.uniform(1, 2, names.shape(name)) for name in names.dims
+        }
+        (predictor, mean), batch_dependent = freeze_statistics(
+            [self.linear.predictor, self.likelihood.mean],
+            self.data,
+            self.check_draws[0][0] | placeholders,
         )
         reader = replace(self.reader, probe=replace(probe, evaluate=evaluator([predictor])))
         frozen = replace(self, likelihood=self.likelihood._replace(mean=mean), reader=reader)
-        return frozen, entangled
+        return frozen, batch_dependent
 
     @cached_property
     def _training_shape(self) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ import pandas as pd
 from pmdepth.inputs.agreement import SINGLE_PRECISION
 from pmdepth.inputs.designs import Design, read_design
 from pmdepth.inputs.frames import find_columns, to_pandas
-from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.raw import could_be_either, same_rows
 from pmdepth.scoring.arrays import Array, dense
 from pmdepth.scoring.columns import Columns, RawForm
@@ -23,7 +23,10 @@ N_COMPARED = 64
 
 
 def find_raw_form(
-    data: Data, names: Sequence[str], design_of: Callable[[Any], Design | None], columns: Columns
+    data: TrainingData,
+    names: Sequence[str],
+    design_of: Callable[[Any], Design | None],
+    columns: Columns,
 ) -> RawForm:
     """Find out whether the design columns are the named data themselves.
 
@@ -53,7 +56,7 @@ def find_raw_form(
 
 
 def read_raw(
-    data: Data,
+    data: TrainingData,
     design_of: Callable[[Any], Design | None],
     columns: Columns,
     form: RawForm,
@@ -99,8 +102,8 @@ def _require_one_reading(
         )
 
 
-def _split_table(data: Data, names: Sequence[str], X: Any) -> dict[str, Any]:
-    """Share out a table among `pm.Data`: a column for a vector, labelled ones for a matrix."""
+def _split_table(data: TrainingData, names: Sequence[str], X: Any) -> dict[str, Any]:
+    """Split a table among `pm.Data`: one column for a vector, the labelled ones for a matrix."""
     table = to_pandas(X)
     own = set(table.columns) if isinstance(table, pd.DataFrame) else set()
     if len(names) == 1 and names[0] not in own:
@@ -123,7 +126,7 @@ def _is_copy(
     labels: list[Any],
     found: Array,
 ) -> bool:
-    """Whether each design column of some rows is a raw one: that of its name, if there is one."""
+    """Whether each design column equals a raw column: that of the same name, if there is one."""
     try:
         with np.errstate(all="ignore"):
             design = design_of(rows)

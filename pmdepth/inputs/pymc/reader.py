@@ -1,4 +1,4 @@
-"""From a PyMC model and its trace to the record."""
+"""Turn a PyMC model and its trace into `ModelData`."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.model_data import LabelledRows, ModelData
 from pmdepth.inputs.outcomes import read_classes, read_outcomes
-from pmdepth.inputs.pymc.data import Data
+from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import (
-    Graphs,
+    GraphCopier,
     Node,
     evaluator,
     input_names,
@@ -27,15 +27,15 @@ from pmdepth.inputs.pymc.graphs import (
 )
 from pmdepth.inputs.pymc.latent import LatentRowsError, find_coefficients
 from pmdepth.inputs.pymc.likelihood import (
-    WAY_ROUND,
+    PASS_THE_DESIGN,
     Likelihood,
     observed_in_root,
     read_likelihood,
 )
-from pmdepth.inputs.pymc.linear import Linear, NotLinearError, Roles
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError
 from pmdepth.inputs.pymc.matrix import DesignReader, make_probe
-from pmdepth.inputs.pymc.operations import MOVING, operation, spelled
-from pmdepth.inputs.pymc.predictor import Predictor
+from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation
+from pmdepth.inputs.pymc.predictor import GraphModel
 from pmdepth.inputs.pymc.training import lost_data, same_response, training_data
 from pmdepth.inputs.pymc.variables import (
     coefficient_draws,
@@ -61,7 +61,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     data = training_data(model, trace)
     lost = lost_data(model, trace, data)
     given = given_deterministics(model, trace)
-    likelihood = read_likelihood(model, Graphs(model, given), observed)
+    likelihood = read_likelihood(model, GraphCopier(model, given), observed)
     names = [name for name in input_names([likelihood.mean]) if name not in data.values]
     variables = variable_draws(model, trace["posterior"], names)
     used = set(input_names([likelihood.mean, likelihood.response]))
@@ -73,12 +73,12 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
             "matched to the coefficients. Build the model as it was sampled, and pass X."
         )
     chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
-    witnesses = [{name: variables[name].values[at] for name in names} for at in chosen]
-    values = {**data.values, **witnesses[0]}
+    check_draws = [{name: variables[name].values[at] for name in names} for at in chosen]
+    values = {**data.values, **check_draws[0]}
     response, shape = _response(likelihood, trace, lost, values)
 
     arrays = [name for name in data.dims if data.values[name].ndim]
-    roles = Roles(names, [x.name for x in model.deterministics], arrays, shape)
+    roles = InputRoles(names, [x.name for x in model.deterministics], arrays, shape)
     _require_finite_data(likelihood.mean, roles, data)
     try:
         family, linear, roles = find_coefficients(model, likelihood, roles, values)
@@ -89,7 +89,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     except LatentRowsError as reason:
         raise ValueError(
             f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
-            f"{WAY_ROUND}"
+            f"{PASS_THE_DESIGN}"
         ) from None
     except NotLinearError as reason:
         raise ValueError(
@@ -103,8 +103,8 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     density = Density(
         model, data.values, trace["posterior"], n_rows, response is not None, unsampled, lost
     )
-    checks = [(each, draws[at]) for each, at in zip(witnesses, chosen, strict=True)]
-    predictor = Predictor(likelihood, family, linear, roles, reader, data, density, checks)
+    checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
+    predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
     index = data.coords.get(likelihood.dims[0]) if len(likelihood.dims) == 1 else None
     design = predictor.read(data.values, shape, index)
     outputs = reader.layout.outputs
@@ -118,7 +118,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
             f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
             "were taken from the trace. Pass X to use other rows."
         )
-    # The trace's observed values vouch for a response, but not for the rows that go with it.
+    # The trace's observed values confirm the response, but not the covariates that go with it.
     needed = [likelihood.mean, likelihood.trials]
     needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
     unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
@@ -161,10 +161,10 @@ def _require_own_trace(model: pm.Model, trace: Trace) -> None:
 
 
 def _transformation(response: Node) -> str | None:
-    """Spell the function of the data that is observed; None if it is just some of their values."""
-    while operation(response) in MOVING | {"Cast", "Round"}:
+    """Write out the function of the data that is observed, such as ``log(cost)``, if any."""
+    while operation(response) in REARRANGING | {"Cast", "Round"}:
         response = response.owner.inputs[0]
-    return None if operation(response) in ("", "Join") else spelled(response)
+    return None if operation(response) in ("", "Join") else as_formula(response)
 
 
 def _response(
@@ -201,8 +201,9 @@ def _response(
 
 
 def _labelled(
-    predictor: Predictor, design: Design, response: Array, classes: Array | None
+    predictor: GraphModel, design: Design, response: Array, classes: Array | None
 ) -> LabelledRows | None:
+    """Pair the rows that have a response with it; None if the binomial trials are unknown."""
     present, trials = predictor.likelihood.present, predictor.trials(None)
     if trials is None and predictor.family.definition.has_trials:
         return None
@@ -214,7 +215,8 @@ def _labelled(
     return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
 
 
-def _columns(reader: DesignReader, design: Design, linear: Linear) -> Columns:
+def _columns(reader: DesignReader, design: Design, linear: LinearPredictor) -> Columns:
+    """Name the design columns, and keep the offset if it is the same for every row."""
     names = column_names(reader.probe.coefficients, reader.class_dims)[0]
     varies = linear.offset or (design.offset != design.offset[0]).any()
     offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
@@ -242,7 +244,7 @@ def _class_labels(reader: DesignReader, family: Family) -> pd.Index | None:
     return None
 
 
-def _require_finite_data(mean: Node, roles: Roles, data: Data) -> None:
+def _require_finite_data(mean: Node, roles: InputRoles, data: TrainingData) -> None:
     for node in graph_inputs([mean]):
         values = node.data if isinstance(node, Constant) else data.values.get(node.name)
         if roles.is_data(node) and isinstance(values, np.ndarray):

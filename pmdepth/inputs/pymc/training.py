@@ -11,14 +11,15 @@ import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 
-from pmdepth.inputs.pymc.data import Data
-from pmdepth.inputs.pymc.graphs import Graphs, data_inputs, evaluator, input_names, length_name
+from pmdepth.inputs.pymc.data import TrainingData
+from pmdepth.inputs.pymc.graphs import GraphCopier, data_inputs, evaluator, input_names, length_name
 from pmdepth.inputs.pymc.operations import operation
 from pmdepth.inputs.pymc.variables import model_order
 from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 
-#: Operations that change a response's type alone, so that the trace's copy is one of its data.
+#: Operations that change only the type of a response. Through these, the trace's observed values
+#: are also a copy of the `pm.Data` that held them.
 _CONVERSIONS = frozenset(
     "Cast Round SpecifyShape TensorFromXTensor ViewOp XTensorFromTensor".split()
 )
@@ -36,7 +37,7 @@ def current_values(model: pm.Model) -> dict[str, Any]:
     return values
 
 
-def training_data(model: pm.Model, trace: Trace) -> Data:
+def training_data(model: pm.Model, trace: Trace) -> TrainingData:
     """Take the training data from the trace where it has them, else from the model."""
     values = current_values(model)
     dims = {x.name: tuple(model.named_vars_to_dims.get(x.name, ())) for x in data_inputs(model)}
@@ -64,17 +65,17 @@ def training_data(model: pm.Model, trace: Trace) -> Data:
     free = {dim for x in model.free_RVs for dim in model.named_vars_to_dims.get(x.name, ())}
     unrecorded = frozenset(dims) - set(recorded)
     kinds = frozenset(rows), frozenset(free - rows)
-    return Data(values, dims, coords, frozenset(restored), unrecorded, *kinds)
+    return TrainingData(values, dims, coords, frozenset(restored), unrecorded, *kinds)
 
 
-def lost_data(model: pm.Model, trace: Trace, data: Data) -> frozenset[str]:
-    """Name the data behind a response that has changed, where the trace has no copy of them.
+def lost_data(model: pm.Model, trace: Trace, data: TrainingData) -> frozenset[str]:
+    """Name the `pm.Data` of a response that have changed since sampling and cannot be restored.
 
     The trace keeps what the likelihood observed, such as ``log(cost)``, and need not keep ``cost``.
     """
     observed, lost = trace.get("observed_data", xr.Dataset()), set()
     for variable in model.observed_RVs if data.unrecorded else ():
-        response = Graphs(model).copy([model.rvs_to_values[variable]])
+        response = GraphCopier(model).copy([model.rvs_to_values[variable]])
         sources = set(input_names(response)) & data.unrecorded
         if sources and variable.name in observed:
             try:

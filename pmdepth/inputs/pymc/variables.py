@@ -12,7 +12,7 @@ from pytensor.graph import ancestors
 
 from pmdepth.inputs.labels import match
 from pmdepth.inputs.pymc.graphs import batch_evaluator, input_names
-from pmdepth.inputs.pymc.linear import Linear, NotLinearError
+from pmdepth.inputs.pymc.linear import LinearPredictor, NotLinearError
 from pmdepth.inputs.traces import Trace, select
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS
@@ -77,7 +77,7 @@ def variable_draws(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> 
 
 def coefficient_draws(
     model: pm.Model,
-    linear: Linear,
+    linear: LinearPredictor,
     posterior: xr.Dataset,
     variables: xr.Dataset,
     data: Mapping[str, Any],

@@ -75,6 +75,7 @@ def test_the_jacobian_is_included():
 
 
 @pytest.mark.parametrize("minibatch", [False, True])
+@pytest.mark.slow
 def test_the_ratios_are_those_of_both_densities_on_all_the_data(minibatch):
     model = regression(*pm.Minibatch(X, Y, batch_size=5), 40) if minibatch else regression()
     approx = gaussian(model, MEAN, FACTOR)
@@ -112,6 +113,7 @@ def test_missing_responses_are_integrated_out():
 
 
 @pytest.mark.filterwarnings(UNTRUSTED)
+@pytest.mark.slow
 def test_a_zero_sum_prior_has_the_models_own_density():
     with pm.Model() as model:
         effect = pm.ZeroSumNormal("effect", pm.HalfNormal("scale"), shape=3)
@@ -190,6 +192,7 @@ def test_the_density_never_holds_draws_times_rows(rng):
     assert peak < 4000 * 6000 * 8 / 4
 
 
+@pytest.mark.slow
 def test_reweighting_halves_the_error_of_an_unfinished_fit_to_real_data(rng):
     data = load_breast_cancer()
     rows, labels = stats.zscore(data.data[::4, [1, 4, 8]]), data.target[::4]
@@ -254,6 +257,7 @@ def test_a_laplace_trace_that_is_not_reweighted_says_so(laplace):
 
 @pytest.mark.filterwarnings(UNTRUSTED, "ignore:::pymc_extras", "ignore:::pytensor")
 @pytest.mark.parametrize("method", ["psis", None])
+@pytest.mark.slow
 def test_pathfinder_is_not_weighted_twice(advi, method):
     model = advi[0].model
     quiet = {"display_summary": False} if pm.__version__.startswith("5") else {"parallel": False}
@@ -280,6 +284,7 @@ def test_pathfinder_is_not_weighted_twice(advi, method):
 FRAME = pd.DataFrame({"x": X[:, 0] + 5, "y": Y, "g": list("abcd") * 10})
 
 
+@pytest.mark.slow
 def test_bambi_draws_are_reweighted_to_the_exact_posterior_of_its_own_intercept():
     wide = bmb.Prior("Normal", mu=0, sigma=100)
     model = bmb.Model("y ~ x", FRAME, priors={"Intercept": wide, "x": wide, "sigma": 1.0})
@@ -296,6 +301,7 @@ def test_bambi_draws_are_reweighted_to_the_exact_posterior_of_its_own_intercept(
 
 
 @pytest.mark.filterwarnings(UNTRUSTED)
+@pytest.mark.slow
 def test_bambi_group_effects_have_the_density_of_the_backend():
     model = bmb.Model("y ~ x + (1 | g)", FRAME)
     approx = model.fit(inference_method="vi", n=5, random_seed=1, progressbar=False)

@@ -11,9 +11,9 @@ import pytest
 import xarray as xr
 
 import pmdepth as pmd
-from pmdepth.inputs.read import read
-from tests.inputs.bambi.test_formulas import NEW, TRAIN, fitted, their_mean, trace_of
-from tests.inputs.pymc.test_graphs import our_predictor
+from pmdepth.inputs.read import InputOptions, read
+from tests.inputs.bambi.models import NEW, TRAIN, fitted, their_mean, trace_of
+from tests.inputs.pymc.models import our_predictor
 
 # The draws are made up, so the MAP may lie outside them.
 pytestmark = pytest.mark.filterwarnings(
@@ -224,9 +224,18 @@ def test_group_effects_are_never_made_dense(rng):
     trace = trace_of(model)
     tracemalloc.start()
     try:
-        record = read(trace, data, model=model)
+        record = read(trace, data, InputOptions(model=model))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert record.design.matrix.shape == (10_000, 401)
     assert peak < 10_000 * 400 * 8 / 4
+
+
+@pytest.mark.parametrize("form", [pl.DataFrame, dict])
+def test_pooled_levels_are_paired_by_position_with_rows_that_have_no_labels(form):
+    fit = fitted("kind[bee] ~ x + z", family="bernoulli")[2]
+    shuffled = NEW.reset_index(drop=True).sample(frac=1, random_state=0)
+    X, data = form({name: shuffled[name].to_numpy() for name in "xz"}), fit._problem.data
+    labelled = data.label(data.read_rows(X), shuffled["kind"], X)
+    np.testing.assert_array_equal(labelled.outcomes[:, 1], shuffled["kind"] == "bee")

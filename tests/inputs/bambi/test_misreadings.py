@@ -88,6 +88,7 @@ PRIORS = {
 
 
 @pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.slow
 def test_structured_priors(name):
     terms, priors = PRIORS[name]
     model = bmb.Model(f"y ~ {terms}", TRAIN, priors=priors)
@@ -146,6 +147,7 @@ def test_a_statistic_of_the_rows_keeps_its_training_value(term, expected):
         lambda x: x.rank(),
     ],
 )
+@pytest.mark.slow
 def test_a_function_of_the_other_rows_is_refused_on_new_ones(function):
     fit = fitted("y ~ f(x)", extra_namespace={"f": function})
     for new in (NEW, TRAIN[:1]):
@@ -161,6 +163,7 @@ def test_a_function_of_the_other_rows_is_refused_on_new_ones(function):
         ("p(k, n) ~ I(x - np.mean(x))", "binomial"),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_pickles(formula, family):
     namespace = {"squared": lambda x: np.square(x), "unpicklable": threading.Lock()}
     fit = fitted(formula, family=family, extra_namespace=namespace)
@@ -179,6 +182,7 @@ def test_levels_are_matched_whatever_their_order_and_type():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_laplace_draws_get_a_note_and_sampled_ones_do_not(monkeypatch):
     # Bambi 0.17 leaves out an argument that late releases of PyMC 5 require.
     monkeypatch.setattr(NDArray, "record", partialmethod(NDArray.record, in_warmup=False))

@@ -7,43 +7,30 @@ import pytensor.tensor as pt
 import pytest
 
 import pmdepth as pmd
-from tests.inputs.pymc.test_graphs import COORDS, NEW, TRAIN, Y, normal, our_predictor, their_values
+from tests.inputs.pymc.models import (
+    CLASSES,
+    COORDS,
+    MEANS,
+    NEW,
+    POSITIVE,
+    SEVERAL,
+    THREE,
+    TRAIN,
+    Y,
+    class_model,
+    count_model,
+    exposed,
+    full,
+    normal,
+    our_predictor,
+    their_values,
+)
 from tests.problems import prior_trace
-
-CLASSES = ["gentoo", "adelie", "chinstrap"]
-THREE = np.arange(25) % 3
-
-
-def exposed(data):
-    return {"X": data["X"], "exposure": np.exp(data["x"]), "g": data["g"]}
-
-
-MEANS = {
-    "offset": lambda eta, exposure, g: pt.exp(eta + pt.log(exposure)),
-    "exposure": lambda eta, exposure, g: exposure * pt.exp(eta),
-    "rates": lambda eta, exposure, g: (
-        pm.Gamma("rate", 9, 9, dims="group")[g] * pt.exp(eta) / exposure
-    ),
-}
-POSITIVE = {
-    "poisson": lambda mu: pm.Poisson("y", mu, observed=Y),
-    "negativebinomial": lambda mu: pm.NegativeBinomial("y", mu, pm.Gamma("k", 5, 1), observed=Y),
-    "gamma": lambda mu: pm.Gamma("y", mu=mu, sigma=pm.Gamma("k", 5, 1), observed=Y + 1),
-    "gamma ": lambda mu: pm.Gamma("y", k := pm.Gamma("k", 5, 1), k / mu, observed=Y + 1),
-    "gaussian": lambda mu: pm.Normal("y", mu, observed=Y),
-}
-
-
-def count_model(mean, family):
-    with pm.Model(coords=COORDS) as model:
-        X, exposure, g = (pm.Data(*item) for item in exposed(TRAIN).items())
-        eta = normal("a") + X @ normal("b", "feature")
-        POSITIVE[family](pm.Deterministic("mu", MEANS[mean](eta, exposure, g)))
-    return model
 
 
 @pytest.mark.parametrize("family", POSITIVE)
 @pytest.mark.parametrize("mean", MEANS)
+@pytest.mark.slow
 def test_log_links(mean, family):
     model = count_model(mean, family)
     trace = prior_trace(model)
@@ -71,49 +58,8 @@ def test_counts_without_a_log_link_are_refused(mean):
         pmd.median(prior_trace(model), model=model)
 
 
-def full(X):
-    return normal("a", "kind") + X @ normal("b", ("feature", "kind"))
-
-
-def with_reference(X):
-    rest = pm.Normal("a", shape=2) + X @ pm.Normal("b", shape=(2, 3)).T
-    return pt.concatenate([pt.zeros((X.shape[0], 1)), rest], axis=1)
-
-
-def by_hand(eta):
-    return pt.exp(eta) / pt.exp(eta).sum(axis=1, keepdims=True)
-
-
-def ordinal(distribution):
-    def observe(X):
-        cuts = pm.Deterministic("cuts", normal("first") + pm.HalfNormal("gap") * np.arange(2))
-        return distribution("y", X @ normal("b", "feature"), cuts, observed=THREE)
-
-    return observe
-
-
-def categorical(probabilities):
-    return lambda X: pm.Categorical(
-        "y", pm.Deterministic("y_probs", probabilities(X)), observed=THREE
-    )
-
-
-SEVERAL = {
-    "softmax": ("softmax", categorical(lambda X: pm.math.softmax(full(X), axis=1))),
-    "by hand": ("softmax", categorical(lambda X: by_hand(full(X)))),
-    "reference": ("softmax", categorical(lambda X: pm.math.softmax(with_reference(X), axis=-1))),
-    "ordered logit": ("logit", ordinal(pm.OrderedLogistic)),
-    "ordered probit": ("probit", ordinal(pm.OrderedProbit)),
-}
-
-
-def class_model(name):
-    with pm.Model(coords=COORDS | {"kind": CLASSES}) as model:
-        SEVERAL[name][1](pm.Data("X", TRAIN["X"]))
-    return model
-
-
 @pytest.mark.parametrize("name", SEVERAL)
+@pytest.mark.slow
 def test_several_classes(name):
     model, new = class_model(name), {"X": NEW["X"]}
     trace = prior_trace(model)
@@ -163,6 +109,7 @@ def same_tables(first, second):
 @pytest.mark.parametrize(
     "wrap", [pm.Data, lambda name, value: value.astype("int32" if value.ndim == 1 else float)]
 )
+@pytest.mark.slow
 def test_minibatches_stand_for_all_the_rows(wrap):
     with pm.Model(coords=COORDS) as whole:
         logistic_model(wrap("X", TRAIN["X"]), wrap("labels", Y))
@@ -176,6 +123,7 @@ def test_minibatches_stand_for_all_the_rows(wrap):
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning", "ignore:invalid value")
+@pytest.mark.slow
 def test_rows_without_a_response_vote_but_are_not_scored():
     present = np.arange(25) % 4 > 0
     with pm.Model(coords=COORDS) as model:

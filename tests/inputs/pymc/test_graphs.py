@@ -8,120 +8,25 @@ import pytest
 from scipy.special import expit
 
 import pmdepth as pmd
+from tests.inputs.pymc.models import (
+    COORDS,
+    LIKELIHOODS,
+    NEW,
+    PREDICTORS,
+    TRAIN,
+    Y,
+    build,
+    constants,
+    normal,
+    our_predictor,
+    rows,
+    their_values,
+)
 from tests.problems import prior_trace
-
-COORDS = {"feature": ["u", "v", "w"], "group": list("abcd")}
-
-
-def rows(size, seed):
-    rng = np.random.default_rng(seed)
-    return {
-        "X": rng.normal(size=(size, 3)),
-        "x": rng.normal(size=size),
-        "g": rng.integers(0, 4, size),
-    }
-
-
-TRAIN, NEW = rows(25, 0), rows(11, 1)
-Y = np.random.default_rng(2).integers(0, 2, 25)
-
-
-def normal(name, dims=None):
-    return pm.Normal(name, 0, 0.5, dims=dims)
-
-
-def horseshoe(X, x, g):
-    local = pm.HalfNormal("local", dims="feature")
-    return X @ (normal("z", "feature") * local * pm.HalfNormal("tau"))
-
-
-def correlated(X, x, g):
-    chol, *_ = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(0.5))
-    effects = pt.dot(chol, pm.Normal("z", shape=(2, 4)))
-    return effects[0, g] + effects[1, g] * x
-
-
-PREDICTORS = {
-    "a b": lambda X, x, g: pm.math.dot(X, normal("b", "feature")) + normal("a"),
-    "a b c": lambda X, x, g: normal("a") - 2 * normal("b") * x + x**2 * normal("c") / 3 + 0.5,
-    "b": lambda X, x, g: (X * normal("b", "feature")).sum(axis=1) + x,
-    "b ": lambda X, x, g: pt.einsum("ij,j->i", X, normal("b", "feature")),
-    " b": lambda X, x, g: (b := normal("b", "feature"))[0] + b[1] * x + b[2] * X[:, 0] * x,
-    "a z*s": lambda X, x, g: normal("a") + normal("z", "group")[g] * pm.HalfNormal("s"),
-    "a s*z": lambda X, x, g: (normal("a") + pm.HalfNormal("s") * normal("z", "group"))[g],
-    "z*s": lambda X, x, g: x * normal("z") * pm.HalfNormal("s"),
-    "z*s ": lambda X, x, g: (X @ normal("z", "feature")) * pm.HalfNormal("s"),
-    "z*local*tau": horseshoe,
-    "beta": lambda X, x, g: X @ pm.Deterministic("beta", normal("z", "feature") * normal("s")),
-    "a e": lambda X, x, g: normal("a") + pm.ZeroSumNormal("e", dims="group")[g],
-    "b  ": lambda X, x, g: (normal("b", ("group", "feature"))[g] * X).sum(axis=-1),
-    "on*b": lambda X, x, g: X @ (pm.Bernoulli("on", 0.5, dims="feature") * normal("b", "feature")),
-    "exp(b)": lambda X, x, g: pt.exp(normal("b")) * x,
-    "lo hi": lambda X, x, g: pt.switch(x > 0, normal("lo"), normal("hi") * x),
-    "e": lambda X, x, g: pt.concatenate([[0], pm.Normal("e", shape=3)]).cumsum()[g],
-    None: correlated,
-}
-
-LIKELIHOODS = {
-    "logit_p": ("bernoulli", "logit", lambda e: (pm.Bernoulli, {"logit_p": e})),
-    "by hand": ("bernoulli", "logit", lambda e: (pm.Bernoulli, {"p": 1 / (1 + pt.exp(-e))})),
-    "reversed": ("bernoulli", "logit", lambda e: (pm.Bernoulli, {"p": 1 - pt.sigmoid(-e)})),
-    "clipped": (
-        "bernoulli",
-        "logit",
-        lambda e: (pm.Bernoulli, {"p": pt.sigmoid(e).clip(1e-3, 0.999)}),
-    ),
-    "named": (
-        "bernoulli",
-        "logit",
-        lambda e: (pm.Bernoulli, {"p": pm.Deterministic("p", pm.math.invlogit(e))}),
-    ),
-    "probit": ("bernoulli", "probit", lambda e: (pm.Bernoulli, {"p": pm.math.invprobit(e)})),
-    "cloglog": (
-        "binomial",
-        "cloglog",
-        lambda e: (pm.Binomial, {"n": 3, "p": 1 - pt.exp(-pt.exp(e))}),
-    ),
-    "binomial": ("binomial", "logit", lambda e: (pm.Binomial, {"n": 3, "logit_p": e})),
-    "normal": (
-        "gaussian",
-        "identity",
-        lambda e: (pm.Normal, {"mu": e, "sigma": pm.HalfNormal("sd")}),
-    ),
-    "student": ("t", "identity", lambda e: (pm.StudentT, {"nu": 4, "mu": e, "sigma": 2})),
-}
-
-
-def build(predictor, likelihood="logit_p", data=TRAIN, wrap=pm.Data):
-    with pm.Model(coords=COORDS) as model:
-        dims = {"dims": ("row", "feature")} if wrap is pm.Data else {}
-        eta = predictor(wrap("X", data["X"], **dims), wrap("x", data["x"]), wrap("g", data["g"]))
-        distribution, parameters = LIKELIHOODS[likelihood][2](pm.Deterministic("eta", eta))
-        distribution("y", **parameters, observed=Y)
-    return model
-
-
-def constants(name, value):
-    return pt.as_tensor(value)
-
-
-def our_predictor(fit, X):
-    """Our linear predictor under each draw, as (draw, row) or (draw, row, output)."""
-    problem = fit._problem
-    outputs = problem.outputs(problem.data.read_rows(X) if X is not None else problem.data.design)
-    draws = problem.data.draws.reshape(-1, len(fit.vector))
-    eta = outputs.by_row((outputs.matrix @ draws.T).T + outputs.offset)
-    return eta[..., 0] if outputs.per_row == 1 else eta
-
-
-def their_values(model, trace, name, new):
-    with model:
-        pm.set_data(new)
-        posterior = trace["posterior"].to_dataset()
-        return pm.compute_deterministics(posterior, var_names=[name], progressbar=False)[name][0]
 
 
 @pytest.mark.parametrize("names", PREDICTORS, ids=str)
+@pytest.mark.slow
 def test_predictors(names):
     model = build(PREDICTORS[names])
     trace = prior_trace(model)
@@ -157,6 +62,7 @@ def test_a_link_applied_before_indexing():
     np.testing.assert_allclose(fit.predict_proba(calibrated=False)[:, 1], expected)
 
 
+@pytest.mark.slow
 def test_a_sum_of_hundreds_of_terms():
     X = np.random.default_rng(0).normal(size=(25, 600))
     with pm.Model() as model:
@@ -275,6 +181,7 @@ def test_new_data_are_never_mixed_with_constant_rows():
 
 
 @pytest.mark.parametrize("size", [25, 1])
+@pytest.mark.slow
 def test_set_data_changes_nothing(size):
     model = build(PREDICTORS["a b"])
     trace = prior_trace(model)

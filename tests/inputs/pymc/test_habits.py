@@ -155,6 +155,7 @@ def test_new_labels_are_not_paired_with_old_rows():
     assert pmd.median(posterior, model=model)._problem.data.labelled is None
 
 
+@pytest.mark.slow
 def test_a_bare_shared_variable_may_have_changed():
     rows = pytensor.shared(x)
     model = gaussian(lambda: normal("b") * rows)

@@ -1,0 +1,42 @@
+"""A new likelihood needs only an entry in the registry."""
+
+import bambi as bmb
+import numpy as np
+import pymc as pm
+import pytest
+
+import pmdepth as pmd
+from pmdepth.scoring.families import FAMILIES, Definition
+from tests.inputs.bambi import models as formulas
+from tests.inputs.pymc.models import NEW, TRAIN, Y, normal
+from tests.problems import prior_trace
+
+
+def test_a_registered_family_is_read_from_pymc_saved_and_loaded(monkeypatch, tmp_path):
+    with pm.Model() as model:
+        eta = normal("a") + normal("b") * pm.Data("x", TRAIN["x"])
+        pm.LogNormal("y", eta, 0.5, observed=Y + 1)
+    trace, new = prior_trace(model), {"x": NEW["x"]}
+    with pytest.raises(ValueError, match="likelihood of 'y' is lognormal"):
+        pmd.median(trace, model=model)
+
+    entry = Definition("number", ("log",), "lognormal", lambda mu, sigma: pm.math.exp(mu))
+    monkeypatch.setitem(FAMILIES, "lognormal", entry)
+    fit = pmd.median(trace, model=model)
+    assert (fit.family, fit.link) == ("lognormal", "log")
+    expected = np.exp(fit.coef["a"].item() + fit.coef["b"].item() * NEW["x"])
+    np.testing.assert_allclose(fit.predict(new), expected)
+    fit.save(tmp_path / "fit.json")
+    np.testing.assert_allclose(pmd.load(tmp_path / "fit.json").predict(fit.design(new)), expected)
+
+
+def test_a_registered_family_is_read_from_bambi(monkeypatch):
+    model = bmb.Model("y ~ x + c", formulas.TRAIN, family="laplace")
+    trace = formulas.trace_of(model)
+    with pytest.raises(ValueError, match="'laplace' is not supported"):
+        pmd.median(trace, model=model)
+
+    monkeypatch.setitem(FAMILIES, "laplace", Definition("number", ("identity",), bambi="Laplace"))
+    fit = pmd.median(trace, model=model)
+    (expected,) = formulas.their_mean(model, fit.to_posterior(), formulas.NEW)
+    np.testing.assert_allclose(fit.predict(formulas.NEW), expected)
