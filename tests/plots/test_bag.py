@@ -79,6 +79,7 @@ def test_a_fit_marks_all_its_estimators_in_the_chosen_order(rng):
 
 
 @pytest.mark.parametrize("backend", ["matplotlib", "bokeh", "plotly"])
+@pytest.mark.slow
 def test_each_backend_draws_the_median_and_keeps_text_as_text(rng, backend):
     if backend == "plotly" and not find_spec("webcolors") and not os.environ.get("CI"):
         pytest.skip("arviz-plots needs webcolors for plotly")

@@ -70,6 +70,7 @@ def test_the_shading_is_the_vote(family, options):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("family", "options"), CASES)
+@pytest.mark.slow
 def test_the_boundary_is_where_predictions_change(family, options, seed):
     fit, _, _ = classifier(family, seed, **options)
     pc = pmd.plot_boundary(fit, features=["u", "v"], at={"w": -0.4}, backend="none")

@@ -54,6 +54,7 @@ def test_compare_explains_what_passes_the_ceiling(ceiling, error, heldout, expla
 
 @pytest.mark.parametrize("delta", [0, 0.1])
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian", "votes"])
+@pytest.mark.slow
 def test_no_depth_passes_the_ceiling(case, family, delta):
     if family == "votes":
         fit = pmd.median_from_votes(case.votes[:40], case.X[:40], delta=delta)

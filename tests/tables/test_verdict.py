@@ -145,6 +145,7 @@ def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form):
 @pytest.mark.parametrize("family", REFERENCE)
 @pytest.mark.parametrize("rho", [0.0, 0.8])
 @pytest.mark.filterwarnings("ignore:The chains mix slowly")
+@pytest.mark.slow
 def test_no_win_over_the_mean_of_a_gaussian(rng, family, rho):
     for size in (2, 4, 8):
         draws = rng.normal(size=size) + chains(rng, size, rho, (4, 500))

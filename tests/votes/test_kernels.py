@@ -16,6 +16,7 @@ from tests.votes.builders import both, brute_force, curved, vote_problems
 
 
 @given(vote_problems(2, 8))
+@pytest.mark.slow
 def test_a_polynomial_kernel_equals_its_features(problem):
     shares, X, aside = problem
     features = np.column_stack([np.ones(len(X)), (X[:, None] * X[..., None]).reshape(len(X), -1)])

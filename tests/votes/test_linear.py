@@ -35,6 +35,7 @@ def test_class_shares_equal_brute_force(problem):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(("branches", "rows"), [(conflicts.BRANCHES, 20), (0, 9)])
+@pytest.mark.slow
 def test_each_exact_method_alone_finds_the_best_intervals(monkeypatch, seed, branches, rows):
     """On a line, a linear rule gives each class one interval: all of those can be tried."""
     monkeypatch.setattr(search, "anneal", lambda constraints, allowance, start: start)
