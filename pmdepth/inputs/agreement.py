@@ -9,7 +9,6 @@ import numpy as np
 from pmdepth.inputs.designs import Design
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
-from pmdepth.scoring.layout import linear_predictor
 
 #: What single precision may lose of a sum, relative to the size of its terms.
 SINGLE_PRECISION = 2e-6
@@ -33,7 +32,7 @@ def reproduces_mean(
     terms = (abs(design.matrix) @ np.abs(slopes).sum(axis=0)).max()
     size = terms + np.abs(design.offset).min(axis=1, keepdims=True) + (not link.additive)
     with np.errstate(all="ignore"):
-        eta = linear_predictor(design.matrix, design.offset, slopes)
+        eta = design.matrix @ slopes.T + design.offset
         expected = implied_mean(family, eta).reshape(len(design), -1)
         if np.size(actual) != expected.size:
             return False
