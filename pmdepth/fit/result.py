@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,21 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.fit.display import Displayed
+from pmdepth.fit.new_rows import (
+    ErrorHandling,
+    NewGroups,
+    RowOptions,
+    RowsToScore,
+    design_table,
+    read_new_rows,
+    score_rows,
+)
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.dask.designs import in_memory, read_rows
-from pmdepth.inputs.designs import DESIGN_MARK, Design, read_design
-from pmdepth.inputs.model_data import columns_last
-from pmdepth.inputs.outcomes import by_class
-from pmdepth.inputs.raw import read_without_model
+from pmdepth.inputs.designs import Design
 from pmdepth.inputs.traces import as_trace
-from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.messages import warn
 from pmdepth.scoring.saved import DepthFacts, read_saved, write_saved
 
 
@@ -106,8 +113,16 @@ class PredicateMedian(Displayed):
         """The effective sample size of the importance weights; None without weights or draws."""
         return getattr(self._importance, "ess", None)
 
-    def predict(self, X: Any = None, *, offset: Any = None, raw: bool | None = None) -> Array:
-        """Predict each row's label, or for a regression its mean response.
+    def predict(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> Array:
+        """Predict each row's label, or for a regression the inverse link of its predictor.
 
         Labels follow the posterior's vote. At a threshold other than 0.5 that is not the same as
         cutting `predict_proba` at the threshold; :func:`compare` shows the gap.
@@ -115,25 +130,40 @@ class PredicateMedian(Displayed):
         Parameters
         ----------
         X : optional
-            Rows in the form that :func:`median` took them, or the columns of `design`. By
+            Raw rows, as the model was given them: a pandas or Polars frame, a dict of columns or
+            of ``pm.Data``, one record, or a list of records. Or the columns of `design`. By
             default, the rows that the median was found on. Rows in Dask give a Dask array.
         offset : float, array or str, optional
             The offset of these rows, if :func:`median` was given one for each row.
         raw : bool, optional
-            Whether ``X`` holds the model's raw rows or design columns. Where it could be either
-            and the two differ, a fit that has its model refuses, and a loaded one takes design
-            columns and warns. A loaded fit cannot work out design columns from raw rows.
+            Whether ``X`` holds raw rows or design columns. Where it could be either and the two
+            differ, a fit that has its model refuses, and a loaded one takes design columns and
+            warns.
+        new_groups : {"error", "population"}, default "error"
+            "population" scores a group that the model has not seen with the average of the
+            groups' coefficients.
+        errors : {"raise", "coerce"}, default "raise"
+            "coerce" leaves a row with a missing or impossible value blank, and scores the rest.
+            A blank is NaN, so whole-number labels become floats; among other labels it is None.
         """
-        return self._rows(X, offset, raw).rowwise(self._linear_model.predict)
+        options = RowOptions(offset, raw, new_groups, errors)
+        return self._score(X, options, self._shipped_for(X).predict)
 
     def predict_proba(
-        self, X: Any = None, *, offset: Any = None, raw: bool | None = None, calibrated: bool = True
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+        calibrated: bool = True,
     ) -> Array:
         """Return the (rows, classes) probabilities, as scikit-learn does.
 
         Parameters
         ----------
-        X, offset, raw
+        X, offset, raw, new_groups, errors
             As for `predict`.
         calibrated : bool, default True
             Apply `temperature`. One vector of coefficients is overconfident next to the posterior
@@ -141,44 +171,64 @@ class PredicateMedian(Displayed):
         """
         if self._linear_model.classes is None:
             raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        return self._rows(X, offset, raw).rowwise(
-            partial(self._linear_model.predict_proba, calibrated=calibrated)
-        )
+        function = partial(self._shipped_for(X).predict_proba, calibrated=calibrated)
+        return self._score(X, RowOptions(offset, raw, new_groups, errors), function)
 
     def linear_predictor(
-        self, X: Any = None, *, offset: Any = None, raw: bool | None = None
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
     ) -> Array:
         """Return the linear predictor, offset included; the arguments are those of `predict`.
 
         A categorical model has a column for each class. An ordinal model has one for each
         cutpoint, which holds the predictor less that cutpoint.
         """
-        return self._rows(X, offset, raw).rowwise(self._linear_model.linear_predictor)
+        options = RowOptions(offset, raw, new_groups, errors)
+        return self._score(X, options, self._shipped_for(X).linear_predictor)
 
-    def design(self, X: Any = None, *, offset: Any = None, raw: bool | None = None) -> pd.DataFrame:
+    def design(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> pd.DataFrame:
         """Return the labelled design columns of rows; the arguments are those of `predict`.
 
-        An intercept has no column. An offset that differs between rows has one.
+        An intercept has no column. An offset that differs between rows has one. Rows in Dask are
+        computed, since the table is in memory.
         """
-        design, columns = (
-            in_memory(self._rows(X, offset, raw), "fit.design"),
-            self._linear_model.columns,
-        )
-        cells = dense(design.matrix)[:, int(columns.constant) :]
-        table = pd.DataFrame(cells, index=design.index, columns=list(columns.names), copy=True)
-        if columns.offset is None or (design.offset != columns.offset).any():
-            for name, values in zip(columns.offset_names, design.offset.T, strict=False):
-                table[name] = values
-        table.attrs[DESIGN_MARK] = True
-        return table
+        rows = self._read(X, RowOptions(offset, raw, new_groups, errors))
+        return design_table(self._shipped_for(X), rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a JSON file, which :func:`load` reads without PyMC.
 
-        The file appears whole or not at all. It holds neither the draws nor the rows.
+        The file holds the terms that turn raw rows into design columns, and none of the rows. It
+        appears whole or not at all.
+
+        Warns
+        -----
+        UserWarning
+            If a term cannot be saved, so that the loaded fit will need design columns.
         """
+        model = self._shipped
+        if model.untranslated is not None:
+            model = replace(model, terms=None)
+            warn(
+                f"The saved model will take design columns and not raw rows, because "
+                f"{model.untranslated}. Make them with fit.design(rows); or make that term a "
+                "column of the data, and fit again."
+            )
         facts = DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
-        write_saved(path, self._shipped, facts)
+        write_saved(path, model, facts)
 
     def to_sklearn(self) -> Any:
         """Return the model as a fitted scikit-learn estimator that takes the columns of `design`.
@@ -213,12 +263,20 @@ class PredicateMedian(Displayed):
             )
         return as_trace(self._problem.data.model.one_draw(self._linear_model.vector))
 
-    @property
+    @cached_property
     def _shipped(self) -> LinearModel:
-        """The linear model, with what it must know of raw rows once the model is gone."""
+        """The linear model with its terms, which are translated when they are first needed."""
         if self._problem is None:
             return self._linear_model
-        return replace(self._linear_model, raw_form=self._problem.data.raw_form)
+        data = self._problem.data
+        terms, untranslated = data.translation
+        return replace(
+            self._linear_model, raw_form=data.raw_form, terms=terms, untranslated=untranslated
+        )
+
+    def _shipped_for(self, X: Any) -> LinearModel:
+        """Return the linear model, without translating its terms if there are no new rows."""
+        return self._linear_model if X is None else self._shipped
 
     @property
     def _importance(self) -> Any:
@@ -244,30 +302,19 @@ class PredicateMedian(Displayed):
         ]
         return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
 
-    def _rows(self, X: Any, offset: Any, raw: bool | None = None) -> Design:
-        if raw is not None and not isinstance(raw, bool | np.bool_):
-            raise TypeError(f"raw must be True, False or None; got {raw!r}.")
-        raw = None if raw is None else bool(raw)
-        if X is None and (offset is not None or self._problem is None):
-            raise ValueError(
-                "Pass the rows X: there are none to go with offset=, or none were kept."
-            )
-        if self._problem is None:
-            model = self._linear_model
-            X = columns_last(X, model.columns, model.coefficients)
-            read = partial(
-                read_rows, partial(read_design, model.columns), X, by_class(offset, model.classes)
-            )
-            return read_without_model(model.raw_form, read, X, model.columns, raw)
-        model_data = self._problem.data
-        return model_data.design if X is None else model_data.read_rows(X, offset, raw)
+    def _read(self, X: Any, options: RowOptions) -> RowsToScore:
+        data = None if self._problem is None else self._problem.data
+        return read_new_rows(self._shipped_for(X), data, X, options)
+
+    def _score(self, X: Any, options: RowOptions, function: Callable[[Design], Array]) -> Array:
+        return score_rows(self._linear_model, self._read(X, options), function, options.coerce)
 
 
 def load(path: str | os.PathLike[str]) -> PredicateMedian:
     """Read a model that `PredicateMedian.save` wrote.
 
-    It gives the same predictions, to the bit, from the columns of `PredicateMedian.design`. It
-    has no draws, so the tables and plots refuse it, but they take it as one of their ``points``.
+    It takes the same rows as the fit that was saved, and gives the same predictions. It has no
+    trace, so the tables and plots refuse it, but they take it as one of their ``points``.
 
     Examples
     --------

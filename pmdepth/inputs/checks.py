@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
@@ -44,6 +45,13 @@ def as_numbers(values: Any, what: str) -> Array:
         return array.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{what} must hold numbers; got {type(values).__name__}.") from error
+
+
+def coerced(values: Any) -> Array:
+    """Return a column as float64, with NaN for whatever is no number."""
+    return pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(
+        float, na_value=np.nan
+    )
 
 
 def require_finite(array: Array, what: str, axes: Sequence[tuple[str, Any]], cure: str) -> None:

@@ -41,6 +41,17 @@ class Design:
     offset: Array
     index: pd.Index
 
+    @classmethod
+    def of_zeros(cls, columns: Columns) -> Design:
+        """Return one row of zeros, whose result shows the type and the shape of any other's."""
+        matrix = np.zeros((1, columns.constant + len(columns.names)))
+        return cls(matrix, np.zeros((1, columns.layout.outputs)), pd.RangeIndex(1))
+
+    @property
+    def blank(self) -> Array:
+        """Which rows cannot be scored. Only ``errors="coerce"`` lets any through."""
+        return np.isnan(self.offset[:, 0])
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -57,6 +68,11 @@ class Design:
         """Return an array that has an entry for each row."""
         return function(self)
 
+    def in_blocks(self, function: Callable[[Design], T]) -> list[T]:
+        """Return the function's result for each block of the rows."""
+        parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
+        return in_threads(lambda at: function(self.take(parts[at])), len(parts))
+
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
         """Read what the user gave for each of these rows."""
         return read(values, self.index)
@@ -69,11 +85,17 @@ class Design:
         )
 
 
-def read_design(columns: Columns, X: Any, offset: Any = None) -> Design:
-    """Check the user's rows and copy them into a design."""
+def read_design(columns: Columns, X: Any, offset: Any = None, coerce: bool = False) -> Design:
+    """Check the user's design columns and copy them. ``coerce`` makes bad rows `Design.blank`."""
     frame = Frame.of(X, len(columns.names), columns.names)
-    matrix = frame.numbers(_positions(columns, frame), columns.constant)
-    return Design(matrix, _offset(columns, frame, offset), frame.index)
+    matrix = frame.numbers(_positions(columns, frame), columns.constant, coerce)
+    offset = _offset(columns, frame, offset, coerce)
+    if coerce:
+        finite = np.isfinite(abs(matrix).sum(axis=1)) & np.isfinite(offset).all(axis=1)
+        offset = np.where(finite[:, None], offset, np.nan)
+        cells = matrix if isinstance(matrix, np.ndarray) else matrix.data
+        cells[~np.isfinite(cells)] = 0
+    return Design(matrix, offset, frame.index)
 
 
 def _positions(columns: Columns, frame: Frame) -> list[int]:
@@ -90,16 +112,16 @@ def _positions(columns: Columns, frame: Frame) -> list[int]:
     return positions
 
 
-def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
+def _offset(columns: Columns, frame: Frame, given: Any, coerce: bool) -> Array:
     shape = (len(frame.index), columns.layout.outputs)
     if isinstance(given, str):
-        given = frame.numbers(frame.positions([given]))
+        given = frame.numbers(frame.positions([given]), coerce=coerce)
     elif (
         given is None
         and columns.offset_names
         and set(columns.offset_names) <= set(frame.names or ())
     ):
-        given = frame.numbers(frame.positions(columns.offset_names))
+        given = frame.numbers(frame.positions(columns.offset_names), coerce=coerce)
     elif given is None and columns.offset is not None:
         return np.broadcast_to(columns.offset, shape)
     elif given is None:
@@ -110,5 +132,6 @@ def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
     offset = as_numbers(given, "offset").reshape(-1, *np.shape(given)[1:] or [1]).copy()
     if offset.ndim != 2 or offset.shape[1] not in (1, shape[1]):
         raise ValueError(f"offset has shape {offset.shape}; expected one number a row.")
-    require_finite(offset, "offset", [("row", frame.index)], MISSING_CURE)
+    if not coerce:
+        require_finite(offset, "offset", [("row", frame.index)], MISSING_CURE)
     return np.broadcast_to(offset, shape)

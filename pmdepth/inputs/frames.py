@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import sparse
 
 from pmdepth.core.blocks import in_threads
-from pmdepth.inputs.checks import as_numbers, require_finite, unmasked
+from pmdepth.inputs.checks import as_numbers, coerced, require_finite, unmasked
 from pmdepth.inputs.labels import (
     align,
     align_together,
@@ -31,7 +31,7 @@ SPARSE_DENSITY = 0.05
 #: An axis longer than this holds rows, and is not searched for the names of columns.
 MAX_SEARCHED = 50_000
 
-MISSING_CURE = "Drop or impute that row."
+MISSING_CURE = 'Drop or impute that row. To predict the others, pass errors="coerce".'
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,8 @@ class Frame:
         """Wrap the user's ``X``. The expected width and names tell its rows from its columns."""
         if isinstance(X, Frame):
             return X
+        if is_records(X):
+            X = pd.DataFrame.from_records(X)
         X = upright(X, width, names)
         has_labels, X = has_row_labels(X), to_pandas(X)
         if isinstance(X, xr.DataArray):
@@ -109,18 +111,23 @@ class Frame:
             )
         return [place[name] for name in wanted]
 
-    def numbers(self, positions: Sequence[int], constant: bool = False) -> Matrix:
-        """Copy out columns as finite float64, after a column of ones if ``constant``."""
+    def numbers(
+        self, positions: Sequence[int], constant: bool = False, coerce: bool = False
+    ) -> Matrix:
+        """Copy out columns as float64, after a column of ones if ``constant``.
+
+        A cell that is no finite number is refused, unless ``coerce`` lets it be NaN or infinite.
+        """
         cells, positions = self.cells, list(positions)
         labels = [self.names[at] for at in positions] if self.names else positions
         if not len(self.index):
             raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
         if isinstance(cells, sparse.csr_array):
-            return _sparse_numbers(cells[:, positions], constant)
+            return _sparse_numbers(cells[:, positions], constant, coerce)
         matrix = np.empty((len(self.index), constant + len(positions)))
         body = matrix[:, int(constant) :]
         if isinstance(cells, pd.DataFrame):
-            cells = _frame_numbers(cells.iloc[:, positions])
+            cells = _frame_numbers(cells.iloc[:, positions], coerce)
         elif positions != list(range(self.width)):
             cells = cells[:, positions]
         parts = list(chunks(*matrix.shape))
@@ -129,7 +136,7 @@ class Frame:
             matrix[parts[at], :constant], body[parts[at]] = 1, cells[parts[at]]
             return bool(np.isfinite(matrix[parts[at]]).all())
 
-        if not all(in_threads(fill, len(parts))):
+        if not all(in_threads(fill, len(parts))) and not coerce:
             require_finite(body, "X", [("row", self.index), ("column", labels)], MISSING_CURE)
         return matrix
 
@@ -160,6 +167,11 @@ def per_row(values: Any, index: pd.Index, what: str) -> Array:
     if array.ndim == 0 or len(array) != len(index):
         raise ValueError(f"{what} has shape {array.shape}, but there are {len(index):,} rows.")
     return array
+
+
+def is_records(X: Any) -> bool:
+    """Whether rows come as a list of dicts."""
+    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
 def is_lazy(values: Any) -> bool:
@@ -244,8 +256,10 @@ def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
     return own
 
 
-def _frame_numbers(frame: pd.DataFrame) -> Array:
+def _frame_numbers(frame: pd.DataFrame, coerce: bool) -> Array:
     frame = frame.infer_objects()
+    if coerce:
+        frame = frame.apply(lambda column: coerced(column) if column.dtype.kind == "O" else column)
     text = [
         name for name, dtype in frame.dtypes.items() if getattr(dtype, "kind", "O") not in "biuf"
     ]
@@ -260,8 +274,8 @@ def _frame_numbers(frame: pd.DataFrame) -> Array:
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _sparse_numbers(matrix: sparse.csr_array, constant: bool) -> Matrix:
-    if not np.isfinite(matrix.data).all():
+def _sparse_numbers(matrix: sparse.csr_array, constant: bool, coerce: bool) -> Matrix:
+    if not coerce and not np.isfinite(matrix.data).all():
         cells = matrix.tocoo()
         at = np.flatnonzero(~np.isfinite(cells.data))[0]
         axes = [("row", [cells.row[at]]), ("column", [cells.col[at]])]

@@ -14,6 +14,7 @@ from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.terms import Terms
 
 #: A PyTensor function may run in only one thread at a time.
 PYTENSOR_LOCK = Lock()
@@ -42,6 +43,12 @@ class Model(Protocol):
 
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which raw variables the design columns are made from, and whether they differ."""
+
+    def terms(self, columns: Columns) -> Terms | None:
+        """Translate the design into terms, checked on the training rows; None if it has no inputs.
+
+        Raises `NotTranslatableError`, whose message follows "because", if there is no translation.
+        """
 
     def raw_reader(self, columns: Columns, form: RawForm, raw: bool) -> RawReader:
         """Return a reader of raw rows that can be pickled. ``raw`` says that rows must be raw."""

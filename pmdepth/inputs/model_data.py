@@ -22,7 +22,10 @@ from pmdepth.inputs.weights import ImportanceWeights
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.expressions import NotTranslatableError
 from pmdepth.scoring.families import Family
+from pmdepth.scoring.messages import listed
+from pmdepth.scoring.terms import Terms
 
 
 class LabelledRows(NamedTuple):
@@ -87,6 +90,21 @@ class ModelData:
             return RawForm()
         with PYTENSOR_LOCK:
             return self.model.raw_form(self.columns)
+
+    @cached_property
+    def translation(self) -> tuple[Terms | None, str | None]:
+        """The model's terms, if it has raw rows; and why any of them needs the model itself."""
+        if self.model is None:
+            return None, None
+        try:
+            with PYTENSOR_LOCK:
+                terms = self.model.terms(self.columns)
+        except NotTranslatableError as reason:
+            return None, str(reason)
+        if terms is None or not terms.python_calls:
+            return terms, None
+        names = dict.fromkeys(call.name for call in terms.python_calls)
+        return terms, f"only Python can work out {listed(names)}"
 
     def read_rows(self, X: Any, offset: Any = None, raw: bool | None = None) -> Design:
         """Read new rows, raw or as design columns. ``raw`` says which, or with None is inferred."""

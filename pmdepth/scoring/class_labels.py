@@ -35,6 +35,14 @@ def decode_classes(labels: list[Any], dtype: str | None) -> Array:
     return np.array([_decode(label) for label in labels], dtype=dtype)
 
 
+def plain_labels(labels: Any) -> list[Any]:
+    """Return labels as JSON has them. Those of other types, such as dates, become text."""
+    return [
+        x if isinstance(x, str | int) or (isinstance(x, float) and np.isfinite(x)) else str(x)
+        for x in pd.Index(labels, tupleize_cols=False).tolist()
+    ]
+
+
 def _encode(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, float) and not math.isfinite(label):

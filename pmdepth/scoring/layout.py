@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from pmdepth.scoring.arrays import Array, Matrix, chunks, dense
+from pmdepth.scoring.arrays import Array, Matrix, chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +47,18 @@ class Layout:
 def linear_predictor(matrix: Matrix, offset: Array, slopes: Array) -> Array:
     """Return the (rows, outputs) linear predictor.
 
-    BLAS is avoided because its rounding depends on storage and on a row's neighbours. Here a
-    row gives the same bits whether it comes alone or in a batch, dense or sparse.
+    BLAS is avoided because its rounding depends on storage and on a row's neighbours. A sparse
+    product adds each row's cells from left to right, so a row gives the same bits whether it comes
+    alone or in a batch, dense or sparse.
     """
-    eta = np.empty((matrix.shape[0], len(slopes)))
-    for part in chunks(*matrix.shape):
-        block = np.ascontiguousarray(dense(matrix[part]))
-        for output, slope in enumerate(slopes):
-            eta[part, output] = np.einsum("ij,j->i", block, slope)
+    if not isinstance(matrix, np.ndarray):
+        return matrix @ slopes.T + offset
+    eta, width = np.empty((len(matrix), len(slopes))), matrix.shape[1]
+    parts = list(chunks(*matrix.shape))
+    places = np.tile(np.arange(width, dtype=np.int32), len(matrix[parts[0]]) if parts else 0)
+    for part in parts:
+        block = matrix[part]
+        starts = np.arange(len(block) + 1, dtype=np.int32) * width
+        stored = sparse.csr_array((block.ravel(), places[: block.size], starts), block.shape)
+        eta[part] = stored @ slopes.T
     return eta + offset

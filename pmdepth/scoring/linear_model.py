@@ -13,6 +13,7 @@ from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.layout import linear_predictor
+from pmdepth.scoring.terms import Terms
 
 
 class DesignRows(Protocol):
@@ -29,7 +30,7 @@ class DesignRows(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """Coefficients, and how they turn design columns into predictions."""
+    """Coefficients, and how they turn rows into predictions."""
 
     vector: Array
     coefficients: Coefficients
@@ -38,8 +39,12 @@ class LinearModel:
     classes: Array | None
     threshold: float
     temperature: float
-    #: What a saved file says of raw rows. A fit that has its model asks the model.
+    #: How raw rows relate to the design columns.
     raw_form: RawForm = RawForm()  # noqa: RUF009
+    #: How raw rows become design columns. None if they are those columns, or if that is not known.
+    terms: Terms | None = None
+    #: Why a model that has raw rows has no terms, or has some that call Python.
+    untranslated: str | None = None
 
     @cached_property
     def slopes(self) -> Array:
@@ -48,7 +53,24 @@ class LinearModel:
 
     def outputs(self, design: DesignRows) -> Array:
         """Return the (rows, outputs) linear predictor."""
-        return linear_predictor(design.matrix, design.offset, self.slopes)
+        averaged = design.matrix.shape[1] > self.slopes.shape[1]
+        slopes = self._slopes_with_averages if averaged else self.slopes
+        return linear_predictor(design.matrix, design.offset, slopes)
+
+    def exported_terms(self, target: str) -> Terms:
+        """Return the terms that an export starts from, or refuse if it would need Python."""
+        if self.untranslated is not None:
+            raise ValueError(
+                f"This model cannot be written as {target}, because {self.untranslated}. Make "
+                "that term a column of the data, and fit again."
+            )
+        return self.terms or Terms.of_columns(self.columns)
+
+    @cached_property
+    def _slopes_with_averages(self) -> Array:
+        """The slopes, then those of the extra columns in which unseen groups have their cells."""
+        assert self.terms is not None
+        return np.hstack([self.slopes, (self.terms.averages @ self.slopes.T).T])
 
     def linear_predictor(self, design: DesignRows) -> Array:
         """Return the linear predictor, without an axis of outputs if there is only one."""

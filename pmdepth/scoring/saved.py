@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmdepth.scoring.class_labels import decode_classes, encode_classes
+from pmdepth.scoring.class_labels import decode_classes, encode_classes, plain_labels
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.saved_terms import decode_terms, encode_terms
 
 FORMAT = "pmdepth.median"
 VERSION = 2
@@ -31,6 +32,8 @@ _NOT_IN_VERSION_1 = {
     "column_dims": (),
     "raw_inputs": (),
     "raw_relation": "unknown",
+    "untranslated": None,
+    "terms": None,
 }
 
 
@@ -86,7 +89,7 @@ def read_saved(path: str | os.PathLike[str]) -> tuple[LinearModel, DepthFacts]:
         if content.pop("sha256") != _digest(content):
             raise ValueError("its checksum does not match")
         return _decode(content)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, RecursionError) as error:
         reason = f"it has no field {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
 
@@ -124,7 +127,9 @@ def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
             for label, value, column, loadings in terms
         ],
         "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
-        "coords": {dim: _plain(index) for dim, index in names.coords.items()},
+        "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
+        "untranslated": model.untranslated,
+        **({"terms": None} if model.terms is None else encode_terms(model.terms)),
     }
 
 
@@ -159,17 +164,11 @@ def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
         content["threshold"],
         content["temperature"],
         RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
+        None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
+        content["untranslated"],
     )
     facts = DepthFacts(*(content[field] for field in DepthFacts._fields))
     return model, facts._replace(notes=tuple(facts.notes))
-
-
-def _plain(labels: Any) -> list[Any]:
-    """Return coordinates as JSON has them. Those of other types, such as dates, become text."""
-    return [
-        x if isinstance(x, str | int) or (isinstance(x, float) and np.isfinite(x)) else str(x)
-        for x in pd.Index(labels).tolist()
-    ]
 
 
 def _json(value: Any, **options: Any) -> str:

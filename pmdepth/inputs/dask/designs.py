@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -67,17 +67,22 @@ class LazyDesign:
         """Return the rows' predicates, in blocks of at most ``size`` rows."""
         return _LazyBlocks(self.parts, to_rows, size, report)
 
-    def rowwise(self, function: Callable[[Design], Array]) -> Any:
-        """Return a Dask array that has an entry for each row."""
+    def rowwise(self, function: Callable[[Design], Array], like: Array) -> Any:
+        """Return a Dask array that has an entry for each row, of the type and shape of ``like``."""
         import dask.array as da
 
-        task, like = as_task(function), function(self.take(np.arange(1)))
+        task = as_task(methodcaller("rowwise", function))
         return da.concatenate(
             [
                 da.from_delayed(task(part), (size, *like.shape[1:]), dtype=like.dtype)
                 for part, size in zip(self.parts, np.diff(self.starts).tolist(), strict=True)
             ]
         )
+
+    def in_blocks(self, function: Callable[[Design], T]) -> list[T]:
+        """Compute the function's result for each block of each partition."""
+        task = as_task(methodcaller("in_blocks", function))
+        return list(chain(*compute([task(part) for part in self.parts])))
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
         """Read what the user gave for each of these rows, partition by partition."""
