@@ -8,7 +8,6 @@ non-negative least squares, as in the least-distance method of Lawson and Hanson
 
 from __future__ import annotations
 
-import daqp
 import numpy as np
 from scipy.optimize import linprog, nnls
 
@@ -32,6 +31,8 @@ def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None
 
 def step_or_conflict(directions: Array, lower: Array, upper: Array) -> tuple[Array | None, Array]:
     """Return the shortest step; or None, and the positions of inequalities that no step meets."""
+    import daqp  # Here, so that an installation which only scores saved models needs no solver.
+
     rank, nothing = directions.shape[1], np.empty(0, int)
     if np.all((lower <= 0) & (upper >= 0)):
         return np.zeros(rank), nothing

@@ -13,13 +13,12 @@ import pandas as pd
 
 from pmdepth.core.blocks import in_threads
 from pmdepth.inputs.agreement import SINGLE_PRECISION
-from pmdepth.inputs.bambi.terms import Factor
 from pmdepth.inputs.checks import as_numbers, coerced
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.labels import locate
 from pmdepth.inputs.raw_table import read_raw_table
 from pmdepth.scoring.arrays import Array, chunks
-from pmdepth.scoring.expressions import MISSING, UNSEEN, Evaluation, NotTranslatableError
+from pmdepth.scoring.expressions import MISSING, UNSEEN, Evaluation, Factor, NotTranslatableError
 from pmdepth.scoring.messages import listed
 from pmdepth.scoring.terms import Terms
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.inputs.bambi.terms import Factor
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.class_labels import plain_labels
 from pmdepth.scoring.expressions import (
@@ -15,6 +14,7 @@ from pmdepth.scoring.expressions import (
     Apply,
     Constant,
     Expression,
+    Factor,
     Input,
     Lookup,
     Polynomial,

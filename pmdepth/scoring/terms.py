@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pmdepth.inputs.bambi.terms import Factor
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.columns import Columns, offset_labels
 from pmdepth.scoring.expressions import (
@@ -20,6 +19,7 @@ from pmdepth.scoring.expressions import (
     Constant,
     Evaluation,
     Expression,
+    Factor,
     Input,
     Lookup,
     PythonCall,

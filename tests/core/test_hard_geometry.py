@@ -100,7 +100,7 @@ def test_no_flag_of_the_first_solver_is_taken_on_trust(seed, status):
     lower[0], upper = 0.5, np.where(rng.random(len(lower)) < 0.3, np.abs(lower) + 4, np.inf)
     expected = solver.shortest_step(directions, lower, upper)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(solver.daqp, "solve", lambda *_, **__: (np.zeros(4), 0, status, {}))
+        patch.setattr("daqp.solve", lambda *_, **__: (np.zeros(4), 0, status, {}))
         step, conflict = solver.step_or_conflict(directions, lower, upper)
     checked = conflict if step is None else slice(None)
     matrix = np.vstack([-directions[checked], directions[checked]])

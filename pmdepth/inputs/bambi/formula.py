@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from pmdepth.inputs.agreement import same_values
-from pmdepth.inputs.bambi.terms import Term, required_rows, training_columns
+from pmdepth.inputs.bambi.terms import FormulaTerm, required_rows, training_columns
 from pmdepth.inputs.checks import as_numbers
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE, compact, to_pandas
@@ -43,7 +43,7 @@ class Formula:
         The terms already found to depend on their batch, on subsets of the training rows.
     """
 
-    terms: tuple[Term, ...]
+    terms: tuple[FormulaTerm, ...]
     constant: bool
     outputs: int
     check_rows: pd.DataFrame
@@ -60,7 +60,7 @@ class Formula:
         blocks = [training_columns(term, data.index) for term in terms]
         spread = np.linspace(0, len(data) - 1, N_CHECK_ROWS).astype(int)
         required = required_rows(terms)
-        chosen, copies = sorted({*spread, *required}), tuple(Term.of(x, data) for x in terms)
+        chosen, copies = sorted({*spread, *required}), tuple(FormulaTerm.of(x, data) for x in terms)
         batch_dependent = tuple(
             copy.name
             for term, copy, block in zip(terms, copies, blocks, strict=True)
@@ -157,7 +157,9 @@ def as_table(X: Any) -> pd.DataFrame:
     return X
 
 
-def _depends_on_batch(term: Term, data: pd.DataFrame, columns: Matrix, required: set[int]) -> bool:
+def _depends_on_batch(
+    term: FormulaTerm, data: pd.DataFrame, columns: Matrix, required: set[int]
+) -> bool:
     """Whether a term changes when evaluated on only the lowest or highest rows of a column."""
     if all(factor.call is None for factor in (*term.factors, *term.groups)):
         return False

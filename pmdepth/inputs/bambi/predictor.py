@@ -27,7 +27,9 @@ from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.expressions import NotTranslatableError
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.terms import Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,10 @@ class FormulaModel(Cloudpickled):
     def labels_rows(self) -> bool:
         """True: the training rows have the index of their data frame."""
         return True
+
+    def terms(self, columns: Columns) -> Terms | None:
+        """Translate the design into terms."""
+        raise NotTranslatableError("this reader has no translation")
 
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which raw variables the design columns are made from, and whether they differ."""

@@ -12,7 +12,7 @@ from formulae.terms.call_resolver import LazyCall
 
 from pmdepth.inputs.bambi.backend import response_term
 from pmdepth.inputs.bambi.calls import copy_call
-from pmdepth.inputs.bambi.terms import Factor
+from pmdepth.inputs.bambi.terms import FormulaFactor
 from pmdepth.inputs.checks import require_finite
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.outcomes import read_classes, read_outcomes
@@ -30,7 +30,7 @@ PASS_THE_PREDICTOR = (
 class Trials(NamedTuple):
     """A binomial model's trials, and the raw columns that they come from."""
 
-    factor: Factor
+    factor: FormulaFactor
     variables: frozenset[str]
 
     def of(self, table: pd.DataFrame) -> Array | None:
@@ -145,4 +145,4 @@ def _trials(component: Any, data: pd.DataFrame) -> Trials:
     given = call.args[1] if len(call.args) > 1 else call.kwargs["trials"]
     alone = Call(LazyCall("I", [given], {}))
     variables = frozenset(alone.var_names.intersection(data.columns))
-    return Trials(Factor(str(given), *copy_call(alone.call, component.env, data)), variables)
+    return Trials(FormulaFactor(str(given), *copy_call(alone.call, component.env, data)), variables)

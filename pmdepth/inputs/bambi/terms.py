@@ -22,7 +22,7 @@ from pmdepth.scoring.messages import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Factor(Cloudpickled):
+class FormulaFactor(Cloudpickled):
     """One factor of a term: a column such as ``x``, or a call such as ``scale(x)``.
 
     Attributes
@@ -42,7 +42,7 @@ class Factor(Cloudpickled):
     contrasts: Array | None = None
 
     @classmethod
-    def of(cls, component: Any, data: pd.DataFrame, groups: bool = False) -> Factor:
+    def of(cls, component: Any, data: pd.DataFrame, groups: bool = False) -> FormulaFactor:
         """Copy a component of one of formulae's terms, whose training rows are ``data``."""
         call, namespace = getattr(component, "call", None), None
         if call is not None:
@@ -92,7 +92,7 @@ class Factor(Cloudpickled):
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class FormulaTerm:
     """A product of factors, either common to all rows or specific to each group.
 
     Attributes
@@ -107,17 +107,21 @@ class Term:
 
     name: str
     variable: str | None
-    factors: tuple[Factor, ...]
-    groups: tuple[Factor, ...] = ()
+    factors: tuple[FormulaFactor, ...]
+    groups: tuple[FormulaFactor, ...] = ()
 
     @classmethod
-    def of(cls, term: Any, data: pd.DataFrame) -> Term:
+    def of(cls, term: Any, data: pd.DataFrame) -> FormulaTerm:
         """Copy one of Bambi's terms, whose training rows are ``data``."""
         variable = None if term.kind == "offset" else trace_name(term)
         if not _is_group_specific(term):
-            return cls(term.name, variable, tuple(Factor.of(x, data) for x in term.term.components))
-        factors = tuple(Factor.of(x, data) for x in getattr(term.term.expr, "components", ()))
-        groups = tuple(Factor.of(x, data, groups=True) for x in term.term.factor.components)
+            return cls(
+                term.name, variable, tuple(FormulaFactor.of(x, data) for x in term.term.components)
+            )
+        factors = tuple(
+            FormulaFactor.of(x, data) for x in getattr(term.term.expr, "components", ())
+        )
+        groups = tuple(FormulaFactor.of(x, data, groups=True) for x in term.term.factor.components)
         return cls(term.name, trace_name(term), factors, groups)
 
     def columns(self, rows: pd.DataFrame) -> Matrix:
@@ -138,7 +142,7 @@ class Term:
 
 
 def training_columns(term: Any, index: pd.Index) -> Matrix:
-    """Copy the columns that Bambi made for a term, laid out as `Term.columns` lays them."""
+    """Copy the columns that Bambi made for a term, laid out as `FormulaTerm.columns` lays them."""
     values = term.predictor if _is_group_specific(term) else term.data
     columns = np.array(values, dtype=float).reshape(len(index), -1)
     require_finite(columns, repr(term.name), [("row", index)], MISSING_CURE)

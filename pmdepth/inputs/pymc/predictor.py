@@ -31,8 +31,10 @@ from pmdepth.inputs.pymc.raw_tables import find_raw_form, read_raw
 from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.columns import Columns, RawForm
+from pmdepth.scoring.expressions import NotTranslatableError
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.terms import Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,10 @@ class GraphModel(Cloudpickled):
     def labels_rows(self) -> bool:
         """Whether the model gives its rows coordinates. Its trace numbers them in any case."""
         return any(self.density.model.coords.get(dim) is not None for dim in self.data.row_dims)
+
+    def terms(self, columns: Columns) -> Terms | None:
+        """Translate the design into terms."""
+        raise NotTranslatableError("this reader has no translation")
 
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which `pm.Data` the design columns are made from, and whether they differ."""
