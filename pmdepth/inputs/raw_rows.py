@@ -106,6 +106,8 @@ class RawRows:
         for finite in map(np.isfinite, needed):
             if not finite.all():
                 bad |= ~finite.all(axis=1)
+        for _, codes in self.codes.values():
+            bad |= codes[part] == MISSING
         cells[bad], offset[bad] = 0, np.nan
         if self.terms.overlap:
             matrix.sum_duplicates()

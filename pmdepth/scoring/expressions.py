@@ -170,10 +170,14 @@ class Factor:
 
 @dataclass(frozen=True, eq=False)
 class Lookup(_Node):
-    """A number for each level of a factor. It is NaN for an unseen level, or an unseen group."""
+    """A number for each level of a factor. It is NaN for a missing value.
+
+    Any other value gives ``otherwise``, which is finite in a comparison such as ``c == "a"``.
+    """
 
     factor: Factor
     values: Array
+    otherwise: float = np.nan
 
     @property
     def children(self) -> tuple[Expression, ...]:
@@ -265,7 +269,8 @@ class Evaluation:
         if isinstance(expression, Apply):
             return FUNCTIONS[expression.function].compute(*map(self.value, expression.arguments))
         if isinstance(expression, Lookup):
-            return np.append(expression.values, [np.nan, np.nan])[self.codes(expression.factor)]
+            values = np.append(expression.values, [np.nan, expression.otherwise])
+            return values[self.codes(expression.factor)]
         if isinstance(expression, PythonCall):
             return expression.function({name: self._columns[name] for name in expression.inputs})
         piece, distance = self._pieces(expression)

@@ -101,9 +101,9 @@ def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
     if isinstance(expression, Apply):
         return {expression.function: [_encode(x, places) for x in expression.arguments]}
     if isinstance(expression, Lookup):
-        return {
-            "lookup": {"factor": places[expression.factor], "values": expression.values.tolist()}
-        }
+        table = {"factor": places[expression.factor], "values": expression.values.tolist()}
+        other = {} if np.isnan(expression.otherwise) else {"otherwise": expression.otherwise}
+        return {"lookup": table | other}
     assert isinstance(expression, Polynomial)
     return {
         "polynomial": {
@@ -128,7 +128,8 @@ def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expres
         return Input(str(parts))
     if kind == "lookup":
         factor = factors[int(parts["factor"])]
-        return Lookup(factor, _numbers(parts["values"], len(factor.levels), 1))
+        values = _numbers(parts["values"], len(factor.levels), 1)
+        return Lookup(factor, values, float(parts.get("otherwise", np.nan)))
     if kind == "polynomial":
         starts = _numbers(parts["starts"], len(parts["coefficients"]), 1)
         argument = _decode(parts["argument"], factors, nesting + 1)

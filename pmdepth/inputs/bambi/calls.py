@@ -23,6 +23,14 @@ def copy_call(call: Any, scope: Environment, data: pd.DataFrame) -> tuple[Any, E
     return call, Environment([{name: scope.namespace[name] for name in names}])
 
 
+def data_names(node: Any, data: pd.DataFrame) -> list[str]:
+    """Return the columns of the data that a call, or a part of one, uses."""
+    if isinstance(node, LazyVariable):
+        return [node.name] if node.name in data else []
+    arguments = (*getattr(node, "args", ()), *getattr(node, "kwargs", {}).values())
+    return list(dict.fromkeys(name for x in arguments for name in data_names(x, data)))
+
+
 def _freeze_arguments(node: Any, scope: Environment, data: pd.DataFrame) -> None:
     if hasattr(node, "args"):
         node.args = [_frozen(x, scope, data) for x in node.args]

@@ -90,42 +90,12 @@ class Formula:
                 f"X has no column {listed(missing)}; it has {listed(table.columns)}. The formula "
                 f"uses {listed(self.variables)}."
             )
-        index = pd.Index([*table.index, *self.check_rows.index], dtype=object, tupleize_cols=False)
-        rows = pd.DataFrame({name: self._joined(table, name) for name in self.variables}, index)
+        rows = joined_rows(table, self.check_rows)
         blocks = [term.columns(rows) for term in self.terms]
         for term, block, expected in zip(self.terms, blocks, self.expected, strict=True):
             if term.name in self.batch_dependent or not _same(block[len(table) :], expected):
-                raise ValueError(
-                    f"{term.name!r} does not give the training rows the values that they had, so "
-                    "it cannot be trusted on new ones. That happens when a term depends on the "
-                    "other rows: use scale() or center(), which remember the training data, or "
-                    "make the term a column of the data."
-                )
+                raise batch_error(term.name)
         return self._assemble([block[: len(table)] for block in blocks], table.index)
-
-    def _joined(self, table: pd.DataFrame, name: str) -> Any:
-        """Return a column of the new rows, in training's type, followed by the check rows."""
-        new, old = table[name], self.check_rows[name]
-        if isinstance(new, pd.DataFrame):
-            raise ValueError(f"X has more than one column named {name!r}. Keep one.")
-        if (blank := new.isna().to_numpy()).any():
-            raise ValueError(
-                f"X holds NaN at row {listed(table.index[blank][:1])}, column {name!r}. "
-                f"{MISSING_CURE}"
-            )
-        if isinstance(old.dtype, pd.CategoricalDtype):
-            values = np.concatenate([new.to_numpy(dtype=object), old.to_numpy(dtype=object)])
-            codes = old.dtype.categories.get_indexer(pd.Index(values))
-            # An unseen level stays as it is, for the term that meets it to refuse.
-            return (
-                values if (codes < 0).any() else pd.Categorical.from_codes(codes, dtype=old.dtype)
-            )
-        if pd.api.types.is_numeric_dtype(old):
-            values = new.to_numpy()
-            if values.dtype.kind not in "biuf":
-                values = as_numbers(values, f"The column {name!r} of X")
-            return np.concatenate([values, old.to_numpy()])
-        return pd.concat([new, old]).array
 
     def _assemble(self, blocks: Sequence[Matrix], index: pd.Index) -> Design:
         offset = np.zeros((len(index), 1))
@@ -142,6 +112,22 @@ class Formula:
         return Design(matrix, np.broadcast_to(offset, (len(index), self.outputs)), index)
 
 
+def joined_rows(table: pd.DataFrame, check_rows: pd.DataFrame) -> pd.DataFrame:
+    """Return new rows, in the types of training, followed by the check rows."""
+    index = pd.Index([*table.index, *check_rows.index], dtype=object, tupleize_cols=False)
+    return pd.DataFrame({name: _joined(table, check_rows, name) for name in check_rows}, index)
+
+
+def batch_error(name: str) -> ValueError:
+    """Return the error for a term whose value on a row depends on the other rows."""
+    return ValueError(
+        f"{name!r} does not give the training rows the values that they had, so "
+        "it cannot be trusted on new ones. That happens when a term depends on the "
+        "other rows: use scale() or center(), which remember the training data, or "
+        "make the term a column of the data."
+    )
+
+
 def as_table(X: Any) -> pd.DataFrame:
     """Return new rows as a pandas frame. A dict holds columns, and a Series is one row."""
     X = to_pandas(X)
@@ -155,6 +141,27 @@ def as_table(X: Any) -> pd.DataFrame:
             f"data, or those of fit.design(); got {type(X).__name__}."
         )
     return X
+
+
+def _joined(table: pd.DataFrame, check_rows: pd.DataFrame, name: str) -> Any:
+    new, old = table[name], check_rows[name]
+    if isinstance(new, pd.DataFrame):
+        raise ValueError(f"X has more than one column named {name!r}. Keep one.")
+    if (blank := new.isna().to_numpy()).any():
+        raise ValueError(
+            f"X holds NaN at row {listed(table.index[blank][:1])}, column {name!r}. {MISSING_CURE}"
+        )
+    if isinstance(old.dtype, pd.CategoricalDtype):
+        values = np.concatenate([new.to_numpy(dtype=object), old.to_numpy(dtype=object)])
+        codes = old.dtype.categories.get_indexer(pd.Index(values))
+        # An unseen level stays as it is, for the term that meets it to refuse.
+        return values if (codes < 0).any() else pd.Categorical.from_codes(codes, dtype=old.dtype)
+    if pd.api.types.is_numeric_dtype(old):
+        values = new.to_numpy()
+        if values.dtype.kind not in "biuf":
+            values = as_numbers(values, f"The column {name!r} of X")
+        return np.concatenate([values, old.to_numpy()])
+    return pd.concat([new, old]).array
 
 
 def _depends_on_batch(

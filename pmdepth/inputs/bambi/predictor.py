@@ -16,6 +16,7 @@ from pmdepth.inputs.bambi.backend import INTERFACE_ATTR, Backend
 from pmdepth.inputs.bambi.formula import Formula, as_table
 from pmdepth.inputs.bambi.mean import TrainingMean
 from pmdepth.inputs.bambi.response import Response
+from pmdepth.inputs.bambi.translate import translate
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import per_row
 from pmdepth.inputs.model import Optimum, RawReader
@@ -27,7 +28,6 @@ from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
-from pmdepth.scoring.expressions import NotTranslatableError
 from pmdepth.scoring.messages import listed
 from pmdepth.scoring.terms import Terms
 
@@ -43,6 +43,8 @@ class FormulaModel(Cloudpickled):
     parameter
         Bambi's own object for the mean. It serves only to check what Bambi would predict, and is
         not pickled, because it holds all the variables of the scope that the model was made in.
+    training_rows
+        A copy of the raw columns that the formula uses, on which its translation is checked.
     """
 
     formula: Formula
@@ -52,6 +54,7 @@ class FormulaModel(Cloudpickled):
     backend: Backend
     posterior: xr.Dataset
     parameter: Any
+    training_rows: pd.DataFrame
 
     @property
     def labels_rows(self) -> bool:
@@ -60,7 +63,7 @@ class FormulaModel(Cloudpickled):
 
     def terms(self, columns: Columns) -> Terms | None:
         """Translate the design into terms."""
-        raise NotTranslatableError("this reader has no translation")
+        return translate(self.formula, self.training_rows, self.mean.design)
 
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which raw variables the design columns are made from, and whether they differ."""

@@ -65,6 +65,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
+    rows = parameter.design.data[formula.variables].copy()
     return ModelData(
         draws,
         names,
@@ -73,7 +74,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
         response.classes,
         design,
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
-        FormulaModel(formula, response, names, mean, backend, kept, parameter),
+        FormulaModel(formula, response, names, mean, backend, kept, parameter, rows),
         notes=notes,
     )
 

@@ -55,7 +55,7 @@ class FormulaFactor(Cloudpickled):
     def codes(self, rows: pd.DataFrame) -> Array:
         """Return the position of each row's level."""
         assert self.levels is not None
-        values = np.asarray(self._values(rows))
+        values = np.asarray(self.values(rows))
         codes = self.levels.get_indexer(pd.Index(values))
         if (unseen := codes < 0).any():
             kind = "group" if self.contrasts is None else "level"
@@ -70,12 +70,13 @@ class FormulaFactor(Cloudpickled):
         """Return the (rows, columns) numbers that the factor stands for."""
         if self.contrasts is not None:
             return self.contrasts[self.codes(rows)]
-        columns = as_numbers(self._values(rows), repr(self.name))
+        columns = as_numbers(self.values(rows), repr(self.name))
         if columns.ndim == 0:
             return np.full((len(rows), 1), columns)
         return columns.reshape(len(columns), -1)
 
-    def _values(self, rows: pd.DataFrame) -> Any:
+    def values(self, rows: pd.DataFrame) -> Any:
+        """Return the column, or the call's result, as it is."""
         if self.call is None:
             return rows[self.name]
         try:
