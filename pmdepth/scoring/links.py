@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.expressions import Expression, Polynomial, apply
 
 
 class Link(NamedTuple):
@@ -30,6 +31,9 @@ class Link(NamedTuple):
         The link that 1 - p follows when p follows this one, unless that is the same link.
     in_bambi
         Whether Bambi has a link of this name.
+    expression
+        The inverse as an expression of the linear predictor, which the exports translate. The
+        softmax has none, since it joins several outputs.
     """
 
     forward: Callable[[Array], Array]
@@ -40,6 +44,7 @@ class Link(NamedTuple):
     multiplicative: bool = False
     mirror: str | None = None
     in_bambi: bool = True
+    expression: Callable[[Expression], Expression] | None = None
 
 
 def _cloglog_sides(eta: Array) -> tuple[Array, Array]:
@@ -47,21 +52,61 @@ def _cloglog_sides(eta: Array) -> tuple[Array, Array]:
     return -rate, np.log(-np.expm1(-rate))
 
 
+def _normal_cdf(eta: Expression) -> Expression:
+    """Return the normal distribution function, to a relative 1e-11, without an error function.
+
+    A tail's area is exp(-z**2 / 2) times a smooth function of 1 / (4 + z), which is interpolated.
+    """
+    far = 40.0  # The area beyond this is zero in double precision.
+    start = 1 / (4 + far)
+    ratio = np.polynomial.Chebyshev.interpolate(
+        lambda t: special.erfcx((1 / (t + start) - 4) / np.sqrt(2)) / 2, 16, (0, 1 / 4 - start)
+    )
+    powers = ratio.convert(kind=np.polynomial.Polynomial).coef
+    z = apply("minimum", apply("abs", eta), far)
+    smooth = Polynomial(apply("divide", 1, apply("add", z, 4)), np.array([start]), powers[None])
+    tail = apply("multiply", apply("exp", apply("multiply", z, z, -0.5)), smooth)
+    return apply("where", apply("less", eta, 0), tail, apply("subtract", 1, tail))
+
+
+def _minus_exp(eta: Expression) -> Expression:
+    return apply("negative", apply("exp", eta))
+
+
 LINKS = {
-    "identity": Link(lambda mean: mean, lambda eta: eta, means="finite", additive=True),
-    "log": Link(np.log, np.exp, means="positive", multiplicative=True),
+    "identity": Link(
+        lambda mean: mean,
+        lambda eta: eta,
+        means="finite",
+        additive=True,
+        expression=lambda eta: eta,
+    ),
+    "log": Link(
+        np.log,
+        np.exp,
+        means="positive",
+        multiplicative=True,
+        expression=lambda eta: apply("exp", eta),
+    ),
     "softmax": Link(np.log, lambda eta: special.softmax(eta, axis=-1)),
     "logit": Link(
-        special.logit, special.expit, lambda eta: (special.log_expit(-eta), special.log_expit(eta))
+        special.logit,
+        special.expit,
+        lambda eta: (special.log_expit(-eta), special.log_expit(eta)),
+        expression=lambda eta: apply("expit", eta),
     ),
     "probit": Link(
-        special.ndtri, special.ndtr, lambda eta: (special.log_ndtr(-eta), special.log_ndtr(eta))
+        special.ndtri,
+        special.ndtr,
+        lambda eta: (special.log_ndtr(-eta), special.log_ndtr(eta)),
+        expression=_normal_cdf,
     ),
     "cloglog": Link(
         lambda p: np.log(-np.log1p(-p)),
         lambda eta: -np.expm1(-np.exp(eta.clip(max=700))),
         _cloglog_sides,
         mirror="loglog",
+        expression=lambda eta: apply("negative", apply("expm1", _minus_exp(eta))),
     ),
     "loglog": Link(
         lambda p: -np.log(-np.log(p)),
@@ -69,5 +114,6 @@ LINKS = {
         lambda eta: _cloglog_sides(-eta)[::-1],
         mirror="cloglog",
         in_bambi=False,
+        expression=lambda eta: apply("exp", _minus_exp(apply("negative", eta))),
     ),
 }
