@@ -5,10 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import uuid
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,9 +16,13 @@ from pmdepth.scoring.class_labels import decode_classes, encode_classes, plain_l
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.families import Family
+from pmdepth.scoring.files import write_whole
 from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.representative import RepresentativeDraws
 from pmdepth.scoring.saved_terms import decode_terms, encode_terms
+
+T = TypeVar("T")
 
 FORMAT = "pmdepth.median"
 VERSION = 2
@@ -46,30 +49,40 @@ class DepthFacts(NamedTuple):
     exact: bool
     notes: tuple[str, ...]
 
+    @classmethod
+    def of_fields(cls, content: dict[str, Any]) -> DepthFacts:
+        """Pick them out of a file's fields."""
+        facts = cls(*(content[field] for field in cls._fields))
+        return facts._replace(notes=tuple(facts.notes))
 
-def write_saved(path: str | os.PathLike[str], model: LinearModel, facts: DepthFacts) -> None:
-    """Write beside the target and rename, so that no reader sees half a file."""
-    content = _encode(model, facts)
+
+def write_saved(
+    path: str | os.PathLike[str],
+    model: LinearModel,
+    facts: DepthFacts,
+    draws: RepresentativeDraws | None,
+) -> None:
+    """Write a model, and any draws, so that no reader sees half a file."""
+    fields = _encode(model, facts) | ({"draws": None} if draws is None else draws.encode())
+    write_fields(path, fields, "Save fewer draws with draws=.")
+
+
+def write_fields(path: str | os.PathLike[str], fields: dict[str, Any], if_too_large: str) -> None:
+    """Write any rule's fields, after the format and its version and before the checksum."""
+    content = {"format": FORMAT, "version": VERSION, **fields}
     content["sha256"] = _digest(content)
     lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save in. Make it.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write("{\n" + ",\n".join(lines) + "\n}\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    text = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(text) > MAX_BYTES:
+        raise ValueError(
+            f"The file would take {len(text) >> 20} MiB, and the limit is {MAX_BYTES >> 20}. "
+            f"{if_too_large}"
+        )
+    write_whole(path, text)
 
 
-def read_saved(path: str | os.PathLike[str]) -> tuple[LinearModel, DepthFacts]:
-    """Read a file of this or any earlier version."""
+def read_saved(path: str | os.PathLike[str], decode: Callable[[dict[str, Any]], T]) -> T:
+    """Check a file of this or any earlier version, and decode its fields."""
     name, cure = repr(os.fspath(path)), "Load a file that fit.save wrote, or save the fit again."
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
@@ -88,7 +101,7 @@ def read_saved(path: str | os.PathLike[str]) -> tuple[LinearModel, DepthFacts]:
     try:
         if content.pop("sha256") != _digest(content):
             raise ValueError("its checksum does not match")
-        return _decode(content)
+        return decode(content)
     except (KeyError, IndexError, TypeError, ValueError, RecursionError) as error:
         reason = f"it has no field {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
@@ -101,8 +114,6 @@ def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
     )
     classes, class_type = (None, None) if model.classes is None else encode_classes(model.classes)
     return {
-        "format": FORMAT,
-        "version": VERSION,
         "family": model.family.name,
         "link": model.family.link,
         "threshold": model.threshold,
@@ -133,7 +144,8 @@ def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
     }
 
 
-def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
+def decode_linear_model(content: dict[str, Any]) -> LinearModel:
+    """Read the model among the fields that `write_saved` wrote."""
     if content["version"] == 1:
         content = content | _NOT_IN_VERSION_1
     terms = content["coefficients"]
@@ -155,7 +167,7 @@ def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
         {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
         {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
     )
-    model = LinearModel(
+    return LinearModel(
         np.array([term["value"] for term in terms], dtype=float),
         names,
         columns,
@@ -167,8 +179,6 @@ def _decode(content: dict[str, Any]) -> tuple[LinearModel, DepthFacts]:
         None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
         content["untranslated"],
     )
-    facts = DepthFacts(*(content[field] for field in DepthFacts._fields))
-    return model, facts._replace(notes=tuple(facts.notes))
 
 
 def _json(value: Any, **options: Any) -> str:

@@ -13,8 +13,10 @@ from pmdepth.fit.display import Displayed
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.messages import listed
-from pmdepth.votes.linear import LinearSearch
+from pmdepth.scoring.saved import DepthFacts
+from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
+from pmdepth.votes.saved_kernel import write_kernel_rule
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +99,14 @@ class VoteMedian(Displayed):
         return problem.votes.classes[decided]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a linear rule to a JSON file, which :func:`load` reads."""
+        """Write a linear or kernel rule to a JSON file, which :func:`load` reads.
+
+        The file of a kernel rule holds some of the rows, and needs the built-in kernel.
+        """
+        if isinstance(self._search, KernelSearch):
+            facts = DepthFacts(self.depth, "decision", self.delta, self.exact, self.notes)
+            write_kernel_rule(path, self.hypothesis, facts)
+            return
         cure = "cannot be saved as JSON. Store its hypothesis as you would any model, as by pickle"
         self._linear(ValueError, cure).save(path)
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 
@@ -30,6 +31,33 @@ def test_the_gaussian_kernel_follows_a_curved_vote_on_new_rows(rng):
     fit = pickle.loads(pickle.dumps(pmd.median_from_votes(votes, X, hypotheses="kernel")))
     assert fit.exact and fit.depth == pytest.approx(both(votes).max(axis=1).min())
     assert np.mean(fit.predict(new) != (new_votes > 0.5)) < 0.02
+
+
+@pytest.mark.parametrize("classes", [[False, True], ["a", "b'", "c"]])
+def test_a_gaussian_rule_is_saved(rng, tmp_path, classes):
+    X, new = (
+        pd.DataFrame(rng.normal(size=(n, 2)), columns=["u", "v"]).assign(one=1.0) for n in (30, 300)
+    )
+    shares = rng.dirichlet(np.ones(len(classes)), len(X))
+    fit = pmd.median_from_votes(shares, X, hypotheses="kernel", classes=classes, delta=0.1)
+    fit.save(path := tmp_path / "rule.json")
+    loaded, expected = pmd.load(path), fit.predict(new)
+    assert json.loads(path.read_text())["version"] == 2 and set(expected) == set(classes)
+    assert (loaded.depth, loaded.delta, loaded.exact) == (fit.depth, 0.1, fit.exact)
+    assert loaded.classes.tolist() == classes
+    for rows in (new, new.iloc[:, ::-1], new.to_numpy(), new.to_dict("records")):
+        np.testing.assert_array_equal(loaded.predict(rows), expected, strict=True)
+    path.write_text(path.read_text().replace('"exact": ', '"exact": 2, "was": '))
+    with pytest.raises(ValueError, match="checksum"):
+        pmd.load(path)
+
+
+def test_a_users_kernel_is_not_saved(tmp_path):
+    options = {"hypotheses": "kernel", "kernel": lambda left, right: left @ right.T}
+    fit = pmd.median_from_votes([0.1, 0.9], [-1.0, 1.0], **options)
+    with pytest.raises(ValueError, match="holds no code"):
+        fit.save(tmp_path / "rule.json")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_kernel_cut_short_proves_nothing(rng, monkeypatch):

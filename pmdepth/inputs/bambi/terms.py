@@ -61,7 +61,7 @@ class FormulaFactor(Cloudpickled):
             kind = "group" if self.contrasts is None else "level"
             raise ValueError(
                 f"{self.name!r} is {listed(values[unseen][:1])} at row "
-                f"{listed(rows.index[unseen][:1])}, a {kind} that the model has not seen; it knows "
+                f"{listed(rows.index[unseen][:1])}, an unseen {kind}; the model knows "
                 f"{listed(self.levels)}. Drop the rows of new {kind}s, or fit the model with them."
             )
         return codes

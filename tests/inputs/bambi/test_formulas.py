@@ -102,6 +102,7 @@ def test_families(family, link, response, back, tmp_path):
     fit.save(tmp_path / "median.json")
     loaded = pmd.load(tmp_path / "median.json")
     np.testing.assert_array_equal(loaded.predict(fit.design(NEW)), fit.predict(NEW))
+    np.testing.assert_array_equal(loaded.predict(NEW), fit.predict(NEW))
 
 
 @pytest.mark.parametrize(

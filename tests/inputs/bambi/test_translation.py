@@ -47,7 +47,8 @@ def reloaded(fit, folder):
         "0 + c + flag + x + S(g):z + T(site, 4) + size * S(b) + C(flag):hours",
         "standardize(x) + center(root(hours)):scale(z) + bs(x, df=5) + poly(z, 3):b"
         " + poly(hours, 2, raw=True) + bs(scale(z), df=4, degree=2, intercept=True)",
-        "{np.divide(x, hours) - z ** 2} + I(-x * math.sqrt(cut)) + I(x > cut) + I((x > 2) + (z > 0))"
+        "{x - z ** 2} + np.add(-x * math.sqrt(cut), 1)"
+        " + I(x > cut) + I((x > 2) + (z > 0))"
         " + I(-flag) + np.where(z <= 0, x, 1) + np.clip(x, 1, a_max=3) + np.square(z)"
         " + np.power(hours, z) + np.log1p(hours) + special.expit(x) + each_log(hours) + abs(z)",
         "np.round(x, 1) + np.floor_divide(x, 0.3) + np.logaddexp(x, z) + np.cbrt(z) + exp2(z)"
