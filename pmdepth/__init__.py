@@ -2,7 +2,8 @@
 
 from pmdepth import aliases  # noqa: F401
 from pmdepth.fit.median import median
-from pmdepth.fit.result import PredicateMedian, load
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.loading import load
 from pmdepth.plots.bag import plot_bag
 from pmdepth.plots.boundary import plot_boundary
 from pmdepth.plots.compare import plot_compare
@@ -14,6 +15,7 @@ from pmdepth.tables.compare import compare
 from pmdepth.tables.contested import contested
 from pmdepth.tables.depth import depth
 from pmdepth.tables.guarantees import guarantees
+from pmdepth.tables.monitor import monitor
 from pmdepth.tables.risk import risk
 from pmdepth.tables.sample_size import sample_size
 from pmdepth.tables.summary import summary
@@ -38,6 +40,7 @@ __all__ = [
     "load",
     "median",
     "median_from_votes",
+    "monitor",
     "plot_bag",
     "plot_boundary",
     "plot_compare",

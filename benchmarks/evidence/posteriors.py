@@ -1,5 +1,8 @@
 """The data sets of the study, and four kinds of posterior for a logistic model of each."""
 
+from functools import cache
+from typing import NamedTuple
+
 import numpy as np
 import nutpie
 import pymc as pm
@@ -47,21 +50,19 @@ class Samplers:
     """NUTS under both priors and mean-field ADVI, compiled once for a number of coefficients."""
 
     def __init__(self, size):
-        self.nuts = {
-            cauchy: nutpie.compile_pymc_model(_model(size, cauchy)) for cauchy in (False, True)
-        }
+        self.nuts = cache(lambda cauchy: nutpie.compile_pymc_model(_model(size, cauchy)))
         self.model = _model(size, False)
 
     def exact(self, signed, cauchy, seed):
         """Return 4 x 1,000 draws to work with, and as many again for the reference vote."""
-        compiled = self.nuts[cauchy].with_data(signed=signed)
+        compiled = self.nuts(cauchy).with_data(signed=signed)
         trace = nutpie.sample(
             compiled, draws=2_000, tune=400, chains=4, seed=seed, progress_bar=False
         )
         return np.split(trace["posterior"]["beta"].values, 2, axis=1)
 
     def approximate(self, signed, rng):
-        """Return 4 x 1,000 draws of a mean-field fit."""
+        """Return 4 x 1,000 draws of a mean-field fit, and their log importance ratios."""
         pm.set_data({"signed": signed}, model=self.model)
         optimizer = pm.variational.adagrad_window(learning_rate=0.01)
         fitted = pm.fit(
@@ -69,7 +70,36 @@ class Samplers:
         )
         values = fitted.groups[0].shared_params
         mean, sd = values["mu"].get_value(), np.logaddexp(0, values["rho"].get_value())
-        return rng.normal(mean, sd, (4, 1_000, len(mean)))
+        draws = rng.normal(mean, sd, (4, 1_000, len(mean)))
+        return draws, log_density(draws, signed, False) + (((draws - mean) / sd) ** 2).sum(-1) / 2
+
+
+class Split(NamedTuple):
+    """The fit's rows and the test rows of one split, with NUTS and ADVI draws of its posterior."""
+
+    data: str
+    size: int
+    rows: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+    draws: np.ndarray
+    advi: np.ndarray
+    log_ratios: np.ndarray
+
+
+def clean_splits(sizes=(20, 50, 100), n_splits=2, most_rows=600):
+    """Yield a few splits of each data set under the Normal prior."""
+    for number, (name, X, y) in enumerate(tables()):
+        samplers = Samplers(X.shape[1])
+        for size in sizes:
+            for split in range(n_splits):
+                rng = np.random.default_rng([number, size, split])
+                train, rest = np.split(rng.permutation(len(X)), [size])
+                unlabelled, test = (half[:most_rows] for half in np.array_split(rest, 2))
+                signed = X[train] * (2 * y[train] - 1)[:, None]
+                draws = samplers.exact(signed, False, int(rng.integers(2**31)))[0]
+                rows, advi = X[np.append(train, unlabelled)], samplers.approximate(signed, rng)
+                yield Split(name, size, rows, X[test], y[test], draws, *advi)
 
 
 def _model(size, cauchy):

@@ -126,19 +126,23 @@ class Problem:
         """Return the temperature that brings a point nearest the posterior predictive."""
         if not self.data.family.classifies:
             return 1.0
-        outputs, target = self._calibration
+        outputs, target = self.subset_outputs, self._calibration
         return temperature(self.data.family, outputs.by_row(outputs.at(point)), target)
 
     @cached_property
-    def _calibration(self) -> tuple[Predicates, Array]:
-        """The subset's linear predictors, and its posterior predictive."""
-        rows, family = self.subset, self.data.family
+    def _calibration(self) -> Array:
+        """The posterior predictive on the subset."""
+        return predictive(self.posterior, self.subset_outputs, self.data.family)
+
+    @cached_property
+    def subset_outputs(self) -> Predicates:
+        """The linear predictors of the subset's rows."""
+        rows = self.subset
         # A softmax's outputs come back from their differences up to a shift, which it ignores.
         back = np.linalg.pinv(self._contrasts)
         matrix = back @ rows.matrix.reshape(-1, rows.per_row, rows.matrix.shape[1])
         offset = rows.by_row(rows.offset + self._cut) @ back.T
-        outputs = Predicates(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
-        return outputs, predictive(self.posterior, outputs, family)
+        return Predicates(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
 
     @cached_property
     def _contrasts(self) -> Array:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,21 @@ from pmdepth.fit.new_rows import (
     read_new_rows,
     score_rows,
 )
+from pmdepth.fit.pipeline import to_pipeline
+from pmdepth.fit.predictive import least_cost_labels, predictive_table, read_ci_prob
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.representative import MOST_SAVED_DRAWS, N_DRAWS, choose_draws
+from pmdepth.inputs.costs import read_costs
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.traces import as_trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import warn
-from pmdepth.scoring.saved import DepthFacts, read_saved, write_saved
+from pmdepth.scoring.messages import optional, warn
+from pmdepth.scoring.onnx_export import to_onnx
+from pmdepth.scoring.representative import Predictive, RepresentativeDraws
+from pmdepth.scoring.saved import DepthFacts, write_saved
+from pmdepth.scoring.sklearn_export import to_sklearn
+from pmdepth.scoring.terms import averages_groups
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +71,7 @@ class PredicateMedian(Displayed):
     notes: tuple[str, ...]
     _linear_model: LinearModel
     _problem: Problem | None
+    _saved_draws: RepresentativeDraws | None = None
 
     @property
     def vector(self) -> Array:
@@ -124,8 +134,8 @@ class PredicateMedian(Displayed):
     ) -> Array:
         """Predict each row's label, or for a regression the inverse link of its predictor.
 
-        Labels follow the posterior's vote. At a threshold other than 0.5 that is not the same as
-        cutting `predict_proba` at the threshold; :func:`compare` shows the gap.
+        Labels follow the posterior's vote. At a threshold other than 0.5 that is not the decision
+        of least expected cost, which `decide` gives.
 
         Parameters
         ----------
@@ -191,6 +201,74 @@ class PredicateMedian(Displayed):
         options = RowOptions(offset, raw, new_groups, errors)
         return self._score(X, options, self._shipped_for(X).linear_predictor)
 
+    def predictive(
+        self,
+        X: Any = None,
+        ci_prob: float | None = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> pd.DataFrame:
+        """Say how sure the posterior is of each row.
+
+        The figures come from 250 draws that stand for the whole posterior. They are chosen on
+        first use, and saved with the model.
+
+        Parameters
+        ----------
+        X, offset, raw, new_groups, errors
+            As for `predict`. An unseen group takes each known group's coefficient in some of the
+            draws, which widens its interval. Rows in Dask are computed.
+        ci_prob : float, optional
+            The probability of the equal-tailed interval. By default ArviZ's, which is 0.89.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Under the rows' own index: the posterior ``mean`` of the probability or the expected
+            response; the ends of its interval, such as ``eti89_lb`` and ``eti89_ub``; the ``vote``,
+            which is the share of the draws that predict the class; and ``unfamiliar``, where the
+            linear predictor is less certain than on any of the fit's rows. Of two classes the
+            second is described. With more, ``table[label]`` is the block of columns of one class.
+
+        Warns
+        -----
+        UserWarning
+            On first use, if the draws miss the whole posterior's mean on the fit's rows by much.
+            That error is ``attrs["draws_error"]``.
+        """
+        options, ci_prob = RowOptions(offset, raw, new_groups, errors), read_ci_prob(ci_prob)
+        return predictive_table(self._predictive, self._read(X, options), ci_prob, options.coerce)
+
+    def decide(
+        self,
+        X: Any = None,
+        costs: Any = None,
+        *,
+        offset: Any = None,
+        raw: bool | None = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> Array:
+        """Give each row the label of least expected cost under the posterior predictive.
+
+        Parameters
+        ----------
+        X, offset, raw, new_groups, errors
+            As for `predict`.
+        costs : dict, array or DataFrame
+            ``{"false_negative": 4, "false_positive": 1}``, where the second class is positive.
+            Ordered classes pay these for each class too low and too high. Or a matrix with a row
+            for each true class and a column for each decision. A tie goes to the earlier class.
+        """
+        if costs is None:
+            raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
+        matrix = read_costs(costs, self._linear_model.family, self._linear_model.classes)
+        options = RowOptions(offset, raw, new_groups, errors)
+        return self._score(X, options, partial(least_cost_labels, self._predictive, matrix))
+
     def design(
         self,
         X: Any = None,
@@ -208,18 +286,25 @@ class PredicateMedian(Displayed):
         rows = self._read(X, RowOptions(offset, raw, new_groups, errors))
         return design_table(self._shipped_for(X), rows)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, draws: int | None = None) -> None:
         """Write the model to a JSON file, which :func:`load` reads without PyMC.
 
         The file holds the terms that turn raw rows into design columns, and none of the rows. It
         appears whole or not at all.
+
+        Parameters
+        ----------
+        path
+        draws : int, optional
+            How many representative draws to keep, for `predictive`, `decide` and :func:`monitor`.
+            The default is 250, or for a loaded fit those that it has. 0 leaves them out.
 
         Warns
         -----
         UserWarning
             If a term cannot be saved, so that the loaded fit will need design columns.
         """
-        model = self._shipped
+        model, kept = self._shipped, self._draws_to_save(draws)
         if model.untranslated is not None:
             model = replace(model, terms=None)
             warn(
@@ -228,20 +313,77 @@ class PredicateMedian(Displayed):
                 "column of the data, and fit again."
             )
         facts = DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
-        write_saved(path, model, facts)
+        write_saved(path, model, facts, kept)
 
-    def to_sklearn(self) -> Any:
-        """Return the model as a fitted scikit-learn estimator that takes the columns of `design`.
+    def to_sklearn(self, *, raw: bool = False, new_groups: NewGroups = "error") -> Any:
+        """Return the model as a fitted scikit-learn estimator.
 
-        It is made of scikit-learn's own classes, so it runs where pmdepth is not installed. A
-        classifier keeps the threshold and the temperature. The link must be logit, softmax,
-        identity or log, and there must be no offset that differs between rows.
+        A classifier keeps the threshold and the temperature. The link must be logit, softmax,
+        identity or log.
 
-        The estimator cannot tell raw rows from design columns, so this warns if the two differ.
+        Parameters
+        ----------
+        raw : bool, default False
+            False gives an estimator that takes the columns of `design`, and no offset that differs
+            between rows. It is made of scikit-learn's own classes, so it runs where pmdepth is not
+            installed. It cannot tell raw rows from design columns, so this warns if the two differ.
+            True gives a Pipeline that takes raw rows, offsets included. Its first step needs
+            pmdepth, but not PyMC.
+        new_groups
+            As for `predict`. It needs ``raw=True``.
         """
-        from pmdepth.scoring.sklearn_export import to_sklearn
-
+        if raw:
+            return to_pipeline(self._shipped, new_groups)
+        if averages_groups(new_groups):
+            raise ValueError("Design columns have no groups. Pass raw=True with new_groups=.")
         return to_sklearn(self._shipped)
+
+    def to_sql(
+        self, table: str, dialect: str = "duckdb", *, new_groups: NewGroups = "error"
+    ) -> str:
+        """Return a SELECT that scores the raw rows of a table.
+
+        It gives the table's columns, then ``linear_predictor``, ``prediction`` and for two classes
+        ``probability``. They are NULL on a row that `predict` would refuse.
+
+        Parameters
+        ----------
+        table : str
+            The table's name.
+        dialect : str, default "duckdb"
+            "duckdb", "sqlite", "postgres", or another of sqlglot's dialects.
+        new_groups
+            As for `predict`.
+        """
+        optional("sqlglot", "sql")
+        from pmdepth.scoring.sql_export import to_sql
+
+        return to_sql(self._shipped, table, dialect, new_groups)
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        new_groups: NewGroups = "error",
+        predictive: bool = False,
+    ) -> None:
+        """Write an ONNX model in float64, which scores raw rows with no Python.
+
+        Each raw column is an input of shape (rows,): a string tensor if it holds a factor with
+        labels that are not numbers, and otherwise a double one. The outputs are
+        ``linear_predictor``, ``prediction`` and for two classes ``probability``. On a row that
+        `predict` would refuse they are NaN, or the empty string. An empty string is also how an
+        input says that a label is missing.
+
+        Parameters
+        ----------
+        path
+        new_groups
+            As for `predict`.
+        predictive : bool, default False
+            Add the output ``predictive_mean``, which is the ``mean`` of `predictive`.
+        """
+        to_onnx(self._shipped, path, new_groups, self._predictive.draws if predictive else None)
 
     def to_posterior(self) -> Any:
         """Return the model as a trace of one draw.
@@ -273,6 +415,39 @@ class PredicateMedian(Displayed):
         return replace(
             self._linear_model, raw_form=data.raw_form, terms=terms, untranslated=untranslated
         )
+
+    @cached_property
+    def _predictive(self) -> Predictive:
+        """The representative draws, which are chosen when they are first needed."""
+        draws = self._saved_draws
+        if self._problem is not None:
+            draws = choose_draws(self._problem, self._shipped, N_DRAWS)
+        if draws is None:
+            raise ValueError(
+                "This needs draws of the posterior, and this model has none: its file was saved "
+                "with draws=0 or in format version 1, or it was fitted to votes. Save a result of "
+                "pmd.median with the default draws."
+            )
+        decides = self._linear_model.family.classifies or self.predicates == "decision"
+        return Predictive(self._shipped, draws, decides)
+
+    def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
+        if count is not None and (isinstance(count, bool) or not isinstance(count, Integral)):
+            raise TypeError(f"draws must be a whole number, 0 for none; got {count!r}.")
+        if count is not None and not 0 <= count <= MOST_SAVED_DRAWS:
+            raise ValueError(f"draws must be from 0 to {MOST_SAVED_DRAWS:,}; got {count}.")
+        if count == 0:
+            return None
+        if self._problem is not None:
+            usual = count in (None, N_DRAWS)
+            return (
+                self._predictive.draws
+                if usual
+                else choose_draws(self._problem, self._shipped, int(count or 0))
+            )
+        if count is not None and count < len(self._predictive.draws.weights):
+            raise ValueError("A loaded fit cannot choose its draws again. Leave draws= out.")
+        return self._saved_draws
 
     def _shipped_for(self, X: Any) -> LinearModel:
         """Return the linear model, without translating its terms if there are no new rows."""
@@ -308,25 +483,6 @@ class PredicateMedian(Displayed):
 
     def _score(self, X: Any, options: RowOptions, function: Callable[[Design], Array]) -> Array:
         return score_rows(self._linear_model, self._read(X, options), function, options.coerce)
-
-
-def load(path: str | os.PathLike[str]) -> PredicateMedian:
-    """Read a model that `PredicateMedian.save` wrote.
-
-    It takes the same rows as the fit that was saved, and gives the same predictions. It has no
-    trace, so the tables and plots refuse it, but they take it as one of their ``points``.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile, pmdepth as pmd
-    >>> fit = pmd.median([[1.0], [2.0], [4.0]], [[1.0]], family="bernoulli")
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fit.save(pathlib.Path(folder, "median.json"))
-    ...     pmd.load(pathlib.Path(folder, "median.json")).predict([[-1.0], [3.0]])
-    array([0, 1])
-    """
-    model, facts = read_saved(path)
-    return PredicateMedian(**facts._asdict(), set_aside=(), _linear_model=model, _problem=None)
 
 
 def linear_model_at(problem: Problem, point: Array) -> LinearModel:

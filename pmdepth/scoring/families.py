@@ -215,6 +215,13 @@ class Family:
         """Return the inverse link of each output."""
         return self.link_function.inverse(eta)
 
+    def expected(self, eta: Array) -> Array:
+        """Return the probability of each class, or the expected response, on a last axis."""
+        means = self.mean(eta)
+        if self.classifies and not self.unordered:
+            return -np.diff(means, prepend=1, append=0)
+        return means
+
     def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:
         """Return the log probability of each class, tempered about the point of even odds."""
         if self.unordered:

@@ -70,7 +70,7 @@ class LinearModel:
     def _slopes_with_averages(self) -> Array:
         """The slopes, then those of the extra columns in which unseen groups have their cells."""
         assert self.terms is not None
-        return np.hstack([self.slopes, (self.terms.averages @ self.slopes.T).T])
+        return self.terms.with_averages(self.slopes)
 
     def linear_predictor(self, design: DesignRows) -> Array:
         """Return the linear predictor, without an axis of outputs if there is only one."""

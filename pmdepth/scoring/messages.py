@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import warnings
 from collections.abc import Iterable
@@ -12,6 +13,9 @@ from typing import Any
 import numpy as np
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+_PACKAGE_NAMES = {"sklearn": "scikit-learn"}
 
 
 def warn(message: str) -> None:
@@ -34,3 +38,16 @@ def joined(phrases: Iterable[str]) -> str:
     """Join phrases as a sentence would: "a, b and c"."""
     *first, last = phrases
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a library that pmdepth does not require, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        package = _PACKAGE_NAMES.get(package, package)
+        raise ImportError(
+            f"This needs {package}, which is not installed. In a clone of pmdepth, run pip install "
+            f'".[{extra}]"; or install {package} itself with pip.'
+        ) from error

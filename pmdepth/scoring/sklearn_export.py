@@ -9,7 +9,7 @@ import pandas as pd
 
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import listed, warn
+from pmdepth.scoring.messages import listed, optional, warn
 
 #: Log odds by which each class trails the one before, relative to the intercepts. It outweighs
 #: rounding, so that a tie goes to the earlier class in whatever order scikit-learn keeps them.
@@ -18,8 +18,7 @@ TIE_MARGIN = 2.0**-42
 
 def to_sklearn(model: LinearModel) -> Any:
     """Return an estimator of scikit-learn's own classes that predicts as the model does."""
-    from sklearn import linear_model
-
+    linear_model = optional("sklearn.linear_model", "sklearn")
     family, columns = model.family, model.columns
     if family.ordered or family.link not in ("logit", "softmax", "identity", "log"):
         raise ValueError(

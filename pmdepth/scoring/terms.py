@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -62,7 +62,7 @@ class Term:
         if self.columns.shape != shape or not weights_fit or groups != sorted(groups):
             raise ValueError(f"the columns of the term {self.name!r} do not fit its factors")
 
-    @property
+    @cached_property
     def n_groups(self) -> int:
         """The number of combinations of its groups' levels; 0 if it has no groups."""
         sizes = [len(factor.levels) for factor in self.factors if factor.is_group]
@@ -153,7 +153,7 @@ class Terms:
     @cached_property
     def overlap(self) -> bool:
         """Whether the columns of two terms interleave, so that a row's cells may need sorting."""
-        used = ((term, columns[weights != 0]) for term, columns, weights in self._tables)
+        used = ((term, columns[weights != 0]) for term, columns, weights in self.flat_tables)
         own = [columns[columns < self.width] for _, columns in used]
         ends = [(columns.min(), columns.max()) for columns in own if len(columns)]
         return any(first[1] >= second[0] for first, second in pairwise(ends))
@@ -164,17 +164,17 @@ class Terms:
 
         A row of an unseen group has its cell in such an extra column, after the design's own.
         """
-        return self.extra_columns(lambda term: np.full(term.n_groups, 1 / term.n_groups))
-
-    def extra_columns(self, shares: Callable[[Term], Array]) -> sparse.csr_array:
-        """Return what `averages` does, with any shares of each term's groups."""
         parts = [sparse.csr_array((0, self.width))]
-        for term in (term for term in self.terms if term.n_groups):
+        for term in (term for term, _, _ in self.flat_tables if term.n_groups):
             columns, weights = term.by_group()
             places = np.repeat(np.arange(len(columns)), term.n_groups), columns.ravel()
-            cells = (weights * shares(term)).ravel()
+            cells = weights.ravel() / term.n_groups
             parts.append(sparse.csr_array((cells, places), shape=(len(columns), self.width)))
         return sparse.vstack(parts, format="csr")
+
+    def with_averages(self, slopes: Array) -> Array:
+        """Return (outputs, columns) slopes, followed by those of the extra columns."""
+        return np.hstack([slopes, (self.averages @ slopes.T).T])
 
     def design(
         self, evaluation: Evaluation, n_rows: int, average_groups: bool
@@ -187,12 +187,13 @@ class Terms:
         cells = np.empty((len(self.terms), n_rows))
         places = np.empty((len(self.terms), n_rows), dtype=np.int32)
         with np.errstate(all="ignore"):
-            for at, (term, columns, weights) in enumerate(self._tables):
+            for at, (term, columns, weights) in enumerate(self.flat_tables):
                 cells[at] = evaluation.value(term.value)
-                position, known = _positions(term, evaluation, average_groups)
-                places[at] = columns[position]
+                position = 0
                 if term.factors:
+                    position, known = _positions(term, evaluation, average_groups)
                     cells[at] *= np.where(known, weights[position], np.nan)
+                places[at] = columns[position]
             offset = np.empty((n_rows, len(self.offsets)))
             for at, expression in enumerate(self.offsets):
                 offset[:, at] = evaluation.value(expression)
@@ -202,18 +203,18 @@ class Terms:
         return matrix, offset
 
     @cached_property
-    def _tables(self) -> list[tuple[Term, Array, Array]]:
+    def flat_tables(self) -> list[tuple[Term, Array, Array]]:
         """Each term with its flat columns and weights, in which an unseen group is the last."""
         tables, extra = [], self.width
-        for term in self.terms:
+        # A row's cells are added in the order of the columns, as those of a design table are.
+        for term in sorted(self.terms, key=lambda term: term.columns.min()):
             columns, weights = term.by_group()
             if term.n_groups:
                 columns = np.column_stack([columns, extra + np.arange(len(columns))])
                 weights = np.column_stack([weights, np.ones(len(weights))])
                 extra += len(columns)
             tables.append((term, columns.ravel(), weights.ravel()))
-        # A row's cells are added in the order of the columns, as those of a design table are.
-        return sorted(tables, key=lambda table: table[1].min())
+        return tables
 
     def _parts(self) -> Iterator[Expression]:
         sources = (factor.source for term in self.terms for factor in term.factors)
@@ -245,4 +246,4 @@ def _positions(term: Term, evaluation: Evaluation, average_groups: bool) -> tupl
         known = known & (codes >= (UNSEEN if factor.is_group and average_groups else 0))
     if term.n_groups:
         level = level * (term.n_groups + 1) + np.where(unseen, term.n_groups, group)
-    return np.where(known, level, 0) if term.factors else 0, known
+    return np.where(known, level, 0), known

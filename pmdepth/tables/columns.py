@@ -50,6 +50,11 @@ COLUMNS = {
     "contested": Column("", "Whether the row's majority is smaller than the one asked for."),
     "binds": Column("", "Whether the median's share on the row equals its depth."),
     "set_aside": Column("", "Whether the median's depth leaves the row out."),
+    # monitor
+    "fit": Column(".4g", "The share, or the mean, among the rows that the median was found on."),
+    "new": Column(".4g", "The same among the new rows."),
+    "shift": Column(".3g", "How far the input has moved, in the fit's standard deviations."),
+    "measured_on": Column("", "The design column whose means are shown for the input."),
     # guarantees
     "theorem": Column("", "The number of the theorem in Gilad-Bachrach and Burges (2013)."),
     "bound": Column(".4f", "The value of the bound."),

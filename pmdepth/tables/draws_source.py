@@ -78,6 +78,12 @@ class DrawsSource:
             "picked at random."
             for used, given in statistics.subsamples
         ]
+        if problem.data.family.classifies and problem.threshold != 0.5:
+            notes.append(
+                f"At threshold {problem.threshold:g} every estimator follows the vote, which is "
+                "not the decision of least expected cost. If the threshold stands for unequal "
+                "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
+            )
         doubts = Doubts(
             weights=weights_doubt(problem.data.notes),
             chains=None if disagreement is None else disagreement.chains,

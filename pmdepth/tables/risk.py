@@ -10,7 +10,7 @@ import pandas as pd
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import linear_model_at
 from pmdepth.fit.statistics.estimators import estimators, named_points
-from pmdepth.fit.statistics.risk import decisions_by_row, expected_risks, observed_risks
+from pmdepth.fit.statistics.risk import Pricing, decisions_by_row, expected_risks, observed_risks
 from pmdepth.fit.statistics.scores import posterior_predictive
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows
 from pmdepth.tables.columns import PREDICTED_CLASS
@@ -22,6 +22,11 @@ MAX_POINTWISE = 1_000_000
 #: The table's other rows and columns, whose names the user's points may not have.
 _OWN_NAMES = ("gibbs", "bayes", "bayes_risk")
 
+_OWN_COSTS = (
+    "Risks are in the units of your costs, for each row. The estimators decide as predict does; "
+    "decide is fit.decide with these costs."
+)
+
 
 def risk(
     fit: Any,
@@ -31,6 +36,7 @@ def risk(
     *,
     offset_test: Any = None,
     pointwise: bool = False,
+    costs: Any = None,
     **kwargs: Any,
 ) -> pd.DataFrame:
     """Give a classifier's Bayes risk, and what each estimator loses to the Bayes decision.
@@ -50,6 +56,9 @@ def risk(
     pointwise : bool, default False
         List every row's decisions instead, under the rows' own index: ``bayes``, its risk
         ``bayes_risk``, and a column for each estimator and the vote.
+    costs : dict, array or DataFrame, optional
+        Your own costs, as in `PredicateMedian.decide`. Every risk is then in their units, and the
+        row ``decide`` prices that method's decisions.
     **kwargs
         With a trace, the other arguments of :func:`median`.
 
@@ -62,7 +71,8 @@ def risk(
         - ``risk``: expected under the posterior predictive. That of ``bayes`` is the Bayes risk.
         - ``excess_risk``: the risk less the Bayes risk.
         - ``plugin_bound``: an upper bound on the excess. For two classes it is twice the mean
-          distance between the estimator's uncalibrated probability and the predictive.
+          distance between the estimator's uncalibrated probability and the predictive. It is
+          left out under your own costs.
         - ``observed_risk``: against the response, where there is one.
 
     Examples
@@ -72,7 +82,7 @@ def risk(
     >>> table.loc[["predicate_median", "mean"], "excess_risk"].round(3).to_dict()
     {'predicate_median': 0.0, 'mean': 0.086}
     """
-    points = named_points(points, _OWN_NAMES)
+    points = named_points(points, _OWN_NAMES + ("decide",) * (costs is not None))
     fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
     model_data = problem.data
     if model_data.classes is None:
@@ -83,18 +93,19 @@ def risk(
     named, notes = estimators(problem, fit.vector, points)
     models = {name: linear_model_at(problem, point) for name, point in named.items()}
     design = model_data.design if test is None else test
-    notes += _loss_in_words(problem)
+    pricing = Pricing.of(fit, problem, costs)
+    notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
     if pointwise:
         if len(design) > MAX_POINTWISE:
             raise ValueError(
                 f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are "
                 f"{len(design):,}. Pass them as X_test, a part at a time."
             )
-        frame = decisions_by_row(problem, models, design)
-        return table(frame, notes, dict.fromkeys([*named, "vote"], PREDICTED_CLASS))
+        frame = decisions_by_row(problem, models, pricing, design)
+        return table(frame, notes, dict.fromkeys([*named, "decide", "vote"], PREDICTED_CLASS))
 
     which, proba = posterior_predictive(problem, design)
-    frame = expected_risks(problem, models, design.take(which), proba)
+    frame = expected_risks(problem, models, pricing, design.take(which), proba)
     some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
     notes.append(
         f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and takes "
@@ -104,7 +115,7 @@ def risk(
     if labelled is not None:
         if labelled.design is not design:
             which, proba = posterior_predictive(problem, labelled.design)
-        frame["observed_risk"] = observed_risks(problem, models, labelled, which, proba)
+        frame["observed_risk"] = observed_risks(problem, models, pricing, labelled, which, proba)
         some = f", and for bayes on {len(which):,} of them" * (len(which) < len(labelled.design))
         notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
     return table(frame, notes)

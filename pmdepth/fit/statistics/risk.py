@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,24 +12,52 @@ from pmdepth.core import losses
 from pmdepth.core.classes import majority_class
 from pmdepth.core.predictive import predictive
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.scores import DrawClassifiers
+from pmdepth.inputs.costs import read_costs
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.model_data import LabelledRows
 from pmdepth.scoring.arrays import Array, chunks
 from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.representative import Predictive
+
+
+class Pricing(NamedTuple):
+    """The cost of each (decided, true) class, and any draws that make decisions of least cost.
+
+    Without such draws the costs are those that the family's own way of deciding minimises.
+    """
+
+    costs: Array
+    predictive: Predictive | None = None
+
+    @classmethod
+    def of(cls, fit: PredicateMedian, problem: Problem, costs: Any) -> Pricing:
+        """Read the user's costs, which may be None."""
+        family, classes = problem.data.family, problem.data.classes
+        assert classes is not None
+        if costs is None:
+            return cls(losses.costs(family, len(classes), problem.threshold))
+        return cls(read_costs(costs, family, classes).T, fit._predictive)
+
+    def bayes(self, problem: Problem, proba: Array) -> Array:
+        """Return the position of the class of least expected cost on each row."""
+        if self.predictive is None:
+            return problem.data.family.decide_by_proba(proba, problem.threshold)
+        return (proba @ self.costs.T).argmin(axis=1)
 
 
 def expected_risks(
-    problem: Problem, models: dict[str, LinearModel], design: Design, proba: Array
+    problem: Problem, models: dict[str, LinearModel], pricing: Pricing, design: Design, proba: Array
 ) -> pd.DataFrame:
     """Return the risk of each way to decide, if ``proba`` gives the true class probabilities."""
-    costs, family = _cost_matrix(problem), problem.data.family
-    sums = _costs(models, DrawClassifiers.of(problem), costs, design, proba)
-    sums["bayes"] = _bayes(problem, costs, proba, proba)
+    sums = _costs(models, DrawClassifiers.of(problem), pricing, design, proba)
+    sums["bayes"] = float((pricing.costs[pricing.bayes(problem, proba)] * proba).sum())
     frame = pd.DataFrame({"risk": pd.Series(sums) / len(design)})
     frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
-    for name, model in models.items():
-        bound = losses.plugin_bound(family, model.predict_proba(design, False), proba)
+    # The plug-in bound is about a model that cuts its probabilities where the costs say it should.
+    for name, model in models.items() if pricing.predictive is None else ():
+        bound = losses.plugin_bound(model.family, model.predict_proba(design, False), proba)
         frame.loc[name, "plugin_bound"] = bound.mean()
     return frame
 
@@ -36,6 +65,7 @@ def expected_risks(
 def observed_risks(
     problem: Problem,
     models: dict[str, LinearModel],
+    pricing: Pricing,
     labelled: LabelledRows,
     which: Array,
     proba: Array,
@@ -44,75 +74,66 @@ def observed_risks(
 
     The Bayes decision is scored only on the rows ``which``, whose predictive is ``proba``.
     """
-    costs = _cost_matrix(problem)
-    of_block = partial(_costs_and_count, models, DrawClassifiers.of(problem), costs)
+    of_block = partial(_costs_and_count, models, DrawClassifiers.of(problem), pricing)
     sums, counts = zip(*labelled.design.map(of_block, labelled.outcomes), strict=True)
     observed = pd.DataFrame(list(sums)).sum() / sum(counts)
     outcomes = labelled.take(which).outcomes
-    observed["bayes"] = _bayes(problem, costs, proba, outcomes) / outcomes.sum()
+    observed["bayes"] = (
+        pricing.costs[pricing.bayes(problem, proba)] * outcomes
+    ).sum() / outcomes.sum()
     return observed
 
 
 def decisions_by_row(
-    problem: Problem, models: dict[str, LinearModel], design: Design
+    problem: Problem, models: dict[str, LinearModel], pricing: Pricing, design: Design
 ) -> pd.DataFrame:
     """Return each row's Bayes decision and its risk, and what the models and the vote decide."""
-    costs = _cost_matrix(problem)
-    model_data, classifiers, frames = problem.data, DrawClassifiers.of(problem), []
-    assert model_data.classes is not None
-    for part in chunks(len(design), len(costs) ** 2 * model_data.coefficients.size):
+    data, classifiers, frames = problem.data, DrawClassifiers.of(problem), []
+    assert data.classes is not None
+    for part in chunks(len(design), len(data.classes) ** 2 * data.coefficients.size):
         block = design.take(np.arange(len(design))[part])
-        proba = predictive(problem.posterior, problem.outputs(block), model_data.family)
-        bayes = model_data.family.decide_by_proba(proba, problem.threshold)
+        proba = predictive(problem.posterior, problem.outputs(block), data.family)
+        bayes = pricing.bayes(problem, proba)
         columns = {
-            "bayes": model_data.classes[bayes],
-            "bayes_risk": (costs[bayes] * proba).sum(axis=1),
+            "bayes": data.classes[bayes],
+            "bayes_risk": (pricing.costs[bayes] * proba).sum(axis=1),
         }
-        columns |= {
-            x: model_data.classes[at] for x, at in _decisions(models, classifiers, block).items()
-        }
+        decided = _decisions(models, classifiers, pricing, block)
+        columns |= {name: data.classes[at] for name, at in decided.items()}
         frames.append(pd.DataFrame(columns, index=block.index))
     return pd.concat(frames)
 
 
-def _cost_matrix(problem: Problem) -> Array:
-    assert problem.data.classes is not None
-    return losses.costs(problem.data.family, len(problem.data.classes), problem.threshold)
-
-
 def _decisions(
-    models: dict[str, LinearModel], classifiers: DrawClassifiers, design: Design
+    models: dict[str, LinearModel], classifiers: DrawClassifiers, pricing: Pricing, design: Design
 ) -> dict[str, Array]:
     family = classifiers.family
     decided = {
         x: family.decide(model.outputs(design), model.threshold) for x, model in models.items()
     }
+    if pricing.predictive is not None:
+        decided["decide"] = pricing.predictive.decisions(design, pricing.costs.T)
     return decided | {"vote": majority_class(family, classifiers.majorities(design))}
 
 
 def _costs(
     models: dict[str, LinearModel],
     classifiers: DrawClassifiers,
-    costs: Array,
+    pricing: Pricing,
     design: Design,
     truth: Array,
 ) -> dict[str, float]:
     """Sum the cost of each way to decide, given the counts or probabilities of the classes."""
-    decided = _decisions(models, classifiers, design)
-    sums = {name: float((costs[each] * truth).sum()) for name, each in decided.items()}
-    return sums | {"gibbs": float((classifiers.shares(design) @ costs * truth).sum())}
+    decided = _decisions(models, classifiers, pricing, design)
+    sums = {name: float((pricing.costs[each] * truth).sum()) for name, each in decided.items()}
+    return sums | {"gibbs": float((classifiers.shares(design) @ pricing.costs * truth).sum())}
 
 
 def _costs_and_count(
     models: dict[str, LinearModel],
     classifiers: DrawClassifiers,
-    costs: Array,
+    pricing: Pricing,
     design: Design,
     outcomes: Array,
 ) -> tuple[dict[str, float], float]:
-    return _costs(models, classifiers, costs, design, outcomes), float(outcomes.sum())
-
-
-def _bayes(problem: Problem, costs: Array, proba: Array, truth: Array) -> float:
-    decided = problem.data.family.decide_by_proba(proba, problem.threshold)
-    return float((costs[decided] * truth).sum())
+    return _costs(models, classifiers, pricing, design, outcomes), float(outcomes.sum())

@@ -1,0 +1,111 @@
+"""Choosing the draws that ship with a median, and measuring how well they stand for the rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pmdepth.core.blocks import own_threads
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.core.thinning import thin
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.statistics.profiles import profile_of
+from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.messages import warn
+from pmdepth.scoring.representative import Predictive, RepresentativeDraws
+
+#: The draws that ship. They bring a probability within about 0.03 of the whole posterior's.
+N_DRAWS = 250
+
+#: The most that a file may hold. Choosing them takes memory in proportion to their number.
+MOST_SAVED_DRAWS = 8_000
+
+#: The error past which the user is warned: in a probability, and in posterior standard deviations.
+PROBABILITY_ERROR, SD_ERROR = 0.06, 0.25
+
+#: The rows' outputs, and the random directions of the posterior, on which the choice is balanced.
+#: The directions stand in for new rows, which may lie nearer their cut than any of the fit's do.
+BALANCED_OUTPUTS, BALANCED_DIRECTIONS = 512, 512
+
+#: With fewer rows than this their means would come close to being the rows, and are not kept.
+FEWEST_PROFILED = 5
+
+
+@own_threads()
+def choose_draws(problem: Problem, model: LinearModel, size: int) -> RepresentativeDraws:
+    """Choose up to ``size`` draws, and profile the fit's rows with them."""
+    posterior, family, outputs = problem.posterior, model.family, problem.subset_outputs
+    if len(posterior.draws) <= size:
+        chosen, weights = np.arange(len(posterior.draws)), posterior.weights / posterior.total
+    else:
+        some = outputs.take_whole(
+            np.arange(min(len(outputs), max(BALANCED_OUTPUTS, outputs.per_row)) // outputs.per_row)
+        )
+        chosen = np.sort(thin(posterior.weights, partial(_features, posterior, family, some), size))
+        weights = np.full(size, 1 / size)
+    error = _error(posterior, family, outputs, chosen, weights)
+    if error > (PROBABILITY_ERROR if family.classifies else SD_ERROR):
+        unit = "in a probability" if family.classifies else "posterior standard deviations"
+        warn(
+            f"The {len(chosen)} representative draws miss the whole posterior's predictive mean by "
+            f"up to {error:.2g} {unit} on the fit's rows. Keep more of them, as with "
+            f"fit.save(path, draws={4 * size}), and predict with the loaded fit."
+        )
+    vectors = np.ascontiguousarray(posterior.draws[chosen])
+    draws = RepresentativeDraws(vectors, weights, error, None)
+    decides = family.classifies or problem.predicates == "decision"
+    profile = profile_of(Predictive(model, draws, decides), problem.data.design)
+    if profile.n_rows < FEWEST_PROFILED:
+        profile = profile._replace(means=np.empty(0), sds=np.empty(0))
+    return replace(draws, profile=profile)
+
+
+def _responses(family: Family, outputs: Predicates, draws: Array) -> Array:
+    """Return the (draws, rows x classes) probabilities, or expected responses."""
+    eta = outputs.by_row(draws @ outputs.matrix.T + outputs.offset)
+    with np.errstate(over="ignore"):
+        each = family.expected(eta).clip(-1e150, 1e150)
+    return (each[..., 1:] if each.shape[-1] == 2 else each).reshape(len(draws), -1)
+
+
+def _features(posterior: WeightedDraws, family: Family, outputs: Predicates, which: Array) -> Array:
+    """Return what the chosen draws should average rightly: predictions, and smoothed quantiles."""
+    draws, rng = posterior.draws[which], np.random.default_rng(0)
+    responses = _responses(family, outputs, draws)
+    if not family.classifies:
+        responses = _standardised(responses) / 4
+    reach = np.where(posterior.reach > 0, posterior.reach, 1)
+    scaled = ((draws - posterior.origin) / reach).clip(-1, 1)
+    white = scaled @ np.linalg.pinv(posterior.basis / reach[:, None]).T
+    along = _standardised(white @ rng.normal(size=(posterior.rank, BALANCED_DIRECTIONS)))
+    steps = np.tanh(2 * (along - rng.normal(size=BALANCED_DIRECTIONS))) / 2
+    # Each of the two kinds weighs about the same in all, however many rows there are.
+    return np.hstack([responses * (BALANCED_DIRECTIONS / responses.shape[1]) ** 0.5, steps])
+
+
+def _standardised(values: Array) -> Array:
+    sd = values.std(axis=0)
+    return (values - values.mean(axis=0)) / np.where(
+        sd > 1e-12 * np.abs(values).max(axis=0), sd, np.inf
+    )
+
+
+def _error(
+    posterior: WeightedDraws, family: Family, outputs: Predicates, chosen: Array, weights: Array
+) -> float:
+    """Return the worst miss of the predictive mean on the subset of the fit's rows."""
+    shares, worst = posterior.weights / posterior.total, 0.0
+    positions = np.arange(len(outputs) // outputs.per_row)
+    for part in chunks(len(positions), outputs.per_row * len(shares)):
+        each = _responses(family, outputs.take_whole(positions[part]), posterior.draws)
+        mean = shares @ each
+        misses = np.abs(weights @ each[chosen] - mean)
+        if not family.classifies:
+            misses /= np.sqrt(shares @ (each - mean) ** 2) + 1e-9 * np.abs(mean) + 1e-300
+        worst = max(worst, float(misses.max()))
+    return worst

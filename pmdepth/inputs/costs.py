@@ -1,0 +1,59 @@
+"""Reading the costs of decisions into a matrix, truth by decision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.inputs.checks import as_numbers, require_finite
+from pmdepth.inputs.labels import align
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.families import Family
+from pmdepth.scoring.messages import listed
+
+_ERRORS = ("false_negative", "false_positive")
+_CORRECT = ("true_negative", "true_positive")
+
+
+def read_costs(costs: Any, family: Family, classes: Array | None) -> Array:
+    """Return the cost of each (true class, decided class), in the order of the classes."""
+    if classes is None:
+        raise ValueError(
+            f"Costs price a wrong class, and a {family.name} model has no classes. Use predictive "
+            "for its mean and interval."
+        )
+    if isinstance(costs, Mapping):
+        matrix = _by_kind_of_error(costs, family, len(classes))
+    else:
+        for axis in range(2 * isinstance(costs, pd.DataFrame)):
+            costs = align(costs, pd.Index(classes), "costs", "the classes", axis=axis)
+        matrix = as_numbers(costs, "costs")
+    if matrix.shape != (len(classes),) * 2:
+        raise ValueError(
+            f"costs has shape {matrix.shape}. It needs a row for each true class and a column for "
+            f"each decision, in the order {listed(classes)}."
+        )
+    require_finite(matrix, "costs", [("truth", classes), ("decision", classes)], "Give a number.")
+    return matrix
+
+
+def _by_kind_of_error(costs: Mapping[Any, Any], family: Family, n_classes: int) -> Array:
+    """Price two classes. Ordered classes pay an error's cost for each class that they are off."""
+    if n_classes > 2 and not family.ordered:
+        raise ValueError(
+            f"With {n_classes} unordered classes no error is a false positive. Pass costs as a "
+            "matrix, with a row for each true class and a column for each decision."
+        )
+    allowed = _ERRORS + _CORRECT * (n_classes == 2)
+    if not set(_ERRORS) <= set(costs) <= set(allowed):
+        raise ValueError(
+            f"costs has the keys {listed(costs)}. It needs {listed(_ERRORS)}, and may have only "
+            f"{listed(allowed)}."
+        )
+    too_low, too_high, *correct = as_numbers([costs.get(x, 0) for x in _ERRORS + _CORRECT], "costs")
+    below = np.subtract.outer(np.arange(n_classes), np.arange(n_classes))
+    matrix = np.where(below > 0, too_low * below, -too_high * below)
+    return matrix + np.diag(correct) if n_classes == 2 else matrix
