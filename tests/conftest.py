@@ -38,3 +38,15 @@ def shared():
 @pytest.fixture
 def rng():
     return np.random.default_rng(int(os.environ.get("PMDEPTH_SEED", 20130)))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A connection to the server that PMDEPTH_POSTGRES names. If it is set, one must answer."""
+    if "PMDEPTH_POSTGRES" not in os.environ:
+        pytest.skip("PMDEPTH_POSTGRES does not name a PostgreSQL server")
+    import psycopg
+
+    address = os.environ["PMDEPTH_POSTGRES"]
+    with psycopg.connect(address, autocommit=True, connect_timeout=10) as connection:
+        yield connection
