@@ -63,6 +63,8 @@ class CallTranslator:
 
     def columns(self, node: Any) -> list[Expression]:
         """Return the columns of a numeric call."""
+        if isinstance(node, LazyCall) and self._function(node) is transforms.offset:
+            node = _first_argument(node)
         transform = getattr(node, "stateful_transform", None)
         if type(transform) in _BASES:
             return _BASES[type(transform)](transform, self._number(_first_argument(node)))
@@ -75,6 +77,18 @@ class CallTranslator:
         if isinstance(node, LazyCall) and self._function(node) in _ENCODERS:
             return self.source(_first_argument(node))
         return self._number(node)
+
+    def codes(self, node: Any, levels: pd.Index) -> Expression:
+        """Return the position of the level that ``np.where`` chooses among fixed ones."""
+        if not data_names(node, self.rows) and np.isscalar(level := self._value(node)):
+            return Constant(float(levels.get_indexer([level])[0]))
+        function = self._function(node) if isinstance(node, LazyCall) else None
+        if function in _ENCODERS:
+            return self.codes(_first_argument(node), levels)
+        if function is not np.where:
+            raise NotTranslatableError(f"{str(node)!r} has no translation")
+        test, *choices = node.args
+        return apply("where", self._number(test), *(self.codes(x, levels) for x in choices))
 
     def _number(self, node: Any) -> Expression:
         if not data_names(node, self.rows):
@@ -122,15 +136,21 @@ class CallTranslator:
             if not self._is_text(compared):
                 number = self._number(compared)
                 return apply("add", 0, *(apply("equal", number, level) for level in levels))
-            differs = float(function in (operator.ne, np.not_equal))
-            factor = Factor(compared.name, compared.name, levels)
-            return Lookup(factor, np.full(len(levels), 1 - differs), otherwise=differs)
+            return self._match(compared.name, levels, function in (operator.ne, np.not_equal))
         dtype = self.rows[compared.name].dtype
         if not (isinstance(node, LazyOperator) and getattr(dtype, "ordered", False)):
             raise NotTranslatableError(f"{compared.name!r} has no ordered levels")
         each = pd.DataFrame({compared.name: pd.Categorical(dtype.categories, dtype=dtype)})
         factor = Factor(compared.name, compared.name, tuple(dtype.categories.tolist()))
         return Lookup(factor, np.asarray(node.eval(each, self.namespace), dtype=float))
+
+    def _match(self, name: str, named: tuple[Any, ...], negated: bool) -> Lookup:
+        """Return whether a column of labels holds one of some labels, or if negated does not."""
+        levels = tuple(dict.fromkeys([*named, *self.rows[name].unique().tolist()]))
+        if not all(isinstance(level, str | int | float) for level in levels):
+            raise NotTranslatableError(f"{name!r} holds neither text nor numbers")
+        values = (np.arange(len(levels)) < len(named)) != negated
+        return Lookup(Factor(name, name, levels), values * 1.0, otherwise=float(negated))
 
     def _argument(self, node: Any) -> Any:
         """Return an expression, or the value itself of an argument that no row changes."""

@@ -94,9 +94,7 @@ _BUILDERS: dict[Any, Builder] = {
         )
         if function is not None
     },
-    **dict.fromkeys(
-        [transforms.I, transforms.offset, operator.pos, np.positive, np.float64], _unchanged
-    ),
+    **dict.fromkeys([transforms.I, operator.pos, np.positive, np.float64], _unchanged),
     **dict.fromkeys([np.asarray, np.array], _unchanged),
     **dict.fromkeys([np.round, np.around], _round),
     **dict.fromkeys([np.deg2rad, np.radians], lambda x: apply("multiply", x, np.pi / 180)),

@@ -95,14 +95,20 @@ class _Translator:
         try:
             source = CallTranslator(self.rows, part.namespace).source(_node(part))
         except NotTranslatableError:
-            (call,) = self._python_calls(part)
-            factor = Factor(part.name, call, tuple(range(len(levels))), is_group, levels)
+            codes = tuple(range(len(levels)))
+            factor = Factor(part.name, self._codes(part, part.levels), codes, is_group, levels)
         else:
             if isinstance(source, str):
                 factor = Factor(source, source, levels, is_group)
             else:
                 factor = Factor(part.name, source, tuple(map(float, levels)), is_group)
         return self.factors.setdefault((factor.name, levels, is_group), factor)
+
+    def _codes(self, part: FormulaFactor, levels: pd.Index) -> Expression:
+        try:
+            return CallTranslator(self.rows, part.namespace).codes(part.call, levels)
+        except NotTranslatableError:
+            return next(self._python_calls(part))
 
     def _python_calls(self, part: FormulaFactor) -> Iterator[PythonCall]:
         check_rows = self.check_rows[data_names(_node(part), self.rows)]

@@ -55,8 +55,10 @@ def reloaded(fit, folder):
         " + np.hypot(x, z) + np.heaviside(z, 0.5) + np.reciprocal(hours) + np.deg2rad(x)"
         " + np.logical_xor(flag, z > 0) + special.logit(hours * 0.25) + np.mod(x, 2)",
         "I(c == 'a') + I('p' != g):x + I(size > 'S') + binary(b, 'v') + B(site, 4) + C(z > 0)"
-        " + np.isin(c, chosen) + C(np.digitize(hours, edges)) + np.where(b == 'u', x, z)",
-        "x + offset(np.log(hours / 2)) + (scale(x)|g) + (S(c)|site) + (1|c:b) + (0 + bs(z, df=4)|b)",
+        " + np.isin(c, chosen) + C(np.digitize(hours, edges)) + np.where(b == 'u', x, z)"
+        " + np.where(x > 2, 'high', np.where(z > 0, 'fair', 'low'))",
+        "x + offset(np.log(hours / 2)) + (scale(x)|g) + (S(c)|site)"
+        " + (1|c:b) + (0 + bs(z, df=4)|b)",
     ],
     ids=["intercept", "encodings", "bases", "operators", "numpy", "comparisons", "groups"],
 )
@@ -93,6 +95,12 @@ def test_statistics_of_the_batch_keep_their_training_values(tmp_path):
     fit = fitted("y ~ I(x - np.mean(x)) + binary(site) + C(c, levels=order)", extra_namespace=NAMES)
     design = reloaded(fit[2], tmp_path).design({"x": [9.0], "site": [30], "c": ["a"]})
     np.testing.assert_allclose(design, [[9 - TRAIN.x.mean(), 0, 1, 0]])
+
+
+def test_a_constant_offset(tmp_path):
+    fit = fitted("y ~ x + offset(2)")[2]
+    expected = fit.vector[0] + fit.vector[1] * NEW.x + 2
+    np.testing.assert_allclose(reloaded(fit, tmp_path).predict(NEW), expected)
 
 
 def test_a_comparison_takes_any_text_but_no_missing_value(tmp_path):
