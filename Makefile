@@ -23,7 +23,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.test
-	for name in speed models scale tukey verdict; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in speed models shipping scale tukey verdict; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 evidence: $(VENV)/.test
 	$(BIN)/python benchmarks/evidence/run.py

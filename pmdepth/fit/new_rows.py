@@ -128,10 +128,11 @@ def _is_raw(model: LinearModel, terms: Terms, X: Any, live: bool) -> bool | None
     """Return True if X is surely raw rows, and None if it may be design columns."""
     if is_design(X):
         return None
-    absent, as_columns = absent_inputs(terms, X), has_design_columns(X, model.columns)
+    given = given_names(X)
+    absent, as_columns = absent_inputs(terms, given), has_design_columns(given, model.columns)
     if not as_columns:
         # With only some of the inputs, the error should name the others.
-        named = set(given_names(X)) - (set(model.columns.names) if absent else set())
+        named = set(given) - (set(model.columns.names) if absent else set())
         return True if not absent or named & {*terms.inputs, *terms.matrices} else None
     same = not model.raw_form.differs or (live and isinstance(X, Mapping))
     return True if same and not absent else None

@@ -192,14 +192,16 @@ def _numbers(name: str, values: Any, coerce: bool) -> Array:
 
 def _codes(factor: Factor, values: Any) -> Array:
     """Return the position of each value among the levels, or else among their other labels."""
-    positions, distinct = pd.factorize(values) if len(values) > 1 else (0, values)
     known = _positions_of_levels(factor)
+    if len(values) == 1 and (code := known.get(values[0])) is not None:
+        return np.array([code])
+    positions, distinct = pd.factorize(values)
     codes = np.array([MISSING if pd.isna(x) else known.get(x, UNSEEN) for x in distinct], dtype=int)
     for levels in (factor.levels, factor.labels):
         # This slower match disregards a label's type: a date may come as text, or a number.
         if levels and len(unseen := np.flatnonzero(codes == UNSEEN)):
             codes[unseen] = locate(pd.Index(levels, tupleize_cols=False), distinct[unseen])
-    return np.atleast_1d(np.append(codes, MISSING)[positions])
+    return np.append(codes, MISSING)[positions]
 
 
 @lru_cache(maxsize=256)

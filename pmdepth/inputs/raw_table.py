@@ -31,7 +31,9 @@ def given_names(X: Any) -> dict[str, Any]:
     elif isinstance(X, Mapping):
         names = X
     elif isinstance(X, pd.Series):
-        names = X.index
+        names = X.index.tolist()
+    elif isinstance(X, pd.DataFrame):
+        names = np.asarray(X.columns, dtype=object)
     elif isinstance(X, xr.DataArray):
         names = [
             x for axis in range(X.ndim) if (own := labels_of(X, axis)) is not None for x in own
@@ -54,7 +56,8 @@ def read_raw_table(terms: Terms, X: Any) -> RawTable:
         X = pd.DataFrame.from_records(X)
     elif isinstance(X, pd.Series) and not absent_inputs(terms, X):
         X = X.to_frame().T.infer_objects()
-    given, absent = given_names(X), absent_inputs(terms, X)
+    given = given_names(X)
+    absent = absent_inputs(terms, given)
     if absent or not (isinstance(X, Mapping) or hasattr(X, "columns")):
         X = {_only_input(terms, X, absent): X}
         given = given_names(X)
@@ -64,6 +67,10 @@ def read_raw_table(terms: Terms, X: Any) -> RawTable:
             "ignored. Leave them out of X."
         )
     wanted = [name for name in (*terms.matrices, *terms.inputs) if name in given]
+    if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:
+        # Taking each column out of a frame costs as much as scoring one row.
+        row = dict(zip(given, X.to_numpy(dtype=object)[0], strict=True))
+        return RawTable({name: _column(name, [row[name]]) for name in wanted}, X.index)
     arrays = {name: to_pandas(X[given[name]]) for name in wanted}
     if isinstance(X, Mapping):
         arrays, index = align_together({x: _rows_first(terms, x, arrays[x]) for x in arrays})
@@ -151,7 +158,7 @@ def _count_rows(columns: Mapping[Any, Any]) -> int:
 def _of_length(name: str, values: Any, n_rows: int) -> Any:
     """Repeat a single value for every row, and refuse a column of another length."""
     if not values.ndim:
-        return np.broadcast_to(values, n_rows)
+        return values[None] if n_rows == 1 else np.broadcast_to(values, n_rows)
     if len(values) != n_rows:
         raise ValueError(
             f"{name!r} has {len(values):,} rows, and the other columns have {n_rows:,}. All need "
