@@ -1,4 +1,4 @@
-"""The saved file: one JSON object. Its fields are listed in the manual, under "The saved file"."""
+"""The saved file: one JSON object. The manual's reference lists its fields."""
 
 from __future__ import annotations
 

@@ -1,10 +1,9 @@
-"""The code in each page runs, warns only where it says so, and gives what the page claims."""
+"""The code in each page runs, gives no warning, and gives what the page claims."""
 
 import logging
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -98,9 +97,15 @@ def tukey(page):
 
 
 def shipping(page):
-    assert list(page.columns) == ["slope"]
-    assert page.columns["slope"].to_numpy() == pytest.approx(np.log([2, 8]))
-    assert page.simulated.predictions["cured"].shape == (1, 1, 2)
+    draw = page.model.predict(page.fit.to_posterior(), data=page.patients, inplace=False)
+    theirs = draw["posterior"]["p"].to_numpy().ravel()
+    assert page.scored["linear_predictor"].to_numpy() == pytest.approx(
+        np.log(theirs / (1 - theirs))
+    )
+    assert page.scored["probability"].to_numpy() == pytest.approx(page.risk, abs=1e-9)
+    assert page.pipeline.predict_proba(page.patients)[:, 1] == pytest.approx(page.risk)
+    assert np.mean(page.scored["prediction"].to_numpy() == page.data.course[300:]) > 0.7
+    assert page.blanks.tolist() == [page.fit.predict(page.untidy[:1])[0], None, None]
 
 
 def labels(page):
@@ -115,8 +120,6 @@ CHECKS = {
         *(plots, delta, votes, tukey, shipping, labels),
     )
 }
-#: The warnings that a page announces. Any other is an error.
-WARNINGS = {"shipping": "design columns"}
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
@@ -125,10 +128,8 @@ def test_page(page, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.ERROR)
     plt.switch_backend("agg")
     names = {"text": page.read_text(encoding="utf-8")}
-    expected = WARNINGS.get(page.stem)
-    with pytest.warns(UserWarning, match=expected) if expected else nullcontext():
-        for block in blocks(page):
-            exec(compile(block, page.name, "exec"), names)
+    for block in blocks(page):
+        exec(compile(block, page.name, "exec"), names)
     CHECKS[page.stem](SimpleNamespace(**names))
     plt.close("all")
 
