@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import Band
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.shortest_step import shortest_step
@@ -23,13 +22,13 @@ LEAST_GAP = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class NearestPointOracle:
-    """Finds the point of the draws' span that meets given bands and lies nearest ``centre``.
+    """Finds the point ``centre + basis @ step`` with the shortest step that meets given bands.
 
     ``always_positive`` are predicates that every hypothesis must keep positive, such as the gaps
     between ordered cutpoints.
     """
 
-    posterior: WeightedDraws
+    basis: Array
     centre: Array
     always_positive: Predicates | None = None
 
@@ -47,12 +46,12 @@ class NearestPointOracle:
             lower = np.append((band.lower - start) / sd, floor)
             upper = np.append((band.upper - start) / sd, np.full(len(floor), np.inf))
             step = shortest_step(white, lower, upper)
-            return None if step is None else self.centre + self.posterior.basis @ step
+            return None if step is None else self.centre + self.basis @ step
 
         return find
 
     def _whiten(self, predicates: Predicates) -> tuple[Array, Array, Array]:
-        white = dense(predicates.matrix) @ self.posterior.basis
+        white = dense(predicates.matrix) @ self.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
         return white / sd[:, None], sd, predicates.at(self.centre)

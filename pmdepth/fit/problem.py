@@ -114,7 +114,7 @@ class Problem:
     def oracle(self) -> NearestPointOracle:
         """Finds the point nearest the centre that reaches a level."""
         return NearestPointOracle(
-            self.posterior, centre(self.posterior, self.subset), self._cutpoint_gaps()
+            self.posterior.basis, centre(self.posterior, self.subset), self._cutpoint_gaps()
         )
 
     @cached_property

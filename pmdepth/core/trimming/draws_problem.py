@@ -71,7 +71,7 @@ class DrawsProblem:
 
     def point(self, step: Array) -> Array:
         """Return the point that lies a step away from the centre."""
-        return self.oracle.centre + self.posterior.basis @ step
+        return self.oracle.centre + self.oracle.basis @ step
 
     def constraints(self, level: float) -> RowConstraints:
         """Return each row's bands as inequalities.
@@ -92,7 +92,7 @@ class DrawsProblem:
         source, side = np.nonzero(np.isfinite(floors) & possible[owner, None])
         return RowConstraints(
             white,
-            np.eye(self.posterior.rank)[:, None],
+            np.eye(self.oracle.basis.shape[1])[:, None],
             source,
             1.0 - 2 * side[:, None],
             floors[source, side],
@@ -116,7 +116,7 @@ class DrawsProblem:
             if self.oracle.always_positive is None
             else stack([predicates, self.oracle.always_positive])
         )
-        white = dense(every.matrix) @ self.posterior.basis
+        white = dense(every.matrix) @ self.oracle.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
         return predicates, cost, white / sd[:, None], sd, every.at(self.oracle.centre)
