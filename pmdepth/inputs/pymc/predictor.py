@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.model import Optimum, RawReader
 from pmdepth.inputs.pickling import Cloudpickled
-from pmdepth.inputs.pymc.batch import SHAPE_ERRORS, freeze_statistics
+from pmdepth.inputs.pymc.batch import SHAPE_ERRORS, Frozen, freeze_statistics
 from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator, input_names
@@ -28,6 +29,10 @@ from pmdepth.inputs.pymc.new_rows import NewRows
 from pmdepth.inputs.pymc.one_draw import one_draw
 from pmdepth.inputs.pymc.optimum import find_optimum
 from pmdepth.inputs.pymc.raw_tables import find_raw_form, read_raw
+from pmdepth.inputs.pymc.translation.arrays import CONSTANT_ROWS
+from pmdepth.inputs.pymc.translation.flat_table import with_rows
+from pmdepth.inputs.pymc.translation.translate import translate
+from pmdepth.inputs.raw_rows import require_same_design
 from pmdepth.inputs.traces import Trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.columns import Columns, RawForm
@@ -62,8 +67,25 @@ class GraphModel(Cloudpickled):
         return any(self.density.model.coords.get(dim) is not None for dim in self.data.row_dims)
 
     def terms(self, columns: Columns) -> Terms | None:
-        """Translate the design into terms."""
-        raise NotTranslatableError("this reader has no translation")
+        """Translate the design into terms, and check them on the training rows."""
+        if not (candidates := self._new_rows.row_data()):
+            return None
+        try:
+            return self._translate(candidates)
+        except NotTranslatableError:
+            raise
+        except Exception as error:
+            # A graph may hold any operation, a user's own too, and the model can still score rows.
+            raise NotTranslatableError(
+                f"the predictor of {self.likelihood.name!r} has no translation ({error!r})"
+            ) from error
+
+    @cached_property
+    def training_design(self) -> Design:
+        """The design of the rows that the model was fitted to."""
+        dims = self.likelihood.dims
+        index = self.data.coords.get(dims[0]) if len(dims) == 1 else None
+        return self.read(self.data.values, self.roles.row_shape, index)
 
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which `pm.Data` the design columns are made from, and whether they differ."""
@@ -188,6 +210,33 @@ class GraphModel(Cloudpickled):
         }
         return {"posterior": posterior, "constant_data": xr.Dataset(data)}
 
+    def _translate(self, candidates: list[str]) -> Terms:
+        shape = self.roles.row_shape
+        if math.prod(shape) != max(shape):
+            raise NotTranslatableError(
+                f"{self.likelihood.name!r} has shape {shape}, so that a row of its data has "
+                "several predictions"
+            )
+        row_data = with_rows(self.data, candidates, max(shape))
+        in_coefficients = input_names(self.linear.coefficients.values())
+        if shared := [name for name in row_data if name in in_coefficients]:
+            raise NotTranslatableError(f"the coefficients depend on {listed(shared)}")
+        if not row_data:
+            raise NotTranslatableError(f"the predictor {CONSTANT_ROWS}")
+        (predictor, _), batch_dependent = self._frozen_graphs
+        if mixed := [name for name in row_data if name in batch_dependent]:
+            raise NotTranslatableError(
+                f"a row's predictor depends on the other rows of {listed(mixed)}"
+            )
+        used = {*input_names([self.linear.predictor]), *in_coefficients} - set(row_data)
+        fixed = [name for name in self.data.dims if name in used]
+        terms = translate(predictor, self.reader, self.data, row_data, fixed)
+        if not terms.inputs:
+            raise NotTranslatableError(f"the predictor uses only the length of {listed(row_data)}")
+        rows = {name: self.data.values[name] for name in row_data}
+        require_same_design(terms, rows, self.training_design)
+        return terms
+
     @property
     def _new_rows(self) -> NewRows:
         return NewRows(self.linear, self.roles, self.data)
@@ -197,18 +246,19 @@ class GraphModel(Cloudpickled):
         return find_optimum(self.density, self.reader.probe.coefficients, self.coefficients)
 
     @cached_property
-    def _frozen(self) -> tuple[GraphModel, frozenset[str]]:
-        """A copy with statistics fixed as in training, and the data that still mix rows."""
-        probe, rng = self.reader.probe, np.random.default_rng(0)
-        names = probe.coefficients
+    def _frozen_graphs(self) -> Frozen:
+        """The predictor and the mean, with statistics fixed as in training."""
+        names, rng = self.reader.probe.coefficients, np.random.default_rng(0)
         placeholders = {
             placeholder_name(name): rng.uniform(1, 2, names.shape(name)) for name in names.dims
         }
-        (predictor, mean), batch_dependent = freeze_statistics(
-            [self.linear.predictor, self.likelihood.mean],
-            self.data,
-            self.check_draws[0][0] | placeholders,
-        )
+        graphs = [self.linear.predictor, self.likelihood.mean]
+        return freeze_statistics(graphs, self.data, self.check_draws[0][0] | placeholders)
+
+    @cached_property
+    def _frozen(self) -> tuple[GraphModel, frozenset[str]]:
+        """A copy with statistics fixed as in training, and the data that still mix rows."""
+        probe, ((predictor, mean), batch_dependent) = self.reader.probe, self._frozen_graphs
         reader = replace(self.reader, probe=replace(probe, evaluate=evaluator([predictor])))
         frozen = replace(self, likelihood=self.likelihood._replace(mean=mean), reader=reader)
         return frozen, batch_dependent

@@ -105,8 +105,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     )
     checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
     predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
-    index = data.coords.get(likelihood.dims[0]) if len(likelihood.dims) == 1 else None
-    design = predictor.read(data.values, shape, index)
+    design = predictor.training_design
     outputs = reader.layout.outputs
     classes = None
     if family.classifies:
