@@ -1,4 +1,7 @@
-"""Run the main job with an installed copy of pmdepth."""
+"""Run the main job with an installed copy of pmdepth, and save a fit for scoring_job.py."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
@@ -16,3 +19,13 @@ print(pmd.summary(fit))
 table = pmd.compare(fit)
 print(table)
 assert fit.depth >= table.loc[["map", "mean"], "depth"].max() > 0.3
+
+income, shop = rng.lognormal(size=60), np.arange(60) % 3
+with pm.Model(coords={"shops": ["north", "south", "west"]}):
+    effect = pm.Normal("effect", dims="shops")[pm.Data("shop", shop)]
+    eta = effect + pm.Normal("slope") * pm.math.log(pm.Data("income", income))
+    pm.Bernoulli("y", logit_p=eta, observed=np.log(income) + shop + rng.normal(size=60) > 1)
+    fit = pmd.median(pm.sample(300, tune=300, chains=2, cores=1, random_seed=0, progressbar=False))
+rows = {"income": [0.3, 1.0, 8.0], "shop": [2, 0, 1]}
+fit.save("fit.json")
+Path("scores.json").write_text(json.dumps([rows, fit.predict_proba(rows).tolist()]))

@@ -117,6 +117,9 @@ class Query:
         rows = exp.Values(expressions=values.expressions) if self.dialect == "sqlite" else values
         select = exp.select("*").from_(rows, copy=False)
         self._lookups.append(self._cte(name, select, self._pair()))
+        if self.dialect == "sqlite":
+            # SQLite indexes the entries only if the key, like them, has no declared type.
+            key = self.fill("COALESCE(x, NULL)", x=key)
         self._joins[level].append(
             self._join(name, exp.EQ(this=key.copy(), expression=self._column("key", name)))
         )

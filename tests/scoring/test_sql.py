@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlglot
+import xarray as xr
 from sqlglot import exp
 
 import pmdepth as pmd
@@ -291,9 +292,11 @@ def test_ten_thousand_groups_keep_the_order_of_the_rows(database, rng):
 
 @pytest.mark.slow
 def test_thousands_of_terms(database, rng):
-    rows = pd.DataFrame(rng.normal(size=(3, 1100))).add_prefix("x")
+    rows = pd.DataFrame(rng.normal(size=(3, 700))).add_prefix("x")
     inputs = [Input(name) for name in rows]
-    database.check(model_of(*inputs, *(apply("abs", x) for x in inputs)), rows)
+    database.check(
+        model_of(*inputs, *(apply(f, x) for f in ("abs", "negative") for x in inputs)), rows
+    )
 
 
 def test_deep_nesting_gives_a_query_of_proportionate_size(database):
@@ -401,16 +404,17 @@ def fit(request, customers):
         import bambi
 
         formula = "y ~ bs(age, df=4) + scale(income) * plan + (np.log(income) | shop)"
-        model = bambi.Model(formula, customers, family="bernoulli")
+        priors = {"common": bambi.Prior("Normal", mu=1, sigma=0.2)}
+        model = bambi.Model(formula, customers, family="bernoulli", priors=priors)
         model.build()
-        trace = model.prior_predictive(100, random_seed=0, omit_offsets=False)
-        return pmd.median(trace, model=model, group="prior")
+        trace = pm.sample_prior_predictive(100, model=model.backend.model, random_seed=0)
+        return pmd.median(xr.Dataset(dict(trace.prior.data_vars)), model=model)
     with pm.Model() as model:
         effect = pm.Normal("effect", 1, 0.2, shape=3)[pm.Data("shop", customers["shop"])]
         slope = pm.Normal("slope", 2, 0.2) * pm.math.log(pm.Data("income", customers["income"]))
         pm.Bernoulli("y", logit_p=effect + slope, observed=customers["y"])
         trace = pm.sample_prior_predictive(100, random_seed=0)
-    return pmd.median(trace, model=model, group="prior")
+    return pmd.median(xr.Dataset(dict(trace.prior.data_vars)), model=model)
 
 
 @pytest.mark.slow
