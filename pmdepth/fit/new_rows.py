@@ -70,11 +70,18 @@ def read_new_rows(
     X = columns_last(X, model.columns, model.coefficients)
     if raw is None and model.terms is not None:
         raw = _is_raw(model, model.terms, X, live=data is not None)
+    elif raw and model.terms is not None and not model.raw_form.differs:
+        # Raw rows that are the design columns may also come under their names, or in their order.
+        in_order = len(model.raw_form.inputs) > 1 and not given_names(X)
+        by_name = absent_inputs(model.terms, X) and has_design_columns(X, model.columns)
+        raw = not (in_order or by_name)
     if raw and model.terms is not None and not (data and _needs_model(model.terms, X, options)):
         if offset is not None:
             raise ValueError("The model works out the offset of these rows. Leave offset= out.")
         return read_rows(partial(_read_raw, model.terms, options), X, None)
-    as_columns = raw is False or is_design(X) or not model.raw_form.inputs
+    # A dict may hold data of another length than the rows, such as a series that the model lags.
+    other_data = isinstance(X, Mapping) and not has_design_columns(X, model.columns)
+    as_columns = raw is False or is_design(X) or not (model.raw_form.inputs or other_data)
     if data is not None and not as_columns:
         if not options.lenient:
             return data.read_rows(X, offset, raw)

@@ -60,11 +60,10 @@ def test_a_matrix_that_the_model_transforms(tmp_path, name):
     for rows in (new, new.to_numpy()):
         assert_allclose(fit.predict(rows, raw=True), expected)
     for rows in (new, new.to_numpy(), dict(new), new.iloc[0], dd.from_pandas(new, 2)):
-        with pytest.warns(UserWarning, match="if it holds raw rows the result is wrong"):
+        with pytest.warns(UserWarning, match="If it holds raw rows the result is wrong"):
             loaded.predict(rows)
-    for rows, raw in (({"X": new}, None), (new, True)):
-        with pytest.raises(ValueError, match="cannot score raw rows"):
-            loaded.predict(rows, raw=raw)
+    for rows, raw in (({"X": new}, None), (new, True), (new.to_numpy(), True)):
+        assert_allclose(loaded.predict(rows, raw=raw), expected)
     for each in (fit, loaded):
         assert_allclose(each.predict(design[3:]), expected[3:])
         assert_allclose(each.predict(design.to_numpy(), raw=False), expected)
@@ -90,8 +89,7 @@ def test_vectors_whose_coefficients_have_other_names(tmp_path):
     fit = fitted(lambda: vectors(pm.math.log))
     loaded, columns = reloaded(fit, tmp_path), {"u": RAW["age"], "v": np.log(RAW["dose"])}
     assert_allclose(loaded.predict(columns), fit.predict(RAW))
-    with pytest.raises(ValueError, match="cannot score raw rows"):
-        loaded.predict(RAW)
+    assert_allclose(loaded.predict(RAW), fit.predict())
     with pytest.warns(UserWarning, match="makes from"):
         loaded.predict(RAW.to_numpy())
     plain = fitted(lambda: vectors(lambda x: x))
@@ -119,8 +117,7 @@ def test_a_formula(tmp_path):
     loaded, columns = reloaded(fit, tmp_path), fit.design()
     assert_allclose(loaded.predict(dict(columns)), fit.predict(RAW, raw=True))
     assert_allclose(fit.predict(columns.to_numpy(), raw=False), fit.predict())
-    with pytest.raises(ValueError, match="cannot score raw rows"):
-        loaded.predict(RAW)
+    assert_allclose(loaded.predict(RAW), fit.predict())
     with pytest.raises(ValueError, match="Raw rows need"):
         fit.predict(dict(columns), raw=True)
     with pytest.warns(UserWarning, match="makes from 'age', 'dose'"):

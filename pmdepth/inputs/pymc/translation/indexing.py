@@ -50,7 +50,9 @@ def indexed(
             for x in entry.cells.flat
         ]
         moves = [
-            int(x) % shape[axis] * stride if is_number(x) else Lookup(x.factor, x.values * stride)
+            int(x) % shape[axis] * stride
+            if isinstance(x, float)
+            else Lookup(x.factor, x.values * stride)
             for x in own
         ]
         steps.append([moves[k] for k in _which_entry(shape, entries, at).flat])
