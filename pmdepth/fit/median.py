@@ -26,6 +26,7 @@ def median(
     *,
     model: Any = None,
     observed: str | None = None,
+    predictor: Any = None,
     coef: str | Sequence[str] | None = None,
     intercept: str | None = None,
     cutpoints: str | None = None,
@@ -64,6 +65,9 @@ def median(
         The model that was sampled; by default, that of an enclosing ``with`` block.
     observed : str, optional
         The variable to predict, if the model observes several.
+    predictor : str or PyTensor variable, optional
+        The linear predictor, if the model has several or its likelihood does not show it. For
+        PyMC, a Deterministic's name or the variable itself; for Bambi, a parameter's name.
     coef : str or sequence of str, optional
         Without a model, the variables that multiply the columns of ``X``.
     intercept, cutpoints : str, optional
@@ -122,6 +126,7 @@ def median(
     options = MedianOptions(
         model=model,
         observed=observed,
+        predictor=predictor,
         coef=coef,
         intercept=intercept,
         cutpoints=cutpoints,

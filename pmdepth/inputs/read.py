@@ -24,6 +24,7 @@ class InputOptions:
 
     model: Any = None
     observed: str | None = None
+    predictor: Any = None
     coef: str | Sequence[str] | None = None
     intercept: str | None = None
     cutpoints: str | None = None
@@ -96,6 +97,8 @@ def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) ->
 
 
 def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
+    if options.predictor is not None:
+        raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
     family = _require_description(X, options.family, options.link, options.observed)
     if trace:
         weights_variable = isinstance(options.log_weights, str) and options.coef is None
