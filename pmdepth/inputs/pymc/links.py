@@ -25,7 +25,7 @@ from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
 
 #: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
-MOST_CANDIDATES = 300
+MOST_TRIED_NODES = 300
 
 
 _TRIAL = "trial()"
@@ -64,7 +64,7 @@ def _predictors(
     nodes = [x for step in reversed(list(toposort([mean]))) for x in step.outputs]
     nodes += [x for x in random if x.owner is None]
     nodes = [x for x in nodes if x in random and x.ndim == mean.ndim and "float" in x.dtype]
-    nodes = nodes[:MOST_CANDIDATES]
+    nodes = nodes[:MOST_TRIED_NODES]
     shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(values))
     for node, own in zip(nodes, shapes, strict=True):
         if own != shape and (not by_class or own != (*shape[:-1], shape[-1] - 1)):
