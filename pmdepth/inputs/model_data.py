@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import xarray as xr
 
@@ -66,6 +66,12 @@ class ModelData:
         The weights' diagnostics; None unless the draws were reweighted or resampled.
     threshold
         Where decisions are cut, once that is known and if any are made.
+    auxiliary
+        The (chain, draw) values of the parameters that `Family.auxiliary` names, such as "sigma"
+        or "psi". One that varies by row, or is unknown, is left out.
+    bounds
+        Whether the observed response is censored or truncated. The family is then that of the
+        response without bounds, and ``labelled`` is None unless the user gives a plain ``y``.
     """
 
     draws: Array
@@ -82,6 +88,8 @@ class ModelData:
     notes: tuple[str, ...] = ()
     importance: ImportanceWeights | None = None
     threshold: float | None = None
+    auxiliary: Mapping[str, Array] = field(default_factory=dict)
+    bounds: Literal["censored", "truncated"] | None = None
 
     @cached_property
     def raw_form(self) -> RawForm:

@@ -14,8 +14,9 @@ from pmdepth.inputs.outcomes import read_classes
 from pmdepth.inputs.traces import Trace, is_trace, read_trace
 from pmdepth.inputs.weights import beside_draws
 from pmdepth.inputs.without_model import label_array, read_draws_and_design
-from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.registry import FAMILIES
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,125 +1,19 @@
-"""The registry of response families, and how each turns a linear predictor into a prediction."""
+"""A response family with its link: how it turns a linear predictor into a prediction."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.expressions import FUNCTIONS
 from pmdepth.scoring.links import LINKS, Link
-
-
-class Definition(NamedTuple):
-    """All that pmdepth knows of one family. A new likelihood needs only a new entry of `FAMILIES`.
-
-    Attributes
-    ----------
-    response
-        A "number", one of two classes ("binary"), or one of several "ordered" or "unordered" ones.
-    links
-        The links that it may have, the default first.
-    pymc, pymc_mean
-        The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``, and its mean
-        in terms of that variable's parameters.
-    bambi
-        The name of Bambi's class for it.
-    aliases
-        Other names that users may give it.
-    has_trials
-        Whether each row counts successes in a number of trials, which is PyMC's first parameter.
-    sklearn
-        The estimator of scikit-learn that stands for it under a log link.
-    pymc_classes
-        What PyMC's users call it, for the list of supported likelihoods. By default, ``pymc``.
-    """
-
-    response: Literal["number", "binary", "ordered", "unordered"]
-    links: tuple[str, ...]
-    pymc: str | None = None
-    pymc_mean: Callable[..., Any] | None = None
-    bambi: str | None = None
-    aliases: tuple[str, ...] = ()
-    has_trials: bool = False
-    sklearn: str = "PoissonRegressor"
-    pymc_classes: str | None = None
-
-
-_OF_PROBABILITY = ("logit", "probit", "cloglog", "loglog")
-
-FAMILIES = {
-    "bernoulli": Definition(
-        "binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli", pymc_classes="Bernoulli"
-    ),
-    "binomial": Definition(
-        "binary",
-        _OF_PROBABILITY,
-        "binomial",
-        lambda trials, p: p,
-        "Binomial",
-        has_trials=True,
-        pymc_classes="Binomial",
-    ),
-    "categorical": Definition(
-        "unordered",
-        ("softmax",),
-        "categorical",
-        lambda p: p,
-        "Categorical",
-        pymc_classes="Categorical",
-    ),
-    "ordinal": Definition(
-        "ordered",
-        _OF_PROBABILITY,
-        "categorical",
-        lambda p: p,
-        "Cumulative",
-        aliases=("cumulative",),
-        pymc_classes="OrderedLogistic, OrderedProbit",
-    ),
-    "gaussian": Definition(
-        "number",
-        ("identity", "log"),
-        "normal",
-        lambda mu, sigma: mu,
-        "Gaussian",
-        aliases=("normal",),
-        pymc_classes="Normal",
-    ),
-    "t": Definition(
-        "number",
-        ("identity", "log"),
-        "t",
-        lambda nu, mu, sigma: mu,
-        "StudentT",
-        aliases=("studentt",),
-        pymc_classes="StudentT",
-    ),
-    "poisson": Definition(
-        "number", ("log",), "poisson", lambda mu: mu, "Poisson", pymc_classes="Poisson"
-    ),
-    "negativebinomial": Definition(
-        "number",
-        ("log",),
-        "negative_binomial",
-        lambda n, p: n * (1 - p) / p,
-        "NegativeBinomial",
-        pymc_classes="NegativeBinomial",
-    ),
-    "gamma": Definition(
-        "number",
-        ("log",),
-        "gamma",
-        lambda shape, scale: shape * scale,
-        "Gamma",
-        sklearn="GammaRegressor",
-        pymc_classes="Gamma",
-    ),
-}
+from pmdepth.scoring.registry import FAMILIES, HURDLE, MEAN, ZERO_INFLATED, Definition, Formula
 
 
 @dataclass(frozen=True)
@@ -129,6 +23,9 @@ class Family:
     Linear predictors have a last axis of outputs: one a class for ``categorical``, one a
     cutpoint for ``ordinal`` (the predictor less the cutpoint, whose inverse link is the
     probability of a higher class), and of length one otherwise.
+
+    ``name`` is a key of `FAMILIES`, which may follow "zero_inflated_" or "hurdle_", as in
+    ``Family("hurdle_gamma", "log")``. The predictor is then that of the family's own part.
     """
 
     name: str
@@ -137,14 +34,29 @@ class Family:
     @classmethod
     def named(cls, name: str, link: str | None = None) -> Family:
         """Look up a family by the user's words."""
-        key = str(name).lower().replace("_", "")
-        key = next((own for own, each in FAMILIES.items() if key in each.aliases), key)
-        if key not in FAMILIES:
-            raise ValueError(f"Unknown family {name!r}. Choose from {', '.join(FAMILIES)}.")
-        if link is not None and link not in FAMILIES[key].links:
-            links = ", ".join(FAMILIES[key].links)
-            raise ValueError(f"The {key} family has no link {link!r}. Choose from {links}.")
-        return cls(key, link or FAMILIES[key].links[0])
+        given = str(name).lower().replace("_", "").replace("-", "")
+        found = [
+            prefix + own
+            for own, each in FAMILIES.items()
+            for prefix in _prefixes(each)
+            if given in [(prefix + x).replace("_", "") for x in (own, *each.aliases)]
+        ]
+        if not found:
+            raise ValueError(
+                f"Unknown family {name!r}. Choose from {', '.join(FAMILIES)}. The name of a "
+                f"family of numbers may follow {ZERO_INFLATED}_ or {HURDLE}_."
+            )
+        links = cls(found[0], "").definition.all_links
+        if link is not None and link not in links:
+            raise ValueError(
+                f"The {found[0]} family has no link {link!r}. Choose from {', '.join(links)}."
+            )
+        return cls(found[0], link or links[0])
+
+    @property
+    def zeros(self) -> str | None:
+        """How zeros are added to the family: `ZERO_INFLATED`, `HURDLE`, or not at all."""
+        return next((x for x in (ZERO_INFLATED, HURDLE) if self.name.startswith(x)), None)
 
     @property
     def classifies(self) -> bool:
@@ -174,7 +86,49 @@ class Family:
     @property
     def definition(self) -> Definition:
         """The family's entry in the registry."""
-        return FAMILIES[self.name]
+        return FAMILIES[self.name.removeprefix(f"{self.zeros}_")]
+
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether the inverse link is the expected response, or the probability of a class."""
+        return self.definition.location == MEAN and self.zeros is None
+
+    @property
+    def location(self) -> str:
+        """What the inverse link of the predictor is, in words."""
+        location = self.definition.location
+        return location if self.zeros is None else f"{location} without the zero part"
+
+    @property
+    def auxiliary(self) -> tuple[str, ...]:
+        """The names of the other parameters on which the expected response depends."""
+        needs = [name for each in self._formulas if each is not None for name in each.needs]
+        return (*needs, *["psi"] * (self.zeros is not None))
+
+    def knows_mean(self, auxiliary: Collection[str]) -> bool:
+        """Whether the expected response follows from the predictor and these parameters."""
+        has_formula = self.definition.location == MEAN or self.definition.mean is not None
+        return has_formula and set(self.auxiliary) <= set(auxiliary)
+
+    def response_mean(
+        self, location: Any, auxiliary: Mapping[str, Array], f: Callable[..., Any] | None = None
+    ) -> Any:
+        """Return the expected response, given the inverse link and each of `auxiliary`.
+
+        ``f(name, *arguments)`` applies one of `FUNCTIONS`, by default in NumPy.
+        """
+        f = f or (lambda name, *arguments: FUNCTIONS[name].compute(*arguments))
+        mean, nonzero = (
+            each and each.compute(f, location, *(auxiliary[x] for x in each.needs))
+            for each in self._formulas
+        )
+        mean = location if mean is None else mean
+        mean = mean if nonzero is None else f("divide", mean, nonzero)
+        return mean if self.zeros is None else f("multiply", mean, auxiliary["psi"])
+
+    @property
+    def _formulas(self) -> tuple[Formula | None, Formula | None]:
+        return self.definition.mean, self.definition.nonzero if self.zeros == HURDLE else None
 
     def n_classes(self, outputs: int) -> int:
         """Return the number of classes that so many outputs tell apart."""
@@ -198,6 +152,12 @@ class Family:
                     f"threshold={threshold!r}. Leave it out."
                 )
             return 0.0
+        if self.link_function.decreasing:
+            raise ValueError(
+                f"Under the {self.link} link the mean has a pole, so whether it exceeds a "
+                "threshold is not a linear decision. Leave out predicates='decision' and "
+                "threshold=, which compares the means at every threshold, or fit with a log link."
+            )
         with np.errstate(all="ignore"):
             cut = float(self.link_function.forward(np.asarray(threshold, dtype=float)))
         if not np.isfinite(cut):
@@ -241,3 +201,10 @@ class Family:
         if self.unordered:
             return proba.argmax(axis=-1)
         return (1 - np.cumsum(proba, axis=-1)[..., :-1] > threshold).sum(axis=-1)
+
+
+def _prefixes(definition: Definition) -> tuple[str, ...]:
+    """Return what may stand before a family's name."""
+    if definition.response == "number":
+        return "", f"{ZERO_INFLATED}_", f"{HURDLE}_"
+    return ("", f"{ZERO_INFLATED}_") if definition.has_trials else ("",)

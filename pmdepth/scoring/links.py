@@ -34,6 +34,8 @@ class Link(NamedTuple):
     expression
         The inverse as an expression of the linear predictor, which the exports translate. The
         softmax has none, since it joins several outputs.
+    decreasing
+        Whether the mean falls as the predictor rises. Such a link has a pole at zero.
     """
 
     forward: Callable[[Array], Array]
@@ -45,6 +47,7 @@ class Link(NamedTuple):
     mirror: str | None = None
     in_bambi: bool = True
     expression: Callable[[Expression], Expression] | None = None
+    decreasing: bool = False
 
 
 def _cloglog_sides(eta: Array) -> tuple[Array, Array]:
@@ -73,6 +76,21 @@ def _minus_exp(eta: Expression) -> Expression:
     return apply("negative", apply("exp", eta))
 
 
+def _softplus(eta: Expression) -> Expression:
+    rest = apply("log1p", apply("exp", apply("negative", apply("abs", eta))))
+    return apply("add", apply("maximum", eta, 0), rest)
+
+
+def _power(exponent: float) -> Callable[[Array], Array]:
+    """Return a power that is infinite at its pole, and NaN where it has no value."""
+
+    def power(values: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.power(values, exponent)
+
+    return power
+
+
 LINKS = {
     "identity": Link(
         lambda mean: mean,
@@ -87,6 +105,27 @@ LINKS = {
         means="positive",
         multiplicative=True,
         expression=lambda eta: apply("exp", eta),
+    ),
+    "softplus": Link(
+        lambda mean: mean + np.log(-np.expm1(-mean)),
+        lambda eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))),
+        means="positive",
+        in_bambi=False,
+        expression=_softplus,
+    ),
+    "inverse": Link(
+        _power(-1.0),
+        _power(-1.0),
+        means="other than zero",
+        expression=lambda eta: apply("divide", 1, eta),
+        decreasing=True,
+    ),
+    "inverse_squared": Link(
+        _power(-2.0),
+        _power(-0.5),
+        means="positive",
+        expression=lambda eta: apply("divide", 1, apply("sqrt", eta)),
+        decreasing=True,
     ),
     "softmax": Link(np.log, lambda eta: special.softmax(eta, axis=-1)),
     "logit": Link(

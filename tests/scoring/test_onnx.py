@@ -10,7 +10,7 @@ import pytest
 
 import pmdepth as pmd
 from pmdepth.scoring.expressions import FUNCTIONS, Apply, Constant, Factor, Input, apply
-from pmdepth.scoring.families import FAMILIES
+from pmdepth.scoring.registry import FAMILIES
 from pmdepth.scoring.terms import Term, Terms
 from tests.scoring.term_models import fitted, raw_rows, reloaded
 

@@ -26,8 +26,9 @@ from pmdepth.scoring.expressions import (
     Polynomial,
     apply,
 )
-from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.families import Family
 from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.scoring.registry import FAMILIES
 from pmdepth.scoring.sql_export import DIALECTS, to_sql
 from pmdepth.scoring.terms import Term, Terms
 

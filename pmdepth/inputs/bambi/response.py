@@ -17,9 +17,10 @@ from pmdepth.inputs.checks import require_finite
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.outcomes import read_classes, read_outcomes
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.families import Family
 from pmdepth.scoring.links import LINKS
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.registry import FAMILIES
 
 PASS_THE_PREDICTOR = (
     "For the median of the linear predictor alone, pass its design as X, with coef=, intercept= "

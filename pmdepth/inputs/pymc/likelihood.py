@@ -13,8 +13,9 @@ from pytensor.tensor.random.type import RandomType
 from pmdepth.inputs.pymc.graphs import GraphCopier, Node
 from pmdepth.inputs.pymc.operations import operation
 from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import FAMILIES, Family
+from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.registry import FAMILIES
 
 PASS_THE_DESIGN = (
     "If the model is linear in coefficients that the trace holds, pass its design instead of the "

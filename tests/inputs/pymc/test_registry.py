@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import pmdepth as pmd
-from pmdepth.scoring.families import FAMILIES, Definition
+from pmdepth.scoring.registry import FAMILIES, Definition
 from tests.inputs.bambi import models as formulas
 from tests.inputs.pymc.models import NEW, TRAIN, Y, normal
 from tests.problems import prior_trace

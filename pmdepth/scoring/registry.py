@@ -1,0 +1,252 @@
+"""The registry of response families: what each one's linear predictor drives, and its mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+
+class Formula(NamedTuple):
+    """A function of a family's location, which is the inverse link, and of other parameters.
+
+    Attributes
+    ----------
+    needs
+        The names of the other parameters, which are PyMC's.
+    compute
+        Takes ``f``, the location, and an array of draws for each of ``needs``. The location is
+        touched only through ``f(name, *arguments)``, which applies one of `expressions.FUNCTIONS`,
+        so that NumPy and ONNX share the formula.
+    text
+        The formula in the manual's words.
+    """
+
+    needs: tuple[str, ...]
+    compute: Callable[..., Any]
+    text: str
+
+
+class Definition(NamedTuple):
+    """All that pmdepth knows of one family. A new likelihood needs only a new entry of `FAMILIES`.
+
+    Attributes
+    ----------
+    response
+        A "number", one of two classes ("binary"), or one of several "ordered" or "unordered" ones.
+    links
+        Its usual links, the default first.
+    pymc, pymc_mean
+        The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``, and its
+        location in terms of that variable's parameters.
+    bambi
+        The name of Bambi's class for it.
+    aliases
+        Other names that users may give it.
+    has_trials
+        Whether each row counts successes in a number of trials, which is PyMC's first parameter.
+    sklearn
+        The estimator of scikit-learn that stands for it under a log link.
+    pymc_classes
+        What PyMC's users call it, for the list of supported likelihoods. By default, ``pymc``.
+    other_links
+        The links that it may also have.
+    location
+        What the inverse link of the predictor is, in words. `MEAN` if it is the expected response.
+    mean
+        The expected response, if the location is something else and there is a formula.
+    nonzero
+        The probability of a count above zero, by which a hurdle model divides. None if that is 1.
+    positive
+        Whether the location must be positive.
+    """
+
+    response: Literal["number", "binary", "ordered", "unordered"]
+    links: tuple[str, ...]
+    pymc: str | None = None
+    pymc_mean: Callable[..., Any] | None = None
+    bambi: str | None = None
+    aliases: tuple[str, ...] = ()
+    has_trials: bool = False
+    sklearn: str = "PoissonRegressor"
+    pymc_classes: str | None = None
+    other_links: tuple[str, ...] = ()
+    location: str = "the mean"
+    mean: Formula | None = None
+    nonzero: Formula | None = None
+    positive: bool = False
+
+    @property
+    def all_links(self) -> tuple[str, ...]:
+        """The usual links, and then the others."""
+        return tuple(dict.fromkeys(self.links + self.other_links))
+
+
+MEAN = Definition._field_defaults["location"]
+
+#: The family of a linear predictor whose likelihood is unknown, or that drives another parameter.
+GENERIC = "generic"
+
+#: The prefixes that add zeros to a family. ``psi`` is the probability of the family's own part.
+ZERO_INFLATED, HURDLE = "zero_inflated", "hurdle"
+
+_OF_PROBABILITY = ("logit", "probit", "cloglog", "loglog")
+_OF_NUMBER = ("identity", "log", "softplus", "inverse")
+
+
+def _real(bambi: str | None = None, **fields: Any) -> Definition:
+    """Define a family whose location is any number."""
+    return Definition("number", ("identity", "log"), bambi=bambi, other_links=_OF_NUMBER, **fields)
+
+
+def _positive(bambi: str | None = None, **fields: Any) -> Definition:
+    """Define a family whose location is a positive number."""
+    fields = {"other_links": _OF_NUMBER, "sklearn": "GammaRegressor"} | fields
+    return Definition("number", ("log",), bambi=bambi, positive=True, **fields)
+
+
+def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> Formula:
+    return Formula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
+
+
+def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
+    return f("negative", f("expm1", power))
+
+
+FAMILIES = {
+    "bernoulli": Definition(
+        "binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli", pymc_classes="Bernoulli"
+    ),
+    "binomial": Definition(
+        "binary",
+        _OF_PROBABILITY,
+        "binomial",
+        lambda trials, p: p,
+        "Binomial",
+        has_trials=True,
+        pymc_classes="Binomial",
+    ),
+    "betabinomial": Definition("binary", _OF_PROBABILITY, bambi="BetaBinomial", has_trials=True),
+    "categorical": Definition(
+        "unordered",
+        ("softmax",),
+        "categorical",
+        lambda p: p,
+        "Categorical",
+        pymc_classes="Categorical",
+    ),
+    "multinomial": Definition("unordered", ("softmax",), bambi="Multinomial"),
+    # The expected shares are the softmax of the logarithms of the concentrations.
+    "dirichlet_multinomial": Definition("unordered", ("softmax",), bambi="DirichletMultinomial"),
+    "ordinal": Definition(
+        "ordered",
+        _OF_PROBABILITY,
+        "categorical",
+        lambda p: p,
+        "Cumulative",
+        aliases=("cumulative",),
+        pymc_classes="OrderedLogistic, OrderedProbit",
+    ),
+    "gaussian": _real(
+        "Gaussian",
+        pymc="normal",
+        pymc_mean=lambda mu, sigma: mu,
+        aliases=("normal",),
+        pymc_classes="Normal",
+    ),
+    "t": _real(
+        "StudentT",
+        pymc="t",
+        pymc_mean=lambda nu, mu, sigma: mu,
+        aliases=("studentt",),
+        pymc_classes="StudentT",
+    ),
+    "laplace": _real("Laplace"),
+    "logistic_errors": _real(),
+    "cauchy": _real(location="the median"),
+    "asymmetriclaplace": _real(
+        "AsymmetricLaplace",
+        location="the quantile mu",
+        mean=_shifted(
+            ("b", "kappa"), lambda b, kappa: (1 / kappa - kappa) / b, "mu + (1/kappa - kappa) / b"
+        ),
+    ),
+    "skewnormal": _real(
+        location="the location mu",
+        mean=_shifted(
+            ("sigma", "alpha"),
+            lambda sigma, alpha: sigma * alpha * np.sqrt(2 / np.pi / (1 + alpha**2)),
+            "mu + sigma * alpha * sqrt(2 / pi / (1 + alpha**2))",
+        ),
+    ),
+    "exgaussian": _real(
+        "ExGaussian",
+        location="the normal part's mean mu",
+        mean=_shifted(("nu",), lambda nu: nu, "mu + nu"),
+    ),
+    "gumbel": _real(
+        location="the mode mu",
+        mean=_shifted(("beta",), lambda beta: np.euler_gamma * beta, "mu + 0.5772 * beta"),
+    ),
+    "lognormal": _real(
+        "LogNormal",
+        location="the logarithm's mean mu",
+        mean=Formula(
+            ("sigma",),
+            lambda f, mu, sigma: f("exp", f("add", mu, sigma**2 / 2)),
+            "exp(mu + sigma**2 / 2)",
+        ),
+    ),
+    "vonmises": Definition(
+        "number", ("identity",), bambi="VonMises", location="the unwrapped mean direction"
+    ),
+    "beta": Definition("number", _OF_PROBABILITY, bambi="Beta"),
+    "poisson": _positive(
+        "Poisson",
+        pymc="poisson",
+        pymc_mean=lambda mu: mu,
+        pymc_classes="Poisson",
+        sklearn="PoissonRegressor",
+        nonzero=Formula((), lambda f, mu: _one_less_exp(f, f("negative", mu)), "1 - exp(-mu)"),
+    ),
+    "negativebinomial": _positive(
+        "NegativeBinomial",
+        pymc="negative_binomial",
+        pymc_mean=lambda n, p: n * (1 - p) / p,
+        pymc_classes="NegativeBinomial",
+        sklearn="PoissonRegressor",
+        other_links=(*_OF_NUMBER, "cloglog"),
+        nonzero=Formula(
+            ("alpha",),
+            lambda f, mu, alpha: _one_less_exp(
+                f, f("multiply", f("log1p", f("divide", mu, alpha)), -alpha)
+            ),
+            "1 - (1 + mu/alpha)**-alpha",
+        ),
+    ),
+    "gamma": _positive(
+        "Gamma", pymc="gamma", pymc_mean=lambda shape, scale: shape * scale, pymc_classes="Gamma"
+    ),
+    "exponential": _positive("Exponential"),
+    "wald": _positive(
+        "Wald", aliases=("inversegaussian",), other_links=(*_OF_NUMBER, "inverse_squared")
+    ),
+    # Bambi's predictor drives a Weibull's mean, and most PyMC models' its scale.
+    "weibull": _positive("Weibull"),
+    "weibull_scale": _positive(
+        location="the scale beta",
+        mean=Formula(
+            ("alpha",),
+            lambda f, beta, alpha: f("multiply", beta, special.gamma(1 + 1 / alpha)),
+            "beta * gamma(1 + 1/alpha)",
+        ),
+    ),
+    GENERIC: Definition(
+        "number",
+        ("identity",),
+        other_links=(*_OF_NUMBER, *_OF_PROBABILITY, "inverse_squared"),
+        location="the inverse link of the predictor",
+    ),
+}
