@@ -58,6 +58,10 @@ class DecisionCounts:
             np.where(not_positive, -self.margin, np.inf),
         )
 
+    def from_level(self, level: float) -> DecisionCounts:
+        """Return these counts, which are small already."""
+        return self
+
     def depth(self, values: Array) -> Array:
         """Return the share of the votes on each value's side."""
         # Rounded so that 1 - 0.47 and 0.53 are one number, and a tie shows as a tie.
@@ -94,6 +98,11 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
     moments = posterior.spread(predicates)
     sides = np.array([predicates.at(point) for point in points]) * np.sign(moments.mean)
     return np.where(sides > 2 * moments.rounding, _share_with_mean(posterior, moments), 0)
+
+
+def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
+    """Return Cantelli's bound on the share of the majority."""
+    return _share_with_mean(posterior, posterior.spread(predicates))
 
 
 def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:

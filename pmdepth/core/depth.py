@@ -8,7 +8,7 @@ and keep only a bounded summary of each block, so that they also serve rows that
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class DepthSummary(NamedTuple):
     depths
         With the worst rows set aside.
     differs
-        The number of rows decided against a majority.
+        The number of rows decided against a majority. It means nothing for values.
     shallowest
         The positions of the shallowest rows, in rising order of depth.
     """
@@ -144,6 +144,30 @@ def trimmed_depths(
     return np.array([merged_min(each, aside) for each in zip(*parts, strict=True)])
 
 
+def trimmed_ceiling(
+    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, aside: int
+) -> float:
+    """Return the vote's depth, which nothing exceeds, with the worst ``aside`` rows set aside."""
+    return merged_min(blocks.map(partial(_lowest_ceilings, posterior, kind, aside)), aside)
+
+
+def shallow_depths(
+    posterior: WeightedDraws, kind: PredicateKind, points: Array, count: int, predicates: Predicates
+) -> Array:
+    """Return (points, rows) bounds from below that are exact on a block's ``count`` worst rows."""
+    bounds = depth_bounds(posterior, kind, points, predicates)
+    counter = partial(_row_depths, posterior, kind, points)
+    return _exact_at_the_bottom(bounds, counter, predicates, count)
+
+
+def depth_bounds(
+    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
+) -> Array:
+    """Return a depth that each point is sure to exceed on each row, as (points, rows)."""
+    bounds = kind.lower_bounds(posterior, predicates, points)
+    return predicates.by_row(bounds).min(axis=-1) - SHARE_TIE
+
+
 def rows_against_vote(posterior: WeightedDraws, blocks: Blocks, points: Array) -> Array:
     """Return the number of rows that each point decides against a majority."""
     return np.sum(blocks.map(partial(_against_vote, posterior, points)), axis=0)
@@ -155,8 +179,8 @@ def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
     A row is counted unless all its majorities are known. Its shares are then 0 or 1.
     """
     votes = predicates.by_row(predicates.at(posterior.origin) > 0).astype(float)
-    bounds = _lower_bounds(posterior, decisions, posterior.origin[None], predicates)
-    if len(unsure := np.flatnonzero(bounds <= 0.5 + SHARE_TIE)):
+    bounds = depth_bounds(posterior, decisions, posterior.origin[None], predicates)[0]
+    if len(unsure := np.flatnonzero(bounds <= 0.5)):
         counted = predicates.take_rows(unsure)
         votes[unsure] = counted.by_row(decisions.tally(posterior, counted).positive)
     return votes
@@ -180,7 +204,19 @@ def _summarise_block(
     keep: int,
     predicates: Predicates,
 ) -> _BlockSummary:
-    depths = _exact_where_needed(posterior, kind, points, predicates, aside, NEAR, with_vote=True)
+    count = max(aside + 1, keep)
+    if kind is decisions:  # One count of a row's votes serves the points and the vote alike.
+        bounds = depth_bounds(posterior, kind, points, predicates)
+        depths = _exact_at_the_bottom(
+            np.vstack([bounds, bounds.max(axis=0)]),
+            lambda some: np.vstack(count_block(posterior, kind, points, some)[:2]),
+            predicates,
+            count,
+            also=bounds.min(axis=0) < 0.5,
+        )
+    else:
+        of_points = shallow_depths(posterior, kind, points, count, predicates)
+        depths = np.vstack([of_points, _shallow_ceilings(posterior, kind, count, predicates)])
     positions = np.argsort(depths, axis=1, kind="stable")[:, :keep].copy()
     return _BlockSummary(
         depths.shape[1],
@@ -194,52 +230,62 @@ def _summarise_block(
 def _lowest(
     posterior: WeightedDraws, kind: PredicateKind, points: Array, aside: int, predicates: Predicates
 ) -> list[LowestDepths]:
-    depths = _exact_where_needed(posterior, kind, points, predicates, aside, beyond=0)
+    depths = shallow_depths(posterior, kind, points, aside + 1, predicates)
     return [LowestDepths.of(each, aside) for each in depths]
 
 
+def _lowest_ceilings(
+    posterior: WeightedDraws, kind: PredicateKind, aside: int, predicates: Predicates
+) -> LowestDepths:
+    return LowestDepths.of(_shallow_ceilings(posterior, kind, aside + 1, predicates)[0], aside)
+
+
+def _shallow_ceilings(
+    posterior: WeightedDraws, kind: PredicateKind, count: int, predicates: Predicates
+) -> Array:
+    """Do for the vote what `shallow_depths` does for points."""
+    bounds = predicates.by_row(kind.ceiling_bounds(posterior, predicates)).min(axis=-1)
+    no_points = np.empty((0, len(posterior.origin)))
+    return _exact_at_the_bottom(
+        bounds[None],
+        lambda some: count_block(posterior, kind, no_points, some).ceiling,
+        predicates,
+        count,
+    )
+
+
 def _against_vote(posterior: WeightedDraws, points: Array, predicates: Predicates) -> Array:
-    depths = _exact_where_needed(posterior, decisions, points, predicates, aside=0, beyond=-1)
+    unsure = np.flatnonzero(
+        depth_bounds(posterior, decisions, points, predicates).min(axis=0) < 0.5
+    )
+    if not len(unsure):
+        return np.zeros(len(points), int)
+    depths = _row_depths(posterior, decisions, points, predicates.take_rows(unsure))
     return (depths < 0.5 - SHARE_TIE).sum(axis=1)
 
 
-def _exact_where_needed(
-    posterior: WeightedDraws,
-    kind: PredicateKind,
-    points: Array,
+def _exact_at_the_bottom(
+    bounds: Array,
+    counter: Callable[[Predicates], Array],
     predicates: Predicates,
-    aside: int,
-    beyond: float,
-    with_vote: bool = False,
+    count: int,
+    also: Array | bool = False,
 ) -> Array:
-    """Return the depths of the points on each row, or lower bounds where those are enough.
+    """Replace (points, rows) lower bounds by counts until each point's lowest ``count`` are counts.
 
-    A depth is exact if it is a half or less, or within ``beyond`` of the least depth that the
-    block has once ``aside`` rows are set aside. The vote's depths may follow the points'.
+    The rows that ``also`` marks are counted in any case.
     """
-    bounds = _lower_bounds(posterior, kind, points, predicates)
-    depths = np.tile(bounds, (len(points) + with_vote, 1))
-    counted = np.zeros(len(bounds), dtype=bool)
-    level = 0.5
-    # The first round finds the block's least depth, and the second counts the rows near it.
-    for _ in range(2):
-        if len(which := np.flatnonzero(~counted & (bounds <= level + SHARE_TIE))):
-            some = predicates.take_rows(which)
-            if with_vote:
-                depths[:, which] = np.vstack(count_block(posterior, kind, points, some)[:2])
-            else:
-                depths[:, which] = _row_depths(posterior, kind, points, some)
-            counted[which] = True
-        rising = np.sort(depths[:, counted], axis=1)
-        level = (rising[:, aside].max() if aside < rising.shape[1] else 1) + beyond
-    return depths
-
-
-def _lower_bounds(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
-) -> Array:
-    """Return for each row a depth that all the points are sure to reach."""
-    return predicates.by_row(kind.lower_bounds(posterior, predicates, points)).min(axis=(0, 2))
+    depths, counted = bounds.copy(), np.zeros(bounds.shape[1], bool)
+    looked_at = count
+    while True:
+        order = np.argsort(depths, axis=1, kind="stable")
+        if counted[order[:, :count]].all():
+            return depths
+        wanted = counted | also
+        wanted[order[:, :looked_at]] = True
+        which = np.flatnonzero(wanted & ~counted)
+        depths[:, which] = counter(predicates.take_rows(which))
+        counted, looked_at = wanted, 2 * looked_at
 
 
 def _row_depths(

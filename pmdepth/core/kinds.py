@@ -52,6 +52,9 @@ class DrawCounts(Protocol):
     def band(self, level: float) -> Band:
         """Return the values whose depth is at least ``level``."""
 
+    def from_level(self, level: float) -> DrawCounts:
+        """Return counts that take less memory, and serve only `band`, at ``level`` or above."""
+
     def depth(self, values: Array) -> Array:
         """Return the depth of one value a predicate."""
 
@@ -93,7 +96,10 @@ class PredicateKind(Protocol):
     def lower_bounds(
         self, posterior: WeightedDraws, predicates: Predicates, points: Array
     ) -> Array:
-        """Bound those depths from below without counting. A bound of 0 says nothing."""
+        """Bound those depths from below, at less cost. A bound of 0 says nothing."""
+
+    def ceiling_bounds(self, posterior: WeightedDraws, predicates: Predicates) -> Array:
+        """Bound from below the greatest depth that is possible on each predicate."""
 
     def screen(
         self, posterior: WeightedDraws, predicates: Predicates, level: float, near: Array

@@ -13,7 +13,7 @@ import numpy as np
 
 from pmdepth.core.kinds import Band
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.shortest_step import shortest_step
+from pmdepth.core.shortest_step import ShortestSteps
 from pmdepth.scoring.arrays import Array, dense
 
 #: The least value of a predicate that must stay positive, in its standard deviations.
@@ -40,12 +40,12 @@ class NearestPointOracle:
         else:
             always_positive, gap_sd, gap_start = self._whiten(self.always_positive)
             floor = (LEAST_GAP * gap_sd - gap_start) / gap_sd
-        white = np.concatenate([white, always_positive])
+        shortest_step = ShortestSteps(np.concatenate([white, always_positive]))
 
         def find(band: Band) -> Array | None:
             lower = np.append((band.lower - start) / sd, floor)
             upper = np.append((band.upper - start) / sd, np.full(len(floor), np.inf))
-            step = shortest_step(white, lower, upper)
+            step = shortest_step(lower, upper)
             return None if step is None else self.centre + self.basis @ step
 
         return find

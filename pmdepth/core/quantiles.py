@@ -40,10 +40,17 @@ class SortedValues:
         """Return the values with at least ``level`` of the weight on each side, ties included."""
         if level <= SHARE_TIE:
             return Band(np.full(len(self.ordered), -np.inf), np.full(len(self.ordered), np.inf))
-        first = _count_less(self.below, level - SHARE_TIE) - 1
-        last = _count_less(self.below, 1 - level + SHARE_TIE) - 1
+        first, last = self._ends(level)
         every = np.arange(len(self.ordered))
         return Band(self.ordered[every, first], self.ordered[every, last])
+
+    def middle(self, level: float) -> SortedValues:
+        """Drop the tails. The rest gives the same bands at ``level`` and above, but no depths."""
+        ends = np.clip(self._ends(level), 0, self.ordered.shape[1] - 1)
+        start, stop = ends.min(), ends.max() + 1
+        return SortedValues(
+            self.ordered[:, start:stop].copy(), self.below[:, start : stop + 1].copy()
+        )
 
     def median(self) -> Array:
         """Return each row's median, which for equal weights is NumPy's."""
@@ -57,6 +64,12 @@ class SortedValues:
         up_to = below[every, _count_less(self.ordered, np.nextafter(values + tolerance, np.inf))]
         before = below[every, _count_less(self.ordered, values - tolerance)]
         return np.minimum(up_to, 1 - before).round(14)
+
+    def _ends(self, level: float) -> tuple[Array, Array]:
+        """Return the positions of the first and the last value of each band."""
+        first = _count_less(self.below, level - SHARE_TIE) - 1
+        last = _count_less(self.below, 1 - level + SHARE_TIE) - 1
+        return first, last
 
 
 def _count_less(rising: Array, bounds: Array | float) -> Array:

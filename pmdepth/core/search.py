@@ -185,6 +185,6 @@ def _missed_in_block(
         short = ~band.holds(values[which])
         missed = np.append(missed, which[short])
         depths = np.append(depths, counts.depth(values[which])[short])
-        if 2 * len(missed) >= limit:
+        if len(missed) >= min(limit / 2, len(predicates) / 8):
             break
     return known, _Missed(predicates.take(missed), depths)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.draws import Moments, WeightedDraws
+from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
@@ -50,6 +50,10 @@ class ValueCounts:
         lower, upper = self.ordered.band(level).widened(self.moments.rounding / 2)
         constant = self.moments.constant
         return Band(np.where(constant, -np.inf, lower), np.where(constant, np.inf, upper))
+
+    def from_level(self, level: float) -> ValueCounts:
+        """Keep only the draws that the bands of ``level`` and above can end at."""
+        return ValueCounts(self.ordered.middle(level), self.moments)
 
     def depth(self, values: Array) -> Array:
         """Return the depth of one value a predicate."""
@@ -106,8 +110,27 @@ def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> De
 
 
 def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    """Return zeros: a mean and a variance say nothing useful about the depth of a value."""
-    return np.zeros((len(points), len(predicates)))
+    """Count in single precision the draws that are surely below each value, and surely above it.
+
+    Moments say nothing useful about the depth of a value. This bound is within a few draws of it.
+    """
+    values = (predicates.matrix @ (points - posterior.origin).T).T
+    bounds = np.empty_like(values)
+    for part, deviations, error in posterior.project_roughly(predicates):
+        for value, bound in zip(values[:, part], bounds[:, part], strict=True):
+            low, high = np.array([value - 2 * error, value + 2 * error], np.float32)[..., None]
+            bound[:] = np.minimum(
+                posterior.share(deviations < low), posterior.share(deviations > high)
+            )
+    bounds = (bounds - posterior.outlying_share).clip(min=0)
+    return np.where(posterior.spread(predicates).constant, 0, bounds)
+
+
+def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
+    """Return the depth that the median of any draws has. It is exact unless some are tied there."""
+    size = len(posterior.draws)
+    least = np.round((size + 1) // 2 / size, 14) if posterior.uniform else 0.5 - SHARE_TIE
+    return np.full(len(predicates), least)
 
 
 def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:

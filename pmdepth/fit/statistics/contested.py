@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.depth import count_block, set_aside, trimmed_depths
+from pmdepth.core.depth import count_block, depth_bounds, set_aside, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
@@ -93,8 +93,16 @@ def _of_block(
     criteria: RowCriteria,
     predicates: Predicates,
 ) -> _BlockRows:
+    size = len(predicates) // predicates.per_row
+    rows = np.arange(size)
+    if criteria.majority is None:  # Only rows where the median is shallow can then be listed.
+        bounds = depth_bounds(posterior, kind, points[:1], predicates)[0]
+        rows = rows[bounds <= criteria.depth + SHARE_TIE]
+        if not len(rows):
+            return _BlockRows(size, rows, np.empty((len(points) + 1, 0)), [0, 0, 0])
+        predicates = predicates.take_rows(rows)
     counted = count_block(posterior, kind, points, predicates)
     depths = np.vstack([counted.depths, counted.ceiling])
     kept = criteria.first(depths)
     counts = [test(depths).sum() for test in (criteria.split, criteria.binds, criteria.listed)]
-    return _BlockRows(depths.shape[1], kept, depths[:, kept], counts)
+    return _BlockRows(size, rows[kept], depths[:, kept], counts)
