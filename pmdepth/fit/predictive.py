@@ -13,6 +13,7 @@ import pandas as pd
 from pmdepth.fit.new_rows import RowsToScore
 from pmdepth.inputs.designs import Design
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed, warn
 from pmdepth.scoring.representative import Predictive
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
@@ -46,6 +47,18 @@ def predictive_table(
     last = "unfamiliar" if columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(cells[:, -1], dtype="boolean") if coerce else cells[:, -1] > 0
     table.attrs.update(draws=len(predictive.draws.weights), draws_error=predictive.draws.error)
+    family, draws = predictive.model.family, predictive.draws
+    table.attrs["describes"] = family.describe_response(draws.auxiliary, draws.bounds)
+    if family.auxiliary and not family.knows_mean(draws.auxiliary):
+        warn(
+            f"predictive describes {family.location}. The expected response of a {family.name} "
+            f"model needs {listed(family.auxiliary)}, read from model= and the same on every row."
+        )
+    if (outside := np.isnan(cells[:, 0]) & ~np.isnan(cells[:, -1])).any():
+        warn(
+            f"On {outside.sum():,} rows some draws give no valid mean under the {family.link} "
+            "link, so predictive is NaN there. A log link gives one on every row."
+        )
     return table
 
 

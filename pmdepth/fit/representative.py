@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pmdepth.core.blocks import own_threads
-from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.draws import WeightedDraws, with_weight
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.thinning import thin
 from pmdepth.fit.problem import Problem
@@ -40,15 +41,17 @@ FEWEST_PROFILED = 5
 def choose_draws(problem: Problem, model: LinearModel, size: int) -> RepresentativeDraws:
     """Choose up to ``size`` draws, and profile the fit's rows with them."""
     posterior, family, outputs = problem.posterior, model.family, problem.subset_outputs
+    auxiliary = _auxiliary(problem)
     if len(posterior.draws) <= size:
         chosen, weights = np.arange(len(posterior.draws)), posterior.weights / posterior.total
     else:
         some = outputs.take_whole(
             np.arange(min(len(outputs), max(BALANCED_OUTPUTS, outputs.per_row)) // outputs.per_row)
         )
-        chosen = np.sort(thin(posterior.weights, partial(_features, posterior, family, some), size))
+        features = partial(_features, posterior, auxiliary, family, some)
+        chosen = np.sort(thin(posterior.weights, features, size))
         weights = np.full(size, 1 / size)
-    error = _error(posterior, family, outputs, chosen, weights)
+    error = _error(posterior, auxiliary, family, outputs, chosen, weights)
     if error > (PROBABILITY_ERROR if family.classifies else SD_ERROR):
         unit = "in a probability" if family.classifies else "posterior standard deviations"
         warn(
@@ -57,7 +60,8 @@ def choose_draws(problem: Problem, model: LinearModel, size: int) -> Representat
             f"fit.save(path, draws={4 * size}), and predict with the loaded fit."
         )
     vectors = np.ascontiguousarray(posterior.draws[chosen])
-    draws = RepresentativeDraws(vectors, weights, error, None)
+    kept = {name: values[chosen] for name, values in auxiliary.items()}
+    draws = RepresentativeDraws(vectors, weights, error, None, kept, problem.data.bounds)
     decides = family.classifies or problem.predicates == "decision"
     profile = profile_of(Predictive(model, draws, decides), problem.data.design)
     if profile.n_rows < FEWEST_PROFILED:
@@ -65,18 +69,40 @@ def choose_draws(problem: Problem, model: LinearModel, size: int) -> Representat
     return replace(draws, profile=profile)
 
 
-def _responses(family: Family, outputs: Predicates, draws: Array) -> Array:
-    """Return the (draws, rows x classes) probabilities, or expected responses."""
+def _auxiliary(problem: Problem) -> dict[str, Array]:
+    """Return the parameters that the expected response needs, on the draws of positive weight."""
+    data = problem.data
+    if not data.family.knows_mean(data.auxiliary):
+        return {}
+    return {
+        name: with_weight(np.asarray(data.auxiliary[name], float)[..., None], data.weights)[0][:, 0]
+        for name in data.family.auxiliary
+    }
+
+
+def _responses(
+    family: Family, outputs: Predicates, draws: Array, auxiliary: Mapping[str, Array]
+) -> Array:
+    """Return the (draws, rows x classes) probabilities, or expected responses; 0 for none."""
     eta = outputs.by_row(draws @ outputs.matrix.T + outputs.offset)
-    with np.errstate(over="ignore"):
-        each = family.expected(eta).clip(-1e150, 1e150)
+    each = family.expected(eta, {name: x[:, None, None] for name, x in auxiliary.items()})
+    each = each.clip(-1e150, 1e150)
+    each[:, np.isnan(each).any(axis=0)] = 0
     return (each[..., 1:] if each.shape[-1] == 2 else each).reshape(len(draws), -1)
 
 
-def _features(posterior: WeightedDraws, family: Family, outputs: Predicates, which: Array) -> Array:
+def _features(
+    posterior: WeightedDraws,
+    auxiliary: Mapping[str, Array],
+    family: Family,
+    outputs: Predicates,
+    which: Array,
+) -> Array:
     """Return what the chosen draws should average rightly: predictions, and smoothed quantiles."""
     draws, rng = posterior.draws[which], np.random.default_rng(0)
-    responses = _responses(family, outputs, draws)
+    responses = _responses(
+        family, outputs, draws, {name: x[which] for name, x in auxiliary.items()}
+    )
     if not family.classifies:
         responses = _standardised(responses) / 4
     reach = np.where(posterior.reach > 0, posterior.reach, 1)
@@ -96,13 +122,18 @@ def _standardised(values: Array) -> Array:
 
 
 def _error(
-    posterior: WeightedDraws, family: Family, outputs: Predicates, chosen: Array, weights: Array
+    posterior: WeightedDraws,
+    auxiliary: Mapping[str, Array],
+    family: Family,
+    outputs: Predicates,
+    chosen: Array,
+    weights: Array,
 ) -> float:
     """Return the worst miss of the predictive mean on the subset of the fit's rows."""
     shares, worst = posterior.weights / posterior.total, 0.0
     positions = np.arange(len(outputs) // outputs.per_row)
     for part in chunks(len(positions), outputs.per_row * len(shares)):
-        each = _responses(family, outputs.take_whole(positions[part]), posterior.draws)
+        each = _responses(family, outputs.take_whole(positions[part]), posterior.draws, auxiliary)
         mean = shares @ each
         misses = np.abs(weights @ each[chosen] - mean)
         if not family.classifies:

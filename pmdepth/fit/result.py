@@ -232,6 +232,8 @@ class PredicateMedian(Displayed):
             which is the share of the draws that predict the class; and ``unfamiliar``, where the
             linear predictor is less certain than on any of the fit's rows. Of two classes the
             second is described. With more, ``table[label]`` is the block of columns of one class.
+            Where the expected response is not known, the table describes the inverse link of the
+            predictor. ``attrs["describes"]`` says which.
 
         Warns
         -----

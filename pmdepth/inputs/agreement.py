@@ -38,9 +38,12 @@ def reproduces_mean(
             return False
         actual = np.reshape(actual, expected.shape)
         tolerance = SINGLE_PRECISION * size * (expected if link.multiplicative else 1)
+        if link.decreasing:  # Near the pole the mean is steep in the predictor.
+            tolerance = tolerance * np.abs(expected / eta)
         if handwritten:
             tolerance = tolerance + link_tolerance(family, expected)
-        return bool(np.all((actual == expected) | (np.abs(actual - expected) <= tolerance)))
+        same = (actual == expected) | (link.decreasing & np.isnan(actual) & np.isnan(expected))
+        return bool(np.all(same | (np.abs(actual - expected) <= tolerance)))
 
 
 def implied_mean(family: Family, eta: Array) -> Array:

@@ -15,7 +15,7 @@ from pmdepth.inputs.fit_as_point import warn_if_unlike, warn_of_threshold
 from pmdepth.inputs.frames import has_row_labels, upright
 from pmdepth.inputs.labels import is_default, without_labels
 from pmdepth.inputs.model import PYTENSOR_LOCK, Model, row_reader
-from pmdepth.inputs.outcomes import by_class, read_outcomes
+from pmdepth.inputs.outcomes import by_class, read_class_counts, read_outcomes
 from pmdepth.inputs.points import as_vector, point_values
 from pmdepth.inputs.raw import is_design
 from pmdepth.inputs.weights import ImportanceWeights
@@ -25,6 +25,7 @@ from pmdepth.scoring.columns import Columns, RawForm
 from pmdepth.scoring.expressions import NotTranslatableError
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.registry import GENERIC
 from pmdepth.scoring.terms import Terms
 
 
@@ -114,6 +115,17 @@ class ModelData:
         names = dict.fromkeys(call.name for call in terms.python_calls)
         return terms, f"only Python can work out {listed(names)}"
 
+    @property
+    def family_notes(self) -> tuple[str, ...]:
+        """Say what is predicted, unless that is the expected response or the family is unknown."""
+        family = self.family
+        if family.predicts_mean or family.name == GENERIC:
+            return ()
+        return (
+            f"{'predict_proba' if family.classifies else 'predict'} gives {family.location}, and "
+            f"predictive describes {family.describe_response(self.auxiliary, self.bounds)}.",
+        )
+
     def read_rows(self, X: Any, offset: Any = None, raw: bool | None = None) -> Design:
         """Read new rows, raw or as design columns. ``raw`` says which, or with None is inferred."""
         X = columns_last(X, self.columns, self.coefficients)
@@ -138,6 +150,8 @@ class ModelData:
         if self.model is not None:
             y = self.model.recode(y, design, X, what)
         read = partial(read_outcomes, classes=self.classes, trials=trials, what=what)
+        if self.family.definition.counts_classes and self.classes is not None:
+            read = partial(read_class_counts, classes=self.classes, what=what)
         return LabelledRows(design, design.beside(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:

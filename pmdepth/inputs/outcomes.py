@@ -99,6 +99,19 @@ def read_outcomes(
     return seen.astype(float)
 
 
+def read_class_counts(y: Any, index: pd.Index, classes: Array, what: str = "y") -> Array:
+    """Return a multinomial response: a column of counts for each class, or one label a row."""
+    if np.ndim(y) < 2:
+        return read_outcomes(y, index, classes, None, what)
+    counts = as_numbers(per_row(by_class(y, classes), index, what), what)
+    if counts.shape[1:] != (len(classes),) or not (np.isfinite(counts) & (counts >= 0)).all():
+        raise ValueError(
+            f"{what} must hold a count of 0 or more for each of {listed(classes)} on every row; "
+            f"it has shape {counts.shape}."
+        )
+    return counts.copy()
+
+
 def _counts(successes: Array, trials: Array, index: pd.Index, what: str) -> Array:
     counts = np.column_stack([trials - successes, successes])
     if (wrong := ~(counts >= 0).all(axis=1)).any():

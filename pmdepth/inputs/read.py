@@ -16,7 +16,7 @@ from pmdepth.inputs.weights import beside_draws
 from pmdepth.inputs.without_model import label_array, read_draws_and_design
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
-from pmdepth.scoring.registry import FAMILIES
+from pmdepth.scoring.registry import FAMILIES, GENERIC
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
         found,
         weights=importance.weights,
         importance=None if importance.pareto_k is None else importance,
-        notes=(*found.notes, *importance.notes),
+        notes=(*found.notes, *found.family_notes, *importance.notes),
         labelled=found.labelled if y is None else found.label(found.design, y, X),
         map_point=None if map_point is None else found.read_point(map_point, "map_point"),
         log_density=read_log_density(trace, found.draws),
@@ -75,6 +75,8 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
 def _find_model(options: InputOptions) -> Any:
     """Return the model that was passed, or that of an enclosing ``with`` block, or None."""
     described = options.given("coef", "intercept", "cutpoints", "family", "link")
+    if options.predictor is not None and not _is_bambi(options.model):
+        described = options.given("coef", "intercept", "cutpoints")
     if options.model is not None and described:
         raise ValueError(
             f"The model already says what {listed(described)} would. Pass either model=, or "
@@ -87,7 +89,7 @@ def _find_model(options: InputOptions) -> Any:
 
 
 def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) -> ModelData:
-    found = _read_model(trace, model, options.observed)
+    found = _read_model(trace, model, options)
     if options.classes is not None and found.classes is not None:
         found = replace(found, classes=read_classes(options.classes, len(found.classes)))
     if X is not None:
@@ -124,16 +126,23 @@ def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) 
     )
 
 
-def _read_model(trace: Trace, model: Any, observed: str | None) -> ModelData:
+def _read_model(trace: Trace, model: Any, options: InputOptions) -> ModelData:
+    observed, predictor = options.observed, options.predictor
     if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
         from pmdepth.inputs.pymc.reader import read_pymc
 
-        return read_pymc(trace, model, observed)
-    if "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model):
+        given = options.given("family", "link")
+        family = Family.named(options.family or GENERIC, options.link) if given else None
+        return read_pymc(trace, model, observed, predictor, family)
+    if _is_bambi(model):
         from pmdepth.inputs.bambi.reader import read_bambi
 
-        return read_bambi(trace, model, observed)
+        return read_bambi(trace, model, observed, predictor)
     raise TypeError(f"model must be a PyMC or Bambi model; got {type(model).__name__}.")
+
+
+def _is_bambi(model: Any) -> bool:
+    return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
 
 
 def _require_description(

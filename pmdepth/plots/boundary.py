@@ -174,7 +174,9 @@ def _curves(
     x = np.linspace(view.ends[0, 0], view.ends[0, 1], CURVE_STEPS)
     curves, band = view.curves(x, np.array(list(named.values()))), view.band(x, ci_prob)
     values, outcomes, remark = _dots(view)
-    panels = {0: "Mean response"}
+    family = view.problem.data.family
+    location = family.location.removeprefix("the ")
+    panels = {0: "Mean response" if family.predicts_mean else location[0].upper() + location[1:]}
     if classes is not None:
         panels = {at: f"Probability of {_class(label)}" for at, label in enumerate(classes)}
         # Of two classes, one's curve mirrors the other's.
@@ -217,6 +219,8 @@ def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     """Return the chosen features of the rows to draw, their response if known, and a remark."""
     model_data = view.problem.data
     design, outcomes = model_data.labelled or (model_data.design, None)
+    if not model_data.family.definition.on_response_scale:
+        outcomes = None
     which, remark = np.arange(len(design)), ""
     if len(design) > MAX_ROWS_DRAWN:
         which = np.sort(np.random.default_rng(0).choice(which, MAX_ROWS_DRAWN, replace=False))

@@ -110,14 +110,27 @@ class Family:
         has_formula = self.definition.location == MEAN or self.definition.mean is not None
         return has_formula and set(self.auxiliary) <= set(auxiliary)
 
+    def describe_response(self, auxiliary: Collection[str], bounds: str | None) -> str:
+        """Say what `response_mean` gives when these parameters are known."""
+        known = self.knows_mean(auxiliary)
+        what = "the probability" if self.classifies else "the expected response"
+        return (what if known else self.location) + (
+            f", had it not been {bounds}" if bounds else ""
+        )
+
     def response_mean(
         self, location: Any, auxiliary: Mapping[str, Array], f: Callable[..., Any] | None = None
     ) -> Any:
-        """Return the expected response, given the inverse link and each of `auxiliary`.
+        """Return the expected response, or the inverse link itself if `knows_mean` is false.
 
-        ``f(name, *arguments)`` applies one of `FUNCTIONS`, by default in NumPy.
+        It is NaN where the link gives a location that the family cannot have. ``f(name,
+        *arguments)`` applies one of `FUNCTIONS`, by default in NumPy.
         """
         f = f or (lambda name, *arguments: FUNCTIONS[name].compute(*arguments))
+        if self.definition.positive and self.link in ("identity", "inverse"):
+            location = f("where", f("greater", location, 0.0), location, np.nan)
+        if not self.knows_mean(auxiliary):
+            return location
         mean, nonzero = (
             each and each.compute(f, location, *(auxiliary[x] for x in each.needs))
             for each in self._formulas
@@ -175,9 +188,13 @@ class Family:
         """Return the inverse link of each output."""
         return self.link_function.inverse(eta)
 
-    def expected(self, eta: Array) -> Array:
-        """Return the probability of each class, or the expected response, on a last axis."""
-        means = self.mean(eta)
+    def expected(self, eta: Array, auxiliary: Mapping[str, Array] | None = None) -> Array:
+        """Return the probability of each class, or the `response_mean`, on a last axis.
+
+        Each of ``auxiliary`` must broadcast against ``eta``.
+        """
+        with np.errstate(all="ignore"):
+            means = self.response_mean(self.mean(eta), auxiliary or {})
         if self.classifies and not self.unordered:
             return -np.diff(means, prepend=1, append=0)
         return means

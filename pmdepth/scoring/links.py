@@ -29,8 +29,6 @@ class Link(NamedTuple):
         Whether the mean is a product with one factor for each term of the linear predictor.
     mirror
         The link that 1 - p follows when p follows this one, unless that is the same link.
-    in_bambi
-        Whether Bambi has a link of this name.
     expression
         The inverse as an expression of the linear predictor, which the exports translate. The
         softmax has none, since it joins several outputs.
@@ -45,7 +43,6 @@ class Link(NamedTuple):
     additive: bool = False
     multiplicative: bool = False
     mirror: str | None = None
-    in_bambi: bool = True
     expression: Callable[[Expression], Expression] | None = None
     decreasing: bool = False
 
@@ -110,7 +107,6 @@ LINKS = {
         lambda mean: mean + np.log(-np.expm1(-mean)),
         lambda eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))),
         means="positive",
-        in_bambi=False,
         expression=_softplus,
     ),
     "inverse": Link(
@@ -152,7 +148,6 @@ LINKS = {
         lambda eta: np.exp(-np.exp(-eta.clip(min=-700))),
         lambda eta: _cloglog_sides(-eta)[::-1],
         mirror="cloglog",
-        in_bambi=False,
         expression=lambda eta: apply("exp", _minus_exp(apply("negative", eta))),
     ),
 }

@@ -187,11 +187,11 @@ def _predictive_mean(
     graph: OnnxGraph, model: LinearModel, terms: Terms, rows: _Rows, draws: RepresentativeDraws
 ) -> _Output:
     eta = rows.predictor(draws.slopes(model.columns.layout, terms))
-    each = (
-        _mean(graph, model, eta)
-        if model.classes is None
-        else _class_probabilities(graph, model, eta)
-    )
+    auxiliary = {name: values[:, None] for name, values in draws.auxiliary.items()}
+    if model.family.several_outputs:
+        each = _class_probabilities(graph, model, eta)
+    else:
+        each = model.family.response_mean(_mean(graph, model, eta), auxiliary, graph.apply)
     mean = graph.node("ReduceSum", each * draws.weights[:, None], _SECOND_AXIS, keepdims=0)
     if model.classes is not None and len(model.classes) > 2:
         return mean, float, (len(model.classes),)

@@ -139,7 +139,11 @@ class OnnxGraph:
         if isinstance(expression, Polynomial):
             return self._polynomial(expression, parts[0])
         assert isinstance(expression, Apply)
-        name = expression.function
+        return self.apply(expression.function, *parts)
+
+    def apply(self, name: str, *arguments: Any) -> Tensor:
+        """Add the nodes of one of `FUNCTIONS`, whose arguments are tensors or constants."""
+        parts = [self._tensor(x) for x in arguments]
         if name in _COMPARISONS:
             return self.cast(self.node(_COMPARISONS[name], *parts), float)
         if name in _OPERATORS and len(parts) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -40,7 +41,7 @@ class Definition(NamedTuple):
         Its usual links, the default first.
     pymc, pymc_mean
         The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``, and its
-        location in terms of that variable's parameters.
+        location in terms of that variable's parameters, under the names that formulas use.
     bambi
         The name of Bambi's class for it.
     aliases
@@ -61,6 +62,10 @@ class Definition(NamedTuple):
         The probability of a count above zero, by which a hurdle model divides. None if that is 1.
     positive
         Whether the location must be positive.
+    on_response_scale
+        Whether the location has the units of the response, and can be drawn beside it.
+    counts_classes
+        Whether a row of the response holds a count for each class.
     """
 
     response: Literal["number", "binary", "ordered", "unordered"]
@@ -77,6 +82,8 @@ class Definition(NamedTuple):
     mean: Formula | None = None
     nonzero: Formula | None = None
     positive: bool = False
+    on_response_scale: bool = True
+    counts_classes: bool = False
 
     @property
     def all_links(self) -> tuple[str, ...]:
@@ -111,6 +118,11 @@ def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> Fo
     return Formula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
 
 
+def _gamma(x: Any) -> Any:
+    """Apply the gamma function to a PyTensor variable. Only the reader of PyMC models calls this."""
+    return sys.modules["pytensor"].tensor.gamma(x)
+
+
 def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
     return f("negative", f("expm1", power))
 
@@ -128,7 +140,15 @@ FAMILIES = {
         has_trials=True,
         pymc_classes="Binomial",
     ),
-    "betabinomial": Definition("binary", _OF_PROBABILITY, bambi="BetaBinomial", has_trials=True),
+    "betabinomial": Definition(
+        "binary",
+        _OF_PROBABILITY,
+        bambi="BetaBinomial",
+        has_trials=True,
+        pymc="beta_binomial",
+        pymc_mean=lambda trials, alpha, beta: alpha / (alpha + beta),
+        pymc_classes="BetaBinomial",
+    ),
     "categorical": Definition(
         "unordered",
         ("softmax",),
@@ -137,9 +157,25 @@ FAMILIES = {
         "Categorical",
         pymc_classes="Categorical",
     ),
-    "multinomial": Definition("unordered", ("softmax",), bambi="Multinomial"),
+    "multinomial": Definition(
+        "unordered",
+        ("softmax",),
+        bambi="Multinomial",
+        counts_classes=True,
+        pymc="multinomial",
+        pymc_mean=lambda n, p: p,
+        pymc_classes="Multinomial",
+    ),
     # The expected shares are the softmax of the logarithms of the concentrations.
-    "dirichlet_multinomial": Definition("unordered", ("softmax",), bambi="DirichletMultinomial"),
+    "dirichlet_multinomial": Definition(
+        "unordered",
+        ("softmax",),
+        bambi="DirichletMultinomial",
+        counts_classes=True,
+        pymc="dirichlet_multinomial",
+        pymc_mean=lambda n, a: a / a.sum(axis=-1, keepdims=True),
+        pymc_classes="DirichletMultinomial",
+    ),
     "ordinal": Definition(
         "ordered",
         _OF_PROBABILITY,
@@ -163,15 +199,23 @@ FAMILIES = {
         aliases=("studentt",),
         pymc_classes="StudentT",
     ),
-    "laplace": _real("Laplace"),
-    "logistic_errors": _real(),
-    "cauchy": _real(location="the median"),
+    "laplace": _real("Laplace", pymc="laplace", pymc_mean=lambda mu, b: mu, pymc_classes="Laplace"),
+    "logistic_errors": _real(pymc="logistic", pymc_mean=lambda mu, s: mu, pymc_classes="Logistic"),
+    "cauchy": _real(
+        location="the median",
+        pymc="cauchy",
+        pymc_mean=lambda alpha, beta: alpha,
+        pymc_classes="Cauchy",
+    ),
     "asymmetriclaplace": _real(
         "AsymmetricLaplace",
         location="the quantile mu",
         mean=_shifted(
             ("b", "kappa"), lambda b, kappa: (1 / kappa - kappa) / b, "mu + (1/kappa - kappa) / b"
         ),
+        pymc="asymmetriclaplace",
+        pymc_mean=lambda b, kappa, mu: mu,
+        pymc_classes="AsymmetricLaplace",
     ),
     "skewnormal": _real(
         location="the location mu",
@@ -180,29 +224,55 @@ FAMILIES = {
             lambda sigma, alpha: sigma * alpha * np.sqrt(2 / np.pi / (1 + alpha**2)),
             "mu + sigma * alpha * sqrt(2 / pi / (1 + alpha**2))",
         ),
+        pymc="skewnormal",
+        pymc_mean=lambda mu, sigma, alpha: mu,
+        pymc_classes="SkewNormal",
     ),
     "exgaussian": _real(
         "ExGaussian",
         location="the normal part's mean mu",
         mean=_shifted(("nu",), lambda nu: nu, "mu + nu"),
+        pymc="exgaussian",
+        pymc_mean=lambda mu, sigma, nu: mu,
+        pymc_classes="ExGaussian",
     ),
     "gumbel": _real(
         location="the mode mu",
         mean=_shifted(("beta",), lambda beta: np.euler_gamma * beta, "mu + 0.5772 * beta"),
+        pymc="gumbel",
+        pymc_mean=lambda mu, beta: mu,
+        pymc_classes="Gumbel",
     ),
     "lognormal": _real(
         "LogNormal",
         location="the logarithm's mean mu",
+        on_response_scale=False,
         mean=Formula(
             ("sigma",),
             lambda f, mu, sigma: f("exp", f("add", mu, sigma**2 / 2)),
             "exp(mu + sigma**2 / 2)",
         ),
+        pymc="lognormal",
+        pymc_mean=lambda mu, sigma: mu,
+        pymc_classes="LogNormal",
     ),
     "vonmises": Definition(
-        "number", ("identity",), bambi="VonMises", location="the unwrapped mean direction"
+        "number",
+        ("identity",),
+        bambi="VonMises",
+        location="the unwrapped mean direction",
+        pymc="vonmises",
+        pymc_mean=lambda mu, kappa: mu,
+        pymc_classes="VonMises",
     ),
-    "beta": Definition("number", _OF_PROBABILITY, bambi="Beta"),
+    "beta": Definition(
+        "number",
+        _OF_PROBABILITY,
+        bambi="Beta",
+        pymc="beta",
+        pymc_mean=lambda alpha, beta: alpha / (alpha + beta),
+        pymc_classes="Beta",
+    ),
     "poisson": _positive(
         "Poisson",
         pymc="poisson",
@@ -214,7 +284,7 @@ FAMILIES = {
     "negativebinomial": _positive(
         "NegativeBinomial",
         pymc="negative_binomial",
-        pymc_mean=lambda n, p: n * (1 - p) / p,
+        pymc_mean=lambda alpha, p: alpha * (1 - p) / p,
         pymc_classes="NegativeBinomial",
         sklearn="PoissonRegressor",
         other_links=(*_OF_NUMBER, "cloglog"),
@@ -229,12 +299,24 @@ FAMILIES = {
     "gamma": _positive(
         "Gamma", pymc="gamma", pymc_mean=lambda shape, scale: shape * scale, pymc_classes="Gamma"
     ),
-    "exponential": _positive("Exponential"),
+    "exponential": _positive(
+        "Exponential", pymc="exponential", pymc_mean=lambda scale: scale, pymc_classes="Exponential"
+    ),
     "wald": _positive(
-        "Wald", aliases=("inversegaussian",), other_links=(*_OF_NUMBER, "inverse_squared")
+        "Wald",
+        aliases=("inversegaussian",),
+        other_links=(*_OF_NUMBER, "inverse_squared"),
+        pymc="wald",
+        pymc_mean=lambda mu, lam, alpha: mu + alpha,
+        pymc_classes="Wald",
     ),
     # Bambi's predictor drives a Weibull's mean, and most PyMC models' its scale.
-    "weibull": _positive("Weibull"),
+    "weibull": _positive(
+        "Weibull",
+        pymc="weibull",
+        pymc_mean=lambda alpha, beta: beta * _gamma(1 + 1 / alpha),
+        pymc_classes="Weibull",
+    ),
     "weibull_scale": _positive(
         location="the scale beta",
         mean=Formula(
@@ -242,11 +324,15 @@ FAMILIES = {
             lambda f, beta, alpha: f("multiply", beta, special.gamma(1 + 1 / alpha)),
             "beta * gamma(1 + 1/alpha)",
         ),
+        pymc="weibull",
+        pymc_mean=lambda alpha, beta: beta,
+        pymc_classes="Weibull",
     ),
     GENERIC: Definition(
         "number",
         ("identity",),
         other_links=(*_OF_NUMBER, *_OF_PROBABILITY, "inverse_squared"),
         location="the inverse link of the predictor",
+        on_response_scale=False,
     ),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,12 +53,18 @@ class RepresentativeDraws:
         as a probability, or for a regression in posterior standard deviations.
     profile
         Of the rows that the median was found on. It is None only while these draws work it out.
+    auxiliary
+        The (draws,) values of the other parameters on which the expected response depends.
+    bounds
+        Whether the observed response was "censored" or "truncated".
     """
 
     vectors: Array
     weights: Array
     error: float
     profile: RowProfile | None
+    auxiliary: dict[str, Array] = field(default_factory=dict)
+    bounds: str | None = None
 
     def slopes(self, layout: Layout, terms: Terms | None) -> Array:
         """Return each draw's (outputs, columns) slopes, then those of the terms' extra columns.
@@ -85,6 +91,8 @@ class RepresentativeDraws:
         pairs = zip(self.weights.tolist(), self.vectors.tolist(), strict=True)
         return {
             "draws_error": self.error,
+            "auxiliary": {name: values.tolist() for name, values in self.auxiliary.items()},
+            "bounds": self.bounds,
             "profile": profile._asdict(),
             "draws": [{"weight": weight, "values": vector} for weight, vector in pairs],
         }
@@ -102,6 +110,11 @@ class RepresentativeDraws:
             profile._replace(
                 means=np.array(profile.means, float), sds=np.array(profile.sds, float)
             ),
+            {
+                name: np.array(values, dtype=float).reshape(len(content["draws"]))
+                for name, values in content.get("auxiliary", {}).items()
+            },
+            content.get("bounds"),
         )
 
 
@@ -132,8 +145,8 @@ class Predictive:
 
     def responses(self, eta: Array) -> Array:
         """Return each draw's class probabilities, or its expected response, on a last axis."""
-        with np.errstate(over="ignore"):
-            return self.model.family.expected(eta)
+        auxiliary = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
+        return self.model.family.expected(eta, auxiliary)
 
     def mean(self, eta: Array) -> Array:
         """Return the posterior mean of `responses`."""
@@ -179,6 +192,12 @@ class Predictive:
 
     def decisions(self, design: DesignRows, costs: Array) -> Array:
         """Return the position of the class of least expected cost, by (truth, decision) costs."""
+        family = self.model.family
+        if not family.knows_mean(self.draws.auxiliary):
+            raise ValueError(
+                f"The costs of a {family.name} model depend on its share of zeros, which varies "
+                "by row or is not known. Work them out from the model's posterior predictive."
+            )
         return np.concatenate(
             [(self.mean(eta) @ costs).argmin(axis=1) for eta in self.predictors(design)]
         )

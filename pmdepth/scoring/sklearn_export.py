@@ -20,7 +20,8 @@ def to_sklearn(model: LinearModel) -> Any:
     """Return an estimator of scikit-learn's own classes that predicts as the model does."""
     linear_model = optional("sklearn.linear_model", "sklearn")
     family, columns = model.family, model.columns
-    if family.ordered or family.link not in ("logit", "softmax", "identity", "log"):
+    links = ("logit", "softmax") if family.classifies else ("identity", "log")
+    if family.ordered or family.link not in links:
         raise ValueError(
             f"scikit-learn has no {family.name} model with a {family.link} link. Ship the fit "
             "with fit.save and pmd.load."

@@ -17,6 +17,8 @@ from pmdepth.fit.statistics import uncertainty
 from pmdepth.fit.statistics.comparison import EstimatorStatistics
 from pmdepth.fit.statistics.depths import RowDepths, depth_on_each_row, overall_depth
 from pmdepth.fit.statistics.estimators import estimators, map_is_flagged
+from pmdepth.fit.problem import Problem
+from pmdepth.inputs.model_data import LabelledRows
 from pmdepth.progress import progress
 from pmdepth.scoring.messages import warn
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows, read_problem_and_rows
@@ -66,9 +68,9 @@ class DrawsSource:
             statistics.add_depths(within_chains=disagreement is not None)
             if problem.predicates == "decision" and test is not None:
                 statistics.add_test_differences(test)
-            if labelled is not None:
+            if labelled is not None and problem.data.family.predicts_mean:
                 statistics.add_scores(labelled)
-                notes.append(f"Scores are on the {describe_rows(problem, labelled)}.")
+            notes += _score_notes(problem, labelled)
         frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
         of_estimators = frame.iloc[: len(named)]
         notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
@@ -111,6 +113,20 @@ class DrawsSource:
         """Return the depth of each estimator on each of the fit's rows."""
         fit, problem = as_fit(self.fit, arguments)
         return RowDepths.of(problem, estimators(problem, fit.vector, points).points)
+
+
+def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
+    """Say which rows were scored, or why a score would be wrong."""
+    family, bounds = problem.data.family, problem.data.bounds
+    if labelled is None:
+        return [f"Scores are left out, because the response is {bounds}."] if bounds else []
+    if not family.predicts_mean:
+        return [
+            f"Scores are left out, because a {family.name} fit predicts {family.location}, and "
+            "not the expected response."
+        ]
+    plain = f", and are right only if that response is not {bounds}" if bounds else ""
+    return [f"Scores are on the {describe_rows(problem, labelled)}{plain}."]
 
 
 def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:

@@ -90,6 +90,11 @@ def risk(
             f"Risk is the cost of a wrong class, and a {model_data.family.name} model has no "
             "classes. pmd.compare gives each estimator's RMSE."
         )
+    if not model_data.family.predicts_mean:
+        raise ValueError(
+            f"The risk of a {model_data.family.name} model depends on its zero part, which the "
+            "median leaves out. fit.predictive gives the probability of a success."
+        )
     named, notes = estimators(problem, fit.vector, points)
     models = {name: linear_model_at(problem, point) for name, point in named.items()}
     design = model_data.design if test is None else test

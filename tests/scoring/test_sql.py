@@ -193,7 +193,7 @@ def test_random_expressions(database, rng):
     assert scored
 
 
-LINKED = {link: name for name, family in FAMILIES.items() for link in family.links[::-1]}
+LINKED = {link: name for name, family in FAMILIES.items() for link in family.all_links}
 LINKED |= dict.fromkeys(FAMILIES["bernoulli"].links, "bernoulli")
 
 

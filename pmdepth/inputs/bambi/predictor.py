@@ -41,7 +41,7 @@ class FormulaModel(Cloudpickled):
     posterior
         In Bambi's parametrisation.
     parameter
-        Bambi's own object for the mean. It serves only to check what Bambi would predict, and is
+        Bambi's own object for the parameter. It serves only to check what Bambi would predict, and is
         not pickled, because it holds all the variables of the scope that the model was made in.
     training_rows
         A copy of the raw columns that the formula uses, on which its translation is checked.
@@ -149,7 +149,8 @@ class FormulaModel(Cloudpickled):
             return None
         held = self.backend.select(self.posterior, self.names.dims)
         vector = as_vector(self.names, held.mean(SAMPLE_DIMS), "The mean")
-        draw = self.names.unpack(vector).expand_dims(chain=[0], draw=[0]).copy(deep=True)
+        draw = self.mean.completed(self.backend, self.names.unpack(vector))
+        draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
         try:
             theirs = self.parameter.predict(SimpleNamespace(posterior=draw))
         except (ValueError, KeyError, IndexError) as error:

@@ -16,10 +16,11 @@ from pmdepth.inputs.bambi.backend import (
     response_term,
     trace_name,
 )
+from pmdepth.inputs.bambi.family import read_auxiliary, read_target
 from pmdepth.inputs.bambi.formula import Formula
 from pmdepth.inputs.bambi.mean import TrainingMean
 from pmdepth.inputs.bambi.predictor import FormulaModel
-from pmdepth.inputs.bambi.response import PASS_THE_PREDICTOR, Response
+from pmdepth.inputs.bambi.response import Response
 from pmdepth.inputs.model_data import LabelledRows, ModelData
 from pmdepth.inputs.points import as_vector
 from pmdepth.inputs.traces import Trace, flatten
@@ -29,10 +30,11 @@ from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.messages import listed
 
 
-def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
-    """Read design, offset, link and response from the formula of a model's mean."""
-    parameter = parameters(model)[model.family.likelihood.parent]
-    response = Response.of(model, parameter.design.data)
+def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = None) -> ModelData:
+    """Read design, offset, link and response from the formula of one of a model's parameters."""
+    target = read_target(model, predictor)
+    parameter, data = target.parameter, target.parameter.design.data
+    response = Response.of(model, target.family, data)
     _require_supported(model, parameter, response, observed)
     backend = Backend.of(model)
     _require_same_response(trace, backend)
@@ -44,13 +46,20 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
     formula, design = Formula.of(parameter, bool(constants), response.outputs)
     variables = constants + [term.variable for term in formula.terms if term.variable]
 
-    posterior, notes = trace["posterior"], response.notes
+    posterior, notes = trace["posterior"], target.notes + response.notes
     centred = _has_only_normals(posterior, backend)
     if centred:
         posterior = backend.from_backend(posterior)
     names, draws = flatten(backend.select(posterior, variables))
     columns = _columns(names, formula, response)
-    mean = TrainingMean(trace_name(parameter), response.family, columns.layout, design)
+    mean = TrainingMean(
+        trace_name(parameter),
+        response.family,
+        columns.layout,
+        design,
+        target.inverse_link,
+        target.thresholds,
+    )
     if not centred and _is_centred(posterior, backend, names, mean):
         posterior, centred = backend.from_backend(posterior), True
         names, draws = flatten(backend.select(posterior, variables))
@@ -65,7 +74,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
-    rows = parameter.design.data[formula.variables].copy()
+    rows = data[formula.variables].copy()
     return ModelData(
         draws,
         names,
@@ -76,6 +85,8 @@ def read_bambi(trace: Trace, model: Any, observed: str | None) -> ModelData:
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
         FormulaModel(formula, response, names, mean, backend, kept, parameter, rows),
         notes=notes,
+        auxiliary=read_auxiliary(model, response.family, posterior),
+        bounds=response.bounds,
     )
 
 
@@ -96,7 +107,7 @@ def _require_supported(
     if parameter.offset_terms and response.family.unordered:
         raise ValueError(
             f"{listed(parameter.offset_terms)} has no meaning in a categorical model, where it "
-            f"belongs to no class. Make it an ordinary term. {PASS_THE_PREDICTOR}"
+            "belongs to no class. Make it an ordinary term."
         )
 
 
@@ -154,8 +165,10 @@ def _is_centred(
 def _columns(names: Coefficients, formula: Formula, response: Response) -> Columns:
     """Say which column each coefficient multiplies. Columns take the names in the formula."""
     outputs, softmax = response.outputs, response.family.unordered
-    # In a softmax the classes come first in every variable, and the reference class has none.
-    loadings = np.eye(outputs)[1:] if softmax else np.ones((1, outputs))
+    # In a softmax the classes come first in every variable. The reference class has none, but a
+    # Dirichlet has no reference class.
+    references = int(response.family.name != "dirichlet_multinomial")
+    loadings = np.eye(outputs)[references:] if softmax else np.ones((1, outputs))
     places, parts = [], []
     labels: list[str] = []
     if formula.constant:

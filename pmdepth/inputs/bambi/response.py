@@ -1,9 +1,9 @@
-"""The left side of a formula: the family, the link, the classes and the observed values."""
+"""The left side of a formula: the classes and the observed values."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,17 +15,11 @@ from pmdepth.inputs.bambi.calls import copy_call
 from pmdepth.inputs.bambi.terms import FormulaFactor
 from pmdepth.inputs.checks import require_finite
 from pmdepth.inputs.frames import MISSING_CURE
-from pmdepth.inputs.outcomes import read_classes, read_outcomes
+from pmdepth.inputs.outcomes import read_class_counts, read_classes, read_outcomes
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
-from pmdepth.scoring.links import LINKS
 from pmdepth.scoring.messages import listed
-from pmdepth.scoring.registry import FAMILIES
-
-PASS_THE_PREDICTOR = (
-    "For the median of the linear predictor alone, pass its design as X, with coef=, intercept= "
-    "and family='gaussian' in place of model=."
-)
+from pmdepth.scoring.registry import GENERIC
 
 
 class Trials(NamedTuple):
@@ -56,6 +50,7 @@ class Response:
     pooled
         The levels that a Bernoulli model counts as one failure, where there are several.
     notes
+    bounds
     """
 
     family: Family
@@ -64,17 +59,34 @@ class Response:
     trials: Trials | None = None
     pooled: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
+    bounds: Literal["censored", "truncated"] | None = None
 
     @classmethod
-    def of(cls, model: Any, data: pd.DataFrame) -> Response:
+    def of(cls, model: Any, family: Family, data: pd.DataFrame) -> Response:
         """Read the response of a Bambi model with these training rows."""
-        family, term = _read_family(model.family), response_term(model)
+        term = response_term(model)
+        if family.name == GENERIC:
+            return cls(family, None, None)
         component, values = term.term.components[0], np.asarray(term.data)
 
         def outcomes(classes: Array | None = None) -> Array:
             codes = None if classes is None else np.arange(len(classes))
             return read_outcomes(values, data.index, codes, None, repr(term.name))
 
+        if term.is_censored or term.is_truncated or term.is_constrained or term.is_weighted:
+            cure = " Pass y= to score on a plain response." * family.predicts_mean
+            note = (
+                f"Predictions leave out the bounds or weights of {term.name}, and scores do not "
+                f"use it.{cure}"
+            )
+            classes = np.arange(2) if family.classifies else None
+            found = cls(family, classes, None, notes=(note,))
+            if term.is_weighted:
+                return found
+            return replace(found, bounds="censored" if term.is_censored else "truncated")
+        if family.definition.counts_classes:
+            classes = read_classes(term.levels, len(term.levels))
+            return cls(family, classes, read_class_counts(values, data.index, classes, term.name))
         if family.definition.has_trials:
             return cls(family, np.arange(2), outcomes(np.arange(2)), _trials(component, data))
         if family.definition.response == "binary":
@@ -82,12 +94,6 @@ class Response:
         if family.classifies:
             classes = read_classes(component.levels, len(component.levels))
             return cls(family, classes, outcomes(classes))
-        if term.is_censored or term.is_truncated or term.is_constrained or term.is_weighted:
-            note = (
-                f"Predictions leave out the bounds or weights of {term.name}, and scores do not "
-                "use it. Pass y= to score on a plain response."
-            )
-            return cls(family, None, None, notes=(note,))
         note = f"Predictions are of {term.name}, and y must be given on that scale."
         return cls(family, None, outcomes(), notes=(note,) * hasattr(component, "call"))
 
@@ -97,27 +103,6 @@ class Response:
         if self.classes is None:
             return 1
         return len(self.classes) - (not self.family.unordered)
-
-
-def _read_family(family: Any) -> Family:
-    """Look up one of Bambi's families, and its link, in the registry."""
-    kind, known = type(family), {each.bambi: name for name, each in FAMILIES.items() if each.bambi}
-    if kind.__name__ not in known or not kind.__module__.startswith("bambi."):
-        raise ValueError(
-            f"The family {family.name!r} is not supported; Bambi's own {', '.join(known)} are. "
-            f"{PASS_THE_PREDICTOR}"
-        )
-    name, link = known[kind.__name__], family.link[family.likelihood.parent].name
-    links = [each for each in FAMILIES[name].links if LINKS[each].in_bambi]
-    if link not in links:
-        raise ValueError(
-            f"The {link} link of a {family.name} model is not supported. Fit it with "
-            f"link={links[0]!r}. {PASS_THE_PREDICTOR}"
-        )
-    found = Family(name, link)
-    # In an ordinal model Bambi's link gives the probability of the lower classes, and ours that
-    # of the higher ones.
-    return Family(name, LINKS[link].mirror or link) if found.ordered else found
 
 
 def _binary(family: Family, term: Any) -> Response:

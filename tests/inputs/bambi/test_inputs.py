@@ -191,9 +191,6 @@ def test_the_trace_of_another_model_is_refused():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x", {"family": "gamma"}, "inverse link of a gamma model.*link='log'"),
-        ("count ~ x", {"family": "zero_inflated_poisson"}, "'zero_inflated_poisson' is not supp"),
-        ("grade ~ x", {"family": "sratio"}, "'sratio' is not supported"),
         ("y ~ hsgp(x, m=5, c=2)", {}, "Gaussian process.*spline"),
         ("kind ~ x + offset(z)", {"family": "categorical"}, "belongs to no class"),
     ],

@@ -1,13 +1,11 @@
 """A new likelihood needs only an entry in the registry."""
 
-import bambi as bmb
 import numpy as np
 import pymc as pm
 import pytest
 
 import pmdepth as pmd
 from pmdepth.scoring.registry import FAMILIES, Definition
-from tests.inputs.bambi import models as formulas
 from tests.inputs.pymc.models import NEW, TRAIN, Y, normal
 from tests.problems import prior_trace
 
@@ -28,15 +26,3 @@ def test_a_registered_family_is_read_from_pymc_saved_and_loaded(monkeypatch, tmp
     np.testing.assert_allclose(fit.predict(new), expected)
     fit.save(tmp_path / "fit.json")
     np.testing.assert_allclose(pmd.load(tmp_path / "fit.json").predict(fit.design(new)), expected)
-
-
-def test_a_registered_family_is_read_from_bambi(monkeypatch):
-    model = bmb.Model("y ~ x + c", formulas.TRAIN, family="laplace")
-    trace = formulas.trace_of(model)
-    with pytest.raises(ValueError, match="'laplace' is not supported"):
-        pmd.median(trace, model=model)
-
-    monkeypatch.setitem(FAMILIES, "laplace", Definition("number", ("identity",), bambi="Laplace"))
-    fit = pmd.median(trace, model=model)
-    (expected,) = formulas.their_mean(model, fit.to_posterior(), formulas.NEW)
-    np.testing.assert_allclose(fit.predict(formulas.NEW), expected)
