@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-
-from pmdepth.core.blocks import Report, own_threads
+from pmdepth.core.blocks import own_threads
 from pmdepth.core.depth import set_aside
-from pmdepth.core.trimming.draws_problem import DrawsProblem
-from pmdepth.core.trimming.search import deepest_trimmed
 from pmdepth.fit.cautions import cautions
 from pmdepth.fit.options import MedianOptions
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.problem import Problem, Solution
 from pmdepth.fit.result import PredicateMedian, linear_model_at
+from pmdepth.fit.small import small_notes, term_path
 from pmdepth.inputs.dask.designs import in_memory
 from pmdepth.progress import progress
 from pmdepth.scoring.messages import listed, warn
@@ -43,6 +41,8 @@ def median(
     approx: Any = None,
     smooth: bool = True,
     progressbar: bool = True,
+    max_terms: int | None = None,
+    keep: Any = None,
 ) -> PredicateMedian:
     """Find the single model that agrees with the most posterior mass on its worst row.
 
@@ -104,6 +104,12 @@ def median(
         Pareto-smooth the weights. False uses them as they are.
     progressbar : bool, default True
         Show a bar once the work has taken two seconds.
+    max_terms : int, optional
+        Use at most so many terms, and set all other coefficients to exactly zero. A term is a
+        column of a design, or a whole term of a formula. Intercepts and cutpoints are free. The
+        result's ``exact`` says whether the choice of terms is proved best.
+    keep : str or sequence of str, optional
+        Terms that must stay. They count towards ``max_terms``.
 
     Returns
     -------
@@ -143,6 +149,8 @@ def median(
         approx=approx,
         smooth=smooth,
         progressbar=progressbar,
+        max_terms=max_terms,
+        keep=keep,
     )
     return solve(Problem.read(data, X, options))
 
@@ -150,36 +158,35 @@ def median(
 @own_threads()
 def solve(problem: Problem) -> PredicateMedian:
     """Find the median of a problem."""
-    design, notes = problem.data.design, problem.data.notes
-    exact, aside = True, ()
     if problem.delta:
-        in_memory(design, "The median with delta")
+        in_memory(problem.data.design, "The median with delta")
+    notes, warnings, path = list(problem.data.notes), [], None
     with progress("Predicate median", problem.progressbar) as report:
-        point, depth = problem.solve(report)
-        if problem.delta and (count := set_aside(problem.delta, len(design))):
-            best, exact, account = deepest_trimmed(
-                _with_rows_set_aside(problem, report), count, point, report
-            )
-            point, depth, aside = best.point, best.depth, tuple(design.index[best.aside])
-            notes = (*notes, account)
-    for caution in cautions(problem, depth):
-        warn(caution)
-        notes = (*notes, caution)
-    linear_model = linear_model_at(problem, point)
+        found = full = Solution(*problem.solve(report))
+        if count := set_aside(problem.delta, len(problem.data.design)):
+            found = full = problem.trimmed(full.point, count, problem.oracle, report)
+        if problem.max_terms is not None:
+            path = term_path(problem, full, problem.max_terms, report)
+            found, (remarks, warnings) = path.models[-1].solution, small_notes(problem, path)
+            notes += remarks
+    warnings = cautions(problem, full.depth) + warnings
+    for warning in warnings:
+        warn(warning)
+    model = linear_model_at(problem, found.point)
+    if path is not None:
+        model = replace(
+            model, kept_terms=path.models[-1].terms, dropped=tuple(path.dropped_columns)
+        )
     return PredicateMedian(
-        depth, problem.predicates, problem.delta, exact, aside, notes, linear_model, problem
-    )
-
-
-def _with_rows_set_aside(problem: Problem, report: Report) -> DrawsProblem:
-    design = problem.data.design
-    return DrawsProblem(
-        problem.posterior,
-        problem.kind,
-        problem.oracle,
-        lambda positions: problem.blocks(report, design.take(positions)),
-        np.arange(len(design)),
-        problem.subset.per_row,
+        depth=found.depth,
+        predicates=problem.predicates,
+        delta=problem.delta,
+        exact=found.exact,
+        set_aside=found.set_aside,
+        notes=(*notes, *found.notes, *warnings),
+        _linear_model=model,
+        _problem=problem,
+        _path=path,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from pmdepth.core import decisions, values
@@ -23,6 +23,8 @@ class MedianOptions(InputOptions):
     threshold: float = 0.5
     predicates: str | None = None
     delta: float = 0.0
+    max_terms: int | None = None
+    keep: Any = None
 
     def __post_init__(self) -> None:
         if self.predicates not in (None, *KINDS):
@@ -30,6 +32,12 @@ class MedianOptions(InputOptions):
         if not isinstance(self.threshold, Real):
             raise TypeError(f"threshold must be a number; got {self.threshold!r}.")
         set_aside(self.delta, 1)
+        if self.max_terms is None and self.keep is not None:
+            raise ValueError("keep= names terms that a small model must have. Pass max_terms= too.")
+        if isinstance(self.max_terms, bool) or not isinstance(self.max_terms, Integral | None):
+            raise TypeError(f"max_terms must be a whole number; got {self.max_terms!r}.")
+        if self.max_terms is not None and self.max_terms < 0:
+            raise ValueError(f"max_terms must be 0 or more; got {self.max_terms}.")
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> MedianOptions:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
+from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.nearest import NearestPointOracle
@@ -18,6 +19,8 @@ from pmdepth.core.predicates import Predicates, predicates_of
 from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import DeepestPoint, deepest
 from pmdepth.core.subset import subset
+from pmdepth.core.trimming.draws_problem import DrawsProblem
+from pmdepth.core.trimming.search import deepest_trimmed
 from pmdepth.fit.options import KINDS, MedianOptions
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.model_data import ModelData
@@ -26,6 +29,16 @@ from pmdepth.inputs.traces import is_trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.messages import warn
+
+
+class Solution(NamedTuple):
+    """A point, its depth, whether that is proved the greatest, and the rows that it sets aside."""
+
+    point: Array
+    depth: float
+    exact: bool = True
+    set_aside: tuple[Any, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +52,8 @@ class Problem:
     progressbar: bool
     #: The code that keeps some chains of what the user passed, with a place for their positions.
     chain_selection: str
+    max_terms: int | None = None
+    keep: Any = None
 
     @classmethod
     def of(cls, data: Any, X: Any = None, **keywords: Any) -> Problem:
@@ -66,6 +81,8 @@ class Problem:
             delta=float(options.delta),
             progressbar=options.progressbar,
             chain_selection=_chain_selection(data),
+            max_terms=options.max_terms,
+            keep=options.keep,
         )
 
     @property
@@ -109,6 +126,30 @@ class Problem:
                 "and the median is sought within them. Take more draws."
             )
         return deepest(posterior, self.blocks(report), self.kind, self.oracle, self.subset)
+
+    def trimmed(
+        self, start: Array, count: int, oracle: NearestPointOracle, report: Report = silent
+    ) -> Solution:
+        """Seek the oracle's deepest point on all but ``count`` rows, from one that it can give."""
+        design = self.data.design
+        rows = DrawsProblem(
+            self.posterior,
+            self.kind,
+            oracle,
+            lambda positions: self.blocks(report, design.take(positions)),
+            np.arange(len(design)),
+            self.subset.per_row,
+        )
+        best, exact, account = deepest_trimmed(rows, count, start, report)
+        return Solution(best.point, best.depth, exact, tuple(design.index[best.aside]), (account,))
+
+    def recounted(self, point: Array, count: int) -> Solution:
+        """Count a point's depth on all but its ``count`` worst rows."""
+        depths = row_depths(self.posterior, self.blocks(), self.kind, point[None])[0]
+        order = np.argsort(depths, kind="stable")
+        return Solution(
+            point, float(depths[order[count]]), True, tuple(self.data.design.index[order[:count]])
+        )
 
     @cached_property
     def oracle(self) -> NearestPointOracle:

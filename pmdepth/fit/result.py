@@ -27,6 +27,7 @@ from pmdepth.fit.pipeline import to_pipeline
 from pmdepth.fit.predictive import least_cost_labels, predictive_table, read_ci_prob
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import MOST_SAVED_DRAWS, N_DRAWS, choose_draws
+from pmdepth.fit.small import TermPath
 from pmdepth.inputs.costs import read_costs
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.traces import as_trace
@@ -55,8 +56,8 @@ class PredicateMedian(Displayed):
     delta : float
         The share of rows that `depth` sets aside.
     exact : bool
-        Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` can
-        fall short of that.
+        Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` or
+        ``max_terms`` can fall short of that.
     set_aside : tuple
         The labels of the rows that `depth` sets aside, the shallowest first.
     notes : tuple of str
@@ -72,6 +73,7 @@ class PredicateMedian(Displayed):
     _linear_model: LinearModel
     _problem: Problem | None
     _saved_draws: RepresentativeDraws | None = None
+    _path: TermPath | None = None
 
     @property
     def vector(self) -> Array:
@@ -82,6 +84,11 @@ class PredicateMedian(Displayed):
     def coef(self) -> xr.Dataset:
         """The coefficients under the trace's names, dimensions and coordinates."""
         return self._linear_model.coefficients.unpack(self._linear_model.vector)
+
+    @property
+    def terms(self) -> tuple[str, ...] | None:
+        """The terms that a fit with ``max_terms`` uses; None for any other fit."""
+        return self._linear_model.kept_terms
 
     @property
     def family(self) -> str:

@@ -41,6 +41,10 @@ class Model(Protocol):
     def labels_rows(self) -> bool:
         """Whether the training rows have labels, by which a response can be matched to them."""
 
+    @property
+    def formula_terms(self) -> Mapping[str, str]:
+        """The formula's name for each variable that holds a term's coefficients, if it has one."""
+
     def raw_form(self, columns: Columns) -> RawForm:
         """Say which raw variables the design columns are made from, and whether they differ."""
 

@@ -45,6 +45,9 @@ class LinearModel:
     terms: Terms | None = None
     #: Why a model that has raw rows has no terms, or has some that call Python.
     untranslated: str | None = None
+    #: The terms of a small model, and the design columns that it does not use.
+    kept_terms: tuple[str, ...] | None = None
+    dropped: tuple[int, ...] = ()
 
     @cached_property
     def slopes(self) -> Array:

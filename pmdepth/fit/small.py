@@ -1,0 +1,180 @@
+"""The median with ``max_terms``: the best model of each size, up to the size that was asked for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmdepth.core.blocks import Report
+from pmdepth.core.depth import set_aside, summarise_depths, trimmed_depths
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.nearest import NearestPointOracle
+from pmdepth.core.small.projection import Projection
+from pmdepth.core.small.restricted import WorkingRows
+from pmdepth.core.small.selection import MOST_ENUMERATED, SmallPoint, TermSearch
+from pmdepth.fit.problem import Problem, Solution
+from pmdepth.inputs.model_terms import counted_terms
+from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.messages import listed
+
+#: A depth below this promises next to nothing about the worst row.
+USEFUL_DEPTH = 0.05
+
+#: How often the terms of one size are chosen again after rows have joined the working set.
+RESELECTIONS = 3
+
+
+class SizedModel(NamedTuple):
+    """The best model of at most some size: its terms, its point and depth, and the second measure."""
+
+    terms: tuple[str, ...]
+    solution: Solution
+    loss: float
+
+
+class TermPath(NamedTuple):
+    """The best model of each size from ``first_size`` on, the full median, and the terms' columns."""
+
+    first_size: int
+    models: list[SizedModel]
+    full: Solution
+    columns: dict[str, Array]
+
+    @property
+    def dropped_columns(self) -> list[int]:
+        """The design columns that the last model does not use."""
+        dropped = (own for name, own in self.columns.items() if name not in self.models[-1].terms)
+        return sorted(at for own in dropped for at in own.tolist())
+
+
+def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) -> TermPath:
+    """Find the best model of each size, and stop early at one that is as deep as any can be."""
+    counted, of_column = counted_terms(problem.data), problem.data.columns.layout.columns
+    kept = counted.named(problem.keep)
+    if len(kept) > max_terms:
+        raise ValueError(f"keep names {len(kept)} terms, which is more than max_terms={max_terms}.")
+    optional = [name for name in counted.columns if name not in kept]
+    always_used = np.concatenate([counted.free, *(counted.columns[name] for name in kept)])
+    rows = WorkingRows(
+        problem.posterior, problem.kind, problem.subset, problem.oracle.always_positive
+    )
+    search = TermSearch(
+        rows,
+        Projection.of(problem.posterior, problem.subset, full.point, _scale(problem, full.point)),
+        [np.flatnonzero(np.isin(of_column, counted.columns[name])) for name in optional],
+        np.flatnonzero(np.isin(of_column, always_used)),
+        problem.delta,
+    )
+    models: list[SizedModel] = []
+    bound, proved = _upper_bound(problem, full), True
+    for size in range(min(max_terms - len(kept), len(optional)) + 1):
+        report(size, max_terms - len(kept) + 1)
+        if size == len(optional):
+            found = SizedModel(tuple(counted.columns), full, 0.0)
+        elif models and models[-1].solution.depth >= bound - SHARE_TIE:
+            found = models[-1]
+        else:
+            best, solution = _of_size(problem, search, size)
+            chosen = {*kept, *(optional[at] for at in best.terms)}
+            found = SizedModel(
+                tuple(x for x in counted.columns if x in chosen), solution, best.fit.loss
+            )
+        proved = found.solution.exact and (proved or problem.posterior.rank == len(of_column))
+        if models and models[-1].solution.depth > found.solution.depth + SHARE_TIE:
+            found = models[-1]
+        exact = proved or found.solution.depth >= bound - SHARE_TIE
+        models.append(found._replace(solution=found.solution._replace(exact=bool(exact))))
+    return TermPath(len(kept), models, full, counted.columns)
+
+
+def small_notes(problem: Problem, path: TermPath) -> tuple[list[str], list[str]]:
+    """Return what to say of the last model of a path, and what to warn of."""
+    terms, (point, depth, exact, *_), loss = path.models[-1]
+    how = (
+        "No choice of as many terms is deeper."
+        if exact
+        else (
+            "For these terms it is the deepest point found, and the choice of terms is the best found: "
+            "neither is proved."
+            if problem.delta
+            else "For these terms it is the deepest point. The choice of terms is the best that a search "
+            f"found, since there are over {MOST_ENUMERATED:,} choices or many rows, and is not proved."
+        )
+    )
+    notes = [
+        f"The model uses {len(terms)} of {len(path.columns)} terms{': ' * bool(terms)}"
+        f"{listed(terms, 20)}. The full median's depth is {path.full.depth:.4f}. {how}"
+    ]
+    if not _in_span(problem, point):
+        notes.append(
+            "Its zeros take it outside the span of the draws, so a coefficient that the model fixes "
+            "or constrains may not be so here."
+        )
+    if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
+        return notes, []
+    if problem.predicates == "decision":
+        measure = f"the mean Kullback-Leibler divergence from the full median, here {loss:.3g}"
+    else:
+        measure = (
+            "the root mean square distance from the full median's linear predictor, here "
+            f"{(2 * loss) ** 0.5:.3g} posterior standard deviations"
+        )
+    return notes, [
+        f"No useful depth was found with max_terms={problem.max_terms}: at {depth:.4f}, nearly all "
+        f"of the posterior disagrees on some row. Among equally deep choices, the terms minimise "
+        f"{measure}. Allow more terms, or set rows aside with delta=."
+    ]
+
+
+def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoint, Solution]:
+    """Choose terms on the working rows, and add rows until their point is as deep on all."""
+    best, blocks = search.best_of_size(size), problem.blocks()
+    if count := set_aside(problem.delta, len(problem.data.design)):
+        oracle = NearestPointOracle(best.fit.basis, best.fit.centre, search.rows.always_positive)
+        if not best.fit.basis.shape[1]:
+            return best, problem.recounted(best.point, count)._replace(exact=False)
+        return best, problem.trimmed(best.point, count, oracle)._replace(exact=False, notes=())
+    proved, rounds = search.enumerates(size), 0
+    while search.rows.add_missed(blocks, best.point, best.depth):
+        rounds += 1
+        again = search.solve(best.terms)
+        assert again is not None
+        if again.depth >= best.depth - SHARE_TIE:
+            best = again
+        elif rounds <= RESELECTIONS or proved:
+            best = search.best_of_size(size)
+        else:
+            best = again
+    depth = trimmed_depths(problem.posterior, blocks, problem.kind, best.point[None], 0)[0]
+    return best, Solution(best.point, float(depth), proved and depth >= best.depth - SHARE_TIE)
+
+
+def _upper_bound(problem: Problem, full: Solution) -> float:
+    """Return a depth that no small model exceeds: the full median's, or else the vote's."""
+    if full.exact and problem.posterior.rank == len(full.point):
+        return full.depth
+    count = set_aside(problem.delta, len(problem.data.design))
+    counted = summarise_depths(
+        problem.posterior, problem.blocks(), problem.kind, full.point[None], count, 1
+    )
+    return float(counted.depths[-1])
+
+
+def _scale(problem: Problem, point: Array) -> float | None:
+    """Return what a decision's distance from the cut is divided by, to stand for log odds."""
+    if problem.predicates != "decision":
+        return None
+    if problem.data.family.classifies:
+        return float(np.clip(problem.temperature(point), 0.1, 1e6))
+    return float(np.median(problem.posterior.spread(problem.subset).sd)) or 1.0
+
+
+def _in_span(problem: Problem, point: Array) -> bool:
+    posterior = problem.posterior
+    if posterior.rank == len(point):
+        return True
+    scale = np.linalg.norm(posterior.basis, axis=1) + posterior.rounding + 1e-300
+    gap, basis = (point - posterior.origin) / scale, posterior.basis / scale[:, None]
+    left = gap - basis @ np.linalg.lstsq(basis, gap, rcond=None)[0]
+    return bool(np.abs(left).max() <= 1e-6 * max(np.abs(gap).max(), 1))

@@ -1,0 +1,76 @@
+"""Grouping the coefficients into the terms that a user would count."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.inputs.designs import Design
+from pmdepth.inputs.labels import locate
+from pmdepth.inputs.model_data import ModelData
+from pmdepth.scoring.arrays import Array, dense
+from pmdepth.scoring.messages import listed
+
+
+class CountedTerms(NamedTuple):
+    """The design columns of each term, by name, and those of the intercept, which is free."""
+
+    columns: dict[str, Array]
+    free: Array
+
+    def named(self, names: Any) -> list[str]:
+        """Read the user's ``keep``. A position stands for a column that has no name of its own."""
+        names = [] if names is None else [names] if np.ndim(names) == 0 else list(names)
+        own = list(self.columns)
+        coordinates = [name.partition("[")[2].removesuffix("]") for name in own]
+        given = pd.Index(names, dtype=object, tupleize_cols=False)
+        found = np.where((at := locate(own, given)) >= 0, at, locate(coordinates, given))
+        if len(unknown := given[found < 0]):
+            raise ValueError(
+                f"keep names {listed(unknown)}, but the terms are {listed(own)}. An intercept "
+                "always stays, and need not be named."
+            )
+        return [own[at] for at in np.unique(found)]
+
+
+def counted_terms(data: ModelData) -> CountedTerms:
+    """Return a formula's terms, or else the design's columns.
+
+    In a PyMC model, a variable of which each row uses just one entry is a group effect, and counts
+    as one term. With no named intercept, the first constant column is one.
+    """
+    columns, layout = data.columns, data.columns.layout
+    names: Sequence[str] = ("",) * columns.constant + columns.names
+    by_variable = {
+        name: np.unique(layout.columns[part]) for name, part in data.coefficients.slices.items()
+    }
+    blocks = data.design.in_blocks(partial(_patterns, list(by_variable.values())))
+    lowest, highest, most_used = (np.array(each) for each in zip(*blocks, strict=True))
+    constant = (lowest.min(axis=0) == highest.max(axis=0)) & (lowest[0] != 0)
+    formula = {} if data.model is None else data.model.formula_terms
+    free = (
+        np.arange(int(columns.constant))
+        if columns.constant or formula
+        else np.flatnonzero(constant)[:1]
+    )
+    terms: dict[str, Array] = {}
+    for (variable, own), used in zip(by_variable.items(), most_used.max(axis=0), strict=True):
+        own = np.setdiff1d(own, free)
+        if len(own) and (
+            variable in formula or (data.model is not None and len(own) > 1 and used <= 1)
+        ):
+            terms[formula.get(variable, variable)] = own
+        else:
+            terms |= {names[at]: np.array([at]) for at in own}
+    return CountedTerms(terms, free)
+
+
+def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:
+    """Return each column's least and greatest value, and the most cells a row has in each group."""
+    matrix = dense(design.matrix)
+    used = [int(np.count_nonzero(matrix[:, group], axis=1).max()) for group in groups]
+    return matrix.min(axis=0), matrix.max(axis=0), used
