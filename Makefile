@@ -23,10 +23,10 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.test
-	for name in speed models shipping scale tukey verdict; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in speed models shipping small scale tukey verdict; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 evidence: $(VENV)/.test
-	$(BIN)/python benchmarks/evidence/run.py
+	for name in run uncertainty small_models; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
 
 docs: $(VENV)/.docs
 	$(BIN)/python -m sphinx -W docs docs/_build

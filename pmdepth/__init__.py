@@ -10,6 +10,7 @@ from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.dist import plot_dist
 from pmdepth.plots.forest import plot_forest
+from pmdepth.plots.terms import plot_terms
 from pmdepth.plots.votes import plot_votes
 from pmdepth.tables.compare import compare
 from pmdepth.tables.contested import contested
@@ -47,6 +48,7 @@ __all__ = [
     "plot_delta",
     "plot_dist",
     "plot_forest",
+    "plot_terms",
     "plot_votes",
     "risk",
     "sample_size",

@@ -1,6 +1,7 @@
 """Imports point one way, and each name has one meaning."""
 
 import ast
+import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -46,7 +47,10 @@ def test_a_layer_imports_only_those_below_it(layer):
 
 
 def test_the_bottom_layers_need_only_numerical_libraries():
-    assert libraries("scoring", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray"}
+    # The modules of the SQL export import sqlglot, and are themselves imported only by to_sql.
+    assert libraries("scoring", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray", "sqlglot"}
+    check = "import sys, pmdepth; sys.exit('sqlglot' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
     assert libraries("core") == {"numpy", "scipy", "daqp", "threadpoolctl"}
 
 

@@ -156,11 +156,12 @@ def median(
 
 
 @own_threads()
-def solve(problem: Problem) -> PredicateMedian:
-    """Find the median of a problem."""
+def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
+    """Find the median of a problem. Warnings become notes, and ``quietly`` nothing but notes."""
     if problem.delta:
         in_memory(problem.data.design, "The median with delta")
-    notes, warnings, path = list(problem.data.notes), [], None
+    notes, path = list(problem.data.notes), None
+    warnings: list[str] = []
     with progress("Predicate median", problem.progressbar) as report:
         found = full = Solution(*problem.solve(report))
         if count := set_aside(problem.delta, len(problem.data.design)):
@@ -170,7 +171,7 @@ def solve(problem: Problem) -> PredicateMedian:
             found, (remarks, warnings) = path.models[-1].solution, small_notes(problem, path)
             notes += remarks
     warnings = cautions(problem, full.depth) + warnings
-    for warning in warnings:
+    for warning in [] if quietly else warnings:
         warn(warning)
     model = linear_model_at(problem, found.point)
     if path is not None:

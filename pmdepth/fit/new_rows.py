@@ -83,7 +83,7 @@ def read_new_rows(
     other_data = isinstance(X, Mapping) and not has_design_columns(X, model.columns)
     as_columns = raw is False or is_design(X) or not (model.raw_form.inputs or other_data)
     if data is not None and not as_columns:
-        if not options.lenient:
+        if not (options.lenient or _needs_own_inputs_only(model, X, raw)):
             return data.read_rows(X, offset, raw)
         _require_design_columns(model, X, raw, live=True)
     elif data is None:
@@ -93,7 +93,7 @@ def read_new_rows(
     if raw is None and could_be_either(model.raw_form, X, model.columns):
         cure = "raw=True if it does, or " if model.terms is not None else ""
         warn(
-            f"X was read as the design columns {listed(model.columns.names)}, which the model "
+            f"X was read as the design columns {listed(model.columns.needed)}, which the model "
             f"makes from {listed(model.raw_form.inputs)}. If it holds raw rows the result is "
             f"wrong. Pass {cure}raw=False if it holds design columns."
         )
@@ -139,8 +139,9 @@ def _is_raw(model: LinearModel, terms: Terms, X: Any, live: bool) -> bool | None
     absent, as_columns = absent_inputs(terms, given), has_design_columns(given, model.columns)
     if not as_columns:
         # With only some of the inputs, the error should name the others.
-        named = set(given) - (set(model.columns.names) if absent else set())
-        return True if not absent or named & {*terms.inputs, *terms.matrices} else None
+        inputs, design = given.keys() & {*terms.inputs, *terms.matrices}, set(model.columns.names)
+        all_raw = inputs and model.raw_form.differs and inputs >= design & given.keys()
+        return True if not absent or inputs - design or all_raw else None
     same = not model.raw_form.differs or (live and isinstance(X, Mapping))
     return True if same and not absent else None
 
@@ -149,6 +150,17 @@ def _needs_model(terms: Terms, X: Any, options: RowOptions) -> bool:
     """Whether a fit that has its model should ask the model, and not its terms, for the design."""
     changes_fixed_data = isinstance(X, Mapping) and any(name in X for name in terms.fixed)
     return not options.lenient and (changes_fixed_data or bool(terms.python_calls))
+
+
+def _needs_own_inputs_only(model: LinearModel, X: Any, raw: bool | None) -> bool:
+    """Whether rows are to be read without the model, which would ask for all of its inputs."""
+    if not model.columns.unused or raw:
+        return False
+    if model.terms is not None:
+        return True
+    return has_design_columns(X, model.columns) and not could_be_either(
+        model.raw_form, X, model.columns
+    )
 
 
 def _read_raw(terms: Terms, options: RowOptions, X: Any, offset: None) -> Any:
@@ -163,7 +175,8 @@ def _require_design_columns(model: LinearModel, X: Any, raw: bool | None, live: 
             "This file does not say whether its columns are the raw ones. Save the fit again, "
             "or pass design columns without raw=True."
         )
-    if live and model.terms is not None and could_be_either(form, X, model.columns):
+    refuses = (live or model.columns.unused) and raw is None and model.terms is not None
+    if refuses and could_be_either(form, X, model.columns):
         raise ValueError(
             f"X could be new {listed(form.inputs)} or design columns, and the model makes those "
             "differ. Say which with raw=True or raw=False."
@@ -174,7 +187,7 @@ def _require_design_columns(model: LinearModel, X: Any, raw: bool | None, live: 
         who = "With new_groups= or errors=, this fit" if live else "This loaded fit"
         raise ValueError(
             f"{who} cannot score raw rows, because {model.untranslated}. "
-            f"It takes the design columns {listed(model.columns.names)}. Make them with design() "
+            f"It takes the design columns {listed(model.columns.needed)}. Make them with design() "
             "on the fit that has its model."
         )
 

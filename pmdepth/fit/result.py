@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -23,6 +23,7 @@ from pmdepth.fit.new_rows import (
     read_new_rows,
     score_rows,
 )
+from pmdepth.fit.own_inputs import with_own_inputs
 from pmdepth.fit.pipeline import to_pipeline
 from pmdepth.fit.predictive import least_cost_labels, predictive_table, read_ci_prob
 from pmdepth.fit.problem import Problem
@@ -30,6 +31,7 @@ from pmdepth.fit.representative import MOST_SAVED_DRAWS, N_DRAWS, choose_draws
 from pmdepth.fit.small import TermPath
 from pmdepth.inputs.costs import read_costs
 from pmdepth.inputs.designs import Design
+from pmdepth.inputs.model_data import ModelData
 from pmdepth.inputs.traces import as_trace
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.linear_model import LinearModel
@@ -164,7 +166,7 @@ class PredicateMedian(Displayed):
             A blank is NaN, so whole-number labels become floats; among other labels it is None.
         """
         options = RowOptions(offset, raw, new_groups, errors)
-        return self._score(X, options, self._shipped_for(X).predict)
+        return self._score(X, options, LinearModel.predict)
 
     def predict_proba(
         self,
@@ -188,7 +190,7 @@ class PredicateMedian(Displayed):
         """
         if self._linear_model.classes is None:
             raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        function = partial(self._shipped_for(X).predict_proba, calibrated=calibrated)
+        function = partial(LinearModel.predict_proba, calibrated=calibrated)
         return self._score(X, RowOptions(offset, raw, new_groups, errors), function)
 
     def linear_predictor(
@@ -206,7 +208,7 @@ class PredicateMedian(Displayed):
         cutpoint, which holds the predictor less that cutpoint.
         """
         options = RowOptions(offset, raw, new_groups, errors)
-        return self._score(X, options, self._shipped_for(X).linear_predictor)
+        return self._score(X, options, LinearModel.linear_predictor)
 
     def predictive(
         self,
@@ -276,7 +278,8 @@ class PredicateMedian(Displayed):
             raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
         matrix = read_costs(costs, self._linear_model.family, self._linear_model.classes)
         options = RowOptions(offset, raw, new_groups, errors)
-        return self._score(X, options, partial(least_cost_labels, self._predictive, matrix))
+        function = partial(least_cost_labels, self._predictive, matrix)
+        return score_rows(self._linear_model, self._read(X, options), function, options.coerce)
 
     def design(
         self,
@@ -314,6 +317,11 @@ class PredicateMedian(Displayed):
             If a term cannot be saved, so that the loaded fit will need design columns.
         """
         model, kept = self._shipped, self._draws_to_save(draws)
+        if model.untranslated is not None and self._with_own_inputs.untranslated is None:
+            # Only the draws need the term that cannot be saved.
+            if kept is not None:
+                warn(f"The file will hold no draws, because {model.untranslated}.")
+            model, kept = self._with_own_inputs, None
         if model.untranslated is not None:
             model = replace(model, terms=None)
             warn(
@@ -342,13 +350,17 @@ class PredicateMedian(Displayed):
             As for `predict`. It needs ``raw=True``.
         """
         if raw:
-            return to_pipeline(self._shipped, new_groups)
+            return to_pipeline(self._with_own_inputs, new_groups)
         if averages_groups(new_groups):
             raise ValueError("Design columns have no groups. Pass raw=True with new_groups=.")
         return to_sklearn(self._shipped)
 
     def to_sql(
-        self, table: str, dialect: str = "duckdb", *, new_groups: NewGroups = "error"
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        new_groups: NewGroups = "error",
     ) -> str:
         """Return a SELECT that scores the raw rows of a table.
 
@@ -357,8 +369,8 @@ class PredicateMedian(Displayed):
 
         Parameters
         ----------
-        table : str
-            The table's name.
+        table : str or sequence of str
+            The table's name, which may be qualified. Give its parts if one of them has a dot.
         dialect : str, default "duckdb"
             "duckdb", "sqlite", "postgres", or another of sqlglot's dialects.
         new_groups
@@ -367,7 +379,7 @@ class PredicateMedian(Displayed):
         optional("sqlglot", "sql")
         from pmdepth.scoring.sql_export import to_sql
 
-        return to_sql(self._shipped, table, dialect, new_groups)
+        return to_sql(self._with_own_inputs, table, dialect, new_groups)
 
     def to_onnx(
         self,
@@ -390,9 +402,13 @@ class PredicateMedian(Displayed):
         new_groups
             As for `predict`.
         predictive : bool, default False
-            Add the output ``predictive_mean``, which is the ``mean`` of `predictive`.
+            Add the output ``predictive_mean``, which is the ``mean`` of `predictive`. It needs the
+            inputs that a small model has dropped.
         """
-        to_onnx(self._shipped, path, new_groups, self._predictive.draws if predictive else None)
+        if predictive:
+            to_onnx(self._shipped, path, new_groups, self._predictive.draws)
+        else:
+            to_onnx(self._with_own_inputs, path, new_groups, None)
 
     def to_posterior(self) -> Any:
         """Return the model as a trace of one draw.
@@ -424,6 +440,15 @@ class PredicateMedian(Displayed):
         return replace(
             self._linear_model, raw_form=data.raw_form, terms=terms, untranslated=untranslated
         )
+
+    @cached_property
+    def _with_own_inputs(self) -> LinearModel:
+        return with_own_inputs(self._shipped)
+
+    @property
+    def _full_depth(self) -> float:
+        """The depth of the median that may use every term."""
+        return self.depth if self._path is None else self._path.full.depth
 
     @cached_property
     def _predictive(self) -> Predictive:
@@ -463,6 +488,10 @@ class PredicateMedian(Displayed):
         return self._linear_model if X is None else self._shipped
 
     @property
+    def _data(self) -> ModelData | None:
+        return None if self._problem is None else self._problem.data
+
+    @property
     def _importance(self) -> Any:
         return self._problem and self._problem.data.importance
 
@@ -480,18 +509,34 @@ class PredicateMedian(Displayed):
             sense += f", over {n_rows:,} rows and {n_draws:,} draws"
         if self.delta:
             sense += f", the worst {100 * self.delta:g}% of rows set aside"
+        size = (
+            "" if self.terms is None else f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
+        )
         lines = [
-            f"Predicate median of a {self.family} model, {self.link} link",
+            f"Predicate median of a {self.family} model, {self.link} link{size}",
             f"depth {self.depth:.4f} on {sense}",
         ]
         return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
 
     def _read(self, X: Any, options: RowOptions) -> RowsToScore:
-        data = None if self._problem is None else self._problem.data
-        return read_new_rows(self._shipped_for(X), data, X, options)
+        """Read rows with all the inputs, which the draws need."""
+        try:
+            return read_new_rows(self._shipped_for(X), self._data, X, options)
+        except ValueError as error:
+            if X is None or not self._linear_model.dropped:
+                raise
+            raise ValueError(
+                f"{error} This needs the inputs of all the terms. Only predict, predict_proba and "
+                "linear_predictor make do with those of a small model."
+            ) from error
 
-    def _score(self, X: Any, options: RowOptions, function: Callable[[Design], Array]) -> Array:
-        return score_rows(self._linear_model, self._read(X, options), function, options.coerce)
+    def _score(
+        self, X: Any, options: RowOptions, function: Callable[[LinearModel, Design], Array]
+    ) -> Array:
+        """Score rows with the coefficients, which need only the inputs of their own terms."""
+        model = self._linear_model if X is None else self._with_own_inputs
+        rows = read_new_rows(model, self._data, X, options)
+        return score_rows(model, rows, partial(function, model), options.coerce)
 
 
 def linear_model_at(problem: Problem, point: Array) -> LinearModel:

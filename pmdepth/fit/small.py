@@ -12,7 +12,7 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.small.projection import Projection
 from pmdepth.core.small.restricted import WorkingRows
-from pmdepth.core.small.selection import MOST_ENUMERATED, SmallPoint, TermSearch
+from pmdepth.core.small.selection import SmallPoint, TermSearch
 from pmdepth.fit.problem import Problem, Solution
 from pmdepth.inputs.model_terms import counted_terms
 from pmdepth.scoring.arrays import Array
@@ -26,7 +26,7 @@ RESELECTIONS = 3
 
 
 class SizedModel(NamedTuple):
-    """The best model of at most some size: its terms, its point and depth, and the second measure."""
+    """The best model of at most some size: its terms, its solution and the second measure."""
 
     terms: tuple[str, ...]
     solution: Solution
@@ -34,7 +34,7 @@ class SizedModel(NamedTuple):
 
 
 class TermPath(NamedTuple):
-    """The best model of each size from ``first_size`` on, the full median, and the terms' columns."""
+    """The best model of each size from ``first_size`` on, the full median, and all the terms."""
 
     first_size: int
     models: list[SizedModel]
@@ -91,25 +91,23 @@ def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) 
 def small_notes(problem: Problem, path: TermPath) -> tuple[list[str], list[str]]:
     """Return what to say of the last model of a path, and what to warn of."""
     terms, (point, depth, exact, *_), loss = path.models[-1]
-    how = (
-        "No choice of as many terms is deeper."
-        if exact
-        else (
-            "For these terms it is the deepest point found, and the choice of terms is the best found: "
-            "neither is proved."
-            if problem.delta
-            else "For these terms it is the deepest point. The choice of terms is the best that a search "
-            f"found, since there are over {MOST_ENUMERATED:,} choices or many rows, and is not proved."
+    if exact:
+        how = "No choice of as many terms is deeper."
+    elif problem.delta:
+        how = "The terms and the rows set aside are the best that a search found, without proof."
+    else:
+        how = (
+            "For these terms it is the deepest point. The choice of terms is the best that a "
+            "search found, without proof."
         )
-    )
     notes = [
         f"The model uses {len(terms)} of {len(path.columns)} terms{': ' * bool(terms)}"
         f"{listed(terms, 20)}. The full median's depth is {path.full.depth:.4f}. {how}"
     ]
     if not _in_span(problem, point):
         notes.append(
-            "Its zeros take it outside the span of the draws, so a coefficient that the model fixes "
-            "or constrains may not be so here."
+            "Its zeros take it outside the span of the draws, so a coefficient that the model "
+            "fixes or constrains may not be so here."
         )
     if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
         return notes, []

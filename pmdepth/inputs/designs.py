@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.core.predicates import Predicates
@@ -88,6 +89,8 @@ class Design:
 def read_design(columns: Columns, X: Any, offset: Any = None, coerce: bool = False) -> Design:
     """Check the user's design columns and copy them. ``coerce`` makes bad rows `Design.blank`."""
     frame = Frame.of(X, len(columns.names), columns.names)
+    if columns.unused and frame.width < len(columns.names):
+        frame = Frame.of(X, len(columns.needed), columns.needed)
     matrix = frame.numbers(_positions(columns, frame), columns.constant, coerce)
     offset = _offset(columns, frame, offset, coerce)
     if coerce:
@@ -95,19 +98,31 @@ def read_design(columns: Columns, X: Any, offset: Any = None, coerce: bool = Fal
         offset = np.where(finite[:, None], offset, np.nan)
         cells = matrix if isinstance(matrix, np.ndarray) else matrix.data
         cells[~np.isfinite(cells)] = 0
-    return Design(matrix, offset, frame.index)
+    return Design(_with_unused(columns, matrix) if columns.unused else matrix, offset, frame.index)
+
+
+def _with_unused(columns: Columns, matrix: Matrix) -> Matrix:
+    """Put empty columns between those that a small model needs."""
+    used = [True] * columns.constant + [name not in columns.unused for name in columns.names]
+    cells = sparse.csr_array(matrix)
+    places = np.flatnonzero(used)[cells.indices]
+    return sparse.csr_array((cells.data, places, cells.indptr), (cells.shape[0], len(used)))
 
 
 def _positions(columns: Columns, frame: Frame) -> list[int]:
     if frame.names is not None and (columns.by_name or set(columns.names) & set(frame.names)):
-        return frame.positions(columns.names)
+        return frame.positions(columns.needed)
     labels = frame.names or [""] * frame.width
     positions = [at for at, name in enumerate(labels) if name not in columns.offset_names]
-    if len(positions) != len(columns.names):
+    if len(positions) == len(columns.names):
+        return [
+            at for at, x in zip(positions, columns.names, strict=True) if x not in columns.unused
+        ]
+    if len(positions) != len(columns.needed):
         hint = " The intercept has no column." if columns.constant else ""
         raise ValueError(
-            f"X has {len(positions)} columns, but the coefficients need {len(columns.names)}: "
-            f"{listed(columns.names)}.{hint}"
+            f"X has {len(positions)} columns, but the coefficients need {len(columns.needed)}: "
+            f"{listed(columns.needed)}.{hint}"
         )
     return positions
 

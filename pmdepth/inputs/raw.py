@@ -27,17 +27,17 @@ def same_rows(one: Design, other: Design) -> bool:
 
 
 def has_design_columns(X: Any, columns: Columns) -> bool:
-    """Whether X has a column named after each of the design's."""
-    given = given_names(X)
-    if given.keys() >= set(columns.names):
+    """Whether X has a column named after each of the design's that is needed."""
+    given, names = given_names(X), columns.needed
+    if given and given.keys() >= set(names):
         return True
     # A column may also go by its coordinate alone, as 2020 does for beta[2020].
-    wanted = len(columns.names) <= len(given) and any("[" in name for name in columns.names)
-    return wanted and bool((find_columns(pd.Index(list(given)), columns.names) >= 0).all())
+    wanted = len(names) <= len(given) and any("[" in name for name in names)
+    return wanted and bool((find_columns(pd.Index(list(given)), names) >= 0).all())
 
 
 def could_be_either(form: RawForm, X: Any, columns: Columns) -> bool:
     """Whether a table of design columns might instead be raw rows that give another design."""
     if not form.differs or is_design(X):
         return False
-    return form.relation == "same names" or not set(columns.names) <= set(given_names(X))
+    return form.relation == "same names" or not set(columns.needed) <= set(given_names(X))

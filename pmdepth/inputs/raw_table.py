@@ -81,7 +81,7 @@ def read_raw_table(terms: Terms, X: Any) -> RawTable:
     columns = {name: _column(name, arrays[name]) for name in terms.inputs if name in arrays}
     for name in arrays.keys() & terms.matrices.keys():
         if not columns.keys() >= set(terms.matrices[name]) & set(terms.inputs):
-            columns |= _split_matrix(name, terms.matrices[name], arrays[name])
+            columns |= _split_matrix(name, terms.matrices[name], terms.inputs, arrays[name])
     index = pd.RangeIndex(_count_rows(columns or X)) if index is None else index
     if not len(index):
         raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
@@ -127,8 +127,13 @@ def _column(name: str, values: Any) -> Any:
     return array.ravel() if array.ndim > 1 else array
 
 
-def _split_matrix(name: str, names: Sequence[str], values: Any) -> dict[str, Any]:
-    """Return a matrix's columns: by label if both sides have labels, and otherwise in order."""
+def _split_matrix(
+    name: str, names: Sequence[str], inputs: Sequence[str], values: Any
+) -> dict[str, Any]:
+    """Return a matrix's columns: by label if both sides have labels, and otherwise in order.
+
+    It may have just those columns that are among the inputs.
+    """
     if (
         isinstance(values, pd.Series)
         and len(values)
@@ -137,6 +142,9 @@ def _split_matrix(name: str, names: Sequence[str], values: Any) -> dict[str, Any
         values = values.tolist()
     frame = Frame.of(values, len(names), names)
     unlabelled = list(names) == [f"{name}[{at}]" for at in range(len(names))]
+    needed = [x for x in names if x in inputs]
+    if frame.width != len(names) and (frame.width == len(needed) or frame.names is not None):
+        frame, names = Frame.of(values, len(needed), needed), needed
     if frame.names is not None and (not unlabelled or set(names) <= set(frame.names)):
         positions: Sequence[int] = frame.positions(names)
     elif frame.width == len(names):

@@ -62,6 +62,7 @@ class Style(NamedTuple):
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
 STYLES = {
     "predicate_median": Style("#d55e00", "diamond", "solid"),
+    "full_median": Style(DARK_GREY, "diamond", "dashed", hollow=True),
     "map": Style("#0072b2", "up", "dashed"),
     "best_draw": Style("#56b4e9", "down", "dashed"),
     "mean": Style("#009e73", "circle", "dashdot"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from pmdepth.scoring.layout import Layout
@@ -29,6 +30,8 @@ class Columns:
         The columns of a table that hold the offset, if it has them.
     dims
         The dimension that ran over the columns, if the rows came as a DataArray.
+    unused
+        The names that a small model has no use for. They may be absent, and are read as zeros.
     """
 
     names: tuple[str, ...]
@@ -38,6 +41,12 @@ class Columns:
     offset: tuple[float, ...] | None
     offset_names: tuple[str, ...] = ()
     dims: tuple[str, ...] = ()
+    unused: frozenset[str] = frozenset()
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        """The names that a table must have."""
+        return tuple(name for name in self.names if name not in self.unused)
 
 
 def offset_labels(names: Collection[str], outputs: int) -> tuple[str, ...]:

@@ -37,6 +37,8 @@ _NOT_IN_VERSION_1 = {
     "raw_relation": "unknown",
     "untranslated": None,
     "terms": None,
+    "kept_terms": None,
+    "dropped_columns": (),
 }
 
 
@@ -139,6 +141,8 @@ def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
         ],
         "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
         "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
+        "kept_terms": None if model.kept_terms is None else list(model.kept_terms),
+        "dropped_columns": [at - columns.constant for at in model.dropped],
         "untranslated": model.untranslated,
         **({"terms": None} if model.terms is None else encode_terms(model.terms)),
     }
@@ -178,6 +182,8 @@ def decode_linear_model(content: dict[str, Any]) -> LinearModel:
         RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
         None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
         content["untranslated"],
+        None if content["kept_terms"] is None else tuple(content["kept_terms"]),
+        tuple(int(at) + constant for at in content["dropped_columns"]),
     )
 
 

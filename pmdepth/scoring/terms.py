@@ -120,12 +120,16 @@ class Terms:
         """Return the terms of a model whose raw rows are its design columns."""
         named: list[tuple[str, Expression]] = [("intercept", Constant(1.0))] * columns.constant
         named += [(name, Input(name)) for name in columns.names]
-        terms = tuple(Term(name, value, np.array(at)) for at, (name, value) in enumerate(named))
+        terms = tuple(
+            Term(name, value, np.array(at))
+            for at, (name, value) in enumerate(named)
+            if at < columns.constant or name not in columns.unused
+        )
         if columns.offset is not None:
-            return cls(terms, tuple(map(Constant, columns.offset)), len(terms))
+            return cls(terms, tuple(map(Constant, columns.offset)), len(named))
         outputs = columns.layout.outputs
         names = columns.offset_names or offset_labels(columns.names, outputs)
-        return cls(terms, tuple(map(Input, names)) * (outputs // len(names)), len(terms))
+        return cls(terms, tuple(map(Input, names)) * (outputs // len(names)), len(named))
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:

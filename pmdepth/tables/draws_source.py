@@ -12,18 +12,18 @@ from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.cautions import disagreeing_chains, slow_mixing, worded
 from pmdepth.fit.median import as_fit, solve
+from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics import uncertainty
 from pmdepth.fit.statistics.comparison import EstimatorStatistics
 from pmdepth.fit.statistics.depths import RowDepths, depth_on_each_row, overall_depth
-from pmdepth.fit.statistics.estimators import estimators, map_is_flagged
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.statistics.estimators import Estimators, estimators, map_is_flagged, named_points
 from pmdepth.inputs.model_data import LabelledRows
 from pmdepth.progress import progress
-from pmdepth.scoring.messages import warn
+from pmdepth.scoring.messages import listed, warn
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows, read_problem_and_rows
 from pmdepth.tables.table import Comparison, aside_note
-from pmdepth.tables.verdict import Doubts, verdict, weights_doubt
+from pmdepth.tables.verdict import Doubts, small_verdict, verdict, weights_doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,9 @@ class DrawsSource:
         fit, problem, test, labelled = read_fit_and_test_rows(
             self.fit, X_test, y_test, offset_test, arguments
         )
-        named, notes = estimators(problem, fit.vector, points)
+        named, notes = _estimators(fit, problem, points)
         disagreement = disagreeing_chains(problem)
-        cautions = worded(problem, disagreement, fit.depth)
+        cautions = worded(problem, disagreement, fit._full_depth)
         effective = uncertainty.effective_draws(problem)
         # Chains that disagree have few effective draws too, and one cause is enough to name.
         slow = slow_mixing(problem, effective) if disagreement is None else []
@@ -74,7 +74,13 @@ class DrawsSource:
         frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
         of_estimators = frame.iloc[: len(named)]
         notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
-        notes += _deeper_notes(of_estimators["depth"], fit.exact)
+        if fit.terms is None:
+            notes += _deeper_notes(of_estimators["depth"], fit.exact)
+        else:
+            notes.append(
+                f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
+                "The other estimators use all the terms."
+            )
         notes += [
             f"The posterior's row is estimated from {used:,} of the {given:,} rows, "
             "picked at random."
@@ -92,7 +98,8 @@ class DrawsSource:
             effective_draws=effective if slow else None,
             flagged_map="map" in named and map_is_flagged(problem),
         )
-        conclusion = verdict(of_estimators.assign(**statistics.beside_median), doubts)
+        judged = of_estimators.assign(**statistics.beside_median)
+        conclusion = (verdict if fit.terms is None else small_verdict)(judged, doubts)
         return Comparison(frame, [*notes, *cautions, conclusion], {"verdict": conclusion})
 
     def depth(
@@ -112,7 +119,18 @@ class DrawsSource:
     def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
         """Return the depth of each estimator on each of the fit's rows."""
         fit, problem = as_fit(self.fit, arguments)
-        return RowDepths.of(problem, estimators(problem, fit.vector, points).points)
+        return RowDepths.of(problem, _estimators(fit, problem, points).points)
+
+
+def _estimators(
+    fit: PredicateMedian, problem: Problem, points: Mapping[str, Any] | None
+) -> Estimators:
+    """Return the usual estimators, with the full median next to a small one."""
+    named, notes = estimators(problem, fit.vector, points)
+    if fit._path is not None:
+        named_points(points, ["full_median"])
+        named = {"predicate_median": fit.vector, "full_median": fit._path.full.point} | named
+    return Estimators(named, notes)
 
 
 def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:

@@ -126,7 +126,7 @@ def guarantees(
     )
     for caution in (slow := slow_mixing(problem, sizes.draws)):
         warn(caution)
-    notes += cautions(problem, fit.depth) + slow
+    notes += cautions(problem, fit._full_depth) + slow
     frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
     result = table(frame, notes)
     result.attrs["effective_draws"] = float(sizes.draws)
@@ -221,7 +221,9 @@ def _of_depth(
             missed < 1 and most_short < depth,
         ),
     }
-    for name in ("breakdown", "median_shortfall") if problem.delta else ():
+    for name in ("breakdown", "median_shortfall") if problem.delta or fit._path else ():
         why = "the theorem is about the median with no rows set aside. Fit with delta=0."
+        if fit._path:
+            why = "the theorem is about the median with all terms. Fit without max_terms."
         rows[name] = Guarantee(rows[name].theorem, rows[name].assumes, why)
     return rows

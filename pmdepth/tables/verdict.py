@@ -8,11 +8,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from pmdepth.fit.cautions import DEEP, named
-from pmdepth.fit.statistics.verdict import Judgement, judge
+from pmdepth.fit.statistics.verdict import VERDICT_ERRORS, Judgement, judge
 from pmdepth.scoring.messages import joined
 
 #: How the note on unreliable importance weights begins.
 _DISTRUST = "The result cannot be trusted: "
+
+_TOO_FEW = "the draws are too few to tell a real difference in depth from noise"
 
 _IN_WORDS = {
     "map": "the MAP",
@@ -62,7 +64,7 @@ def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
         others = others.drop(index="map")
     judged = judge(median, others, doubts.effective_draws)
     if judged is None:
-        reasons.append("the draws are too few to tell a real difference in depth from noise")
+        reasons.append(_TOO_FEW)
     sentences = [f"Do not rely on this comparison: {joined(reasons)}."] if reasons else []
     if median["depth"] < DEEP:
         sentences.append(
@@ -80,6 +82,28 @@ def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
         sentences.append("Ship the median." if len(judged.beaten) else "Ship either.")
     text = " ".join(sentences)
     return f"Verdict: {text[0].lower()}{text[1:]}"
+
+
+def small_verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
+    """Judge a small model, which comes first, against the full median alone."""
+    small, full = frame.iloc[0], frame.loc["full_median"]
+    reasons = _reasons(doubts)
+    if "lead_error" not in frame:
+        reasons.append(_TOO_FEW)
+    text = f"do not rely on this comparison: {joined(reasons)}. The" if reasons else "the"
+    text += f" small model has depth {small['depth']:.4f}, and the full median {full['depth']:.4f}."
+    if "differs" in frame:
+        text += (
+            f" They depart from the posterior's vote on {small['differs']:,.0f} and "
+            f"{full['differs']:,.0f} rows."
+        )
+    if reasons:
+        advice = _how_to_sample_again(doubts)
+    elif full["depth"] - small["depth"] > VERDICT_ERRORS * full["lead_error"]:
+        advice = "pmd.plot_terms shows what each term gains."
+    else:
+        advice = "On these rows the other terms add no depth beyond noise."
+    return f"Verdict: {text} {advice}"
 
 
 def _findings(median: pd.Series, judged: Judgement) -> list[str]:

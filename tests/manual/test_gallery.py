@@ -78,6 +78,12 @@ def plot_forest(script):
     assert marked[:, 0] == pytest.approx(script["fit"].vector[:20])
 
 
+def plot_terms(script):
+    depths = drawn(script, "depth", "predicate_median")[:, 1]
+    assert (np.diff(depths) >= 0).all()
+    assert depths[0] < depths[-1] <= drawn(script, "depth", "full_median")[0, 1]
+
+
 def plot_votes(script):
     differs = pmd.compare(script["fit"])["differs"]
     assert len(drawn(script, "differs", "map")) == differs["map"] > differs["predicate_median"]
@@ -87,7 +93,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         *(plot_bag, plot_boundary, plot_boundary_regression, plot_compare),
-        *(plot_delta, plot_dist, plot_forest, plot_votes),
+        *(plot_delta, plot_dist, plot_forest, plot_terms, plot_votes),
     )
 }
 #: The warnings that a script is meant to raise. Any other is an error.

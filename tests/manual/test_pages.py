@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from arviz_base import from_dict
+from scipy.special import expit
 
 import pmdepth as pmd
 from tests.manual.scripts import DOCS, ROOT, blocks
@@ -108,6 +109,20 @@ def shipping(page):
     assert page.blanks.tolist() == [page.fit.predict(page.untidy[:1])[0], None, None]
 
 
+def uncertainty(page):
+    each = expit(page.X.iloc[page.new].to_numpy() @ np.transpose(page.draws))
+    assert page.fit.predictive(page.X.iloc[page.new])["mean"].values == pytest.approx(
+        each.mean(axis=1), abs=0.02
+    )
+    assert np.mean((page.labels == "benign") == (each.mean(axis=1) > 0.95)) > 0.97
+
+
+def small_models(page):
+    assert page.small.depth == pytest.approx(agreement(page.draws, page.X, page.small.vector).min())
+    assert np.count_nonzero(page.small.vector) == 5 and "mean texture" in page.kept.terms
+    assert (page.labels == (page.X @ page.small.vector > 0)).all()
+
+
 def labels(page):
     assert page.fit.vector == pytest.approx([3, -1], abs=0.01)
 
@@ -117,7 +132,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
-        *(plots, delta, votes, tukey, shipping, labels),
+        *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models),
     )
 }
 
@@ -130,7 +145,7 @@ def test_page(page, tmp_path, monkeypatch, caplog):
     names = {"text": page.read_text(encoding="utf-8")}
     for block in blocks(page):
         exec(compile(block, page.name, "exec"), names)
-    CHECKS[page.stem](SimpleNamespace(**names))
+    CHECKS[page.stem.replace("-", "_")](SimpleNamespace(**names))
     plt.close("all")
 
 
@@ -145,6 +160,7 @@ def test_the_page_on_compare_lists_the_columns_and_rows_that_it_returns(rng):
         pmd.median(draws, X, family="bernoulli", map_point=[1, 1]),
         pmd.median(trace, X, coef="b", family="gaussian"),
         pmd.median(softmax, X, family="categorical"),
+        pmd.median(draws, X, family="bernoulli", max_terms=2),
     ]
     tables = [pmd.compare(fit, X, y) for fit in fits]
     for hypotheses in ("linear", members):
@@ -164,7 +180,7 @@ def test_the_readme_links_to_every_page_and_to_no_missing_file():
     links = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8"))
     linked = {ROOT / link for link in links}
     assert [path for path in linked if not path.is_file()] == []
-    assert set(PAGES) - linked == {DOCS / "index.md", DOCS / "evidence" / "tables.md"}
+    assert set(PAGES) - linked == {DOCS / "index.md", *(DOCS / "evidence").glob("*.md")}
 
 
 def test_sphinx_builds_a_reference_of_every_public_name(tmp_path):

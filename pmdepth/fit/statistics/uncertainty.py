@@ -78,8 +78,9 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
     for fitted, scored in (halves, halves[::-1]):
         # The user has been warned about all the draws. Warnings about half would mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            median = solve(fitted).vector
-        again = np.array(list(refitted(fitted, median, points).values()))
+            fit = solve(fitted)
+        full = {} if fit._path is None else {"full_median": fit._path.full.point}
+        again = np.array(list(refitted(fitted, fit.vector, points | full).values()))
         depths.append(
             trimmed_depths(scored.posterior, problem.blocks(report), problem.kind, again, aside)
         )

@@ -57,6 +57,11 @@ class FormulaModel(Cloudpickled):
     training_rows: pd.DataFrame
 
     @property
+    def formula_terms(self) -> Mapping[str, str]:
+        """The name of each term, by the variable that holds its coefficients."""
+        return {term.variable: term.name for term in self.formula.terms if term.variable}
+
+    @property
     def labels_rows(self) -> bool:
         """True: the training rows have the index of their data frame."""
         return True

@@ -62,6 +62,11 @@ class GraphModel(Cloudpickled):
     check_draws: list[tuple[dict[str, Array], Array]]
 
     @property
+    def formula_terms(self) -> Mapping[str, str]:
+        """None: a PyMC model has no formula."""
+        return {}
+
+    @property
     def labels_rows(self) -> bool:
         """Whether the model gives its rows coordinates. Its trace numbers them in any case."""
         return any(self.density.model.coords.get(dim) is not None for dim in self.data.row_dims)

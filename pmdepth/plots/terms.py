@@ -1,0 +1,117 @@
+"""`plot_terms`: what each further term adds to a small model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmdepth.core.depth import rows_against_vote
+from pmdepth.fit.median import as_fit, solve
+from pmdepth.plots.canvas import Canvas
+from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.style import PALE_GREY, STYLES, Style, backend_name
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+#: The largest size that is drawn for a fit that was given no ``max_terms``.
+DEFAULT_TERMS = 10
+
+#: The heights, in pixels, of a panel with a curve and of the row of one term.
+PANEL_HEIGHT, TERM_HEIGHT = 150, 20
+
+
+def plot_terms(
+    fit: Any,
+    X: Any = None,
+    *,
+    backend: str | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> PlotCollection:
+    """Plot the best model of each number of terms, beside the full median.
+
+    The first panel has the depth. The second has the rows that are decided against the vote; for
+    values, it has the root mean square distance from the full median's linear predictor, in
+    posterior standard deviations. The third marks the terms that each model uses.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument. The sizes run up to its ``max_terms``,
+        or up to 10 if it has none.
+    backend : {"matplotlib", "bokeh", "plotly"}, optional
+        By default, the one in ArviZ's ``rcParams``.
+    figure_kwargs : dict, optional
+        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    X, **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0, -1.0], [2.0, -2.0], [3.0, -1.0], [-1.0, -3.0]])
+    >>> rows = [[1.0, 0.1], [0.1, 1.0]]
+    >>> pc = pmd.plot_terms(draws, rows, family="bernoulli", max_terms=2, backend="none")
+    >>> pc.get_viz("depth", "artist", name="predicate_median")["y"].tolist()
+    [0.25, 0.25, 0.75]
+    """
+    backend = backend_name(backend)
+    fit, problem = as_fit(fit, {"X": X, **kwargs})
+    path = fit._path or solve(replace(problem, max_terms=DEFAULT_TERMS), quietly=True)._path
+    assert path is not None
+    solutions = [*(model.solution for model in path.models), path.full]
+    panels = {"depth": ("Depth", np.array([solution.depth for solution in solutions]))}
+    if problem.predicates == "decision":
+        points = np.array([solution.point for solution in solutions])
+        counts = rows_against_vote(problem.posterior, problem.blocks(), points)
+        title = f"Rows against the vote, of {len(problem.data.design):,}"
+        panels["differs"] = title, np.asarray(counts)
+    else:
+        losses = np.array([*(model.loss for model in path.models), 0])
+        panels["distance"] = "Distance from the full median, in posterior sd", np.sqrt(2 * losses)
+
+    sizes = path.first_size + np.arange(len(path.models))
+    names = list(dict.fromkeys(name for model in path.models for name in model.terms))
+    room = max(len(names), 3) * TERM_HEIGHT
+    canvas = Canvas.blank(
+        backend,
+        (900, 2 * PANEL_HEIGHT + room + 120),
+        figure_kwargs,
+        panels=3,
+        sharex=True,
+        height_ratios=[PANEL_HEIGHT, PANEL_HEIGHT, room],
+    )
+    small, full = STYLES["predicate_median"], STYLES["full_median"]
+    ends = sizes[0] - 0.5, sizes[-1] + 0.5
+    for plot, (visual, (title, values)) in zip(canvas.plots, panels.items(), strict=False):
+        canvas.line(visual, "full_median", plot, ends, [values[-1]] * 2, full)
+        canvas.line(visual, "predicate_median", plot, sizes, values[:-1], small)
+        canvas.scatter("marker", visual, plot, sizes, values[:-1], small)
+        canvas.label(plot, title=title)
+        reach = values.max() or 1
+        canvas.limit(plot, x=ends, y=(-0.08 * reach, 1.1 * reach))
+
+    plot = canvas.plots[-1]
+    for at, name in enumerate(names):
+        used = sizes[[name in model.terms for model in path.models]]
+        canvas.line("guide", name, plot, ends, [-at, -at], Style(PALE_GREY, width=0.8))
+        canvas.scatter("term", name, plot, used, np.full(len(used), -at), small)
+    canvas.name_rows(plot, -np.arange(len(names)), names)
+    ticks = sizes[:: 1 + len(sizes) // 20].tolist()
+    canvas.backend.xticks(ticks, list(map(str, ticks)), plot, rotation=0)
+    canvas.label(plot, title="Terms used", xlabel="Number of terms allowed")
+    canvas.limit(plot, x=ends, y=(0.4 - max(len(names), 1), 0.6))
+    return canvas.finish(
+        [
+            LegendEntry("small model", small, line=True),
+            LegendEntry(f"full median, {len(path.columns)} terms", full, marker=False, line=True),
+        ]
+    )
