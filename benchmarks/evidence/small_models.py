@@ -76,7 +76,7 @@ def one_split(split):
 
 def write_up(runs):
     lines = [
-        f"| Terms | Method | Depth | Reaches {WANTED_DEPTH} | New rows against the vote | Log loss |",
+        f"| Terms | Method | Depth | Reaches {WANTED_DEPTH} | Against the vote | Log loss |",
         "|---" * 6 + "|",
     ]
     for (size, method), own in runs.groupby(["size", "method"], sort=False):
