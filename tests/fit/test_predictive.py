@@ -212,3 +212,11 @@ def test_monitor_names_what_moved(rng):
         errors="coerce",
     )
     assert table.loc[["unseen_group", "blank"], "new"].tolist() == pytest.approx([1 / 2, 1 / 3])
+
+
+def test_one_far_row_or_a_missing_rare_level_is_no_alarm(rng):
+    X, new = (pd.DataFrame({"dose": rng.normal(size=400), "rare": 0.0, "fixed": 0.0}) for _ in "ab")
+    X.loc[:1, "rare"], new.loc[0, "dose"] = 1.0, 28.0
+    fit = pmd.median(rng.normal(1, 0.1, (200, 3)), X, family="bernoulli")
+    assert "keep using" in pmd.monitor(fit, new).attrs["advice"]
+    assert "'dose' moved" in pmd.monitor(fit, new.assign(dose=X["dose"] / 100)).attrs["advice"]

@@ -30,13 +30,13 @@ ADDITIONS = 6
 #: The choices that are tried at a size of one. The budget falls as the cost of a choice rises.
 TRIALS = 240
 
-Choice = frozenset[int]
+TermChoice = frozenset[int]
 
 
 class SmallPoint(NamedTuple):
     """Chosen terms, their deepest point on the working rows, its depth there, and their fit."""
 
-    terms: Choice
+    terms: TermChoice
     point: Array
     depth: float
     fit: Projected
@@ -67,10 +67,10 @@ class TermSearch:
     ) -> None:
         self.rows, self._projection = rows, projection
         self._terms, self._always_used, self._trimmed_share = terms, always_used, trimmed_share
-        self._fits: dict[Choice, Projected] = {}
-        self._beam: list[Choice] = [Choice()]
+        self._fits: dict[TermChoice, Projected] = {}
+        self._beam: list[TermChoice] = [TermChoice()]
         #: For a choice that has yet to be fitted, a nearby fit to start from.
-        self._starts: dict[Choice, Array] = {}
+        self._starts: dict[TermChoice, Array] = {}
 
     def enumerates(self, size: int) -> bool:
         """Whether every choice of so many terms is tried."""
@@ -82,13 +82,13 @@ class TermSearch:
         Sizes must be asked for in rising order. A size may be asked for again once rows are added.
         """
         if self.enumerates(size):
-            choices = list(map(Choice, combinations(range(len(self._terms)), size)))
+            choices = list(map(TermChoice, combinations(range(len(self._terms)), size)))
             return self._conclude(choices, self._ranked(choices, []))
         seeds = [x for x in self._beam if len(x) == size] or [
             more for choice in self._beam for more in self._additions(choice, ADDITIONS)
         ]
         tried = dict.fromkeys(seeds)
-        best, expanded = self._ranked(tried, []), set[Choice]()
+        best, expanded = self._ranked(tried, []), set[TermChoice]()
         budget = len(tried) + TRIALS // (1 + size // 8) ** 2
         while len(tried) < budget:
             leaders = (
@@ -103,7 +103,7 @@ class TermSearch:
             best = self._ranked(new, best)
         return self._conclude(tried, best)
 
-    def solve(self, choice: Choice, at_least: float = 0.0) -> SmallPoint | None:
+    def solve(self, choice: TermChoice, at_least: float = 0.0) -> SmallPoint | None:
         """Return the deepest point of a choice, or None if it is shallower than ``at_least``."""
         fit, ignored = self._fit(choice), None
         if self._trimmed_share:
@@ -116,7 +116,7 @@ class TermSearch:
         found = self.rows.deepest(fit, at_least, ignored)
         return None if found is None else SmallPoint(choice, found[1], found[0], fit)
 
-    def _ranked(self, choices: Iterable[Choice], best: list[SmallPoint]) -> list[SmallPoint]:
+    def _ranked(self, choices: Iterable[TermChoice], best: list[SmallPoint]) -> list[SmallPoint]:
         """Merge choices into the few best. A choice is solved only if it could be among them."""
         for choice in self._by_loss(choices):
             needed = 0.0
@@ -129,17 +129,19 @@ class TermSearch:
                 )[:BEAM]
         return best
 
-    def _conclude(self, tried: Iterable[Choice], best: list[SmallPoint]) -> SmallPoint:
+    def _conclude(self, tried: Iterable[TermChoice], best: list[SmallPoint]) -> SmallPoint:
         self._beam = list(dict.fromkeys([x.terms for x in best] + self._by_loss(tried)[:BEAM]))
         size = len(best[0].terms)
         self._fits = {x: fit for x, fit in self._fits.items() if len(x) >= size}
         return best[0]
 
-    def _by_loss(self, choices: Iterable[Choice]) -> list[Choice]:
+    def _by_loss(self, choices: Iterable[TermChoice]) -> list[TermChoice]:
         # Rounded, so that rounding error does not decide between terms that are copies.
         return sorted(choices, key=lambda choice: float(f"{self._fit(choice).loss:.8g}"))
 
-    def _additions(self, choice: Choice, count: int, start: Array | None = None) -> list[Choice]:
+    def _additions(
+        self, choice: TermChoice, count: int, start: Array | None = None
+    ) -> list[TermChoice]:
         gains = self._projection.gains(
             self._used(choice), self._fit(choice, start).centre, self._terms
         )
@@ -153,7 +155,7 @@ class TermSearch:
             self._starts.setdefault(each, self._fit(choice).centre)
         return more
 
-    def _exchanges(self, choice: Choice) -> Iterator[Choice]:
+    def _exchanges(self, choice: TermChoice) -> Iterator[TermChoice]:
         """Yield the choices that differ in one term, the most promising first."""
         start = self._fit(choice).centre
         fewer = sorted(
@@ -163,11 +165,11 @@ class TermSearch:
         for rank in range(ADDITIONS):
             yield from (each[rank] for each in options if rank < len(each))
 
-    def _fit(self, choice: Choice, start: Array | None = None) -> Projected:
+    def _fit(self, choice: TermChoice, start: Array | None = None) -> Projected:
         if choice not in self._fits:
             start = self._starts.pop(choice, start)
             self._fits[choice] = self._projection.fit(self._used(choice), start)
         return self._fits[choice]
 
-    def _used(self, choice: Choice) -> Array:
+    def _used(self, choice: TermChoice) -> Array:
         return np.sort(np.concatenate([self._always_used, *(self._terms[at] for at in choice)]))

@@ -27,6 +27,10 @@ CLEAR_LEAD = 0.1
 #: action. For rows against the vote, which are rare, a fifth of that rise does.
 NOTABLE_RISE, NOTABLE_SHIFT = 0.05, 0.5
 
+#: One row in the tail of a skewed column can change its standard deviation by this factor, so only
+#: what goes beyond it counts towards a shift.
+USUAL_STRETCH = 2.0
+
 #: The standard errors by which a share must rise. A shift needs twice as many, since it is the
 #: largest of several and rests on a standard deviation too.
 ALARM_ERRORS = 3.0
@@ -89,7 +93,8 @@ def has_risen(name: str, fit: RowProfile, new: RowProfile) -> bool:
         return False
     # By chance alone one new row in n + 1 is less certain than all n rows of the fit.
     expected = max(fit.shares[name], 1 / (fit.n_rows + 1))
-    noise = np.sqrt(expected * (1 - expected) * (1 / fit.n_rows + 1 / new.n_rows))
+    pooled = np.average([expected, new.shares[name]], weights=[fit.n_rows, new.n_rows])
+    noise = np.sqrt(pooled * (1 - pooled) * (1 / fit.n_rows + 1 / new.n_rows))
     least = NOTABLE_RISE / 5 if name == "against_vote" else NOTABLE_RISE
     return bool(new.shares[name] - expected > max(ALARM_ERRORS * noise, least))
 
@@ -108,7 +113,11 @@ def _term_shifts(
     # A column that was constant has moved infinitely far if it has moved at all.
     sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
     with np.errstate(over="ignore"):
-        moved, stretched = ((new.means - fit.means) / sds) ** 2, ((new.sds - fit.sds) / sds) ** 2
+        moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
+        stretched = np.maximum(ratio / USUAL_STRETCH - 1, 1 - ratio * USUAL_STRETCH).clip(0) ** 2
+    # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
+    stretched[(fit.sds < sds) & (ratio < 1)] = 0
+    stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0
     for term in terms.terms:
         columns = np.unique(term.columns)
         if len(columns) == 1:
