@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,32 +10,61 @@ from typing import Any
 
 from pmdepth.core.blocks import Report, silent
 
-#: Seconds of work before a bar is drawn.
-PATIENCE = 2.0
+#: Seconds of work before a bar is drawn. Reading the inputs comes on top of them.
+PATIENCE = 1.5
 
 
 @contextmanager
 def progress(title: str, shown: bool) -> Iterator[Report]:
-    """Yield a function that moves a bar. Each pass over the rows fills the bar anew."""
-    started, passes = time.monotonic(), 1
+    """Yield a function that moves a bar. Each pass over the rows fills the bar anew.
+
+    A timer draws the bar even if nothing is reported, and its clock runs between reports.
+    """
+    if not shown:
+        yield silent
+        return
+    started, passes, lock = time.monotonic(), 1, threading.Lock()
     bar: Any = None
 
+    def draw() -> None:
+        nonlocal bar
+        with lock:
+            if bar is None:
+                bar = stack.enter_context(_bar())
+                bar.add_task(title, total=None)
+
     def report(done: int, total: int) -> None:
-        nonlocal bar, passes
-        if bar is None and time.monotonic() - started > PATIENCE:
-            bar = stack.enter_context(_bar())
-            bar.add_task(title)
-        if bar is not None:
+        nonlocal passes
+        if time.monotonic() - started > PATIENCE:
+            draw()
             label = title if passes == 1 else f"{title}, pass {passes}"
             bar.update(bar.task_ids[0], completed=done, total=total, description=label)
         passes += done == total
 
     with ExitStack() as stack:
-        yield report if shown else silent
+        timer = threading.Timer(PATIENCE, draw)
+        timer.start()
+        try:
+            yield report
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 def _bar() -> Any:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, ProgressColumn
+    from rich.spinner import Spinner
 
-    return Progress(console=Console(stderr=True), transient=True)
+    class Clock(ProgressColumn):
+        """A spinner and the time so far. Those of rich stop when the first pass fills the bar."""
+
+        spinner = Spinner("dots")
+
+        def render(self, task: Any) -> Any:
+            minutes, seconds = divmod(int(task.elapsed + PATIENCE), 60)
+            self.spinner.update(text=f"{minutes}:{seconds:02}")
+            return self.spinner
+
+    columns = "{task.description}", BarColumn(), Clock()
+    return Progress(*columns, console=Console(stderr=True), transient=True)

@@ -7,8 +7,10 @@ import numpy as np
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
+from pmdepth.core.products import row_chunks
 from pmdepth.core.quantiles import SortedValues
-from pmdepth.scoring.arrays import Array, chunks, dense
+from pmdepth.core.subset import thinned
+from pmdepth.scoring.arrays import Array, dense
 
 #: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
 #: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
@@ -20,12 +22,13 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
 
     Unlike the mean it survives a stuck chain, and unlike marginal medians a rotation.
     """
+    predicates = thinned(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if not len(varying):
         return posterior.origin
     matrix, sd = dense(predicates.matrix)[varying], moments.sd[varying]
-    parts = list(chunks(len(matrix), len(posterior.draws)))
+    parts = list(row_chunks(len(matrix), len(posterior.draws)))
 
     def middle(at: int) -> Array:
         ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)

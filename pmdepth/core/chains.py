@@ -11,7 +11,9 @@ from scipy import special
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.products import row_chunks
+from pmdepth.core.subset import thinned
+from pmdepth.scoring.arrays import Array
 
 #: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
 #: short to see slow mixing, and fewer too few to measure it.
@@ -82,14 +84,14 @@ def chain_disagreement(
     The vote is on each predicate's sign, or with ``about_mean`` on its side of its mean. The most
     deviant chain is set apart until those that are left agree.
     """
-    chains = Chains.of(draws, weights)
+    chains, predicates = Chains.of(draws, weights), thinned(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if len(chains.draws) < 2 or not len(varying):
         return None
     cut = moments.rounding + (moments.mean if about_mean else 0)
     predicates = Predicates(predicates.matrix, predicates.offset - cut).take(varying)
-    parts = list(chunks(len(predicates), chains.weights.size))
+    parts = list(row_chunks(len(predicates), chains.weights.size))
 
     def count(at: int) -> Array:
         return chains.batch_sums(

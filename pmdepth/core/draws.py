@@ -10,7 +10,8 @@ import numpy as np
 
 from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.products import products
+from pmdepth.scoring.arrays import Array
 
 #: Shares closer than this are equal. Sums of weights differ by less when their order changes.
 SHARE_TIE = 1e-11
@@ -82,7 +83,7 @@ class WeightedDraws:
         basis, rounding = span(centred * np.sqrt(shares)[:, None], shares @ np.abs(pulled_in))
         reach = np.abs(centred).max(axis=0)
         single_precision = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
-        draws = np.asfortranarray(draws)
+        draws, basis = np.asfortranarray(draws), np.ascontiguousarray(basis)
         return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, single_precision)
 
     @property
@@ -107,29 +108,32 @@ class WeightedDraws:
 
     def spread(self, predicates: Predicates) -> Moments:
         """Summarise each predicate from the draws' moments, without visiting the draws."""
-        white = predicates.matrix @ self.basis
+        variance = np.empty(len(predicates))
+        for part, white in products(predicates.matrix, self.basis):
+            variance[part] = np.einsum("ij,ij->i", white, white)
         rounding = abs(predicates.matrix) @ self.rounding + ROUNDING * np.abs(predicates.offset)
-        return Moments(
-            predicates.at(self.origin), np.sqrt(np.einsum("ij,ij->i", white, white)), rounding
-        )
+        return Moments(predicates.at(self.origin), np.sqrt(variance), rounding)
 
-    def project(self, predicates: Predicates) -> Iterator[tuple[slice, Array]]:
-        """Yield ``matrix @ draws`` for a few rows at a time. The offset is left out."""
-        for part in chunks(len(predicates), len(self.draws)):
-            yield part, predicates.matrix[part] @ self.draws.T
+    def project(self, predicates: Predicates) -> Iterator[tuple[slice | Array, Array]]:
+        """Yield some rows' positions and ``matrix @ draws`` on them. The offset is left out."""
+        return products(predicates.matrix, self.draws.T)
 
-    def project_roughly(self, predicates: Predicates) -> Iterator[tuple[slice, Array, Array]]:
+    def project_roughly(
+        self, predicates: Predicates
+    ) -> Iterator[tuple[slice | Array, Array, Array]]:
         """Yield ``matrix @ (draws - origin)`` in single precision, and each row's greatest error.
 
         This is twice as fast as `project`. It may clear a row, but never decides a count.
         """
         single = np.finfo(np.float32)
-        scaled = predicates.matrix * self.reach
-        scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+        scaled = predicates.matrix.astype(float)
+        if isinstance(scaled, np.ndarray):
+            scaled *= self.reach
+        else:
+            scaled.data *= self.reach[scaled.indices]
         error = (len(self.mean) + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
-        scaled = scaled.astype(np.float32)
-        for part in chunks(len(predicates), len(self.draws)):
-            yield part, scaled[part] @ self.single_precision, error[part]
+        for part, deviations in products(scaled.astype(np.float32), self.single_precision):
+            yield part, deviations, error[part]
 
     def share(self, chosen: Array) -> Array:
         """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""

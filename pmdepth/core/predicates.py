@@ -11,6 +11,10 @@ from scipy import sparse
 from pmdepth.scoring.arrays import Array, Matrix, dense
 from pmdepth.scoring.layout import Layout
 
+#: Predicates that use less than this share of the coefficients are stored as a sparse matrix. A
+#: pair of classes uses only those two classes' coefficients.
+SPARSE = 0.15
+
 
 @dataclass(frozen=True, eq=False)
 class Predicates:
@@ -57,12 +61,31 @@ def stack(parts: Sequence[Predicates]) -> Predicates:
     return Predicates(matrix, np.concatenate([part.offset for part in parts]), parts[0].per_row)
 
 
+def cells_a_row(layout: Layout, contrasts: Array) -> int:
+    """Return the numbers that `predicates_of` stores for each row of a dense design."""
+    loadings = contrasts @ layout.loadings.T
+    return np.count_nonzero(loadings) if _mostly_zero(loadings) else loadings.size
+
+
+def _mostly_zero(loadings: Array) -> bool:
+    return len(loadings) > 1 and 0 < np.count_nonzero(loadings) < SPARSE * loadings.size
+
+
 def predicates_of(
     layout: Layout, matrix: Matrix, offset: Array, contrasts: Array, cut: float = 0.0
 ) -> Predicates:
     """Return the predicates ``contrasts @ outputs - cut`` of each row of a design."""
     loadings = contrasts @ layout.loadings.T
     offset = (offset @ contrasts.T - cut).ravel()
+    if isinstance(matrix, np.ndarray) and _mostly_zero(loadings):
+        predicate, coefficient = np.nonzero(loadings)
+        cells = matrix.take(layout.columns[coefficient], axis=1) * loadings[predicate, coefficient]
+        index = sparse.get_index_dtype(maxval=cells.size)
+        ends = np.tile(np.count_nonzero(loadings, axis=1), len(matrix)).cumsum()
+        columns = np.tile(coefficient.astype(index), len(matrix))
+        parts = cells.ravel(), columns, np.append(0, ends).astype(index)
+        shape = len(offset), loadings.shape[1]
+        return Predicates(sparse.csr_array(parts, shape=shape), offset, len(loadings))
     if not np.array_equal(layout.columns, np.arange(matrix.shape[1])):
         matrix = matrix[:, layout.columns]
     if len(loadings) == 1 and (loadings == 1).all():

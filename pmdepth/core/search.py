@@ -13,7 +13,9 @@ from pmdepth.core.blocks import Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, stack
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.products import row_chunks
+from pmdepth.core.subset import thinned
+from pmdepth.scoring.arrays import Array
 
 Hypothesis = TypeVar("Hypothesis")
 
@@ -72,7 +74,10 @@ def deepest(
     reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
     """
     affordable = max(BATCH_CELLS // len(posterior.draws), posterior.rank + 8)
-    start, batch = start.take(slice(affordable)), min(4 * posterior.rank + 64, affordable)
+    start, batch = (
+        thinned(posterior, start).take(slice(affordable)),
+        min(4 * posterior.rank + 64, affordable),
+    )
     working = _WorkingSet([start], [kind.tally(posterior, start)])
     level, point, known = 1.0, posterior.origin, None
     while True:
@@ -177,7 +182,7 @@ def _missed_in_block(
     beyond = np.maximum(known.lower - values, values - known.upper)[suspect]
     suspect = suspect[np.argsort(-beyond, kind="stable")]
     missed, depths = suspect[:0], np.empty(0)
-    for part in chunks(len(suspect), len(posterior.draws)):
+    for part in row_chunks(len(suspect), len(posterior.draws)):
         which = suspect[part]
         counts = kind.tally(posterior, predicates.take(which))
         band = counts.band(level).widened(counts.slack)

@@ -10,8 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from pmdepth.core.blocks import Blocks
+from pmdepth.core.blocks import Blocks, LocalBlocks
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.scoring.arrays import Array
@@ -21,6 +22,9 @@ SUBSET_SIZE = 1024
 
 #: The fewest users' rows in it, however many predicates each has.
 FEWEST_ROWS = 64
+
+#: Those rows may bring this many times the predicates that are needed before `thinned` drops some.
+EXCESS = 4
 
 
 class _Keyed(NamedTuple):
@@ -33,7 +37,19 @@ def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
     reference = _reference_point(posterior)
     largest = max(blocks.map(partial(_largest_score, reference))) or 1.0
     merge = partial(_merge, posterior)
-    return merge(blocks.map(partial(_sample, posterior, reference, largest), merge)).predicates
+    found = merge(blocks.map(partial(_sample, posterior, reference, largest), merge))
+    return stack([found.predicates])
+
+
+def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
+    """Pick single predicates from a subset whose rows have very many, as pairs of classes do."""
+    if len(predicates) <= EXCESS * _size(posterior):
+        return predicates
+    return subset(posterior, LocalBlocks([partial(predicates.take, slice(None))]))
+
+
+def _size(posterior: WeightedDraws) -> int:
+    return max(SUBSET_SIZE, 3 * posterior.rank)
 
 
 def _reference_point(posterior: WeightedDraws) -> Array:
@@ -63,13 +79,19 @@ def _sample(
 
 def _merge(posterior: WeightedDraws, samples: list[_Keyed]) -> _Keyed:
     predicates, keys = zip(*samples, strict=True)
-    return _first(posterior, _Keyed(stack(predicates), np.concatenate(keys)))
+    if all(isinstance(each.matrix, np.ndarray) for each in predicates):
+        joined = stack(predicates)
+    else:
+        matrix = sparse.vstack([sparse.csr_array(each.matrix) for each in predicates], "csr")
+        offset = np.concatenate([each.offset for each in predicates])
+        joined = Predicates(matrix, offset, predicates[0].per_row)
+    return _first(posterior, _Keyed(joined, np.concatenate(keys)))
 
 
 def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
     """Keep the distinct rows with the smallest keys."""
     predicates, keys = keyed
-    size = max(max(SUBSET_SIZE, 3 * posterior.rank) // predicates.per_row, FEWEST_ROWS)
+    size = max(_size(posterior) // predicates.per_row, FEWEST_ROWS)
     multipliers = np.sqrt(np.arange(len(posterior.origin)) + 2) * (
         posterior.reach + np.abs(posterior.origin)
     )
@@ -77,12 +99,15 @@ def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
     while True:
         last = min(looked_at, len(keys)) - 1
         near = np.flatnonzero(keys <= np.partition(keys, last)[last])
-        taken = predicates.take_whole(near)
+        taken = predicates.take_rows(near)
         # Not BLAS, whose rounding depends on a row's position: equal rows must match to the bit.
-        mixed = taken.by_row(np.einsum("ij,j->i", taken.matrix, multipliers) + taken.offset)
+        if isinstance(taken.matrix, np.ndarray):
+            mixed = taken.by_row(np.einsum("ij,j->i", taken.matrix, multipliers) + taken.offset)
+        else:
+            mixed = taken.by_row(taken.at(multipliers))
         fingerprints = np.einsum("ij,j->i", mixed, np.sqrt(np.arange(predicates.per_row) + 1))
         distinct = np.unique(fingerprints, return_index=True)[1]
         if len(distinct) >= size or len(near) == len(keys):
             kept = distinct[np.argsort(keys[near[distinct]], kind="stable")[:size]]
-            return _Keyed(taken.take_whole(kept), keys[near[kept]])
+            return _Keyed(taken.take_rows(kept), keys[near[kept]])
         looked_at *= 4

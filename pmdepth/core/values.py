@@ -87,10 +87,10 @@ def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> A
     values = (predicates.matrix @ points.T).T
     counted = np.empty_like(values)
     for part, projected in posterior.project(predicates):
-        for value, result in zip(values[:, part], counted[:, part], strict=True):
+        for at, value in enumerate(values[:, part]):
             up_to = posterior.share(projected <= (value + tolerance[part])[:, None])
             from_on = posterior.share(projected >= (value - tolerance[part])[:, None])
-            result[:] = np.minimum(up_to, from_on)
+            counted[at, part] = np.minimum(up_to, from_on)
     return _with_constants(counted.round(14), values + predicates.offset, moments)
 
 
@@ -103,8 +103,8 @@ def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> De
     for part, projected in posterior.project(predicates):
         ordered = SortedValues.of(projected, posterior.weights)
         best[part] = ordered.depth(ordered.band(0.5).lower, tolerance[part])
-        for value, result in zip(values[:, part], counted[:, part], strict=True):
-            result[:] = ordered.depth(value, tolerance[part])
+        for at, value in enumerate(values[:, part]):
+            counted[at, part] = ordered.depth(value, tolerance[part])
     counted = _with_constants(counted, values + predicates.offset, moments)
     return DepthCounts(counted, np.where(moments.constant, 1.0, best), None)
 
@@ -117,9 +117,9 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
     values = (predicates.matrix @ (points - posterior.origin).T).T
     bounds = np.empty_like(values)
     for part, deviations, error in posterior.project_roughly(predicates):
-        for value, bound in zip(values[:, part], bounds[:, part], strict=True):
+        for at, value in enumerate(values[:, part]):
             low, high = np.array([value - 2 * error, value + 2 * error], np.float32)[..., None]
-            bound[:] = np.minimum(
+            bounds[at, part] = np.minimum(
                 posterior.share(deviations < low), posterior.share(deviations > high)
             )
     bounds = (bounds - posterior.outlying_share).clip(min=0)

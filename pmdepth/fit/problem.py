@@ -15,7 +15,7 @@ from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.nearest import NearestPointOracle
-from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.predicates import Predicates, cells_a_row, predicates_of
 from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import DeepestPoint, deepest
 from pmdepth.core.subset import subset
@@ -98,7 +98,7 @@ class Problem:
     def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
         """Return the predicates of a design, by default the sample."""
         design = self.data.design if design is None else design
-        width = len(self._contrasts) * self.data.coefficients.size
+        width = cells_a_row(self.data.columns.layout, self._contrasts)
         return design.blocks(self.rows, max(BLOCK_CELLS // width, 1), report)
 
     @cached_property

@@ -60,6 +60,10 @@ class Design:
         """Select rows by position."""
         return Design(self.matrix[which], self.offset[which], self.index[which])
 
+    def select(self, which: Array) -> Design:
+        """Do what `take` does. Rows that Dask holds would stay there, where `take` fetches them."""
+        return self.take(which)
+
     def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
         """Return the rows' predicates, in blocks of ``size`` rows."""
         parts = chunks(len(self), 1, size)

@@ -14,12 +14,12 @@ import pandas as pd
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.statistics.curves import (
+    ColumnSummary,
     credible_band,
     response_curves,
     strongest_columns,
     values_at,
 )
-from pmdepth.inputs.dask.designs import in_memory
 from pmdepth.inputs.designs import Design
 from pmdepth.plots.planes import positive_share, zero_segment
 from pmdepth.scoring.arrays import Array
@@ -42,6 +42,8 @@ class Slice:
         The range that each is drawn over.
     held : (design's columns,)
         The value at which each column is held, unless it is chosen.
+    offset : (outputs,)
+        The mean of the rows' offsets.
     caption
         Says in words where the other features are held.
     """
@@ -51,16 +53,16 @@ class Slice:
     columns: list[int]
     ends: Array
     held: Array
+    offset: Array
     caption: str
 
     @classmethod
     def of(cls, problem: Problem, features: Any, at: Mapping[str, float] | None) -> Slice:
         """Read the user's choice of features, and of values for the others."""
         model_data = problem.data
-        matrix = in_memory(model_data.design, "plot_boundary").matrix
+        (low, high, mean, sd), offset = ColumnSummary.of(model_data.design)
         names = dict(enumerate(model_data.columns.names, int(model_data.columns.constant)))
-        low, high = (_flat(extreme(axis=0)) for extreme in (matrix.min, matrix.max))
-        held = np.where(low == high, low, _flat(matrix.mean(axis=0)))
+        held = np.where(low == high, low, mean)
         # A centred column's mean is 0, not what rounding leaves of it.
         held[np.abs(held) <= ROUNDING * (high - low)] = 0
         if at is not None and not isinstance(at, Mapping):
@@ -73,7 +75,7 @@ class Slice:
 
         free = [column for column in names if low[column] < high[column] and column not in fixed]
         if features is None:
-            columns = strongest_columns(problem, free)
+            columns = strongest_columns(problem, free, sd)
         else:
             several = isinstance(features, Sequence | np.ndarray | pd.Index)
             features = features if several and not isinstance(features, str) else [features]
@@ -88,16 +90,16 @@ class Slice:
         caption = _caption(
             {names[x]: held[x] for x in fixed},
             {names[x]: held[x] for x in free if x not in columns},
-            bool(np.ptp(model_data.design.offset, axis=0).any()),
+            bool((offset.low < offset.high).any()),
         )
         ends = np.column_stack([low - room, high + room])[columns]
-        return cls(problem, [names[x] for x in columns], columns, ends, held, caption)
+        return cls(problem, [names[x] for x in columns], columns, ends, held, offset.mean, caption)
 
     def design(self, values: Array) -> Design:
         """Return the rows that have these (rows, features) values in the chosen columns."""
         matrix = np.tile(self.held, (len(values), 1))
         matrix[:, self.columns] = values
-        offset = np.tile(self.problem.data.design.offset.mean(axis=0), (len(values), 1))
+        offset = np.tile(self.offset, (len(values), 1))
         return Design(matrix, offset, pd.RangeIndex(len(values)))
 
     def curves(self, x: Array, points: Array) -> Array:
@@ -162,10 +164,6 @@ class Slice:
         planes = eta @ family.contrasts(eta.shape[-1]).T - family.cut(self.problem.threshold)
         planes[:, 1:] -= planes[:, :1]
         return planes
-
-
-def _flat(values: Any) -> Array:
-    return np.ravel(values.toarray() if hasattr(values, "toarray") else values).astype(float)
 
 
 def _column(names: dict[int, str], feature: Any) -> int:

@@ -15,6 +15,7 @@ from scipy.special import log_softmax, softmax
 
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report, silent
+from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.trimming.constraints import RowConstraints, best_ways, distinct
@@ -92,8 +93,15 @@ class VotesProblem:
         features, shares, counts = self.features[which], self.shares[which], self.counts[which]
         return replace(self, features=features, shares=shares, counts=counts)
 
-    def depths(self, point: Array) -> Array:
-        """Return the share of the class that a point picks on each row."""
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    def trimmed_ceiling(self, count: int) -> float:
+        """Return the least share of a leading class, on all but the ``count`` worst rows."""
+        return trimmed_min(self.ceiling, count)
+
+    def depths(self, point: Array, count: int = 0) -> Array:
+        """Return the share of the class that a point picks on each row, whatever ``count`` is."""
         return self.shares[np.arange(len(self.shares)), (self.features @ point).argmax(axis=1)]
 
     def point(self, step: Array) -> Array:

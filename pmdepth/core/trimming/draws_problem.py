@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from pmdepth.core.blocks import Blocks
-from pmdepth.core.depth import count_block, row_depths
+from pmdepth.core import values
+from pmdepth.core.blocks import Blocks, in_threads
+from pmdepth.core.depth import shallow_depths, trimmed_ceiling
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.kinds import PredicateKind
+from pmdepth.core.kinds import DrawCounts, PredicateKind
 from pmdepth.core.nearest import LEAST_GAP, NearestPointOracle
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import deepest
@@ -20,6 +21,9 @@ from pmdepth.scoring.arrays import Array, chunks, dense
 
 #: Predicates, the shallowest, with which the plain search on the kept rows begins.
 START = 128
+
+#: The most draws' values, over all the rows, that are kept in order from one level to the next.
+KEPT_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class DrawsProblem:
     posterior, kind, oracle
         As in the plain search.
     blocks
-        Gives the predicates of the user's rows at some positions.
+        Gives the predicates of the user's rows at some positions, which are in rising order.
     positions
         The positions of this problem's rows among the user's.
     per_row
@@ -45,10 +49,8 @@ class DrawsProblem:
     positions: Array
     per_row: int
 
-    @cached_property
-    def ceiling(self) -> Array:
-        """The greatest depth that anything has on each row."""
-        return np.concatenate(self.blocks(self.positions).map(self._ceiling)).round(14)
+    def __len__(self) -> int:
+        return len(self.positions)
 
     @property
     def cells(self) -> int:
@@ -59,13 +61,18 @@ class DrawsProblem:
         """Select rows by position."""
         return replace(self, positions=self.positions[which])
 
-    def depths(self, point: Array) -> Array:
-        """Return a point's depth on each row."""
-        return row_depths(self.posterior, self.blocks(self.positions), self.kind, point[None])[0]
+    def trimmed_ceiling(self, count: int) -> float:
+        """Return the vote's depth on all but its ``count`` worst rows."""
+        return trimmed_ceiling(self.posterior, self.blocks(self.positions), self.kind, count)
+
+    def depths(self, point: Array, count: int) -> Array:
+        """Return a point's depth on its ``count`` shallowest rows, and a bound on the others."""
+        of_block = partial(shallow_depths, self.posterior, self.kind, point[None], count)
+        return np.concatenate(self.blocks(self.positions).map(of_block), axis=1)[0]
 
     def settle(self, kept: Array, guide: Array) -> Array:
         """Run the plain search on the kept rows."""
-        start = self._rows(self.positions[kept[: START // self.per_row + 1]])
+        start = self._rows(self.positions[np.sort(kept[: START // self.per_row + 1])])
         blocks = self.blocks(self.positions[np.sort(kept)])
         return deepest(self.posterior, blocks, self.kind, self.oracle, start).point
 
@@ -79,11 +86,7 @@ class DrawsProblem:
         The order of the cutpoints is an extra row of constraints that is never dropped.
         """
         predicates, cost, white, sd, start = self._whitened
-        parts = chunks(len(predicates), len(self.posterior.draws))
-        bands = [
-            self.kind.tally(self.posterior, predicates.take(part)).band(level) for part in parts
-        ]
-        lower, upper = np.concatenate(bands, axis=1)
+        lower, upper = self._bands(level)
         possible = np.append(predicates.by_row(lower <= upper).all(axis=1), True)
         owner = np.minimum(np.arange(len(sd)) // self.per_row, len(cost))
         lower = np.append(lower, LEAST_GAP * sd[len(predicates) :])
@@ -100,6 +103,26 @@ class DrawsProblem:
             possible[:, None],
             np.append(cost, cost.sum()),
         )
+
+    def _bands(self, level: float) -> Array:
+        """Return the distinct rows' bands. If they fit, the counts are kept for higher levels."""
+        predicates, n_draws = self._whitened[0], len(self.posterior.draws)
+        counts = next((kept for least, kept in self._counts.items() if least <= level), None)
+        if counts is None:
+            parts = [predicates.take(part) for part in chunks(len(predicates), n_draws)]
+
+            def tally(at: int) -> DrawCounts:
+                return self.kind.tally(self.posterior, parts[at]).from_level(level)
+
+            if self.kind is values and len(predicates) * n_draws * (1 - 2 * level) > KEPT_CELLS:
+                return np.concatenate(in_threads(lambda at: tally(at).band(level), len(parts)), 1)
+            self._counts.clear()
+            counts = self._counts[level] = in_threads(tally, len(parts))
+        return np.concatenate([each.band(level) for each in counts], axis=1)
+
+    @cached_property
+    def _counts(self) -> dict[float, list[DrawCounts]]:
+        return {}
 
     @cached_property
     def _whitened(self) -> tuple[Predicates, Array, Array, Array, Array]:
@@ -123,7 +146,3 @@ class DrawsProblem:
 
     def _rows(self, positions: Array) -> Predicates:
         return stack(self.blocks(positions).map(lambda predicates: predicates))
-
-    def _ceiling(self, predicates: Predicates) -> Array:
-        no_points = np.empty((0, len(self.posterior.origin)))
-        return count_block(self.posterior, self.kind, no_points, predicates).ceiling

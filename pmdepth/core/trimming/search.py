@@ -13,7 +13,6 @@ import numpy as np
 
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
-from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.trimming.annealing import anneal
 from pmdepth.core.trimming.conflicts import ConflictSearch
@@ -34,9 +33,8 @@ SAMPLE_CELLS = 2**22
 class TrimmedProblem(Protocol):
     """What the search needs of its rows and its hypotheses. Draws and votes each provide it."""
 
-    @property
-    def ceiling(self) -> Array:
-        """The greatest depth that anything has on each row."""
+    def __len__(self) -> int:
+        """Return the number of rows."""
 
     @property
     def cells(self) -> int:
@@ -45,8 +43,11 @@ class TrimmedProblem(Protocol):
     def take(self, which: Array) -> TrimmedProblem:
         """Select rows by position, keeping the centre."""
 
-    def depths(self, point: Array) -> Array:
-        """Return a point's depth on each row."""
+    def trimmed_ceiling(self, count: int) -> float:
+        """Return the vote's depth, which nothing exceeds, on all but its ``count`` worst rows."""
+
+    def depths(self, point: Array, count: int) -> Array:
+        """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
 
     def settle(self, kept: Array, guide: Array) -> Array:
         """Return the deepest point on the kept rows, which come shallowest first.
@@ -77,7 +78,7 @@ class TrimmedPoint(NamedTuple):
         cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
     ) -> TrimmedPoint:
         """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
-        depths = problem.depths(point)
+        depths = problem.depths(point, count + 1)
         later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
         order = np.lexsort((later, depths))
         return cls(point, float(depths[order[count]]), order[:count], order[count:])
@@ -98,8 +99,7 @@ def deepest_trimmed(
     problem: TrimmedProblem, count: int, plain: Array, report: Report
 ) -> TrimmedResult:
     """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
-    size = len(problem.ceiling)
-    ceiling = trimmed_min(problem.ceiling, count)
+    size, ceiling = len(problem), problem.trimmed_ceiling(count)
     best = TrimmedPoint.of(problem, count, plain)
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
     proved, budget = False, ""
@@ -110,7 +110,8 @@ def deepest_trimmed(
         share = count * most // size
         guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
-    best = _refitted(problem, best, REFITS)
+    # Each refit is a pass or two over all the rows. With many, a guess is refitted while it gains.
+    best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
 
     if best.depth >= ceiling - SHARE_TIE:
         return TrimmedResult(best, True, AT_CEILING)
@@ -130,9 +131,8 @@ def _improved(
     problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
 ) -> tuple[TrimmedPoint, bool, str]:
     """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
-    ceiling = trimmed_min(problem.ceiling, count)
-    centre = np.zeros(problem.constraints(0).rank)
-    floor = best.depth
+    floor, ceiling = best.depth, problem.trimmed_ceiling(count)
+    centre = np.zeros(problem.constraints(floor).rank)
 
     def guess(level: float) -> Array | None:
         if level <= floor:
@@ -161,15 +161,18 @@ def _improved(
     return best, conflicts.proved, conflicts.budget()
 
 
-def _refitted(problem: TrimmedProblem, best: TrimmedPoint, times: int) -> TrimmedPoint:
-    """Solve on the rows kept, and again until those stay the same."""
+def _refitted(
+    problem: TrimmedProblem, best: TrimmedPoint, times: int, must_gain_below: float = 0
+) -> TrimmedPoint:
+    """Solve on the rows kept, and again until those stay the same, or a low depth does."""
     for _ in range(times):
         before, point = best, problem.settle(best.kept, best.point)
         best = TrimmedPoint.of(problem, len(before.aside), point, before.aside)
         # A point that sits on a row's cut can be deeper than any that keeps its distance.
         if best.depth < before.depth - SHARE_TIE:
             return before
-        if np.isin(best.aside, before.aside).all():
+        stalled = best.depth < min(before.depth + SHARE_TIE, must_gain_below - SHARE_TIE)
+        if stalled or np.isin(best.aside, before.aside).all():
             break
     return best
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pmdepth.core.predicates import Predicates
@@ -35,12 +37,39 @@ def credible_band(problem: Problem, ends: Design, along: Array, ci_prob: float) 
     return np.swapaxes(bands, 0, 1)
 
 
-def strongest_columns(problem: Problem, free: list[int]) -> list[int]:
+class ColumnSummary(NamedTuple):
+    """The range, mean and standard deviation of each column of a design, and of its offset."""
+
+    low: Array
+    high: Array
+    mean: Array
+    sd: Array
+
+    @classmethod
+    def of(cls, design: Design) -> tuple[ColumnSummary, ColumnSummary]:
+        """Summarise the matrix and the offset in one pass, whether in memory or in Dask."""
+        sizes, *blocks = zip(*design.in_blocks(_summarise_columns), strict=True)
+        shares, joined = np.array(sizes) / len(design), []
+        for low, high, means, sds in (np.swapaxes(each, 0, 1) for each in blocks):
+            mean = shares @ means
+            sd = np.sqrt(shares @ (sds**2 + (means - mean) ** 2))
+            joined.append(cls(low.min(axis=0), high.max(axis=0), mean, sd))
+        return joined[0], joined[1]
+
+
+def _summarise_columns(design: Design) -> tuple[int, Array, Array]:
+    matrix, offset = (
+        np.array([x.min(axis=0), x.max(axis=0), x.mean(axis=0), x.std(axis=0)])
+        for x in (dense(design.matrix), design.offset)
+    )
+    return len(design), matrix, offset
+
+
+def strongest_columns(problem: Problem, free: list[int], sd: Array) -> list[int]:
     """Return the columns that move the mean's predictor most: two for a classifier, else one."""
     model_data = problem.data
     layout = model_data.columns.layout
     slopes = model_data.family.contrasts(layout.outputs) @ layout.slopes(problem.posterior.mean)
-    sd = [dense(model_data.design.matrix[:, [column]]).std() for column in free]
-    effect = np.abs(slopes).max(axis=0)[free] * sd
+    effect = (np.abs(slopes).max(axis=0) * sd)[free]
     order = np.argsort(-effect, kind="stable")[: 2 if model_data.family.classifies else 1]
     return [free[at] for at in order]

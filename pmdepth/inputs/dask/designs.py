@@ -63,6 +63,18 @@ class LazyDesign:
         index = pieces[0].index.append([piece.index for piece in pieces[1:]])
         return Design(matrix, offset, index).take(order)
 
+    def select(self, which: Array) -> LazyDesign:
+        """Select rows by their positions, in rising order, and leave them where they are."""
+        ends, task = np.searchsorted(which, self.starts), as_task(Design.take)
+        parts = [
+            task(part, which[first:last] - start)
+            for part, start, first, last in zip(
+                self.parts, self.starts, ends, ends[1:], strict=False
+            )
+            if first < last
+        ]
+        return LazyDesign(parts, np.unique(ends))
+
     def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
         """Return the rows' predicates, in blocks of at most ``size`` rows."""
         return _LazyBlocks(self.parts, to_rows, size, report)
