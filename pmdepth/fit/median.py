@@ -68,6 +68,7 @@ def median(
     predictor : str or PyTensor variable, optional
         The linear predictor, if the model has several or its likelihood does not show it. For
         PyMC, a Deterministic's name or the variable itself; for Bambi, a parameter's name.
+        Where a PyMC model does not show its family, as in a Potential, ``family`` may go with it.
     coef : str or sequence of str, optional
         Without a model, the variables that multiply the columns of ``X``.
     intercept, cutpoints : str, optional

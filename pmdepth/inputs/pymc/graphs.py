@@ -127,6 +127,16 @@ def rebuilt(node: Any, inputs: Sequence[Node]) -> list[Node]:
     return Apply(node.op, inputs, [output.type() for output in node.outputs]).outputs
 
 
+def substituted(output: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Return a graph with some nodes replaced by others, whose static shapes may differ."""
+    done = dict(replacements)
+    for step in toposort([output], blockers=list(replacements)):
+        if any(x in done for x in step.inputs):
+            results = rebuilt(step, [done.get(x, x) for x in step.inputs])
+            done = dict(zip(step.outputs, results, strict=True)) | done
+    return done.get(output, output)
+
+
 def input_names(outputs: Iterable[Node]) -> list[str]:
     """Return the names of the inputs that the outputs depend on."""
     return [node.name for node in _free(outputs)]

@@ -12,16 +12,25 @@ import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, graph_inputs
 
+from pmdepth.inputs.pymc.density import is_imputed
+from pmdepth.inputs.pymc.distributions import distribution_of
 from pmdepth.inputs.pymc.graphs import Evaluate, Node, evaluator, input_names
 from pmdepth.inputs.pymc.likelihood import Likelihood
 from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.inputs.pymc.links import find_predictor
 from pmdepth.inputs.pymc.operations import REARRANGING, operation
 from pmdepth.scoring.families import Family
+from pmdepth.scoring.registry import GENERIC
+
+_LATENT = "is a latent variable with one value a row"
 
 
 class LatentRowsError(ValueError):
     """What would be taken for coefficients is a latent variable with one value a row."""
+
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(f"{name!r} {why}")
+        self.name = name
 
 
 def find_coefficients(
@@ -34,7 +43,11 @@ def find_coefficients(
     constants behind them are marked as covariates too, and the predictor is read again.
     """
     mean = likelihood.mean
+    families = likelihood.families if likelihood.linked else (Family(GENERIC, "identity"),)
     evaluate, n_rows = evaluator([mean]), math.prod(roles.row_shape)
+    for name in input_names([mean]):
+        if name in roles.random and is_imputed(model[name]):
+            raise LatentRowsError(name, "holds the imputed values of a covariate")
     by_row = [
         name
         for name in input_names([mean])
@@ -46,7 +59,8 @@ def find_coefficients(
     covariates = {x for x in _constants(mean) if lengths & set(x.data.shape)}
     while True:
         roles = replace(roles, covariates=roles.covariates | covariates)
-        family, linear = find_predictor(mean, likelihood.families, roles, values)
+        family, linear = find_predictor(mean, families, roles, values)
+        family = family if likelihood.linked else likelihood.families[0]
         covariates = _behind_fitted_values(linear, roles, values)
         if not covariates:
             break
@@ -140,14 +154,14 @@ def _require_not_latent(
         elif x.name not in roles.data:
             continue
         raise LatentRowsError(
-            f"{name!r} is a latent variable with one value a row, whose prior depends on the "
-            "data, as in a measurement model, BART or a Gaussian process"
+            name,
+            f"{_LATENT}, whose prior depends on the data, as in a measurement model, BART or a "
+            "Gaussian process",
         )
     for other in model.observed_RVs if by_row else ():
-        if other.name != observed and model[name] in map(_before_rearranging, other.owner.inputs):
-            raise LatentRowsError(
-                f"{name!r} is a latent variable with one value a row, which {other.name!r} measures"
-            )
+        measured = map(_before_rearranging, distribution_of(other).parameters)
+        if other.name != observed and model[name] in measured:
+            raise LatentRowsError(name, f"{_LATENT}, which {other.name!r} measures")
 
 
 def _before_rearranging(node: Node) -> Node:

@@ -1,87 +1,90 @@
-"""Choose the observed variable, and read its family, mean and response."""
+"""Describe a random variable of a model by its family, its mean and its response."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import inspect
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import pymc as pm
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph import graph_inputs
+from pytensor.graph import ancestors, graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.tensor.random.type import RandomType
 
+from pmdepth.inputs.pymc.distributions import Distribution, all_parameters, distribution_of
 from pmdepth.inputs.pymc.graphs import GraphCopier, Node
-from pmdepth.inputs.pymc.operations import operation
+from pmdepth.inputs.pymc.operations import operation, unpadded
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
-from pmdepth.scoring.messages import listed
-from pmdepth.scoring.registry import FAMILIES
-
-PASS_THE_DESIGN = (
-    "If the model is linear in coefficients that the trace holds, pass its design instead of the "
-    "model: pmd.median(idata, X, coef=..., family=...)."
-)
+from pmdepth.scoring.registry import FAMILIES, GENERIC
 
 
 class Likelihood(NamedTuple):
-    """One observed variable, as graphs in terms of `GraphCopier.inputs`.
+    """What a linear predictor drives, as graphs in terms of `GraphCopier.inputs`.
 
     Attributes
     ----------
     name
-        Its name in the trace's observed data.
+        The name of the random variable or the Potential, as in the trace's observed data.
     families
         Each family and link that it may turn out to have, in order of preference.
     mean
-        The mean response, or the class probabilities along a last axis.
+        The inverse link of the predictor, with any classes along a last axis.
     response
-        The observed values.
+        The observed values; None if there are none.
     trials
         None unless binomial.
     present
         Which rows have a response; None if all do.
     dims
+    auxiliary
+        The distribution's parameters by name, for the expected response.
+    bounds
+    linked
+        False if ``mean`` is the predictor itself, whatever the link of the only family.
+    note
+        What the user should know about the choice of this predictor.
     """
 
     name: str
     families: tuple[Family, ...]
     mean: Node
-    response: Node
-    trials: Node | None
-    present: Array | None
-    dims: tuple[str, ...]
+    response: Node | None = None
+    trials: Node | None = None
+    present: Array | None = None
+    dims: tuple[str, ...] = ()
+    auxiliary: Mapping[str, Node] = {}
+    bounds: Literal["censored", "truncated"] | None = None
+    linked: bool = True
+    note: str | None = None
 
     @property
     def several_outputs(self) -> bool:
         """Whether ``mean`` has a last axis of classes."""
         return self.families[0].several_outputs
 
+    @property
+    def scored(self) -> bool:
+        """Whether predictions can be set beside the response."""
+        return self.linked and self.bounds is None and self.families[0].name != GENERIC
 
-def read_likelihood(model: pm.Model, graphs: GraphCopier, observed: str | None) -> Likelihood:
-    """Describe the observed variable called ``observed``, or the only one."""
-    variable = _choose(model, observed)
-    node = variable.owner
-    node = node.inputs[0].owner if isinstance(node.op, MinibatchRandomVariable) else node
-    kind = getattr(getattr(node.op, "core_op", node.op), "name", None)
-    readable = {name: each for name, each in FAMILIES.items() if each.pymc}
-    families = tuple(
-        Family(name, link)
-        for name, each in readable.items()
-        if each.pymc == kind
-        for link in each.links
-    )
-    if not families:
-        *known, last = (str(each.pymc_classes or each.pymc) for each in readable.values())
-        raise ValueError(
-            f"The likelihood of {variable.name!r} is {kind or node.op}; the supported ones are "
-            f"{', '.join(known)} and {last}. {PASS_THE_DESIGN}"
-        )
-    parameters = node.op.dist_params(node) if hasattr(node.op, "dist_params") else []
-    if hasattr(variable.type, "dims"):
-        parameters = [
-            _aligned(x, variable.type.dims) for x in node.inputs if hasattr(x.type, "dims")
-        ]
-    response, *parameters = graphs.copy([model.rvs_to_values[variable], *parameters])
+
+def families_named(*names: str) -> tuple[Family, ...]:
+    """Return some families with each of their links."""
+    return tuple(Family(x, link) for x in names for link in Family(x, "").definition.all_links)
+
+
+def read_variable(
+    model: pm.Model, graphs: GraphCopier, variable: Node
+) -> tuple[Likelihood, list[Node]]:
+    """Describe a random variable, and return all its parameters too.
+
+    The mean of a distribution that is not in the registry is None.
+    """
+    distribution = distribution_of(variable)
+    observed = [model.rvs_to_values[variable]] if variable in model.observed_RVs else []
+    copies = copied(graphs, [*observed, *all_parameters(distribution)], variable.name)
+    parameters = copies[len(observed) :]
 
     whole = whole_name(model, variable.name)
     present = None
@@ -90,30 +93,47 @@ def read_likelihood(model: pm.Model, graphs: GraphCopier, observed: str | None) 
         parameters = [
             x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
         ]
-    if any(isinstance(x.type, RandomType) for x in graph_inputs(parameters)):
+    likelihood = Likelihood(
+        variable.name,
+        families_named(GENERIC),
+        None,
+        copies[0] if observed else None,
+        present=present,
+        dims=tuple(model.named_vars_to_dims.get(whole, ())),
+        bounds=distribution.bounds,
+    )
+    own = parameters[: len(distribution.parameters)]
+    if not (names := _family_names(distribution, own)):
+        return likelihood, parameters
+    definition = Family(names[0], "").definition
+    assert definition.pymc_mean is not None
+    keys = [*inspect.signature(definition.pymc_mean).parameters, "psi"]
+    likelihood = likelihood._replace(
+        families=families_named(*names),
+        mean=_simplified(definition.pymc_mean(*own), own),
+        trials=own[0] if definition.has_trials else None,
+        auxiliary=dict(zip(keys, parameters, strict=False)),
+    )
+    return likelihood, parameters
+
+
+def copied(graphs: GraphCopier, nodes: list[Node], name: str) -> list[Node]:
+    """Copy graphs out of the model, and refuse any that draw random numbers of their own."""
+    copies = graphs.copy(nodes)
+    if any(isinstance(x.type, RandomType) for x in graph_inputs(copies)):
         raise ValueError(
-            f"{variable.name!r} depends on a random variable that is not the model's, so the trace "
+            f"{name!r} depends on a random variable that is not the model's, so the trace "
             "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
             "by name in this model, and sample again."
         )
-    definition = families[0].definition
-    assert definition.pymc_mean is not None
-    return Likelihood(
-        variable.name,
-        families,
-        _simplified(definition.pymc_mean(*parameters), parameters),
-        response,
-        parameters[0] if definition.has_trials else None,
-        present,
-        tuple(model.named_vars_to_dims.get(whole, ())),
-    )
+    return copies
 
 
 def observed_in_root(model: pm.Model, observed: str | None) -> str | None:
     """Return the name that the outermost model has for a nested model's observed variable."""
     own = [whole_name(model, variable.name) for variable in model.observed_RVs]
     if observed is None:
-        return own[0] if len(own) == 1 else None
+        return own[0] if len(own) == 1 and model is not model.root else None
     return model.name_for(observed) if model.name_for(observed) in own else observed
 
 
@@ -121,6 +141,21 @@ def whole_name(model: pm.Model, name: str) -> str:
     """Return the user's name for a variable, which PyMC splits when some values are missing."""
     stem = name.removesuffix("_observed")
     return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
+
+
+def _family_names(distribution: Distribution, parameters: list[Node]) -> list[str]:
+    """Name the families that a distribution may be of."""
+    names = [x for x, each in FAMILIES.items() if each.pymc and each.pymc == distribution.kind]
+    if distribution.kind == "weibull":
+        # A scale that is worked out with the gamma function comes from a model of the mean.
+        of_mean = any(operation(x) in ("Gamma", "GammaLn") for x in ancestors(parameters[1:]))
+        names = ["weibull" if of_mean else "weibull_scale"]
+    if distribution.zeros is None:
+        return names
+    try:
+        return [Family.named(f"{distribution.zeros}_{name}").name for name in names]
+    except ValueError:  # Zeros are added to a response of classes.
+        return []
 
 
 def _simplified(mean: Node, parameters: list[Node]) -> Node:
@@ -138,40 +173,9 @@ def _simplified(mean: Node, parameters: list[Node]) -> Node:
     if operation(p) == "TrueDiv" and operation(total := p.owner.inputs[1]) == "Add":
         parts = [*total.owner.inputs, p.owner.inputs[0]] if len(total.owner.inputs) == 2 else []
     elif operation(p) == "Sigmoid" and operation(odds := p.owner.inputs[0]) == "Sub":
-        logs = [_unpadded(x) for x in reversed(odds.owner.inputs)]
+        logs = [unpadded(x) for x in reversed(odds.owner.inputs)]
         parts = [x.owner.inputs[0] for x in logs] if set(map(operation, logs)) == {"Log"} else []
-    sizes = [_unpadded(x) for x in parts[1:]]
-    if sizes and all(equal_computations([x], [_unpadded(n)]) for x in sizes):
+    sizes = [unpadded(x) for x in parts[1:]]
+    if sizes and all(equal_computations([x], [unpadded(n)]) for x in sizes):
         return parts[0]
     return mean
-
-
-def _unpadded(node: Node) -> Node:
-    """Drop the axes that broadcasting put in front."""
-    padded = operation(node) == "DimShuffle" and node.owner.op.is_left_expand_dims
-    return _unpadded(node.owner.inputs[0]) if padded else node
-
-
-def _choose(model: pm.Model, observed: str | None) -> Node:
-    """Return the observed variable of this name, or the only one."""
-    variables = {whole_name(model, variable.name): variable for variable in model.observed_RVs}
-    if not variables:
-        raise ValueError(
-            "The model has no observed variable to take a predictor from; a likelihood in a "
-            f"Potential cannot be read. {PASS_THE_DESIGN}"
-        )
-    if observed is None and len(variables) == 1:
-        return next(iter(variables.values()))
-    if observed not in variables:
-        raise ValueError(
-            f"The model observes {listed(variables)}. Name the one to predict with observed="
-            f"{'' if observed is None else f', not {observed!r}'}."
-        )
-    return variables[observed]
-
-
-def _aligned(parameter: Node, dims: tuple[str, ...]) -> Node:
-    """Order a `pymc.dims` parameter like its variable, with any classes last."""
-    own = parameter.type.dims
-    parameter = parameter.expand_dims([dim for dim in dims if dim not in own]) if own else parameter
-    return parameter.transpose(*dims, ...) if own else parameter

@@ -112,6 +112,24 @@ def linearise(predictor: Node, roles: InputRoles) -> LinearPredictor:
     return _Lineariser(predictor, roles).run()
 
 
+def is_affine(node: Node, random: set[Node]) -> bool:
+    """Whether a node is an affine function of those of its inputs that are random."""
+    name, inputs = operation(node), node.owner.inputs
+    varying = [each for each in valued_inputs(node) if each in random]
+    if name in PRODUCTS:
+        return len(varying) == 1
+    if name in SUMS:
+        return len(varying) == sum(each in random for each in inputs[SUMS[name]])
+    return name in LINEAR_IN_FIRST and varying == inputs[:1]
+
+
+def not_linear_in(term: Node) -> NotLinearError:
+    """Return the error that blames one term."""
+    return NotLinearError(
+        f"in the term {as_formula(term)}, free variables meet the data non-linearly"
+    )
+
+
 class _Lineariser:
     """Rebuilds a predictor with a placeholder input in place of each coefficient."""
 
@@ -149,12 +167,7 @@ class _Lineariser:
         """Whether a node is an affine function of its random inputs, and so is no coefficient."""
         if node.owner is None or (node.name in self.roles.named and node not in self.data):
             return False
-        name, inputs, random = operation(node), node.owner.inputs, self._random_inputs(node)
-        if name in PRODUCTS:
-            return len(random) == 1
-        if name in SUMS:
-            return len(random) == sum(each in self.random for each in inputs[SUMS[name]])
-        return name in LINEAR_IN_FIRST and random == inputs[:1]
+        return is_affine(node, self.random)
 
     def _rewrite(self, node: Node, done: dict[Node, Node]) -> Node:
         """Return a node in terms of placeholders, given those of its inputs in ``done``."""
@@ -164,7 +177,7 @@ class _Lineariser:
             return self._placeholder(node)
         if operation(node) == "Mul":
             return self._product(node)
-        raise self._refusal(node)
+        raise not_linear_in(node)
 
     def _through(self, node: Node, done: dict[Node, Node]) -> Node:
         """Apply an affine operation to its rewritten inputs, and note any offset or covariate."""
@@ -207,7 +220,7 @@ class _Lineariser:
             tables, group = [x.owner.inputs[0] for x in mixed], mixed[0].owner.inputs[-1]
             result = self._placeholder(reduce(mul, tables + free))[group]
         else:
-            raise self._refusal(node)
+            raise not_linear_in(node)
         result = reduce(mul, fixed, result)
         self._note_scaled(result)
         return result
@@ -229,7 +242,7 @@ class _Lineariser:
             inner = self._random_inputs(node)[0]
             return self._through(node, {inner: self._times(inner, scale, product)})
         if node in self.data:
-            raise self._refusal(product)
+            raise not_linear_in(product)
         return self._placeholder(node * scale)
 
     def _placeholder(self, node: Node) -> Node:
@@ -247,8 +260,3 @@ class _Lineariser:
                 name=placeholder_name(name)
             )
         return pt.expand_dims(self.placeholders[name], spare) if spare else self.placeholders[name]
-
-    def _refusal(self, node: Node) -> NotLinearError:
-        return NotLinearError(
-            f"in the term {as_formula(node)}, free variables meet the data non-linearly"
-        )

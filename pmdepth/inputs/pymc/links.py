@@ -8,25 +8,25 @@ those values.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from operator import add
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import graph_replace
+from pytensor.graph import ancestors, graph_replace
 from pytensor.graph.traversal import toposort
 
-from pmdepth.inputs.agreement import implied_mean, link_tolerance
-from pmdepth.inputs.pymc.graphs import Node, evaluator, rebuilt
+from pmdepth.inputs.agreement import FORMULA_PRECISION, implied_mean, link_tolerance
+from pmdepth.inputs.pymc.graphs import Node, evaluator, rebuilt, substituted
 from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError, linearise
-from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation
+from pmdepth.inputs.pymc.logarithms import log_of_factors, log_of_product
+from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation, unpadded
+from pmdepth.inputs.pymc.products import multiplied_out
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
 
 #: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
 MOST_TRIED_NODES = 300
-
 
 _TRIAL = "trial()"
 
@@ -34,67 +34,176 @@ _TRIAL = "trial()"
 def find_predictor(
     mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
 ) -> tuple[Family, LinearPredictor]:
-    """Return the family with its link, and the predictor. ``values`` holds a draw and the data."""
-    reasons = []
-    for found, predictor in _predictors(mean, families, roles, values):
+    """Return the family with its link, and the predictor. ``values`` holds a draw and the data.
+
+    The plainest reading wins: a predictor as it was written under a usual link, and only then one
+    that takes algebra to find.
+    """
+    search, reasons = _Search(mean, families, roles, values), []
+    written = []
+    for found, predictor in search.as_written():
         try:
             return found, linearise(predictor, roles)
-        except NotLinearError as reason:
-            reasons.append(reason)
-    if reasons:
+        except NotLinearError:
+            written.append((found, predictor))
+    # Where the mean is a link of something, that is where a reader would look for the fault.
+    written.sort(key=lambda each: each[0].link_function.additive)
+    for readings in (written, search.rewritten()):
+        for found, predictor in readings:
+            try:
+                return found, linearise(multiplied_out(predictor, roles, values), roles)
+            except NotLinearError as reason:
+                reasons.append(reason)
+    if written:
         raise reasons[0]
-    links = ", ".join(family.link for family in families)
+    links = ", ".join(dict.fromkeys(family.link for family in families))
     raise NotLinearError(f"its mean, {as_formula(mean)}, follows none of the links {links}")
 
 
-def _predictors(
-    mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
-) -> Iterator[tuple[Family, Node]]:
-    """Yield the ways to read the mean as an inverse link of a node, outermost first."""
-    random, data = roles.mark(mean)
-    by_class = families[0].several_outputs
-    yield from ((family, mean) for family in families if family.link_function.additive)
-    if not by_class and operation(mean) in REARRANGING:
-        inner, *rest = mean.owner.inputs
-        for found, predictor in _predictors(inner, families, roles, values):
-            yield found, rebuilt(mean.owner, [predictor, *rest])[0]
-        return
+def link_between(
+    predictor: Node, result: Node, families: Sequence[Family], values: Mapping[str, Any]
+) -> Family | None:
+    """Return the family whose inverse link turns one node into the other, if any does."""
+    shape = evaluator([predictor])(values)[0].shape
+    trial = _try(result, predictor, shape, False, values)
+    return next((each for each in families if _follows(each, trial.values, trial.means)), None)
 
-    curved = [family for family in families if not family.link_function.additive]
-    nodes = [x for step in reversed(list(toposort([mean]))) for x in step.outputs]
-    nodes += [x for x in random if x.owner is None]
-    nodes = [x for x in nodes if x in random and x.ndim == mean.ndim and "float" in x.dtype]
-    nodes = nodes[:MOST_TRIED_NODES]
-    shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(values))
-    for node, own in zip(nodes, shapes, strict=True):
-        if own != shape and (not by_class or own != (*shape[:-1], shape[-1] - 1)):
-            continue
-        trial = node.type(name=_TRIAL)
-        cut = trial if node is mean else graph_replace(mean, {node: trial}, strict=False)
-        evaluate = evaluator([cut])
-        trials = _trials(own, increasing=own != shape)
-        means = np.array([evaluate({**values, _TRIAL: each})[0] for each in trials])
-        for found in curved:
-            outputs = trials if by_class else trials[..., None]
+
+class _Trial(NamedTuple):
+    """The means that come of putting trial values in place of a node."""
+
+    node: Node
+    values: Array
+    means: Array
+
+
+class _Search:
+    """The ways to read a mean as an inverse link of some graph."""
+
+    def __init__(
+        self, mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
+    ) -> None:
+        self.top, self.families, self.values = mean, families, values
+        self.by_class = families[0].several_outputs
+        self.random, self.data = roles.mark(mean)
+        self.roles = roles
+        # A link acts on each entry, so it is sought before any masking or reshaping of the mean.
+        self.moves = []
+        while not self.by_class and operation(mean) in REARRANGING:
+            self.moves.append(mean.owner)
+            mean = mean.owner.inputs[0]
+        self.mean = mean
+        self.tried: list[_Trial] = []
+
+    def as_written(self) -> Iterator[tuple[Family, Node]]:
+        """Yield the nodes of which the mean is an inverse link, outermost first."""
+        if self.families[0].link_function.additive:
+            yield self.families[0], self.top
+        curved = [x for x in self.families if not x.link_function.additive]
+        usual = [x for x in curved if x.link in x.definition.links]
+        for trial in self._trials():
+            self.tried.append(trial)
+            yield from self._direct(trial, usual)
+        for trial in self.tried:
+            yield from self._direct(trial, [x for x in curved if x not in usual])
+
+    def rewritten(self) -> Iterator[tuple[Family, Node]]:
+        """Yield predictors that are no node of the graph, and the mean itself as a last resort."""
+        for found in self.families:
+            if found.link_function.multiplicative:
+                for node in self._equal_to_mean[::-1]:
+                    if (logged := log_of_factors(node, self.roles)) is not None:
+                        yield found, self._moved(logged)
+            for trial in self.tried:
+                readings = (
+                    self._scaled(trial, found) if found.ordered else self._shifted(trial, found)
+                )
+                yield from ((found, self._moved(x)) for x in readings)
+        for found in (x for x in self.families if x.link_function.additive):
+            yield from ((found, self._moved(x)) for x in self._equal_to_mean[::-1])
+
+    def _trials(self) -> Iterator[_Trial]:
+        mean = self.mean
+        nodes = [x for step in reversed(list(toposort([mean]))) for x in step.outputs]
+        nodes += [x for x in self.random if x.owner is None]
+        nodes = [
+            x for x in nodes if x in self.random and x.ndim == mean.ndim and "float" in x.dtype
+        ]
+        nodes = nodes[:MOST_TRIED_NODES]
+        shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(self.values))
+        for node, own in zip(nodes, shapes, strict=True):
+            if own == shape or (self.by_class and own == (*shape[:-1], shape[-1] - 1)):
+                yield _try(mean, node, own, own != shape, self.values)
+
+    def _direct(self, trial: _Trial, families: list[Family]) -> Iterator[tuple[Family, Node]]:
+        for found in families:
             for sign in (1, -1):
-                with np.errstate(all="ignore"):
-                    expected = implied_mean(found, sign * outputs)
-                if expected.shape == means.shape and _agrees_somewhere(found, expected, means):
-                    yield found, node if sign > 0 else -node
+                if _follows(found, sign * trial.values, trial.means):
+                    yield found, self._moved(trial.node if sign > 0 else -trial.node)
         # The mean may be this very node, and a product such as ``exposure * exp(eta)``.
-        positive = trials > 0
-        for found in (family for family in families if family.link_function.multiplicative):
-            logged = _log(node, random, data)
-            if logged is not None and _agrees(found, trials[positive], means[positive]):
-                yield found, logged
+        for found in (x for x in families if x.link_function.multiplicative and _is_mean(trial)):
+            if (logged := log_of_product(trial.node, self.random, self.data)) is not None:
+                yield found, self._moved(logged)
+
+    def _shifted(self, trial: _Trial, family: Family) -> Iterator[Node]:
+        """Yield a node plus the rest of the predictor, as for ``n * (1 - p) / p`` of a logit."""
+        if family.link not in ("log", "logit"):
+            return
+        for sign in (1, -1):
+            with np.errstate(all="ignore"):
+                rest = family.link_function.forward(trial.means) - sign * trial.values
+                if not (np.abs(rest - rest[0]) < FORMULA_PRECISION).all():
+                    continue
+            at_zero = substituted(self.mean, {trial.node: pt.zeros((1,) * trial.node.ndim)})
+            odds = at_zero if family.link == "log" else at_zero / (1 - at_zero)
+            if (logged := log_of_factors(odds, self.roles)) is not None:
+                yield logged + trial.node if sign > 0 else logged - trial.node
+
+    def _scaled(self, trial: _Trial, family: Family) -> Iterator[Node]:
+        """Yield a node over the scale of an ordinal model's latent response."""
+        if trial.values.shape == trial.means.shape:
+            return
+        with np.errstate(all="ignore"):
+            ratios = trial.values[..., 0] / family.link_function.forward(1 - trial.means[..., 0])
+            # The ratio has most digits where the first class is neither rare nor certain.
+            best = np.nan_to_num(np.abs(trial.means[..., 0] - 0.5), nan=1).argmin(axis=0)
+            scale = np.take_along_axis(ratios, best[None], axis=0)[0]
+            if not _follows(family, trial.values / scale[..., None], trial.means):
+                return
+        apart = set(ancestors([self.mean], blockers=[trial.node]))
+        nodes = [x for step in toposort([self.mean]) for x in step.inputs if x in apart]
+        nodes = [
+            x for x in dict.fromkeys(map(unpadded, nodes)) if getattr(x, "ndim", 9) <= scale.ndim
+        ]
+        nodes = [x for x in nodes if trial.node not in set(ancestors([x]))]
+        nodes.sort(key=lambda x: x not in self.random)
+        for node, value in zip(nodes, evaluator(nodes)(self.values), strict=True):
+            if value.shape in ((), scale.shape) and np.allclose(value, scale, FORMULA_PRECISION, 0):
+                yield trial.node / (node[..., None] if node.ndim else node)
+
+    @cached_property
+    def _equal_to_mean(self) -> list[Node]:
+        return [trial.node for trial in self.tried if _is_mean(trial)]
+
+    def _moved(self, predictor: Node) -> Node:
+        """Rearrange a predictor as the mean is."""
+        for move in reversed(self.moves):
+            predictor = rebuilt(move, [predictor, *move.inputs[1:]])[0]
+        return predictor
 
 
-def _agrees(family: Family, expected: Array, actual: Array) -> bool:
-    with np.errstate(all="ignore"):
-        return bool(np.all(np.abs(actual - expected) <= link_tolerance(family, expected)))
+def _try(
+    mean: Node, node: Node, shape: tuple[int, ...], increasing: bool, values: Mapping[str, Any]
+) -> _Trial:
+    trial = node.type(name=_TRIAL)
+    evaluate = evaluator(
+        [trial if node is mean else graph_replace(mean, {node: trial}, strict=False)]
+    )
+    trials = _trial_values(shape, increasing)
+    return _Trial(node, trials, np.array([evaluate({**values, _TRIAL: x})[0] for x in trials]))
 
 
-def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
+def _trial_values(shape: tuple[int, ...], increasing: bool) -> Array:
     """Return trial predictors. For an ordinal model, half increase and half decrease."""
     count = 2 * max(2, 32 // max(int(np.prod(shape)), 1))
     trials = np.random.default_rng(0).uniform(-1, 1, (count, *shape))
@@ -105,29 +214,24 @@ def _trials(shape: tuple[int, ...], increasing: bool) -> Array:
     return trials
 
 
-def _agrees_somewhere(family: Family, expected: Array, means: Array) -> bool:
+def _is_mean(trial: _Trial) -> bool:
+    """Whether the mean equals the node wherever that is positive."""
+    positive = trial.values > 0
+    same_shape = trial.values.shape == trial.means.shape
+    return same_shape and np.allclose(
+        trial.means[positive], trial.values[positive], FORMULA_PRECISION, 0
+    )
+
+
+def _follows(family: Family, predictors: Array, means: Array) -> bool:
     """Whether the means follow the link, on those trials that are valid for the family."""
-    if not family.ordered:
-        return _agrees(family, expected, means)
-    # Only the trials whose order suits the sign describe an ordinal response.
-    valid = np.isclose(expected.sum(axis=-1), 1).reshape(len(expected), -1).all(axis=1)
-    return bool(valid.any()) and _agrees(family, expected[valid], means[valid])
-
-
-def _log(node: Node, random: set[Node], data: set[Node]) -> Node | None:
-    """Take the log of a product such as ``exposure * rate[group] * exp(eta)``, factor by factor."""
-    name = operation(node)
-    if node not in random:
-        return pt.log(node.astype("float64"))
-    if name == "Exp":
-        return node.owner.inputs[0]
-    if name not in REARRANGING | {"Mul", "TrueDiv"}:
-        return None if node in data else pt.log(node)
-    inputs = node.owner.inputs
-    logs = [_log(x, random, data) for x in (inputs[:1] if name in REARRANGING else inputs)]
-    parts = [x for x in logs if x is not None]
-    if len(parts) < len(logs):
-        return None
-    if name in REARRANGING:
-        return rebuilt(node.owner, [*parts, *inputs[1:]])[0]
-    return reduce(add, parts) if name == "Mul" else parts[0] - parts[1]
+    with np.errstate(all="ignore"):
+        outputs = predictors if family.several_outputs else predictors[..., None]
+        expected = implied_mean(family, outputs)
+        if expected.shape != means.shape:
+            return False
+        valid = ~np.isnan(expected)
+        if family.ordered:  # Only the trials whose order suits the sign describe a response.
+            valid = np.isclose(expected.sum(axis=-1), 1).reshape(len(expected), -1).all(axis=1)
+        close = np.abs(means - expected) <= link_tolerance(family, expected)
+    return bool(valid.any() and close[valid].all())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
 from pytensor.graph import Constant
+from pytensor.tensor import TensorConstant
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 
@@ -56,6 +58,20 @@ def valued_inputs(node: Node) -> list[Node]:
     if name in ("", "Shape", "Shape_i"):
         return []
     return node.owner.inputs[1:] if name == "Second" else node.owner.inputs
+
+
+def unpadded(node: Node) -> Node:
+    """Drop the axes that broadcasting put in front."""
+    padded = operation(node) == "DimShuffle" and node.owner.op.is_left_expand_dims
+    return unpadded(node.owner.inputs[0]) if padded else node
+
+
+def constant_value(node: Node) -> float | None:
+    """Return the number that fills a constant array, or None if there is no such number."""
+    while operation(node) in REARRANGING | {"Cast", "Second"}:
+        node = valued_inputs(node)[0]
+    distinct = np.unique(node.data) if isinstance(node, TensorConstant) else ()
+    return float(distinct[0]) if len(distinct) == 1 else None
 
 
 def as_formula(node: Node, nested: bool = False, depth: int = 6) -> str:

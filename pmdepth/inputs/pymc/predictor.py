@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.inputs.agreement import reproduces_mean
+from pmdepth.inputs.agreement import implied_mean, reproduces_mean
 from pmdepth.inputs.checks import as_numbers, require_finite
 from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE
@@ -22,7 +22,7 @@ from pmdepth.inputs.pymc.batch import SHAPE_ERRORS, Frozen, freeze_statistics
 from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator, input_names
-from pmdepth.inputs.pymc.likelihood import PASS_THE_DESIGN, Likelihood
+from pmdepth.inputs.pymc.likelihood import Likelihood
 from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.inputs.pymc.matrix import DesignReader
 from pmdepth.inputs.pymc.new_rows import NewRows
@@ -148,6 +148,9 @@ class GraphModel(Cloudpickled):
         design = Design(matrix, offset, index)
         for variables, point in self.check_draws:
             actual = self._mean({**values, **variables})[0]
+            if not self.likelihood.linked:
+                outputs = actual if self.family.several_outputs else actual[..., None]
+                actual = implied_mean(self.family, outputs)
             classes = actual.shape[-1:] if self.family.several_outputs else ()
             actual = np.broadcast_to(actual, (*shape, *classes))
             slopes = self.reader.layout.slopes(point)
@@ -155,7 +158,9 @@ class GraphModel(Cloudpickled):
                 raise ValueError(
                     f"The mean of {self.likelihood.name!r} does not follow from the trace's "
                     f"{listed(self.linear.coefficients)} through a {self.family.link} "
-                    f"link. Is this the trace of another model? {PASS_THE_DESIGN}"
+                    "link. Either the link is clipped or changed for some of these rows, or the "
+                    "trace's Deterministics are not this model's. Is this the trace of another "
+                    "model?"
                 )
         return design
 

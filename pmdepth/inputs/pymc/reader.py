@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,36 +17,33 @@ from pmdepth.inputs.designs import Design
 from pmdepth.inputs.frames import MISSING_CURE
 from pmdepth.inputs.model_data import LabelledRows, ModelData
 from pmdepth.inputs.outcomes import read_classes, read_outcomes
+from pmdepth.inputs.pymc.choice import choose, of_latent
 from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import (
-    GraphCopier,
     Node,
+    batch_evaluator,
     evaluator,
     input_names,
     whole_model,
 )
 from pmdepth.inputs.pymc.latent import LatentRowsError, find_coefficients
-from pmdepth.inputs.pymc.likelihood import (
-    PASS_THE_DESIGN,
-    Likelihood,
-    observed_in_root,
-    read_likelihood,
-)
+from pmdepth.inputs.pymc.likelihood import Likelihood, observed_in_root
 from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError
 from pmdepth.inputs.pymc.matrix import DesignReader, make_probe
-from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation
+from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation, valued_inputs
 from pmdepth.inputs.pymc.predictor import GraphModel
-from pmdepth.inputs.pymc.training import lost_data, same_response, training_data
+from pmdepth.inputs.pymc.refusals import refusal
+from pmdepth.inputs.pymc.source import Source
+from pmdepth.inputs.pymc.training import lost_data, same_response
 from pmdepth.inputs.pymc.variables import (
     coefficient_draws,
-    given_deterministics,
     model_order,
-    variable_draws,
 )
 from pmdepth.inputs.traces import Trace, flatten
 from pmdepth.inputs.without_model import column_names
 from pmdepth.scoring.arrays import Array
+from pmdepth.scoring.coefficients import SAMPLE_DIMS
 from pmdepth.scoring.columns import Columns, offset_labels
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
@@ -54,17 +52,27 @@ from pmdepth.scoring.messages import listed
 CENTRED = 1e-3
 
 
-def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
-    """Read design, offset, link and response from the graph of one observed variable."""
+def read_pymc(
+    trace: Trace,
+    model: pm.Model,
+    observed: str | None,
+    predictor: Any = None,
+    family: Family | None = None,
+) -> ModelData:
+    """Read design, offset, link and response from the graph of one linear predictor."""
+    if isinstance(predictor, str) and model.name_for(predictor) in model.named_vars:
+        predictor = model.name_for(predictor)
     observed, model = observed_in_root(model, observed), whole_model(model)
     _require_own_trace(model, trace)
-    data = training_data(model, trace)
+    source = Source.of(model, trace)
+    return _read(source, choose(source, observed, predictor, family))
+
+
+def _read(source: Source, likelihood: Likelihood) -> ModelData:
+    model, trace, data = source.model, source.trace, source.data
     lost = lost_data(model, trace, data)
-    given = given_deterministics(model, trace)
-    likelihood = read_likelihood(model, GraphCopier(model, given), observed)
-    names = [name for name in input_names([likelihood.mean]) if name not in data.values]
-    variables = variable_draws(model, trace["posterior"], names)
-    used = set(input_names([likelihood.mean, likelihood.response]))
+    names, variables = source.free_names([likelihood.mean]), source.draws([likelihood.mean])
+    used = set(input_names(x for x in (likelihood.mean, likelihood.response) if x is not None))
     reordered = model_order(model, trace["posterior"], variables.dims)
     if reordered and used & data.restored:
         raise ValueError(
@@ -77,8 +85,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     values = {**data.values, **check_draws[0]}
     response, shape = _response(likelihood, trace, lost, values)
 
-    arrays = [name for name in data.dims if data.values[name].ndim]
-    roles = InputRoles(names, [x.name for x in model.deterministics], arrays, shape)
+    roles = source.roles([likelihood.mean], shape)
     _require_finite_data(likelihood.mean, roles, data)
     try:
         family, linear, roles = find_coefficients(model, likelihood, roles, values)
@@ -87,22 +94,17 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
         probe = make_probe(linear, coefficients, likelihood.several_outputs)
         reader = DesignReader.of(probe, linear, values, shape)
     except LatentRowsError as reason:
-        raise ValueError(
-            f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
-            f"{PASS_THE_DESIGN}"
-        ) from None
+        if names == [reason.name]:
+            with suppress(ValueError):
+                return _read(source, of_latent(source, model[reason.name]))
+        raise refusal(source, likelihood, roles, reason, reason.name) from None
     except NotLinearError as reason:
-        raise ValueError(
-            f"The predictor of {likelihood.name!r} is not linear in any coefficients: {reason}. "
-            "Write products of free variables apart from the data, as in (s * z)[group]. "
-            "For a model that is not linear, pass its predictions to pmd.median_from_votes."
-        ) from None
+        raise refusal(source, likelihood, roles, reason, None) from None
 
     n_rows = int(np.prod(shape))
     unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
-    density = Density(
-        model, data.values, trace["posterior"], n_rows, response is not None, unsampled, lost
-    )
+    rows_fit = response is not None or likelihood.response is None
+    density = Density(model, data.values, trace["posterior"], n_rows, rows_fit, unsampled, lost)
     checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
     predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
     design = predictor.training_design
@@ -111,7 +113,7 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     if family.classifies:
         classes = read_classes(_class_labels(reader, family), family.n_classes(outputs))
 
-    notes = []
+    notes = [likelihood.note] if likelihood.note else []
     if used & data.restored:
         notes.append(
             f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
@@ -121,9 +123,11 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
     needed = [likelihood.mean, likelihood.trials]
     needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
     unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
-    if scale := _transformation(likelihood.response):
+    if likelihood.response is not None and (scale := _transformation(likelihood.response)):
         notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
-    if unverified & set(arrays) or _has_bare_shared(model, likelihood.name):
+    if not likelihood.scored or response is None:
+        response = None
+    elif unverified & set(roles.data) or _has_bare_shared(model, likelihood.name):
         response = None
         notes.append(
             "The trace has no copy of the model's pm.Data, so the model's response is not used: "
@@ -139,7 +143,28 @@ def read_pymc(trace: Trace, model: pm.Model, observed: str | None) -> ModelData:
         None if response is None else _labelled(predictor, design, response, classes),
         predictor,
         notes=tuple(notes),
+        auxiliary=_auxiliary(source, likelihood, family),
+        bounds=likelihood.bounds,
     )
+
+
+def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
+    """Return the draws of those other parameters that are one number for all rows, old or new."""
+    found, posterior = {}, source.trace["posterior"]
+    for name in set(family.auxiliary) & set(likelihood.auxiliary):
+        node = likelihood.auxiliary[name]
+        while operation(node) in ("Alloc", "Second"):
+            node = valued_inputs(node)[0]
+        by_row = node in source.roles([node], ()).mark(node)[1]
+        if by_row or not set(source.free_names([node])) <= set(posterior):
+            continue
+        if np.size(value := source.value(node)) == 1:
+            shape = [posterior.sizes[dim] for dim in SAMPLE_DIMS]
+            flat = {x: y.values.reshape(-1, *y.shape[2:]) for x, y in source.draws([node]).items()}
+            if flat:
+                value = batch_evaluator([node], flat)({**source.data.values, **flat})[0]
+            found[name] = np.resize(value, shape).astype(float)
+    return found
 
 
 def _require_own_trace(model: pm.Model, trace: Trace) -> None:
@@ -171,10 +196,12 @@ def _response(
 ) -> tuple[Array | None, tuple[int, ...]]:
     """Return the observed values, if they belong to the model's rows, and the rows' shape."""
     recorded: Mapping[Any, Any] = trace.get("observed_data", {})
-    changed = likelihood.name in recorded and lost & set(input_names([likelihood.response]))
     try:
         (mean,) = evaluator([likelihood.mean])(values)
-        if changed:
+        own = mean.shape[:-1] if likelihood.several_outputs else mean.shape
+        if likelihood.response is None:
+            return None, own
+        if likelihood.name in recorded and lost & set(input_names([likelihood.response])):
             response = recorded[likelihood.name].values
         else:
             (response,) = evaluator([likelihood.response])(values)
@@ -190,8 +217,8 @@ def _response(
             f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
             f"({listed(recorded)}) differ. Is this the trace of another model?"
         )
-    own = mean.shape[:-1] if likelihood.several_outputs else mean.shape
     rows = response.shape if likelihood.present is None else likelihood.present.shape
+    rows = rows[:-1] if likelihood.families[0].definition.counts_classes else rows
     if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
         rows
     ):
@@ -206,6 +233,8 @@ def _labelled(
     present, trials = predictor.likelihood.present, predictor.trials(None)
     if trials is None and predictor.family.definition.has_trials:
         return None
+    if predictor.family.definition.counts_classes:
+        return LabelledRows(design, response.reshape(len(design), -1).astype(float))
     kept = slice(None) if present is None else np.flatnonzero(present)
     trials = None if trials is None else np.broadcast_to(trials, len(design))[kept]
     design = design if present is None else design.take(kept)
