@@ -86,7 +86,7 @@ def write_up(results):
         f"Each cell is the mean over {len(results)} posteriors, with the worst in brackets. Of "
         f"ordinary test rows {other['ordinary'].mean():.1%} were unfamiliar (at worst "
         f"{other['ordinary'].max():.1%}), and of the same rows in units {WRONG_UNITS} times "
-        f"smaller at least {other['scaled'].min():.1%}. `monitor` saw nothing to act on in "
+        f"smaller never fewer than {other['scaled'].min():.0%}. `monitor` saw nothing to act on in "
         f"{other['quiet'].sum()} of the ordinary test sets. The reweighting's Pareto k was above "
         f"0.7, and so warned of, in {(other['k'] > 0.7).sum()} runs.",
     ]

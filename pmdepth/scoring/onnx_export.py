@@ -85,6 +85,10 @@ class _Rows:
             self._positions.append(position)
         self._offsets = [graph.value(offset) + zeros for offset in terms.offsets]
         needed = [*self._values, *self._offsets, *(graph.inputs[name] for name in terms.numbers)]
+        labelled = (graph.codes_of(x) for x in terms.factors if isinstance(x.source, str))
+        needed += [
+            graph.where(graph.node("Equal", x, MISSING), zeros + np.nan, 0.0) for x in labelled
+        ]
         #: 0 on the rows that can be scored, and NaN on the others.
         self.validity = reduce(add, (x - x for x in needed))
         self.valid = graph.node("Equal", self.validity, 0.0)

@@ -113,6 +113,8 @@ class _Values:
         if isinstance(expression, Lookup):
             # The code of an unseen level is -1.
             position = self.query.step(self.codes(expression.factor) + 1)
+            if isinstance(expression.factor.source, str):
+                self.query.required.append(position)
             return self.lookup(position, np.append(expression.otherwise, expression.values))
         if all(isinstance(x, Constant | Apply | Polynomial) for x in walk(expression)):
             with np.errstate(all="ignore"):

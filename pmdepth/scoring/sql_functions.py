@@ -120,9 +120,12 @@ FORMULAS = {
 
 def applied(query: Query, function: str, arguments: list[Sql | float]) -> Sql:
     """Return the column of a function of columns and constants, of which one is a column."""
-    if function == "multiply" and isinstance(arguments[0], float):
+    if function in ("add", "multiply") and isinstance(arguments[0], float):
         arguments = arguments[::-1]
     a, b = arguments[0], arguments[-1]
+    if function in ("add", "subtract") and isinstance(b, float) and abs(b) < 1e290:
+        # Such a constant is lost in the rounding of `inf`, so the sum cannot overflow.
+        return query.step(query.fill(f"a {'+' if function == 'add' else '-'} (b)", a=a, b=b))
     if function in ("multiply", "divide") and isinstance(b, float) and 1e-300 < abs(b) < 1e300:
         return query.step(_scaled(query, a, b, function == "divide"))
     if function in ("multiply", "divide", "power", "mod"):

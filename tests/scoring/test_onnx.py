@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pmdepth as pmd
-from pmdepth.scoring.expressions import FUNCTIONS, Apply, Constant, Factor, Input, apply
+from pmdepth.scoring.expressions import FUNCTIONS, Apply, Constant, Factor, Input, Lookup, apply
 from pmdepth.scoring.registry import FAMILIES
 from pmdepth.scoring.terms import Term, Terms
 from tests.scoring.term_models import fitted, raw_rows, reloaded
@@ -81,6 +81,13 @@ def with_term(term):
     fit = pmd.median([[0.3], [0.7], [1.1]], [[1.0]], family="gaussian")
     vars(fit._problem.data)["translation"] = Terms((term,), (Constant(0.0),), 1), None
     return fit
+
+
+def test_a_choice_does_not_hide_a_missing_label(tmp_path):
+    is_a = Lookup(Factor("g", "g", ("a",)), np.array([1.0]), otherwise=0.0)
+    fit = with_term(Term("choice", apply("where", is_a, 2.0, 3.0), np.array(0)))
+    found = run(fit, pd.DataFrame({"g": ["a", "z", ""]}), tmp_path)["prediction"]
+    close(found, np.array([2, 3, np.nan]) * fit.vector)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

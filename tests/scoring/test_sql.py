@@ -262,8 +262,9 @@ def test_levels_and_groups(database, new_groups, n_groups):
 
 def test_a_comparison_with_a_level_accepts_any_other(database):
     is_a = Lookup(Factor("g", "g", ("a",)), np.array([1.0]), otherwise=0.0)
-    result = database.check(model_of(is_a), grid(g=["a", "z", None]))
-    assert result["prediction"].notna().tolist() == [True, True, False]
+    for value in (is_a, apply("where", is_a, 2.0, 3.0)):
+        result = database.check(model_of(value), grid(g=["a", "z", None]))
+        assert result["prediction"].notna().tolist() == [True, True, False]
 
 
 def test_levels_of_other_types(database):
