@@ -185,7 +185,8 @@ class Predictive:
                 ends = np.quantile(each, tails, axis=1)
             else:
                 ends = np.quantile(each, tails, axis=1, weights=weights, method="inverted_cdf")
-            blocks = [weights @ each, *ends, *([self.votes(eta)[:, shown]] * self.decides)]
+            votes = [self.votes(eta)[:, shown]] if self.decides else []
+            blocks = [weights @ each, *ends, *votes]
             cells = np.stack(blocks, axis=2).reshape(len(eta), -1)
             results.append(np.column_stack([cells, self.unfamiliar(self.spread(eta))]))
         return np.concatenate(results)

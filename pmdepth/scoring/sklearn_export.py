@@ -23,7 +23,7 @@ def to_sklearn(model: LinearModel) -> Any:
     links = ("logit", "softmax") if family.classifies else ("identity", "log")
     if family.ordered or family.link not in links:
         raise ValueError(
-            f"scikit-learn has no {family.name} model with a {family.link} link. Ship the fit "
+            f"scikit-learn has no {family.name} model with the {family.link} link. Ship the fit "
             "with fit.save and pmd.load."
         )
     if columns.offset is None:

@@ -12,6 +12,7 @@ from pmdepth.fit.result import linear_model_at
 from pmdepth.fit.statistics.estimators import estimators, named_points
 from pmdepth.fit.statistics.risk import Pricing, decisions_by_row, expected_risks, observed_risks
 from pmdepth.fit.statistics.scores import posterior_predictive
+from pmdepth.progress import progress
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows
 from pmdepth.tables.columns import PREDICTED_CLASS
 from pmdepth.tables.table import table
@@ -88,42 +89,47 @@ def risk(
     if model_data.classes is None:
         raise ValueError(
             f"Risk is the cost of a wrong class, and a {model_data.family.name} model has no "
-            "classes. pmd.compare gives each estimator's RMSE."
+            "classes. Use pmd.compare."
         )
     if not model_data.family.predicts_mean:
         raise ValueError(
             f"The risk of a {model_data.family.name} model depends on its zero part, which the "
             "median leaves out. fit.predictive gives the probability of a success."
         )
-    named, notes = estimators(problem, fit.vector, points)
-    models = {name: linear_model_at(problem, point) for name, point in named.items()}
-    design = model_data.design if test is None else test
-    pricing = Pricing.of(fit, problem, costs)
-    notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
-    if pointwise:
-        if len(design) > MAX_POINTWISE:
-            raise ValueError(
-                f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are "
-                f"{len(design):,}. Pass them as X_test, a part at a time."
+    with progress("Risk", problem.progressbar):
+        named, notes = estimators(problem, fit.vector, points)
+        models = {name: linear_model_at(problem, point) for name, point in named.items()}
+        design = model_data.design if test is None else test
+        pricing = Pricing.of(fit, problem, costs)
+        notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
+        if pointwise:
+            if len(design) > MAX_POINTWISE:
+                raise ValueError(
+                    f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are "
+                    f"{len(design):,}. Pass them as X_test, a part at a time."
+                )
+            frame = decisions_by_row(problem, models, pricing, design)
+            return table(frame, notes, dict.fromkeys([*named, "decide", "vote"], PREDICTED_CLASS))
+
+        which, proba = posterior_predictive(problem, design)
+        frame = expected_risks(problem, models, pricing, design.take(which), proba)
+        some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
+        notes.append(
+            f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and "
+            "takes the posterior predictive for the truth: it is only as good as the model."
+        )
+
+        if labelled is not None:
+            if labelled.design is not design:
+                which, proba = posterior_predictive(problem, labelled.design)
+            frame["observed_risk"] = observed_risks(
+                problem, models, pricing, labelled, which, proba
             )
-        frame = decisions_by_row(problem, models, pricing, design)
-        return table(frame, notes, dict.fromkeys([*named, "decide", "vote"], PREDICTED_CLASS))
-
-    which, proba = posterior_predictive(problem, design)
-    frame = expected_risks(problem, models, pricing, design.take(which), proba)
-    some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
-    notes.append(
-        f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and takes "
-        "the posterior predictive for the truth: it is only as good as the model."
-    )
-
-    if labelled is not None:
-        if labelled.design is not design:
-            which, proba = posterior_predictive(problem, labelled.design)
-        frame["observed_risk"] = observed_risks(problem, models, pricing, labelled, which, proba)
-        some = f", and for bayes on {len(which):,} of them" * (len(which) < len(labelled.design))
-        notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
-    return table(frame, notes)
+            some = f", and for bayes on {len(which):,} of them" * (
+                len(which) < len(labelled.design)
+            )
+            notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
+        return table(frame, notes)
 
 
 def _loss_in_words(problem: Problem) -> list[str]:

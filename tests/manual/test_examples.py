@@ -68,6 +68,14 @@ def multiclass(output, folder):
     assert rows(output, "predicate_median")[0][-3] < 0.25  # the error on the test rows
 
 
+def survival(output, folder):
+    assert depths(output)[0] > 0.42
+    assert "Scores are left out, because the response is censored." in " ".join(output.split())
+    predicted, mean, low, high = rows(output, "at 130")[0]
+    assert 35_000 < predicted < 60_000  # Maximum likelihood gives 42,000 hours.
+    assert low < predicted < mean < high
+
+
 CHECKS = {
     check.__name__: check
     for check in (
@@ -77,6 +85,7 @@ CHECKS = {
         distil,
         linear_regression,
         multiclass,
+        survival,
     )
 }
 

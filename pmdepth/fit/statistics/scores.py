@@ -35,7 +35,7 @@ class DrawClassifiers:
     layout: Layout
     family: Family
     threshold: float
-    #: Gives the decision predicates of a design, even if the problem compares values.
+    #: Gives the decision predicates of a design, even if a classifier's problem compares values.
     predicates: Callable[[Design], Predicates]
 
     @classmethod
@@ -43,7 +43,10 @@ class DrawClassifiers:
         """Take what is needed from a problem, and leave its rows and model behind."""
         model_data = problem.data
         layout, family = model_data.columns.layout, model_data.family
-        predicates = replace(problem, predicates="decision").rows
+        # A regression that compares values has no threshold, and its link may not allow one.
+        predicates = (
+            replace(problem, predicates="decision") if family.classifies else problem
+        ).rows
         return cls(problem.posterior, layout, family, problem.threshold, predicates)
 
     def decoder(self, kind: str = "decision") -> ClassDecoder:
