@@ -64,7 +64,8 @@ def stack(parts: Sequence[Predicates]) -> Predicates:
 def cells_a_row(layout: Layout, contrasts: Array) -> int:
     """Return the numbers that `predicates_of` stores for each row of a dense design."""
     loadings = contrasts @ layout.loadings.T
-    return np.count_nonzero(loadings) if _mostly_zero(loadings) else loadings.size
+    stored_sparse = _mostly_zero(loadings) and not layout.further
+    return np.count_nonzero(loadings) if stored_sparse else loadings.size
 
 
 def _mostly_zero(loadings: Array) -> bool:
@@ -75,6 +76,11 @@ def predicates_of(
     layout: Layout, matrix: Matrix, offset: Array, contrasts: Array, cut: float = 0.0
 ) -> Predicates:
     """Return the predicates ``contrasts @ outputs - cut`` of each row of a design."""
+    if layout.further:
+        layouts = (Layout(layout.columns, layout.loadings), *layout.further)
+        each = [predicates_of(part, matrix, offset, contrasts, cut) for part in layouts]
+        whole = np.sum([dense(part.matrix) for part in each], axis=0)
+        return Predicates(whole, each[0].offset, each[0].per_row)
     loadings = contrasts @ layout.loadings.T
     offset = (offset @ contrasts.T - cut).ravel()
     if isinstance(matrix, np.ndarray) and _mostly_zero(loadings):

@@ -158,7 +158,7 @@ class ModelData:
         """Read a hypothesis: a vector, values by variable, or another result."""
         if isinstance(getattr(point, "coef", None), xr.Dataset):
             warn_if_unlike(point, self, what)
-        point = point_values(point)
+        point = self.coefficients.rekeyed(point_values(point))
         if self.model is not None and isinstance(point, Mapping):
             given = set(point)
             complete = given >= set(self.coefficients.dims) or given >= set(
@@ -175,5 +175,6 @@ class ModelData:
 
 
 def columns_last(X: Any, columns: Columns, coefficients: Coefficients) -> Any:
-    """Transpose a DataArray whose first dimension runs over the columns."""
+    """Transpose a DataArray whose first dimension runs over the columns, and shorten formulas."""
+    X = X if isinstance(X, list | tuple) else coefficients.rekeyed(X)
     return upright(X, len(columns.names), columns.names, (*columns.dims, *coefficients.coords))

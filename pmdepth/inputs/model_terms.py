@@ -66,7 +66,18 @@ def counted_terms(data: ModelData) -> CountedTerms:
             terms[formula.get(variable, variable)] = own
         else:
             terms |= {names[at]: np.array([at]) for at in own}
-    return CountedTerms(terms, free)
+    return CountedTerms(_with_further_columns(data, terms), free)
+
+
+def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str, Array]:
+    """Count all the columns of one coefficient, one for each class, as one term."""
+    layout, joined = data.columns.layout, {}
+    for name, own in terms.items() if layout.further else ():
+        used = np.isin(layout.columns, own)
+        more = [x.columns[used & x.loadings.any(axis=1)] for x in layout.further]
+        alone = used.sum() == 1 and any(map(len, more))
+        joined[data.coefficients.labels[used.argmax()] if alone else name] = np.hstack([own, *more])
+    return joined or terms
 
 
 def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:

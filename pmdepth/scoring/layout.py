@@ -22,10 +22,14 @@ class Layout:
     ----------
     columns : (coefficients,)
     loadings : (coefficients, outputs)
+    further
+        Layouts whose effects are added. In a model of discrete choice one coefficient multiplies
+        another column for each class, such as that option's price.
     """
 
     columns: Array
     loadings: Array
+    further: tuple[Layout, ...] = ()
 
     @classmethod
     def plain(cls, size: int) -> Layout:
@@ -39,8 +43,10 @@ class Layout:
 
     def slopes(self, point: Array) -> Array:
         """Return the (outputs, columns) matrix that ``point`` amounts to."""
-        slopes = np.zeros((self.columns.max() + 1, self.outputs))
-        np.add.at(slopes, self.columns, point[:, None] * self.loadings)
+        parts = (self, *self.further)
+        slopes = np.zeros((max(part.columns.max() for part in parts) + 1, self.outputs))
+        for part in parts:
+            np.add.at(slopes, part.columns, point[:, None] * part.loadings)
         return np.ascontiguousarray(slopes.T)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -116,11 +115,6 @@ def _positive(bambi: str | None = None, **fields: Any) -> Definition:
 
 def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> Formula:
     return Formula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
-
-
-def _gamma(x: Any) -> Any:
-    """Apply the gamma function to a PyTensor variable. Only the reader of PyMC models calls this."""
-    return sys.modules["pytensor"].tensor.gamma(x)
 
 
 def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
@@ -314,7 +308,7 @@ FAMILIES = {
     "weibull": _positive(
         "Weibull",
         pymc="weibull",
-        pymc_mean=lambda alpha, beta: beta * _gamma(1 + 1 / alpha),
+        pymc_mean=lambda alpha, mean: mean,
         pymc_classes="Weibull",
     ),
     "weibull_scale": _positive(

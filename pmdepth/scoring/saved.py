@@ -139,13 +139,23 @@ def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
             }
             for label, value, column, loadings in terms
         ],
+        **(
+            {"further": [_part(x) for x in columns.layout.further]}
+            if columns.layout.further
+            else {}
+        ),
         "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
+        **({"formulas": dict(names.formulas)} if names.formulas else {}),
         "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
         "kept_terms": None if model.kept_terms is None else list(model.kept_terms),
         "dropped_columns": [at - columns.constant for at in model.dropped],
         "untranslated": model.untranslated,
         **({"terms": None} if model.terms is None else encode_terms(model.terms)),
     }
+
+
+def _part(layout: Layout) -> dict[str, Any]:
+    return {"columns": layout.columns.tolist(), "loadings": (layout.loadings + 0.0).tolist()}
 
 
 def decode_linear_model(content: dict[str, Any]) -> LinearModel:
@@ -157,6 +167,10 @@ def decode_linear_model(content: dict[str, Any]) -> LinearModel:
     layout = Layout(
         np.array([0 if x["column"] is None else int(x["column"]) + constant for x in terms]),
         np.array([term["loadings"] for term in terms], dtype=float),
+        tuple(
+            Layout(np.array(x["columns"], dtype=int), np.array(x["loadings"], dtype=float))
+            for x in content.get("further", ())
+        ),
     )
     columns = Columns(
         tuple(content["columns"]),
@@ -170,6 +184,7 @@ def decode_linear_model(content: dict[str, Any]) -> LinearModel:
     names = Coefficients(
         {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
         {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
+        content.get("formulas", {}),
     )
     return LinearModel(
         np.array([term["value"] for term in terms], dtype=float),

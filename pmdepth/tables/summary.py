@@ -102,12 +102,12 @@ def selection(
     try:
         chosen = extract(
             positions,
-            var_names=var_names,
+            var_names=names.rekeyed(var_names),
             filter_vars=filter_vars,
             sample_dims=list(SAMPLE_DIMS),
             combined=False,
             keep_dataset=True,
-        ).sel(coords or {})
+        ).sel(names.rekeyed(dict(coords or {})))
         return np.concatenate([x.values.ravel() for x in chosen.values()])
     except (KeyError, ValueError) as error:
         raise ValueError(

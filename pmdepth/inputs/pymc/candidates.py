@@ -83,7 +83,8 @@ def outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[
     steps = [x for step in toposort(roots) for x in step.outputs]
     for node in steps:
         others = [x for x in valued_inputs(node) if x not in alone]
-        if len(others) < len(valued_inputs(node)) and all(map(_is_number, others)):
+        joins = operation(node) in ("Join", "MakeVector")
+        if not joins and len(others) < len(valued_inputs(node)) and all(map(_is_number, others)):
             alone.add(node)
     found, plain, last = Family(GENERIC, "identity"), True, predictor
     for node in (x for x in steps if x in alone and x is not predictor):
@@ -91,7 +92,8 @@ def outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[
             link = link_between(predictor, node, families_named(GENERIC), source.values([node]))
             found, plain, last = link or found, link is not None, node
     for node in steps if last is not predictor else ():
-        if operation(node) == "Mul" and last in node.owner.inputs:
+        factor = operation(node) == "Mul" and last in node.owner.inputs
+        if factor and not _reaches(roots, predictor, node):
             plain &= not source.free_names(x for x in node.owner.inputs if x is not last)
     return found, plain
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple
 
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph import clone_replace
 from pytensor.tensor.random.type import RandomType
 
-from pmdepth.inputs.pymc.graphs import Node
+from pmdepth.inputs.pymc.graphs import Node, substituted
 from pmdepth.inputs.pymc.operations import constant_value
 from pmdepth.scoring.registry import HURDLE, ZERO_INFLATED
 
@@ -45,11 +44,9 @@ def distribution_of(variable: Node) -> Distribution:
         base = op.base_rv_op.make_node(*node.inputs[:-2])
         return distribution_of(_drawn(base.outputs))._replace(bounds="truncated")
     if "CustomSymbolicDistRV" in classes and op.inline_logprob:
-        inner = clone_replace(
-            op.inner_outputs, dict(zip(op.inner_inputs, node.inputs, strict=True))
-        )
-        if _is_random(inner[variable.index]):
-            return distribution_of(inner[variable.index])
+        inputs = dict(zip(op.inner_inputs, node.inputs, strict=True))
+        if _is_random(inner := substituted(op.inner_outputs[variable.index], inputs)):
+            return distribution_of(inner)
 
     parameters = _parameters(variable)
     if "CensoredRV" in classes:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pymc as pm
-from pytensor.graph import ancestors, graph_inputs
+import pytensor.tensor as pt
+from pytensor.graph import graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.tensor.random.type import RandomType
 
 from pmdepth.inputs.pymc.distributions import Distribution, all_parameters, distribution_of
-from pmdepth.inputs.pymc.graphs import GraphCopier, Node
+from pmdepth.inputs.pymc.graphs import GraphCopier, Node, evaluator, input_names, substituted
 from pmdepth.inputs.pymc.operations import operation, unpadded
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.families import Family
@@ -107,6 +110,8 @@ def read_variable(
         return likelihood, parameters
     definition = Family(names[0], "").definition
     assert definition.pymc_mean is not None
+    if definition is FAMILIES["weibull"]:
+        own = [own[0], _weibull_mean(*own)]
     keys = [*inspect.signature(definition.pymc_mean).parameters, "psi"]
     likelihood = likelihood._replace(
         families=families_named(*names),
@@ -147,15 +152,27 @@ def _family_names(distribution: Distribution, parameters: list[Node]) -> list[st
     """Name the families that a distribution may be of."""
     names = [x for x, each in FAMILIES.items() if each.pymc and each.pymc == distribution.kind]
     if distribution.kind == "weibull":
-        # A scale that is worked out with the gamma function comes from a model of the mean.
-        of_mean = any(operation(x) in ("Gamma", "GammaLn") for x in ancestors(parameters[1:]))
-        names = ["weibull" if of_mean else "weibull_scale"]
+        names = ["weibull_scale" if _weibull_mean(*parameters) is None else "weibull"]
     if distribution.zeros is None:
         return names
     try:
         return [Family.named(f"{distribution.zeros}_{name}").name for name in names]
     except ValueError:  # Zeros are added to a response of classes.
         return []
+
+
+def _weibull_mean(shape: Node, scale: Node) -> Node | None:
+    """Return the mean, if the scale is written as ``mean / gamma(1 + 1/shape)``."""
+    while operation(scale) == "ViewOp":
+        scale = scale.owner.inputs[0]
+    if operation(scale) != "TrueDiv":
+        return None
+    mean, divisor = scale.owner.inputs
+    shape = unpadded(shape)
+    divisor = substituted(divisor, {shape: pt.full((1,) * shape.ndim, 3.0, "float64")})
+    if input_names([divisor]):
+        return None
+    return mean if np.allclose(evaluator([divisor])({})[0], math.gamma(1 + 1 / 3)) else None
 
 
 def _simplified(mean: Node, parameters: list[Node]) -> Node:

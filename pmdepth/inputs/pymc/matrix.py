@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pmdepth.inputs.agreement import FORMULA_PRECISION
 from pmdepth.inputs.frames import compact
 from pmdepth.inputs.pymc.graphs import Evaluate, evaluator
-from pmdepth.inputs.pymc.linear import LinearPredictor, NotLinearError, placeholder_name
+from pmdepth.inputs.pymc.linear import LinearPredictor, placeholder_name
 from pmdepth.scoring.arrays import Array, Matrix
 from pmdepth.scoring.coefficients import Coefficients
 from pmdepth.scoring.layout import Layout
@@ -74,6 +75,8 @@ class DesignReader:
     ----------
     class_dims
         For each variable that has columns, the dimension along which they repeat, if any.
+    names_by_class
+        The names of the last columns: those of covariates that differ between the classes.
     """
 
     probe: Probe
@@ -81,6 +84,7 @@ class DesignReader:
     constant: bool
     class_dims: dict[str, str | None]
     columns: list[_Column]
+    names_by_class: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -96,6 +100,7 @@ class DesignReader:
         places, loadings = np.zeros(names.size, int), np.ones((names.size, outputs))
         class_dims: dict[str, str | None] = {}
         columns: list[_Column] = []
+        by_class: list[_Column] = []
         for name, part in names.slices.items():
             indices = np.arange(part.start, part.stop).reshape(names.shape(name))
             axis, loading = None, np.ones((1, 1))
@@ -107,7 +112,16 @@ class DesignReader:
                     places[part], loadings[part] = -1, summary[:, 0]
                     continue
                 if outputs > 1:
-                    axis, loading = _factor(name, summary[:, 2].reshape(*indices.shape, -1))
+                    shared = _factor(summary[:, 2:].reshape(*indices.shape, -1, outputs))
+                    if shared is None:
+                        used = summary[:, :2].any(axis=1)
+                        used[:, 0] |= ~used.any(axis=1)
+                        by_class += [
+                            _Column(part.start + int(at), int(k), 1.0)
+                            for at, k in np.argwhere(used)
+                        ]
+                        continue
+                    axis, loading = shared
             grid = indices.reshape(-1, 1) if axis is None else np.moveaxis(indices, axis, -1)
             grid = grid.reshape(-1, len(loading))
             places[grid], loadings[grid] = len(columns) + np.arange(len(grid))[:, None], loading
@@ -115,7 +129,11 @@ class DesignReader:
             columns += [_Column(at, int(output), loading[best, output]) for at in grid[:, best]]
             class_dims[name] = None if axis is None else names.dims[name][axis]
         constant = bool((places < 0).any())
-        return cls(probe, Layout(places + constant, loadings), constant, class_dims, columns)
+        layout = _with_columns_by_class(
+            places + constant, loadings, by_class, len(columns) + constant
+        )
+        labels = [f"{names.labels[x.coefficient]}:{x.output}" for x in by_class]
+        return cls(probe, layout, constant, class_dims, columns + by_class, tuple(labels))
 
     def read(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[Matrix, Array]:
         """Return the matrix and the offset."""
@@ -139,19 +157,49 @@ def make_probe(linear: LinearPredictor, coefficients: Coefficients, several_outp
 
 
 def _extremes(effect: Array) -> Array:
-    """Return the least and greatest effect on each output, and the row with the largest effect."""
+    """Return the least and greatest effect on each output, and a sketch of the effect's rows.
+
+    The sketch is the row with the largest effect, and then two random combinations of all rows.
+    """
     largest = effect[np.abs(effect).max(axis=1).argmax()]
-    return np.array([effect.min(axis=0), effect.max(axis=0), largest])
+    mixes = np.random.default_rng(0).uniform(1, 2, (2, len(effect))) @ effect
+    return np.array([effect.min(axis=0), effect.max(axis=0), largest, *mixes])
 
 
-def _factor(name: str, largest: Array) -> tuple[int | None, Array]:
-    """Return the axis of a variable that runs over the classes, if any, and its loadings."""
+def _factor(sketches: Array) -> tuple[int | None, Array] | None:
+    """Return the axis of a variable that runs over the classes, if any, and its loadings.
+
+    The result is None unless the variable acts on the classes through columns that they share.
+    """
+    largest = sketches[..., 0, :]
     pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)
     loadings = largest / np.where(pivot == 0, 1, pivot)
     for axis in (None, *reversed(range(largest.ndim - 1))):
         grouped = loadings[..., None, :] if axis is None else np.moveaxis(loadings, axis, -2)
         grouped = grouped.reshape(-1, *grouped.shape[-2:])
         seen = grouped[grouped.any(axis=(1, 2))]
-        if len(seen) and np.allclose(seen, seen[0]):
+        if not len(seen) or not np.allclose(seen, seen[0]):
+            continue
+        rows = sketches[..., None, :, :] if axis is None else np.moveaxis(sketches, axis, -3)
+        mixes = rows[..., 1:, :].reshape(len(grouped), len(seen[0]), 2, -1)
+        best, output = np.unravel_index(np.abs(seen[0]).argmax(), seen[0].shape)
+        expected = mixes[:, best, :, output][:, None, :, None] * seen[0][:, None]
+        size = np.abs(rows).reshape(len(grouped), -1).max(axis=1)[:, None, None, None]
+        if (np.abs(mixes - expected) <= FORMULA_PRECISION * size).all():
             return axis, seen[0]
-    raise NotLinearError(f"{name!r} does not act on the classes through columns that they share")
+    return None
+
+
+def _with_columns_by_class(
+    places: Array, loadings: Array, by_class: list[_Column], first: int
+) -> Layout:
+    """Return a layout in which some coefficients have a column a class, from ``first`` on."""
+    parts, counts = [(places, loadings)], dict.fromkeys((x.coefficient for x in by_class), 0)
+    loadings[list(counts)] = 0
+    for place, (coefficient, output, _) in enumerate(by_class, first):
+        if counts[coefficient] == len(parts):
+            parts.append((np.zeros_like(places), np.zeros_like(loadings)))
+        own_places, own_loadings = parts[counts[coefficient]]
+        own_places[coefficient], own_loadings[coefficient, output] = place, 1
+        counts[coefficient] += 1
+    return Layout(places, loadings, tuple(Layout(*part) for part in parts[1:]))

@@ -148,7 +148,9 @@ class _Expander:
                 ]
                 done[node] = rebuilt(node.owner, inputs)[node.index]
             else:
-                done[node] = node if constant_value(node) == 0 else _times(node, scale, node in self.random)
+                done[node] = (
+                    node if constant_value(node) == 0 else _times(node, scale, node in self.random)
+                )
         return done[top]
 
     def _linear_inputs(self, node: Node) -> list[int]:

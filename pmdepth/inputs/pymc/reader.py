@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ from pmdepth.inputs.pymc.graphs import (
 )
 from pmdepth.inputs.pymc.latent import LatentRowsError, find_coefficients
 from pmdepth.inputs.pymc.likelihood import Likelihood, observed_in_root
-from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError
+from pmdepth.inputs.pymc.linear import InputRoles, LinearPredictor, NotLinearError, placeholder_name
 from pmdepth.inputs.pymc.matrix import DesignReader, make_probe
+from pmdepth.inputs.pymc.names import with_short_names
 from pmdepth.inputs.pymc.operations import REARRANGING, as_formula, operation, valued_inputs
 from pmdepth.inputs.pymc.predictor import GraphModel
 from pmdepth.inputs.pymc.refusals import refusal
@@ -89,8 +91,15 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
     _require_finite_data(likelihood.mean, roles, data)
     try:
         family, linear, roles = find_coefficients(model, likelihood, roles, values)
+        if _has_no_log(source, likelihood, family, linear):
+            others = tuple(x for x in likelihood.families if x != family)
+            with suppress(NotLinearError):
+                unlogged = likelihood._replace(families=others)
+                family, linear, roles = find_coefficients(model, unlogged, roles, values)
+        linear, formulas = with_short_names(model, linear, names, values)
         posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
         coefficients, draws = flatten(posterior)
+        coefficients = replace(coefficients, formulas=formulas)
         probe = make_probe(linear, coefficients, likelihood.several_outputs)
         reader = DesignReader.of(probe, linear, values, shape)
     except LatentRowsError as reason:
@@ -146,6 +155,20 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
         auxiliary=_auxiliary(source, likelihood, family),
         bounds=likelihood.bounds,
     )
+
+
+def _has_no_log(
+    source: Source, likelihood: Likelihood, family: Family, linear: LinearPredictor
+) -> bool:
+    """Whether a product such as ``b * x / s`` was read as log-linear, but can be negative."""
+    if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
+        return False
+    nodes = list(linear.coefficients.values())
+    flat = {x: y.values.reshape(-1, *y.shape[2:]) for x, y in source.draws(nodes).items()}
+    drawn = batch_evaluator(nodes, flat)({**source.data.values, **flat})
+    first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
+    eta = evaluator([linear.predictor])(source.values([likelihood.mean]) | first)
+    return not all(np.isfinite(x).all() for x in drawn + eta)
 
 
 def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
@@ -245,7 +268,7 @@ def _labelled(
 
 def _columns(reader: DesignReader, design: Design, linear: LinearPredictor) -> Columns:
     """Name the design columns, and keep the offset if it is the same for every row."""
-    names = column_names(reader.probe.coefficients, reader.class_dims)[0]
+    names = column_names(reader.probe.coefficients, reader.class_dims)[0] + reader.names_by_class
     varies = linear.offset or (design.offset != design.offset[0]).any()
     offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
     own = offset_labels(names, reader.layout.outputs)

@@ -51,8 +51,9 @@ def _with_design(
     intercept = "".join(f", intercept={x!r}" for x in constants)
     offset = " Pass what is added without a coefficient as offset=." if linear.offset else ""
     return (
-        f"To take {latent.removesuffix('_unobserved')!r} as known, pass a design X with a column for each entry of "
-        f"{listed(slopes)}: pmd.median(idata, X, coef={slopes!r}{intercept}, "
+        f"To take {latent.removesuffix('_unobserved')!r} as known, pass a design X with a column "
+        f"for each entry of {listed(slopes)}: "
+        f"pmd.median(idata, X, coef={slopes!r}{intercept}, "
         f"family={family.name!r}, link={family.link!r}).{offset}"
     )
 

@@ -50,8 +50,8 @@ def test_an_exposure_of_zero_is_named():
         pmd.median(prior_trace(model), new, model=model)
 
 
-@pytest.mark.parametrize("mean", [pt.softplus, lambda eta: 9 + eta, lambda eta: 1 + pt.exp(eta)])
-def test_counts_without_a_log_link_are_refused(mean):
+@pytest.mark.parametrize("mean", [pt.cosh, lambda eta: 1 + pt.exp(eta)])
+def test_counts_without_a_known_link_are_refused(mean):
     with pm.Model() as model:
         pm.Poisson("y", mean(normal("b") * TRAIN["x"]), observed=Y)
     with pytest.raises(ValueError, match="none of the links log"):

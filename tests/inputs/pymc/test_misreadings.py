@@ -190,6 +190,19 @@ def measured():
         (lambda: pm.Normal("f", line(pytensor.shared(x))), slice(None)),
         (lambda: pm.Normal("f", line(x))[x > 2], x > 2),
         (lambda: pm.Normal("f", line(pm.Data("x", x)))[:9], slice(9)),
+    ],
+)
+def test_a_latent_response_is_read_by_its_own_regression(predictor, rows):
+    fit = fitted(gaussian(predictor, lambda: Y[rows]))
+    assert list(fit.coef) == ["a", "b"]
+    assert_allclose(fit.predict(), fit.vector[0] + fit.vector[1] * x)
+    assert any("latent 'f'" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize(
+    ("predictor", "rows"),
+    [
+        (lambda: pm.Normal("f", pt.tanh(line(x))), slice(None)),
         (lambda: line(pm.Normal("f", x, 0.1)), slice(None)),
         (measured, slice(None)),
     ],

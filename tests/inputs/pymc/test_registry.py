@@ -2,7 +2,6 @@
 
 import numpy as np
 import pymc as pm
-import pytest
 
 import pmdepth as pmd
 from pmdepth.scoring.registry import FAMILIES, Definition
@@ -13,15 +12,14 @@ from tests.problems import prior_trace
 def test_a_registered_family_is_read_from_pymc_saved_and_loaded(monkeypatch, tmp_path):
     with pm.Model() as model:
         eta = normal("a") + normal("b") * pm.Data("x", TRAIN["x"])
-        pm.LogNormal("y", eta, 0.5, observed=Y + 1)
+        pm.Moyal("y", eta, 0.5, observed=Y + 1)
     trace, new = prior_trace(model), {"x": NEW["x"]}
-    with pytest.raises(ValueError, match="likelihood of 'y' is lognormal"):
-        pmd.median(trace, model=model)
+    assert pmd.median(trace, model=model).family == "generic"
 
-    entry = Definition("number", ("log",), "lognormal", lambda mu, sigma: pm.math.exp(mu))
-    monkeypatch.setitem(FAMILIES, "lognormal", entry)
+    entry = Definition("number", ("log",), "moyal", lambda mu, sigma: pm.math.exp(mu))
+    monkeypatch.setitem(FAMILIES, "moyal", entry)
     fit = pmd.median(trace, model=model)
-    assert (fit.family, fit.link) == ("lognormal", "log")
+    assert (fit.family, fit.link) == ("moyal", "log")
     expected = np.exp(fit.coef["a"].item() + fit.coef["b"].item() * NEW["x"])
     np.testing.assert_allclose(fit.predict(new), expected)
     fit.save(tmp_path / "fit.json")

@@ -103,9 +103,10 @@ def _terms(
 ) -> Iterator[Term]:
     """Yield the terms of the design columns that are read from one output."""
     loadings = np.full(len(variables), np.inf)
-    for column in reader.columns:
+    own_places = np.zeros(len(variables), int)
+    for place, column in enumerate(reader.columns, reader.constant):
         if column.output == output:
-            loadings[column.coefficient] = column.loading
+            loadings[column.coefficient], own_places[column.coefficient] = column.loading, place
     for key, value in parts(cell).items():
         if key is None:
             continue
@@ -114,7 +115,7 @@ def _terms(
         if not scaled.any():
             continue
         first = choice.coefficients[scaled != 0].flat[0]
-        places = reader.layout.columns[np.where(scaled != 0, choice.coefficients, first)]
+        places = own_places[np.where(scaled != 0, choice.coefficients, first)]
         name = variables[first]
         name += f"[{', '.join(x.name for x in choice.factors)}]" if choice.factors else ""
         name += "" if value == 1 else f"*{written(value)}"
