@@ -22,6 +22,7 @@ _SPELLINGS = {
     "up": ("^", "triangle", "triangle-up"),
     "down": ("v", "inverted_triangle", "triangle-down"),
     "star": ("*", "star", "star"),
+    "hexagon": ("h", "hex", "hexagon"),
     "plus": ("P", "plus", "cross"),
     "cross": ("X", "x", "x"),
     "solid": ("-", "solid", "solid"),
@@ -62,7 +63,7 @@ class Style(NamedTuple):
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.
 STYLES = {
     "predicate_median": Style("#d55e00", "diamond", "solid"),
-    "full_median": Style(DARK_GREY, "diamond", "dashed", hollow=True),
+    "full_median": Style(DARK_GREY, "hexagon", "dashed"),
     "map": Style("#0072b2", "up", "dashed"),
     "best_draw": Style("#56b4e9", "down", "dashed"),
     "mean": Style("#009e73", "circle", "dashdot"),

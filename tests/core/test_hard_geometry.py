@@ -29,6 +29,7 @@ def plain_depth(family, draws, X, point, offset=0.0):
     st.sampled_from([1e7, 1e9, 1e12, 1e16, 1e100]),
     st.sampled_from([0.0, 1e5]),
 )
+@pytest.mark.slow
 def test_how_far_out_some_draws_lie_changes_no_depth(seed, family, count, far, shift):
     """Far enough out, draws vote the same way at any distance. A shift makes a narrow ridge."""
     rng = np.random.default_rng(seed)
@@ -84,6 +85,7 @@ def test_nearly_parallel_rows_reach_the_linear_programs_depth(seed, digits):
 
 
 @given(seeds, st.sampled_from([0.0, 0.1]))
+@pytest.mark.slow
 def test_a_value_median_needs_no_tolerance_where_its_set_has_an_inside(seed, delta):
     rng = np.random.default_rng(seed)
     draws, X = rng.gamma(3, size=(200, 3)), rng.normal(size=(15, 3))

@@ -36,6 +36,7 @@ def test_cases(shared, name):
 
 
 @pytest.mark.filterwarnings("ignore:Chain 0 votes differently")
+@pytest.mark.slow
 def test_a_stuck_chain_flips_few_new_rows(shared, rng):
     flips = []
     for name in CASES:

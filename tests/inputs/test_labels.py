@@ -312,7 +312,7 @@ def test_labelled_values_for_pm_data(grouped):
         assert_allclose(grouped.linear_predictor(new | {"X": matrix}), grouped.linear_predictor())
     scores = pmd.compare(grouped, new, y.iloc[SHUFFLE]), pmd.compare(grouped)
     assert_allclose(*(each["log_loss"] for each in scores))
-    with pytest.raises(ValueError, match="has no 2021"):
+    with pytest.raises(ValueError, match="has no column '2021'"):
         grouped.predict(new | {"X": table.rename(columns={"2021": "2022"})})
 
 
@@ -328,5 +328,5 @@ def test_a_response_meets_the_training_rows(rows):
 
 
 def test_a_group_past_the_last_is_unseen(grouped):
-    with pytest.raises(ValueError, match=r"'g' holds 2 at row 1.*unseen groups"):
+    with pytest.raises(ValueError, match=r"'g' is 2 at row 1, an unseen group"):
         grouped.predict({"X": X[:3], "g": [0, 2, 1]})

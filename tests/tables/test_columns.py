@@ -28,6 +28,7 @@ def test_every_registered_column_is_in_some_table(rng):
         *(make(fit) for make in (pmd.risk, pmd.contested, pmd.guarantees, pmd.sample_size)),
         *map(pmd.compare, (values, classes)),
         pmd.summary(fit),
+        pmd.monitor(fit, X),
         pmd.contested(values),
         pmd.compare(fit, X, y),
         pmd.risk(fit, pointwise=True),
