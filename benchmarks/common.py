@@ -1,10 +1,14 @@
 """The standard problem, and timing against one product of its rows and draws."""
 
+import os
 import time
 import tracemalloc
 
 import numpy as np
 from scipy.special import expit
+
+#: On one thread, processor time is what counts, and other work on the machine disturbs it less.
+clock = time.process_time if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else time.perf_counter
 
 
 def standard_problem(n_rows=200_000, size=50, n_draws=4_000, seed=0):
@@ -22,13 +26,24 @@ def standard_problem(n_rows=200_000, size=50, n_draws=4_000, seed=0):
     return draws.reshape(4, -1, size), X
 
 
+def skewed_problem(n_rows=20_000, size=50, n_draws=4_000, classes=None):
+    """Return draws that mix gamma variables, with a last axis of classes if any, and rows."""
+    rng, width = np.random.default_rng(0), size * (classes or 1)
+    mixing = np.eye(width) + rng.normal(0, 0.3 / width**0.5, (width, width))
+    draws = rng.normal(0, 0.3, width)
+    draws = draws + 0.06 * (rng.gamma(2, size=(n_draws, width)) - 2) / 2**0.5 @ mixing
+    X = rng.normal(size=(n_rows, size))
+    X[:, 0] = 1
+    return draws.reshape(4, -1, size, classes) if classes else draws.reshape(4, -1, size), X
+
+
 def seconds(call, repeats=3):
     """Return the shortest of a few runs."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 

@@ -1,10 +1,29 @@
-"""Time and memory of the in-memory path, as ratios measured in one run."""
+"""Time and memory of the in-memory path, as ratios measured in one run.
+
+Name cases to run only those. With --release each is then run on release 3385657 too.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
 
 import numpy as np
-from common import peak_mib, product_seconds, report, seconds, standard_problem
+from common import peak_mib, product_seconds, report, seconds, skewed_problem, standard_problem
 from scipy.optimize import linprog
+from tukey import cloud
 
 import pmdepth as pmd
+
+RELEASE = "3385657"
+
+#: Seconds after which the release's run of a case is given up.
+RELEASE_PATIENCE = 300
 
 
 def as_printed(draws, X):
@@ -27,30 +46,163 @@ def median(draws, X, family="bernoulli", **kwargs):
     return pmd.median(draws, X, family=family, progressbar=False, **kwargs)
 
 
-def main():
+def timed(what, call, repeats=2):
+    """Print a call's seconds, by which two versions can be compared, and return them."""
+    report(f"  {what}", taken := seconds(call, repeats), "s")
+    return taken
+
+
+@cache
+def standard():
+    """Return 200,000 rows with their draws and labels, and the seconds of one product."""
     draws, X = standard_problem()
     y = np.random.default_rng(0).random(len(X)) < median(draws, X).predict_proba()[:, 1]
-    product = product_seconds(draws, X)
-    report("product of 200,000 x 50 rows and 4,000 draws", product, "s")
-    decision = seconds(lambda: median(draws, X), 5)
-    report("decision median", decision / product, "x product", most=0.33)
-    report("  its memory beyond the inputs", peak_mib(lambda: median(draws, X)), "MiB", most=400)
-    value = seconds(lambda: median(draws, X, "gaussian"))
-    report("value median", value / product, "x product", most=4)
-    weights = np.random.default_rng(0).normal(0, 0.5, draws.shape[:2])
-    for name, family, plain in [("decision", "bernoulli", decision), ("value", "gaussian", value)]:
-        weighted = seconds(lambda family=family: median(draws, X, family, log_weights=weights))
-        report(f"{name} median with weights", weighted / plain, "x without", most=1.5)
-    whole = seconds(lambda: pmd.compare(median(draws, X, y=y)))
-    report("decision median and all of compare", whole / product, "x product", most=6)
-    whole = seconds(lambda: pmd.compare(median(draws, X, "gaussian", y=y)), 1)
-    report("value median and all of compare", whole / product, "x product", most=6)
+    report("product of 200,000 x 50 rows and 4,000 draws", unit := product_seconds(draws, X), "s")
+    return draws, X, y, unit
 
-    few, depths = X[:20_000], []
-    printed = seconds(lambda: depths.append(as_printed(draws, few)), 1)
-    assert np.isclose(depths[0], median(draws, few).depth)
-    ratio = printed / seconds(lambda: median(draws, few))
+
+def decision():
+    draws, X, _, product = standard()
+    taken = timed("decisions", lambda: median(draws, X), 5)
+    report("decision median", taken / product, "x product", most=0.3)
+    report("  its memory beyond the inputs", peak_mib(lambda: median(draws, X)), "MiB", most=400)
+
+
+def value():
+    draws, X, _, product = standard()
+    taken = timed("values", lambda: median(draws, X, "gaussian"))
+    report("value median", taken / product, "x product", most=4)
+
+
+def compare():
+    draws, X, y, product = standard()
+    pmd.compare(median(draws, X[:100]))  # Imports are not timed.
+    for name, family in FAMILIES.items():
+        taken = timed(name, lambda f=family: pmd.compare(median(draws, X, f, y=y)), 1)
+        report(f"{name} median and all of compare", taken / product, "x product", most=6)
+
+
+def weights():
+    draws, X = skewed_problem()
+    given = np.random.default_rng(0).normal(0, 0.5, draws.shape[:2])
+    for name, family in FAMILIES.items():
+        plain = timed("without weights", lambda f=family: median(draws, X, f))
+        weighted = timed("with them", lambda f=family: median(draws, X, f, log_weights=given))
+        report(f"{name} median with weights", weighted / plain, "x without", most=1.4)
+
+
+def wide():
+    narrow, problem = skewed_problem(), skewed_problem(size=500)
+    usual = timed("50 coefficients", lambda: median(*narrow, "gaussian"))
+    peaks = []
+    taken = timed("500", lambda: peaks.append(peak_mib(lambda: median(*problem, "gaussian"))), 1)
+    report("value median with 500 coefficients", taken / usual, "x with 50", most=20)
+    report("  its memory beyond the inputs", peaks[0], "MiB", most=600)
+
+
+def classes():
+    few, many = (skewed_problem(2_000, 10, classes=count) for count in (3, 30))
+    usual = timed("3 classes", lambda: median(*few, "categorical"))
+    taken = timed("30", lambda: median(*many, "categorical"), 1)
+    report("30 classes, 2,000 rows and 10 columns", taken / usual, "x with 3", most=25)
+
+
+def delta_draws():
+    few, many = skewed_problem(), skewed_problem(n_draws=40_000)
+    usual = timed("4,000 draws", lambda: median(*few, delta=0.01))
+    taken = timed("40,000", lambda: median(*many, delta=0.01), 1)
+    report("delta=0.01 with ten times the draws", taken / usual, "x time", most=11)
+
+
+def delta_values():
+    problem, fits = skewed_problem(), []
+    usual = timed("no delta", lambda: median(*problem, "gaussian"))
+    taken = timed("delta", lambda: fits.append(median(*problem, "gaussian", delta=0.01)), 1)
+    report("delta=0.01 on values", taken / usual, "x no delta", most=5)
+    print(f"  depth {fits[0].depth:.5f}, {'exact' if fits[0].exact else 'not certified'}")
+
+
+def contested():
+    problem, fits = skewed_problem(), []
+    usual = timed("the median", lambda: fits.append(median(*problem, "gaussian")))
+    taken = timed("contested", lambda: pmd.contested(fits[0]))
+    report("contested on a regression", taken / usual, "x its median", most=1)
+
+
+def tukey():
+    fits, taken = [], []
+    for size in (10, 50):
+        draws = cloud(size, skewed=True)
+        call = lambda x=draws: fits.append(pmd.tukey_median(x, progressbar=False))  # noqa: E731
+        taken.append(timed(f"{size} dimensions", call))
+        print(f"  depth {fits[-1].depth:.5f}")
+    report("Tukey median in 50 dimensions", taken[1] / taken[0], "x in 10", most=1.8)
+
+
+def printed():
+    (draws, X), depths = standard_problem(20_000), []
+    taken = seconds(lambda: depths.append(as_printed(draws, X)), 1)
+    assert np.isclose(depths[0], median(draws, X).depth)
+    ratio = taken / seconds(lambda: median(draws, X))
     report("Algorithm 2 as printed, on 20,000 rows", ratio, "x ours", least=50)
+
+
+def limit_decisions(family="bernoulli"):
+    draws, X = skewed_problem(2_000, 5_000, 6_000)
+    timed("5,000 coefficients, 6,000 draws, 2,000 rows", lambda: median(draws, X, family), 1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    report("  peak memory of the process", peak, "GiB")
+
+
+def limit_values():
+    limit_decisions("gaussian")
+
+
+FAMILIES = {"decision": "bernoulli", "value": "gaussian"}
+USUAL = [
+    decision,
+    value,
+    compare,
+    weights,
+    wide,
+    classes,
+    delta_draws,
+    delta_values,
+    contested,
+    tukey,
+    printed,
+]
+#: The last two take minutes, and run only by name.
+CASES = {case.__name__: case for case in [*USUAL, limit_decisions, limit_values]}
+
+
+def on_release(name):
+    """Run a case in a process that imports the release."""
+    print(f"Release {RELEASE}:", flush=True)
+    archive = ["git", "-C", Path(__file__).parents[1], "archive", RELEASE, "pmdepth"]
+    with tempfile.TemporaryDirectory() as folder:
+        source = subprocess.run(archive, capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-xC", folder], input=source, check=True)
+        command, environment = [sys.executable, __file__, name], os.environ | {"PYTHONPATH": folder}
+        try:
+            subprocess.run(command, env=environment, check=True, timeout=RELEASE_PATIENCE)
+        except subprocess.TimeoutExpired:
+            print(f"  unfinished after {RELEASE_PATIENCE} s")
+    print(flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {' '.join(CASES)}")
+    parser.add_argument("--release", action="store_true")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(CASES):
+        parser.error(f"no case is named {' or '.join(unknown)}")
+    warnings.simplefilter("ignore", UserWarning)
+    for name in given.names or [case.__name__ for case in USUAL]:
+        CASES[name]()
+        if given.release:
+            on_release(name)
 
 
 if __name__ == "__main__":

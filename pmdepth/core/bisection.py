@@ -17,7 +17,7 @@ def bisect(
     asked, most = count(), len(levels).bit_length() + 1
 
     def ask(level: float) -> Hypothesis | None:
-        report(next(asked), most)
+        report(min(next(asked), most - 1), most)
         return consistent(level)
 
     best = highest_level(levels, ask)[1]

@@ -39,6 +39,7 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
     design = matrix @ posterior.basis / width[:, None]
     ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
-    design = np.vstack([design, ridge**0.5 * np.eye(posterior.rank)])
-    target = np.append((median - matrix @ posterior.origin) / width, np.zeros(posterior.rank))
-    return posterior.origin + posterior.basis @ np.linalg.lstsq(design, target, rcond=None)[0]
+    # The ridge bounds the condition of the normal equations, so they lose nothing.
+    normal = design.T @ design + ridge * np.eye(posterior.rank)
+    target = (median - matrix @ posterior.origin) / width
+    return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)

@@ -58,7 +58,7 @@ class DecisionCounts:
             np.where(not_positive, -self.margin, np.inf),
         )
 
-    def from_level(self, level: float) -> DecisionCounts:
+    def middle(self, level: float) -> DecisionCounts:
         """Return these counts, which are small already."""
         return self
 

@@ -52,8 +52,8 @@ class DrawCounts(Protocol):
     def band(self, level: float) -> Band:
         """Return the values whose depth is at least ``level``."""
 
-    def from_level(self, level: float) -> DrawCounts:
-        """Return counts that take less memory, and serve only `band`, at ``level`` or above."""
+    def middle(self, level: float) -> DrawCounts:
+        """Return smaller counts, which serve only `band`, from ``level`` to 1 - ``level``."""
 
     def depth(self, values: Array) -> Array:
         """Return the depth of one value a predicate."""

@@ -45,7 +45,7 @@ class SortedValues:
         return Band(self.ordered[every, first], self.ordered[every, last])
 
     def middle(self, level: float) -> SortedValues:
-        """Drop the tails. The rest gives the same bands at ``level`` and above, but no depths."""
+        """Drop the tails. The rest gives the same bands from ``level`` to 1 - ``level``."""
         ends = np.clip(self._ends(level), 0, self.ordered.shape[1] - 1)
         start, stop = ends.min(), ends.max() + 1
         return SortedValues(
@@ -74,6 +74,8 @@ class SortedValues:
 
 def _count_less(rising: Array, bounds: Array | float) -> Array:
     """Count the entries of each sorted row that are less than its bound, by bisection."""
+    if len(rising) == 1:
+        return rising[0].searchsorted(np.atleast_1d(bounds))
     every, size = np.arange(len(rising)), rising.shape[1]
     counts = np.zeros(len(rising), int)
     for power in reversed(range(size.bit_length())):

@@ -25,6 +25,9 @@ BATCH_CELLS = 2**24
 #: So few predicates are counted exactly in less time than it takes to screen them.
 _FEW = 16
 
+#: The most levels that are sorted to choose the next one to try.
+_SAMPLED_LEVELS = 2**14
+
 
 class Oracle(Protocol):
     """Finds a hypothesis that reaches a level, or tells that there is none."""
@@ -48,20 +51,22 @@ def highest_level(
     Rows with equal votes bind at the same level, so the search runs over distinct levels. At
     level 0 nothing is asked of a hypothesis, and the oracle must find one.
     """
-    levels = np.unique(np.append(levels, 0).round(14))
+    levels = np.append(levels, 0).round(14)
     best = None
-    low, high = -1, len(levels)
-    probe = high - 1  # After rows are added the last level often still holds.
-    while high - low > 1:
-        found = consistent(float(levels[probe]))
-        if found is None:
-            high = probe
-        else:
-            low, best = probe, found
-        probe = (low + high) // 2
+    probe = levels.max()  # After rows are added the last level often still holds.
+    while True:
+        found = consistent(float(probe))
+        if found is not None:
+            best = float(probe), found
+        levels = levels[levels < probe if found is None else levels > probe]
+        if not len(levels):
+            break
+        # Weighted draws give millions of levels, and the middle of a sample halves them as well.
+        sample = np.unique(levels[:: len(levels) // _SAMPLED_LEVELS + 1])
+        probe = sample[(len(sample) - 1) // 2]
     if best is None:
         raise RuntimeError("The oracle found no hypothesis, even with no row to agree with.")
-    return float(levels[low]), best
+    return best
 
 
 def deepest(

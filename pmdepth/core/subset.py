@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from pmdepth.core.blocks import Blocks, LocalBlocks
 from pmdepth.core.draws import WeightedDraws
@@ -56,7 +56,8 @@ def _reference_point(posterior: WeightedDraws) -> Array:
     """Return a point that moves with the draws under any affine map, and is seldom 0."""
     scale = np.where(posterior.reach > 0, posterior.reach, 1)[:, None]
     draws, weights = posterior.draws[~posterior.outlying], posterior.weights[~posterior.outlying]
-    white = np.linalg.pinv(posterior.basis / scale) @ ((draws - posterior.origin).T / scale)
+    axes, triangle = np.linalg.qr(posterior.basis / scale)
+    white = linalg.solve_triangular(triangle, axes.T @ ((draws - posterior.origin).T / scale))
     skew = white @ (weights * (white**2).sum(axis=0)) / posterior.total
     return posterior.origin + posterior.basis @ skew / max(posterior.rank, 1)
 

@@ -51,8 +51,8 @@ class ValueCounts:
         constant = self.moments.constant
         return Band(np.where(constant, -np.inf, lower), np.where(constant, np.inf, upper))
 
-    def from_level(self, level: float) -> ValueCounts:
-        """Keep only the draws that the bands of ``level`` and above can end at."""
+    def middle(self, level: float) -> ValueCounts:
+        """Keep only the draws that the bands from ``level`` to 1 - ``level`` can end at."""
         return ValueCounts(self.ordered.middle(level), self.moments)
 
     def depth(self, values: Array) -> Array:

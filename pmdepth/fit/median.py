@@ -9,11 +9,11 @@ from typing import Any, Literal
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.depth import set_aside
 from pmdepth.fit.cautions import cautions
+from pmdepth.fit.duration import long_search
 from pmdepth.fit.options import MedianOptions
 from pmdepth.fit.problem import Problem, Solution
 from pmdepth.fit.result import PredicateMedian, linear_model_at
 from pmdepth.fit.small import small_notes, term_path
-from pmdepth.inputs.dask.designs import in_memory
 from pmdepth.progress import progress
 from pmdepth.scoring.messages import listed, warn
 
@@ -159,8 +159,8 @@ def median(
 @own_threads()
 def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
     """Find the median of a problem. Warnings become notes, and ``quietly`` nothing but notes."""
-    if problem.delta:
-        in_memory(problem.data.design, "The median with delta")
+    if not quietly and (forecast := long_search(problem)):
+        warn(forecast)
     notes, path = list(problem.data.notes), None
     warnings: list[str] = []
     with progress("Predicate median", problem.progressbar) as report:
@@ -171,10 +171,10 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
             path = term_path(problem, full, problem.max_terms, report)
             found, (remarks, warnings) = path.models[-1].solution, small_notes(problem, path)
             notes += remarks
-    warnings = cautions(problem, full.depth) + warnings
+        warnings = cautions(problem, full.depth) + warnings
+        model = linear_model_at(problem, found.point)
     for warning in [] if quietly else warnings:
         warn(warning)
-    model = linear_model_at(problem, found.point)
     if path is not None:
         model = replace(
             model, kept_terms=path.models[-1].terms, dropped=tuple(path.dropped_columns)

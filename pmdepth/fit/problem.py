@@ -136,7 +136,7 @@ class Problem:
             self.posterior,
             self.kind,
             oracle,
-            lambda positions: self.blocks(report, design.take(positions)),
+            lambda positions: self.blocks(report, design.select(positions)),
             np.arange(len(design)),
             self.subset.per_row,
         )

@@ -34,7 +34,7 @@ class Canvas:
             from plotly.io import templates
 
             figure = pc.viz["figure"].item()
-            figure.update_layout(margin={"t": 60, "b": 60, "l": 60})
+            figure.update_layout(margin={"t": 75, "b": 60, "l": 60})
             # Pale greys would not show on the background of Plotly's own default.
             if templates.default == "plotly":
                 figure.update_layout(template="plotly_white")
@@ -52,13 +52,15 @@ class Canvas:
         """Make empty plots in a figure of ``size`` pixels, unless the user asks for another."""
         from arviz_plots import PlotCollection
 
+        options = figure_options(size, figure_kwargs, **defaults)
         pc = PlotCollection.wrap(
             xr.Dataset({"position": ("panel", np.arange(panels))}, {"panel": np.arange(panels)}),
             cols=["panel"],
             col_wrap=columns,
             backend=backend,
-            figure_kwargs=figure_options(size, figure_kwargs, **defaults),
+            figure_kwargs=options,
         )
+        apply_ratios(pc, options)
         return cls(pc, pc.viz["plot"].values)
 
     def scatter(
@@ -81,6 +83,10 @@ class Canvas:
         if self.pc.backend == "matplotlib":
             box = {"color": "white", "alpha": 0.8, "boxstyle": "round"}
             options |= {"size": 12, "bbox": box, "zorder": 1.2}
+        elif self.pc.backend == "bokeh":
+            options |= {"background_fill_color": "white", "background_fill_alpha": 0.8}
+        elif self.pc.backend == "plotly":
+            options["textfont_shadow"] = ", ".join(["0 0 4px white"] * 6)
         written = self.backend.text(x, y, escape(text, self.pc.backend), plot, **options)
         self.keep(visual, text, written)
 
@@ -123,6 +129,17 @@ def figure_options(
     if "figsize" not in (given or {}):
         defaults |= {"figsize": (round(size[0]), round(size[1])), "figsize_units": "dots"}
     return {**defaults, **(given or {})}
+
+
+def apply_ratios(pc: Any, options: Mapping[str, Any]) -> None:
+    """Give Bokeh's plots their shares of the figure. arviz-plots hands each its neighbour's."""
+    if pc.backend != "bokeh" or options.get("figsize") is None:
+        return
+    dots = np.multiply(options["figsize"], 1 if options.get("figsize_units") == "dots" else 100)
+    for plot, row, column in pc.viz["figure"].item().children:
+        for side, at, whole in (("width", column, dots[0]), ("height", row, dots[1])):
+            if (ratios := options.get(f"{side}_ratios")) is not None:
+                setattr(plot, side, round(whole * ratios[at] / sum(ratios)))
 
 
 def _floats(values: Any) -> Array:

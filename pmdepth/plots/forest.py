@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.canvas import Canvas, figure_options
+from pmdepth.plots.canvas import Canvas, apply_ratios, figure_options
 from pmdepth.plots.legend import CHARACTER_WIDTH, LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, escape, estimator_styles
@@ -83,6 +83,7 @@ def plot_forest(
     widths = [CHARACTER_WIDTH * max(map(len, shown.labels)) + 20, 560]
     size = (sum(widths) + 220, max((26 if combined else 44) * count + 120, 260))
     trunk = Style(PALE_GREY, width=7) if combined else Style(GREY, width=3)
+    options = figure_options(size, figure_kwargs, width_ratios=widths)
     pc = arviz_plots.plot_forest(
         # arviz-plots 0.8 ignores a labeller here, so the coordinates themselves are escaped.
         shown.draws.assign_coords(coefficient=[escape(x, backend) for x in shown.labels]),
@@ -99,8 +100,9 @@ def plot_forest(
             "point_estimate": False,
             "ticklabels": False,
         },
-        figure_kwargs=figure_options(size, figure_kwargs, width_ratios=widths),
+        figure_kwargs=options,
     )
+    apply_ratios(pc, options)
 
     canvas, styles = Canvas(pc, pc.viz["plot"].values.ravel()), estimator_styles(shown.points)
     names, forest = canvas.plots
@@ -117,6 +119,7 @@ def plot_forest(
     if backend == "bokeh":
         # A limit replaces Bokeh's shared range, which keeps the names in step as one zooms.
         names.y_range = forest.y_range
+        names.grid.visible, names.outline_line_color = False, None
     canvas.backend.remove_axis(names, axis="both")
     canvas.label(forest, xlabel=f"Credible intervals of the {shown.note}")
     entries = [LegendEntry(name, style) for name, style in styles.items()]

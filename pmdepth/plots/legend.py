@@ -91,5 +91,7 @@ def _plotly(pc: Any, entries: list[LegendEntry]) -> Any:
             },
             showlegend=True,
         )
-    figure.update_layout(showlegend=True, legend={"itemclick": False, "itemdoubleclick": False})
+    # Plotly would reverse the entries of a figure that has a filled area.
+    options = {"itemclick": False, "itemdoubleclick": False, "traceorder": "normal"}
+    figure.update_layout(showlegend=True, legend=options)
     return figure.layout.legend

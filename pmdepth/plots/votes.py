@@ -84,7 +84,10 @@ def plot_votes(
     styles, heights = estimator_styles(names), [300, 34 * len(names) + 20]
 
     size = (900, sum(heights) + 110)
-    canvas = Canvas.blank(backend, size, figure_kwargs, 2, sharex=True, height_ratios=heights)
+    gap = {"vertical_spacing": 60 / size[1]} if backend == "plotly" else {}
+    canvas = Canvas.blank(
+        backend, size, figure_kwargs, 2, 1, sharex=True, height_ratios=heights, **gap
+    )
     rows, lanes = canvas.plots
     tie, ends = Style(PALE_GREY, width=1.2), (0.4 - len(names), 0.6)
     canvas.line("tie", "rows", rows, [0.5, 0.5], [0.5, len(votes) + 0.5], tie)

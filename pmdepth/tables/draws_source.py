@@ -49,10 +49,11 @@ class DrawsSource:
         fit, problem, test, labelled = read_fit_and_test_rows(
             self.fit, X_test, y_test, offset_test, arguments
         )
-        named, notes = _estimators(fit, problem, points)
-        disagreement = disagreeing_chains(problem)
+        with progress("Preparing to compare", problem.progressbar):
+            named, notes = _estimators(fit, problem, points)
+            disagreement = disagreeing_chains(problem)
+            effective = uncertainty.effective_draws(problem)
         cautions = worded(problem, disagreement, fit._full_depth)
-        effective = uncertainty.effective_draws(problem)
         # Chains that disagree have few effective draws too, and one cause is enough to name.
         slow = slow_mixing(problem, effective) if disagreement is None else []
         cautions += slow

@@ -84,9 +84,31 @@ def test_a_bad_cell_is_named_by_its_row_in_the_whole(problem):
         pmd.median(draws, FORMS["array"](X), family="bernoulli")
 
 
-def test_what_needs_rows_in_memory_says_so(problem):
-    with pytest.raises(ValueError, match="needs the rows in memory"):
-        pmd.median(problem[0], FORMS["array"](problem[1]), family="bernoulli", delta=0.1)
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+def test_rows_are_set_aside_as_in_memory(problem, monkeypatch, family):
+    monkeypatch.setattr("pmdepth.core.trimming.search.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("pmdepth.core.trimming.conflicts.SOLVES", 20)
+    draws, X = problem[0], pd.DataFrame(problem[1][:900], np.arange(900) + 7, NAMES)
+    lazy, local = (
+        pmd.median(draws, rows, family=family, delta=0.02)
+        for rows in (dd.from_pandas(X, npartitions=3), X)
+    )
+    assert_same(lazy, local)
+    assert lazy.set_aside == local.set_aside
+    assert len(lazy.set_aside) == 18
+
+
+def test_a_boundary_is_drawn_as_in_memory(problem):
+    draws, X, y = problem
+    offset = np.linspace(0, 1, len(X))
+    lazy, local = (
+        pmd.plot_boundary(draws, rows, family="bernoulli", y=y, offset=offset, backend="none")
+        for rows in (FORMS["array"](X), X)
+    )
+    for visual, name in [("boundary", "mean"), ("rows", "class 1")]:
+        ours, theirs = (pc.viz[visual]["artist"].sel(name=name).item() for pc in (lazy, local))
+        for axis in "xy":
+            np.testing.assert_allclose(ours[axis], theirs[axis])
 
 
 def test_an_interrupt_leaves_all_in_working_order(problem, monkeypatch):

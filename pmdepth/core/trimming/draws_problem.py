@@ -105,19 +105,20 @@ class DrawsProblem:
         )
 
     def _bands(self, level: float) -> Array:
-        """Return the distinct rows' bands. If they fit, the counts are kept for higher levels."""
+        """Return the distinct rows' bands. If they fit, the counts are kept for other levels."""
         predicates, n_draws = self._whitened[0], len(self.posterior.draws)
-        counts = next((kept for least, kept in self._counts.items() if least <= level), None)
+        tail = max(min(level, 1 - level), 0)
+        counts = next((kept for least, kept in self._counts.items() if least <= tail), None)
         if counts is None:
             parts = [predicates.take(part) for part in chunks(len(predicates), n_draws)]
 
             def tally(at: int) -> DrawCounts:
-                return self.kind.tally(self.posterior, parts[at]).from_level(level)
+                return self.kind.tally(self.posterior, parts[at]).middle(tail)
 
-            if self.kind is values and len(predicates) * n_draws * (1 - 2 * level) > KEPT_CELLS:
+            if self.kind is values and len(predicates) * n_draws * (1 - 2 * tail) > KEPT_CELLS:
                 return np.concatenate(in_threads(lambda at: tally(at).band(level), len(parts)), 1)
             self._counts.clear()
-            counts = self._counts[level] = in_threads(tally, len(parts))
+            counts = self._counts[tail] = in_threads(tally, len(parts))
         return np.concatenate([each.band(level) for each in counts], axis=1)
 
     @cached_property

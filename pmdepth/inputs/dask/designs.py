@@ -168,16 +168,6 @@ def read_rows(read: Reader, X: Any, offset: Any) -> Any:
     return LazyDesign(parts, starts, source)
 
 
-def in_memory(design: Design | LazyDesign, purpose: str) -> Design:
-    """Return a design, or refuse one that Dask holds."""
-    if isinstance(design, LazyDesign):
-        raise ValueError(
-            f"{purpose} needs the rows in memory, and Dask holds these. Pass a sample of them, "
-            "or X.compute()."
-        )
-    return design
-
-
 def _read_partition(read: Reader, piece: Any, offset: Any, start: int) -> Design:
     """Read one partition. Rows with no labels of their own are numbered as in the whole."""
     if isinstance(piece, np.ndarray):
