@@ -47,19 +47,8 @@ def compare(
         A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
         is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
         print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
-        whether the median matters, which is also ``attrs["verdict"]``. The columns are:
-
-        - ``depth``: on the rows that the median was found on.
-        - ``depth_mcse``: its Monte Carlo error, allowing for autocorrelation, weights and the bias
-          of a minimum over rows. It is blank with fewer than 20 draws.
-        - ``depth_heldout``: the depth on one half of every chain, of the estimator as fitted to
-          the other half. Compare it between estimators, not with ``depth``: fewer draws lower it.
-        - ``depth_class``: with three classes or more, the least share of the draws that predict
-          the estimator's class on a row.
-        - ``differs``, ``differs_test``: rows of that sample, and of ``X_test``, that are decided
-          against the vote.
-        - ``error``, ``log_loss`` and ``log_loss_calibrated``, or ``rmse``. For the calibrated loss
-          every estimator gets a temperature of its own.
+        whether the median matters, which is also ``attrs["verdict"]``.
+        The manual's page :doc:`compare` describes each row and column.
 
     Warns
     -----
