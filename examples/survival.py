@@ -44,7 +44,7 @@ print(pmd.summary(fit), end="\n\n")
 print(pmd.compare(fit), end="\n\n")
 
 # Expected lifetimes, had no test been stopped: by the median, and over the whole posterior.
-lifetimes = rows[["celsius"]].assign(predict=fit.predict(rows)).join(fit.predictive(rows, 0.9))
-print(
-    lifetimes.round().set_index("celsius").rename(index="at {}".format).drop(columns="unfamiliar")
-)
+lifetimes = fit.predictive(rows, ci_prob=0.9)
+lifetimes.insert(0, "predict", fit.predict(rows))
+lifetimes.index = [f"at {celsius}" for celsius in rows.celsius]
+print(lifetimes.drop(columns="unfamiliar").round())

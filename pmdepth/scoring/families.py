@@ -13,7 +13,14 @@ from scipy import special
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.expressions import FUNCTIONS
 from pmdepth.scoring.links import LINKS, Link
-from pmdepth.scoring.registry import FAMILIES, HURDLE, MEAN, ZERO_INFLATED, Definition, Formula
+from pmdepth.scoring.registry import (
+    FAMILIES,
+    HURDLE,
+    MEAN,
+    ZERO_INFLATED,
+    Definition,
+    LocationFormula,
+)
 
 
 @dataclass(frozen=True)
@@ -140,7 +147,7 @@ class Family:
         return mean if self.zeros is None else f("multiply", mean, auxiliary["psi"])
 
     @property
-    def _formulas(self) -> tuple[Formula | None, Formula | None]:
+    def _formulas(self) -> tuple[LocationFormula | None, LocationFormula | None]:
         return self.definition.mean, self.definition.nonzero if self.zeros == HURDLE else None
 
     def n_classes(self, outputs: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 
-class Formula(NamedTuple):
+class LocationFormula(NamedTuple):
     """A function of a family's location, which is the inverse link, and of other parameters.
 
     Attributes
@@ -78,8 +78,8 @@ class Definition(NamedTuple):
     pymc_classes: str | None = None
     other_links: tuple[str, ...] = ()
     location: str = "the mean"
-    mean: Formula | None = None
-    nonzero: Formula | None = None
+    mean: LocationFormula | None = None
+    nonzero: LocationFormula | None = None
     positive: bool = False
     on_response_scale: bool = True
     counts_classes: bool = False
@@ -113,8 +113,8 @@ def _positive(bambi: str | None = None, **fields: Any) -> Definition:
     return Definition("number", ("log",), bambi=bambi, positive=True, **fields)
 
 
-def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> Formula:
-    return Formula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
+def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> LocationFormula:
+    return LocationFormula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
 
 
 def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
@@ -241,7 +241,7 @@ FAMILIES = {
         "LogNormal",
         location="the logarithm's mean mu",
         on_response_scale=False,
-        mean=Formula(
+        mean=LocationFormula(
             ("sigma",),
             lambda f, mu, sigma: f("exp", f("add", mu, sigma**2 / 2)),
             "exp(mu + sigma**2 / 2)",
@@ -273,7 +273,9 @@ FAMILIES = {
         pymc_mean=lambda mu: mu,
         pymc_classes="Poisson",
         sklearn="PoissonRegressor",
-        nonzero=Formula((), lambda f, mu: _one_less_exp(f, f("negative", mu)), "1 - exp(-mu)"),
+        nonzero=LocationFormula(
+            (), lambda f, mu: _one_less_exp(f, f("negative", mu)), "1 - exp(-mu)"
+        ),
     ),
     "negativebinomial": _positive(
         "NegativeBinomial",
@@ -282,7 +284,7 @@ FAMILIES = {
         pymc_classes="NegativeBinomial",
         sklearn="PoissonRegressor",
         other_links=(*_OF_NUMBER, "cloglog"),
-        nonzero=Formula(
+        nonzero=LocationFormula(
             ("alpha",),
             lambda f, mu, alpha: _one_less_exp(
                 f, f("multiply", f("log1p", f("divide", mu, alpha)), -alpha)
@@ -313,7 +315,7 @@ FAMILIES = {
     ),
     "weibull_scale": _positive(
         location="the scale beta",
-        mean=Formula(
+        mean=LocationFormula(
             ("alpha",),
             lambda f, beta, alpha: f("multiply", beta, special.gamma(1 + 1 / alpha)),
             "beta * gamma(1 + 1/alpha)",

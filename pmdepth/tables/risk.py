@@ -89,7 +89,7 @@ def risk(
     if model_data.classes is None:
         raise ValueError(
             f"Risk is the cost of a wrong class, and a {model_data.family.name} model has no "
-            "classes. Use pmd.compare."
+            "classes. pmd.compare sets its estimators side by side."
         )
     if not model_data.family.predicts_mean:
         raise ValueError(

@@ -84,12 +84,13 @@ class Database:
                 expected["probability"] = raw.rowwise(lambda x: model.predict_proba(x, True))[:, 1]
         assert list(result) == [*rows, *expected]
         for name, values in expected.items():
-            wrong = result[name].isna().to_numpy() == good
-            got, values = result[name][good].to_numpy(), values[good]
+            known = good & ~pd.isna(values)  # A link may have no inverse at a finite predictor.
+            wrong = result[name].isna().to_numpy() == known
+            got, values = result[name][known].to_numpy(), values[known]
             if values.dtype.kind == "f":
-                wrong[good] |= ~np.isclose(got.astype(float), values, rtol=1e-9, atol=1e-11)
+                wrong[known] |= ~np.isclose(got.astype(float), values, rtol=1e-9, atol=1e-11)
             else:
-                wrong[good] |= got != values
+                wrong[known] |= got != values
             assert not wrong.any(), f"{name}\n{result[wrong].head()}\n{eta[wrong][:5]}"
         return result
 

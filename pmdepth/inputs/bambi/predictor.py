@@ -41,8 +41,8 @@ class FormulaModel(Cloudpickled):
     posterior
         In Bambi's parametrisation.
     parameter
-        Bambi's own object for the parameter. It serves only to check what Bambi would predict, and is
-        not pickled, because it holds all the variables of the scope that the model was made in.
+        Bambi's own object. It serves only to check what Bambi would predict, and is not pickled,
+        because it holds all the variables of the scope that the model was made in.
     training_rows
         A copy of the raw columns that the formula uses, on which its translation is checked.
     """

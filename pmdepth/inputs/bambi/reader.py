@@ -28,6 +28,7 @@ from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.scoring.columns import Columns
 from pmdepth.scoring.layout import Layout
 from pmdepth.scoring.messages import listed
+from pmdepth.scoring.registry import GENERIC
 
 
 def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = None) -> ModelData:
@@ -102,7 +103,10 @@ def _require_supported(
     if parameter.hsgp_terms:
         raise ValueError(
             f"The Gaussian process {listed(parameter.hsgp_terms)} is not supported. A spline, such "
-            "as bs(x, df=8), is."
+            "as bs(x, df=8), is. For the median of the fitted values alone, call "
+            "pmd.median(model.predict(idata, inplace=False), "
+            f"np.eye({len(parameter.design.data)}), coef={trace_name(parameter)!r}, "
+            f"family={GENERIC!r})."
         )
     if parameter.offset_terms and response.family.unordered:
         raise ValueError(
