@@ -44,7 +44,7 @@ class DecisionCounts:
         """Zero, since the margin already keeps a value off the cut."""
         return np.zeros(len(self.margin))
 
-    def levels(self) -> Array:
+    def levels(self, least: float = 0, most: float = 1) -> Array:
         """Return the share of each side of each predicate."""
         return np.concatenate([self.positive, 1 - self.positive])
 

@@ -46,8 +46,8 @@ class DrawCounts(Protocol):
     def inset(self) -> Array:
         """How far inside its band a value must lie to have its depth without any tolerance."""
 
-    def levels(self) -> Array:
-        """Return every depth that a value can have on one of the predicates."""
+    def levels(self, least: float = 0, most: float = 1) -> Array:
+        """Return every depth that a value can have. Those outside the range may be left out."""
 
     def band(self, level: float) -> Band:
         """Return the values whose depth is at least ``level``."""

@@ -129,7 +129,7 @@ class _WorkingSet:
             return point if holds else None
 
         for least in (likely - SHARE_TIE, 0):
-            every = (counts.levels() for counts in self.counts)
+            every = (counts.levels(least, at_most) for counts in self.counts)
             levels = [each[(least <= each) & (each < at_most)] for each in every]
             level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
             if level >= least:

@@ -75,7 +75,8 @@ def _sample(
 ) -> _Keyed:
     # The fractional part of a large multiple scrambles the scores, yet rounding barely moves it.
     keys = 1000 * np.pi * np.log(np.maximum(_scores(reference, predicates) / largest, 1e-300)) + 0.5
-    return _first(posterior, _Keyed(predicates, keys - np.floor(keys)))
+    keyed = _Keyed(predicates, keys - np.floor(keys))
+    return keyed if len(keys) <= FEWEST_ROWS else _first(posterior, keyed)
 
 
 def _merge(posterior: WeightedDraws, samples: list[_Keyed]) -> _Keyed:

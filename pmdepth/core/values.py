@@ -41,9 +41,11 @@ class ValueCounts:
         """Enough to bring a value inside its band, whatever the solver and rounding leave."""
         return self.slack
 
-    def levels(self) -> Array:
-        """Return the shares at which a band changes."""
-        return np.concatenate([self.ordered.below.ravel(), 1 - self.ordered.below.ravel()])
+    def levels(self, least: float = 0, most: float = 1) -> Array:
+        """Return the shares at which a band changes, less most of those outside the range."""
+        tail = min(least, 1 - most)
+        below = (self.ordered.middle(tail) if tail > 0 else self.ordered).below.ravel()
+        return np.concatenate([below, 1 - below])
 
     def band(self, level: float) -> Band:
         """Return the closed band of Algorithm 4."""
