@@ -1,8 +1,8 @@
 """Fit a Weibull survival model to censored lifetimes, and predict at a lower temperature.
 
 Data: the hours until the insulation of 40 motorettes failed, at four temperatures. They are from
-Nelson and Hahn (1972), Linear estimation of a regression relationship from censored data,
-Technometrics 14. Each test was stopped at a set time, when 23 in all had not failed.
+Nelson and Hahn (1972), Technometrics 14, as given in the data set `motors` of the R package MASS.
+Each test was stopped at a set time, when 23 in all had not failed.
 """
 
 import bambi as bmb

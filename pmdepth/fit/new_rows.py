@@ -143,7 +143,13 @@ def _is_raw(model: LinearModel, terms: Terms, X: Any, live: bool) -> bool | None
         all_raw = inputs and model.raw_form.differs and inputs >= design & given.keys()
         return True if not absent or inputs - design or all_raw else None
     same = not model.raw_form.differs or (live and isinstance(X, Mapping))
-    return True if same and not absent else None
+    return True if not absent and (same or _only_coordinates_match(model, terms, given)) else None
+
+
+def _only_coordinates_match(model: LinearModel, terms: Terms, given: Mapping[str, Any]) -> bool:
+    """Whether X has a factor, and passes for a design only by columns named after its levels."""
+    names, factors = model.columns.needed, {factor.source for factor in terms.factors}
+    return not given.keys() >= set(names) and bool(factors & given.keys() - set(names))
 
 
 def _needs_model(terms: Terms, X: Any, options: RowOptions) -> bool:

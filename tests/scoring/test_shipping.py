@@ -92,13 +92,22 @@ def test_the_file_of_version_1():
 
 
 def test_the_file_of_version_2(tmp_path):
-    fit = pmd.load(VERSION_1.with_name("version_2.json"))
+    path = VERSION_1.with_name("version_2.json")
+    fit, rows = pmd.load(path), pd.DataFrame({"clinic": ["south", "north"], "dose": [1.0, 9.0]})
+    design = np.column_stack([np.ones(2), np.log(rows["dose"]), [0, 1], [1, 0]])
+    assert fit.vector == pytest.approx([-2.016695, 1.982563, 0.440825, -0.559175], abs=1e-6)
+    assert fit.linear_predictor(rows) == pytest.approx(design @ fit.vector)
+    assert fit.predict(rows).tolist() == ["no", "yes"]
+    draws = np.array([[-2, 2, 0.5, -0.5], [-1.5, 1, 0.75, -0.25], [-2.5, 2.75, 0, -1]])
+    each = 1 / (1 + np.exp(-design @ draws.T))
+    assert fit.predictive(rows)["mean"].values == pytest.approx(each.mean(axis=1))
+    fit.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(path.read_bytes())
+
+
+def test_the_file_of_version_1_can_be_saved_again(tmp_path):
     X = pd.DataFrame({"dose": [0.0, 1.0, -2.0], "age": [1.0, -1.0, 0.5]})
     eta = 0.5 + 2 * X["age"] - 1.25 * X["dose"]
-    np.testing.assert_array_equal(fit.linear_predictor(X, raw=False), eta)
-    with pytest.warns(UserWarning, match="makes from 'X'"):
-        assert fit.predict(X).tolist() == ["yes", "no", "yes"]
-
     pmd.load(VERSION_1).save(tmp_path / "again.json")
     for old in (pmd.load(VERSION_1), pmd.load(tmp_path / "again.json")):
         np.testing.assert_array_equal(old.linear_predictor(X[["age", "dose"]].to_numpy()), eta)

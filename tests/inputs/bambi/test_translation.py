@@ -155,3 +155,10 @@ def test_a_term_that_depends_on_its_batch_has_no_translation(term):
     fit = fitted(f"y ~ {term}", extra_namespace={"outside": np.arange(len(TRAIN))})[2]
     with pytest.raises(ValueError, match=r"because .* depends on the other rows"):
         fit.predict(NEW, errors="coerce")
+
+
+def test_a_spare_column_named_like_a_level_does_not_make_rows_a_design(tmp_path):
+    *_, fit = fitted("y ~ z + b")
+    spare = NEW.assign(**dict.fromkeys(TRAIN["b"].unique(), 7.0))
+    for each in (fit, reloaded(fit, tmp_path)):
+        np.testing.assert_array_equal(each.linear_predictor(spare), fit.linear_predictor(NEW))
