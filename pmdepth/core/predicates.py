@@ -65,11 +65,11 @@ def cells_a_row(layout: Layout, contrasts: Array) -> int:
     """Return the numbers that `predicates_of` stores for each row of a dense design."""
     loadings = contrasts @ layout.loadings.T
     stored_sparse = _mostly_zero(loadings) and not layout.further
-    return np.count_nonzero(loadings) if stored_sparse else loadings.size
+    return int(np.count_nonzero(loadings)) if stored_sparse else loadings.size
 
 
 def _mostly_zero(loadings: Array) -> bool:
-    return len(loadings) > 1 and 0 < np.count_nonzero(loadings) < SPARSE * loadings.size
+    return len(loadings) > 1 and 0 < int(np.count_nonzero(loadings)) < SPARSE * loadings.size
 
 
 def predicates_of(

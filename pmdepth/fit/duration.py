@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from scipy import sparse
+
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.problem import Problem
 
 #: A search that is forecast to take more seconds than this is announced.
 LONG = 120.0
 
-#: Seconds of one core for each unit of the four kinds of work in `forecast`. They are fitted to the
-#: cases of docs/reference/benchmarks.md, and can be out by a factor of three on others.
-WHITENING = 6e-10
+#: Seconds of one core for each unit of the four kinds of work in `forecast`. They are set from
+#: the cases of docs/reference/benchmarks.md, and can be out by a factor of three.
+WHITENING = 1.2e-9
 MULTIPLYING = {"decision": 1.5e-11, "value": 1e-10}
 COUNTING = {"decision": 6e-10, "value": 5e-9}
 SOLVING = {"decision": 2e-8, "value": 4e-8}
@@ -25,8 +27,8 @@ def forecast(problem: Problem) -> float:
     cells = len(data.design) * cells_a_row(layout, contrasts)
     # Rows bind the search in every dimension only if they are several times as many.
     binding = min(size, draws, predicates / 8)
-    if hasattr(sparse := getattr(data.design, "matrix", None), "nnz"):
-        filled = sparse.nnz / (sparse.shape[0] * sparse.shape[1])
+    if isinstance(matrix := getattr(data.design, "matrix", None), sparse.csr_array):
+        filled = matrix.nnz / (matrix.shape[0] * matrix.shape[1])
         cells, binding = cells * filled, binding * filled**0.5
     return (
         WHITENING * draws * size * min(size, draws)
