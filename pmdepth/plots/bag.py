@@ -9,6 +9,7 @@ import numpy as np
 
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.fit.median import as_problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import LegendEntry
@@ -150,6 +151,8 @@ def _chosen(
     draws: Any, var_names: Any, filter_vars: str | None, coords: Any, log_weights: Any, smooth: bool
 ) -> tuple[Sample, list[str]]:
     """Read the draws, and return them with the labels of the two values to plot."""
+    if isinstance(draws, PredicateMedian):
+        var_names = draws._linear_model.coefficients.rekeyed(var_names)
     names = [var_names] if isinstance(var_names, str) else list(var_names or ())
     by_label = filter_vars is None and any(str(name).endswith("]") for name in names)
     sample = as_sample(

@@ -1,10 +1,14 @@
 """Read a PyMC model as a generalised linear model. `reader.read_pymc` takes these steps.
 
-1. `training` recovers the data that the model was fitted to, and `data` holds them.
-2. `likelihood` finds the observed variable, its family and the graph of its mean.
-3. `links` finds the link, and the part of that graph which is the linear predictor.
-4. `linear` proves that the predictor is linear and finds its coefficients. `latent` makes sure
-   that these are not values for each row, and `variables` collects their draws.
+1. `training` recovers the data that the model was fitted to, `data` holds them, and `source` joins
+   them to the model and the trace.
+2. `choice` picks what the predictor drives. `distributions` looks through a likelihood's wrappers,
+   `likelihood` gives its family and the graph of its mean, and `candidates` searches a likelihood
+   of unknown form.
+3. `links` finds the link, and the linear predictor, with the help of `logarithms`.
+4. `linear` proves that the predictor is linear and finds its coefficients, if need be after
+   `products` has multiplied it out. `latent` makes sure that these are not values for each row,
+   `names` shortens their names, and `variables` collects their draws. `refusals` words a failure.
 5. `matrix` evaluates the predictor, one coefficient at a time, to build the design matrix.
 6. `predictor` checks the design against the model's own mean, and answers later questions.
 

@@ -65,6 +65,8 @@ def freeze_statistics(
     unchecked = {name for name in input_names(outputs[:1]) if np.ndim(data.values.get(name, 0))}
     batch_dependent: set[str] = set()
     for rows in _candidates(sorted(unchecked), data):
+        if unchecked.isdisjoint(rows.axes):  # These are columns, such as one for each class.
+            continue
         try:
             frozen = _freeze(outputs, rows, values)
             independent = frozen and _independent(frozen[0], rows, values)

@@ -90,7 +90,8 @@ def outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[
     for node in (x for x in steps if x in alone and x is not predictor):
         if operation(node) not in REARRANGING and not _reaches(roots, predictor, node):
             link = link_between(predictor, node, families_named(GENERIC), source.values([node]))
-            found, plain, last = link or found, link is not None, node
+            plain, last = link is not None, node
+            found = found if link is None or link.link_function.additive else link
     for node in steps if last is not predictor else ():
         factor = operation(node) == "Mul" and last in node.owner.inputs
         if factor and not _reaches(roots, predictor, node):
@@ -129,7 +130,7 @@ def _inside(part: Node, random: set[Node], mixed: set[Node], known: set[Node]) -
         times_data |= any(x not in random and not _is_number(x) for x in others)
         node = _unmoved(inner[0], mixed)
         if node.name or node in known:
-            return node
+            return _inside(node, random, mixed, known)
     if node is not whole and (times_data or operation(whole) == "Neg"):
         return None
     return None if _subtracts_data(node, random) else whole

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from pytensor.graph import Variable, ancestors
 
 from pmdepth.inputs.pymc.candidates import find_candidates, outer_link, wide_roles
@@ -20,7 +21,8 @@ from pmdepth.inputs.pymc.likelihood import (
 )
 from pmdepth.inputs.pymc.linear import NotLinearError, placeholder_name
 from pmdepth.inputs.pymc.links import find_predictor
-from pmdepth.inputs.pymc.operations import as_formula
+from pmdepth.inputs.pymc.operations import as_formula, operation
+from pmdepth.inputs.pymc.refusals import from_votes
 from pmdepth.inputs.pymc.source import Source
 from pmdepth.scoring.families import Family
 from pmdepth.scoring.messages import listed
@@ -63,20 +65,29 @@ def of_variable(source: Source, variable: Node) -> Likelihood:
     likelihood, parameters = read_variable(source.model, source.graphs, variable)
     if likelihood.mean is not None and likelihood.families[0].zeros is None:
         return likelihood
-    roles = wide_roles(source, parameters)
+    response = [] if likelihood.response is None else [likelihood.response]
+    roles = wide_roles(source, [*parameters, *response])
     marks = [[x in marked for marked in roles.mark(x)] for x in parameters]
     by_row = [x for x, mark in zip(parameters, marks, strict=True) if all(mark)]
     if likelihood.mean is not None:
         in_zeros_alone = len(by_row) == 1 and by_row[0] is likelihood.auxiliary["psi"]
         return _only_candidate(source, [variable]) if in_zeros_alone else likelihood
-    driven = by_row or [x for x, mark in zip(parameters, marks, strict=True) if mark[0]]
-    if len(driven) == 1:
-        response = likelihood.response
-        if response is None or source.value(driven[0]).ndim <= response.ndim:
-            note = (
-                f"The predictor is that of {_called(driven[0])}, a parameter of {variable.name!r}."
-            )
-            return likelihood._replace(mean=driven[0], note=note)
+    kind = distribution_of(variable).kind
+    vectors = [x for x in by_row if x.ndim <= variable.ndim]
+    if kind is not None and not by_row:
+        vectors = [x for x, mark in zip(parameters, marks, strict=True) if mark[0]]
+    # A distribution's matrices, such as a covariance, are not predictors. A mixture's may be.
+    if len(vectors) == 1 and (kind is not None or len(by_row) == 1):
+        (driven,) = vectors
+        while operation(driven) == "Second":  # It is only broadcast against another parameter.
+            driven = driven.owner.inputs[1]
+        note = f"The predictor is that of {_called(driven)}, a parameter of {variable.name!r}."
+        return likelihood._replace(mean=driven, note=note)
+    if kind is not None and by_row and not vectors:
+        raise ValueError(
+            f"{variable.name!r} has no linear predictor: the rows enter only through a matrix, as "
+            f"in a Gaussian process. {from_votes(source, likelihood)}"
+        )
     return _only_candidate(source, [variable])
 
 
@@ -123,9 +134,9 @@ def of_latent(source: Source, variable: Node) -> Likelihood:
 
 def _with_coefficient(source: Source, variable: Node, users: list[Node]) -> Likelihood:
     """Return the one predictor that a free variable enters."""
-    found = []
+    found: list[tuple[Node, list[Node], list[Node]]] = []
     for densities in (False, True):
-        own = [x for x in users if (x in source.model.potentials) == densities]
+        own = [x for x in users if _is_density(source, x) == densities]
         roots = _roots(source, own)
         found = found or [
             (x, roots, own)
@@ -177,17 +188,20 @@ def _is_predictor_of(source: Source, likelihood: Likelihood, value: Any) -> bool
     if family.ordered and value.size * eta.shape[-1] == eta.size:
         # An ordinal model's predictor is written before the cutpoints, and before any scale.
         centred = [x.ravel() - x.mean() for x in (value, eta[..., 0])]
-        return np.allclose(*(x / (np.linalg.norm(x) or 1) for x in centred))
+        given, ours = (x / (np.linalg.norm(x) or 1) for x in centred)
+        return np.allclose(given, ours)
     return any(x.size == value.size and np.allclose(x.ravel(), value.ravel()) for x in (eta, mean))
 
 
 def _only_candidate(source: Source, users: list[Node]) -> Likelihood:
     """Return the linear predictor in a likelihood of unknown form, if there is plainly one."""
     roots = _roots(source, users)
-    found, complete = find_candidates(source, roots, users[0] in source.model.potentials)
-    single = len(found) == 1 and complete and source.value(found[0]).squeeze().ndim == 1
-    if single and outer_link(source, found[0], roots)[1]:
-        return _of_node(source, found[0], roots, users)
+    found, complete = find_candidates(source, roots, _is_density(source, users[0]))
+    if len(found) == 1 and source.value(found[0]).squeeze().ndim == 1:
+        family, plain = outer_link(source, found[0], roots)
+        # Beside a link, other free variables may meet the response, as a count meets a dispersion.
+        if plain and (complete or not family.link_function.additive):
+            return _of_node(source, found[0], roots, users)
     where = listed(whole_name(source.model, x.name) for x in users)
     keys = [_key(source, x, found) for x in found]
     if not found or None in keys:
@@ -228,12 +242,28 @@ def _as_family(source: Source, found: Likelihood, family: Family) -> Likelihood:
     return found._replace(families=(family,), response=None, present=None)
 
 
+def _is_density(source: Source, user: Node) -> bool:
+    """Whether a predictor must be sought in a log density: a Potential's, or a CustomDist's own."""
+    if user in source.model.potentials:
+        return True
+    if user not in source.model.observed_RVs or distribution_of(user).kind is not None:
+        return False
+    parameters = read_variable(source.model, source.graphs, user)[1]
+    roles = wide_roles(source, [*parameters, *source.graphs.copy([user])])
+    return not any(all(x in marked for marked in roles.mark(x)) for x in parameters)
+
+
 def _graphs(source: Source, users: Sequence[Node]) -> list[Node]:
-    """Return the model's own graphs of Potentials, and of random variables' parameters."""
-    potentials = source.model.potentials
-    return [
-        x for y in users for x in ([y] if y in potentials else all_parameters(distribution_of(y)))
-    ]
+    """Return the model's own graphs of log densities, or else of random variables' parameters."""
+    model, graphs = source.model, []
+    for user in users:
+        if user in model.potentials:
+            graphs.append(user)
+        elif _is_density(source, user):
+            graphs.append(pm.logp(user, model.rvs_to_values[user], warn_rvs=False))
+        else:
+            graphs += all_parameters(distribution_of(user))
+    return graphs
 
 
 def _roots(source: Source, users: Sequence[Node]) -> list[Node]:

@@ -151,6 +151,8 @@ def whole_name(model: pm.Model, name: str) -> str:
 def _family_names(distribution: Distribution, parameters: list[Node]) -> list[str]:
     """Name the families that a distribution may be of."""
     names = [x for x, each in FAMILIES.items() if each.pymc and each.pymc == distribution.kind]
+    if distribution.kind == "multinomial":  # As from OrderedMultinomial.
+        names.append("ordinal")
     if distribution.kind == "weibull":
         names = ["weibull_scale" if _weibull_mean(*parameters) is None else "weibull"]
     if distribution.zeros is None:

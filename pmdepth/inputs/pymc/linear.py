@@ -30,6 +30,9 @@ from pmdepth.inputs.pymc.operations import (
     valued_inputs,
 )
 
+#: The most characters of a term that an error message shows.
+LONGEST_TERM = 60
+
 
 class NotLinearError(ValueError):
     """The predictor is not linear in any coefficients that are free of the data."""
@@ -125,9 +128,10 @@ def is_affine(node: Node, random: set[Node]) -> bool:
 
 def not_linear_in(term: Node) -> NotLinearError:
     """Return the error that blames one term."""
-    return NotLinearError(
-        f"in the term {as_formula(term)}, free variables meet the data non-linearly"
-    )
+    formulas = (as_formula(term, depth=depth) for depth in range(6, 0, -1))
+    shown = next((x for x in formulas if len(x) <= LONGEST_TERM), None)
+    where = f"the term {shown}" if shown else "a term"
+    return NotLinearError(f"in {where}, free variables meet the data non-linearly")
 
 
 class _Lineariser:

@@ -155,8 +155,11 @@ class _Search:
                 if not (np.abs(rest - rest[0]) < FORMULA_PRECISION).all():
                     continue
             at_zero = substituted(self.mean, {trial.node: pt.zeros((1,) * trial.node.ndim)})
-            odds = at_zero if family.link == "log" else at_zero / (1 - at_zero)
-            if (logged := log_of_factors(odds, self.roles)) is not None:
+            if family.link == "log":
+                logged = log_of_factors(at_zero, self.roles)
+            else:
+                logged = pt.log(at_zero / (1 - at_zero))
+            if logged is not None:
                 yield logged + trial.node if sign > 0 else logged - trial.node
 
     def _scaled(self, trial: _Trial, family: Family) -> Iterator[Node]:

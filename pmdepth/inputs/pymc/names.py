@@ -48,13 +48,13 @@ def _is_long(formula: str, names: Collection[str]) -> bool:
 def _main_variable(
     model: pm.Model, node: Node, free: Collection[str], values: Mapping[str, Any]
 ) -> str:
-    """Return the largest free variable; among equals one with no bounds, and then the last."""
+    """Return a free variable with no bounds if there is one: the largest, and then the last."""
     order = list(model.named_vars)
     return max(
         (name for name in input_names([node]) if name in free),
         key=lambda name: (
-            np.size(values[name]),
             model.rvs_to_transforms.get(model[name]) is None,
+            np.size(values[name]),
             order.index(name),
         ),
     )

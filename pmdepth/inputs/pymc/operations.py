@@ -70,7 +70,7 @@ def constant_value(node: Node) -> float | None:
     """Return the number that fills a constant array, or None if there is no such number."""
     while operation(node) in REARRANGING | {"Cast", "Second"}:
         node = valued_inputs(node)[0]
-    distinct = np.unique(node.data) if isinstance(node, TensorConstant) else ()
+    distinct = np.unique(node.data) if isinstance(node, TensorConstant) else np.empty(0)
     return float(distinct[0]) if len(distinct) == 1 else None
 
 

@@ -141,9 +141,15 @@ class GraphModel(Cloudpickled):
         index = (
             index if index is not None and len(index) == len(offset) else pd.RangeIndex(len(offset))
         )
-        cure = f"{MISSING_CURE} The log of an exposure of 0 is one cause."
+        if self.family.link_function.multiplicative and np.isneginf(offset).any():
+            row = listed(index[np.isneginf(offset).any(axis=1)][:1])
+            raise ValueError(
+                f"The mean of {self.likelihood.name!r} is 0 under every draw at row {row}, as with "
+                "an exposure of 0, so its logarithm is not finite. Leave such rows out. In the "
+                "model, index the mean and the response by exposure > 0, and pass idata.posterior."
+            )
         require_finite(
-            offset + matrix.sum(axis=1)[:, None], "The predictor", [("row", index)], cure
+            offset + matrix.sum(axis=1)[:, None], "The predictor", [("row", index)], MISSING_CURE
         )
         design = Design(matrix, offset, index)
         for variables, point in self.check_draws:

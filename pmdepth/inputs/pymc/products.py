@@ -27,6 +27,7 @@ from pmdepth.inputs.pymc.linear import (
     not_linear_in,
     placeholder_name,
 )
+from pmdepth.inputs.pymc.logarithms import log_of_factors
 from pmdepth.inputs.pymc.operations import (
     PRODUCTS,
     REARRANGING,
@@ -43,7 +44,13 @@ MAX_FACTOR_SIZE = 50
 
 def multiplied_out(predictor: Node, roles: InputRoles, values: Mapping[str, Any]) -> Node:
     """Return an equal graph in which no product has data and several random factors."""
-    expander, done = _Expander(roles, values), {}
+    random, data = roles.mark(predictor)
+    logs = {
+        x: log_of_factors(x.owner.inputs[0], roles) for x in random & data if operation(x) == "Log"
+    }
+    predictor = substituted(predictor, {x: y for x, y in logs.items() if y is not None})
+    expander = _Expander(roles, values)
+    done: dict[Node, Node] = {}
     for step in toposort([predictor]):
         inputs = [done.get(x, x) for x in step.inputs]
         same = all(new is old for new, old in zip(inputs, step.inputs, strict=True))
@@ -78,7 +85,9 @@ class _Expander:
             if name == "Sqr" or (name == "Pow" and constant_value(inputs[1]) == 2):
                 return self._multiply(inputs[0], inputs[0])
             if name in PRODUCTS:
-                return self._by_entry(*inputs, lambda *pair: rebuilt(node.owner, pair)[0])
+                return self._by_entry(
+                    inputs[0], inputs[1], lambda *pair: rebuilt(node.owner, pair)[0]
+                )
         except _TooManyError:
             raise NotLinearError(
                 f"the product {as_formula(written)} would need a coefficient for each pair of "

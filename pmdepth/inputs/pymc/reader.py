@@ -23,7 +23,6 @@ from pmdepth.inputs.pymc.data import TrainingData
 from pmdepth.inputs.pymc.density import Density
 from pmdepth.inputs.pymc.graphs import (
     Node,
-    batch_evaluator,
     evaluator,
     input_names,
     whole_model,
@@ -134,7 +133,7 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
     unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
     if likelihood.response is not None and (scale := _transformation(likelihood.response)):
         notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
-    if not likelihood.scored or response is None:
+    if not likelihood.scored or likelihood.response is None:
         response = None
     elif unverified & set(roles.data) or _has_bare_shared(model, likelihood.name):
         response = None
@@ -163,9 +162,7 @@ def _has_no_log(
     """Whether a product such as ``b * x / s`` was read as log-linear, but can be negative."""
     if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
         return False
-    nodes = list(linear.coefficients.values())
-    flat = {x: y.values.reshape(-1, *y.shape[2:]) for x, y in source.draws(nodes).items()}
-    drawn = batch_evaluator(nodes, flat)({**source.data.values, **flat})
+    drawn = source.at_draws(list(linear.coefficients.values()))
     first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
     eta = evaluator([linear.predictor])(source.values([likelihood.mean]) | first)
     return not all(np.isfinite(x).all() for x in drawn + eta)
@@ -183,9 +180,7 @@ def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[s
             continue
         if np.size(value := source.value(node)) == 1:
             shape = [posterior.sizes[dim] for dim in SAMPLE_DIMS]
-            flat = {x: y.values.reshape(-1, *y.shape[2:]) for x, y in source.draws([node]).items()}
-            if flat:
-                value = batch_evaluator([node], flat)({**source.data.values, **flat})[0]
+            value = source.at_draws([node])[0] if source.free_names([node]) else value
             found[name] = np.resize(value, shape).astype(float)
     return found
 
@@ -256,7 +251,7 @@ def _labelled(
     present, trials = predictor.likelihood.present, predictor.trials(None)
     if trials is None and predictor.family.definition.has_trials:
         return None
-    if predictor.family.definition.counts_classes:
+    if predictor.likelihood.families[0].definition.counts_classes:
         return LabelledRows(design, response.reshape(len(design), -1).astype(float))
     kept = slice(None) if present is None else np.flatnonzero(present)
     trials = None if trials is None else np.broadcast_to(trials, len(design))[kept]

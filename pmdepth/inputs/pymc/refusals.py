@@ -26,7 +26,7 @@ def refusal(
     name = whole_name(source.model, likelihood.name)
     return ValueError(
         f"The predictor of {name!r} is not linear in any coefficients: {reason}. "
-        f"{cure or _from_votes(source, likelihood)}"
+        f"{cure or from_votes(source, likelihood)}"
     )
 
 
@@ -58,10 +58,10 @@ def _with_design(
     )
 
 
-def _from_votes(source: Source, likelihood: Likelihood) -> str:
+def from_votes(source: Source, likelihood: Likelihood) -> str:
     """Give the call that distils the model's decisions into a linear rule."""
     family, mean = likelihood.families[0], likelihood.mean
-    by_draw = mean.name in source.trace["posterior"] and not family.ordered
+    by_draw = mean is not None and mean.name in source.trace["posterior"] and not family.ordered
     if by_draw:
         votes = f"idata.posterior[{mean.name!r}]"
     elif likelihood.response is not None:

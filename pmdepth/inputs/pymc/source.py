@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 
 from pmdepth.inputs.pymc.data import TrainingData
-from pmdepth.inputs.pymc.graphs import GraphCopier, Node, evaluator, input_names
+from pmdepth.inputs.pymc.graphs import GraphCopier, Node, batch_evaluator, evaluator, input_names
 from pmdepth.inputs.pymc.linear import InputRoles
 from pmdepth.inputs.pymc.training import training_data
 from pmdepth.inputs.pymc.variables import given_deterministics, variable_draws
@@ -49,6 +49,11 @@ class Source:
     def value(self, node: Node) -> Array:
         """Evaluate a copied graph at the first draw."""
         return evaluator([node])(self.values([node]))[0]
+
+    def at_draws(self, nodes: list[Node]) -> list[Array]:
+        """Evaluate copied graphs of the free variables at every draw, with the chains joined."""
+        flat = {str(x): y.values.reshape(-1, *y.shape[2:]) for x, y in self.draws(nodes).items()}
+        return batch_evaluator(nodes, flat)({**self.data.values, **flat})
 
     def roles(self, nodes: Iterable[Node], row_shape: tuple[int, ...]) -> InputRoles:
         """Say which inputs of some copied graphs are free variables, and which are data."""

@@ -168,6 +168,32 @@ def test_the_call_for_a_latent_covariate_keeps_the_intercept(covariate):
     assert_allclose(fit.predict(), np.exp(a + X @ [b, c]))
 
 
+def test_rows_of_no_exposure_can_be_masked_as_the_refusal_says():
+    exposure = np.outer(COUNT > 0, [1.0, 2.0])
+
+    def write(rows):
+        mean = exposure * pt.outer(pt.exp(free("b") * TRAIN["x"]), positive("base", 2))
+        pm.Poisson("y", mean[rows], observed=(exposure > 1)[rows])
+        return pt.log(mean[rows])
+
+    model, _, trace = built(lambda: write(slice(None)))
+    with pytest.raises(ValueError, match="exposure > 0"):
+        pmd.median(trace, model=model)
+    model, eta, _ = built(lambda: write(exposure > 0))
+    fit = pmd.median(trace["posterior"], model=model)
+    assert_allclose(our_predictor(fit, None), at_draws(model, eta, trace))
+
+
+def test_a_gaussian_process_has_no_linear_predictor():
+    def write():
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, ls=positive("length")))
+        process.marginal_likelihood("y", TRAIN["x"][:, None], REAL, sigma=positive("s"))
+
+    model, _, trace = built(write)
+    with pytest.raises(ValueError, match=r"Gaussian process.*median_from_votes"):
+        pmd.median(trace, model=model)
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(

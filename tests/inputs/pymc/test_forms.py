@@ -110,6 +110,12 @@ LIKELIHOODS = {
     "generic logit potential": lambda e: pm.Potential(
         "y", SHARE * pm.logp(pm.Bernoulli.dist(logit_p=e), COUNT > 1)
     ),
+    "generic identity in two parts": lambda e: pm.Potential(
+        "y",
+        pm.logp(pm.Normal.dist(e[:20], s := k()), REAL[:20]).sum()
+        + pm.logcdf(pm.Normal.dist(e[20:], s), REAL[20:]).sum(),
+    ),
+    "generic identity correlated": lambda e: pm.MvNormal("y", e, k() * np.eye(N), observed=REAL),
     "generic identity by hand": lambda e: pm.Potential("y", (COUNT * e - pt.exp(e)).sum()),
     "gaussian identity latent": lambda e: pm.Normal(
         "y", pm.Normal("f", e, k(), shape=N), 0.3, observed=REAL
@@ -162,7 +168,9 @@ PRODUCTS = {
     "b÷s": lambda: free("b") * (data("x") - 1) / positive("s"),
     "c*b b": lambda: free("b") * (data("x") - free("c")),
     "a b w*b w*a": lambda: line() * (1 + data("X") @ free("w", 3)),
-    "quotient of groups": lambda: data("X")[:, 0] * free("z", 4)[data("g")] / positive("s", 4)[data("g")],
+    "quotient of groups": lambda: (
+        data("X")[:, 0] * free("z", 4)[data("g")] / positive("s", 4)[data("g")]
+    ),
     "square": lambda: free("b") * (data("x") - free("c")) ** 2,
     "known term": lambda: positive("s") * (data("x") + data("X") @ free("w", 3)),
     "groups": lambda: pt.exp(free("s", 4)[data("g")]) * (data("x") - free("c", 4)[data("g")]),
@@ -233,7 +241,31 @@ def counts(distribution, times):
     return write
 
 
+def cobb_douglas():
+    output = positive("a") * data("x") ** free("b") * (data("g") + 1) ** (1 - free("c"))
+    pm.LogNormal("y", pt.log(output), observed=POSITIVE)
+    return pt.log(output)
+
+
+def inside_a_density():
+    a, b = free("a"), free("b")
+    pm.CustomDist(
+        "y", a, b, data("x"), logp=lambda y, a, b, x: -((y - (a + b * x)) ** 2), observed=REAL
+    )
+    return a + b * data("x")
+
+
+def ordered_counts():
+    cuts, eta = free("c") + np.array([0.0, 1.0]), free("b") * data("x")
+    pm.OrderedMultinomial("y", eta, cuts, n=1, observed=np.eye(3, dtype=int)[CLASS])
+    return eta[:, None] - cuts
+
+
 DISGUISED = {
+    "lognormal identity product": cobb_douglas,
+    "generic identity density": inside_a_density,
+    "ordinal logit counts": ordered_counts,
+    "categorical softmax groups": choice(lambda: free("b", 4)[data("g")][:, None] * data("X")),
     "gamma log rate": rate,
     "negativebinomial log odds": odds,
     "gaussian log power": power(
