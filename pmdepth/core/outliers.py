@@ -8,6 +8,7 @@ Such draws still vote as they are. They are moved only where the scale is worked
 from __future__ import annotations
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pmdepth.scoring.arrays import Array
 
@@ -23,6 +24,9 @@ FAR = 10.0
 
 #: The draws, for each coefficient, that it takes to trust the covariance of the central half.
 DRAWS_A_COEFFICIENT = 16
+
+#: From here on a singular value decomposition is slow, and is avoided where it can be.
+MANY_COEFFICIENTS = 1_000
 
 
 def pull_in_outliers(draws: Array, weights: Array) -> tuple[Array, Array]:
@@ -54,12 +58,25 @@ def span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
     sd = np.linalg.norm(centred, axis=0)
     varies = sd > ROUNDING * magnitude
     triangle = np.linalg.qr(centred[:, varies] / sd[varies], mode="r")
+    if _surely_full_rank(triangle, magnitude[varies] / sd[varies]):
+        axes = np.zeros((len(sd), len(triangle)))
+        axes[varies] = sd[varies, None] * triangle.T
+        return axes, ROUNDING * magnitude + np.where(varies, 0, sd)
     _, lengths, directions = np.linalg.svd(triangle, full_matrices=False)
     real = lengths > ROUNDING * (np.abs(directions) @ (magnitude[varies] / sd[varies]))
     axes = np.zeros((len(sd), len(lengths)))
     axes[varies] = sd[varies, None] * directions.T * lengths
     left_out = np.where(varies, np.abs(axes[:, ~real]).sum(axis=1), sd)
     return axes[:, real], ROUNDING * magnitude + left_out
+
+
+def _surely_full_rank(triangle: Array, magnitude: Array) -> bool:
+    """Tell from a large triangle's inverse that no direction is as short as rounding."""
+    if not MANY_COEFFICIENTS <= len(triangle) == triangle.shape[1]:
+        return False
+    inverse, singular = lapack.dtrtri(triangle)
+    most = np.abs(inverse).max() * len(inverse)  # No singular value of the inverse exceeds this.
+    return not singular and bool(most < 1 / (ROUNDING * np.linalg.norm(magnitude)))
 
 
 def _marginal_distances(deviations: Array, weights: Array) -> Array:

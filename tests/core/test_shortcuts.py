@@ -99,3 +99,17 @@ def test_the_highest_of_very_many_levels_is_found(rng):
     levels = rng.random(300_000).round(14)
     found, _ = highest_level(levels, lambda level: level <= 0.4 or None)
     assert found == levels[levels <= 0.4].max()
+
+
+@pytest.mark.parametrize("dependent", [False, True])
+def test_whitening_without_a_decomposition_gives_the_same_span(rng, monkeypatch, dependent):
+    draws = cloud(rng, "skewed", 50, 6) * 10.0 ** np.arange(6)
+    draws[:, 0] = 0.3
+    if dependent:
+        draws[:, 1] = draws[:, 2] - draws[:, 3]
+    usual = WeightedDraws.of(draws).basis
+    monkeypatch.setattr("pmdepth.core.outliers.MANY_COEFFICIENTS", 1)
+    basis = WeightedDraws.of(draws).basis
+    assert basis.shape == usual.shape == (6, 5 - dependent)
+    assert (basis[1, 1:] == 0).all() != dependent
+    np.testing.assert_allclose(basis @ basis.T, usual @ usual.T, rtol=1e-8)
