@@ -85,7 +85,7 @@ class PredicateMedian(Displayed):
     @property
     def coef(self) -> xr.Dataset:
         """The coefficients under the trace's names, dimensions and coordinates."""
-        return self._linear_model.coefficients.unpack(self._linear_model.vector)
+        return self._linear_model.coefficients.for_user(self._linear_model.vector)
 
     @property
     def terms(self) -> tuple[str, ...] | None:
