@@ -64,6 +64,8 @@ def plot_terms(
     [0.25, 0.25, 0.75]
     """
     backend = backend_name(backend)
+    if kwargs.get("keep") is not None and kwargs.get("max_terms") is None:
+        kwargs["max_terms"] = DEFAULT_TERMS
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     path = fit._path or solve(replace(problem, max_terms=DEFAULT_TERMS), quietly=True)._path
     assert path is not None

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -109,6 +110,28 @@ def test_weights_act_as_repeated_draws(rng):
     assert weighted.depth == pytest.approx(pmd.median(draws.repeat(times, 0), X, **options).depth)
 
 
+@pytest.mark.parametrize("keep", ["beta[pulse]", {"pulse"}, {"pulse": 1, "beta[pulse]": 1}.keys()])
+def test_keep_takes_labels_of_coefficients_and_any_collection(rng, keep):
+    draws, X = table(rng, 20)
+    trace = xr.Dataset({"beta": (("chain", "draw", "x"), draws[None])}, {"x": NAMES})
+    fit = pmd.median(trace, X, coef="beta", family="bernoulli", max_terms=1, keep=keep)
+    assert fit.terms == ("pulse",)
+
+
+def test_of_two_constant_columns_the_intercept_is_free(rng):
+    draws, X = rng.normal(3, 0.1, size=(40, 3)), rng.normal(size=(20, 1))
+    X = pd.DataFrame({"adult": 1.0, "Intercept": 1.0, "dose": X[:, 0]})
+    named = pmd.median(draws, X, family="bernoulli", max_terms=0)
+    unused = pmd.median(draws * [0, 1, 1], X.to_numpy(), family="bernoulli", max_terms=0)
+    assert np.flatnonzero(named.vector).tolist() == np.flatnonzero(unused.vector).tolist() == [1]
+
+
+def test_plot_terms_takes_keep_without_a_size(rng):
+    draws, X = table(rng, 20)
+    pc = pmd.plot_terms(draws, X, family="bernoulli", keep=NAMES[2:], backend="none")
+    assert pc.get_viz("depth", "artist", name="predicate_median")["x"].tolist() == [4, 5]
+
+
 def test_keep_and_bad_arguments(rng):
     draws, X = table(rng)
     fit = pmd.median(draws, X, family="bernoulli", max_terms=2, keep="pulse")
@@ -208,6 +231,8 @@ def test_a_formula_counts_whole_terms(rng, tmp_path):
     fit = pmd.median(trace, model=model, max_terms=2, keep=["arm", "bs(dose, df=4)"])
     assert np.count_nonzero(fit.vector) == 1 + 4 + 2
     require_only_its_inputs(fit, rows, ["dose", "arm"], fit.linear_predictor(), tmp_path)
+    for keep in ("dose", "bs(dose,df=4)"):
+        assert pmd.median(trace, model=model, max_terms=1, keep=keep).terms == ("bs(dose, df=4)",)
     plain = pmd.median(trace, model=model, max_terms=1, keep="pulse")
     np.testing.assert_allclose(plain.linear_predictor(rows[["pulse"]]), plain.linear_predictor())
 
