@@ -4,7 +4,9 @@ import arviz_base
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
@@ -116,6 +118,23 @@ def test_ordered_classes_pay_for_each_class_that_they_are_off(rng):
     fit = pmd.median(trace, X, coef="b", cutpoints="c", family="ordinal")
     higher = expit((b[0] @ X.T)[..., None] - c[0, :, None]).mean(axis=0)
     assert (fit.decide(X, COSTS) == (higher > 0.2).sum(axis=1)).all()
+
+
+def test_labelled_costs_follow_their_labels_or_are_refused(rng):
+    draws, X = rng.normal(1, 0.3, size=(40, 1)), np.linspace(-3, 3, 30)[:, None]
+    fit = pmd.median(draws, X, family="bernoulli", classes=["no", "yes"])
+    expected = np.where((1 / (1 + np.exp(-X @ draws.T))).mean(axis=1) > 0.2, "yes", "no")
+    frame = pd.DataFrame([[0, 4], [1, 0]], ["yes", "no"], ["yes", "no"])
+    for costs in (frame, xr.DataArray(frame), pd.Series(COSTS)):
+        assert (fit.decide(X, costs) == expected).all()
+    for costs, message in [
+        (pl.DataFrame(frame.to_dict("list")), "Label both"),
+        (frame.reset_index(drop=True), "Label both"),
+        ({"false_negative": -4, "false_positive": -1}, "cheaper than the right"),
+        ({"false_negative": np.ones(30), "false_positive": 1}, "one number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit.decide(X, costs)
 
 
 @pytest.mark.parametrize(
