@@ -276,16 +276,18 @@ def _exact_at_the_bottom(
     The rows that ``also`` marks are counted in any case.
     """
     depths, counted = bounds.copy(), np.zeros(bounds.shape[1], bool)
-    looked_at = count
+    looked_at, highest = count, np.inf
     while True:
         order = np.argsort(depths, axis=1, kind="stable")
         if counted[order[:, :count]].all():
             return depths
-        wanted = counted | also
-        wanted[order[:, :looked_at]] = True
+        # A row whose bound exceeds `count` of the counts so far cannot be among the lowest.
+        wanted, lowest = counted | also, order[:, :looked_at]
+        wanted[lowest[np.take_along_axis(depths, lowest, axis=1) <= highest]] = True
         which = np.flatnonzero(wanted & ~counted)
         depths[:, which] = counter(predicates.take_rows(which))
-        counted, looked_at = wanted, 2 * looked_at
+        counted, looked_at = wanted, max(8 * looked_at, 2048)
+        highest = np.sort(depths[:, counted], axis=1)[:, :count][:, -1:]
 
 
 def _row_depths(
