@@ -10,7 +10,7 @@ import numpy as np
 from pmdepth.scoring.arrays import CHUNK_CELLS, Array, Matrix, chunks
 
 #: Each chunk of rows reads all the draws, so with many draws it should not be smaller than this.
-FEWEST_ROWS = 64
+CHUNK_ROWS = 64
 
 #: The most cells that a chunk may take for that reason: 32 MiB.
 MOST_CELLS = 2**22
@@ -21,7 +21,7 @@ GROUP = 4
 
 def row_chunks(n_rows: int, width: int) -> Iterator[slice]:
     """Cut rows into the slices that multiply an array of this width fastest."""
-    return chunks(n_rows, width, min(max(CHUNK_CELLS, FEWEST_ROWS * width), MOST_CELLS))
+    return chunks(n_rows, width, min(max(CHUNK_CELLS, CHUNK_ROWS * width), MOST_CELLS))
 
 
 def products(matrix: Matrix, right: Array) -> Iterator[tuple[slice | Array, Array]]:

@@ -525,6 +525,8 @@ class PredicateMedian(Displayed):
         except ValueError as error:
             if X is None or not self._linear_model.dropped:
                 raise
+            # This raises its own error if the rows would not do for the small model either.
+            read_new_rows(self._with_own_inputs, self._data, X, options)
             raise ValueError(
                 f"{error} This needs the inputs of all the terms. Only predict, predict_proba and "
                 "linear_predictor make do with those of a small model."

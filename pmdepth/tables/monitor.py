@@ -40,7 +40,7 @@ def monitor(
     """Set new rows beside those of the fit, and say whether the model still serves.
 
     It needs no labels and no trace, so it works on a loaded fit. It cannot see a change in how the
-    response depends on the inputs: only labels show that. Nor does it watch an offset.
+    response depends on the inputs: only labels show that.
 
     Parameters
     ----------

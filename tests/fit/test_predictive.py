@@ -239,3 +239,10 @@ def test_one_far_row_or_a_missing_rare_level_is_no_alarm(rng):
     fit = pmd.median(rng.normal(1, 0.1, (200, 3)), X, family="bernoulli")
     assert "keep using" in pmd.monitor(fit, new).attrs["advice"]
     assert "'dose' moved" in pmd.monitor(fit, new.assign(dose=X["dose"] / 100)).attrs["advice"]
+
+
+def test_an_offset_is_watched_like_a_column(rng):
+    X, offset = rng.normal(size=(300, 2)), rng.normal(size=300)
+    fit = pmd.median(rng.normal(1, 0.1, (200, 2)), X, family="poisson", offset=offset)
+    assert "keep using" in pmd.monitor(fit, X, offset=offset[::-1]).attrs["advice"]
+    assert "'offset' moved" in pmd.monitor(fit, X, offset=offset + np.log(7)).attrs["advice"]

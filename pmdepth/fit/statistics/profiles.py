@@ -13,7 +13,7 @@ from pmdepth.inputs.designs import Design
 from pmdepth.scoring.arrays import Array
 from pmdepth.scoring.linear_model import LinearModel
 from pmdepth.scoring.representative import Predictive, RowProfile
-from pmdepth.scoring.terms import Terms
+from pmdepth.scoring.terms import Term, Terms
 
 #: A row is contested if its leading class has less than this share of the vote.
 MAJORITY = 0.75
@@ -47,7 +47,7 @@ class InputShift(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """One block's rows: how many were scored, counts by name, and moments of the columns."""
+    """One block's rows: how many were scored, counts by name, and the columns' moments."""
 
     n_rows: int
     counts: dict[str, int]
@@ -118,7 +118,10 @@ def _term_shifts(
     # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
     stretched[(fit.sds < sds) & (ratio < 1)] = 0
     stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0
-    for term in terms.terms:
+    # The moments of the offsets follow those of the design columns.
+    offsets = [Term("offset", x, np.array(len(names) + at)) for at, x in enumerate(terms.offsets)]
+    names += ("offset",) * len(offsets)
+    for term in (*terms.terms, *offsets):
         columns = np.unique(term.columns)
         if len(columns) == 1:
             square = float((moved + stretched)[columns[0]])
@@ -138,7 +141,8 @@ def _sums(predictive: Predictive, design: Design) -> _Sums:
     counts = dict.fromkeys(["contested", "against_vote"] * predictive.decides, 0)
     counts |= {"unfamiliar": 0, "unseen_group": 0}
     if not len(design):
-        return _Sums(0, counts, np.zeros(width), np.zeros(width), 0.0)
+        zeros = np.zeros(width + len(model.slopes))
+        return _Sums(0, counts, zeros, zeros, 0.0)
     spreads, votes = [], []
     for eta in predictive.predictors(design):
         spreads.append(predictive.spread(eta))
@@ -164,4 +168,6 @@ def _sums(predictive: Predictive, design: Design) -> _Sums:
     else:
         stored = np.bincount(matrix.indices, (matrix.data - means[matrix.indices]) ** 2, width)
         squares = stored + (len(design) - np.bincount(matrix.indices, minlength=width)) * means**2
+    means = np.append(means, design.offset.mean(axis=0))
+    squares = np.append(squares, design.offset.var(axis=0) * len(design))
     return _Sums(len(design), counts, means, squares, float(spread.max()))

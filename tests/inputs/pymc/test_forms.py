@@ -296,6 +296,16 @@ def test_predictors_that_the_graph_does_not_spell_out(name, tmp_path):
     assert [fit.family, fit.link] == name.split()[:2]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No useful depth")
+def test_a_small_model_of_discrete_choice_drops_a_coefficient_with_all_its_columns():
+    model, _, trace = built(DISGUISED["categorical softmax mixed"])
+    fit = pmd.median(trace, model=model, max_terms=1, keep="c")
+    assert fit.terms == ("c",) and fit.coef["b"].item() == 0
+    expected = fit.coef["c"].item() * NEW["X"] * [1, 1, 0] + [fit.coef["a"].item(), 0, 0]
+    assert_allclose(fit.linear_predictor({"X": NEW["X"]}), expected)
+
+
 def test_discrete_choice_has_one_coefficient_and_a_column_for_each_option():
     model, eta, trace = built(DISGUISED["categorical softmax prices"])
     fit = pmd.median(trace, model=model)
