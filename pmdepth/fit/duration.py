@@ -12,7 +12,7 @@ LONG = 120.0
 
 #: Seconds of one core for each unit of the four kinds of work in `forecast`. They are set from
 #: the cases of docs/reference/benchmarks.md, and can be out by a factor of three.
-WHITENING = 1.2e-9
+WHITENING = 7e-10
 MULTIPLYING = {"decision": 1.5e-11, "value": 1e-10}
 COUNTING = {"decision": 6e-10, "value": 5e-9}
 SOLVING = {"decision": 2e-8, "value": 4e-8}
