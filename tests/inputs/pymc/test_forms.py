@@ -303,7 +303,7 @@ def test_a_small_model_of_discrete_choice_drops_a_coefficient_with_all_its_colum
     fit = pmd.median(trace, model=model, max_terms=1, keep="c")
     assert fit.terms == ("c",) and fit.coef["b"].item() == 0
     expected = fit.coef["c"].item() * NEW["X"] * [1, 1, 0] + [fit.coef["a"].item(), 0, 0]
-    assert_allclose(fit.linear_predictor({"X": NEW["X"]}), expected)
+    assert_allclose(fit.linear_predictor({"X": NEW["X"], "x": NEW["x"]}), expected)
 
 
 def test_discrete_choice_has_one_coefficient_and_a_column_for_each_option():
