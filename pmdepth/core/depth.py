@@ -276,7 +276,8 @@ def _exact_at_the_bottom(
     The rows that ``also`` marks are counted in any case.
     """
     depths, counted = bounds.copy(), np.zeros(bounds.shape[1], bool)
-    looked_at, highest = count, np.full((len(bounds), 1), np.inf)
+    looked_at = count
+    highest: Array = np.full((len(bounds), 1), np.inf)
     while True:
         order = np.argsort(depths, axis=1, kind="stable")
         if counted[order[:, :count]].all():
