@@ -130,7 +130,8 @@ def test_an_interrupt_leaves_all_in_working_order(problem, monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    # Even with no dashboard the scheduler serves HTTP, on a port that another run may have taken.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with Client(n_workers=2, processes=True, **options) as running:
         yield running
 
