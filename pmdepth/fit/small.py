@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core.blocks import Report
-from pmdepth.core.depth import set_aside, summarise_depths, trimmed_depths
+from pmdepth.core.depth import set_aside, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.small.projection import Projection
@@ -138,12 +138,8 @@ def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoin
         rounds += 1
         again = search.solve(best.terms)
         assert again is not None
-        if again.depth >= best.depth - SHARE_TIE:
-            best = again
-        elif rounds <= RESELECTIONS or proved:
-            best = search.best_of_size(size)
-        else:
-            best = again
+        choose_again = again.depth < best.depth - SHARE_TIE and (rounds <= RESELECTIONS or proved)
+        best = search.best_of_size(size) if choose_again else again
     depth = trimmed_depths(problem.posterior, blocks, problem.kind, best.point[None], 0)[0]
     return best, Solution(best.point, float(depth), proved and depth >= best.depth - SHARE_TIE)
 
@@ -153,10 +149,7 @@ def _upper_bound(problem: Problem, full: Solution) -> float:
     if full.exact and problem.posterior.rank == len(full.point):
         return full.depth
     count = set_aside(problem.delta, len(problem.data.design))
-    counted = summarise_depths(
-        problem.posterior, problem.blocks(), problem.kind, full.point[None], count, 1
-    )
-    return float(counted.depths[-1])
+    return trimmed_ceiling(problem.posterior, problem.blocks(), problem.kind, count)
 
 
 def _scale(problem: Problem, point: Array) -> float | None:
