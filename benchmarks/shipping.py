@@ -22,7 +22,7 @@ from sklearn.preprocessing import (
 )
 
 import pmdepth as pmd
-from pmdepth.inputs import checks
+from pmdepth.model import checks
 
 FORMULA = "y ~ scale(age) + np.log(income) + bs(tenure, df=5) + plan + (1|branch)"
 PRIORS = {"common": bmb.Prior("Normal", mu=0, sigma=1)}

@@ -26,7 +26,7 @@ from pmdepth.votes.median import median_from_votes
 from pmdepth.votes.oracles import HypothesisClass
 from pmdepth.votes.result import VoteMedian
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HypothesisClass",

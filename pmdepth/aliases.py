@@ -7,15 +7,17 @@ parents, in ``sys.modules``, where `pickle.load` finds them.
 import sys
 from types import ModuleType
 
-from pmdepth.scoring.columns import Columns
-from pmdepth.scoring.layout import Layout
+from pmdepth.core.layout import Layout
+from pmdepth.model.columns import Columns
 from pmdepth.votes.kernels import GaussianKernel, KernelFeatures
 from pmdepth.votes.linear import CheckedKernel, KernelRule
 
 _MODULES: dict[str, dict[str, type]] = {
     "pmdepth.adapters": {},
     "pmdepth.adapters.designs": {"Columns": Columns},
-    "pmdepth.core.layout": {"Layout": Layout},
+    "pmdepth.scoring": {},
+    "pmdepth.scoring.columns": {"Columns": Columns},
+    "pmdepth.scoring.layout": {"Layout": Layout},
     "pmdepth.core.votes": {},
     "pmdepth.core.votes.kernels": {"Features": KernelFeatures, "Gaussian": GaussianKernel},
     "pmdepth.results": {},

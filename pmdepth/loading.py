@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.scoring.representative import RepresentativeDraws
-from pmdepth.scoring.saved import DepthFacts, decode_linear_model, read_saved
+from pmdepth.model.representative import RepresentativeDraws
+from pmdepth.model.saved import DepthFacts, decode_linear_model, read_saved
 from pmdepth.votes.saved_kernel import LoadedKernelRule, decode_kernel_rule
 
 

@@ -11,8 +11,13 @@ import pytest
 import pmdepth as pmd
 
 PACKAGE = Path(__file__).parents[1] / "pmdepth"
-ORDER = [["scoring"], ["core"], ["inputs"], ["fit"], ["votes", "tukey"], ["tables"], ["plots"]]
-BELOW = {name: {"progress"}.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
+ORDER = [
+    x.split() for x in "core, model, export, readers, fit, votes tukey, tables, plots".split(",")
+]
+SHARED = {"display", "messages", "progress"}
+BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
+# A model imports an export when it is asked for one, and core names Family in annotations.
+WHEN_CALLED = {"model": {"export"}, "core": {"model"}}
 
 
 def trees(folder):
@@ -41,14 +46,14 @@ def test_every_folder_is_a_layer_and_hides_no_public_name():
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_imports_only_those_below_it(layer):
-    assert {parts[1] for parts in imported(layer) if parts[0] == "pmdepth"} - BELOW[layer] == {
-        layer
-    }
+    for eagerly in (True, False):
+        layers = {parts[1] for parts in imported(layer, eagerly) if parts[0] == "pmdepth"}
+        allowed = BELOW[layer] | (set() if eagerly else WHEN_CALLED.get(layer, set()))
+        assert layers - allowed == {layer}
 
 
 def test_the_bottom_layers_need_only_numerical_libraries():
-    # The modules of the SQL export import sqlglot, and are themselves imported only by to_sql.
-    assert libraries("scoring", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray", "sqlglot"}
+    assert libraries("model", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray"}
     check = "import sys, pmdepth; sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
     assert libraries("core") == {"numpy", "scipy", "daqp", "threadpoolctl"}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import count
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.search import Hypothesis, highest_level
-from pmdepth.scoring.arrays import Array
 
 
 def bisect(

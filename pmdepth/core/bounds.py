@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 #: The values of Theorem 5's kappa that are tried. It must be fixed before the data are seen, so
 #: trying several shares the chance of failure between them.

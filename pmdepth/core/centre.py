@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import row_chunks
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.subset import thinned
-from pmdepth.scoring.arrays import Array, dense
 
 #: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
 #: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.

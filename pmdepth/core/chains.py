@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import row_chunks
 from pmdepth.core.subset import thinned
-from pmdepth.scoring.arrays import Array
 
 #: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
 #: short to see slow mixing, and fewer too few to measure it.

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.depth import LowestDepths, merged_min
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array, chunks
-from pmdepth.scoring.families import Family
+
+if TYPE_CHECKING:
+    from pmdepth.model.families import Family
 
 
 @dataclass(frozen=True)

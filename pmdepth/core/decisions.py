@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array
 
 #: The distance, in posterior standard deviations, that the median keeps from the cut on a row
 #: that it must decide one way, so that rounding cannot flip the row.

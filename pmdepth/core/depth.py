@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core import decisions
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import DepthCounts, PredicateKind
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array
 
 #: Rows this much deeper than a hypothesis cannot become its worst by Monte Carlo error.
 NEAR = 0.15

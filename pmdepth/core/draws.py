@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import products
-from pmdepth.scoring.arrays import Array
 
 #: Shares closer than this are equal. Sums of weights differ by less when their order changes.
 SHARE_TIE = 1e-11

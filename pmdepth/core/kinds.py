@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array
 
 
 class Band(NamedTuple):

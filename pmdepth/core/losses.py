@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import Family
+from pmdepth.core.arrays import Array
+
+if TYPE_CHECKING:
+    from pmdepth.model.families import Family
 
 
 def costs(family: Family, n_classes: int, threshold: float) -> Array:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.chains import STRETCHES, Chains
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates, stack
-from pmdepth.scoring.arrays import Array
 
 #: The predicates whose effective sample size is measured.
 SLOWEST = 12

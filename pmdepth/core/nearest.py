@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.kinds import Band
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.shortest_step import ShortestSteps
-from pmdepth.scoring.arrays import Array, dense
 
 #: The least value of a predicate that must stay positive, in its standard deviations.
 LEAST_GAP = 1e-6

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.chains import Chains
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array, chunks
 
 #: Runs of draws that are reweighted to show how the rows' errors go together.
 BATCHES = 128

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 #: Relative error granted to a sum of products: a few hundred units in the last place.
 ROUNDING = 1e-13

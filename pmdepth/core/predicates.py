@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pmdepth.scoring.arrays import Array, Matrix, dense
-from pmdepth.scoring.layout import Layout
+from pmdepth.core.arrays import Array, Matrix, dense
+from pmdepth.core.layout import Layout
 
 #: Predicates that use less than this share of the coefficients are stored as a sparse matrix. A
 #: pair of classes uses only those two classes' coefficients.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pmdepth.scoring.arrays import CHUNK_CELLS, Array, Matrix, chunks
+from pmdepth.core.arrays import CHUNK_CELLS, Array, Matrix, chunks
 
 #: Each chunk of rows reads all the draws, so with many draws it should not be smaller than this.
 CHUNK_ROWS = 64

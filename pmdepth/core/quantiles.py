@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import Band
-from pmdepth.scoring.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

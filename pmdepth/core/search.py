@@ -9,13 +9,13 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.products import row_chunks
 from pmdepth.core.subset import thinned
-from pmdepth.scoring.arrays import Array
 
 Hypothesis = TypeVar("Hypothesis")
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import linprog, nnls
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 #: The violation that the solver may leave, in posterior standard deviations. It is well inside
 #: both the margin of decisions and the tie of values.

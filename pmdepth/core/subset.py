@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks, LocalBlocks
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates, stack
-from pmdepth.scoring.arrays import Array
 
 #: Predicates in the subset, unless the coefficients need more.
 SUBSET_SIZE = 1024

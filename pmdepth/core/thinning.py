@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 #: The most draws to choose among. More would add less than the choice itself loses.
 MOST_CANDIDATES = 8_192

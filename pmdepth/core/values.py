@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
-from pmdepth.scoring.arrays import Array
 
 #: Values closer than this, in posterior standard deviations, are tied, in search and recount
 #: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
 from pmdepth.fit.problem import Problem
-from pmdepth.scoring.messages import joined
+from pmdepth.messages import joined
 
 #: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
 DEEP = 1 / math.e

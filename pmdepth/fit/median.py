@@ -14,8 +14,8 @@ from pmdepth.fit.options import MedianOptions
 from pmdepth.fit.problem import Problem, Solution
 from pmdepth.fit.result import PredicateMedian, linear_model_at
 from pmdepth.fit.small import small_notes, term_path
+from pmdepth.messages import listed, warn
 from pmdepth.progress import progress
-from pmdepth.scoring.messages import listed, warn
 
 
 def median(

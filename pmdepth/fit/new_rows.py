@@ -10,17 +10,17 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pmdepth.inputs.dask.designs import LazyDesign, read_rows
-from pmdepth.inputs.designs import DESIGN_MARK, Design, read_design
-from pmdepth.inputs.model_data import ModelData, columns_last
-from pmdepth.inputs.outcomes import by_class
-from pmdepth.inputs.raw import could_be_either, has_design_columns, is_design
-from pmdepth.inputs.raw_rows import RawRows
-from pmdepth.inputs.raw_table import absent_inputs, given_names
-from pmdepth.scoring.arrays import Array, dense
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import listed, warn
-from pmdepth.scoring.terms import Terms, averages_groups
+from pmdepth.core.arrays import Array, dense
+from pmdepth.messages import listed, warn
+from pmdepth.model.dask.designs import LazyDesign, read_rows
+from pmdepth.model.designs import DESIGN_MARK, Design, read_design
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.outcomes import by_class
+from pmdepth.model.terms import Terms, averages_groups
+from pmdepth.readers.model_data import ModelData, columns_last
+from pmdepth.readers.raw import could_be_either, has_design_columns, is_design
+from pmdepth.readers.raw_rows import RawRows
+from pmdepth.readers.raw_table import absent_inputs, given_names
 
 NewGroups: TypeAlias = Literal["error", "population"]
 ErrorHandling: TypeAlias = Literal["raise", "coerce"]

@@ -10,8 +10,8 @@ from typing import Any
 from pmdepth.core import decisions, values
 from pmdepth.core.depth import set_aside
 from pmdepth.core.kinds import PredicateKind
-from pmdepth.inputs.read import InputOptions
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
+from pmdepth.readers.read import InputOptions
 
 KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pmdepth.inputs.raw import has_design_columns
-from pmdepth.scoring.columns import Columns, RawForm
-from pmdepth.scoring.expressions import Input
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.terms import Term, Terms
+from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.expressions import Input
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.terms import Term, Terms
+from pmdepth.readers.raw import has_design_columns
 
 
 def with_own_inputs(model: LinearModel) -> LinearModel:

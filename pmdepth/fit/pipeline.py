@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pmdepth.inputs.designs import Design, read_design
-from pmdepth.inputs.raw_rows import RawRows
-from pmdepth.scoring.columns import Columns, RawForm
-from pmdepth.scoring.layout import Layout
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import optional
-from pmdepth.scoring.sklearn_export import to_sklearn
-from pmdepth.scoring.terms import Terms, averages_groups
+from pmdepth.core.layout import Layout
+from pmdepth.export.sklearn import to_sklearn
+from pmdepth.messages import optional
+from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.designs import Design, read_design
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.terms import Terms, averages_groups
+from pmdepth.readers.raw_rows import RawRows
 
 
 def to_pipeline(model: LinearModel, new_groups: str) -> Any:

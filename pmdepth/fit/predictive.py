@@ -10,11 +10,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.new_rows import RowsToScore
-from pmdepth.inputs.designs import Design
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed, warn
-from pmdepth.scoring.representative import Predictive
+from pmdepth.messages import listed, warn
+from pmdepth.model.designs import Design
+from pmdepth.model.representative import Predictive
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89

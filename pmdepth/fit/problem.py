@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
+from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predicates import Predicates, cells_a_row, predicates_of
 from pmdepth.core.predictive import predictive, temperature
@@ -22,13 +24,11 @@ from pmdepth.core.subset import subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
 from pmdepth.core.trimming.search import deepest_trimmed
 from pmdepth.fit.options import KINDS, MedianOptions
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import ModelData
-from pmdepth.inputs.read import read
-from pmdepth.inputs.traces import is_trace
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.layout import Layout
-from pmdepth.scoring.messages import warn
+from pmdepth.messages import warn
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.read import read
+from pmdepth.readers.traces import is_trace
 
 
 class Solution(NamedTuple):

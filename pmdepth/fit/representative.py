@@ -8,17 +8,17 @@ from functools import partial
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import WeightedDraws, with_weight
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.thinning import thin
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.statistics.profiles import profile_of
-from pmdepth.scoring.arrays import Array, chunks
-from pmdepth.scoring.families import Family
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import warn
-from pmdepth.scoring.representative import Predictive, RepresentativeDraws
+from pmdepth.messages import warn
+from pmdepth.model.families import Family
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.representative import Predictive, RepresentativeDraws
 
 #: The draws that ship. They bring a probability within about 0.03 of the whole posterior's.
 N_DRAWS = 250

@@ -13,7 +13,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import Displayed
+from pmdepth.core.arrays import Array
+from pmdepth.display import Displayed
+from pmdepth.export.onnx import to_onnx
+from pmdepth.export.sklearn import to_sklearn
 from pmdepth.fit.new_rows import (
     ErrorHandling,
     NewGroups,
@@ -29,18 +32,15 @@ from pmdepth.fit.predictive import least_cost_labels, predictive_table, read_ci_
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import MOST_SAVED_DRAWS, N_DRAWS, choose_draws
 from pmdepth.fit.small import TermPath
-from pmdepth.inputs.costs import read_costs
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import ModelData
-from pmdepth.inputs.traces import as_trace
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.messages import optional, warn
-from pmdepth.scoring.onnx_export import to_onnx
-from pmdepth.scoring.representative import Predictive, RepresentativeDraws
-from pmdepth.scoring.saved import DepthFacts, write_saved
-from pmdepth.scoring.sklearn_export import to_sklearn
-from pmdepth.scoring.terms import averages_groups
+from pmdepth.messages import optional, warn
+from pmdepth.model.costs import read_costs
+from pmdepth.model.designs import Design
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.representative import Predictive, RepresentativeDraws
+from pmdepth.model.saved import DepthFacts, write_saved
+from pmdepth.model.terms import averages_groups
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.traces import as_trace
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -377,7 +377,7 @@ class PredicateMedian(Displayed):
             As for `predict`.
         """
         optional("sqlglot", "sql")
-        from pmdepth.scoring.sql_export import to_sql
+        from pmdepth.export.sql import to_sql
 
         return to_sql(self._with_own_inputs, table, dialect, new_groups)
 

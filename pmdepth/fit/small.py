@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import set_aside, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE
@@ -14,9 +15,8 @@ from pmdepth.core.small.projection import Projection
 from pmdepth.core.small.restricted import WorkingRows
 from pmdepth.core.small.selection import SmallPoint, TermSearch
 from pmdepth.fit.problem import Problem, Solution
-from pmdepth.inputs.model_terms import counted_terms
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
+from pmdepth.readers.model_terms import counted_terms
 
 #: A depth below this promises next to nothing about the worst row.
 USEFUL_DEPTH = 0.05

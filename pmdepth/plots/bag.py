@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import RESERVED_NAMES, averages, estimators, named_points
+from pmdepth.messages import listed
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
 from pmdepth.tables.sources import depth_source
 from pmdepth.tukey.interface import as_sample
 from pmdepth.tukey.median import median_vector

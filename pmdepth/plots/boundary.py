@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.median import as_fit
 from pmdepth.fit.statistics.estimators import estimators
@@ -16,7 +17,6 @@ from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.shading import shade
 from pmdepth.plots.slices import Slice
 from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.arrays import Array, dense
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:

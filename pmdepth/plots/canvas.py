@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pmdepth.core.arrays import Array
 from pmdepth.plots.legend import LegendEntry, legend
 from pmdepth.plots.style import DARK_GREY, Style, escape
-from pmdepth.scoring.arrays import Array
 
 
 class Canvas:

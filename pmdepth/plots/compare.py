@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.messages import listed
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.messages import listed
 from pmdepth.tables.compare import compare
 
 if TYPE_CHECKING:

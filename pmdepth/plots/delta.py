@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.fit.statistics.depths import depths_by_rows_set_aside
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.arrays import Array
 from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:

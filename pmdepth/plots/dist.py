@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import xarray as xr
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit
 from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.arrays import Array
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.fit.statistics.weighted import resampled
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS
+from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.tables.summary import selection
 
 

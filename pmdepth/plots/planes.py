@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 #: A segment shorter than this is only rounding error at a point where several lines meet.
 SHORTEST = 1e-9

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array
+from pmdepth.core.arrays import Array
 
 
 def shade(backend: str, plot: Any, ends: Array, codes: Array, palette: Sequence[str]) -> Any:

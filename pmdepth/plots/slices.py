@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.statistics.curves import (
@@ -20,10 +21,9 @@ from pmdepth.fit.statistics.curves import (
     strongest_columns,
     values_at,
 )
-from pmdepth.inputs.designs import Design
+from pmdepth.messages import listed
+from pmdepth.model.designs import Design
 from pmdepth.plots.planes import positive_share, zero_segment
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
 
 #: Room left on each side of the rows, as a share of their range.
 PADDING = 0.05

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, estimator_styles
-from pmdepth.scoring.arrays import Array
 from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:

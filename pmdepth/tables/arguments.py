@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit, as_problem
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.inputs.checks import as_numbers
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
+from pmdepth.model.checks import as_numbers
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import LabelledRows
 
 
 def read_problem_and_rows(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem, Design]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
 
 
 class Column(NamedTuple):

@@ -18,9 +18,9 @@ from pmdepth.fit.statistics import uncertainty
 from pmdepth.fit.statistics.comparison import EstimatorStatistics
 from pmdepth.fit.statistics.depths import RowDepths, depth_on_each_row, overall_depth
 from pmdepth.fit.statistics.estimators import Estimators, estimators, map_is_flagged, named_points
-from pmdepth.inputs.model_data import LabelledRows
+from pmdepth.messages import listed, warn
 from pmdepth.progress import progress
-from pmdepth.scoring.messages import listed, warn
+from pmdepth.readers.model_data import LabelledRows
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows, read_problem_and_rows
 from pmdepth.tables.table import Comparison, aside_note
 from pmdepth.tables.verdict import Doubts, small_verdict, verdict, weights_doubt

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.cautions import DEEP
 from pmdepth.fit.statistics.divergence import Divergence
 from pmdepth.fit.statistics.guarantees import ErrorRates, PacBayesBounds
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
+from pmdepth.readers.model_data import LabelledRows
 
 _KL_SOURCES = {
     "given": "The KL divergence is your {:.4g}.",

@@ -15,9 +15,9 @@ from pmdepth.fit.statistics.divergence import Divergence, divergence
 from pmdepth.fit.statistics.guarantees import DepthBounds, ErrorRates
 from pmdepth.fit.statistics.scores import posterior_predictive
 from pmdepth.fit.statistics.sizes import SampleSizes
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.messages import warn
+from pmdepth.messages import warn
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import LabelledRows
 from pmdepth.tables.arguments import (
     describe_rows,
     read_fit_and_test_rows,

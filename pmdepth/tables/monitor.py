@@ -18,8 +18,8 @@ from pmdepth.fit.statistics.profiles import (
     input_shifts,
     profile_of,
 )
-from pmdepth.scoring.messages import joined, listed
-from pmdepth.scoring.representative import RowProfile
+from pmdepth.messages import joined, listed
+from pmdepth.model.representative import RowProfile
 from pmdepth.tables.table import table
 
 #: The inputs that the table lists.

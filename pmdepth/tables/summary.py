@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit
 from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.fit.statistics.weighted import arviz_statistics
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.columns import COEFFICIENT, arviz_columns
 from pmdepth.tables.table import table

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pmdepth.fit.display import as_html, as_text
+from pmdepth.display import as_html, as_text
 from pmdepth.tables.columns import Column, formats
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pmdepth.fit.cautions import DEEP, named
 from pmdepth.fit.statistics.verdict import VERDICT_ERRORS, Judgement, judge
-from pmdepth.scoring.messages import joined
+from pmdepth.messages import joined
 
 #: How the note on unreliable importance weights begins.
 _DISTRUST = "The result cannot be trusted: "

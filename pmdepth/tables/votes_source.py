@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.statistics.depths import RowDepths
 from pmdepth.fit.statistics.estimators import named_points
-from pmdepth.inputs.frames import Frame
-from pmdepth.inputs.outcomes import read_outcomes
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
+from pmdepth.model.frames import Frame
+from pmdepth.model.outcomes import read_outcomes
 from pmdepth.tables.table import Comparison, aside_note
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import LinearSearch

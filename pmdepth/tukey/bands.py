@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.kinds import Band
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.shortest_step import shortest_step
-from pmdepth.scoring.arrays import Array
 from pmdepth.tukey.whitening import WhitenedDraws
 
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report, in_threads, silent
-from pmdepth.scoring.arrays import Array
 from pmdepth.tukey import sweep
 from pmdepth.tukey.directions import search_directions, smaller_sides
 from pmdepth.tukey.whitening import WhitenedDraws, unit

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.tukey.sweep import Halfspaces
 from pmdepth.tukey.whitening import MOST_DRAWS, representatives, unit
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.optimize import nnls
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.search import highest_level
-from pmdepth.scoring.arrays import Array
 from pmdepth.tukey import sweep
 from pmdepth.tukey.bands import Bands
 from pmdepth.tukey.whitening import WhitenedDraws, unit

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import Displayed
+from pmdepth.core.arrays import Array
+from pmdepth.display import Displayed
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.result import PredicateMedian
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.tukey.depth import N_DIRECTIONS, depths
 from pmdepth.tukey.directions import random_directions
 from pmdepth.tukey.median import find_median

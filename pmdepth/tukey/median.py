@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.search import highest_level
-from pmdepth.scoring.arrays import Array
 from pmdepth.tukey import exact, refined, sweep
 from pmdepth.tukey.bands import Bands
 from pmdepth.tukey.depth import N_DIRECTIONS, Method, default_method, depths

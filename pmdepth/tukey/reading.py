@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from pmdepth.inputs.checks import MAX_TUKEY_VALUES, as_numbers, require_finite, require_size
-from pmdepth.inputs.draws import choose, read_array
-from pmdepth.inputs.points import as_vectors
-from pmdepth.inputs.traces import flatten, is_trace, read_trace, select, size_of
-from pmdepth.inputs.weights import beside_draws, read_weights
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.scoring.messages import listed
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import MAX_TUKEY_VALUES, as_numbers, require_finite, require_size
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.readers.draws import choose, read_array
+from pmdepth.readers.points import as_vectors
+from pmdepth.readers.traces import flatten, is_trace, read_trace, select, size_of
+from pmdepth.readers.weights import beside_draws, read_weights
 
 
 @dataclass(frozen=True, eq=False)

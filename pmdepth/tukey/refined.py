@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
-from pmdepth.scoring.arrays import Array
 from pmdepth.tukey.bands import Bands
 from pmdepth.tukey.directions import STAGES, random_directions, search_directions
 from pmdepth.tukey.whitening import MOST_DRAWS, WhitenedDraws

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.kinds import Band
 from pmdepth.core.quantiles import SortedValues
-from pmdepth.scoring.arrays import Array, chunks
 from pmdepth.tukey.bands import Bands
 from pmdepth.tukey.whitening import WhitenedDraws, unit
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.tukey.whitening import unit
 
 #: The rounding error allowed in an angle, in radians.

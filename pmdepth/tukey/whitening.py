@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import with_weight
 from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
-from pmdepth.scoring.arrays import Array
 
 #: A draw this near a halfspace, in posterior standard deviations, is in it. Whitening and the
 #: solver both move points that lie exactly on a boundary, by at most a fifth of this.

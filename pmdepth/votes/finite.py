@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from pmdepth.core import losses
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.inputs.checks import MAX_CELLS, as_numbers, require_finite
-from pmdepth.inputs.frames import Frame
-from pmdepth.inputs.labels import align
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
+from pmdepth.messages import listed
+from pmdepth.model.checks import MAX_CELLS, as_numbers, require_finite
+from pmdepth.model.frames import Frame
+from pmdepth.model.labels import align
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 

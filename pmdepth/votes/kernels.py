@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
-from pmdepth.scoring.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks
 
 Kernel: TypeAlias = Callable[[Array, Array], Array]
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import temperature
-from pmdepth.inputs.checks import MAX_CELLS, as_numbers, require_finite
-from pmdepth.inputs.designs import read_design
-from pmdepth.inputs.points import as_vector
-from pmdepth.scoring.arrays import Array, chunks, dense
-from pmdepth.scoring.coefficients import Coefficients
-from pmdepth.scoring.columns import Columns
-from pmdepth.scoring.families import Family
-from pmdepth.scoring.layout import Layout
-from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.model.checks import MAX_CELLS, as_numbers, require_finite
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.columns import Columns
+from pmdepth.model.designs import read_design
+from pmdepth.model.families import Family
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.readers.points import as_vector
 from pmdepth.votes import kernels
 from pmdepth.votes.linear_search import VotesProblem, whitened
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem

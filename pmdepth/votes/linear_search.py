@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import log_softmax, softmax
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.depth import trimmed_min
@@ -20,7 +21,6 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.trimming.constraints import RowConstraints, best_ways, distinct
 from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
-from pmdepth.scoring.arrays import Array
 
 #: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
 #: changing a decision, so this excludes only rules that sit exactly on a row's cut.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.inputs.frames import Frame, is_lazy
-from pmdepth.inputs.outcomes import read_outcomes
+from pmdepth.model.frames import Frame, is_lazy
+from pmdepth.model.outcomes import read_outcomes
 from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import KernelSearch, LinearSearch, require_linear_size
 from pmdepth.votes.oracles import ClassifierSearch, OracleSearch

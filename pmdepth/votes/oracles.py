@@ -10,12 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.trimming.search import AT_CEILING
-from pmdepth.scoring.arrays import Array
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 #: The most fits at one level of depth. After each, the weights of the missed rows are doubled.

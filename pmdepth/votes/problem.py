@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
-from pmdepth.inputs.checks import unmasked
-from pmdepth.inputs.frames import Frame
-from pmdepth.inputs.labels import align
-from pmdepth.scoring.arrays import Array
+from pmdepth.model.checks import unmasked
+from pmdepth.model.frames import Frame
+from pmdepth.model.labels import align
 from pmdepth.votes.shares import VoteShares, positions
 
 

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.inputs.checks import as_numbers, require_finite, unmasked
-from pmdepth.inputs.frames import Frame, per_row, to_pandas
-from pmdepth.inputs.labels import align, is_default, labels_of, locate, match
-from pmdepth.inputs.outcomes import read_classes, require_few_classes
-from pmdepth.inputs.traces import Trace, is_trace, read_trace
-from pmdepth.inputs.weights import beside_draws, read_weights
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS
-from pmdepth.scoring.messages import listed
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import as_numbers, require_finite, unmasked
+from pmdepth.model.coefficients import SAMPLE_DIMS
+from pmdepth.model.frames import Frame, per_row, to_pandas
+from pmdepth.model.labels import align, is_default, labels_of, locate, match
+from pmdepth.model.outcomes import read_classes, require_few_classes
+from pmdepth.readers.traces import Trace, is_trace, read_trace
+from pmdepth.readers.weights import beside_draws, read_weights
 from pmdepth.votes.shares import VoteShares, positions
 
 #: Shares may miss [0, 1], or a sum of 1, by this much, as they do in single precision.

@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from pmdepth.fit.display import Displayed
+from pmdepth.core.arrays import Array
+from pmdepth.display import Displayed
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
-from pmdepth.scoring.saved import DepthFacts
+from pmdepth.messages import listed
+from pmdepth.model.saved import DepthFacts
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
 from pmdepth.votes.saved_kernel import write_kernel_rule

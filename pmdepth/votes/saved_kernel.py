@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.class_labels import decode_classes, encode_classes
-from pmdepth.scoring.columns import Columns
-from pmdepth.scoring.layout import Layout
-from pmdepth.scoring.saved import DepthFacts, write_fields
+from pmdepth.core.arrays import Array
+from pmdepth.core.layout import Layout
+from pmdepth.model.class_labels import decode_classes, encode_classes
+from pmdepth.model.columns import Columns
+from pmdepth.model.saved import DepthFacts, write_fields
 from pmdepth.votes.kernels import GaussianKernel, KernelFeatures
 from pmdepth.votes.linear import KernelRule
 

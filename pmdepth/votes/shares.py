@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.inputs.checks import unmasked
-from pmdepth.inputs.outcomes import class_positions
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import unmasked
+from pmdepth.model.outcomes import class_positions
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from pmdepth.core import losses
+from pmdepth.core.arrays import Array
 from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
-from pmdepth.scoring.arrays import Array
 from pmdepth.votes.shares import VoteShares
 
 

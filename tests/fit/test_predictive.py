@@ -13,8 +13,8 @@ from scipy.special import expit, softmax
 
 import pmdepth as pmd
 from pmdepth.core.thinning import thin
+from tests.model.term_models import design_of, fitted, raw_rows, reloaded
 from tests.problems import logistic
-from tests.scoring.term_models import design_of, fitted, raw_rows, reloaded
 
 COSTS = {"false_negative": 4, "false_positive": 1}
 

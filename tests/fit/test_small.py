@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import pmdepth as pmd
 from pmdepth.core.small import selection
 from tests import reference
+from tests.model.term_models import reloaded
 from tests.problems import cloud, logistic, prior_trace
-from tests.scoring.term_models import reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:No useful depth")
 

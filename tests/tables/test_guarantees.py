@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import pmdepth as pmd
 from pmdepth.core import bounds
-from pmdepth.inputs.weights import ImportanceWeights
+from pmdepth.readers.weights import ImportanceWeights
 from tests.problems import logistic, problems
 from tests.tables.builders import chains
 

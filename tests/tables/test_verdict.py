@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 import pmdepth as pmd
 from pmdepth.fit.cautions import cautions, disagreeing_chains
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.traces import as_trace
+from pmdepth.readers.traces import as_trace
 from tests import reference
 from tests.tables.builders import REFERENCE, chains, weighted
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr, expit
 
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.scoring.arrays import Array, dense
 
 #: A ridge penalty towards the posterior mean, relative to the rows' weight in an average direction.
 #: It only fixes the directions that no row sees.

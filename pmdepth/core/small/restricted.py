@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, PredicateKind
@@ -14,7 +15,6 @@ from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import highest_level
 from pmdepth.core.small.projection import Projected
-from pmdepth.scoring.arrays import Array
 
 #: The predicates that join the working set after a pass over all the rows.
 JOINING = 256

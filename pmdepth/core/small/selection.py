@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.small.projection import Projected, Projection
 from pmdepth.core.small.restricted import WorkingRows
-from pmdepth.scoring.arrays import Array
 
 #: Every choice of one size is tried if there are no more than this: all sizes, for up to 12 terms.
 MOST_ENUMERATED = 1_000

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_expit
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_ways
-from pmdepth.scoring.arrays import Array
 
 #: The widths of the smoothing, as shares of the typical miss at the start.
 WIDTHS = (1.0, 0.3, 0.1, 0.03)

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints
-from pmdepth.scoring.arrays import Array
 
 #: Rows held at once, past which the search gives up: Python's stack is not deeper.
 DEEPEST = 250

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.trimming.branching import BranchAndBound
 from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_ways
-from pmdepth.scoring.arrays import Array
 
 #: The budget is counted and not timed, so that a result is the same on every machine.
 #: Quadratic programs in all; fewer past a rank of 10, since each costs more.

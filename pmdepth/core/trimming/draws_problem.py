@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pmdepth.core import values
+from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.depth import shallow_depths, trimmed_ceiling
 from pmdepth.core.draws import WeightedDraws
@@ -17,7 +18,6 @@ from pmdepth.core.nearest import LEAST_GAP, NearestPointOracle
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
-from pmdepth.scoring.arrays import Array, chunks, dense
 
 #: Predicates, the shallowest, with which the plain search on the kept rows begins.
 START = 128

@@ -11,13 +11,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.trimming.annealing import anneal
 from pmdepth.core.trimming.conflicts import ConflictSearch
 from pmdepth.core.trimming.constraints import RowConstraints
-from pmdepth.scoring.arrays import Array
 
 #: The levels between the plain median's depth and the ceiling over which guesses are bisected.
 GRID = 128

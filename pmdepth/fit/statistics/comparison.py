@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.classes import class_depths, disagreements, outvoted
 from pmdepth.core.depth import rows_against_vote, set_aside, summarise_depths
@@ -14,9 +15,8 @@ from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import linear_model_at
 from pmdepth.fit.statistics import scores, uncertainty
 from pmdepth.fit.statistics.scores import DrawClassifiers, posterior_predictive
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import LabelledRows
 
 
 class EstimatorStatistics:

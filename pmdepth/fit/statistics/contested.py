@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.depth import count_block, depth_bounds, set_aside, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.designs import Design
+from pmdepth.model.designs import Design
 from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
 
 
 class RowCriteria(NamedTuple):

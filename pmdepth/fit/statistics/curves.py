@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.designs import Design
-from pmdepth.scoring.arrays import Array, dense
+from pmdepth.model.designs import Design
 
 
 def values_at(predicates: Predicates, points: Array) -> Array:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.depth import count_rows, row_depths, set_aside, trimmed_depths
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.designs import Design
+from pmdepth.model.designs import Design
 from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
 
 
 class RowDepths(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.bounds import gaussian_kl
 from pmdepth.fit.problem import Problem
-from pmdepth.scoring.arrays import Array
 
 
 class Divergence(NamedTuple):

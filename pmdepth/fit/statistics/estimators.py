@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.model_data import ModelData
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import listed, warn
+from pmdepth.messages import listed, warn
+from pmdepth.readers.model_data import ModelData
 
 RESERVED_NAMES = (
     "predicate_median",

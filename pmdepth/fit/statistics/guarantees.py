@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core import bounds, decisions
+from pmdepth.core.arrays import Array
 from pmdepth.core.classes import class_depths
 from pmdepth.core.depth import LowestDepths, merged_min, set_aside, trimmed_depths
 from pmdepth.core.draws import WeightedDraws
@@ -18,9 +19,8 @@ from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.divergence import Divergence
 from pmdepth.fit.statistics.scores import DrawClassifiers
 from pmdepth.fit.statistics.sizes import SampleSizes
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import LabelledRows
 
 
 class ErrorRates(NamedTuple):

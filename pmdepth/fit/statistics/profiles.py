@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.inputs.designs import Design
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.representative import Predictive, RowProfile
-from pmdepth.scoring.terms import Term, Terms
+from pmdepth.model.designs import Design
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.representative import Predictive, RowProfile
+from pmdepth.model.terms import Term, Terms
 
 #: A row is contested if its leading class has less than this share of the vote.
 MAJORITY = 0.75

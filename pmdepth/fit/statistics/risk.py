@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core import losses
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.classes import majority_class
 from pmdepth.core.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.scores import DrawClassifiers
-from pmdepth.inputs.costs import read_costs
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array, chunks
-from pmdepth.scoring.linear_model import LinearModel
-from pmdepth.scoring.representative import Predictive
+from pmdepth.model.costs import read_costs
+from pmdepth.model.designs import Design
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.representative import Predictive
+from pmdepth.readers.model_data import LabelledRows
 
 
 class Pricing(NamedTuple):

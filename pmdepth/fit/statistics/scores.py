@@ -9,19 +9,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.classes import ClassDecoder, majority_class
 from pmdepth.core.depth import majorities
 from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.layout import Layout
 from pmdepth.core.losses import errors
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.predictive import predictive
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.designs import Design
-from pmdepth.inputs.model_data import LabelledRows
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.families import Family
-from pmdepth.scoring.layout import Layout
-from pmdepth.scoring.linear_model import LinearModel
+from pmdepth.model.designs import Design
+from pmdepth.model.families import Family
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.readers.model_data import LabelledRows
 
 #: The most rows times draws for the posterior predictive. Past it, a subset of rows is used.
 PREDICTIVE_CELLS = 2**27

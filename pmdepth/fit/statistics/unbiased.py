@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.bounds import share_error
 from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.fit.problem import Problem
-from pmdepth.inputs.designs import Design
+from pmdepth.messages import warn
+from pmdepth.model.designs import Design
 from pmdepth.progress import progress
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.messages import warn
 
 #: Ratios of two densities average 1. A mean this many standard errors from 1 gets a warning.
 MAX_STANDARD_ERRORS = 6

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.chains import Chains
 from pmdepth.core.depth import DepthSummary, set_aside, trimmed_depths
@@ -15,7 +16,6 @@ from pmdepth.core.noise import MonteCarloError
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.statistics.estimators import refitted
-from pmdepth.scoring.arrays import Array
 
 #: With fewer draws than this, after weighting, an error bar would itself be mostly noise.
 MIN_DRAWS_FOR_MCSE = 20

@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.scoring.arrays import Array
-from pmdepth.scoring.coefficients import SAMPLE_DIMS
+from pmdepth.model.coefficients import SAMPLE_DIMS
 
 #: ArviZ needs this many draws in a chain to estimate their autocorrelation.
 MIN_CHAIN_LENGTH = 4

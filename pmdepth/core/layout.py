@@ -1,0 +1,70 @@
+"""Which column of a design each coefficient multiplies, and which linear predictors it enters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pmdepth.core.arrays import Array, Matrix, chunks
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each coefficient multiplies one column, and adds to each output with some loading.
+
+    A plain regression has one output and one coefficient a column. In a softmax a column has a
+    coefficient for each class. An ordinal model's slopes load on every output, and each cutpoint
+    is a coefficient of the constant column with a loading of -1 on its own.
+
+    Attributes
+    ----------
+    columns : (coefficients,)
+    loadings : (coefficients, outputs)
+    further
+        Layouts whose effects are added. In a model of discrete choice one coefficient multiplies
+        another column for each class, such as that option's price.
+    """
+
+    columns: Array
+    loadings: Array
+    further: tuple[Layout, ...] = ()
+
+    @classmethod
+    def plain(cls, size: int) -> Layout:
+        """Return the layout of one output and one coefficient a column."""
+        return cls(np.arange(size), np.ones((size, 1)))
+
+    @property
+    def outputs(self) -> int:
+        """The number of linear predictors that a row has."""
+        return self.loadings.shape[1]
+
+    def slopes(self, point: Array) -> Array:
+        """Return the (outputs, columns) matrix that ``point`` amounts to."""
+        parts = (self, *self.further)
+        slopes = np.zeros((max(part.columns.max() for part in parts) + 1, self.outputs))
+        for part in parts:
+            np.add.at(slopes, part.columns, point[:, None] * part.loadings)
+        return np.ascontiguousarray(slopes.T)
+
+
+def linear_predictor(matrix: Matrix, offset: Array, slopes: Array) -> Array:
+    """Return the (rows, outputs) linear predictor.
+
+    BLAS is avoided because its rounding depends on storage and on a row's neighbours. A sparse
+    product adds each row's cells from left to right, so a row gives the same bits whether it comes
+    alone or in a batch, dense or sparse.
+    """
+    if not isinstance(matrix, np.ndarray):
+        return matrix @ slopes.T + offset
+    eta, width = np.empty((len(matrix), len(slopes))), matrix.shape[1]
+    parts = list(chunks(*matrix.shape))
+    places = np.tile(np.arange(width, dtype=np.int32), len(matrix[parts[0]]) if parts else 0)
+    for part in parts:
+        block = matrix[part]
+        starts = np.arange(len(block) + 1, dtype=np.int32) * width
+        stored = sparse.csr_array((block.ravel(), places[: block.size], starts), block.shape)
+        eta[part] = stored @ slopes.T
+    return eta + offset

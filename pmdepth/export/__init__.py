@@ -1,0 +1,1 @@
+"""A linear model written for other systems: SQL, ONNX and scikit-learn."""

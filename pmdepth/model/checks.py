@@ -1,0 +1,87 @@
+"""Checks that all input passes, and the limits of size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+
+MAX_COEFFICIENTS = 5_000
+MAX_DRAWS = 1_000_000
+MAX_CLASSES = 50
+#: Tukey depth decomposes matrices of this order, and no feasible sample has deep points beyond it.
+MAX_TUKEY_VALUES = 500
+#: Draws times coefficients, and draws times the rows that the search ranks: 2 GiB of doubles.
+MAX_CELLS = 2**28
+
+
+def unmasked(values: Any) -> Any:
+    """Put NaN in the masked places of an array, or of a list of arrays. Leave all else alone."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        return [unmasked(part) for part in values]
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    return np.ma.filled(values.astype(float if values.dtype.kind in "biuf" else object), np.nan)
+
+
+def as_numbers(values: Any, what: str) -> Array:
+    """Return real numbers as float64, without a copy where none is needed."""
+    try:
+        array = np.asarray(unmasked(values))
+    except ValueError as error:
+        raise ValueError(f"{what} is ragged: its rows must all have one length.") from error
+    text = array.dtype == object and any(isinstance(cell, str | bytes) for cell in array.flat)
+    if text or array.dtype.kind not in "biufO":
+        held = "text" if text or array.dtype.kind in "SU" else f"{array.dtype} values"
+        raise TypeError(f"{what} holds {held}, not real numbers. Encode it as the model saw it.")
+    try:
+        return array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{what} must hold numbers; got {type(values).__name__}.") from error
+
+
+def coerced(values: Any) -> Array:
+    """Return a column as float64, with NaN for whatever is no number."""
+    return pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(
+        float, na_value=np.nan
+    )
+
+
+def require_finite(array: Array, what: str, axes: Sequence[tuple[str, Any]], cure: str) -> None:
+    """Refuse NaN and infinity, naming the first one's place by each axis's name and labels."""
+    if np.isfinite(array).all():
+        return
+    place = np.argwhere(~np.isfinite(array))[0]
+    where = ", ".join(
+        f"{axis} {at if labels is None else listed([labels[at]])}"
+        for (axis, labels), at in zip(axes, place, strict=False)
+    )
+    value = "NaN" if np.isnan(array[tuple(place)]) else "infinity"
+    raise ValueError(f"{what} holds {value}{where and ' at '}{where}. {cure}")
+
+
+def require_size(n_draws: int, n_coefficients: int) -> None:
+    """Refuse a posterior that is empty, or larger than the search can hold."""
+    if not n_draws or not n_coefficients:
+        raise ValueError(
+            f"The posterior has {n_draws} draws of {n_coefficients} coefficients; it needs some "
+            "of each."
+        )
+    if n_coefficients > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"The model has {n_coefficients:,} coefficients and the limit is "
+            f"{MAX_COEFFICIENTS:,}. Fix the least important at their means, as an offset."
+        )
+    most = min(MAX_DRAWS, MAX_CELLS // n_coefficients)
+    if n_draws > most:
+        raise ValueError(
+            f"The posterior has {n_draws:,} draws and the limit for this model is {most:,}. "
+            "Thin it, as with idata.sel(draw=slice(None, None, 10))."
+        )

@@ -1,0 +1,289 @@
+"""Expressions over a model's raw inputs, held as data. Each gives one number for each row.
+
+The PyMC and Bambi readers translate into these, and NumPy, SQL and ONNX each interpret them.
+Nothing in an expression is evaluated as code: a function is a key of `FUNCTIONS`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from pmdepth.core.arrays import Array
+
+#: How deeply an expression may be nested. Real terms stay below 10.
+MAX_NESTING = 50
+
+#: How many parts an expression may have when it is written out, with shared parts repeated.
+MAX_PARTS = 100_000
+
+#: The codes of a factor's value that is none of its levels, and of one that is missing.
+UNSEEN, MISSING = -1, -2
+
+
+class NotTranslatableError(ValueError):
+    """A model's design cannot be written as expressions. The message names the term and why."""
+
+
+class Function(NamedTuple):
+    """A function's number of arguments, None for two or more, and its NumPy form."""
+
+    arity: int | None
+    compute: Callable[..., Any]
+
+
+def _folded(function: np.ufunc) -> Function:
+    return Function(None, lambda *arguments: reduce(function, arguments))
+
+
+def _test(function: np.ufunc) -> Function:
+    return Function(function.nin, lambda *arguments: function(*arguments) * 1.0)
+
+
+_OF_ONE = (
+    "negative abs sign sqrt exp expm1 log log1p log2 log10 sin cos tan arcsin arccos arctan sinh "
+    "cosh tanh arcsinh arccosh arctanh floor ceil trunc rint"
+)
+_TESTS = "less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not"
+
+#: The functions, by NumPy's names and with its meaning. A test gives 1 or 0.
+FUNCTIONS: dict[str, Function] = {
+    **{name: _folded(getattr(np, name)) for name in "add multiply minimum maximum".split()},
+    **{name: Function(2, getattr(np, name)) for name in "subtract divide power mod".split()},
+    **{name: Function(1, getattr(np, name)) for name in _OF_ONE.split()},
+    **{name: _test(getattr(np, name)) for name in _TESTS.split()},
+    "expit": Function(1, special.expit),
+    "where": Function(3, lambda test, yes, no: np.where(test != 0, yes, no)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    """What all expressions share: their size is checked as they are built."""
+
+    nesting: int = field(init=False, repr=False, default=1)
+    n_parts: int = field(init=False, repr=False, default=1)
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        """The expressions that this one is made of."""
+        return ()
+
+    def __post_init__(self) -> None:
+        nesting = 1 + max((child.nesting for child in self.children), default=0)
+        n_parts = 1 + sum(child.n_parts for child in self.children)
+        if nesting > MAX_NESTING or n_parts > MAX_PARTS:
+            raise NotTranslatableError(
+                f"an expression is nested more than {MAX_NESTING} deep, or has more than "
+                f"{MAX_PARTS:,} parts"
+            )
+        vars(self).update(nesting=nesting, n_parts=n_parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Input(_Node):
+    """A column of the raw rows that holds numbers."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(_Node):
+    """One number for all rows."""
+
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(_Node):
+    """One of `FUNCTIONS`, applied to other expressions."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        """The arguments."""
+        return self.arguments
+
+    def __post_init__(self) -> None:
+        if self.function not in FUNCTIONS:
+            raise NotTranslatableError(f"there is no function {self.function!r}")
+        arity, given = FUNCTIONS[self.function].arity, len(self.arguments)
+        if given < 2 if arity is None else given != arity:
+            raise NotTranslatableError(f"{self.function} cannot take {given} arguments")
+        super().__post_init__()
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(_Node):
+    """A piecewise polynomial, such as one function of a spline or polynomial basis.
+
+    Attributes
+    ----------
+    argument
+    starts : (pieces,)
+        Where each piece starts, in rising order. The first piece also covers all that lies before.
+    coefficients : (pieces, degree + 1)
+        Of the powers 0, 1, 2, ... of the argument less its piece's start.
+    """
+
+    argument: Expression
+    starts: Array
+    coefficients: Array
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        """The argument."""
+        return (self.argument,)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A categorical input.
+
+    Attributes
+    ----------
+    name
+    source
+        The name of the raw column that holds its values, or an expression that gives numbers.
+    levels
+        The values that it may take. A level's *code* is its position among them.
+    is_group
+        Whether its levels are groups, so that an unseen one may be scored as their average.
+    labels
+        Other names for the levels, which a raw column may hold instead. These are the coordinates
+        of a PyMC dimension, whose levels are the indices 0, 1, 2, ...
+    """
+
+    name: str
+    source: str | Expression
+    levels: tuple[Any, ...]
+    is_group: bool = False
+    labels: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(_Node):
+    """A number for each level of a factor. It is NaN for a missing value.
+
+    Any other value gives ``otherwise``, which is finite in a comparison such as ``c == "a"``.
+    """
+
+    factor: Factor
+    values: Array
+    otherwise: float = np.nan
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        """The factor's source, if that is an expression."""
+        return () if isinstance(self.factor.source, str) else (self.factor.source,)
+
+
+@dataclass(frozen=True, eq=False)
+class PythonCall(_Node):
+    """A part of a model that has no translation, such as a user's function. It cannot be saved.
+
+    ``function`` takes a dict of the named raw columns. It gives NaN where a row has no value.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    function: Callable[[Mapping[str, Array]], Array]
+
+
+Expression: TypeAlias = Input | Constant | Apply | Polynomial | Lookup | PythonCall
+
+
+def apply(function: str, *arguments: Expression | float) -> Expression:
+    """Apply a function, working out constants and dropping a factor of 1 or a summand of 0."""
+    parts = [x if isinstance(x, _Node) else Constant(float(x)) for x in arguments]
+    if function in ("add", "multiply"):
+        neutral = float(function == "multiply")
+        # A long sum stays flat, and is still added from left to right.
+        if isinstance(first := parts[0], Apply) and first.function == function:
+            parts = [*first.arguments, *parts[1:]]
+        kept = [x for x in parts if not (isinstance(x, Constant) and x.value == neutral)]
+        if len(kept) < 2:
+            return kept[0] if kept else Constant(neutral)
+        parts = kept
+    applied = Apply(function, tuple(parts))
+    if all(isinstance(x, Constant) for x in parts):
+        with np.errstate(all="ignore"):
+            return Constant(float(Evaluation({}, {}).value(applied)))
+    return applied
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    """Yield an expression and all its parts."""
+    yield expression
+    for child in expression.children:
+        yield from walk(child)
+
+
+class Evaluation:
+    """Works out expressions with NumPy on one block of rows, each shared part once.
+
+    Parameters
+    ----------
+    columns
+        The raw columns by name: as float64 for an `Input`, and as they came for a `PythonCall`.
+    codes
+        The codes of the factors whose source is a raw column.
+    """
+
+    def __init__(self, columns: Mapping[str, Array], codes: Mapping[Factor, Array]) -> None:
+        self._columns, self._codes = columns, dict(codes)
+        self._known: dict[Any, Any] = {}
+
+    def value(self, expression: Expression) -> Any:
+        """Return an expression's numbers; a single one if it is constant."""
+        if isinstance(expression, Constant):
+            return expression.value
+        if isinstance(expression, Input):
+            return self._columns[expression.name]
+        if expression not in self._known:
+            self._known[expression] = self._compute(expression)
+        return self._known[expression]
+
+    def codes(self, factor: Factor) -> Array:
+        """Return the code of each row's level, or `UNSEEN` or `MISSING`."""
+        if factor not in self._codes:
+            assert not isinstance(factor.source, str)
+            values, levels = (
+                np.atleast_1d(self.value(factor.source)),
+                np.array(factor.levels, float),
+            )
+            order = np.argsort(levels)
+            nearest = order[np.searchsorted(levels[order], values).clip(max=len(order) - 1)]
+            otherwise = np.where(np.isfinite(values), UNSEEN, MISSING)
+            self._codes[factor] = np.where(levels[nearest] == values, nearest, otherwise)
+        return self._codes[factor]
+
+    def _compute(self, expression: Apply | Polynomial | Lookup | PythonCall) -> Any:
+        if isinstance(expression, Apply):
+            return FUNCTIONS[expression.function].compute(*map(self.value, expression.arguments))
+        if isinstance(expression, Lookup):
+            values = np.append(expression.values, [np.nan, expression.otherwise])
+            return values[self.codes(expression.factor)]
+        if isinstance(expression, PythonCall):
+            return expression.function({name: self._columns[name] for name in expression.inputs})
+        piece, distance = self._pieces(expression)
+        total = expression.coefficients[:, -1].take(piece)
+        for coefficients in expression.coefficients.T[-2::-1]:
+            total = total * distance + coefficients.take(piece)
+        return total
+
+    def _pieces(self, polynomial: Polynomial) -> tuple[Array, Array]:
+        """Return each row's piece and its distance from the start. A basis shares these."""
+        key = (polynomial.argument, polynomial.starts.tobytes())
+        if key not in self._known:
+            argument = self.value(polynomial.argument)
+            piece = np.searchsorted(polynomial.starts[1:], argument, side="right")
+            self._known[key] = piece, argument - polynomial.starts[piece]
+        return self._known[key]

@@ -1,0 +1,234 @@
+"""A response family with its link: how it turns a linear predictor into a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pmdepth.core.arrays import Array
+from pmdepth.model.expressions import FUNCTIONS
+from pmdepth.model.links import LINKS, Link
+from pmdepth.model.registry import (
+    FAMILIES,
+    HURDLE,
+    MEAN,
+    ZERO_INFLATED,
+    Definition,
+    LocationFormula,
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    """A response family with its link.
+
+    Linear predictors have a last axis of outputs: one a class for ``categorical``, one a
+    cutpoint for ``ordinal`` (the predictor less the cutpoint, whose inverse link is the
+    probability of a higher class), and of length one otherwise.
+
+    ``name`` is a key of `FAMILIES`, which may follow "zero_inflated_" or "hurdle_", as in
+    ``Family("hurdle_gamma", "log")``. The predictor is then that of the family's own part.
+    """
+
+    name: str
+    link: str
+
+    @classmethod
+    def named(cls, name: str, link: str | None = None) -> Family:
+        """Look up a family by the user's words."""
+        given = str(name).lower().replace("_", "").replace("-", "")
+        found = [
+            prefix + own
+            for own, each in FAMILIES.items()
+            for prefix in _prefixes(each)
+            if given in [(prefix + x).replace("_", "") for x in (own, *each.aliases)]
+        ]
+        if not found:
+            raise ValueError(
+                f"Unknown family {name!r}. Choose from {', '.join(FAMILIES)}. The name of a "
+                f"family of numbers may follow {ZERO_INFLATED}_ or {HURDLE}_."
+            )
+        links = cls(found[0], "").definition.all_links
+        if link is not None and link not in links:
+            raise ValueError(
+                f"The {found[0]} family has no link {link!r}. Choose from {', '.join(links)}."
+            )
+        return cls(found[0], link or links[0])
+
+    @property
+    def zeros(self) -> str | None:
+        """How zeros are added to the family: `ZERO_INFLATED`, `HURDLE`, or not at all."""
+        return next((x for x in (ZERO_INFLATED, HURDLE) if self.name.startswith(x)), None)
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the response is a class."""
+        return self.definition.response != "number"
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the classes are ordered, so that there is an output for each cutpoint."""
+        return self.definition.response == "ordered"
+
+    @property
+    def unordered(self) -> bool:
+        """Whether the classes compete in a softmax, so that there is an output for each."""
+        return self.definition.response == "unordered"
+
+    @property
+    def several_outputs(self) -> bool:
+        """Whether a row has several linear predictors, and a probability for each class."""
+        return self.ordered or self.unordered
+
+    @property
+    def link_function(self) -> Link:
+        """The link's entry in the registry of links."""
+        return LINKS[self.link]
+
+    @property
+    def definition(self) -> Definition:
+        """The family's entry in the registry."""
+        return FAMILIES[self.name.removeprefix(f"{self.zeros}_")]
+
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether the inverse link is the expected response, or the probability of a class."""
+        return self.definition.location == MEAN and self.zeros is None
+
+    @property
+    def location(self) -> str:
+        """What the inverse link of the predictor is, in words."""
+        location = self.definition.location
+        return location if self.zeros is None else f"{location} without the zero part"
+
+    @property
+    def auxiliary(self) -> tuple[str, ...]:
+        """The names of the other parameters on which the expected response depends."""
+        needs = [name for each in self._formulas if each is not None for name in each.needs]
+        return (*needs, *["psi"] * (self.zeros is not None))
+
+    def knows_mean(self, auxiliary: Collection[str]) -> bool:
+        """Whether the expected response follows from the predictor and these parameters."""
+        has_formula = self.definition.location == MEAN or self.definition.mean is not None
+        return has_formula and set(self.auxiliary) <= set(auxiliary)
+
+    def describe_response(self, auxiliary: Collection[str], bounds: str | None) -> str:
+        """Say what `response_mean` gives when these parameters are known."""
+        known = self.knows_mean(auxiliary)
+        what = "the probability" if self.classifies else "the expected response"
+        return (what if known else self.location) + (
+            f", had it not been {bounds}" if bounds else ""
+        )
+
+    def response_mean(
+        self, location: Any, auxiliary: Mapping[str, Array], f: Callable[..., Any] | None = None
+    ) -> Any:
+        """Return the expected response, or the inverse link itself if `knows_mean` is false.
+
+        It is NaN where the link gives a location that the family cannot have. ``f(name,
+        *arguments)`` applies one of `FUNCTIONS`, by default in NumPy.
+        """
+        f = f or (lambda name, *arguments: FUNCTIONS[name].compute(*arguments))
+        if self.definition.positive and self.link in ("identity", "inverse"):
+            location = f("where", f("greater", location, 0.0), location, np.nan)
+        if not self.knows_mean(auxiliary):
+            return location
+        mean, nonzero = (
+            each and each.compute(f, location, *(auxiliary[x] for x in each.needs))
+            for each in self._formulas
+        )
+        mean = location if mean is None else mean
+        mean = mean if nonzero is None else f("divide", mean, nonzero)
+        return mean if self.zeros is None else f("multiply", mean, auxiliary["psi"])
+
+    @property
+    def _formulas(self) -> tuple[LocationFormula | None, LocationFormula | None]:
+        return self.definition.mean, self.definition.nonzero if self.zeros == HURDLE else None
+
+    def n_classes(self, outputs: int) -> int:
+        """Return the number of classes that so many outputs tell apart."""
+        return outputs if self.unordered else outputs + 1
+
+    def contrasts(self, outputs: int) -> Array:
+        """Return the (predicates, outputs) matrix that turns outputs into predicates."""
+        each = np.eye(outputs)
+        if not self.unordered:
+            return each
+        return np.array(
+            [each[late] - each[early] for early, late in combinations(range(outputs), 2)]
+        )
+
+    def cut(self, threshold: float) -> float:
+        """Return the linear predictor at which the mean response equals ``threshold``."""
+        if self.unordered:
+            if threshold != 0.5:
+                raise ValueError(
+                    f"A categorical model picks its likeliest class and has no threshold; got "
+                    f"threshold={threshold!r}. Leave it out."
+                )
+            return 0.0
+        if self.link_function.decreasing:
+            raise ValueError(
+                f"Under the {self.link} link the mean has a pole, so whether it exceeds a "
+                "threshold is not a linear decision. Leave out predicates='decision' and "
+                "threshold=, which compares the means at every threshold, or fit with a log link."
+            )
+        with np.errstate(all="ignore"):
+            cut = float(self.link_function.forward(np.asarray(threshold, dtype=float)))
+        if not np.isfinite(cut):
+            allowed = self.link_function.means
+            raise ValueError(f"threshold must be {allowed} for this link; got {threshold!r}.")
+        return cut
+
+    def decide(self, eta: Array, threshold: float) -> Array:
+        """Return the position of the predicted class. A tie goes to the earlier class."""
+        if self.unordered:
+            return eta.argmax(axis=-1)
+        return (eta > self.cut(threshold)).sum(axis=-1)
+
+    def mean(self, eta: Array) -> Array:
+        """Return the inverse link of each output."""
+        return self.link_function.inverse(eta)
+
+    def expected(self, eta: Array, auxiliary: Mapping[str, Array] | None = None) -> Array:
+        """Return the probability of each class, or the `response_mean`, on a last axis.
+
+        Each of ``auxiliary`` must broadcast against ``eta``.
+        """
+        with np.errstate(all="ignore"):
+            means = self.response_mean(self.mean(eta), auxiliary or {})
+        if self.classifies and not self.unordered:
+            return -np.diff(means, prepend=1, append=0)
+        return means
+
+    def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:
+        """Return the log probability of each class, tempered about the point of even odds."""
+        if self.unordered:
+            return special.log_softmax(eta / temperature, axis=-1)
+        log_sides, even = self.link_function.log_sides, self.cut(0.5)
+        assert log_sides is not None
+        up_to, beyond = log_sides(even + (eta - even) / temperature)
+        # A middle class lies between two cuts. The difference is taken in the nearer tail.
+        low = up_to[..., 1:] < beyond[..., :-1]
+        outer = np.where(low, up_to[..., 1:], beyond[..., :-1])
+        inner = np.where(low, up_to[..., :-1], beyond[..., 1:])
+        middle = outer + np.log(np.maximum(-np.expm1(np.minimum(inner - outer, 0)), 1e-300))
+        return np.concatenate([up_to[..., :1], middle, beyond[..., -1:]], axis=-1)
+
+    def decide_by_proba(self, proba: Array, threshold: float) -> Array:
+        """Return the position of the class that the probabilities call for."""
+        if self.unordered:
+            return proba.argmax(axis=-1)
+        return (1 - np.cumsum(proba, axis=-1)[..., :-1] > threshold).sum(axis=-1)
+
+
+def _prefixes(definition: Definition) -> tuple[str, ...]:
+    """Return what may stand before a family's name."""
+    if definition.response == "number":
+        return "", f"{ZERO_INFLATED}_", f"{HURDLE}_"
+    return ("", f"{ZERO_INFLATED}_") if definition.has_trials else ("",)

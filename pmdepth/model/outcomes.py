@@ -1,0 +1,122 @@
+"""Reading the response, which only the scores in tables need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import MAX_CLASSES, as_numbers, require_finite, unmasked
+from pmdepth.model.frames import per_row
+from pmdepth.model.labels import align, labels_of, locate
+
+_CURE = "Drop that row."
+
+
+def require_few_classes(count: int) -> None:
+    """Refuse more classes than the search can hold."""
+    if count > MAX_CLASSES:
+        raise ValueError(
+            f"The response has {count} classes and the limit is {MAX_CLASSES}. Merge the rare ones."
+        )
+
+
+def read_classes(given: Sequence[Any] | None, count: int) -> Array:
+    """Return the classes' labels: 0, 1, ... unless they are named."""
+    require_few_classes(count)
+    labels = list(range(count) if given is None else given)
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    classes = np.asarray(labels, dtype=object if mixed else None)
+    if classes.shape != (count,) or len(set(classes.tolist())) != count:
+        raise ValueError(
+            f"The model has {count} classes, so it needs {count} distinct labels; got "
+            f"{listed(classes)}."
+        )
+    return classes
+
+
+def class_positions(values: Any, classes: Array) -> Array:
+    """Return the position of each label among the classes, or -1.
+
+    Where the classes are not numbers and no label names one, a number is a position.
+    """
+    values = np.asarray(unmasked(values))
+    codes, distinct = pd.factorize(values.ravel())
+    known, distinct = (x.astype(int) if x.dtype == bool else x for x in (classes, distinct))
+    if pd.api.types.infer_dtype(distinct) == "boolean" and known.dtype.kind in "iuf":
+        distinct = distinct.astype(int)
+    found = locate(known, distinct)
+    if known.dtype.kind not in "iuf" and distinct.dtype.kind in "iuf" and (found < 0).all():
+        found = locate(range(len(known)), distinct)
+    return np.append(found, -1)[codes].reshape(values.shape)
+
+
+def by_class(offset: Any, classes: Array | None) -> Any:
+    """Put an offset's columns in the order of the classes, if they are labelled by class."""
+    if classes is None or not isinstance(offset, pd.DataFrame | xr.DataArray) or offset.ndim != 2:
+        return offset
+    for table in (offset, offset.T):
+        own = labels_of(table, 1)
+        if own is not None and len(own) == len(classes) and (locate(own, classes) >= 0).any():
+            return align(table, classes, "offset", "the classes", axis=1)
+    return offset
+
+
+def read_outcomes(
+    y: Any, index: pd.Index, classes: Array | None, trials: Array | None = None, what: str = "y"
+) -> Array:
+    """Return a (rows, classes) count of each class seen, or a (rows, 1) continuous response.
+
+    A binomial response is given as successes with ``trials``, or as the two columns successes
+    and trials.
+    """
+    values = per_row(y, index, what)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if classes is not None and len(classes) == 2 and values.shape[1:] == (2,):
+        values, trials = values[:, 0], as_numbers(values[:, 1], what)
+    if values.ndim != 1:
+        raise ValueError(f"{what} has shape {values.shape}; expected one value a row.")
+    if classes is None or trials is not None:
+        numbers = as_numbers(values, what)
+        require_finite(numbers, what, [("row", index)], _CURE)
+        return numbers[:, None].copy() if trials is None else _counts(numbers, trials, index, what)
+
+    if (blank := pd.isna(values)).any():
+        raise ValueError(f"{what} holds NaN at row {listed(index[blank][:1])}. {_CURE}")
+    seen = class_positions(values, classes)[:, None] == np.arange(len(classes))
+    if (unknown := ~seen.any(axis=1)).any():
+        raise ValueError(
+            f"{what} holds {listed(values[unknown][:1])} at row {listed(index[unknown][:1])}, but "
+            f"the classes are {listed(classes)}. Name them in the model's order with classes=, or "
+            "pass binomial counts as the two columns successes and trials."
+        )
+    return seen.astype(float)
+
+
+def read_class_counts(y: Any, index: pd.Index, classes: Array, what: str = "y") -> Array:
+    """Return a multinomial response: a column of counts for each class, or one label a row."""
+    if np.ndim(y) < 2:
+        return read_outcomes(y, index, classes, None, what)
+    counts = as_numbers(per_row(by_class(y, classes), index, what), what)
+    if counts.shape[1:] != (len(classes),) or not (np.isfinite(counts) & (counts >= 0)).all():
+        raise ValueError(
+            f"{what} must hold a count of 0 or more for each of {listed(classes)} on every row; "
+            f"it has shape {counts.shape}."
+        )
+    return counts.copy()
+
+
+def _counts(successes: Array, trials: Array, index: pd.Index, what: str) -> Array:
+    counts = np.column_stack([trials - successes, successes])
+    if (wrong := ~(counts >= 0).all(axis=1)).any():
+        raise ValueError(
+            f"{what} has {successes[wrong][0]:g} successes in {trials[wrong][0]:g} trials at row "
+            f"{listed(index[wrong][:1])}. Successes must lie between 0 and the trials."
+        )
+    return counts

@@ -1,0 +1,219 @@
+"""The saved file: one JSON object. The manual's reference lists its fields."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.layout import Layout
+from pmdepth.model.class_labels import decode_classes, encode_classes, plain_labels
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.families import Family
+from pmdepth.model.files import write_whole
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.representative import RepresentativeDraws
+from pmdepth.model.saved_terms import decode_terms, encode_terms
+
+T = TypeVar("T")
+
+FORMAT = "pmdepth.median"
+VERSION = 2
+
+#: Far above the file of the largest model, and below the trace that might be passed by mistake.
+MAX_BYTES = 2**26
+
+_NOT_IN_VERSION_1 = {
+    "class_type": None,
+    "column_dims": (),
+    "raw_inputs": (),
+    "raw_relation": "unknown",
+    "untranslated": None,
+    "terms": None,
+    "kept_terms": None,
+    "dropped_columns": (),
+}
+
+
+class DepthFacts(NamedTuple):
+    """What is known of a saved model's depth."""
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of_fields(cls, content: dict[str, Any]) -> DepthFacts:
+        """Pick them out of a file's fields."""
+        facts = cls(*(content[field] for field in cls._fields))
+        return facts._replace(notes=tuple(facts.notes))
+
+
+def write_saved(
+    path: str | os.PathLike[str],
+    model: LinearModel,
+    facts: DepthFacts,
+    draws: RepresentativeDraws | None,
+) -> None:
+    """Write a model, and any draws, so that no reader sees half a file."""
+    fields = _encode(model, facts) | ({"draws": None} if draws is None else draws.encode())
+    write_fields(path, fields, "Save fewer draws with draws=.")
+
+
+def write_fields(path: str | os.PathLike[str], fields: dict[str, Any], if_too_large: str) -> None:
+    """Write any rule's fields, after the format and its version and before the checksum."""
+    content = {"format": FORMAT, "version": VERSION, **fields}
+    content["sha256"] = _digest(content)
+    lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
+    text = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(text) > MAX_BYTES:
+        raise ValueError(
+            f"The file would take {len(text) >> 20} MiB, and the limit is {MAX_BYTES >> 20}. "
+            f"{if_too_large}"
+        )
+    write_whole(path, text)
+
+
+def read_saved(path: str | os.PathLike[str], decode: Callable[[dict[str, Any]], T]) -> T:
+    """Check a file of this or any earlier version, and decode its fields."""
+    name, cure = repr(os.fspath(path)), "Load a file that fit.save wrote, or save the fit again."
+    if os.path.getsize(path) > MAX_BYTES:
+        raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is damaged, or is not JSON ({error}). {cure}") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a saved median. {cure}")
+    version = content.get("version")
+    if isinstance(version, int | float) and version > VERSION:
+        raise ValueError(
+            f"{name} has format version {version}, and this pmdepth reads up to version {VERSION}. "
+            "Upgrade pmdepth."
+        )
+    try:
+        if content.pop("sha256") != _digest(content):
+            raise ValueError("its checksum does not match")
+        return decode(content)
+    except (KeyError, IndexError, TypeError, ValueError, RecursionError) as error:
+        reason = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
+
+
+def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
+    names, columns = model.coefficients, model.columns
+    terms = zip(
+        names.labels, model.vector, columns.layout.columns, columns.layout.loadings, strict=True
+    )
+    classes, class_type = (None, None) if model.classes is None else encode_classes(model.classes)
+    return {
+        "family": model.family.name,
+        "link": model.family.link,
+        "threshold": model.threshold,
+        "temperature": model.temperature,
+        "classes": classes,
+        "class_type": class_type,
+        **facts._asdict(),
+        "columns": list(columns.names),
+        "match_by_name": bool(columns.by_name),
+        "column_dims": list(columns.dims),
+        "raw_inputs": list(model.raw_form.inputs),
+        "raw_relation": model.raw_form.relation,
+        "offset": columns.offset,
+        "offset_columns": list(columns.offset_names),
+        "coefficients": [
+            {
+                "label": label,
+                "value": float(value),
+                "column": int(column) - columns.constant if column >= columns.constant else None,
+                "loadings": (loadings + 0.0).tolist(),
+            }
+            for label, value, column, loadings in terms
+        ],
+        **(
+            {"further": [_part(x) for x in columns.layout.further]}
+            if columns.layout.further
+            else {}
+        ),
+        "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
+        **({"formulas": dict(names.formulas)} if names.formulas else {}),
+        "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
+        "kept_terms": None if model.kept_terms is None else list(model.kept_terms),
+        "dropped_columns": [at - columns.constant for at in model.dropped],
+        "untranslated": model.untranslated,
+        **({"terms": None} if model.terms is None else encode_terms(model.terms)),
+    }
+
+
+def _part(layout: Layout) -> dict[str, Any]:
+    return {"columns": layout.columns.tolist(), "loadings": (layout.loadings + 0.0).tolist()}
+
+
+def decode_linear_model(content: dict[str, Any]) -> LinearModel:
+    """Read the model among the fields that `write_saved` wrote."""
+    if content["version"] == 1:
+        content = content | _NOT_IN_VERSION_1
+    terms = content["coefficients"]
+    constant = any(term["column"] is None for term in terms)
+    layout = Layout(
+        np.array([0 if x["column"] is None else int(x["column"]) + constant for x in terms]),
+        np.array([term["loadings"] for term in terms], dtype=float),
+        tuple(
+            Layout(np.array(x["columns"], dtype=int), np.array(x["loadings"], dtype=float))
+            for x in content.get("further", ())
+        ),
+    )
+    columns = Columns(
+        tuple(content["columns"]),
+        content["match_by_name"],
+        constant,
+        layout,
+        content["offset"] and tuple(content["offset"]),
+        tuple(content["offset_columns"]),
+        tuple(content["column_dims"]),
+    )
+    names = Coefficients(
+        {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
+        {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
+        content.get("formulas", {}),
+    )
+    return LinearModel(
+        np.array([term["value"] for term in terms], dtype=float),
+        names,
+        columns,
+        Family.named(content["family"], content["link"]),
+        content["classes"] and decode_classes(content["classes"], content["class_type"]),
+        content["threshold"],
+        content["temperature"],
+        RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
+        None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
+        content["untranslated"],
+        None if content["kept_terms"] is None else tuple(content["kept_terms"]),
+        tuple(int(at) + constant for at in content["dropped_columns"]),
+    )
+
+
+def _json(value: Any, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, **options)
+
+
+def _field(value: Any) -> str:
+    """Give each object of a list its own line, and keep all else on one."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(f"    {_json(item)}" for item in value) + "\n  ]"
+    return _json(value)
+
+
+def _digest(content: dict[str, Any]) -> str:
+    """Hash the values, not the text: other line ends, indents or number formats are no damage."""
+    values = json.loads(_json(content), parse_int=float)
+    return hashlib.sha256(_json(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

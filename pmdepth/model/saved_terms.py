@@ -1,0 +1,144 @@
+"""Terms as JSON, and back. The manual's reference describes the form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pmdepth.core.arrays import Array
+from pmdepth.model.class_labels import plain_labels
+from pmdepth.model.expressions import (
+    MAX_NESTING,
+    Apply,
+    Constant,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    Polynomial,
+)
+from pmdepth.model.terms import Term, Terms
+
+#: JSON has no numbers for these, and a bound such as that of a clip may be one.
+_NOT_FINITE = ("inf", "-inf", "nan")
+
+
+def encode_terms(terms: Terms) -> dict[str, Any]:
+    """Return the file's fields. A factor comes after those that its own source looks up."""
+    factors = sorted(
+        terms.factors, key=lambda x: 0 if isinstance(x.source, str) else x.source.nesting
+    )
+    places = {factor: at for at, factor in enumerate(factors)}
+    return {
+        "inputs": list(terms.inputs),
+        "matrices": {name: list(columns) for name, columns in terms.matrices.items()},
+        "matrix_dims": dict(terms.matrix_dims),
+        "boolean_inputs": list(terms.booleans),
+        "fixed_inputs": list(terms.fixed),
+        "factors": [
+            {
+                "name": x.name,
+                "source": x.source if isinstance(x.source, str) else _encode(x.source, places),
+                "group": x.is_group,
+                "levels": plain_labels(x.levels),
+                "labels": plain_labels(x.labels),
+            }
+            for x in factors
+        ],
+        "terms": [
+            {
+                "name": term.name,
+                "value": _encode(term.value, places),
+                "factors": [places[factor] for factor in term.factors],
+                "columns": term.columns.tolist(),
+                "weights": None if term.weights is None else term.weights.tolist(),
+            }
+            for term in terms.terms
+        ],
+        "offset_terms": [_encode(offset, places) for offset in terms.offsets],
+    }
+
+
+def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
+    """Read the fields that `encode_terms` wrote, for a design of so many columns."""
+    factors: list[Factor] = []
+    for x in content["factors"]:
+        source = x["source"] if isinstance(x["source"], str) else _decode(x["source"], factors)
+        factors.append(
+            Factor(x["name"], source, tuple(x["levels"]), x["group"], tuple(x["labels"]))
+        )
+    terms = tuple(
+        Term(
+            x["name"],
+            _decode(x["value"], factors),
+            np.array(x["columns"], dtype=int),
+            tuple(factors[int(at)] for at in x["factors"]),
+            None if x["weights"] is None else np.array(x["weights"], dtype=float),
+        )
+        for x in content["terms"]
+    )
+    if any(term.columns.min() < 0 or term.columns.max() >= width for term in terms):
+        raise ValueError("a term has a column that the design lacks")
+    return Terms(
+        terms,
+        tuple(_decode(offset, factors) for offset in content["offset_terms"]),
+        width,
+        {name: tuple(columns) for name, columns in content["matrices"].items()},
+        content["matrix_dims"],
+        tuple(content["boolean_inputs"]),
+        tuple(content["fixed_inputs"]),
+    )
+
+
+def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
+    if isinstance(expression, Constant):
+        value = float(expression.value)
+        return value if np.isfinite(value) else {"constant": str(value)}
+    if isinstance(expression, Input):
+        return {"input": expression.name}
+    if isinstance(expression, Apply):
+        return {expression.function: [_encode(x, places) for x in expression.arguments]}
+    if isinstance(expression, Lookup):
+        table = {"factor": places[expression.factor], "values": expression.values.tolist()}
+        other = {} if np.isnan(expression.otherwise) else {"otherwise": expression.otherwise}
+        return {"lookup": table | other}
+    assert isinstance(expression, Polynomial)
+    return {
+        "polynomial": {
+            "argument": _encode(expression.argument, places),
+            "starts": expression.starts.tolist(),
+            "coefficients": expression.coefficients.tolist(),
+        }
+    }
+
+
+def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expression:
+    if nesting > MAX_NESTING:
+        raise ValueError(f"an expression is nested more than {MAX_NESTING} deep")
+    if isinstance(content, int | float):
+        return Constant(float(content))
+    if not isinstance(content, dict) or len(content) != 1:
+        raise ValueError("an expression is neither a number nor an object with one key")
+    ((kind, parts),) = content.items()
+    if kind == "constant" and parts in _NOT_FINITE:
+        return Constant(float(parts))
+    if kind == "input":
+        return Input(str(parts))
+    if kind == "lookup":
+        factor = factors[int(parts["factor"])]
+        values = _numbers(parts["values"], len(factor.levels), 1)
+        return Lookup(factor, values, float(parts.get("otherwise", np.nan)))
+    if kind == "polynomial":
+        starts = _numbers(parts["starts"], len(parts["coefficients"]), 1)
+        argument = _decode(parts["argument"], factors, nesting + 1)
+        return Polynomial(argument, starts, _numbers(parts["coefficients"], len(starts), 2))
+    return Apply(kind, tuple(_decode(part, factors, nesting + 1) for part in parts))
+
+
+def _numbers(values: Any, length: int, ndim: int) -> Array:
+    array = np.array(values, dtype=float)
+    if array.ndim != ndim or len(array) != length or not array.size:
+        raise ValueError("a table of an expression has the wrong shape")
+    return array

@@ -1,0 +1,253 @@
+"""A model's design as data: how raw rows become design columns, with no model at hand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pmdepth.core.arrays import Array
+from pmdepth.model.columns import Columns, offset_labels
+from pmdepth.model.expressions import (
+    UNSEEN,
+    Constant,
+    Evaluation,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    PythonCall,
+    walk,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One number for each row, which goes into one design column. A row's levels pick the column.
+
+    A plain covariate has no factors and always the same column. A group's slope has the covariate
+    for its value, and a column for each group. So a row has one cell for each term, however many
+    groups there are.
+
+    Attributes
+    ----------
+    name
+        What to call it in a message.
+    value
+    columns : (levels of the first factor, levels of the second, ...)
+        The position of the design column for each combination of levels. The constant column, if
+        there is one, is column 0.
+    factors
+        Those that are groups come last.
+    weights : shaped like ``columns``, or None for ones
+        What multiplies the value: 0 for a reference level, or a covariate of each group.
+    """
+
+    name: str
+    value: Expression
+    columns: Array
+    factors: tuple[Factor, ...] = ()
+    weights: Array | None = None
+
+    def __post_init__(self) -> None:
+        shape = tuple(len(factor.levels) for factor in self.factors)
+        groups = [factor.is_group for factor in self.factors]
+        weights_fit = self.weights is None or self.weights.shape == shape
+        if self.columns.shape != shape or not weights_fit or groups != sorted(groups):
+            raise ValueError(f"the columns of the term {self.name!r} do not fit its factors")
+
+    @cached_property
+    def n_groups(self) -> int:
+        """The number of combinations of its groups' levels; 0 if it has no groups."""
+        sizes = [len(factor.levels) for factor in self.factors if factor.is_group]
+        return math.prod(sizes) if sizes else 0
+
+    def by_group(self) -> tuple[Array, Array]:
+        """Return the columns and the weights as (combinations of other levels, groups)."""
+        columns = self.columns.reshape(-1, self.n_groups or 1)
+        weights = np.ones(columns.shape) if self.weights is None else self.weights
+        return columns, weights.reshape(columns.shape)
+
+    def effects(self, slopes: Array) -> tuple[Array, Array]:
+        """Return what multiplies the value for each combination of levels, and for unseen groups.
+
+        ``slopes`` has a last axis of design columns. The first result replaces it by the axes of
+        `columns`. The second is the mean over the groups, and lacks their axes.
+        """
+        effects = slopes[..., self.columns] * (1.0 if self.weights is None else self.weights)
+        n_group_axes = sum(factor.is_group for factor in self.factors)
+        return effects, effects.mean(axis=tuple(range(-n_group_axes, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """All that turns a flat table of raw rows into a design.
+
+    Attributes
+    ----------
+    terms
+        The constant column is a term too, whose value is 1.
+    offsets
+        The known part of each output.
+    width
+        The number of design columns, with the constant one.
+    matrices
+        For each matrix in `pm.Data`, the names of its columns in the flat table.
+    matrix_dims
+        For each of those matrices, the name of its dimension of columns, if it has one.
+    booleans
+        The inputs that held True and False in training.
+    fixed
+        The `pm.Data` that the terms hold at their training values.
+    """
+
+    terms: tuple[Term, ...]
+    offsets: tuple[Expression, ...]
+    width: int
+    matrices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    matrix_dims: Mapping[str, str] = field(default_factory=dict)
+    booleans: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+
+    @classmethod
+    def of_columns(cls, columns: Columns) -> Terms:
+        """Return the terms of a model whose raw rows are its design columns."""
+        named: list[tuple[str, Expression]] = [("intercept", Constant(1.0))] * columns.constant
+        named += [(name, Input(name)) for name in columns.names]
+        terms = tuple(
+            Term(name, value, np.array(at))
+            for at, (name, value) in enumerate(named)
+            if at < columns.constant or name not in columns.unused
+        )
+        if columns.offset is not None:
+            return cls(terms, tuple(map(Constant, columns.offset)), len(named))
+        outputs = columns.layout.outputs
+        names = columns.offset_names or offset_labels(columns.names, outputs)
+        return cls(terms, tuple(map(Input, names)) * (outputs // len(names)), len(named))
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Every factor that a term or a lookup uses."""
+        looked_up = (x.factor for x in self._parts() if isinstance(x, Lookup))
+        return tuple(dict.fromkeys([*(x for term in self.terms for x in term.factors), *looked_up]))
+
+    @cached_property
+    def numbers(self) -> tuple[str, ...]:
+        """The raw columns that must hold numbers."""
+        return tuple(dict.fromkeys(x.name for x in self._parts() if isinstance(x, Input)))
+
+    @cached_property
+    def python_calls(self) -> tuple[PythonCall, ...]:
+        """The parts that have no translation, and so cannot be saved or exported."""
+        return tuple(dict.fromkeys(x for x in self._parts() if isinstance(x, PythonCall)))
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """All the raw columns that are needed."""
+        labelled = (x.source for x in self.factors if isinstance(x.source, str))
+        called = (name for call in self.python_calls for name in call.inputs)
+        return tuple(dict.fromkeys([*self.numbers, *labelled, *called]))
+
+    @cached_property
+    def overlap(self) -> bool:
+        """Whether the columns of two terms interleave, so that a row's cells may need sorting."""
+        used = ((term, columns[weights != 0]) for term, columns, weights in self.flat_tables)
+        own = [columns[columns < self.width] for _, columns in used]
+        ends = [(columns.min(), columns.max()) for columns in own if len(columns)]
+        return any(first[1] >= second[0] for first, second in pairwise(ends))
+
+    @cached_property
+    def averages(self) -> sparse.csr_array:
+        """The (extra columns, design columns) weights that average each term over its groups.
+
+        A row of an unseen group has its cell in such an extra column, after the design's own.
+        """
+        parts = [sparse.csr_array((0, self.width))]
+        for term in (term for term, _, _ in self.flat_tables if term.n_groups):
+            columns, weights = term.by_group()
+            places = np.repeat(np.arange(len(columns)), term.n_groups), columns.ravel()
+            cells = weights.ravel() / term.n_groups
+            parts.append(sparse.csr_array((cells, places), shape=(len(columns), self.width)))
+        return sparse.vstack(parts, format="csr")
+
+    def with_averages(self, slopes: Array) -> Array:
+        """Return (outputs, columns) slopes, followed by those of the extra columns."""
+        return np.hstack([slopes, (self.averages @ slopes.T).T])
+
+    def design(
+        self, evaluation: Evaluation, n_rows: int, average_groups: bool
+    ) -> tuple[sparse.csr_array, Array]:
+        """Return the matrix and the (rows, outputs) offset of a block of raw rows.
+
+        A row that cannot be scored has a cell or an offset that is not finite. With
+        ``average_groups`` the matrix also has the extra columns of `averages`.
+        """
+        cells = np.empty((len(self.terms), n_rows))
+        places = np.empty((len(self.terms), n_rows), dtype=np.int32)
+        with np.errstate(all="ignore"):
+            for at, (term, columns, weights) in enumerate(self.flat_tables):
+                cells[at] = evaluation.value(term.value)
+                position = 0
+                if term.factors:
+                    position, known = _positions(term, evaluation, average_groups)
+                    cells[at] *= np.where(known, weights[position], np.nan)
+                places[at] = columns[position]
+            offset = np.empty((n_rows, len(self.offsets)))
+            for at, expression in enumerate(self.offsets):
+                offset[:, at] = evaluation.value(expression)
+        width = self.width + (self.averages.shape[0] if average_groups else 0)
+        starts = np.arange(n_rows + 1, dtype=np.int32) * len(self.terms)
+        matrix = sparse.csr_array((cells.T.ravel(), places.T.ravel(), starts), (n_rows, width))
+        return matrix, offset
+
+    @cached_property
+    def flat_tables(self) -> list[tuple[Term, Array, Array]]:
+        """Each term with its flat columns and weights, in which an unseen group is the last."""
+        tables, extra = [], self.width
+        # A row's cells are added in the order of the columns, as those of a design table are.
+        for term in sorted(self.terms, key=lambda term: term.columns.min()):
+            columns, weights = term.by_group()
+            if term.n_groups:
+                columns = np.column_stack([columns, extra + np.arange(len(columns))])
+                weights = np.column_stack([weights, np.ones(len(weights))])
+                extra += len(columns)
+            tables.append((term, columns.ravel(), weights.ravel()))
+        return tables
+
+    def _parts(self) -> Iterator[Expression]:
+        sources = (factor.source for term in self.terms for factor in term.factors)
+        for root in (*(term.value for term in self.terms), *sources, *self.offsets):
+            if not isinstance(root, str):
+                yield from walk(root)
+
+
+def averages_groups(new_groups: str) -> bool:
+    """Check the argument ``new_groups``, and tell whether it accepts unseen groups."""
+    if new_groups not in ("error", "population"):
+        raise ValueError(f"new_groups must be 'error' or 'population'; got {new_groups!r}.")
+    return new_groups == "population"
+
+
+def _positions(term: Term, evaluation: Evaluation, average_groups: bool) -> tuple[Any, Any]:
+    """Return each row's position in a term's flat tables, and whether it has one."""
+    level: Any = 0
+    group: Any = 0
+    known: Any = True
+    unseen: Any = False
+    for factor in term.factors:
+        codes = evaluation.codes(factor)
+        if factor.is_group:
+            group = group * len(factor.levels) + codes
+            unseen = unseen | (codes == UNSEEN)
+        else:
+            level = level * len(factor.levels) + codes
+        known = known & (codes >= (UNSEEN if factor.is_group and average_groups else 0))
+    if term.n_groups:
+        level = level * (term.n_groups + 1) + np.where(unseen, term.n_groups, group)
+    return np.where(known, level, 0), known

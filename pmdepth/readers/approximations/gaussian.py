@@ -1,0 +1,113 @@
+"""A Gaussian approximation over a model's unconstrained variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import chdtr, chdtrc, ndtr
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+
+#: The chance that draws which do come from the approximation are taken for another's.
+FALSE_REJECTION = 1e-9
+
+#: Correlations are checked among this many coordinates, since their number grows as its square.
+MOST_PAIRED = 200
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianApproximation:
+    """The distribution of ``mean + scale @ normals``.
+
+    Attributes
+    ----------
+    mean : (size,)
+    scale : (size,) or (size, size)
+        Standard deviations, or the lower Cholesky factor of the covariance.
+    places
+        The positions of each variable's values, flattened.
+    """
+
+    mean: Array
+    scale: Array
+    places: Mapping[str, Array]
+
+    def marginal(self, sizes: Mapping[str, int]) -> GaussianApproximation:
+        """Return the distribution of some variables, in the order given."""
+        if wrong := [name for name in sizes if len(self.places.get(name, ())) != sizes[name]]:
+            raise ValueError(
+                f"The approximation does not cover the model's {listed(wrong)}, or not in that "
+                f"shape; it has {listed(self.places)}. Was it fitted to another model?"
+            )
+        kept = np.concatenate([self.places[name] for name in sizes])
+        if np.array_equal(kept, np.arange(len(self.mean))):
+            return self
+        scale = self.scale[kept]
+        if scale.ndim == 2:
+            scale = np.linalg.qr(scale.T, mode="r").T
+        return GaussianApproximation(self.mean[kept], scale, consecutive_positions(sizes))
+
+    def whiten(self, points: Array) -> Array:
+        """Return the standard normals that give these (draws, size) points."""
+        if self.scale.ndim == 1:
+            return (points - self.mean) / self.scale
+        return solve_triangular(self.scale, (points - self.mean).T, lower=True).T
+
+    def log_density(self, normals: Array) -> Array:
+        """Return the log density of the points that `whiten` took to ``normals``."""
+        constant = self._log_volume + len(self.mean) * np.log(2 * np.pi) / 2
+        return -np.square(normals).sum(axis=1) / 2 - constant
+
+    def kl(self, prior: Iterable[tuple[str, Array, Array]]) -> float:
+        """Return the divergence KL(self || prior) from independent Gaussian blocks.
+
+        Each variable comes with means of shape (blocks, width), and with lower Cholesky factors
+        of shape (blocks, width, width).
+        """
+        total = -self._log_volume - len(self.mean) / 2
+        for name, means, factors in prior:
+            places = self.places[name].reshape(means.shape)
+            own = self.scale[places]
+            own = own if self.scale.ndim == 2 else own[..., None] * np.eye(means.shape[1])
+            gap = (self.mean[places] - means)[..., None]
+            total += np.square(np.linalg.solve(factors, np.concatenate([gap, own], -1))).sum() / 2
+            total += np.log(np.diagonal(factors, axis1=1, axis2=2)).sum()
+        return max(float(total), 0.0)
+
+    @property
+    def _log_volume(self) -> float:
+        diagonal = self.scale if self.scale.ndim == 1 else np.diag(self.scale)
+        return float(np.log(np.abs(diagonal)).sum())
+
+
+def consecutive_positions(sizes: Mapping[str, int]) -> dict[str, Array]:
+    """Return the positions of variables that are laid one after another."""
+    ends = np.cumsum(list(sizes.values()))
+    return {name: np.arange(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+
+
+def are_standard_normal(normals: Array) -> bool:
+    """Test whether (draws, size) values are independent standard normals.
+
+    Each statistic has its exact distribution at any number of draws: the means and the squares,
+    one by one and pooled, and the projection of one coordinate on another.
+    """
+    count, size = normals.shape
+    means, squares = normals.sum(axis=0) / np.sqrt(count), np.square(normals).sum(axis=0)
+    some = normals[:, :MOST_PAIRED]
+    pairs = np.triu_indices(some.shape[1], 1)
+    with np.errstate(invalid="ignore"):
+        projections = (some.T @ some / np.sqrt(squares[:MOST_PAIRED]))[pairs]
+    chances = np.hstack(
+        [
+            2 * ndtr(-np.abs(np.concatenate([means, projections]))),
+            chdtrc(size, means @ means),
+            *(tail(count, squares) for tail in (chdtr, chdtrc)),
+            *(tail(count * size, squares.sum()) for tail in (chdtr, chdtrc)),
+        ]
+    )
+    return bool(chances.min() > FALSE_REJECTION / len(chances))

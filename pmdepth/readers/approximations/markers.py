@@ -1,0 +1,76 @@
+"""Recognise from a trace which approximation made it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pmdepth.readers.traces import Trace
+
+#: CmdStan's names for the log density of an approximation.
+_LOG_Q = frozenset({"log_g", "log_q", "lp_approx"})
+
+
+class Pathfinder(NamedTuple):
+    """Whether Pathfinder resampled its draws, and the Pareto k that it found, or NaN."""
+
+    resampled: bool
+    pareto_k: float
+
+
+def pathfinder(trace: Trace) -> Pathfinder | None:
+    """Recognise a Pathfinder trace from pymc-extras, or one that CmdStan has resampled."""
+    for name in ("pathfinder", "sample_stats"):
+        group = trace.get(name)
+        if group is not None and "importance_sampling_method" in group:
+            method = str(group["importance_sampling_method"].item())
+            k = float(group["pareto_k"].item()) if "pareto_k" in group else math.nan
+            return Pathfinder(method.lower() != "none", k)
+        # CmdStan leaves no marker, but it resamples with replacement.
+        if group is not None and "lp_approx" in group:
+            densities = group["lp_approx"].values
+            if len(np.unique(densities)) < 0.9 * densities.size:
+                return Pathfinder(True, math.nan)
+    return None
+
+
+def unweighted_note(trace: Trace) -> str | None:
+    """Return a note for approximate draws that were not reweighted, other than Pathfinder's."""
+    if not trace:
+        return None
+    if is_laplace(trace):
+        return "Laplace draws, not reweighted: that takes the model, or log_weights."
+    if pathfinder(trace) or not (source := _approximation(trace)):
+        return None
+    return (
+        f"Approximate draws from {source}, not reweighted: the result is the median of the "
+        "approximation. Pass log_weights=, or check it against NUTS."
+    )
+
+
+def _approximation(trace: Trace) -> str | None:
+    posterior = trace["posterior"]
+    if "optimizer_result" in trace and posterior.sizes["draw"] > 1:
+        return "DADVI or another optimiser"
+    names = {*trace.get("sample_stats", ()), *(x for x in posterior if str(x).endswith("__"))}
+    if {str(name).removesuffix("__") for name in names} & _LOG_Q:
+        return "CmdStan's ADVI, Laplace or Pathfinder"
+    # Bambi does not name its method, but each sampler leaves its statistics and its running time.
+    attrs = posterior.attrs
+    by_bambi = (attrs.get("modeling_interface"), attrs.get("inference_library")) == (
+        "bambi",
+        "pymc",
+    )
+    sampled = trace.get("sample_stats") or "sampling_time" in attrs or posterior.sizes["chain"] > 1
+    return "Bambi's Laplace fit" if by_bambi and not sampled else None
+
+
+def is_laplace(trace: Trace) -> bool:
+    """Recognise a Laplace trace from pymc-extras. Its `find_MAP` leaves only a single draw."""
+    return (
+        "fit" in trace
+        and {"mean_vector", "covariance_matrix"} <= set(trace["fit"].data_vars)
+        and trace["posterior"].sizes["draw"] > 1
+    )

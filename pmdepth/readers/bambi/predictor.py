@@ -1,0 +1,194 @@
+"""Answer questions about a Bambi model that was read: designs of new rows, points and the MAP."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.designs import Design
+from pmdepth.model.frames import per_row
+from pmdepth.model.terms import Terms
+from pmdepth.readers.bambi.backend import INTERFACE_ATTR, Backend
+from pmdepth.readers.bambi.formula import Formula, as_table
+from pmdepth.readers.bambi.mean import TrainingMean
+from pmdepth.readers.bambi.response import Response
+from pmdepth.readers.bambi.translate import translate
+from pmdepth.readers.model import Optimum, RawReader
+from pmdepth.readers.pickling import Cloudpickled
+from pmdepth.readers.points import as_vector
+from pmdepth.readers.pymc.density import Density
+from pmdepth.readers.pymc.optimum import find_optimum
+from pmdepth.readers.traces import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaModel(Cloudpickled):
+    """The `Model` of a Bambi formula.
+
+    Attributes
+    ----------
+    posterior
+        In Bambi's parametrisation.
+    parameter
+        Bambi's own object. It serves only to check what Bambi would predict, and is not pickled,
+        because it holds all the variables of the scope that the model was made in.
+    training_rows
+        A copy of the raw columns that the formula uses, on which its translation is checked.
+    """
+
+    formula: Formula
+    response: Response
+    names: Coefficients
+    mean: TrainingMean
+    backend: Backend
+    posterior: xr.Dataset
+    parameter: Any
+    training_rows: pd.DataFrame
+
+    @property
+    def formula_terms(self) -> Mapping[str, str]:
+        """The name of each term, by the variable that holds its coefficients."""
+        return {term.variable: term.name for term in self.formula.terms if term.variable}
+
+    @property
+    def labels_rows(self) -> bool:
+        """True: the training rows have the index of their data frame."""
+        return True
+
+    def terms(self, columns: Columns) -> Terms | None:
+        """Translate the design into terms."""
+        return translate(self.formula, self.training_rows, self.mean.design)
+
+    def raw_form(self, columns: Columns) -> RawForm:
+        """Say which raw variables the design columns are made from, and whether they differ."""
+        # A formula gives a column the name of a variable only if it holds that variable.
+        inputs = tuple(self.formula.variables)
+        return RawForm(inputs, "same" if set(columns.names) <= set(inputs) else "other names")
+
+    def raw_reader(self, columns: Columns, form: RawForm, raw: bool) -> RawReader:
+        """Return a reader that holds none of Bambi's objects, so that Dask can pickle it."""
+        return partial(_design, self.formula, columns)
+
+    def recode(self, y: Any, design: Design, X: Any, what: str) -> Any:
+        """Merge the levels that a Bernoulli model counts as failure, and require any trials."""
+        response = self.response
+        if response.trials and np.shape(y)[1:] != (2,) and self.trials(X) is None:
+            raise ValueError(
+                f"The rows do not give the trials {response.trials.factor.name!r}. Add "
+                f"{listed(sorted(response.trials.variables))} to them, or pass {what} as the two "
+                "columns successes and trials."
+            )
+        if not response.pooled or response.classes is None:
+            return y
+        values = per_row(y, design.index, what).astype(object)
+        failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
+        return np.where(failed, response.classes[0], values) if failed.any() else y
+
+    def trials(self, X: Any) -> Array | None:
+        """Return the binomial trials of the rows X, or of the training rows."""
+        if self.response.trials is None or self.response.outcomes is None:
+            return None
+        if X is None:
+            return self.response.outcomes.sum(axis=1)
+        return self.response.trials.of(as_table(X))
+
+    def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Work out the coefficients from one value of each of the PyMC model's free variables."""
+        free = [x.name for x in self.backend.model.free_RVs]
+        if not set(free) <= set(values):
+            return values
+        point = self.backend.from_backend(self.backend.label(values, free))
+        return {name: point[name] for name in self.names.dims}
+
+    @cached_property
+    def density(self) -> Density:
+        """The density of the PyMC model, on draws of its own variables."""
+        complete = all(name in self.posterior for name in self.backend.needed)
+        # An incomplete trace cannot be converted. The density says what it lacks when it is used.
+        draws = self.backend.to_backend(self.posterior) if complete else self.posterior
+        return Density(self.backend.model, self.backend.data, draws, len(self.mean.design))
+
+    def find_map(self) -> Optimum:
+        """Maximise the posterior density. The result is cached."""
+        return self._optimum
+
+    def one_draw(self, vector: Array) -> Trace:
+        """Return a trace for Bambi's ``predict``, its other variables at their medians."""
+        if self._predict_mismatch:
+            raise ValueError(
+                f"Bambi's predict would not reproduce the median: it {self._predict_mismatch}. "
+                "That is so "
+                "with several offsets, with an offset in an ordinal model, and after set_alias. "
+                "Use fit.predict."
+            )
+        return {"posterior": self._as_draw(vector).assign_attrs({INTERFACE_ATTR: "bambi"})}
+
+    def __getstate__(self) -> bytes:
+        light = replace(self)
+        vars(light).update(vars(self), parameter=None, _predict_mismatch=self._predict_mismatch)
+        return Cloudpickled.__getstate__(light)
+
+    def _as_draw(self, vector: Array) -> xr.Dataset:
+        others = [name for name in self.backend.trace_names if name not in self.names.dims]
+        draw = self.names.unpack(vector)
+        if others:
+            draw = draw.merge(self.backend.select(self.posterior, others).median(SAMPLE_DIMS))
+        return draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+
+    @cached_property
+    def _predict_mismatch(self) -> str | None:
+        """How Bambi's ``predict`` departs from the model that was sampled, if it does."""
+        if not self.formula.terms and self.response.family.ordered:
+            # With thresholds alone there is no term to check, and Bambi cannot predict at all.
+            return None
+        held = self.backend.select(self.posterior, self.names.dims)
+        vector = as_vector(self.names, held.mean(SAMPLE_DIMS), "The mean")
+        draw = self.mean.completed(self.backend, self.names.unpack(vector))
+        draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+        try:
+            theirs = self.parameter.predict(SimpleNamespace(posterior=draw))
+        except (ValueError, KeyError, IndexError) as error:
+            return f"fails on it ({error})"
+        agrees = self.mean.follows(vector, theirs.isel(chain=0, draw=0))
+        return None if agrees else "disagrees with the model that was sampled"
+
+    def is_centred(self, point: Mapping[str, Any]) -> bool:
+        """Whether a point has the PyMC model's centred intercept, as one from `pm.find_MAP` has.
+
+        The means that come with such a point follow from it only once its intercept is moved.
+        """
+        free = {x.name for x in self.backend.model.free_RVs}
+        if not self.backend.means or not {self.mean.name, *free} <= set(point):
+            return False
+        if any(isinstance(point[name], xr.DataArray) for name in free):
+            return False
+        vector = as_vector(self.names, self.coefficients(point), "The point")
+        return self.mean.follows(vector, np.asarray(point[self.mean.name]))
+
+    @cached_property
+    def _optimum(self) -> Optimum:
+        return find_optimum(self.density, self.names, self.coefficients)
+
+
+def _design(formula: Formula, columns: Columns, X: Any, offset: Any) -> Design | None:
+    """Return the design of raw rows; None if X is design columns.
+
+    A design column shares its name with a raw one only where the two hold the same numbers,
+    so a table that serves as both means the same either way.
+    """
+    table, raw = as_table(X), set(formula.variables)
+    given, wanted = set(table.columns), set(columns.names)
+    if raw <= given or not (wanted <= given or given & (wanted - raw)):
+        return formula.design(table)
+    return None

@@ -1,0 +1,199 @@
+"""Turn a Bambi model and its trace into `ModelData`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmdepth.core.layout import Layout
+from pmdepth.messages import listed
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.columns import Columns
+from pmdepth.model.registry import GENERIC
+from pmdepth.readers.bambi.backend import (
+    INTERFACE_ATTR,
+    OTHER_MODEL,
+    Backend,
+    parameters,
+    response_term,
+    trace_name,
+)
+from pmdepth.readers.bambi.family import read_auxiliary, read_target
+from pmdepth.readers.bambi.formula import Formula
+from pmdepth.readers.bambi.mean import TrainingMean
+from pmdepth.readers.bambi.predictor import FormulaModel
+from pmdepth.readers.bambi.response import Response
+from pmdepth.readers.model_data import LabelledRows, ModelData
+from pmdepth.readers.points import as_vector
+from pmdepth.readers.traces import Trace, flatten
+
+
+def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = None) -> ModelData:
+    """Read design, offset, link and response from the formula of one of a model's parameters."""
+    target = read_target(model, predictor)
+    parameter, data = target.parameter, target.parameter.design.data
+    response = Response.of(model, target.family, data)
+    _require_supported(model, parameter, response, observed)
+    backend = Backend.of(model)
+    _require_same_response(trace, backend)
+
+    if response.family.ordered:
+        constants = [trace_name(parameters(model)["threshold"])]
+    else:
+        constants = [trace_name(parameter.intercept_term)] if parameter.intercept_term else []
+    formula, design = Formula.of(parameter, bool(constants), response.outputs)
+    variables = constants + [term.variable for term in formula.terms if term.variable]
+
+    posterior, notes = trace["posterior"], target.notes + response.notes
+    centred = _has_only_normals(posterior, backend)
+    if centred:
+        posterior = backend.from_backend(posterior)
+    names, draws = flatten(backend.select(posterior, variables))
+    columns = _columns(names, formula, response)
+    mean = TrainingMean(
+        trace_name(parameter),
+        response.family,
+        columns.layout,
+        design,
+        target.inverse_link,
+        target.thresholds,
+    )
+    if not centred and _is_centred(posterior, backend, names, mean):
+        posterior, centred = backend.from_backend(posterior), True
+        names, draws = flatten(backend.select(posterior, variables))
+    if centred:
+        notes += ("The draws were the PyMC model's, and were converted to Bambi's parameters.",)
+
+    if not mean.follows(draws[0, 0], mean.in_graph(backend, names.unpack(draws[0, 0]))):
+        raise ValueError(
+            f"In the PyMC model that Bambi built, {mean.name!r} does not follow from the terms "
+            f"{listed(variables)} through a {response.family.link} link. Bambi can misalign a "
+            "group-specific term that is a matrix, such as (kind|group) in a categorical model. "
+            "Make each of its columns a numeric column of the data, with a term of its own."
+        )
+    kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
+    rows = data[formula.variables].copy()
+    return ModelData(
+        draws,
+        names,
+        columns,
+        response.family,
+        response.classes,
+        design,
+        None if response.outcomes is None else LabelledRows(design, response.outcomes),
+        FormulaModel(formula, response, names, mean, backend, kept, parameter, rows),
+        notes=notes,
+        auxiliary=read_auxiliary(model, response.family, posterior),
+        bounds=response.bounds,
+    )
+
+
+def _require_supported(
+    model: Any, parameter: Any, response: Response, observed: str | None
+) -> None:
+    term = response_term(model)
+    if observed not in (None, term.name, trace_name(term)):
+        raise ValueError(
+            f"The model's only response is {trace_name(term)!r}; got observed={observed!r}. Leave "
+            "observed= out."
+        )
+    if parameter.hsgp_terms:
+        raise ValueError(
+            f"The Gaussian process {listed(parameter.hsgp_terms)} is not supported. A spline, such "
+            "as bs(x, df=8), is. For the median of the fitted values alone, call "
+            "pmd.median(model.predict(idata, inplace=False), "
+            f"np.eye({len(parameter.design.data)}), coef={trace_name(parameter)!r}, "
+            f"family={GENERIC!r})."
+        )
+    if parameter.offset_terms and response.family.unordered:
+        raise ValueError(
+            f"{listed(parameter.offset_terms)} has no meaning in a categorical model, where it "
+            "belongs to no class. Make it an ordinary term."
+        )
+
+
+def _require_same_response(trace: Trace, backend: Backend) -> None:
+    recorded = trace.get("observed_data")
+    if recorded is None or not recorded.data_vars:
+        return
+    (variable,) = backend.model.observed_RVs
+    own = backend.model.rvs_to_values[variable]
+    own = own.data if hasattr(own, "data") else own.owner.inputs[0].data
+    saved = recorded.get(variable.name)
+    if saved is None or saved.shape != own.shape or not np.allclose(saved.values, own):
+        raise ValueError(
+            f"The trace was not fitted to this model's {variable.name!r}: its observed data "
+            f"({listed(recorded.data_vars)}) differ. {OTHER_MODEL}"
+        )
+
+
+def _has_only_normals(posterior: xr.Dataset, backend: Backend) -> bool:
+    """Whether the trace lacks a group effect but has its standard normal, ``*_offset``."""
+    noncentred = backend.noncentred.items()
+    return any(effect not in posterior and normal in posterior for effect, normal in noncentred)
+
+
+def _is_centred(
+    posterior: xr.Dataset, backend: Backend, names: Coefficients, mean: TrainingMean
+) -> bool:
+    """Whether draws came straight from the PyMC model, as those of an approximation do.
+
+    The means that such a trace stores follow from its coefficients only once the intercept is
+    moved. It also names its sampler without naming Bambi.
+    """
+    if not backend.means:
+        return False
+    unmarked = "inference_library" in posterior.attrs and INTERFACE_ATTR not in posterior.attrs
+    first = posterior.isel({dim: [0] for dim in SAMPLE_DIMS})
+    if mean.name in first:
+        stored, draw = first[mean.name].squeeze(SAMPLE_DIMS), backend.select(first, names.dims)
+        as_given, moved = (
+            mean.follows(as_vector(names, each, "A draw"), stored)
+            for each in (draw, backend.move_intercepts(draw, -1))
+        )
+        if moved and (unmarked or not as_given):
+            return True
+    if unmarked:
+        raise ValueError(
+            "These draws seem to come from model.backend.model, whose intercept is centred, but "
+            f"no {mean.name!r} among them confirms it. Pass what model.fit() returned, or the "
+            f"sampler's trace with its own {mean.name!r}. If the intercept is already Bambi's, set "
+            f"posterior.attrs[{INTERFACE_ATTR!r}] = 'bambi'."
+        )
+    return False
+
+
+def _columns(names: Coefficients, formula: Formula, response: Response) -> Columns:
+    """Say which column each coefficient multiplies. Columns take the names in the formula."""
+    outputs, softmax = response.outputs, response.family.unordered
+    # In a softmax the classes come first in every variable. The reference class has none, but a
+    # Dirichlet has no reference class.
+    references = int(response.family.name != "dirichlet_multinomial")
+    loadings = np.eye(outputs)[references:] if softmax else np.ones((1, outputs))
+    places, parts = [], []
+    labels: list[str] = []
+    if formula.constant:
+        parts.append(-np.eye(outputs) if response.family.ordered else loadings)
+        places.append(np.zeros(len(parts[0]), int))
+    for term in formula.terms:
+        if term.variable is not None:
+            width = math.prod(names.shape(term.variable)[softmax:])
+            own = formula.constant + len(labels) + np.arange(width)
+            places.append(np.tile(own, len(loadings)))
+            parts.append(np.repeat(loadings, width, axis=0))
+            labels += Coefficients(
+                {term.name: names.dims[term.variable][softmax:]}, names.coords
+            ).labels
+    offsets = [term for term in formula.terms if term.variable is None]
+    name = "offset()" if "offset" in formula.variables else "offset"
+    return Columns(
+        tuple(labels),
+        True,
+        formula.constant,
+        Layout(np.concatenate(places), np.concatenate(parts)),
+        None if offsets else (0.0,) * outputs,
+        (name,),
+    )

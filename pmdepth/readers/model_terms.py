@@ -1,0 +1,135 @@
+"""Grouping the coefficients into the terms that a user would count."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.arrays import Array, dense
+from pmdepth.messages import listed
+from pmdepth.model.designs import Design
+from pmdepth.model.labels import locate
+from pmdepth.readers.model_data import ModelData
+
+#: A variable in a formula's term: a word that is not a function, a module or a keyword argument.
+_VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\s*[(=.])")
+
+
+class CountedTerms(NamedTuple):
+    """The design columns of each term, by name, and those of the intercept, which is free.
+
+    ``spellings`` has the other names of each term: the labels of its coefficients, and in a formula
+    its variables.
+    """
+
+    columns: dict[str, Array]
+    free: Array
+    spellings: dict[str, set[str]]
+
+    def named(self, names: Any) -> list[str]:
+        """Read the user's ``keep``. A position stands for a column that has no name of its own."""
+        if isinstance(names, str) or not np.iterable(names):
+            names = [] if names is None else [names]
+        own = list(self.columns)
+        coordinates = [name.partition("[")[2].removesuffix("]") for name in own]
+        given = pd.Index(list(names), dtype=object, tupleize_cols=False)
+        found = np.where((at := locate(own, given)) >= 0, at, locate(coordinates, given))
+        kept = {
+            own[at] if at >= 0 else self._spelt(name) for name, at in zip(given, found, strict=True)
+        }
+        return [name for name in own if name in kept]
+
+    def _spelt(self, name: Any) -> str:
+        """Return the one term that has this other name."""
+        terms = [
+            term
+            for term, spellings in self.spellings.items()
+            if _plain(str(name)) in map(_plain, {term, *spellings})
+        ]
+        if len(terms) > 1:
+            raise ValueError(f"keep names {name!r}, which is in {listed(terms)}. Name the term.")
+        if not terms:
+            raise ValueError(
+                f"keep names {name!r}, but the terms are {listed(list(self.columns))}. An "
+                "intercept always stays, and need not be named."
+            )
+        return terms[0]
+
+
+def counted_terms(data: ModelData) -> CountedTerms:
+    """Return a formula's terms, or else the design's columns.
+
+    In a PyMC model, a variable of which each row uses just one entry is a group effect, and counts
+    as one term. With no named intercept, a constant column is one.
+    """
+    columns, layout = data.columns, data.columns.layout
+    names: Sequence[str] = ("",) * columns.constant + columns.names
+    by_variable = {
+        name: np.unique(layout.columns[part]) for name, part in data.coefficients.slices.items()
+    }
+    blocks = data.design.in_blocks(partial(_patterns, list(by_variable.values())))
+    lowest, highest, most_used = (np.array(each) for each in zip(*blocks, strict=True))
+    constant = (lowest.min(axis=0) == highest.max(axis=0)) & (lowest[0] != 0)
+    formula = {} if data.model is None else data.model.formula_terms
+    free = (
+        np.arange(int(columns.constant))
+        if columns.constant or formula
+        else _intercept(data, names, np.flatnonzero(constant))
+    )
+    terms: dict[str, Array] = {}
+    for (variable, own), used in zip(by_variable.items(), most_used.max(axis=0), strict=True):
+        own = np.setdiff1d(own, free)
+        if len(own) and (
+            variable in formula or (data.model is not None and len(own) > 1 and used <= 1)
+        ):
+            terms[formula.get(variable, variable)] = own
+        else:
+            terms |= {names[at]: np.array([at]) for at in own}
+    terms = _with_further_columns(data, terms)
+    labels = np.array(data.coefficients.labels, dtype=object)
+    spellings = {name: set(labels[np.isin(layout.columns, own)]) for name, own in terms.items()}
+    for name in spellings.keys() & formula.values():
+        spellings[name].update(_VARIABLE.findall(name))
+    return CountedTerms(terms, free, spellings)
+
+
+def _intercept(data: ModelData, names: Sequence[str], constant: Array) -> Array:
+    """Choose among constant columns the first that is named as an intercept, or else the first.
+
+    A column whose coefficient is zero in every draw comes last.
+    """
+
+    def rank(at: int) -> tuple[bool, bool]:
+        unused = not data.draws[..., data.columns.layout.columns == at].any()
+        return unused, names[at].strip("()_").lower() not in ("intercept", "const", "constant")
+
+    return np.array(sorted(constant, key=rank)[:1], dtype=int)
+
+
+def _plain(name: str) -> str:
+    """Drop the spaces of a name, and the brackets that a formula puts round a group term."""
+    name = name.replace(" ", "")
+    return name[1:-1] if name.startswith("(") and name.endswith(")") else name
+
+
+def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str, Array]:
+    """Count all the columns of one coefficient, one for each class, as one term."""
+    layout, joined = data.columns.layout, {}
+    for name, own in terms.items() if layout.further else ():
+        used = np.isin(layout.columns, own)
+        more = [x.columns[used & x.loadings.any(axis=1)] for x in layout.further]
+        alone = used.sum() == 1 and any(map(len, more))
+        joined[data.coefficients.labels[used.argmax()] if alone else name] = np.hstack([own, *more])
+    return joined or terms
+
+
+def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:
+    """Return each column's least and greatest value, and the most cells a row has in each group."""
+    matrix = dense(design.matrix)
+    used = [int(np.count_nonzero(matrix[:, group], axis=1).max()) for group in groups]
+    return matrix.min(axis=0), matrix.max(axis=0), used

@@ -1,0 +1,176 @@
+"""Keeping a new row's predictor independent of the rows that come with it.
+
+A statistic of the rows, such as ``x.mean()``, is frozen at its training value. It is recognised
+by giving the graph every training row twice: a value for each row then doubles in length, and a
+statistic does not. What remains is tested on shuffled rows, which detects ``x.cumsum()``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import graph_inputs
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import Elemwise
+
+from pmdepth.core.arrays import Array
+from pmdepth.readers.pymc.data import TrainingData
+from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, length_name, rebuilt
+from pmdepth.readers.pymc.operations import PRODUCTS, REARRANGING, SUMS, operation, valued_inputs
+
+#: How far rounding may move a row's predictor in another batch, relative to the largest one.
+BATCH_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
+
+#: What PyTensor raises for inputs whose shapes do not fit a graph.
+SHAPE_ERRORS = (ValueError, IndexError, TypeError, AssertionError)
+
+_WITHIN_ROWS = (
+    REARRANGING | PRODUCTS | set(SUMS) | {"ScalarFromTensor", "Shape", "Shape_i", "Split"}
+)
+
+
+class Frozen(NamedTuple):
+    """Graphs with their statistics fixed, and the data through which rows still interact."""
+
+    outputs: list[Node]
+    batch_dependent: frozenset[str]
+
+
+class _Rows(NamedTuple):
+    """The `pm.Data` of ``length`` rows, their row axes, and the inputs that hold that length."""
+
+    length: int
+    axes: dict[str, int]
+    counts: frozenset[str]
+
+    def take(self, values: Mapping[str, Any], which: Array) -> dict[str, Any]:
+        taken = {name: values[name].take(which, axis) for name, axis in self.axes.items()}
+        return {**values, **taken, **dict.fromkeys(self.counts, len(which))}
+
+    def twice(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return self.take(values, np.tile(np.arange(self.length), 2))
+
+
+def freeze_statistics(
+    outputs: Sequence[Node], data: TrainingData, others: Mapping[str, Any]
+) -> Frozen:
+    """Freeze the statistics in a predictor, ``outputs[0]``, and in other graphs of the same rows.
+
+    ``others`` has a value for every input that is not data.
+    """
+    values, outputs = {**data.values, **others}, list(outputs)
+    unchecked = {name for name in input_names(outputs[:1]) if np.ndim(data.values.get(name, 0))}
+    batch_dependent: set[str] = set()
+    for rows in _candidates(sorted(unchecked), data):
+        if unchecked.isdisjoint(rows.axes):  # These are columns, such as one for each class.
+            continue
+        try:
+            frozen = _freeze(outputs, rows, values)
+            independent = frozen and _independent(frozen[0], rows, values)
+        except SHAPE_ERRORS:
+            continue
+        if frozen:
+            outputs, unchecked = frozen, unchecked - set(rows.axes)
+            batch_dependent |= set() if independent else set(rows.axes)
+    batch_dependent |= {name for name in unchecked if _may_mix_rows(outputs[0], name)}
+    return Frozen(outputs, frozenset(batch_dependent))
+
+
+def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
+    """Yield each length that the data have, as if it were the number of rows."""
+    shapes = {name: data.values[name].shape for name in names}
+    for length in sorted({n for shape in shapes.values() for n in shape}, reverse=True):
+        axes = {name: shape.index(length) for name, shape in shapes.items() if length in shape}
+        dims = {data.dims[name][axis] for name, axis in axes.items() if data.dims[name]}
+        yield _Rows(length, axes, frozenset(length_name(str(dim)) for dim in dims))
+
+
+def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
+    """Return the outputs with their statistics fixed; an empty list if these are not the rows."""
+    steps = list(toposort(outputs))
+    sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
+    reached, by_value = set(sources), {x for x in sources if x.name in rows.axes}
+    for node in (each for step in steps for each in step.outputs):
+        if not reached.isdisjoint(node.owner.inputs):
+            reached.add(node)
+        if not by_value.isdisjoint(valued_inputs(node)):
+            by_value.add(node)
+    tensors = [x for x in reached if isinstance(x.type, pt.TensorType)]
+    shapes = evaluator([x.shape for x in tensors])
+    pairs = zip(tensors, shapes(values), shapes(rows.twice(values)), strict=True)
+    fixed = {x for x, once, twice in pairs if not np.any(once != twice)}
+    if outputs[0] in fixed or outputs[0] not in reached:
+        return []
+
+    def is_statistic(node: Node, step: Any) -> bool:
+        # The number of rows is a statistic in arithmetic, but not where it gives a shape.
+        arithmetic = isinstance(step.op, Elemwise) and not (
+            step.outputs[0] in fixed and "int" in step.outputs[0].dtype
+        )
+        return node in fixed and (node in by_value or "float" in node.dtype or arithmetic)
+
+    trained = {x: pt.constant(np.asarray(values[x.name], x.dtype)) for x in sources}
+    frozen: dict[Node, Node] = {}
+    for step in steps:
+        if step.outputs[0] not in reached:
+            continue
+        inputs = [trained.get(x, x) for x in step.inputs]
+        trained.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
+        if step.outputs[0] in fixed and step.outputs[0] in by_value:
+            continue
+        inputs = [
+            _folded(trained[x]) if is_statistic(x, step) else frozen.get(x, x) for x in step.inputs
+        ]
+        if inputs != step.inputs:
+            frozen.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
+    return [frozen.get(x, x) for x in outputs]
+
+
+def _folded(node: Node) -> Node:
+    """Replace a statistic by its value, unless it depends on coefficients or on other data."""
+    return node if input_names([node]) else pt.constant(evaluator([node])({})[0])
+
+
+def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> bool:
+    """Whether each row has the same predictor among other rows, in another order."""
+    evaluate, rng = evaluator([predictor]), np.random.default_rng(0)
+    single = any(getattr(x, "dtype", "") == "float32" for x in graph_inputs([predictor]))
+    (whole,) = evaluate(values)
+    size = np.abs(whole[np.isfinite(whole)]).max(initial=0)
+    slack = BATCH_TOLERANCE["float32" if single else "float64"] * size
+
+    order = rng.integers(rows.length, size=rows.length + 7)
+    (shuffled,) = evaluate(rows.take(values, order))
+    for axis in range(whole.ndim):
+        if (whole.shape[axis], shuffled.shape[axis]) == (rows.length, len(order)):
+            return np.allclose(shuffled, whole.take(order, axis), 0, slack, equal_nan=True)
+    # The predictor drops or joins rows, as x[:-1] does, so only its set of values can be compared.
+    known = np.sort(evaluate(rows.twice(values))[0], axis=None)
+    nearest = known[np.searchsorted(known, shuffled.ravel() - slack).clip(max=len(known) - 1)]
+    return np.allclose(shuffled.ravel(), nearest, 0, slack, equal_nan=True)
+
+
+def _may_mix_rows(predictor: Node, name: str) -> bool:
+    """Whether any operation may combine rows of some data, whose length cannot be varied."""
+    reached = {x for x in graph_inputs([predictor]) if x.name == name}
+    by_value = set(reached)
+    for node in (each for step in toposort([predictor]) for each in step.outputs):
+        op = node.owner.op
+        if reached.isdisjoint(node.owner.inputs):
+            continue
+        reached.add(node)
+        if by_value.isdisjoint(valued_inputs(node)):
+            arithmetic = isinstance(op, Elemwise) and "float" in node.dtype
+            if arithmetic and any(x in reached and "int" in x.dtype for x in valued_inputs(node)):
+                return True  # It uses the number of rows.
+            continue
+        by_value.add(node)
+        if isinstance(op, Elemwise) or operation(node) in _WITHIN_ROWS:
+            continue
+        axes = getattr(op, "axis", None)
+        if axes is None or 0 in np.ravel(axes):
+            return True
+    return False

@@ -1,0 +1,83 @@
+"""A model's log density on its training data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pymc as pm
+import pytensor
+import xarray as xr
+from pymc.pytensorf import rewrite_pregrad
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.readers.pymc.graphs import (
+    GraphCopier,
+    Node,
+    batch_evaluator,
+)
+from pmdepth.readers.traces import select
+
+
+class NoDensityError(ValueError):
+    """The density cannot be evaluated or maximised, for the reason given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """The joint density of a model, with its data as they were in training.
+
+    Missing responses are integrated out, and so are the ``unsampled`` variables, such as those
+    added to make forecasts, unless something else depends on them. The ``lost`` data have
+    changed since sampling, and the trace has no copy of them.
+    """
+
+    model: pm.Model
+    data: Mapping[str, Any]
+    posterior: xr.Dataset
+    n_rows: int
+    rows_fit_response: bool = True
+    unsampled: frozenset[str] = frozenset()
+    lost: frozenset[str] = frozenset()
+
+    @cached_property
+    def graphs(self) -> GraphCopier:
+        """The copier of the model's graphs."""
+        return GraphCopier(self.model)
+
+    @cached_property
+    def variables(self) -> list[Node]:
+        """The free variables that the density is a function of."""
+        model = self.model
+        sampled = [x for x in model.free_RVs if not (is_imputed(x) or x.name in self.unsampled)]
+        used = set(pytensor.graph.ancestors(sampled + model.observed_RVs + model.potentials))
+        return [x for x in model.free_RVs if x in used]
+
+    def log_density(self, jacobian: bool) -> Node:
+        """Return the log density as a function of the unconstrained variables."""
+        terms = [*self.variables, *self.model.observed_RVs, *self.model.potentials]
+        return rewrite_pregrad(self.graphs.copy([self.model.logp(terms, jacobian=jacobian)])[0])
+
+    def unconstrained(self) -> dict[str, Array]:
+        """Return the draws, chains joined, on the scale and under the names that samplers use."""
+        names = [x.name for x in self.variables]
+        if missing := [name for name in names if name not in self.posterior]:
+            raise NoDensityError(f"the trace has no draws of {listed(missing)}")
+        chosen = select(self.posterior, names)
+        draws = {name: chosen[name].values.reshape(-1, *chosen[name].shape[2:]) for name in names}
+        transforms = [self.model.rvs_to_transforms[x] for x in self.variables]
+        forward = [
+            x if transform is None else transform.forward(x, *x.owner.inputs)
+            for x, transform in zip(self.variables, transforms, strict=True)
+        ]
+        values = batch_evaluator(self.graphs.copy(forward), draws)({**self.data, **draws})
+        keys = [self.model.rvs_to_values[x].name for x in self.variables]
+        return dict(zip(keys, values, strict=True))
+
+
+def is_imputed(variable: Node) -> bool:
+    """Whether PyMC made a free variable for the missing values of an observed one."""
+    return variable.name.endswith("_unobserved")

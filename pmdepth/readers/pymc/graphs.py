@@ -1,0 +1,184 @@
+"""Copy a model's graphs so that they depend on named inputs alone, and evaluate the copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pymc.logprob.utils import CheckParameterValue
+from pymc.model.transform.basic import remove_minibatched_nodes
+from pytensor.compile import Mode, SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp, view_op
+from pytensor.graph import Apply, Constant, graph_inputs, rewrite_graph, vectorize_graph
+from pytensor.graph.traversal import toposort
+
+from pmdepth.core.arrays import Array
+
+#: A PyTensor variable. Its static types differ too much between releases to be of use.
+Node: TypeAlias = Any
+Evaluate: TypeAlias = Callable[[Mapping[str, Any]], list[Array]]
+
+#: Compiling would take seconds, and these graphs run only a few times.
+INTERPRETED = Mode(linker="py", optimizer=None)
+
+
+class GraphCopier:
+    """Copies graphs out of a model, with a named input for each free variable and each datum.
+
+    A copy draws nothing and reads nothing from the model, so `pm.set_data` cannot change it.
+    Variables of `pymc.dims` become tensors, composite operations are opened up, and a parameter
+    out of range gives a log density of minus infinity.
+
+    Parameters
+    ----------
+    model
+    given
+        Deterministics to treat as inputs.
+    """
+
+    def __init__(self, model: pm.Model, given: Collection[str] = ()) -> None:
+        self._model = model
+        sources = [*model.free_RVs, *model.value_vars, *data_inputs(model)]
+        sources += [model[name] for name in given]
+        self.inputs: dict[str, Node] = {}
+        self._replaced: dict[Node, Node] = {}
+        for source in sources:
+            self._add_input(source, source.name)
+        for dim, length in model.dim_lengths.items():
+            if isinstance(length, SharedVariable):
+                self._add_input(length, length_name(dim))
+
+    def copy(self, outputs: Sequence[Node]) -> list[Node]:
+        """Return the outputs as tensors that depend on `inputs` alone."""
+        replaced = dict(self._replaced)
+        for observed in self._model.observed_RVs:
+            replaced[observed] = self._rebuild([self._model.rvs_to_values[observed]], replaced)[0]
+        tensors = [_as_tensor(output) for output in self._rebuild(outputs, replaced)]
+        if any(hasattr(node.outputs[0].type, "dims") for node in toposort(tensors)):
+            lowered = rewrite_graph(tensors, include=("lower_xtensor",))
+            tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in _free(lowered)})
+        return tensors
+
+    def _add_input(self, source: Node, name: str) -> None:
+        if name not in self.inputs:
+            labelled = hasattr(source.type, "dims")
+            kind = pt.TensorType(source.dtype, source.type.shape) if labelled else source.type
+            if isinstance(source, Constant):  # Frozen data, whose type fixes the number of rows.
+                kind = pt.TensorType(kind.dtype, [1 if n == 1 else None for n in kind.shape])
+            self.inputs[name] = kind(name=name)
+        self._replaced[source] = _like(self.inputs[name], source)
+
+    def _rebuild(self, outputs: Sequence[Node], replaced: dict[Node, Node]) -> list[Node]:
+        deterministics = {x.name for x in self._model.deterministics}
+        for shared in graph_inputs(outputs, blockers=list(replaced)):
+            if isinstance(shared, SharedVariable) and shared not in replaced:
+                replaced[shared] = shared.type.make_constant(shared.get_value())
+        for node in toposort(outputs, blockers=list(replaced)):
+            inputs = [replaced.get(each, each) for each in node.inputs]
+            if isinstance(node.op, ViewOp):
+                results = inputs
+            elif isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
+                results = [pt.switch(pt.all(inputs[1:]), inputs[0], -np.inf)]
+            elif type(node.op).__name__ == "TensorFromXTensor":
+                results = [_as_tensor(inputs[0])]
+            elif isinstance(node.op, OpFromGraph):
+                inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
+                results = self._rebuild(node.op.inner_outputs, inner)
+            else:
+                results = rebuilt(node, inputs)
+            for old, new in zip(node.outputs, results, strict=False):
+                if old.name in deterministics:
+                    named = view_op(_as_tensor(new))
+                    named.name = old.name
+                    new = _like(named, old)
+                replaced.setdefault(old, new)
+        return [replaced.get(output, output) for output in outputs]
+
+
+def data_inputs(model: pm.Model) -> list[Node]:
+    """Return each `pm.Data`, frozen or not, but no expression that `pm.do` has put in its place."""
+    return [x for x in model.data_vars if x.owner is None]
+
+
+def whole_model(model: pm.Model) -> pm.Model:
+    """Return the model that a nested one is part of, using all its data at once."""
+    model = model.root
+    steps = toposort(model.basic_RVs + model.potentials)
+    batched = any(isinstance(step.op, MinibatchOp) for step in steps)
+    return remove_minibatched_nodes(model) if batched else model
+
+
+def length_name(dim: str) -> str:
+    """Return the name of the input that holds a dimension's length."""
+    return f"len({dim})"
+
+
+def rebuilt(node: Any, inputs: Sequence[Node]) -> list[Node]:
+    """Apply a node's operation to other inputs."""
+    same = all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True))
+    if not same:
+        return node.op.make_node(*inputs).outputs
+    return Apply(node.op, inputs, [output.type() for output in node.outputs]).outputs
+
+
+def substituted(output: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Return a graph with some nodes replaced by others, whose static shapes may differ."""
+    done = dict(replacements)
+    for step in toposort([output], blockers=list(replacements)):
+        if any(x in done for x in step.inputs):
+            results = rebuilt(step, [done.get(x, x) for x in step.inputs])
+            done = dict(zip(step.outputs, results, strict=True)) | done
+    return done.get(output, output)
+
+
+def input_names(outputs: Iterable[Node]) -> list[str]:
+    """Return the names of the inputs that the outputs depend on."""
+    return [node.name for node in _free(outputs)]
+
+
+def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evaluate:
+    """Return a function from the inputs' values, by name, to the outputs' values."""
+    inputs = _free(outputs)
+    function = pytensor.function(inputs, list(outputs), mode=mode, allow_input_downcast=True)
+
+    def evaluate(values: Mapping[str, Any]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return function(*(values[node.name] for node in inputs))
+
+    return evaluate
+
+
+def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
+    """Return an evaluator whose named inputs, and whose outputs, have a first axis of draws."""
+    batched = {
+        x: pt.TensorType(x.dtype, (None, *x.type.shape))(name=x.name)
+        for x in graph_inputs(outputs)
+        if x.name in names
+    }
+    return evaluator(vectorize_graph(outputs, batched))
+
+
+def _free(outputs: Iterable[Node]) -> list[Node]:
+    """Return the inputs of the outputs that are not constants."""
+    return [node for node in graph_inputs(outputs) if not isinstance(node, Constant)]
+
+
+def _as_tensor(node: Node) -> Node:
+    if node.owner is not None and type(node.owner.op).__name__ == "XTensorFromTensor":
+        return node.owner.inputs[0]
+    return node.values if hasattr(node.type, "dims") else node
+
+
+def _like(tensor: Node, model: Node) -> Node:
+    """Give a tensor the named dimensions of another variable, if that has any."""
+    if not hasattr(model.type, "dims"):
+        return tensor
+    from pytensor.xtensor import as_xtensor
+
+    return as_xtensor(tensor, dims=model.type.dims)

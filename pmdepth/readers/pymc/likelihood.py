@@ -1,0 +1,200 @@
+"""Describe a random variable of a model by its family, its mean and its response."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import graph_inputs
+from pytensor.graph.basic import equal_computations
+from pytensor.tensor.random.type import RandomType
+
+from pmdepth.core.arrays import Array
+from pmdepth.model.families import Family
+from pmdepth.model.registry import FAMILIES, GENERIC
+from pmdepth.readers.pymc.distributions import Distribution, all_parameters, distribution_of
+from pmdepth.readers.pymc.graphs import GraphCopier, Node, evaluator, input_names, substituted
+from pmdepth.readers.pymc.operations import operation, unpadded
+
+
+class Likelihood(NamedTuple):
+    """What a linear predictor drives, as graphs in terms of `GraphCopier.inputs`.
+
+    Attributes
+    ----------
+    name
+        The name of the random variable or the Potential, as in the trace's observed data.
+    families
+        Each family and link that it may turn out to have, in order of preference.
+    mean
+        The inverse link of the predictor, with any classes along a last axis.
+    response
+        The observed values; None if there are none.
+    trials
+        None unless binomial.
+    present
+        Which rows have a response; None if all do.
+    dims
+    auxiliary
+        The distribution's parameters by name, for the expected response.
+    bounds
+    linked
+        False if ``mean`` is the predictor itself, whatever the link of the only family.
+    note
+        What the user should know about the choice of this predictor.
+    """
+
+    name: str
+    families: tuple[Family, ...]
+    mean: Node
+    response: Node | None = None
+    trials: Node | None = None
+    present: Array | None = None
+    dims: tuple[str, ...] = ()
+    auxiliary: Mapping[str, Node] = {}
+    bounds: Literal["censored", "truncated"] | None = None
+    linked: bool = True
+    note: str | None = None
+
+    @property
+    def several_outputs(self) -> bool:
+        """Whether ``mean`` has a last axis of classes."""
+        return self.families[0].several_outputs
+
+    @property
+    def scored(self) -> bool:
+        """Whether predictions can be set beside the response."""
+        return self.linked and self.bounds is None and self.families[0].name != GENERIC
+
+
+def families_named(*names: str) -> tuple[Family, ...]:
+    """Return some families with each of their links."""
+    return tuple(Family(x, link) for x in names for link in Family(x, "").definition.all_links)
+
+
+def read_variable(
+    model: pm.Model, graphs: GraphCopier, variable: Node
+) -> tuple[Likelihood, list[Node]]:
+    """Describe a random variable, and return all its parameters too.
+
+    The mean of a distribution that is not in the registry is None.
+    """
+    distribution = distribution_of(variable)
+    observed = [model.rvs_to_values[variable]] if variable in model.observed_RVs else []
+    copies = copied(graphs, [*observed, *all_parameters(distribution)], variable.name)
+    parameters = copies[len(observed) :]
+
+    whole = whole_name(model, variable.name)
+    present = None
+    if whole != variable.name:
+        present = model[whole].owner.inputs[0].owner.inputs[-1].data
+        parameters = [
+            x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
+        ]
+    likelihood = Likelihood(
+        variable.name,
+        families_named(GENERIC),
+        None,
+        copies[0] if observed else None,
+        present=present,
+        dims=tuple(model.named_vars_to_dims.get(whole, ())),
+        bounds=distribution.bounds,
+    )
+    own = parameters[: len(distribution.parameters)]
+    if not (names := _family_names(distribution, own)):
+        return likelihood, parameters
+    definition = Family(names[0], "").definition
+    assert definition.pymc_mean is not None
+    if definition is FAMILIES["weibull"]:
+        own = [own[0], _weibull_mean(*own)]
+    keys = [*inspect.signature(definition.pymc_mean).parameters, "psi"]
+    likelihood = likelihood._replace(
+        families=families_named(*names),
+        mean=_simplified(definition.pymc_mean(*own), own),
+        trials=own[0] if definition.has_trials else None,
+        auxiliary=dict(zip(keys, parameters, strict=False)),
+    )
+    return likelihood, parameters
+
+
+def copied(graphs: GraphCopier, nodes: list[Node], name: str) -> list[Node]:
+    """Copy graphs out of the model, and refuse any that draw random numbers of their own."""
+    copies = graphs.copy(nodes)
+    if any(isinstance(x.type, RandomType) for x in graph_inputs(copies)):
+        raise ValueError(
+            f"{name!r} depends on a random variable that is not the model's, so the trace "
+            "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
+            "by name in this model, and sample again."
+        )
+    return copies
+
+
+def observed_in_root(model: pm.Model, observed: str | None) -> str | None:
+    """Return the name that the outermost model has for a nested model's observed variable."""
+    own = [whole_name(model, variable.name) for variable in model.observed_RVs]
+    if observed is None:
+        return own[0] if len(own) == 1 and model is not model.root else None
+    return model.name_for(observed) if model.name_for(observed) in own else observed
+
+
+def whole_name(model: pm.Model, name: str) -> str:
+    """Return the user's name for a variable, which PyMC splits when some values are missing."""
+    stem = name.removesuffix("_observed")
+    return stem if {stem, f"{stem}_unobserved"} <= set(model.named_vars) else name
+
+
+def _family_names(distribution: Distribution, parameters: list[Node]) -> list[str]:
+    """Name the families that a distribution may be of."""
+    names = [x for x, each in FAMILIES.items() if each.pymc and each.pymc == distribution.kind]
+    if distribution.kind == "multinomial":  # As from OrderedMultinomial.
+        names.append("ordinal")
+    if distribution.kind == "weibull":
+        names = ["weibull_scale" if _weibull_mean(*parameters) is None else "weibull"]
+    if distribution.zeros is None:
+        return names
+    try:
+        return [Family.named(f"{distribution.zeros}_{name}").name for name in names]
+    except ValueError:  # Zeros are added to a response of classes.
+        return []
+
+
+def _weibull_mean(shape: Node, scale: Node) -> Node | None:
+    """Return the mean, if the scale is written as ``mean / gamma(1 + 1/shape)``."""
+    while operation(scale) == "ViewOp":
+        scale = scale.owner.inputs[0]
+    if operation(scale) != "TrueDiv":
+        return None
+    mean, divisor = scale.owner.inputs
+    shape = unpadded(shape)
+    divisor = substituted(divisor, {shape: pt.full((1,) * shape.ndim, 3.0, "float64")})
+    if input_names([divisor]):
+        return None
+    return mean if np.allclose(evaluator([divisor])({})[0], math.gamma(1 + 1 / 3)) else None
+
+
+def _simplified(mean: Node, parameters: list[Node]) -> Node:
+    """Replace a mean of the form ``n * (1 - p) / p`` by the ``mu`` from which PyMC computed ``p``.
+
+    Where ``mu`` is small, ``1 - p`` has no digits left. PyMC 5 writes ``p`` as ``n / (mu + n)``,
+    and PyMC 6 as ``sigmoid(log(n) - log(mu))``.
+    """
+    if operation(mean) != "TrueDiv" or len(parameters) != 2:
+        return mean
+    n, p = parameters
+    if not equal_computations([mean], [n * (1 - p) / p]):
+        return mean
+    parts: list[Node] = []
+    if operation(p) == "TrueDiv" and operation(total := p.owner.inputs[1]) == "Add":
+        parts = [*total.owner.inputs, p.owner.inputs[0]] if len(total.owner.inputs) == 2 else []
+    elif operation(p) == "Sigmoid" and operation(odds := p.owner.inputs[0]) == "Sub":
+        logs = [unpadded(x) for x in reversed(odds.owner.inputs)]
+        parts = [x.owner.inputs[0] for x in logs] if set(map(operation, logs)) == {"Log"} else []
+    sizes = [unpadded(x) for x in parts[1:]]
+    if sizes and all(equal_computations([x], [unpadded(n)]) for x in sizes):
+        return parts[0]
+    return mean

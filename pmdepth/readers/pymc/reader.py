@@ -1,0 +1,303 @@
+"""Turn a PyMC model and its trace into `ModelData`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, graph_inputs
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import require_finite
+from pmdepth.model.coefficients import SAMPLE_DIMS
+from pmdepth.model.columns import Columns, offset_labels
+from pmdepth.model.designs import Design
+from pmdepth.model.families import Family
+from pmdepth.model.frames import MISSING_CURE
+from pmdepth.model.outcomes import read_classes, read_outcomes
+from pmdepth.readers.model_data import LabelledRows, ModelData
+from pmdepth.readers.pymc.choice import choose, of_latent
+from pmdepth.readers.pymc.data import TrainingData
+from pmdepth.readers.pymc.density import Density
+from pmdepth.readers.pymc.graphs import (
+    Node,
+    evaluator,
+    input_names,
+    whole_model,
+)
+from pmdepth.readers.pymc.latent import LatentRowsError, find_coefficients
+from pmdepth.readers.pymc.likelihood import Likelihood, observed_in_root
+from pmdepth.readers.pymc.linear import (
+    InputRoles,
+    LinearPredictor,
+    NotLinearError,
+    placeholder_name,
+)
+from pmdepth.readers.pymc.matrix import DesignReader, make_probe
+from pmdepth.readers.pymc.names import with_short_names
+from pmdepth.readers.pymc.operations import REARRANGING, as_formula, operation, valued_inputs
+from pmdepth.readers.pymc.predictor import GraphModel
+from pmdepth.readers.pymc.refusals import refusal
+from pmdepth.readers.pymc.source import Source
+from pmdepth.readers.pymc.training import lost_data, same_response
+from pmdepth.readers.pymc.variables import (
+    coefficient_draws,
+    model_order,
+)
+from pmdepth.readers.traces import Trace, flatten
+from pmdepth.readers.without_model import column_names
+
+#: A column whose mean is below this many of its standard deviations counts as centred.
+CENTRED = 1e-3
+
+
+def read_pymc(
+    trace: Trace,
+    model: pm.Model,
+    observed: str | None,
+    predictor: Any = None,
+    family: Family | None = None,
+) -> ModelData:
+    """Read design, offset, link and response from the graph of one linear predictor."""
+    if isinstance(predictor, str) and model.name_for(predictor) in model.named_vars:
+        predictor = model.name_for(predictor)
+    observed, model = observed_in_root(model, observed), whole_model(model)
+    _require_own_trace(model, trace)
+    source = Source.of(model, trace)
+    return _read(source, choose(source, observed, predictor, family))
+
+
+def _read(source: Source, likelihood: Likelihood) -> ModelData:
+    model, trace, data = source.model, source.trace, source.data
+    lost = lost_data(model, trace, data)
+    names, variables = source.free_names([likelihood.mean]), source.draws([likelihood.mean])
+    used = set(input_names(x for x in (likelihood.mean, likelihood.response) if x is not None))
+    reordered = model_order(model, trace["posterior"], variables.dims)
+    if reordered and used & data.restored:
+        raise ValueError(
+            f"The model orders {listed(reordered)} unlike the trace, and its "
+            f"{listed(sorted(used & data.restored))} changed too, so the training rows cannot be "
+            "matched to the coefficients. Build the model as it was sampled, and pass X."
+        )
+    chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
+    check_draws = [{name: variables[name].values[at] for name in names} for at in chosen]
+    values = {**data.values, **check_draws[0]}
+    response, shape = _response(likelihood, trace, lost, values)
+
+    roles = source.roles([likelihood.mean], shape)
+    _require_finite_data(likelihood.mean, roles, data)
+    try:
+        family, linear, roles = find_coefficients(model, likelihood, roles, values)
+        if _has_no_log(source, likelihood, family, linear):
+            others = tuple(x for x in likelihood.families if x != family)
+            with suppress(NotLinearError):
+                unlogged = likelihood._replace(families=others)
+                family, linear, roles = find_coefficients(model, unlogged, roles, values)
+        linear, formulas = with_short_names(model, linear, names, values)
+        posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
+        coefficients, draws = flatten(posterior)
+        coefficients = replace(coefficients, formulas=formulas)
+        probe = make_probe(linear, coefficients, likelihood.several_outputs)
+        reader = DesignReader.of(probe, linear, values, shape)
+    except LatentRowsError as reason:
+        if names == [reason.name]:
+            with suppress(ValueError):
+                return _read(source, of_latent(source, model[reason.name]))
+        raise refusal(source, likelihood, roles, reason, reason.name) from None
+    except NotLinearError as reason:
+        raise refusal(source, likelihood, roles, reason, None) from None
+
+    n_rows = int(np.prod(shape))
+    unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
+    rows_fit = response is not None or likelihood.response is None
+    density = Density(model, data.values, trace["posterior"], n_rows, rows_fit, unsampled, lost)
+    checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
+    predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
+    design = predictor.training_design
+    outputs = reader.layout.outputs
+    classes = None
+    if family.classifies:
+        classes = read_classes(_class_labels(reader, family), family.n_classes(outputs))
+
+    notes = [likelihood.note] if likelihood.note else []
+    if used & data.restored:
+        notes.append(
+            f"{listed(sorted(used & data.restored))} changed after sampling, so the training rows "
+            "were taken from the trace. Pass X to use other rows."
+        )
+    # The trace's observed values confirm the response, but not the covariates that go with it.
+    needed = [likelihood.mean, likelihood.trials]
+    needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
+    unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
+    if likelihood.response is not None and (scale := _transformation(likelihood.response)):
+        notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
+    if not likelihood.scored or likelihood.response is None:
+        response = None
+    elif unverified & set(roles.data) or _has_bare_shared(model, likelihood.name):
+        response = None
+        notes.append(
+            "The trace has no copy of the model's pm.Data, so the model's response is not used: "
+            "set_data may have changed the rows, and with them the MAP. Pass y= to score on them."
+        )
+    return ModelData(
+        draws,
+        coefficients,
+        _columns(reader, design, linear),
+        family,
+        classes,
+        design,
+        None if response is None else _labelled(predictor, design, response, classes),
+        predictor,
+        notes=tuple(notes),
+        auxiliary=_auxiliary(source, likelihood, family),
+        bounds=likelihood.bounds,
+    )
+
+
+def _has_no_log(
+    source: Source, likelihood: Likelihood, family: Family, linear: LinearPredictor
+) -> bool:
+    """Whether a product such as ``b * x / s`` was read as log-linear, but can be negative."""
+    if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
+        return False
+    drawn = source.at_draws(list(linear.coefficients.values()))
+    first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
+    eta = evaluator([linear.predictor])(source.values([likelihood.mean]) | first)
+    return not all(np.isfinite(x).all() for x in drawn + eta)
+
+
+def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
+    """Return the draws of those other parameters that are one number for all rows, old or new."""
+    found, posterior = {}, source.trace["posterior"]
+    for name in set(family.auxiliary) & set(likelihood.auxiliary):
+        node = likelihood.auxiliary[name]
+        while operation(node) in ("Alloc", "Second"):
+            node = valued_inputs(node)[0]
+        by_row = node in source.roles([node], ()).mark(node)[1]
+        if by_row or not set(source.free_names([node])) <= set(posterior):
+            continue
+        if np.size(value := source.value(node)) == 1:
+            shape = [posterior.sizes[dim] for dim in SAMPLE_DIMS]
+            value = source.at_draws([node])[0] if source.free_names([node]) else value
+            found[name] = np.resize(value, shape).astype(float)
+    return found
+
+
+def _require_own_trace(model: pm.Model, trace: Trace) -> None:
+    """Refuse Bambi's trace with the PyMC model behind it, where that centres its predictors."""
+    if not any(group.attrs.get("modeling_interface") == "bambi" for group in trace.values()):
+        return
+    if "__obs__" not in model.coords:
+        return
+    for x in graph_inputs(model.observed_RVs):
+        if isinstance(x, Constant) and np.ndim(x.data) == 2 and isinstance(x.data, np.ndarray):
+            columns = len(x.data) == len(model.coords["__obs__"]) and x.data.size
+            if columns and (np.abs(x.data.mean(axis=0)) <= CENTRED * x.data.std(axis=0)).all():
+                raise ValueError(
+                    "This is Bambi's trace, whose intercept is at zero, but the PyMC model behind "
+                    "it centres the predictors. Pass the Bambi model itself as model=, and not "
+                    "model.backend.model."
+                )
+
+
+def _transformation(response: Node) -> str | None:
+    """Write out the function of the data that is observed, such as ``log(cost)``, if any."""
+    while operation(response) in REARRANGING | {"Cast", "Round"}:
+        response = response.owner.inputs[0]
+    return None if operation(response) in ("", "Join") else as_formula(response)
+
+
+def _response(
+    likelihood: Likelihood, trace: Trace, lost: frozenset[str], values: Mapping[str, Any]
+) -> tuple[Array | None, tuple[int, ...]]:
+    """Return the observed values, if they belong to the model's rows, and the rows' shape."""
+    recorded: Mapping[Any, Any] = trace.get("observed_data", {})
+    try:
+        (mean,) = evaluator([likelihood.mean])(values)
+        own = mean.shape[:-1] if likelihood.several_outputs else mean.shape
+        if likelihood.response is None:
+            return None, own
+        if likelihood.name in recorded and lost & set(input_names([likelihood.response])):
+            response = recorded[likelihood.name].values
+        else:
+            (response,) = evaluator([likelihood.response])(values)
+    except (ValueError, IndexError, TypeError, AssertionError) as error:
+        raise ValueError(
+            f"The trace's variables do not fit the model's data ({str(error).splitlines()[0]}). "
+            "Is this the trace of another model?"
+        ) from error
+    if recorded and not (
+        likelihood.name in recorded and same_response(recorded[likelihood.name], response)
+    ):
+        raise ValueError(
+            f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
+            f"({listed(recorded)}) differ. Is this the trace of another model?"
+        )
+    rows = response.shape if likelihood.present is None else likelihood.present.shape
+    rows = rows[:-1] if likelihood.families[0].definition.counts_classes else rows
+    if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
+        rows
+    ):
+        return None, own
+    return response, rows
+
+
+def _labelled(
+    predictor: GraphModel, design: Design, response: Array, classes: Array | None
+) -> LabelledRows | None:
+    """Pair the rows that have a response with it; None if the binomial trials are unknown."""
+    present, trials = predictor.likelihood.present, predictor.trials(None)
+    if trials is None and predictor.family.definition.has_trials:
+        return None
+    if predictor.likelihood.families[0].definition.counts_classes:
+        return LabelledRows(design, response.reshape(len(design), -1).astype(float))
+    kept = slice(None) if present is None else np.flatnonzero(present)
+    trials = None if trials is None else np.broadcast_to(trials, len(design))[kept]
+    design = design if present is None else design.take(kept)
+    codes = None if classes is None else np.arange(len(classes))
+    name = repr(predictor.likelihood.name)
+    return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
+
+
+def _columns(reader: DesignReader, design: Design, linear: LinearPredictor) -> Columns:
+    """Name the design columns, and keep the offset if it is the same for every row."""
+    names = column_names(reader.probe.coefficients, reader.class_dims)[0] + reader.names_by_class
+    varies = linear.offset or (design.offset != design.offset[0]).any()
+    offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
+    own = offset_labels(names, reader.layout.outputs)
+    return Columns(names, True, reader.constant, reader.layout, offset, own)
+
+
+def _has_bare_shared(model: pm.Model, observed: str) -> bool:
+    """Whether the model uses a `pytensor.shared` array, of which no trace keeps a copy."""
+    inputs = set(graph_inputs([model[observed]])) - set(model.data_vars)
+    return any(isinstance(x, SharedVariable) and getattr(x, "ndim", 0) for x in inputs)
+
+
+def _class_labels(reader: DesignReader, family: Family) -> pd.Index | None:
+    """Return the coordinates of a dimension that runs over all the classes in order."""
+    names, outputs = reader.probe.coefficients, reader.layout.outputs
+    for name, dim in reader.class_dims.items():
+        if family.unordered and dim is not None and len(names.coords[dim]) == outputs:
+            positions = np.indices(names.shape(name))[names.dims[name].index(dim)].ravel()
+            in_order = np.array_equal(
+                reader.layout.loadings[names.slices[name]], np.eye(outputs)[positions]
+            )
+            if in_order and names.coords[dim].inferred_type == "string":
+                return names.coords[dim]
+    return None
+
+
+def _require_finite_data(mean: Node, roles: InputRoles, data: TrainingData) -> None:
+    for node in graph_inputs([mean]):
+        values = node.data if isinstance(node, Constant) else data.values.get(node.name)
+        if roles.is_data(node) and isinstance(values, np.ndarray):
+            what = f"The model's data {node.name!r}" if node.name else "The model's data"
+            require_finite(values, what, [("row", None), ("column", None)], MISSING_CURE)

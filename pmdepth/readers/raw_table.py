@@ -1,0 +1,175 @@
+"""Reducing raw rows, in any form that users have, to one column for each of a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import dense
+from pmdepth.messages import listed
+from pmdepth.model.checks import unmasked
+from pmdepth.model.frames import Frame, is_records, to_pandas, upright
+from pmdepth.model.labels import align_together, labels_of
+from pmdepth.model.terms import Terms
+
+
+class RawTable(NamedTuple):
+    """One-dimensional arrays of one length, by input, and the labels of the rows."""
+
+    columns: dict[str, Any]
+    index: pd.Index
+
+
+def given_names(X: Any) -> dict[str, Any]:
+    """Return the keys of whatever may be the columns of X, by their text."""
+    if is_records(X):
+        names: Any = dict.fromkeys(key for record in X for key in record)
+    elif isinstance(X, Mapping):
+        names = X
+    elif isinstance(X, pd.Series):
+        names = X.index.tolist()
+    elif isinstance(X, pd.DataFrame):
+        names = np.asarray(X.columns, dtype=object)
+    elif isinstance(X, xr.DataArray):
+        names = [
+            x for axis in range(X.ndim) if (own := labels_of(X, axis)) is not None for x in own
+        ]
+    else:
+        names = getattr(X, "columns", ())
+    return {str(name): name for name in names}
+
+
+def absent_inputs(terms: Terms, X: Any) -> list[str]:
+    """Return the inputs that X has no column for. A whole matrix stands for its columns."""
+    given = given_names(X)
+    covered = {x for name, columns in terms.matrices.items() if name in given for x in columns}
+    return [name for name in terms.inputs if name not in given and name not in covered]
+
+
+def read_raw_table(terms: Terms, X: Any) -> RawTable:
+    """Pick out the columns that the terms need. Their cells are not looked at yet."""
+    if is_records(X):
+        X = pd.DataFrame.from_records(X)
+    elif isinstance(X, pd.Series) and not absent_inputs(terms, X):
+        X = X.to_frame().T.infer_objects()
+    given = given_names(X)
+    absent = absent_inputs(terms, given)
+    if absent or not (isinstance(X, Mapping) or hasattr(X, "columns")):
+        X = {_only_input(terms, X, absent): X}
+        given = given_names(X)
+    if isinstance(X, Mapping) and (fixed := [name for name in terms.fixed if name in given]):
+        raise ValueError(
+            f"The model holds {listed(fixed)} at the training values, so new ones would be "
+            "ignored. Leave them out of X."
+        )
+    wanted = [name for name in (*terms.matrices, *terms.inputs) if name in given]
+    if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:
+        # Taking each column out of a frame costs as much as scoring one row.
+        row = dict(zip(given, X.to_numpy(dtype=object)[0], strict=True))
+        return RawTable({name: _column(name, [row[name]]) for name in wanted}, X.index)
+    arrays = {name: to_pandas(X[given[name]]) for name in wanted}
+    if isinstance(X, Mapping):
+        arrays, index = align_together({x: _rows_first(terms, x, arrays[x]) for x in arrays})
+    else:
+        index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(X))
+        if repeated := [name for name, values in arrays.items() if values.ndim > 1]:
+            raise ValueError(f"X has more than one column named {listed(repeated)}. Keep one.")
+    columns = {name: _column(name, arrays[name]) for name in terms.inputs if name in arrays}
+    for name in arrays.keys() & terms.matrices.keys():
+        if not columns.keys() >= set(terms.matrices[name]) & set(terms.inputs):
+            columns |= _split_matrix(name, terms.matrices[name], terms.inputs, arrays[name])
+    index = pd.RangeIndex(_count_rows(columns or X)) if index is None else index
+    if not len(index):
+        raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
+    return RawTable({x: _of_length(x, columns[x], len(index)) for x in terms.inputs}, index)
+
+
+def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
+    """Return the one vector or matrix that X must be as a whole, since it does not name it."""
+    in_matrices = {name for columns in terms.matrices.values() for name in columns}
+    whole = [*terms.matrices, *(name for name in terms.inputs if name not in in_matrices)]
+    unnamed = not isinstance(X, Mapping) and (terms.matrices or not hasattr(X, "columns"))
+    if len(whole) == 1 and unnamed:
+        return whole[0]
+    if not isinstance(X, Mapping | pd.Series) and not hasattr(X, "columns"):
+        raise TypeError(
+            f"Raw rows are a data frame, a dict or a list of dicts, with {listed(whole)}; got "
+            f"{type(X).__name__}."
+        )
+    raise ValueError(
+        f"X has no column {listed(absent)}; it has {listed(given_names(X))}. Raw rows need "
+        f"{listed(whole)}."
+    )
+
+
+def _rows_first(terms: Terms, name: str, values: Any) -> Any:
+    if name not in terms.matrices:
+        return values
+    names = terms.matrices[name]
+    if isinstance(values, pd.Series) and len(values) == len(names) > 1:
+        return values.to_frame().T
+    return upright(values, len(names), names, [terms.matrix_dims.get(name, "")])
+
+
+def _column(name: str, values: Any) -> Any:
+    if isinstance(values, pd.Series):
+        return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    values = unmasked(values)
+    # As objects, so that a missing value among words does not become the word "nan".
+    has_text = isinstance(values, list | tuple) and any(isinstance(x, str) for x in values)
+    array = np.asarray(values, dtype=object if has_text else None)
+    if array.ndim > 1 and array.shape[1:] != (1,):
+        raise ValueError(f"{name!r} has shape {array.shape}, and needs one value for each row.")
+    return array.ravel() if array.ndim > 1 else array
+
+
+def _split_matrix(
+    name: str, names: Sequence[str], inputs: Sequence[str], values: Any
+) -> dict[str, Any]:
+    """Return a matrix's columns: by label if both sides have labels, and otherwise in order.
+
+    It may have just those columns that are among the inputs.
+    """
+    if (
+        isinstance(values, pd.Series)
+        and len(values)
+        and isinstance(values.iloc[0], list | np.ndarray)
+    ):
+        values = values.tolist()
+    frame = Frame.of(values, len(names), names)
+    unlabelled = list(names) == [f"{name}[{at}]" for at in range(len(names))]
+    needed = [x for x in names if x in inputs]
+    if frame.width != len(names) and (frame.width == len(needed) or frame.names is not None):
+        frame, names = Frame.of(values, len(needed), needed), needed
+    if frame.names is not None and (not unlabelled or set(names) <= set(frame.names)):
+        positions: Sequence[int] = frame.positions(names)
+    elif frame.width == len(names):
+        positions = range(len(names))
+    else:
+        raise ValueError(
+            f"{name!r} has {frame.width} columns, but in training it had {len(names)}. Only the "
+            "number of rows may change."
+        )
+    cells = frame.cells if isinstance(frame.cells, pd.DataFrame) else dense(frame.cells)
+    pick = cells.iloc if isinstance(cells, pd.DataFrame) else cells
+    return {x: _column(x, pick[:, at]) for x, at in zip(names, positions, strict=True)}
+
+
+def _count_rows(columns: Mapping[Any, Any]) -> int:
+    return next((len(values) for values in columns.values() if np.ndim(values)), 1)
+
+
+def _of_length(name: str, values: Any, n_rows: int) -> Any:
+    """Repeat a single value for every row, and refuse a column of another length."""
+    if not values.ndim:
+        return values[None] if n_rows == 1 else np.broadcast_to(values, n_rows)
+    if len(values) != n_rows:
+        raise ValueError(
+            f"{name!r} has {len(values):,} rows, and the other columns have {n_rows:,}. All need "
+            "the same rows."
+        )
+    return values

@@ -1,0 +1,162 @@
+"""Choosing the reader for what the user passed: a PyMC model, a Bambi model, or draws alone."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pmdepth.messages import listed
+from pmdepth.model.families import Family
+from pmdepth.model.outcomes import read_classes
+from pmdepth.model.registry import FAMILIES, GENERIC
+from pmdepth.readers.approximations.choice import read_importance, require_approximation
+from pmdepth.readers.log_density import read_log_density
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.traces import Trace, is_trace, read_trace
+from pmdepth.readers.weights import beside_draws
+from pmdepth.readers.without_model import label_array, read_draws_and_design
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """The options that say how to read the draws and the rows. `pmdepth.median` describes each."""
+
+    model: Any = None
+    observed: str | None = None
+    predictor: Any = None
+    coef: str | Sequence[str] | None = None
+    intercept: str | None = None
+    cutpoints: str | None = None
+    family: str | None = None
+    link: str | None = None
+    classes: Sequence[Any] | None = None
+    offset: Any = None
+    y: Any = None
+    map_point: Any = None
+    log_weights: Any = None
+    approx: Any = None
+    smooth: bool = True
+    progressbar: bool = True
+
+    def given(self, *names: str) -> list[str]:
+        """Return those of the named options that the user set."""
+        return [name for name in names if getattr(self, name) is not None]
+
+
+def read(data: Any, X: Any, options: InputOptions) -> ModelData:
+    """Reduce the arguments of `pmdepth.median` to draws, a design and a family."""
+    require_approximation(options.approx, data, options.model, options.log_weights)
+    model = _find_model(options)
+    trace = read_trace(data) if model is not None or is_trace(data) else {}
+    if model is None:
+        found = _read_without_model(trace, data, X, options)
+    else:
+        found = _read_with_model(trace, model, X, options)
+    if options.classes is not None and found.classes is None:
+        raise ValueError(f"A {found.family.name} model has no classes. Leave classes= out.")
+    log_weights = beside_draws(options.log_weights, data)
+    importance = read_importance(
+        found, trace, log_weights, options.approx, options.smooth, options.progressbar
+    )
+    y, map_point = options.y, options.map_point
+    return replace(
+        found,
+        weights=importance.weights,
+        importance=None if importance.pareto_k is None else importance,
+        notes=(*found.notes, *found.family_notes, *importance.notes),
+        labelled=found.labelled if y is None else found.label(found.design, y, X),
+        map_point=None if map_point is None else found.read_point(map_point, "map_point"),
+        log_density=read_log_density(trace, found.draws),
+    )
+
+
+def _find_model(options: InputOptions) -> Any:
+    """Return the model that was passed, or that of an enclosing ``with`` block, or None."""
+    described = options.given("coef", "intercept", "cutpoints", "family", "link")
+    if options.predictor is not None and not _is_bambi(options.model):
+        described = options.given("coef", "intercept", "cutpoints")
+    if options.model is not None and described:
+        raise ValueError(
+            f"The model already says what {listed(described)} would. Pass either model=, or "
+            "X with coef= and family=."
+        )
+    if options.model is not None or described or "pymc" not in sys.modules:
+        return options.model
+    context = sys.modules["pymc"].Model.get_context(error_if_none=False)
+    return options.approx.model if context is None and options.approx is not None else context
+
+
+def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) -> ModelData:
+    found = _read_model(trace, model, options)
+    if options.classes is not None and found.classes is not None:
+        found = replace(found, classes=read_classes(options.classes, len(found.classes)))
+    if X is not None:
+        return replace(found, design=found.read_rows(X, options.offset))
+    if options.offset is not None:
+        raise ValueError("The model works out the offset of its rows. Leave offset= out.")
+    return found
+
+
+def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
+    if options.predictor is not None:
+        raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
+    family = _require_description(X, options.family, options.link, options.observed)
+    if trace:
+        weights_variable = isinstance(options.log_weights, str) and options.coef is None
+        dropped = [options.log_weights] if weights_variable else []
+        posterior = trace["posterior"].drop_vars(dropped, errors="ignore")
+    elif options.given("coef", "intercept", "cutpoints"):
+        raise ValueError(
+            "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
+            "draws X is the whole design, a column of ones included."
+        )
+    else:
+        posterior = label_array(data, X, family)
+    return read_draws_and_design(
+        posterior,
+        X,
+        family,
+        coef=options.coef,
+        intercept=options.intercept,
+        cutpoints=options.cutpoints,
+        classes=options.classes,
+        offset=options.offset,
+    )
+
+
+def _read_model(trace: Trace, model: Any, options: InputOptions) -> ModelData:
+    observed, predictor = options.observed, options.predictor
+    if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
+        from pmdepth.readers.pymc.reader import read_pymc
+
+        given = options.given("family", "link")
+        family = Family.named(options.family or GENERIC, options.link) if given else None
+        return read_pymc(trace, model, observed, predictor, family)
+    if _is_bambi(model):
+        from pmdepth.readers.bambi.reader import read_bambi
+
+        return read_bambi(trace, model, observed, predictor)
+    raise TypeError(f"model must be a PyMC or Bambi model; got {type(model).__name__}.")
+
+
+def _is_bambi(model: Any) -> bool:
+    return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
+
+
+def _require_description(
+    X: Any, family: str | None, link: str | None, observed: str | None
+) -> Family:
+    if X is None:
+        raise ValueError(
+            "There are no rows to compare hypotheses on. Pass the model with model=, or the "
+            "design X with family=."
+        )
+    if family is None:
+        raise ValueError(
+            f"Without model=, say what the response is with family=: one of {', '.join(FAMILIES)}."
+        )
+    if observed is not None:
+        raise ValueError("observed= names a variable of a model. Pass model= too, or leave it out.")
+    return Family.named(family, link)

@@ -1,0 +1,156 @@
+"""Reading traces, whatever holds them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.checks import (
+    MAX_CELLS,
+    MAX_DRAWS,
+    as_numbers,
+    require_finite,
+    require_size,
+    unmasked,
+)
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+
+#: A trace's groups by name. ``posterior`` is there, with leading dimensions chain and draw.
+Trace: TypeAlias = Mapping[str, xr.Dataset]
+
+
+#: The group that keeps the labels of stacked draws, which are read as one chain.
+_STACKED = "stacked_draws"
+
+
+def is_trace(data: Any) -> bool:
+    """Tell labelled draws from a plain array."""
+    return isinstance(data, str | os.PathLike | Mapping | xr.DataArray)
+
+
+def read_trace(data: Any) -> Trace:
+    """Open an InferenceData, DataTree, Dataset, DataArray, dict of arrays or netCDF path."""
+    from arviz_base import convert_to_datatree, dict_to_dataset
+
+    if not is_trace(data):
+        raise TypeError(
+            f"Expected a trace (InferenceData, DataTree, Dataset or a netCDF path); got "
+            f"{type(data).__name__}. Pass what pm.sample returned."
+        )
+    if isinstance(data, str | os.PathLike):
+        data = _open(os.fspath(data))
+    if isinstance(data, xr.DataArray):
+        data = data.to_dataset(name=data.name or "coef")
+    if isinstance(data, dict) and "posterior" not in data:
+        data = dict_to_dataset({name: unmasked(x) for name, x in data.items()})
+    if isinstance(data, xr.DataTree) and not data.children and data.data_vars:
+        data = data.to_dataset() if data.name in (None, "posterior") else {data.name: data}
+    if isinstance(data, xr.Dataset):
+        groups = {"posterior": data}
+    else:
+        tree = xr.DataTree.from_dict(data) if isinstance(data, dict) else convert_to_datatree(data)
+        groups = {name: node.to_dataset() for name, node in tree.children.items()}
+    if "posterior" not in groups:
+        raise ValueError(
+            f"The trace has no posterior group (it has {listed(groups) or 'none'}). Pass what "
+            "pm.sample returned."
+        )
+    if "draw" not in groups["posterior"].dims and "sample" in groups["posterior"].indexes:
+        groups[_STACKED] = groups["posterior"]["sample"].coords.to_dataset()
+    return {**groups, "posterior": _with_sample_dims(groups["posterior"])}
+
+
+def stacked_labels(trace: Trace) -> pd.Index | None:
+    """Return the labels that the draws had along ``sample``, if they came stacked."""
+    return trace[_STACKED].indexes["sample"] if _STACKED in trace else None
+
+
+def size_of(posterior: xr.Dataset, names: Iterable[Any]) -> tuple[int, int]:
+    """Count the draws, and the values that some variables have in each, without reading any."""
+    sizes = [posterior[name].sizes for name in names if name in posterior.data_vars]
+    values = sum(math.prod(n for dim, n in x.items() if dim not in SAMPLE_DIMS) for x in sizes)
+    return math.prod(posterior.sizes.get(dim, 1) for dim in SAMPLE_DIMS), values
+
+
+def as_trace(groups: Trace) -> Any:
+    """Wrap groups in the kind of trace that the installed PyMC and Bambi take."""
+    import arviz
+
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return xr.DataTree.from_dict(dict(groups))
+
+
+def select(posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
+    """Return the named variables' draws, in that order, as finite float64."""
+    missing = [name for name in names if name not in posterior.data_vars]
+    if missing:
+        raise ValueError(
+            f"The posterior has no variable {listed(missing)}; it has "
+            f"{listed(posterior.data_vars)}. Check the names, and that this is the model's trace."
+        )
+    n_draws, n_values = size_of(posterior, names)
+    if n_draws > MAX_DRAWS or n_draws * n_values > MAX_CELLS:
+        require_size(n_draws, n_values)
+    chosen = {}
+    for name in names:
+        variable = posterior[name].reset_coords(drop=True)
+        if not set(SAMPLE_DIMS) <= set(variable.dims):
+            raise ValueError(f"{name!r} has no chain and draw dimensions, so it holds no draws.")
+        variable = variable.transpose(*SAMPLE_DIMS, ...)
+        values = as_numbers(variable.values, f"The variable {name!r}")
+        axes = [(str(dim), variable[dim].values) for dim in variable.dims]
+        require_finite(values, f"The variable {name!r}", axes, "Drop that draw or chain.")
+        chosen[name] = variable.copy(data=values, deep=False)
+    return xr.Dataset(chosen)
+
+
+def _open(path: str) -> xr.DataTree:
+    if not os.path.isfile(path):
+        raise ValueError(f"There is no file {path!r}. Pass a trace, or the path of a netCDF file.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as tree:
+            return tree.load()
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"{path!r} is not a netCDF trace ({error}). Save one with idata.to_netcdf, or convert "
+            "the sampler's files with ArviZ."
+        ) from error
+
+
+def _with_sample_dims(posterior: xr.Dataset) -> xr.Dataset:
+    if "draw" not in posterior.dims and "sample" in posterior.dims:
+        posterior = posterior.drop_vars(["sample", *SAMPLE_DIMS], errors="ignore")
+        posterior = posterior.rename(sample="draw")
+    if "draw" not in posterior.dims:
+        raise ValueError(
+            f"The posterior has dimensions {listed(posterior.dims) or 'none'}, and needs chain "
+            "and draw. Rename them, or pass the whole trace."
+        )
+    return posterior if "chain" in posterior.dims else posterior.expand_dims("chain")
+
+
+def flatten(posterior: xr.Dataset) -> tuple[Coefficients, Array]:
+    """Name the variables of a posterior, and flatten them to (chain, draw, coefficient)."""
+    dims = {str(name): tuple(map(str, var.dims[2:])) for name, var in posterior.items()}
+    coords = {dim: posterior.get_index(dim) for each in dims.values() for dim in each}
+    for dim, index in coords.items():
+        if not index.is_unique:
+            raise ValueError(
+                f"The dimension {dim!r} repeats {listed(index[index.duplicated()])}. Give "
+                "each coefficient its own name."
+            )
+    names = Coefficients(dims, coords)
+    leading = [posterior.sizes.get(dim, 0) for dim in SAMPLE_DIMS]
+    require_size(math.prod(leading), names.size)
+    flat = [posterior[name].values.reshape(*leading, -1) for name in dims]
+    # One memory order for every trace, so that sums round alike.
+    return names, np.ascontiguousarray(np.concatenate(flat, axis=-1))

@@ -1,0 +1,224 @@
+"""From log importance ratios, in any form, to weights and their diagnostics."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed, warn
+from pmdepth.model.checks import as_numbers, require_finite
+from pmdepth.model.coefficients import SAMPLE_DIMS
+from pmdepth.model.labels import align, labels_of
+from pmdepth.readers.approximations import markers, smoothing
+from pmdepth.readers.traces import Trace, stacked_labels
+
+
+@dataclass(frozen=True, eq=False)
+class ImportanceWeights:
+    """How the draws are weighted, and how far that can be trusted.
+
+    Attributes
+    ----------
+    weights : (chain, draw)
+        They sum to 1. None where the draws are used as they are.
+    notes
+        What was done, and what to be wary of.
+    pareto_k
+        NaN where the ratios are too few or too tied to have a tail.
+    ess
+        Kish's effective sample size, which takes the draws to be independent.
+    log_ratios : (chain, draw)
+        log p - log q as given, neither smoothed nor normalised.
+    kl
+        KL(q || prior), where both are Gaussian. It is of the approximation q, not of the
+        reweighted draws.
+    """
+
+    weights: Array | None = None
+    notes: tuple[str, ...] = ()
+    pareto_k: float | None = None
+    ess: float | None = None
+    log_ratios: Array | None = None
+    kl: float | None = None
+
+
+def read_weights(
+    log_weights: Any, trace: Trace, shape: tuple[int, ...], smooth: bool = True
+) -> ImportanceWeights:
+    """Read ``log_weights``, which may be None, for draws of shape (chain, draw).
+
+    ``trace`` is empty where the draws came as an array.
+    """
+    if log_weights is None:
+        return _unweighted(trace)
+    require_not_resampled(trace, "log_weights")
+    return weigh(_log_ratios(log_weights, trace, tuple(shape)), smooth, "by log_weights")
+
+
+def require_not_resampled(trace: Trace, argument: str) -> None:
+    """Refuse to weight draws that Pathfinder has resampled."""
+    if (found := markers.pathfinder(trace)) and found.resampled:
+        raise ValueError(
+            "Pathfinder has already resampled these draws by their importance weights, so "
+            f"{argument}= would count them twice. Leave it out. To apply weights of another "
+            "kind, pass the posterior group alone."
+        )
+
+
+def weigh(log_ratios: Array, smooth: bool, source: str) -> ImportanceWeights:
+    """Turn (chain, draw) log ratios into weights, warning if they cannot be trusted."""
+    if not isinstance(smooth, bool | np.bool_):
+        raise TypeError(f"smooth must be True or False; got {smooth!r}.")
+    possible = log_ratios > -np.inf
+    if not possible.any():
+        raise ValueError(
+            "Every log weight is minus infinity, so no draw has any weight. Check that they are "
+            "log p - log q, and that the draws lie where the posterior does."
+        )
+    raw = log_ratios[possible] - log_ratios.max()
+    smoothed, k = smoothing.pareto_smooth(raw)
+    used = smoothed if smooth else raw
+    weights = np.zeros(log_ratios.shape)
+    weights[possible] = np.exp(used - used.max()) if raw.min() < -smoothing.LOG_TIE else 1
+    weights /= weights.sum()
+    ess = float(1 / np.square(weights).sum())
+
+    done = "Pareto-smoothed" if smooth and math.isfinite(k) else "not smoothed"
+    tail = "no Pareto k (too few distinct weights)" if math.isnan(k) else f"Pareto k {k:.2f}"
+    notes = [
+        f"Draws reweighted {source}, {done}: {tail}, effective sample size {ess:,.0f} of "
+        f"{weights.size:,}."
+    ]
+    if doubt := smoothing.distrust(k, len(raw)) or _too_few(ess, weights.size):
+        doubt += " The unweighted fit may be better than this one."
+        if log_ratios.flat[0] == 0 and weights.flat[0] > 0.5:
+            doubt += " If these come from CmdStan's ADVI, drop the first row: it is no draw."
+        warn(doubt)
+        notes.append(doubt)
+    return ImportanceWeights(weights, tuple(notes), k, ess, log_ratios)
+
+
+def _too_few(ess: float, n_draws: int) -> str | None:
+    if ess >= min(smoothing.FEWEST_EFFECTIVE_WEIGHTS, n_draws / 10):
+        return None
+    return (
+        f"The result cannot be trusted: the weights leave an effective sample size of {ess:.0f} "
+        f"from {n_draws:,} draws. {smoothing.BETTER_FIT}"
+    )
+
+
+def _unweighted(trace: Trace) -> ImportanceWeights:
+    """Say so where the trace is known to be approximate."""
+    if note := markers.unweighted_note(trace):
+        return ImportanceWeights(notes=(note,))
+    found = markers.pathfinder(trace)
+    if found is None:
+        return ImportanceWeights()
+    if not found.resampled:
+        note = (
+            "Pathfinder draws, neither resampled nor reweighted. Fit with "
+            "importance_sampling='psis' to correct them."
+        )
+        return ImportanceWeights(notes=(note,))
+    tail = "" if math.isnan(found.pareto_k) else f" (its Pareto k {found.pareto_k:.2f})"
+    notes = [f"Pathfinder has already resampled these draws{tail}, so they are not weighted again."]
+    # Its k is of a pool of proposals, which is at least as large as the sample kept.
+    if found.pareto_k > smoothing.HIGHEST_K:
+        notes.append(
+            f"The result cannot be trusted: Pathfinder's Pareto k is {found.pareto_k:.2f}, above "
+            f"{smoothing.HIGHEST_K}. Run more paths, or check it against NUTS."
+        )
+        warn(notes[-1])
+    return ImportanceWeights(notes=tuple(notes), pareto_k=found.pareto_k)
+
+
+def _log_ratios(given: Any, trace: Trace, shape: tuple[int, ...]) -> Array:
+    """Return a (chain, draw) copy of the user's log weights."""
+    if isinstance(given, str):
+        given = _named(given, trace)
+    if isinstance(given, xr.DataArray | pd.Series | pd.DataFrame):
+        given = _aligned(given, trace, shape)
+    values = as_numbers(given, "log_weights")
+    if np.asarray(given).dtype == bool:
+        raise TypeError("log_weights holds booleans. To drop draws, give them minus infinity.")
+    if values.shape not in (shape, (math.prod(shape),)):
+        raise ValueError(
+            f"log_weights has shape {values.shape}, and needs one value for each draw: shape "
+            f"{shape} for (chain, draw), or {(math.prod(shape),)} with the chains end to end."
+        )
+    values = values.reshape(shape).copy()
+    require_finite(
+        np.where(values == -np.inf, 0, values),
+        "log_weights",
+        [(dim, None) for dim in SAMPLE_DIMS],
+        "Each must be a number, or minus infinity for a draw of no weight.",
+    )
+    return values
+
+
+def _named(name: str, trace: Trace) -> xr.DataArray:
+    if not trace:
+        raise ValueError(
+            f"log_weights={name!r} names a variable of a trace, but the draws are an array. Pass "
+            "the values themselves."
+        )
+    first = [group for group in ("posterior", "sample_stats") if group in trace]
+    others = [x for x in trace if x not in first and "prior" not in x and "warmup" not in x]
+    for group in (*first, *others):
+        if name in trace[group].data_vars:
+            return trace[group][name]
+    known = [
+        key
+        for group in (*first, *others)
+        for key, x in trace[group].data_vars.items()
+        if set(x.dims) == set(SAMPLE_DIMS)
+    ]
+    raise ValueError(
+        f"The trace has no variable {name!r} for log_weights. Those with one value a draw are: "
+        f"{listed(known) or 'none'}."
+    )
+
+
+def beside_draws(log_weights: Any, draws: Any) -> Any:
+    """Put log weights in the order of the rows of a table of draws."""
+    if not isinstance(draws, pd.DataFrame) or np.ndim(log_weights) != 1:
+        return log_weights
+    return align(log_weights, draws.index, "log_weights", "the draws")
+
+
+def _aligned(given: Any, trace: Trace, shape: tuple[int, ...]) -> Any:
+    """Put labelled values in the order of the draws, which may have been thinned since."""
+    # xarray always numbers its draws, whereas pandas' default index says nothing of them.
+    strict = isinstance(given, xr.DataArray)
+    if strict:
+        given = given.transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
+    elif given.ndim == 2 and (given.index.name, given.columns.name) == SAMPLE_DIMS[::-1]:
+        given = given.T
+    indexes, stacked = trace["posterior"].indexes if trace else {}, stacked_labels(trace)
+    names = "log_weights", "the posterior"
+    if given.ndim == 2 and stacked is None:
+        for axis, dim in enumerate(SAMPLE_DIMS):
+            given = align(given, indexes.get(dim), *names, axis=axis, extra=True, strict=strict)
+        return given
+    if given.ndim == 2 and labels_of(given, 1) is not None:
+        given = given.to_series() if strict else given.stack()
+    if given.ndim != 1 or (own := labels_of(given)) is None:
+        return given
+    if stacked is not None:
+        return align(given, stacked, *names, extra=True)
+    if "draw" not in indexes:
+        return given
+    if own.nlevels > 1:
+        levels = [indexes.get("chain", range(shape[0])), indexes["draw"]]
+        wanted = pd.MultiIndex.from_product(levels, names=SAMPLE_DIMS)
+        return align(given, wanted, *names, extra=True)
+    if shape[0] == 1:
+        numbered = own.name == "draw"
+        return align(given, indexes["draw"], *names, extra=numbered, strict=strict and numbered)
+    return align(given, range(math.prod(shape)), *names)

@@ -1,0 +1,228 @@
+"""Draws and a design that come without a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.core.layout import Layout
+from pmdepth.messages import listed
+from pmdepth.model.checks import as_numbers, require_size
+from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.columns import Columns
+from pmdepth.model.dask.designs import read_rows
+from pmdepth.model.designs import read_design
+from pmdepth.model.families import Family
+from pmdepth.model.frames import Frame, to_pandas, upright
+from pmdepth.model.labels import as_index, is_counting, is_default, is_invented, match
+from pmdepth.model.outcomes import by_class, read_classes
+from pmdepth.readers.draws import read_array
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.traces import flatten, select, size_of
+
+
+def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
+    """Turn an array of draws into a posterior, named by the draws' own columns or by X's."""
+    dims = ["column", "class"] if family.unordered else ["column"]
+    values = read_array(draws, dims)
+    width = values.shape[2]
+
+    frame = Frame.of(X, width)
+    columns = getattr(frame.cells, "columns", None)
+    names = [] if pd.api.types.is_integer_dtype(columns) else frame.names or []
+    if isinstance(table := to_pandas(draws), pd.DataFrame):
+        names = list(table.columns)
+        if not table.columns.is_unique:
+            match(columns, table.columns, "X", "the columns of the draws", extra=True)
+    coords = {"column": pd.Index(names, tupleize_cols=False)}
+    distinct = len(set(names)) == len(names) == width
+    return xr.Dataset({"coef": ((*SAMPLE_DIMS, *dims), values)}, coords=coords if distinct else {})
+
+
+def read_draws_and_design(
+    posterior: xr.Dataset,
+    X: Any,
+    family: Family,
+    *,
+    coef: str | Sequence[str] | None,
+    intercept: str | None,
+    cutpoints: str | None,
+    classes: Sequence[Any] | None,
+    offset: Any,
+) -> ModelData:
+    """Pair the named variables of a posterior with the columns of ``X``."""
+    constants = [name for name in (intercept, cutpoints) if name is not None]
+    slopes = _slope_names(posterior, coef, constants)
+    if (cutpoints is None) == family.ordered:
+        raise ValueError("family='ordinal' and cutpoints=, the name of a variable, go together.")
+    leading = [] if intercept is None else [intercept]
+    variables = [*leading, *slopes, *constants[len(leading) :]]
+    if set(variables) <= set(posterior.data_vars):
+        require_size(*size_of(posterior, variables))
+    chosen = select(posterior, variables)
+    coefficients, draws = flatten(chosen)
+
+    class_dim = _class_dim(chosen, slopes, intercept, X) if family.unordered else None
+    if class_dim is not None:
+        outputs = chosen.sizes[class_dim]
+        classes = coefficients.coords[class_dim] if classes is None else classes
+    else:
+        outputs = 1 if cutpoints is None else int(np.prod(coefficients.shape(cutpoints)))
+    labels = read_classes(classes, family.n_classes(outputs)) if family.classifies else None
+
+    layout = _layout(coefficients, intercept, cutpoints, class_dim, outputs)
+    offset_names = (offset,) if isinstance(offset, str) else ()
+    X, names, named = _name_columns(chosen, coefficients, slopes, class_dim, X, offset_names)
+    shared = not offset_names and np.ndim(offset) == 0
+    level = float(as_numbers(0 if offset is None else offset, "offset")) if shared else None
+    columns = Columns(
+        names,
+        named,
+        bool(constants),
+        layout,
+        None if level is None else (level,) * outputs,
+        offset_names,
+        (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else (),
+    )
+    design = read_rows(partial(read_design, columns), X, by_class(offset, labels))
+    return ModelData(draws, coefficients, columns, family, labels, design)
+
+
+def column_names(
+    coefficients: Coefficients, class_dims: Mapping[str, str | None]
+) -> tuple[tuple[str, ...], bool]:
+    """Name the columns of some variables, each less its dimension of classes.
+
+    Where all their coordinates are distinct words, those are the names and the flag is true.
+    A variable with numbers for coordinates gives labels such as ``beta[0]``.
+    """
+    short: list[str] = []
+    full: list[str] = []
+    named = True
+    for name, class_dim in class_dims.items():
+        dims = tuple(dim for dim in coefficients.dims[name] if dim != class_dim)
+        labels = Coefficients({name: dims}, coefficients.coords).labels
+        words = len(dims) == 1 and as_index(coefficients.coords[dims[0]]).inferred_type == "string"
+        short += list(coefficients.coords[dims[0]]) if words else labels
+        full += labels
+        named &= words
+    distinct = len(set(short)) == len(short)
+    return tuple(short if distinct else full), named and distinct
+
+
+def _name_columns(
+    chosen: xr.Dataset,
+    coefficients: Coefficients,
+    slopes: list[str],
+    class_dim: str | None,
+    X: Any,
+    offset_names: tuple[str, ...],
+) -> tuple[Any, tuple[str, ...], bool]:
+    """Return X with its columns last, the columns' names, and whether later rows must have those.
+
+    The names come from the draws' coordinates if there are any, and otherwise from X.
+    """
+    names, named = column_names(coefficients, dict.fromkeys(slopes, class_dim))
+    dims = [dim for name in slopes for dim in coefficients.dims[name] if dim != class_dim]
+    X = upright(X, len(names), names, dims)
+    indexes = [chosen.indexes[dim] for dim in dims if dim in chosen.indexes]
+    if len(indexes) == len(dims) == len(slopes):
+        named |= not any(map(is_counting, indexes)) and len(set(dims)) == len(dims)
+    # Where the draws have no labels, X's own are learnt, for the rows that come later.
+    bare = all(dim not in chosen.indexes or is_invented(dim, chosen.indexes[dim]) for dim in dims)
+    own = None if bare and dims else Frame.of(X, len(names), names).names
+    own = own or _own_names(Frame.of(X, len(names)), bare)
+    own = own and [name for name in own if name not in offset_names]
+    if own and not named and not set(own) & set(names) and len(set(own)) == len(names):
+        names, named = tuple(own), True
+    return X, names, named
+
+
+def _own_names(frame: Frame, even_counting: bool) -> list[str] | None:
+    """Return the labels of a table's columns; 1, 2, 3, ... only if ``even_counting``."""
+    columns = getattr(frame.cells, "columns", None)
+    if even_counting and columns is not None and not is_default(columns):
+        return [str(label) for label in columns]
+    return frame.names
+
+
+def _slope_names(
+    posterior: xr.Dataset, coef: str | Sequence[str] | None, constants: list[str]
+) -> list[str]:
+    if coef is None:
+        names = [str(name) for name in posterior.data_vars if name not in constants]
+        if len(names) != 1:
+            raise ValueError(
+                f"Say which of {listed(names)} multiply the columns of X with coef=, and name the "
+                "intercept with intercept=. Or pass the model with model=."
+            )
+        return names
+    names = [coef] if isinstance(coef, str) else list(coef)
+    if len(set(names + constants)) < len(names + constants):
+        raise ValueError(f"A variable is named twice in {listed(names + constants)}.")
+    return names
+
+
+def _class_dim(chosen: xr.Dataset, slopes: list[str], intercept: str | None, X: Any) -> str:
+    """Find the dimension of a softmax's coefficients that runs over the classes."""
+    shared = [
+        str(dim)
+        for dim in chosen[slopes[0]].dims[2:]
+        if all(dim in chosen[name].dims for name in slopes)
+    ]
+    if intercept is not None and len(own := chosen[intercept].dims[2:]) == 1 and own[0] in shared:
+        return str(own[0])
+    if "class" in shared:
+        return "class"
+    frame = Frame.of(X, 0)
+    shared = [dim for dim in shared if not set(chosen.get_index(dim)) <= set(frame.names or ())]
+    size = sum(chosen[name][0, 0].size for name in slopes)
+    fitting = [dim for dim in shared if size == frame.width * chosen.sizes[dim]]
+    if len(shared) != 1 and len(fitting) != 1:
+        raise ValueError(
+            f"Cannot tell which dimension of {listed(slopes)} runs over the classes. Rename it "
+            "to 'class'. Every class needs coefficients, a reference class too (zeros)."
+        )
+    return (fitting or shared)[0]
+
+
+def _layout(
+    coefficients: Coefficients,
+    intercept: str | None,
+    cutpoints: str | None,
+    class_dim: str | None,
+    outputs: int,
+) -> Layout:
+    taken = int(intercept is not None or cutpoints is not None)
+    columns: list[Array] = []
+    loadings: list[Array] = []
+    for name, dims in coefficients.dims.items():
+        shape = coefficients.shape(name)
+        size = int(np.prod(shape))
+        if name == cutpoints:
+            place, loading = np.zeros(size, int), -np.eye(size)
+        elif class_dim is None:
+            place, loading = np.arange(size), np.ones((size, outputs))
+        else:
+            axis = dims.index(class_dim) if class_dim in dims else len(dims) - 1
+            if axis < 0 or shape[axis] != outputs:
+                raise ValueError(f"{name!r} has shape {shape}; it needs {outputs}, one a class.")
+            others = np.arange(size // outputs).reshape(*shape[:axis], 1, *shape[axis + 1 :])
+            place = np.broadcast_to(others, shape).ravel()
+            loading = np.eye(outputs)[np.indices(shape)[axis].ravel()]
+        if name == intercept and place.any():
+            raise ValueError(
+                f"The intercept {name!r} has shape {shape}, not one number. List it in coef=, "
+                "with a column of X for each group."
+            )
+        if name not in (intercept, cutpoints):
+            place, taken = place + taken, taken + place.max() + 1
+        columns.append(place)
+        loadings.append(loading)
+    return Layout(np.concatenate(columns), np.concatenate(loadings))
