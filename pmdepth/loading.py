@@ -38,5 +38,5 @@ def _decode(content: dict[str, Any]) -> PredicateMedian | LoadedKernelRule:
     model, facts = decode_linear_model(content), DepthFacts.of_fields(content)
     draws = RepresentativeDraws.decode(content)
     return PredicateMedian(
-        **facts._asdict(), set_aside=(), _linear_model=model, _problem=None, _saved_draws=draws
+        **facts._asdict(), set_aside=(), _scorer=model, _problem=None, _saved_draws=draws
     )

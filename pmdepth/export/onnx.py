@@ -13,10 +13,11 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.export.onnx_graph import OnnxGraph, Tensor
 from pmdepth.messages import listed
-from pmdepth.model.expressions import MISSING, UNSEEN, Factor, Input
+from pmdepth.model.expressions import Factor, Input
 from pmdepth.model.files import write_whole
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.levels import MISSING, UNSEEN
 from pmdepth.model.representative import RepresentativeDraws
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms, averages_groups
 
 #: The first versions in which a lookup may have keys in double precision.
@@ -30,7 +31,7 @@ _Output: TypeAlias = tuple[Tensor, Any, tuple[int, ...]]
 
 
 def to_onnx(
-    model: LinearModel,
+    model: Scorer,
     path: str | os.PathLike[str],
     new_groups: str,
     draws: RepresentativeDraws | None = None,
@@ -159,9 +160,7 @@ def _positions(
     return graph.where(known, level, 0), known
 
 
-def _predictions(
-    graph: OnnxGraph, model: LinearModel, eta: Tensor, valid: Tensor
-) -> dict[str, _Output]:
+def _predictions(graph: OnnxGraph, model: Scorer, eta: Tensor, valid: Tensor) -> dict[str, _Output]:
     """Return the outputs of the one vector of coefficients."""
     family, n_outputs = model.family, len(model.slopes)
     single = graph.node("Squeeze", eta, _SECOND_AXIS) if n_outputs == 1 else eta
@@ -188,7 +187,7 @@ def _predictions(
 
 
 def _predictive_mean(
-    graph: OnnxGraph, model: LinearModel, terms: Terms, rows: _Rows, draws: RepresentativeDraws
+    graph: OnnxGraph, model: Scorer, terms: Terms, rows: _Rows, draws: RepresentativeDraws
 ) -> _Output:
     eta = rows.predictor(draws.slopes(model.columns.layout, terms))
     auxiliary = {name: values[:, None] for name, values in draws.auxiliary.items()}
@@ -202,14 +201,14 @@ def _predictive_mean(
     return graph.node("Gather", mean, -1, axis=1), float, ()
 
 
-def _mean(graph: OnnxGraph, model: LinearModel, eta: Tensor) -> Tensor:
+def _mean(graph: OnnxGraph, model: Scorer, eta: Tensor) -> Tensor:
     inverse = model.family.link_function.expression
     assert inverse is not None
     # Adding eta - eta keeps a row that cannot be scored NaN, whatever the link does with it.
     return graph.value(inverse(Input("eta")), {"eta": eta}) + (eta - eta)
 
 
-def _class_probabilities(graph: OnnxGraph, model: LinearModel, eta: Tensor) -> Tensor:
+def _class_probabilities(graph: OnnxGraph, model: Scorer, eta: Tensor) -> Tensor:
     """Turn a last axis of outputs into one of classes."""
     if model.family.unordered:
         return graph.node("Softmax", eta, axis=-1)

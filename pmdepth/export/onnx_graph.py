@@ -14,8 +14,6 @@ import numpy as np
 
 from pmdepth.messages import optional
 from pmdepth.model.expressions import (
-    MISSING,
-    UNSEEN,
     Apply,
     Constant,
     Expression,
@@ -24,6 +22,7 @@ from pmdepth.model.expressions import (
     Lookup,
     Polynomial,
 )
+from pmdepth.model.levels import MISSING, UNSEEN
 
 _OPERATORS = {
     **{name: name.capitalize() for name in "abs sign sqrt exp log sin cos floor ceil".split()},

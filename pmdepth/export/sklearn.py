@@ -9,14 +9,14 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed, optional, warn
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 
 #: Log odds by which each class trails the one before, relative to the intercepts. It outweighs
 #: rounding, so that a tie goes to the earlier class in whatever order scikit-learn keeps them.
 TIE_MARGIN = 2.0**-42
 
 
-def to_sklearn(model: LinearModel) -> Any:
+def to_sklearn(model: Scorer) -> Any:
     """Return an estimator of scikit-learn's own classes that predicts as the model does."""
     linear_model = optional("sklearn.linear_model", "sklearn")
     family, columns = model.family, model.columns
@@ -50,7 +50,7 @@ def to_sklearn(model: LinearModel) -> Any:
     return exported
 
 
-def _classifier(model: LinearModel, classes: Array, slopes: Array, intercept: Array) -> Any:
+def _classifier(model: Scorer, classes: Array, slopes: Array, intercept: Array) -> Any:
     from sklearn.frozen import FrozenEstimator
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import FixedThresholdClassifier
@@ -96,7 +96,7 @@ def _classifier(model: LinearModel, classes: Array, slopes: Array, intercept: Ar
     return estimator
 
 
-def _blank(model: LinearModel, n_rows: int) -> Any:
+def _blank(model: Scorer, n_rows: int) -> Any:
     """Return rows of zeros. Fitting to them sets up the columns, classes and private state."""
     zeros = np.zeros((n_rows, len(model.columns.names)))
     return (

@@ -27,7 +27,7 @@ from pmdepth.model.expressions import (
     apply,
     walk,
 )
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms, averages_groups
 
 #: The dialects of sqlglot, without its languages that are not SQL.
@@ -44,7 +44,7 @@ _INFINITY = {
 }
 
 
-def to_sql(model: LinearModel, table: str | Sequence[str], dialect: str, new_groups: str) -> str:
+def to_sql(model: Scorer, table: str | Sequence[str], dialect: str, new_groups: str) -> str:
     """Return a query for the table's columns and the model's outputs. See `PredicateMedian`."""
     average_groups, terms = averages_groups(new_groups), model.exported_terms("SQL")
     dialect, n_outputs = _dialect_name(dialect), len(model.slopes)
@@ -205,7 +205,7 @@ def _position(values: _Values, term: Term) -> Sql:
     )
 
 
-def _responses(values: _Values, model: LinearModel, etas: list[Sql]) -> list[Sql]:
+def _responses(values: _Values, model: Scorer, etas: list[Sql]) -> list[Sql]:
     """Return the prediction and, for two classes, the probability of the second."""
     query, family = values.query, model.family
     inverse, eta = family.link_function.expression, values.standing_for(etas[-1])
@@ -236,7 +236,7 @@ def _responses(values: _Values, model: LinearModel, etas: list[Sql]) -> list[Sql
     return [prediction, values.column(probability)] if _n_classes(model) == 2 else [prediction]
 
 
-def _n_classes(model: LinearModel) -> int:
+def _n_classes(model: Scorer) -> int:
     return 0 if model.classes is None else len(model.classes)
 
 

@@ -12,7 +12,8 @@ import pandas as pd
 from sqlglot import exp
 
 from pmdepth.export.sql_query import Query, Sql
-from pmdepth.model.expressions import UNSEEN, Factor
+from pmdepth.model.expressions import Factor
+from pmdepth.model.levels import UNSEEN
 
 #: Text that PostgreSQL can cast to a double without an error.
 _NUMERAL = r"^-?[0-9]{1,40}([.][0-9]{0,40})?(e[-+]?[0-9]{1,2})?$"

@@ -12,7 +12,7 @@ from pmdepth.fit.cautions import cautions
 from pmdepth.fit.duration import long_search
 from pmdepth.fit.options import MedianOptions
 from pmdepth.fit.problem import Problem, Solution
-from pmdepth.fit.result import PredicateMedian, linear_model_at
+from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.fit.small import small_notes, term_path
 from pmdepth.messages import listed, warn
 from pmdepth.progress import progress
@@ -172,7 +172,7 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
             found, (remarks, warnings) = path.models[-1].solution, small_notes(problem, path)
             notes += remarks
         warnings = cautions(problem, full.depth) + warnings
-        model = linear_model_at(problem, found.point)
+        model = scorer_at(problem, found.point)
     for warning in [] if quietly else warnings:
         warn(warning)
     if path is not None:
@@ -186,7 +186,7 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
         exact=found.exact,
         set_aside=found.set_aside,
         notes=(*notes, *found.notes, *warnings),
-        _linear_model=model,
+        _scorer=model,
         _problem=problem,
         _path=path,
     )

@@ -14,8 +14,8 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed, warn
 from pmdepth.model.dask.designs import LazyDesign, read_rows
 from pmdepth.model.designs import DESIGN_MARK, Design, read_design
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import by_class
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms, averages_groups
 from pmdepth.readers.model_data import ModelData, columns_last
 from pmdepth.readers.raw import could_be_either, has_design_columns, is_design
@@ -55,7 +55,7 @@ class RowOptions:
 
 
 def read_new_rows(
-    model: LinearModel, data: ModelData | None, X: Any, options: RowOptions
+    model: Scorer, data: ModelData | None, X: Any, options: RowOptions
 ) -> RowsToScore:
     """Read rows for a fit. ``data`` is None for a fit that was loaded from a file."""
     offset, raw = options.offset, None if options.raw is None else bool(options.raw)
@@ -101,7 +101,7 @@ def read_new_rows(
 
 
 def score_rows(
-    model: LinearModel, rows: RowsToScore, function: Callable[[Design], Array], coerce: bool
+    model: Scorer, rows: RowsToScore, function: Callable[[Design], Array], coerce: bool
 ) -> Array:
     """Return an array that has the function's result for each row, lazily if Dask holds them."""
     function = partial(_with_blanks, function) if coerce else function
@@ -110,7 +110,7 @@ def score_rows(
     return rows.rowwise(function)
 
 
-def design_table(model: LinearModel, rows: RowsToScore) -> pd.DataFrame:
+def design_table(model: Scorer, rows: RowsToScore) -> pd.DataFrame:
     """Return rows as labelled design columns, marked so that they are never taken for raw ones."""
     columns = model.columns
     cells, offset = map(np.concatenate, zip(*rows.in_blocks(partial(_cells, model)), strict=True))
@@ -122,7 +122,7 @@ def design_table(model: LinearModel, rows: RowsToScore) -> pd.DataFrame:
     return table
 
 
-def _cells(model: LinearModel, design: Design) -> tuple[Array, Array]:
+def _cells(model: Scorer, design: Design) -> tuple[Array, Array]:
     """Return a block's columns, with an unseen group spread over all groups, and its offset."""
     matrix, width = design.matrix, model.slopes.shape[1]
     if model.terms is not None and matrix.shape[1] > width:
@@ -131,7 +131,7 @@ def _cells(model: LinearModel, design: Design) -> tuple[Array, Array]:
     return np.where(design.blank[:, None], np.nan, cells), design.offset
 
 
-def _is_raw(model: LinearModel, terms: Terms, X: Any, live: bool) -> bool | None:
+def _is_raw(model: Scorer, terms: Terms, X: Any, live: bool) -> bool | None:
     """Return True if X is surely raw rows, and None if it may be design columns."""
     if is_design(X):
         return None
@@ -146,7 +146,7 @@ def _is_raw(model: LinearModel, terms: Terms, X: Any, live: bool) -> bool | None
     return True if not absent and (same or _only_coordinates_match(model, terms, given)) else None
 
 
-def _only_coordinates_match(model: LinearModel, terms: Terms, given: Mapping[str, Any]) -> bool:
+def _only_coordinates_match(model: Scorer, terms: Terms, given: Mapping[str, Any]) -> bool:
     """Whether X has a factor, and passes for a design only by columns named after its levels."""
     names, factors = model.columns.needed, {factor.source for factor in terms.factors}
     return not given.keys() >= set(names) and bool(factors & given.keys() - set(names))
@@ -158,7 +158,7 @@ def _needs_model(terms: Terms, X: Any, options: RowOptions) -> bool:
     return not options.lenient and (changes_fixed_data or bool(terms.python_calls))
 
 
-def _needs_own_inputs_only(model: LinearModel, X: Any, raw: bool | None) -> bool:
+def _needs_own_inputs_only(model: Scorer, X: Any, raw: bool | None) -> bool:
     """Whether rows are to be read without the model, which would ask for all of its inputs."""
     if not model.columns.unused or raw:
         return False
@@ -173,7 +173,7 @@ def _read_raw(terms: Terms, options: RowOptions, X: Any, offset: None) -> Any:
     return RawRows.of(terms, X, averages_groups(options.new_groups), options.coerce)
 
 
-def _require_design_columns(model: LinearModel, X: Any, raw: bool | None, live: bool) -> None:
+def _require_design_columns(model: Scorer, X: Any, raw: bool | None, live: bool) -> None:
     """Refuse raw rows where there are no terms to score them with."""
     form = model.raw_form
     if raw and form.relation == "unknown":

@@ -8,12 +8,12 @@ import numpy as np
 
 from pmdepth.model.columns import Columns, RawForm
 from pmdepth.model.expressions import Input
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.raw import has_design_columns
 
 
-def with_own_inputs(model: LinearModel) -> LinearModel:
+def with_own_inputs(model: Scorer) -> Scorer:
     """Return a model with the same predictions, for which the dropped columns are always zero."""
     if not model.dropped:
         return model

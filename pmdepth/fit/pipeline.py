@@ -14,12 +14,12 @@ from pmdepth.export.sklearn import to_sklearn
 from pmdepth.messages import optional
 from pmdepth.model.columns import Columns, RawForm
 from pmdepth.model.designs import Design, read_design
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms, averages_groups
 from pmdepth.readers.raw_rows import RawRows
 
 
-def to_pipeline(model: LinearModel, new_groups: str) -> Any:
+def to_pipeline(model: Scorer, new_groups: str) -> Any:
     """Return the steps "terms", which makes a sparse design, and "model", which is linear in it.
 
     The design's last columns hold the offset, whose coefficient is fixed at 1.

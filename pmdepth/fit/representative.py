@@ -17,8 +17,8 @@ from pmdepth.fit.problem import Problem
 from pmdepth.fit.statistics.profiles import profile_of
 from pmdepth.messages import warn
 from pmdepth.model.families import Family
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import Predictive, RepresentativeDraws
+from pmdepth.model.scorer import Scorer
 
 #: The draws that ship. They bring a probability within about 0.03 of the whole posterior's.
 N_DRAWS = 250
@@ -38,7 +38,7 @@ FEWEST_PROFILED = 5
 
 
 @own_threads()
-def choose_draws(problem: Problem, model: LinearModel, size: int) -> RepresentativeDraws:
+def choose_draws(problem: Problem, model: Scorer, size: int) -> RepresentativeDraws:
     """Choose up to ``size`` draws, and profile the fit's rows with them."""
     posterior, family, outputs = problem.posterior, model.family, problem.subset_outputs
     auxiliary = _auxiliary(problem)

@@ -35,9 +35,9 @@ from pmdepth.fit.small import TermPath
 from pmdepth.messages import optional, warn
 from pmdepth.model.costs import read_costs
 from pmdepth.model.designs import Design
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import Predictive, RepresentativeDraws
 from pmdepth.model.saved import DepthFacts, write_saved
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import averages_groups
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import as_trace
@@ -72,7 +72,7 @@ class PredicateMedian(Displayed):
     exact: bool
     set_aside: tuple[Any, ...]
     notes: tuple[str, ...]
-    _linear_model: LinearModel
+    _scorer: Scorer
     _problem: Problem | None
     _saved_draws: RepresentativeDraws | None = None
     _path: TermPath | None = None
@@ -80,44 +80,42 @@ class PredicateMedian(Displayed):
     @property
     def vector(self) -> Array:
         """The coefficients as a read-only float64 vector, in the order of `summary`'s rows."""
-        return _read_only(self._linear_model.vector)
+        return _read_only(self._scorer.vector)
 
     @property
     def coef(self) -> xr.Dataset:
         """The coefficients under the trace's names, dimensions and coordinates."""
-        return self._linear_model.coefficients.for_user(self._linear_model.vector)
+        return self._scorer.coefficients.for_user(self._scorer.vector)
 
     @property
     def terms(self) -> tuple[str, ...] | None:
         """The terms that a fit with ``max_terms`` uses; None for any other fit."""
-        return self._linear_model.kept_terms
+        return self._scorer.kept_terms
 
     @property
     def family(self) -> str:
         """The family of the response."""
-        return self._linear_model.family.name
+        return self._scorer.family.name
 
     @property
     def link(self) -> str:
         """The link function."""
-        return self._linear_model.family.link
+        return self._scorer.family.link
 
     @property
     def classes(self) -> Array | None:
         """A classifier's labels, in the order of `predict_proba`'s columns."""
-        return (
-            None if self._linear_model.classes is None else _read_only(self._linear_model.classes)
-        )
+        return None if self._scorer.classes is None else _read_only(self._scorer.classes)
 
     @property
     def threshold(self) -> float:
         """The probability above which a row is decided positive."""
-        return self._linear_model.threshold
+        return self._scorer.threshold
 
     @property
     def temperature(self) -> float:
         """What `predict_proba` divides the linear predictor by, about the point of even odds."""
-        return self._linear_model.temperature
+        return self._scorer.temperature
 
     @property
     def pareto_k(self) -> float | None:
@@ -166,7 +164,7 @@ class PredicateMedian(Displayed):
             A blank is NaN, so whole-number labels become floats; among other labels it is None.
         """
         options = RowOptions(offset, raw, new_groups, errors)
-        return self._score(X, options, LinearModel.predict)
+        return self._score(X, options, Scorer.predict)
 
     def predict_proba(
         self,
@@ -188,9 +186,9 @@ class PredicateMedian(Displayed):
             Apply `temperature`. One vector of coefficients is overconfident next to the posterior
             predictive, and the temperature makes up for that. False gives the plain link.
         """
-        if self._linear_model.classes is None:
+        if self._scorer.classes is None:
             raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        function = partial(LinearModel.predict_proba, calibrated=calibrated)
+        function = partial(Scorer.predict_proba, calibrated=calibrated)
         return self._score(X, RowOptions(offset, raw, new_groups, errors), function)
 
     def linear_predictor(
@@ -208,7 +206,7 @@ class PredicateMedian(Displayed):
         cutpoint, which holds the predictor less that cutpoint.
         """
         options = RowOptions(offset, raw, new_groups, errors)
-        return self._score(X, options, LinearModel.linear_predictor)
+        return self._score(X, options, Scorer.linear_predictor)
 
     def predictive(
         self,
@@ -276,10 +274,10 @@ class PredicateMedian(Displayed):
         """
         if costs is None:
             raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
-        matrix = read_costs(costs, self._linear_model.family, self._linear_model.classes)
+        matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
         options = RowOptions(offset, raw, new_groups, errors)
         function = partial(least_cost_labels, self._predictive, matrix)
-        return score_rows(self._linear_model, self._read(X, options), function, options.coerce)
+        return score_rows(self._scorer, self._read(X, options), function, options.coerce)
 
     def design(
         self,
@@ -428,21 +426,19 @@ class PredicateMedian(Displayed):
                 "Only the model knows which variables a draw needs. Call pmd.median with model=, "
                 "or take the coefficients alone from fit.coef."
             )
-        return as_trace(self._problem.data.model.one_draw(self._linear_model.vector))
+        return as_trace(self._problem.data.model.one_draw(self._scorer.vector))
 
     @cached_property
-    def _shipped(self) -> LinearModel:
+    def _shipped(self) -> Scorer:
         """The linear model with its terms, which are translated when they are first needed."""
         if self._problem is None:
-            return self._linear_model
+            return self._scorer
         data = self._problem.data
         terms, untranslated = data.translation
-        return replace(
-            self._linear_model, raw_form=data.raw_form, terms=terms, untranslated=untranslated
-        )
+        return replace(self._scorer, raw_form=data.raw_form, terms=terms, untranslated=untranslated)
 
     @cached_property
-    def _with_own_inputs(self) -> LinearModel:
+    def _with_own_inputs(self) -> Scorer:
         return with_own_inputs(self._shipped)
 
     @property
@@ -462,7 +458,7 @@ class PredicateMedian(Displayed):
                 "with draws=0 or in format version 1, or it was fitted to votes. Save a result of "
                 "pmd.median with the default draws."
             )
-        decides = self._linear_model.family.classifies or self.predicates == "decision"
+        decides = self._scorer.family.classifies or self.predicates == "decision"
         return Predictive(self._shipped, draws, decides)
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
@@ -483,9 +479,9 @@ class PredicateMedian(Displayed):
             raise ValueError("A loaded fit cannot choose its draws again. Leave draws= out.")
         return self._saved_draws
 
-    def _shipped_for(self, X: Any) -> LinearModel:
+    def _shipped_for(self, X: Any) -> Scorer:
         """Return the linear model, without translating its terms if there are no new rows."""
-        return self._linear_model if X is None else self._shipped
+        return self._scorer if X is None else self._shipped
 
     @property
     def _data(self) -> ModelData | None:
@@ -496,13 +492,11 @@ class PredicateMedian(Displayed):
         return self._problem and self._problem.data.importance
 
     def _table(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"predicate_median": self.vector}, self._linear_model.coefficients.labels
-        )
+        return pd.DataFrame({"predicate_median": self.vector}, self._scorer.coefficients.labels)
 
     def _heading(self) -> list[str]:
         sense = "values" if self.predicates == "value" else "decisions"
-        if self.predicates == "decision" and not self._linear_model.family.unordered:
+        if self.predicates == "decision" and not self._scorer.family.unordered:
             sense += f" at threshold {self.threshold:g}"
         if self._problem is not None:
             n_rows, n_draws = len(self._problem.data.design), self._problem.data.draws[..., 0].size
@@ -523,7 +517,7 @@ class PredicateMedian(Displayed):
         try:
             return read_new_rows(self._shipped_for(X), self._data, X, options)
         except ValueError as error:
-            if X is None or not self._linear_model.dropped:
+            if X is None or not self._scorer.dropped:
                 raise
             # This raises its own error if the rows would not do for the small model either.
             read_new_rows(self._with_own_inputs, self._data, X, options)
@@ -533,18 +527,18 @@ class PredicateMedian(Displayed):
             ) from error
 
     def _score(
-        self, X: Any, options: RowOptions, function: Callable[[LinearModel, Design], Array]
+        self, X: Any, options: RowOptions, function: Callable[[Scorer, Design], Array]
     ) -> Array:
         """Score rows with the coefficients, which need only the inputs of their own terms."""
-        model = self._linear_model if X is None else self._with_own_inputs
+        model = self._scorer if X is None else self._with_own_inputs
         rows = read_new_rows(model, self._data, X, options)
         return score_rows(model, rows, partial(function, model), options.coerce)
 
 
-def linear_model_at(problem: Problem, point: Array) -> LinearModel:
+def scorer_at(problem: Problem, point: Array) -> Scorer:
     """Make a model of any point, with a temperature of its own."""
     model_data = problem.data
-    return LinearModel(
+    return Scorer(
         point,
         model_data.coefficients,
         model_data.columns,

@@ -8,22 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from pmdepth.core.arrays import Array
+from pmdepth.model.levels import MISSING, Levels, as_level, spelt_number
 
 #: How deeply an expression may be nested. Real terms stay below 10.
 MAX_NESTING = 50
 
 #: How many parts an expression may have when it is written out, with shared parts repeated.
 MAX_PARTS = 100_000
-
-#: The codes of a factor's value that is none of its levels, and of one that is missing.
-UNSEEN, MISSING = -1, -2
 
 
 class NotTranslatableError(ValueError):
@@ -151,14 +149,18 @@ class Factor:
     ----------
     name
     source
-        The name of the raw column that holds its values, or an expression that gives numbers.
+        The name of the column that holds its values, or an expression that gives numbers.
     levels
         The values that it may take. A level's *code* is its position among them.
     is_group
         Whether its levels are groups, so that an unseen one may be scored as their average.
     labels
-        Other names for the levels, which a raw column may hold instead. These are the coordinates
-        of a PyMC dimension, whose levels are the indices 0, 1, 2, ...
+        Other names for the levels. These are the coordinates of a PyMC dimension, whose levels are
+        the indices 0, 1, 2, ...
+    dimension
+        The name of a column that may hold the labels, in place of ``source``.
+    codes_only
+        Whether ``source`` may not hold the labels, because they could be mistaken for its levels.
     """
 
     name: str
@@ -166,6 +168,32 @@ class Factor:
     levels: tuple[Any, ...]
     is_group: bool = False
     labels: tuple[Any, ...] = ()
+    dimension: str | None = None
+    codes_only: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self).update({x: tuple(map(as_level, vars(self)[x])) for x in ("levels", "labels")})
+
+    @cached_property
+    def rule(self) -> Levels:
+        """The rule that gives each value of ``source`` its code."""
+        levels = [(x, code) for code, x in enumerate(self.levels)]
+        labels = [(x, code) for code, x in enumerate(self.labels) if isinstance(self.source, str)]
+        if self.codes_only:
+            # A label among the codes is a mistake, and must not pass for a new group.
+            labels = [
+                (x, MISSING) for x, code in labels if spelt_number(str(x)) != self.levels[code]
+            ]
+        return Levels.of(labels + levels)
+
+    @cached_property
+    def columns(self) -> dict[str, Levels]:
+        """The columns of which rows need one, each with its rule. The exports read the first."""
+        own = {self.source: self.rule} if isinstance(self.source, str) else {}
+        if self.dimension is None:
+            return own
+        labelled = {self.dimension: Levels.of((x, code) for code, x in enumerate(self.labels))}
+        return labelled | own if self.codes_only else own | labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,14 +283,7 @@ class Evaluation:
         """Return the code of each row's level, or `UNSEEN` or `MISSING`."""
         if factor not in self._codes:
             assert not isinstance(factor.source, str)
-            values, levels = (
-                np.atleast_1d(self.value(factor.source)),
-                np.array(factor.levels, float),
-            )
-            order = np.argsort(levels)
-            nearest = order[np.searchsorted(levels[order], values).clip(max=len(order) - 1)]
-            otherwise = np.where(np.isfinite(values), UNSEEN, MISSING)
-            self._codes[factor] = np.where(levels[nearest] == values, nearest, otherwise)
+            self._codes[factor] = factor.rule.codes(np.atleast_1d(self.value(factor.source)))
         return self._codes[factor]
 
     def _compute(self, expression: Apply | Polynomial | Lookup | PythonCall) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.layout import Layout
-from pmdepth.model.linear_model import DesignRows, LinearModel
+from pmdepth.model.scorer import DesignRows, Scorer
 from pmdepth.model.terms import Terms
 
 #: A row's spread must pass the greatest among the fit's rows by more than rounding.
@@ -124,7 +124,7 @@ class Predictive:
     ``decides`` is whether the draws vote on a side of the threshold, as a classifier's do.
     """
 
-    def __init__(self, model: LinearModel, draws: RepresentativeDraws, decides: bool) -> None:
+    def __init__(self, model: Scorer, draws: RepresentativeDraws, decides: bool) -> None:
         self.model, self.draws, self.decides = model, draws, decides
         self._slopes = draws.slopes(model.columns.layout, model.terms)
 

@@ -18,9 +18,9 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns, RawForm
 from pmdepth.model.families import Family
 from pmdepth.model.files import write_whole
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.saved_terms import decode_terms, encode_terms
+from pmdepth.model.scorer import Scorer
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class DepthFacts(NamedTuple):
 
 def write_saved(
     path: str | os.PathLike[str],
-    model: LinearModel,
+    model: Scorer,
     facts: DepthFacts,
     draws: RepresentativeDraws | None,
 ) -> None:
@@ -109,7 +109,7 @@ def read_saved(path: str | os.PathLike[str], decode: Callable[[dict[str, Any]], 
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
 
 
-def _encode(model: LinearModel, facts: DepthFacts) -> dict[str, Any]:
+def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
     names, columns = model.coefficients, model.columns
     terms = zip(
         names.labels, model.vector, columns.layout.columns, columns.layout.loadings, strict=True
@@ -158,7 +158,7 @@ def _part(layout: Layout) -> dict[str, Any]:
     return {"columns": layout.columns.tolist(), "loadings": (layout.loadings + 0.0).tolist()}
 
 
-def decode_linear_model(content: dict[str, Any]) -> LinearModel:
+def decode_linear_model(content: dict[str, Any]) -> Scorer:
     """Read the model among the fields that `write_saved` wrote."""
     if content["version"] == 1:
         content = content | _NOT_IN_VERSION_1
@@ -186,7 +186,7 @@ def decode_linear_model(content: dict[str, Any]) -> LinearModel:
         {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
         content.get("formulas", {}),
     )
-    return LinearModel(
+    return Scorer(
         np.array([term["value"] for term in terms], dtype=float),
         names,
         columns,

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.class_labels import plain_labels
 from pmdepth.model.expressions import (
     MAX_NESTING,
     Apply,
@@ -42,8 +41,8 @@ def encode_terms(terms: Terms) -> dict[str, Any]:
                 "name": x.name,
                 "source": x.source if isinstance(x.source, str) else _encode(x.source, places),
                 "group": x.is_group,
-                "levels": plain_labels(x.levels),
-                "labels": plain_labels(x.labels),
+                "levels": list(x.levels),
+                "labels": list(x.labels),
             }
             for x in factors
         ],

@@ -15,7 +15,6 @@ from scipy import sparse
 from pmdepth.core.arrays import Array
 from pmdepth.model.columns import Columns, offset_labels
 from pmdepth.model.expressions import (
-    UNSEEN,
     Constant,
     Evaluation,
     Expression,
@@ -25,6 +24,7 @@ from pmdepth.model.expressions import (
     PythonCall,
     walk,
 )
+from pmdepth.model.levels import UNSEEN
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +153,25 @@ class Terms:
         labelled = (x.source for x in self.factors if isinstance(x.source, str))
         called = (name for call in self.python_calls for name in call.inputs)
         return tuple(dict.fromkeys([*self.numbers, *labelled, *called]))
+
+    @cached_property
+    def exported_inputs(self) -> tuple[str, ...]:
+        """The columns that SQL and ONNX read: `inputs`, with numeric labels in place of codes."""
+        first = (name for x in self.factors for name in list(x.columns)[:1])
+        return tuple(dict.fromkeys([*self.numbers, *first]))
+
+    @cached_property
+    def own_effects(self) -> tuple[str, ...]:
+        """The names of the terms that give each training row an effect of its own.
+
+        Such a term has a factor of groups whose source is a constant that is none of its levels,
+        so that every new row is an unseen group.
+        """
+        return tuple(
+            term.name
+            for term in self.terms
+            if any(x.is_group and isinstance(x.source, Constant) for x in term.factors)
+        )
 
     @cached_property
     def overlap(self) -> bool:

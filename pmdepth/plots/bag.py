@@ -152,7 +152,7 @@ def _chosen(
 ) -> tuple[Sample, list[str]]:
     """Read the draws, and return them with the labels of the two values to plot."""
     if isinstance(draws, PredicateMedian):
-        var_names = draws._linear_model.coefficients.rekeyed(var_names)
+        var_names = draws._scorer.coefficients.rekeyed(var_names)
     names = [var_names] if isinstance(var_names, str) else list(var_names or ())
     by_label = filter_vars is None and any(str(name).endswith("]") for name in names)
     sample = as_sample(

@@ -50,7 +50,7 @@ def warn_of_threshold(point: Any, threshold: float, what: str) -> None:
 
 
 def _linear_model(point: Any) -> Any:
-    return getattr(getattr(point, "hypothesis", point), "_linear_model", None)
+    return getattr(getattr(point, "hypothesis", point), "_scorer", None)
 
 
 def _reordered(theirs: Any, ours: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -16,8 +15,8 @@ from pmdepth.core.blocks import in_threads
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, coerced
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import MISSING, UNSEEN, Evaluation, Factor, NotTranslatableError
-from pmdepth.model.labels import locate
+from pmdepth.model.expressions import Evaluation, Factor, NotTranslatableError
+from pmdepth.model.levels import MISSING, UNSEEN
 from pmdepth.model.terms import Terms
 from pmdepth.readers.agreement import SINGLE_PRECISION
 from pmdepth.readers.raw_table import read_raw_table
@@ -61,7 +60,7 @@ class RawRows:
         """Read raw rows in any form."""
         columns, index = read_raw_table(terms, X)
         codes = {
-            factor: (columns[factor.source], _codes(factor, columns[factor.source]))
+            factor: (columns[factor.source], factor.rule.codes(columns[factor.source]))
             for factor in terms.factors
             if isinstance(factor.source, str)
         }
@@ -188,22 +187,3 @@ def _numbers(name: str, values: Any, coerce: bool) -> Array:
     elif values.dtype == object:
         values = np.where(pd.isna(values), np.nan, values)
     return as_numbers(values, f"The column {name!r} of X")
-
-
-def _codes(factor: Factor, values: Any) -> Array:
-    """Return the position of each value among the levels, or else among their other labels."""
-    known = _positions_of_levels(factor)
-    if len(values) == 1 and (code := known.get(values[0])) is not None:
-        return np.array([code])
-    positions, distinct = pd.factorize(values)
-    codes = np.array([MISSING if pd.isna(x) else known.get(x, UNSEEN) for x in distinct], dtype=int)
-    for levels in (factor.levels, factor.labels):
-        # This slower match disregards a label's type: a date may come as text, or a number.
-        if levels and len(unseen := np.flatnonzero(codes == UNSEEN)):
-            codes[unseen] = locate(pd.Index(levels, tupleize_cols=False), distinct[unseen])
-    return np.append(codes, MISSING)[positions]
-
-
-@lru_cache(maxsize=256)
-def _positions_of_levels(factor: Factor) -> dict[Any, int]:
-    return {x: at for levels in (factor.labels, factor.levels) for at, x in enumerate(levels)}

@@ -86,7 +86,7 @@ def contested(
     general = dict.fromkeys(frame, AGREEING_SHARE)
     if fit.classes is not None:
         general["predicted"] = PREDICTED_CLASS
-    frame["predicted"] = fit._linear_model.predict(design)
+    frame["predicted"] = fit._scorer.predict(design)
     if decides:
         frame["contested"] = criteria.split(depths)
     frame["binds"] = criteria.binds(depths)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import linear_model_at
+from pmdepth.fit.result import scorer_at
 from pmdepth.fit.statistics.estimators import estimators, named_points
 from pmdepth.fit.statistics.risk import Pricing, decisions_by_row, expected_risks, observed_risks
 from pmdepth.fit.statistics.scores import posterior_predictive
@@ -98,7 +98,7 @@ def risk(
         )
     with progress("Risk", problem.progressbar):
         named, notes = estimators(problem, fit.vector, points)
-        models = {name: linear_model_at(problem, point) for name, point in named.items()}
+        models = {name: scorer_at(problem, point) for name, point in named.items()}
         design = model_data.design if test is None else test
         pricing = Pricing.of(fit, problem, costs)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]

@@ -20,7 +20,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import read_design
 from pmdepth.model.families import Family
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 from pmdepth.readers.points import as_vector
 from pmdepth.votes import kernels
 from pmdepth.votes.linear_search import VotesProblem, whitened
@@ -39,7 +39,7 @@ _TEMPERED_ROWS = 2_000
 
 @dataclass(frozen=True, eq=False)
 class LinearSearch:
-    """The search among linear rules on the columns of X. A candidate holds a `LinearModel`."""
+    """The search among linear rules on the columns of X. A candidate holds a `Scorer`."""
 
     problem: VoteProblem
     intercept: bool
@@ -74,7 +74,7 @@ class LinearSearch:
 
     def _rule(self, vector: Array, temperature: float, what: str) -> Candidate:
         classes = self.problem.votes.classes
-        model = LinearModel(
+        model = Scorer(
             vector, self._coefficients, self._columns, self._family, classes, 0.5, temperature
         )
         return self.problem.candidate(partial(_predict, model), what)._replace(model=model)
@@ -225,7 +225,7 @@ class CheckedKernel:
         return inner
 
 
-def _predict(model: LinearModel, X: Any) -> Array:
+def _predict(model: Scorer, X: Any) -> Array:
     return model.predict(read_design(model.columns, X))
 
 

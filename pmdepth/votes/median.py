@@ -143,7 +143,7 @@ def median_from_votes(
             **facts,
             notes=(*notes, caution),
             predicates="decision",
-            _linear_model=hypothesis,
+            _scorer=hypothesis,
             _problem=None,
         )
     fits = {

@@ -27,8 +27,8 @@ from pmdepth.model.expressions import (
     apply,
 )
 from pmdepth.model.families import Family
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.registry import FAMILIES
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.raw_rows import RawRows
 
@@ -121,7 +121,7 @@ def model_of(*specs, family="gaussian", link=None, classes=None, outputs=1, offs
         width += columns.size
     offset = Constant(offset) if isinstance(offset, float) else offset
     slopes = np.random.default_rng(0).uniform(0.5, 1, (outputs, width)) * (-1) ** np.arange(width)
-    return LinearModel(
+    return Scorer(
         slopes,
         None,
         SimpleNamespace(layout=SimpleNamespace(slopes=lambda vector: vector)),

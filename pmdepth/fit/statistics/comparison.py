@@ -12,7 +12,7 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.classes import class_depths, disagreements, outvoted
 from pmdepth.core.depth import rows_against_vote, set_aside, summarise_depths
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import linear_model_at
+from pmdepth.fit.result import scorer_at
 from pmdepth.fit.statistics import scores, uncertainty
 from pmdepth.fit.statistics.scores import DrawClassifiers, posterior_predictive
 from pmdepth.model.designs import Design
@@ -85,7 +85,7 @@ class EstimatorStatistics:
     def add_scores(self, labelled: LabelledRows) -> None:
         """Add the scores against a known response."""
         problem = self.problem
-        models = {name: linear_model_at(problem, point) for name, point in self.named.items()}
+        models = {name: scorer_at(problem, point) for name, point in self.named.items()}
         voting = problem.data.family.classifies and problem.predicates == "decision"
         classifiers = self.classifiers if voting else None
         scored = scores.model_scores(models, classifiers, labelled)

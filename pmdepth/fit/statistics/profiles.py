@@ -11,8 +11,8 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import Predictive, RowProfile
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
 
 #: A row is contested if its leading class has less than this share of the vote.
@@ -71,7 +71,7 @@ def profile_of(predictive: Predictive, rows: Any) -> RowProfile:
     return RowProfile(n_rows, shares, mean, np.sqrt(squares / n_rows), largest)
 
 
-def input_shifts(model: LinearModel, fit: RowProfile, new: RowProfile) -> list[InputShift]:
+def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputShift]:
     """Return the shift of each raw input, in the fit's standard deviations, the largest first.
 
     An input is judged by the terms that use the fewest other inputs.
@@ -106,7 +106,7 @@ def has_moved(shift: InputShift, fit: RowProfile, new: RowProfile) -> bool:
 
 
 def _term_shifts(
-    model: LinearModel, fit: RowProfile, new: RowProfile
+    model: Scorer, fit: RowProfile, new: RowProfile
 ) -> Iterator[tuple[tuple[str, ...], InputShift]]:
     terms = model.terms or Terms.of_columns(model.columns)
     names = ("intercept",) * model.columns.constant + model.columns.names

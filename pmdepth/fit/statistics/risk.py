@@ -17,8 +17,8 @@ from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.scores import DrawClassifiers
 from pmdepth.model.costs import read_costs
 from pmdepth.model.designs import Design
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import Predictive
+from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import LabelledRows
 
 
@@ -48,7 +48,7 @@ class Pricing(NamedTuple):
 
 
 def expected_risks(
-    problem: Problem, models: dict[str, LinearModel], pricing: Pricing, design: Design, proba: Array
+    problem: Problem, models: dict[str, Scorer], pricing: Pricing, design: Design, proba: Array
 ) -> pd.DataFrame:
     """Return the risk of each way to decide, if ``proba`` gives the true class probabilities."""
     sums = _costs(models, DrawClassifiers.of(problem), pricing, design, proba)
@@ -64,7 +64,7 @@ def expected_risks(
 
 def observed_risks(
     problem: Problem,
-    models: dict[str, LinearModel],
+    models: dict[str, Scorer],
     pricing: Pricing,
     labelled: LabelledRows,
     which: Array,
@@ -85,7 +85,7 @@ def observed_risks(
 
 
 def decisions_by_row(
-    problem: Problem, models: dict[str, LinearModel], pricing: Pricing, design: Design
+    problem: Problem, models: dict[str, Scorer], pricing: Pricing, design: Design
 ) -> pd.DataFrame:
     """Return each row's Bayes decision and its risk, and what the models and the vote decide."""
     data, classifiers, frames = problem.data, DrawClassifiers.of(problem), []
@@ -105,7 +105,7 @@ def decisions_by_row(
 
 
 def _decisions(
-    models: dict[str, LinearModel], classifiers: DrawClassifiers, pricing: Pricing, design: Design
+    models: dict[str, Scorer], classifiers: DrawClassifiers, pricing: Pricing, design: Design
 ) -> dict[str, Array]:
     family = classifiers.family
     decided = {
@@ -117,7 +117,7 @@ def _decisions(
 
 
 def _costs(
-    models: dict[str, LinearModel],
+    models: dict[str, Scorer],
     classifiers: DrawClassifiers,
     pricing: Pricing,
     design: Design,
@@ -130,7 +130,7 @@ def _costs(
 
 
 def _costs_and_count(
-    models: dict[str, LinearModel],
+    models: dict[str, Scorer],
     classifiers: DrawClassifiers,
     pricing: Pricing,
     design: Design,

@@ -20,7 +20,7 @@ from pmdepth.core.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import LabelledRows
 
 #: The most rows times draws for the posterior predictive. Past it, a subset of rows is used.
@@ -65,7 +65,7 @@ class DrawClassifiers:
 
 
 def model_scores(
-    models: Mapping[str, LinearModel], classifiers: DrawClassifiers | None, labelled: LabelledRows
+    models: Mapping[str, Scorer], classifiers: DrawClassifiers | None, labelled: LabelledRows
 ) -> dict[str, dict[str, float]]:
     """Return each model's error and log loss, or its RMSE; with ``classifiers``, the vote's."""
     sums = labelled.design.map(partial(_sums, models, classifiers), labelled.outcomes)
@@ -100,7 +100,7 @@ def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array
 
 
 def _sums(
-    models: Mapping[str, LinearModel],
+    models: Mapping[str, Scorer],
     classifiers: DrawClassifiers | None,
     design: Design,
     outcomes: Array,

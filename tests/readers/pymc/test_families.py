@@ -65,7 +65,7 @@ def test_several_classes(name):
     trace = prior_trace(model)
     fit = pmd.median(trace, model=model)
     assert fit.link == SEVERAL[name][0]
-    ours = np.exp(fit._linear_model.family.log_proba(our_predictor(fit, new)))
+    ours = np.exp(fit._scorer.family.log_proba(our_predictor(fit, new)))
     np.testing.assert_allclose(ours, their_values(model, trace, "y_probs", new), atol=1e-9)
     np.testing.assert_array_equal(fit.design(new), NEW["X"])
     assert fit.classes.tolist() == (CLASSES if name in ("softmax", "by hand") else [0, 1, 2])

@@ -29,7 +29,7 @@ class DesignRows(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModel:
+class Scorer:
     """Coefficients, and how they turn rows into predictions."""
 
     vector: Array

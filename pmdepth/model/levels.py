@@ -1,0 +1,201 @@
+"""The rule by which a value in a row is matched with a level of a factor.
+
+`Levels` holds the rule as tables. `Levels.code` applies them in Python, and the exports apply the
+same tables in SQL and ONNX. The manual's page on rows states the rule for users.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.arrays import Array
+
+#: The code of a value that is none of the levels, and so may be a new group.
+UNSEEN = -1
+
+#: The code of a value that cannot be scored: it is absent, or is nearly a level, or fits several.
+MISSING = -2
+
+#: Text that spells a number. Its length is bounded so that no database overflows on reading it.
+NUMERAL = r"[-+]?([0-9]{1,40}([.][0-9]{0,40})?|[.][0-9]{1,40})([eE][-+]?[0-9]{1,2})?"
+
+#: Text that spells a date or a time of day on one, and the time zone that may end it.
+ZONE = r"(Z|[-+][0-9]{2}(:[0-9]{2})?)"
+INSTANT = (
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,9})?)?" + ZONE + "?)?"
+)
+
+#: From these sizes on, neighbouring integers have the same value in double and single precision.
+LONG, LONG_IN_SINGLE = 2**53, 2**24
+
+#: The factor with which `in_single_precision` keeps 24 of a double's 53 bits.
+SPLITTER = 2.0**29 + 1
+
+#: How an absent value looks once it has been turned into text, in lower case.
+_ABSENT = ("", "nan", "-nan", "inf", "-inf", "infinity", "-infinity")
+
+Level: TypeAlias = str | int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The tables from which a value gets its code, which is the position of its level.
+
+    A key that fits several levels has the code `MISSING`.
+
+    Attributes
+    ----------
+    texts
+        For text, exactly as it is.
+    numbers
+        For numbers, exactly as they are. Whole numbers are integers.
+    singles
+        For a number that is not whole and not in ``numbers``, after `in_single_precision`.
+    instants
+        For dates, timestamps and their ISO text, as `instant` writes them.
+    folded
+        The `fold` of each level that is text. Other text with such a fold is `MISSING`.
+    numerals
+        Whether some of ``numbers`` stand for levels that are text. Text that only spells one of
+        them is then `MISSING`; otherwise it is that number.
+    long
+        Whether some level is an integer that a double cannot tell from its neighbours. A double
+        of that size is then `MISSING`.
+    """
+
+    texts: Mapping[str, int]
+    numbers: Mapping[int | float, int]
+    singles: Mapping[float, int]
+    instants: Mapping[str, int]
+    folded: frozenset[str]
+    numerals: bool
+    long: bool
+
+    @classmethod
+    def of(cls, codes: Iterable[tuple[Level, int]]) -> Levels:
+        """Make the tables from each level, or each other name for one, and its code."""
+        pairs = list(codes)
+        texts = {x: code for x, code in pairs if isinstance(x, str)}
+        own = [(x, code) for x, code in pairs if not isinstance(x, str)]
+        spelt = [(y, code) for x, code in texts.items() if (y := spelt_number(x)) is not None]
+        numbers = _table((_whole(x), code) for x, code in spelt)
+        numbers |= {_whole(x): code for x, code in own}
+        small = ((x, code) for x, code in numbers.items() if abs(x) < LONG_IN_SINGLE)
+        return cls(
+            texts,
+            numbers,
+            _table((in_single_precision(x), code) for x, code in small),
+            _table((y, code) for x, code in texts.items() if (y := instant(x))),
+            frozenset([*map(fold, texts), *_ABSENT]),
+            any(code != MISSING for _, code in spelt),
+            any(isinstance(x, int) and abs(x) >= LONG for x, _ in own + spelt),
+        )
+
+    def code(self, value: Any) -> int:
+        """Return the code of one value."""
+        if value is None or value is pd.NA or value is pd.NaT:
+            return MISSING
+        if isinstance(value, np.float32) and self._is_rounded(value):
+            return MISSING
+        value = as_level(value)
+        return self._of_text(value) if isinstance(value, str) else self._of_number(value)
+
+    def codes(self, values: Any) -> Array:
+        """Return the code of each value of a column."""
+        if len(values) == 1:
+            return np.array([self.code(values[0])])
+        positions, distinct = pd.factorize(values)
+        codes = [self.code(distinct[at]) for at in range(len(distinct))]
+        return np.array([*codes, MISSING])[positions]
+
+    def _of_number(self, number: int | float) -> int:
+        if isinstance(number, float) and self.long and abs(number) >= LONG:
+            return MISSING
+        if number in self.numbers:
+            return self.numbers[number]
+        return self.singles.get(in_single_precision(number), UNSEEN) if number % 1 else UNSEEN
+
+    def _of_text(self, text: str) -> int:
+        if text in self.texts:
+            return self.texts[text]
+        inner = text.strip(" ")
+        code = self.instants.get(instant(inner), UNSEEN) if self.instants else UNSEEN
+        if self.numbers and (number := spelt_number(inner)) is not None:
+            code = self._of_number(number)
+            code = MISSING if self.numerals and code != UNSEEN else code
+        if code != UNSEEN:
+            return code if inner == text else MISSING
+        return MISSING if fold(text) in self.folded else UNSEEN
+
+    def _is_rounded(self, value: np.float32) -> bool:
+        """Whether a number in single precision may have lost digits that tell levels apart."""
+        return bool(abs(value) >= LONG_IN_SINGLE) and any(
+            abs(x) >= LONG_IN_SINGLE and in_single_precision(x) != x for x in self.numbers
+        )
+
+
+def as_level(value: Any) -> Level:
+    """Return a value as text, an integer or a finite float, which a saved file keeps exactly."""
+    if isinstance(value, np.datetime64):
+        value = "" if np.isnat(value) else pd.Timestamp(value)
+    elif isinstance(value, np.timedelta64 | dt.timedelta):
+        value = pd.Timedelta(value)
+    elif isinstance(value, np.generic):
+        value = value.item()
+    elif isinstance(value, Decimal) and value.is_finite():
+        value = int(value) if value == value.to_integral_value() else float(value)
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number else str(value)
+
+
+def spelt_number(text: str) -> int | float | None:
+    """Return the number that some text spells. "true" and "false", in any case, spell 1 and 0."""
+    if re.fullmatch(NUMERAL, text):
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+    return {"true": 1, "false": 0}.get(text.lower())
+
+
+def in_single_precision(number: Any) -> Any:
+    """Round to 24 bits by arithmetic alone, since not every database has single precision."""
+    scaled = number * SPLITTER
+    return scaled - (scaled - number)
+
+
+def instant(text: str) -> str:
+    """Write ISO text as "2024-01-31 23:59:59.000000" in UTC, and any other text as "".
+
+    A time without a zone is taken to be in UTC.
+    """
+    if not re.fullmatch(INSTANT, text):
+        return ""
+    try:
+        moment = dt.datetime.fromisoformat(text)
+    except ValueError:
+        return ""
+    moment = moment.astimezone(dt.UTC) if moment.tzinfo else moment
+    return moment.replace(tzinfo=None).isoformat(" ", "microseconds")
+
+
+def fold(text: str) -> str:
+    """Return text in lower case, and without outer spaces."""
+    return text.strip(" ").lower()
+
+
+def _whole(number: int | float) -> int | float:
+    return number if number % 1 else int(number)
+
+
+def _table(pairs: Iterable[tuple[Any, int]]) -> dict[Any, int]:
+    table: dict[Any, int] = {}
+    for key, code in pairs:
+        table[key] = code if table.get(key, code) == code else MISSING
+    return table
