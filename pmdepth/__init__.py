@@ -4,6 +4,7 @@ from pmdepth import aliases  # noqa: F401
 from pmdepth.fit.median import median
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.loading import load
+from pmdepth.model.linear_model import LinearModel
 from pmdepth.plots.bag import plot_bag
 from pmdepth.plots.boundary import plot_boundary
 from pmdepth.plots.compare import plot_compare
@@ -22,14 +23,14 @@ from pmdepth.tables.sample_size import sample_size
 from pmdepth.tables.summary import summary
 from pmdepth.tables.unbiased import unbiased_depth
 from pmdepth.tukey.interface import TukeyDepth, TukeyMedian, tukey_depth, tukey_median
+from pmdepth.version import __version__ as __version__
 from pmdepth.votes.median import median_from_votes
 from pmdepth.votes.oracles import HypothesisClass
 from pmdepth.votes.result import VoteMedian
 
-__version__ = "0.2.0"
-
 __all__ = [
     "HypothesisClass",
+    "LinearModel",
     "PredicateMedian",
     "TukeyDepth",
     "TukeyMedian",

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
-from pmdepth.fit.result import PredicateMedian
-from pmdepth.model.representative import RepresentativeDraws
-from pmdepth.model.saved import DepthFacts, decode_linear_model, read_saved
-from pmdepth.votes.saved_kernel import LoadedKernelRule, decode_kernel_rule
+from pmdepth.model.files import File
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.saved import read_saved
+from pmdepth.votes.kernels import LoadedKernelRule
+from pmdepth.votes.saved_kernel import decode_kernel_rule
 
 
-def load(path: str | os.PathLike[str]) -> PredicateMedian | LoadedKernelRule:
-    """Read a model that `PredicateMedian.save` or `VoteMedian.save` wrote.
+def load(path: File) -> LinearModel | LoadedKernelRule:
+    """Read a model that `LinearModel.save` or `VoteMedian.save` wrote, from a path or an open file.
 
     It takes the same rows as the fit that was saved, and gives the same predictions. It has no
     trace, so the tables and plots refuse it, but they take it as one of their ``points``.
 
-    A kernel rule comes back with ``predict``, ``classes``, ``depth``, ``delta``, ``exact`` and
-    ``notes``. Any other model is a `PredicateMedian`.
+    A kernel rule comes back with ``predict``, ``classes``, ``depth``, ``delta``, ``exact``,
+    ``notes`` and ``metadata``. Any other model is a `LinearModel`.
 
     Examples
     --------
@@ -32,11 +32,5 @@ def load(path: str | os.PathLike[str]) -> PredicateMedian | LoadedKernelRule:
     return read_saved(path, _decode)
 
 
-def _decode(content: dict[str, Any]) -> PredicateMedian | LoadedKernelRule:
-    if "kernel" in content:
-        return decode_kernel_rule(content)
-    model, facts = decode_linear_model(content), DepthFacts.of_fields(content)
-    draws = RepresentativeDraws.decode(content)
-    return PredicateMedian(
-        **facts._asdict(), set_aside=(), _scorer=model, _problem=None, _saved_draws=draws
-    )
+def _decode(content: dict[str, Any]) -> LinearModel | LoadedKernelRule:
+    return decode_kernel_rule(content) if "kernel" in content else LinearModel._decode(content)

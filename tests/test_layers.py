@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parents[1] / "pmdepth"
 ORDER = [
     x.split() for x in "core, model, export, readers, fit, votes tukey, tables, plots".split(",")
 ]
-SHARED = {"display", "messages", "progress"}
+SHARED = {"display", "messages", "progress", "version"}
 BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
 # A model imports an export when it is asked for one, and core names Family in annotations.
 WHEN_CALLED = {"model": {"export"}, "core": {"model"}}

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import linear_model
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.utils.multiclass import type_of_target
 
 from pmdepth.core.arrays import Array
-from pmdepth.messages import listed, optional, warn
+from pmdepth.export.sklearn_rows import MedianClassifier, MedianRegressor
+from pmdepth.messages import listed
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.rows import RowOptions
+from pmdepth.model.saved import read_saved
 from pmdepth.model.scorer import Scorer
 
 #: Log odds by which each class trails the one before, relative to the intercepts. It outweighs
@@ -16,9 +26,23 @@ from pmdepth.model.scorer import Scorer
 TIE_MARGIN = 2.0**-42
 
 
-def to_sklearn(model: Scorer) -> Any:
-    """Return an estimator of scikit-learn's own classes that predicts as the model does."""
-    linear_model = optional("sklearn.linear_model", "sklearn")
+def to_sklearn(fit: LinearModel, options: RowOptions) -> Any:
+    """Return an estimator that takes the same rows as the model, and predicts as it does."""
+    model = fit._own_inputs
+    if model.terms is None and model.untranslated is None:
+        return _on_design(model)
+    model.exported_terms("an estimator")
+    if model.classes is not None and len({isinstance(x, str) for x in model.classes}) > 1:
+        raise _unfit_classes(model.classes)
+    # The estimator gets the model as its file holds it, and so without the draws' rows.
+    fit.save(file := io.BytesIO(), draws=0)
+    shipped = read_saved(io.BytesIO(file.getvalue()), LinearModel._decode)
+    kind = MedianRegressor if model.classes is None else MedianClassifier
+    return kind(shipped, options.new_groups)
+
+
+def _on_design(model: Scorer) -> Any:
+    """Return an estimator of scikit-learn's own classes. An offset is its last feature."""
     family, columns = model.family, model.columns
     links = ("logit", "softmax") if family.classifies else ("identity", "log")
     if family.ordered or family.link not in links:
@@ -26,21 +50,13 @@ def to_sklearn(model: Scorer) -> Any:
             f"scikit-learn has no {family.name} model with the {family.link} link. Ship the fit "
             "with fit.save and pmd.load."
         )
-    if columns.offset is None:
-        raise ValueError(
-            "scikit-learn's models take no offset for each row. Ship the fit with fit.save and "
-            "pmd.load."
-        )
-    if not columns.names:
+    if not _features(model):
         raise ValueError("scikit-learn needs a column, and this model is an intercept alone.")
-    if model.raw_form.differs:
-        warn(
-            f"The estimator takes the design columns {listed(columns.names)}, which the model "
-            f"makes from {listed(model.raw_form.inputs)}. It cannot tell raw rows from those, and "
-            "would score them wrongly. Give it fit.design(rows)."
-        )
     slopes = model.slopes[:, int(columns.constant) :]
-    intercept = np.array(columns.offset) + (model.slopes[:, 0] if columns.constant else 0)
+    intercept = np.array(columns.offset or 0.0) + model.slopes[:, 0] * columns.constant
+    if columns.offset is None:
+        shared = len(columns.offset_names) == 1
+        slopes = np.hstack([slopes, np.ones((len(slopes), 1)) if shared else np.eye(len(slopes))])
     if model.classes is not None:
         return _classifier(model, model.classes, slopes, intercept)
     estimator = family.definition.sklearn if family.link == "log" else "LinearRegression"
@@ -51,15 +67,8 @@ def to_sklearn(model: Scorer) -> Any:
 
 
 def _classifier(model: Scorer, classes: Array, slopes: Array, intercept: Array) -> Any:
-    from sklearn.frozen import FrozenEstimator
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import FixedThresholdClassifier
-    from sklearn.utils.multiclass import type_of_target
 
-    refusal = ValueError(
-        f"scikit-learn cannot have {listed(classes)} as the classes of this model. Name them "
-        "with classes= as text or whole numbers, or ship the fit with fit.save and pmd.load."
-    )
+    refusal = _unfit_classes(classes)
     if len(slopes) == 2:
         slopes, intercept = np.diff(slopes, axis=0), np.diff(intercept)
     slopes, intercept = slopes / model.temperature, intercept / model.temperature
@@ -96,9 +105,19 @@ def _classifier(model: Scorer, classes: Array, slopes: Array, intercept: Array) 
     return estimator
 
 
+def _unfit_classes(classes: Array) -> ValueError:
+    return ValueError(
+        f"scikit-learn cannot have {listed(classes)} as the classes of this model. Name them "
+        "with classes= as text or whole numbers, or ship the fit with fit.save and pmd.load."
+    )
+
+
+def _features(model: Scorer) -> list[str]:
+    columns = model.columns
+    return [*columns.names, *(columns.offset_names if columns.offset is None else ())]
+
+
 def _blank(model: Scorer, n_rows: int) -> Any:
     """Return rows of zeros. Fitting to them sets up the columns, classes and private state."""
-    zeros = np.zeros((n_rows, len(model.columns.names)))
-    return (
-        pd.DataFrame(zeros, columns=list(model.columns.names)) if model.columns.by_name else zeros
-    )
+    zeros = np.zeros((n_rows, len(_features(model))))
+    return pd.DataFrame(zeros, columns=_features(model)) if model.columns.by_name else zeros

@@ -15,7 +15,12 @@ from pmdepth.fit.problem import Problem, Solution
 from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.fit.small import small_notes, term_path
 from pmdepth.messages import listed, warn
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.rows import ErrorHandling, NewGroups
 from pmdepth.progress import progress
+
+#: The arguments that also go with a finished fit, for the other rows and models of a table.
+OF_ANY_ROWS = ("new_groups", "errors")
 
 
 def median(
@@ -32,6 +37,8 @@ def median(
     link: str | None = None,
     classes: Sequence[Any] | None = None,
     offset: Any = None,
+    new_groups: NewGroups = "error",
+    errors: ErrorHandling = "raise",
     y: Any = None,
     map_point: Any = None,
     threshold: float = 0.5,
@@ -57,7 +64,7 @@ def median(
         and for ``family="categorical"`` a last axis of classes.
     X : optional
         The rows on which hypotheses are compared; they need no labels. With a model they default
-        to the training rows, and new ones are a dict for its ``pm.Data``, or for Bambi a DataFrame.
+        to the training rows, and new ones are as in `LinearModel.predict`.
         Without a model, the design: an array, DataFrame, DataArray or sparse matrix, in memory or
         in Dask, with no column for a named intercept. Where both sides name their columns they are
         matched by name.
@@ -83,6 +90,8 @@ def median(
         The labels that `predict` returns, in the model's order.
     offset : float, array or str, optional
         A known term of the linear predictor, or the name of the column of ``X`` that holds it.
+    new_groups, errors
+        As in `LinearModel.predict`. A row that is left blank has no vote.
     y : array, optional
         The response on ``X``. Only :func:`compare` uses it.
     map_point : array or dict, optional
@@ -141,6 +150,8 @@ def median(
         link=link,
         classes=classes,
         offset=offset,
+        new_groups=new_groups,
+        errors=errors,
         y=y,
         map_point=map_point,
         threshold=threshold,
@@ -200,17 +211,17 @@ def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
             "compare, depth, plot_compare, plot_votes and plot_delta; a linear rule's "
             "coefficients are in fit.coef."
         )
-    if not isinstance(fit, PredicateMedian):
+    if not isinstance(fit, LinearModel):
         return Problem.of(fit, **arguments)
-    if given := [name for name, value in arguments.items() if value is not None]:
+    if given := [x for x, value in arguments.items() if value is not None and x not in OF_ANY_ROWS]:
         raise TypeError(
             f"{listed(given)} cannot be given with a finished fit. Pass them to pmd.median, or "
             "pass the trace here instead of the fit."
         )
-    if fit._problem is None:
+    if not isinstance(fit, PredicateMedian):
         raise ValueError(
-            "A loaded fit has no draws: it predicts, but depth and tables need the posterior. "
-            "Call pmd.median on the trace, and pass the loaded fit as a point if you like."
+            "A loaded model predicts, but depth and tables need the posterior and its rows. "
+            "Call pmd.median on the trace, and pass the loaded model as a point if you like."
         )
     return fit._problem
 

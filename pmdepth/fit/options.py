@@ -11,6 +11,7 @@ from pmdepth.core import decisions, values
 from pmdepth.core.depth import set_aside
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.messages import listed
+from pmdepth.model.rows import RowOptions
 from pmdepth.readers.read import InputOptions
 
 KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
@@ -32,6 +33,7 @@ class MedianOptions(InputOptions):
         if not isinstance(self.threshold, Real):
             raise TypeError(f"threshold must be a number; got {self.threshold!r}.")
         set_aside(self.delta, 1)
+        RowOptions(self.offset, self.new_groups, self.errors)
         if self.max_terms is None and self.keep is not None:
             raise ValueError("keep= names terms that a small model must have. Pass max_terms= too.")
         if isinstance(self.max_terms, bool) or not isinstance(self.max_terms, Integral | None):

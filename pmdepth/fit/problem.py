@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -68,7 +68,6 @@ class Problem:
         predicates = options.predicates or ("decision" if family.classifies else "value")
         if family.classifies or predicates == "decision":
             family.cut(options.threshold)
-            found = found.with_threshold(threshold, options.map_point)
         elif threshold != 0.5:
             raise ValueError(
                 f"A {family.name} model is compared at every cut at once, so threshold has no "
@@ -84,6 +83,24 @@ class Problem:
             max_terms=options.max_terms,
             keep=options.keep,
         )
+
+    @property
+    def alone(self) -> Problem:
+        """The same problem without any other models beside the draws."""
+        if (own := self.data.alone) is None:
+            return self
+        data = self.data
+        draws = data.draws[..., : own.coefficients.size]
+        names: dict[str, Any] = {
+            "coefficients": own.coefficients,
+            "columns": own.columns,
+            "design": own.design,
+        }
+        return replace(self, data=replace(data, draws=draws, others=None, alone=None, **names))
+
+    def padded(self, point: Array) -> Array:
+        """Give a point of the problem `alone` a coefficient of 0 for each other model."""
+        return np.pad(point, (0, self.data.coefficients.size - len(point)))
 
     @property
     def kind(self) -> PredicateKind:
@@ -213,4 +230,9 @@ def _chain_selection(data: Any) -> str:
 
 
 def _predicates(layout: Layout, contrasts: Array, cut: float, design: Design) -> Predicates:
-    return predicates_of(layout, design.matrix, design.offset, contrasts, cut)
+    matrix, offset = design.matrix, design.offset
+    if not (exposed := offset[:, :1] > -np.inf).all():
+        # A row without exposure has no vote: it becomes one on which all hypotheses agree.
+        matrix, offset = matrix * exposed, np.where(exposed, offset, cut - 1)
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+    return predicates_of(layout, matrix, offset, contrasts, cut)

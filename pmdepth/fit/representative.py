@@ -14,17 +14,14 @@ from pmdepth.core.draws import WeightedDraws, with_weight
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.thinning import thin
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.statistics.profiles import profile_of
 from pmdepth.messages import warn
 from pmdepth.model.families import Family
+from pmdepth.model.profiles import private_profile
 from pmdepth.model.representative import Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 
 #: The draws that ship. They bring a probability within about 0.03 of the whole posterior's.
 N_DRAWS = 250
-
-#: The most that a file may hold. Choosing them takes memory in proportion to their number.
-MOST_SAVED_DRAWS = 8_000
 
 #: The error past which the user is warned: in a probability, and in posterior standard deviations.
 PROBABILITY_ERROR, SD_ERROR = 0.06, 0.25
@@ -32,9 +29,6 @@ PROBABILITY_ERROR, SD_ERROR = 0.06, 0.25
 #: The rows' outputs, and the random directions of the posterior, on which the choice is balanced.
 #: The directions stand in for new rows, which may lie nearer their cut than any of the fit's do.
 BALANCED_OUTPUTS, BALANCED_DIRECTIONS = 512, 512
-
-#: With fewer rows than this their means would come close to being the rows, and are not kept.
-FEWEST_PROFILED = 5
 
 
 @own_threads()
@@ -63,9 +57,7 @@ def choose_draws(problem: Problem, model: Scorer, size: int) -> RepresentativeDr
     kept = {name: values[chosen] for name, values in auxiliary.items()}
     draws = RepresentativeDraws(vectors, weights, error, None, kept, problem.data.bounds)
     decides = family.classifies or problem.predicates == "decision"
-    profile = profile_of(Predictive(model, draws, decides), problem.data.design)
-    if profile.n_rows < FEWEST_PROFILED:
-        profile = profile._replace(means=np.empty(0), sds=np.empty(0))
+    profile = private_profile(Predictive(model, draws, decides), problem.data.design)
     return replace(draws, profile=profile)
 
 

@@ -1,18 +1,17 @@
-"""The design columns that a model takes, and how they relate to the user's raw rows."""
+"""The design columns of a model: one for each thing that a coefficient multiplies."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from pmdepth.core.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The columns that users pass.
+    """The design columns.
 
     Attributes
     ----------
@@ -43,6 +42,10 @@ class Columns:
     dims: tuple[str, ...] = ()
     unused: frozenset[str] = frozenset()
 
+    def __post_init__(self) -> None:
+        if self.offset is None and not self.offset_names:
+            vars(self).update(offset_names=offset_labels(self.names, self.layout.outputs))
+
     @cached_property
     def needed(self) -> tuple[str, ...]:
         """The names that a table must have."""
@@ -55,28 +58,3 @@ def offset_labels(names: Collection[str], outputs: int) -> tuple[str, ...]:
     while set(labels) & set(names):
         labels = [f"_{label}" for label in labels]
     return tuple(labels)
-
-
-Relation = Literal["same", "other names", "same names", "unknown"]
-
-
-@dataclass(frozen=True)
-class RawForm:
-    """How a model's raw rows relate to its design columns.
-
-    Attributes
-    ----------
-    inputs
-        The variables of a formula, or the `pm.Data` that have a value for each row.
-    relation
-        "same" if the design columns are the raw ones. Otherwise "same names" if a raw table can
-        have all their names, and "other names" if not. A file of version 1 gives "unknown".
-    """
-
-    inputs: tuple[str, ...] = ()
-    relation: Relation = "same"
-
-    @property
-    def differs(self) -> bool:
-        """Whether raw rows are known not to be design columns."""
-        return self.relation in ("other names", "same names")

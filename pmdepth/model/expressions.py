@@ -174,6 +174,10 @@ class Factor:
     def __post_init__(self) -> None:
         vars(self).update({x: tuple(map(as_level, vars(self)[x])) for x in ("levels", "labels")})
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # Version 0.1.0 pickled levels of any type.
+
     @cached_property
     def rule(self) -> Levels:
         """The rule that gives each value of ``source`` its code."""

@@ -17,9 +17,11 @@ from pmdepth.core.blocks import in_threads
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite, unmasked
 from pmdepth.model.labels import (
+    UNLABELLED,
     align,
     align_together,
     is_counting,
+    is_default,
     labels_of,
     locate,
     without_labels,
@@ -31,7 +33,9 @@ SPARSE_DENSITY = 0.05
 #: An axis longer than this holds rows, and is not searched for the names of columns.
 MAX_SEARCHED = 50_000
 
-MISSING_CURE = 'Drop or impute that row. To predict the others, pass errors="coerce".'
+#: What to do about a missing value, and the same where the caller has the argument ``errors``.
+MISSING_CURE = "Drop or impute that row."
+COERCE_CURE = f'{MISSING_CURE} To use the others, pass errors="coerce".'
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +55,8 @@ class Frame:
         """Wrap the user's ``X``. The expected width and names tell its rows from its columns."""
         if isinstance(X, Frame):
             return X
-        if is_records(X):
-            X = pd.DataFrame.from_records(X)
-        X = upright(X, width, names)
-        has_labels, X = has_row_labels(X), to_pandas(X)
+        X = upright(as_table(X), width, names)
+        has_labels = has_row_labels(X)
         if isinstance(X, xr.DataArray):
             X = X[:0] if is_lazy(X) else X
             X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
@@ -67,7 +69,7 @@ class Frame:
         if isinstance(X, Mapping) and any(map(is_lazy, X.values())):
             X = pd.DataFrame(columns=list(X))
         if isinstance(X, Mapping):
-            arrays, index = align_together(X)
+            arrays, index = align_together({name: as_table(x) for name, x in X.items()})
             X = pd.DataFrame({key: np.atleast_1d(unmasked(x)) for key, x in arrays.items()}, index)
         if isinstance(X, pd.Series):
             one_row = _names_columns(X.index, names) and bool(
@@ -112,11 +114,12 @@ class Frame:
         return [place[name] for name in wanted]
 
     def numbers(
-        self, positions: Sequence[int], constant: bool = False, coerce: bool = False
+        self, positions: Sequence[int], constant: bool = False, coerce: bool | None = None
     ) -> Matrix:
         """Copy out columns as float64, after a column of ones if ``constant``.
 
         A cell that is no finite number is refused, unless ``coerce`` lets it be NaN or infinite.
+        None stands for a caller that does not offer that choice.
         """
         cells, positions = self.cells, list(positions)
         labels = [self.names[at] for at in positions] if self.names else positions
@@ -137,18 +140,47 @@ class Frame:
             return bool(np.isfinite(matrix[parts[at]]).all())
 
         if not all(in_threads(fill, len(parts))) and not coerce:
-            require_finite(body, "X", [("row", self.index), ("column", labels)], MISSING_CURE)
+            require_finite(body, "X", [("row", self.index), ("column", labels)], cure_for(coerce))
         return matrix
 
 
-def to_pandas(table: Any) -> Any:
-    """Turn a Polars frame or series into pandas, with no need for Arrow. Leave all else alone."""
-    polars = sys.modules.get("polars")
-    if polars is not None and isinstance(table, polars.DataFrame):
-        return pd.DataFrame({column.name: to_pandas(column) for column in table})
-    if polars is not None and isinstance(table, polars.Series):
-        return pd.Series(table.to_numpy(), name=table.name)
+def as_table(X: Any) -> Any:
+    """Turn the tables and columns of other libraries, and records, into those of pandas.
+
+    Integers stay integers beside a missing value. Anything else is returned as it is.
+    """
+    polars, arrow = sys.modules.get("polars"), sys.modules.get("pyarrow")
+    if polars and isinstance(X, polars.DataFrame | polars.LazyFrame):
+        table = pd.DataFrame({column.name: as_table(column) for column in X.lazy().collect()})
+    elif polars and isinstance(X, polars.Series):
+        as_list = X.dtype.is_nested() or (X.dtype.is_integer() and X.has_nulls())
+        table = pd.Series(as_column(X.to_list()) if as_list else X.to_numpy(), name=X.name)
+    elif arrow and isinstance(
+        X, arrow.Table | arrow.RecordBatch | arrow.Array | arrow.ChunkedArray
+    ):
+        table = X.to_pandas(integer_object_nulls=True)
+    elif isinstance(X, list | tuple) and len(X) and isinstance(X[0], Mapping):
+        names = dict.fromkeys(name for record in X for name in record)
+        table = pd.DataFrame({name: as_column([x.get(name) for x in X]) for name in names})
+    elif isinstance(X, np.ndarray) and X.dtype.names:
+        table = pd.DataFrame(X)
+    else:
+        return X
+    if is_default(table.index):
+        table.attrs[UNLABELLED] = True
     return table
+
+
+def as_column(cells: Sequence[Any]) -> Array:
+    """Return a list as an array. Cells of several types stay objects, so that none is changed."""
+    column = np.fromiter(cells, object, len(cells))
+    alike = len(set(map(type, cells))) == 1 and not isinstance(cells[0], str)
+    return pd.Series(column, dtype=object).infer_objects().to_numpy() if alike else column
+
+
+def cure_for(coerce: bool | None) -> str:
+    """Say what to do about a missing value. None stands for a caller without ``errors=``."""
+    return MISSING_CURE if coerce is None else COERCE_CURE
 
 
 def compact(matrix: Matrix) -> Matrix:
@@ -160,18 +192,13 @@ def compact(matrix: Matrix) -> Matrix:
 
 def per_row(values: Any, index: pd.Index, what: str) -> Array:
     """Return what the user gave for each row, in the order of the rows."""
-    values = to_pandas(align(values.compute() if is_lazy(values) else values, index, what))
+    values = as_table(align(values.compute() if is_lazy(values) else values, index, what))
     if isinstance(values, pd.Series | pd.DataFrame) and values.isna().any(axis=None):
         values = values.astype(object).to_numpy(na_value=np.nan)
     array = np.asarray(unmasked(values))
     if array.ndim == 0 or len(array) != len(index):
         raise ValueError(f"{what} has shape {array.shape}, but there are {len(index):,} rows.")
     return array
-
-
-def is_records(X: Any) -> bool:
-    """Whether rows come as a list of dicts."""
-    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
 def is_lazy(values: Any) -> bool:
@@ -256,7 +283,7 @@ def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
     return own
 
 
-def _frame_numbers(frame: pd.DataFrame, coerce: bool) -> Array:
+def _frame_numbers(frame: pd.DataFrame, coerce: bool | None) -> Array:
     frame = frame.infer_objects()
     if coerce:
         frame = frame.apply(lambda column: coerced(column) if column.dtype.kind == "O" else column)
@@ -274,11 +301,11 @@ def _frame_numbers(frame: pd.DataFrame, coerce: bool) -> Array:
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _sparse_numbers(matrix: sparse.csr_array, constant: bool, coerce: bool) -> Matrix:
+def _sparse_numbers(matrix: sparse.csr_array, constant: bool, coerce: bool | None) -> Matrix:
     if not coerce and not np.isfinite(matrix.data).all():
         cells = matrix.tocoo()
         at = np.flatnonzero(~np.isfinite(cells.data))[0]
         axes = [("row", [cells.row[at]]), ("column", [cells.col[at]])]
-        require_finite(cells.data[at].reshape(1, 1), "X", axes, MISSING_CURE)
+        require_finite(cells.data[at].reshape(1, 1), "X", axes, cure_for(coerce))
     ones = sparse.csr_array(np.ones((matrix.shape[0], int(constant))))
     return compact(sparse.hstack([ones, matrix], format="csr"))

@@ -27,6 +27,9 @@ from pmdepth.messages import listed
 #: An index, or any sequence of labels.
 Labels: TypeAlias = Any
 
+#: The key in ``attrs`` that marks a table made from one whose rows had only positions.
+UNLABELLED = "pmdepth.unlabelled"
+
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d)")
 #: The dimensions that ArviZ names, and numbers, when it is given a plain array.
 _INVENTED = re.compile(r".+_dim_\d+")
@@ -141,7 +144,7 @@ def without_labels(values: Any) -> Any:
 def labels_of(values: Any, axis: int = 0) -> pd.Index | None:
     """Return the labels along one axis, or None where there are only positions."""
     if isinstance(values, pd.Series | pd.DataFrame) and axis < values.ndim:
-        return values.axes[axis]
+        return None if not axis and UNLABELLED in values.attrs else values.axes[axis]
     if isinstance(values, xr.DataArray) and axis < values.ndim:
         dim = values.dims[axis]
         index = values.indexes.get(dim)

@@ -94,7 +94,7 @@ class Levels:
             texts,
             numbers,
             _table((in_single_precision(x), code) for x, code in small),
-            _table((y, code) for x, code in texts.items() if (y := instant(x))),
+            _table((instant(x), code) for x, code in texts.items() if instant(x)),
             frozenset([*map(fold, texts), *_ABSENT]),
             any(code != MISSING for _, code in spelt),
             any(isinstance(x, int) and abs(x) >= LONG for x, _ in own + spelt),

@@ -17,6 +17,9 @@ from pmdepth.model.terms import Terms
 #: A row's spread must pass the greatest among the fit's rows by more than rounding.
 SPREAD_TIE = 1e-9
 
+#: The most draws that a file may hold. Choosing them takes memory in proportion to their number.
+MOST_SAVED_DRAWS = 8_000
+
 
 class RowProfile(NamedTuple):
     """Summaries of a set of rows, by which others can be compared with it. It holds no row.
@@ -27,9 +30,9 @@ class RowProfile(NamedTuple):
     shares
         The share of the rows that is "contested", and so on, by name.
     means, sds
-        Of each design column.
+        Of each design column, each offset, and each of `Terms.slopes_by_level`. NaN if withheld.
     largest_spread
-        The greatest posterior standard deviation of a row's linear predictor.
+        A posterior standard deviation that no row's linear predictor exceeds.
     """
 
     n_rows: int
@@ -85,15 +88,16 @@ class RepresentativeDraws:
     def encode(self) -> dict[str, Any]:
         """Return the fields of the saved file."""
         assert self.profile is not None
-        profile = self.profile._replace(
-            means=self.profile.means.tolist(), sds=self.profile.sds.tolist()
+        means, sds = (
+            [None if np.isnan(x) else x for x in own.tolist()] for own in self.profile[2:4]
         )
+        profile = self.profile._asdict() | {"means": means, "sds": sds}
         pairs = zip(self.weights.tolist(), self.vectors.tolist(), strict=True)
         return {
             "draws_error": self.error,
             "auxiliary": {name: values.tolist() for name, values in self.auxiliary.items()},
             "bounds": self.bounds,
-            "profile": profile._asdict(),
+            "profile": profile,
             "draws": [{"weight": weight, "values": vector} for weight, vector in pairs],
         }
 
@@ -160,6 +164,7 @@ class Predictive:
 
     def spread(self, eta: Array) -> Array:
         """Return the posterior standard deviation of each row's most uncertain output."""
+        eta = np.where(eta > -np.inf, eta, 0)  # Nothing is uncertain on a row without exposure.
         if self.model.family.unordered:  # A softmax ignores what all classes have in common.
             eta = eta - eta.mean(axis=2, keepdims=True)
         deviations = eta - (self.draws.weights @ eta)[:, None]

@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,31 +14,22 @@ import pandas as pd
 from pmdepth.core.layout import Layout
 from pmdepth.model.class_labels import decode_classes, encode_classes, plain_labels
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
-from pmdepth.model.files import write_whole
+from pmdepth.model.files import File, read_start, write_whole
+from pmdepth.model.migrations import migrated
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.saved_terms import decode_terms, encode_terms
 from pmdepth.model.scorer import Scorer
+from pmdepth.version import __version__
 
 T = TypeVar("T")
 
 FORMAT = "pmdepth.median"
-VERSION = 2
+VERSION = 3
 
 #: Far above the file of the largest model, and below the trace that might be passed by mistake.
 MAX_BYTES = 2**26
-
-_NOT_IN_VERSION_1 = {
-    "class_type": None,
-    "column_dims": (),
-    "raw_inputs": (),
-    "raw_relation": "unknown",
-    "untranslated": None,
-    "terms": None,
-    "kept_terms": None,
-    "dropped_columns": (),
-}
 
 
 class DepthFacts(NamedTuple):
@@ -59,19 +49,23 @@ class DepthFacts(NamedTuple):
 
 
 def write_saved(
-    path: str | os.PathLike[str],
+    path: File,
     model: Scorer,
     facts: DepthFacts,
     draws: RepresentativeDraws | None,
+    metadata: Mapping[str, Any],
 ) -> None:
     """Write a model, and any draws, so that no reader sees half a file."""
     fields = _encode(model, facts) | ({"draws": None} if draws is None else draws.encode())
-    write_fields(path, fields, "Save fewer draws with draws=.")
+    write_fields(path, fields, metadata, "Save fewer draws with draws=.")
 
 
-def write_fields(path: str | os.PathLike[str], fields: dict[str, Any], if_too_large: str) -> None:
+def write_fields(
+    path: File, fields: dict[str, Any], metadata: Mapping[str, Any], if_too_large: str
+) -> None:
     """Write any rule's fields, after the format and its version and before the checksum."""
-    content = {"format": FORMAT, "version": VERSION, **fields}
+    content = {"format": FORMAT, "version": VERSION, "pmdepth_version": __version__}
+    content |= {"metadata": _checked_metadata(metadata), **fields}
     content["sha256"] = _digest(content)
     lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
     text = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
@@ -83,13 +77,15 @@ def write_fields(path: str | os.PathLike[str], fields: dict[str, Any], if_too_la
     write_whole(path, text)
 
 
-def read_saved(path: str | os.PathLike[str], decode: Callable[[dict[str, Any]], T]) -> T:
+def read_saved(path: File, decode: Callable[[dict[str, Any]], T]) -> T:
     """Check a file of this or any earlier version, and decode its fields."""
-    name, cure = repr(os.fspath(path)), "Load a file that fit.save wrote, or save the fit again."
-    if os.path.getsize(path) > MAX_BYTES:
+    name = repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "The file"
+    cure = "Load a file that fit.save wrote, or save the fit again."
+    text = read_start(path, MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
         raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{name} is damaged, or is not JSON ({error}). {cure}") from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
@@ -103,10 +99,24 @@ def read_saved(path: str | os.PathLike[str], decode: Callable[[dict[str, Any]], 
     try:
         if content.pop("sha256") != _digest(content):
             raise ValueError("its checksum does not match")
-        return decode(content)
+        return decode(migrated(content))
     except (KeyError, IndexError, TypeError, ValueError, RecursionError) as error:
         reason = f"it has no field {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
+
+
+def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's metadata in JSON's types, and refuse any that would not come back."""
+    try:
+        plain = json.loads(_json(dict(metadata), default=np.generic.item))
+        if isinstance(metadata, Mapping) and plain == metadata:
+            return plain
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(
+        "metadata must be a dict with text for keys, which holds text, finite numbers, booleans, "
+        "None, and lists and dicts of these. Turn anything else into text with str()."
+    )
 
 
 def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
@@ -126,8 +136,6 @@ def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
         "columns": list(columns.names),
         "match_by_name": bool(columns.by_name),
         "column_dims": list(columns.dims),
-        "raw_inputs": list(model.raw_form.inputs),
-        "raw_relation": model.raw_form.relation,
         "offset": columns.offset,
         "offset_columns": list(columns.offset_names),
         "coefficients": [
@@ -149,7 +157,6 @@ def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
         "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
         "kept_terms": None if model.kept_terms is None else list(model.kept_terms),
         "dropped_columns": [at - columns.constant for at in model.dropped],
-        "untranslated": model.untranslated,
         **({"terms": None} if model.terms is None else encode_terms(model.terms)),
     }
 
@@ -158,10 +165,8 @@ def _part(layout: Layout) -> dict[str, Any]:
     return {"columns": layout.columns.tolist(), "loadings": (layout.loadings + 0.0).tolist()}
 
 
-def decode_linear_model(content: dict[str, Any]) -> Scorer:
+def decode_scorer(content: dict[str, Any]) -> Scorer:
     """Read the model among the fields that `write_saved` wrote."""
-    if content["version"] == 1:
-        content = content | _NOT_IN_VERSION_1
     terms = content["coefficients"]
     constant = any(term["column"] is None for term in terms)
     layout = Layout(
@@ -194,11 +199,9 @@ def decode_linear_model(content: dict[str, Any]) -> Scorer:
         content["classes"] and decode_classes(content["classes"], content["class_type"]),
         content["threshold"],
         content["temperature"],
-        RawForm(tuple(content["raw_inputs"]), content["raw_relation"]),
         None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
-        content["untranslated"],
-        None if content["kept_terms"] is None else tuple(content["kept_terms"]),
-        tuple(int(at) + constant for at in content["dropped_columns"]),
+        kept_terms=None if content["kept_terms"] is None else tuple(content["kept_terms"]),
+        dropped=tuple(int(at) + constant for at in content["dropped_columns"]),
     )
 
 

@@ -43,6 +43,8 @@ def encode_terms(terms: Terms) -> dict[str, Any]:
                 "group": x.is_group,
                 "levels": list(x.levels),
                 "labels": list(x.labels),
+                "dimension": x.dimension,
+                "codes_only": x.codes_only,
             }
             for x in factors
         ],
@@ -65,8 +67,9 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
     factors: list[Factor] = []
     for x in content["factors"]:
         source = x["source"] if isinstance(x["source"], str) else _decode(x["source"], factors)
+        levels, labels = tuple(x["levels"]), tuple(x["labels"])
         factors.append(
-            Factor(x["name"], source, tuple(x["levels"]), x["group"], tuple(x["labels"]))
+            Factor(x["name"], source, levels, x["group"], labels, x["dimension"], x["codes_only"])
         )
     terms = tuple(
         Term(

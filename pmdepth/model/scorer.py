@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from pmdepth.core.arrays import Array, Matrix
 from pmdepth.core.layout import linear_predictor
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.columns import Columns, RawForm
+from pmdepth.model.columns import Columns
+from pmdepth.model.expressions import Input
 from pmdepth.model.families import Family
 from pmdepth.model.terms import Terms
+
+#: The cure for a model that cannot read rows, or cannot take its way of reading them along.
+ON_DESIGN = "fit.on_design() is the same model on design columns, like those of fit.design()."
+
+
+class RowReader(Protocol):
+    """A live model that works out the design of rows for which it has no terms."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the data that it reads, and of the columns of any matrix among them."""
+
+    def design(self, X: Any) -> Any:
+        """Return the `Design` of a table."""
 
 
 class DesignRows(Protocol):
@@ -30,7 +45,20 @@ class DesignRows(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Coefficients, and how they turn rows into predictions."""
+    """Coefficients, and how they turn rows into predictions.
+
+    Attributes
+    ----------
+    vector, coefficients, columns, family, classes, threshold, temperature
+    terms
+        How rows become design columns. None if they are those columns, or if that is not known.
+    untranslated
+        Why there are no terms though rows are not design columns, or why some terms call Python.
+    through_model
+        Reads the rows that the terms cannot.
+    kept_terms, dropped
+        The terms of a small model, and the positions of the design columns that it does not use.
+    """
 
     vector: Array
     coefficients: Coefficients
@@ -39,15 +67,59 @@ class Scorer:
     classes: Array | None
     threshold: float
     temperature: float
-    #: How raw rows relate to the design columns.
-    raw_form: RawForm = RawForm()  # noqa: RUF009
-    #: How raw rows become design columns. None if they are those columns, or if that is not known.
     terms: Terms | None = None
-    #: Why a model that has raw rows has no terms, or has some that call Python.
     untranslated: str | None = None
-    #: The terms of a small model, and the design columns that it does not use.
+    through_model: RowReader | None = None
     kept_terms: tuple[str, ...] | None = None
     dropped: tuple[int, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the columns that are read in place of design columns."""
+        if self.terms is not None:
+            return self.terms.inputs
+        return () if self.through_model is None else self.through_model.inputs
+
+    def on_design(self) -> Scorer:
+        """Return the model that reads design columns. One that is not an input lacks its name."""
+        return self._on_design
+
+    @cached_property
+    def with_own_inputs(self) -> Scorer:
+        """The same model, without the inputs that only the dropped columns use."""
+        if not self.dropped:
+            return self
+        full, terms = self.columns, self.terms
+        unused = frozenset(full.names[at - full.constant] for at in self.dropped)
+        own = replace(self, columns=replace(full, unused=unused))
+        if terms is None:
+            return own
+        terms = replace(terms, terms=tuple(x for x in terms.terms if not x.is_within(self.dropped)))
+        return replace(
+            own, terms=terms, untranslated=own.untranslated if terms.python_calls else None
+        )
+
+    @cached_property
+    def _on_design(self) -> Scorer:
+        old, taken = self.columns, set(self.inputs)
+        copied: dict[int, str] = {}
+        offsets: list[str] = []
+        if self.terms is not None:
+            taken.update(self.terms.matrices, *(x.columns for x in self.terms.factors))
+            copied = self.terms.copied_inputs
+            offsets = [x.name for x in self.terms.offsets if isinstance(x, Input)]
+
+        def renamed(name: str, is_input: bool) -> str:
+            return f"design({name})" if name in taken and not is_input else name
+
+        names = {x: renamed(x, copied.get(at) == x) for at, x in enumerate(old.names, old.constant)}
+        columns = replace(
+            old,
+            names=tuple(names[x] for x in old.names),
+            offset_names=tuple(renamed(x, x in offsets) for x in old.offset_names),
+            unused=frozenset(names[x] for x in old.unused),
+        )
+        return replace(self, columns=columns, terms=None, untranslated=None, through_model=None)
 
     @cached_property
     def slopes(self) -> Array:
@@ -64,8 +136,8 @@ class Scorer:
         """Return the terms that an export starts from, or refuse if it would need Python."""
         if self.untranslated is not None:
             raise ValueError(
-                f"This model cannot be written as {target}, because {self.untranslated}. Make "
-                "that term a column of the data, and fit again."
+                f"This model cannot be written as {target}, because {self.untranslated}. Make that "
+                f"term a column of the data, and fit again. Or ship another form: {ON_DESIGN}"
             )
         return self.terms or Terms.of_columns(self.columns)
 

@@ -1,9 +1,10 @@
-"""A model's design as data: how raw rows become design columns, with no model at hand."""
+"""A model's design as data: how rows become design columns, with no model at hand."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.columns import Columns, offset_labels
+from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import (
     Constant,
     Evaluation,
@@ -74,6 +75,11 @@ class Term:
         weights = np.ones(columns.shape) if self.weights is None else self.weights
         return columns, weights.reshape(columns.shape)
 
+    def is_within(self, columns: Sequence[int]) -> bool:
+        """Whether the term fills no design columns but these."""
+        own, weights = self.by_group()
+        return bool(np.isin(own[weights != 0], columns).all())
+
     def effects(self, slopes: Array) -> tuple[Array, Array]:
         """Return what multiplies the value for each combination of levels, and for unseen groups.
 
@@ -87,7 +93,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """All that turns a flat table of raw rows into a design.
+    """All that turns a flat table of rows into a design.
 
     Attributes
     ----------
@@ -117,7 +123,7 @@ class Terms:
 
     @classmethod
     def of_columns(cls, columns: Columns) -> Terms:
-        """Return the terms of a model whose raw rows are its design columns."""
+        """Return the terms of a model whose rows are its design columns."""
         named: list[tuple[str, Expression]] = [("intercept", Constant(1.0))] * columns.constant
         named += [(name, Input(name)) for name in columns.names]
         terms = tuple(
@@ -127,8 +133,7 @@ class Terms:
         )
         if columns.offset is not None:
             return cls(terms, tuple(map(Constant, columns.offset)), len(named))
-        outputs = columns.layout.outputs
-        names = columns.offset_names or offset_labels(columns.names, outputs)
+        outputs, names = columns.layout.outputs, columns.offset_names
         return cls(terms, tuple(map(Input, names)) * (outputs // len(names)), len(named))
 
     @cached_property
@@ -139,7 +144,7 @@ class Terms:
 
     @cached_property
     def numbers(self) -> tuple[str, ...]:
-        """The raw columns that must hold numbers."""
+        """The columns that must hold numbers."""
         return tuple(dict.fromkeys(x.name for x in self._parts() if isinstance(x, Input)))
 
     @cached_property
@@ -149,7 +154,7 @@ class Terms:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        """All the raw columns that are needed."""
+        """The columns that the model was given."""
         labelled = (x.source for x in self.factors if isinstance(x.source, str))
         called = (name for call in self.python_calls for name in call.inputs)
         return tuple(dict.fromkeys([*self.numbers, *labelled, *called]))
@@ -172,6 +177,28 @@ class Terms:
             for term in self.terms
             if any(x.is_group and isinstance(x.source, Constant) for x in term.factors)
         )
+
+    @cached_property
+    def slopes_by_level(self) -> tuple[Term, ...]:
+        """The terms in which a covariate has a slope for each level of some factor."""
+        return tuple(x for x in self.terms if x.factors and not isinstance(x.value, Constant))
+
+    @cached_property
+    def copied_inputs(self) -> dict[int, str]:
+        """The input that a design column holds unchanged, by the position of each such column."""
+        uses = Counter(at for term in self.terms for at in np.unique(term.columns).tolist())
+        return {
+            int(term.columns): term.value.name
+            for term in self.terms
+            if isinstance(term.value, Input) and not term.factors and uses[int(term.columns)] == 1
+        }
+
+    @cached_property
+    def only_copy_inputs(self) -> bool:
+        """Whether each design column is constant or an input, and the offset is constant."""
+        varying = [x for x in self.terms if x.factors or not isinstance(x.value, Constant)]
+        fixed_offset = all(isinstance(x, Constant) for x in self.offsets)
+        return fixed_offset and len(varying) == len(self.copied_inputs)
 
     @cached_property
     def overlap(self) -> bool:
@@ -202,7 +229,7 @@ class Terms:
     def design(
         self, evaluation: Evaluation, n_rows: int, average_groups: bool
     ) -> tuple[sparse.csr_array, Array]:
-        """Return the matrix and the (rows, outputs) offset of a block of raw rows.
+        """Return the matrix and the (rows, outputs) offset of a block of rows.
 
         A row that cannot be scored has a cell or an offset that is not finite. With
         ``average_groups`` the matrix also has the extra columns of `averages`.

@@ -8,7 +8,10 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
+from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
+from pmdepth.model.input_rows import InputRows
+from pmdepth.model.terms import Terms
 
 #: What single precision may lose of a sum, relative to the size of its terms.
 SINGLE_PRECISION = 2e-6
@@ -30,7 +33,7 @@ def reproduces_mean(
     """
     link = family.link_function
     terms = (abs(design.matrix) @ np.abs(slopes).sum(axis=0)).max()
-    size = terms + np.abs(design.offset).min(axis=1, keepdims=True) + (not link.additive)
+    size = terms + _finite_size(design.offset).min(axis=1, keepdims=True) + (not link.additive)
     with np.errstate(all="ignore"):
         eta = design.matrix @ slopes.T + design.offset
         expected = implied_mean(family, eta).reshape(len(design), -1)
@@ -61,4 +64,42 @@ def link_tolerance(family: Family, expected: Array) -> Array:
 
 def same_values(found: Any, expected: Any) -> bool:
     """Whether two evaluations of a formula agree, relative to the largest value."""
+    if isinstance(expected, np.ndarray):  # An offset may be minus infinity.
+        found, expected = (
+            np.where(np.isneginf(found) & np.isneginf(expected), 0, x) for x in (found, expected)
+        )
     return bool(abs(found - expected).max() <= FORMULA_PRECISION * abs(expected).max())
+
+
+def require_same_design(terms: Terms, X: Any, design: Design) -> None:
+    """Refuse a translation that does not give the model's own design on the rows X."""
+    try:
+        blocks = InputRows.of(terms, X, log_link=True).in_blocks(lambda block: block)
+    except ValueError as error:
+        raise NotTranslatableError(
+            f"its translation fails on the training rows ({error})"
+        ) from error
+    if sum(map(len, blocks)) != len(design) or terms.width != design.matrix.shape[1]:
+        raise NotTranslatableError("its rows are not those of its inputs")
+    scale, start = _largest(design.matrix), 0
+    slack = SINGLE_PRECISION * _largest(_finite_size(design.offset))
+    for block in blocks:
+        own = design.take(slice(start, start := start + len(block)))
+        # The model's own columns cannot be seen on a row that has no exposure.
+        gaps = (block.matrix - own.matrix) * np.isfinite(own.offset[:, :1])
+        wrong = np.flatnonzero(_largest(gaps) > SINGLE_PRECISION * scale)
+        names = [repr(term.name) for term in terms.terms if np.isin(term.columns, wrong).any()]
+        if not np.isclose(block.offset, own.offset, 0, slack).all():
+            names.append("the offset")
+        if names or len(wrong):
+            what = next(iter(names), "a term")
+            raise NotTranslatableError(f"the translation of {what} does not reproduce the model")
+
+
+def _largest(matrix: Any) -> Array:
+    largest = abs(matrix).max(axis=0)
+    return np.ravel(largest if isinstance(largest, np.ndarray) else largest.toarray())
+
+
+def _finite_size(offset: Array) -> Array:
+    return np.where(np.isfinite(offset), np.abs(offset), 0)

@@ -7,25 +7,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
-import xarray as xr
+import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.columns import Columns, RawForm
-from pmdepth.model.dask.designs import LazyDesign, Reader, read_rows
-from pmdepth.model.designs import Design, read_design
+from pmdepth.model.columns import Columns
+from pmdepth.model.dask.designs import LazyDesign
+from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
-from pmdepth.model.frames import has_row_labels, upright
+from pmdepth.model.frames import has_row_labels
 from pmdepth.model.labels import is_default, without_labels
+from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import by_class, read_class_counts, read_outcomes
 from pmdepth.model.registry import GENERIC
-from pmdepth.model.terms import Terms
-from pmdepth.readers.fit_as_point import warn_if_unlike, warn_of_threshold
-from pmdepth.readers.model import PYTENSOR_LOCK, Model, row_reader
+from pmdepth.model.rows import RowOptions, columns_last, read_sample
+from pmdepth.model.scorer import Scorer
+from pmdepth.readers.model import PYTENSOR_LOCK, Model
+from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
 from pmdepth.readers.points import as_vector, point_values
-from pmdepth.readers.raw import is_design
 from pmdepth.readers.weights import ImportanceWeights
 
 
@@ -65,14 +66,16 @@ class ModelData:
         What the user should know about how the input was read.
     importance
         The weights' diagnostics; None unless the draws were reweighted or resampled.
-    threshold
-        Where decisions are cut, once that is known and if any are made.
     auxiliary
         The (chain, draw) values of the parameters that `Family.auxiliary` names, such as "sigma"
         or "psi". One that varies by row, or is unknown, is left out.
     bounds
         Whether the observed response is censored or truncated. The family is then that of the
         response without bounds, and ``labelled`` is None unless the user gives a plain ``y``.
+    on_design
+        Whether new rows are design columns, whatever the model was given.
+    others, alone
+        The other models whose predictors are the last design columns, and the data without them.
     """
 
     draws: Array
@@ -88,32 +91,30 @@ class ModelData:
     log_density: Array | None = None
     notes: tuple[str, ...] = ()
     importance: ImportanceWeights | None = None
-    threshold: float | None = None
     auxiliary: Mapping[str, Array] = field(default_factory=dict)
     bounds: Literal["censored", "truncated"] | None = None
+    on_design: bool = False
+    others: OtherModels | None = None
+    alone: ModelData | None = None
 
     @cached_property
-    def raw_form(self) -> RawForm:
-        """How the model's raw rows relate to the design columns."""
-        if self.model is None:
-            return RawForm()
-        with PYTENSOR_LOCK:
-            return self.model.raw_form(self.columns)
-
-    @cached_property
-    def translation(self) -> tuple[Terms | None, str | None]:
-        """The model's terms, if it has raw rows; and why any of them needs the model itself."""
-        if self.model is None:
-            return None, None
+    def scorer(self) -> Scorer:
+        """How the model reads rows, with coefficients of 0. Its terms are translated here."""
+        zeros = np.zeros(self.coefficients.size)
+        plain = Scorer(zeros, self.coefficients, self.columns, self.family, self.classes, 0.5, 1.0)
+        if self.model is None or self.on_design:
+            return plain
+        plain = replace(plain, through_model=self.model.row_reader)
         try:
             with PYTENSOR_LOCK:
-                terms = self.model.terms(self.columns)
+                terms = self.model.terms()
         except NotTranslatableError as reason:
-            return None, str(reason)
-        if terms is None or not terms.python_calls:
-            return terms, None
-        names = dict.fromkeys(call.name for call in terms.python_calls)
-        return terms, f"only Python can work out {listed(names)}"
+            return replace(plain, untranslated=str(reason))
+        if terms is None or not terms.fixed:
+            plain = replace(plain, through_model=None)
+        if names := dict.fromkeys(call.name for call in terms.python_calls) if terms else ():
+            plain = replace(plain, untranslated=f"only Python can work out {listed(names)}")
+        return replace(plain, terms=terms)
 
     @property
     def family_notes(self) -> tuple[str, ...]:
@@ -126,55 +127,69 @@ class ModelData:
             f"predictive describes {family.describe_response(self.auxiliary, self.bounds)}.",
         )
 
-    def read_rows(self, X: Any, offset: Any = None, raw: bool | None = None) -> Design:
-        """Read new rows, raw or as design columns. ``raw`` says which, or with None is inferred."""
-        X = columns_last(X, self.columns, self.coefficients)
-        read: Reader = partial(read_design, self.columns)
-        if self.model is not None and raw is not False:
-            plain = not raw and (isinstance(X, Mapping) or is_design(X))
-            form = RawForm() if plain else self.raw_form
-            read = row_reader(self.model, self.columns, form, bool(raw))
-        return read_rows(read, X, by_class(offset, self.classes))
+    def read_rows(self, X: Any, options: RowOptions) -> Design:
+        """Read other rows for the draws to vote on."""
+        if self.others is None:
+            return read_sample(self.scorer, X, options)
+        return read_sample(self.others.own, X, options).changed(self.others.design)
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> LabelledRows:
         """Pair the design that was read from ``X`` with the user's response."""
-        lazy = isinstance(design, LazyDesign)
-        trials = None if self.model is None or lazy else self.model.trials(X)
-        if not lazy and is_default(design.index):
+        lazy, whole = isinstance(design, LazyDesign), design.whole or design
+        trials = None if self.model is None or lazy else self.model.trials(design)
+        if not lazy and is_default(whole.index):
             # Rows without labels of their own are paired with the response by position.
             if X is None:
                 labelled = self.model is None or self.model.labels_rows
             else:
-                labelled = has_row_labels(columns_last(X, self.columns, self.coefficients))
+                labelled = has_row_labels(columns_last((self.alone or self).scorer, X))
             y = y if labelled else without_labels(y)
         if self.model is not None:
-            y = self.model.recode(y, design, X, what)
+            y = self.model.recode(y, whole, trials is not None, what)
         read = partial(read_outcomes, classes=self.classes, trials=trials, what=what)
         if self.family.definition.counts_classes and self.classes is not None:
+            y = by_class(y, self.classes)
             read = partial(read_class_counts, classes=self.classes, what=what)
         return LabelledRows(design, design.beside(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:
-        """Read a hypothesis: a vector, values by variable, or another result."""
-        if isinstance(getattr(point, "coef", None), xr.Dataset):
-            warn_if_unlike(point, self, what)
+        """Read a hypothesis as coefficients: a vector, values by variable, or a finished model."""
+        if (other := model_of(point)) is not None:
+            start = np.zeros(self.coefficients.size)
+            if other._scorer.coefficients.labels == self.coefficients.labels:
+                start = np.array(other.vector)
+            if self.is_source_of(other):
+                return start
+            scoring = OtherModel(self.scorer, other._own_inputs, what)
+            return scoring.coefficients(self.design, start)
         point = self.coefficients.rekeyed(point_values(point))
         if self.model is not None and isinstance(point, Mapping):
-            given = set(point)
-            complete = given >= set(self.coefficients.dims) or given >= set(
-                self.coefficients.labels
-            )
+            names = self.coefficients
+            complete = set(point) >= set(names.dims) or set(point) >= set(names.labels)
             if not complete or self.model.is_centred(point):
                 point = self.model.coefficients(point)
         return as_vector(self.coefficients, point, what)
 
-    def with_threshold(self, threshold: float, map_point: Any) -> ModelData:
-        """Set the threshold, and say so if the MAP that was passed is a fit with another."""
-        warn_of_threshold(map_point, threshold, "map_point")
-        return replace(self, threshold=threshold)
+    def is_source_of(self, model: LinearModel) -> bool:
+        """Whether a model is a fit to these very draws and rows."""
+        return getattr(model, "_data", None) is self
 
-
-def columns_last(X: Any, columns: Columns, coefficients: Coefficients) -> Any:
-    """Transpose a DataArray whose first dimension runs over the columns, and shorten formulas."""
-    X = X if isinstance(X, list | tuple) else coefficients.rekeyed(X)
-    return upright(X, len(columns.names), columns.names, (*columns.dims, *coefficients.coords))
+    def beside(self, others: OtherModels) -> ModelData:
+        """Return the data with a further column for each output of some other models."""
+        design = self.design.changed(others.design)
+        labelled = self.labelled
+        if labelled is not None:
+            same = labelled.design is self.design
+            labelled = labelled._replace(
+                design=design if same else labelled.design.changed(others.design)
+            )
+        return replace(
+            self,
+            draws=others.padded(self.draws),
+            coefficients=others.coefficients,
+            columns=others.columns,
+            design=design,
+            labelled=labelled,
+            others=others,
+            alone=self,
+        )

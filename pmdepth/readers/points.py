@@ -20,7 +20,7 @@ _FINITE = "A point must be finite."
 
 
 def point_values(point: Any) -> Any:
-    """Unwrap a result or a trace into its values by variable. Leave all else as it is."""
+    """Unwrap a Tukey median or a trace into its values by variable. Leave all else as it is."""
     if isinstance(getattr(point, "coef", None), xr.Dataset):
         return point.coef
     return point["posterior"] if isinstance(point, Mapping) and "posterior" in point else point

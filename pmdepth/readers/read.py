@@ -9,8 +9,10 @@ from typing import Any
 
 from pmdepth.messages import listed
 from pmdepth.model.families import Family
+from pmdepth.model.frames import as_table
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES, GENERIC
+from pmdepth.model.rows import RowOptions
 from pmdepth.readers.approximations.choice import read_importance, require_approximation
 from pmdepth.readers.log_density import read_log_density
 from pmdepth.readers.model_data import ModelData
@@ -33,12 +35,19 @@ class InputOptions:
     link: str | None = None
     classes: Sequence[Any] | None = None
     offset: Any = None
+    new_groups: str = "error"
+    errors: str = "raise"
     y: Any = None
     map_point: Any = None
     log_weights: Any = None
     approx: Any = None
     smooth: bool = True
     progressbar: bool = True
+
+    @property
+    def of_rows(self) -> RowOptions:
+        """The options that say how to read the rows."""
+        return RowOptions(self.offset, self.new_groups, self.errors)
 
     def given(self, *names: str) -> list[str]:
         """Return those of the named options that the user set."""
@@ -48,7 +57,7 @@ class InputOptions:
 def read(data: Any, X: Any, options: InputOptions) -> ModelData:
     """Reduce the arguments of `pmdepth.median` to draws, a design and a family."""
     require_approximation(options.approx, data, options.model, options.log_weights)
-    model = _find_model(options)
+    model, X = _find_model(options), as_table(X)
     trace = read_trace(data) if model is not None or is_trace(data) else {}
     if model is None:
         found = _read_without_model(trace, data, X, options)
@@ -93,7 +102,7 @@ def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) ->
     if options.classes is not None and found.classes is not None:
         found = replace(found, classes=read_classes(options.classes, len(found.classes)))
     if X is not None:
-        return replace(found, design=found.read_rows(X, options.offset))
+        return replace(found, design=found.read_rows(X, options.of_rows))
     if options.offset is not None:
         raise ValueError("The model works out the offset of its rows. Leave offset= out.")
     return found
@@ -122,7 +131,7 @@ def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) 
         intercept=options.intercept,
         cutpoints=options.cutpoints,
         classes=options.classes,
-        offset=options.offset,
+        rows=options.of_rows,
     )
 
 

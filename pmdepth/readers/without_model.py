@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,12 @@ from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_size
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
-from pmdepth.model.dask.designs import read_rows
-from pmdepth.model.designs import read_design
 from pmdepth.model.families import Family
-from pmdepth.model.frames import Frame, to_pandas, upright
+from pmdepth.model.frames import Frame, as_table, upright
 from pmdepth.model.labels import as_index, is_counting, is_default, is_invented, match
-from pmdepth.model.outcomes import by_class, read_classes
+from pmdepth.model.outcomes import read_classes
+from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.scorer import Scorer
 from pmdepth.readers.draws import read_array
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import flatten, select, size_of
@@ -36,7 +35,7 @@ def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     frame = Frame.of(X, width)
     columns = getattr(frame.cells, "columns", None)
     names = [] if pd.api.types.is_integer_dtype(columns) else frame.names or []
-    if isinstance(table := to_pandas(draws), pd.DataFrame):
+    if isinstance(table := as_table(draws), pd.DataFrame):
         names = list(table.columns)
         if not table.columns.is_unique:
             match(columns, table.columns, "X", "the columns of the draws", extra=True)
@@ -54,7 +53,7 @@ def read_draws_and_design(
     intercept: str | None,
     cutpoints: str | None,
     classes: Sequence[Any] | None,
-    offset: Any,
+    rows: RowOptions,
 ) -> ModelData:
     """Pair the named variables of a posterior with the columns of ``X``."""
     constants = [name for name in (intercept, cutpoints) if name is not None]
@@ -77,6 +76,7 @@ def read_draws_and_design(
     labels = read_classes(classes, family.n_classes(outputs)) if family.classifies else None
 
     layout = _layout(coefficients, intercept, cutpoints, class_dim, outputs)
+    offset = rows.offset
     offset_names = (offset,) if isinstance(offset, str) else ()
     X, names, named = _name_columns(chosen, coefficients, slopes, class_dim, X, offset_names)
     shared = not offset_names and np.ndim(offset) == 0
@@ -90,8 +90,8 @@ def read_draws_and_design(
         offset_names,
         (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else (),
     )
-    design = read_rows(partial(read_design, columns), X, by_class(offset, labels))
-    return ModelData(draws, coefficients, columns, family, labels, design)
+    reader = Scorer(np.zeros(coefficients.size), coefficients, columns, family, labels, 0.5, 1.0)
+    return ModelData(draws, coefficients, columns, family, labels, read_sample(reader, X, rows))
 
 
 def column_names(

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.fit.median import as_fit, as_problem
+from pmdepth.fit.median import OF_ANY_ROWS, as_fit, as_problem
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.statistics.estimators import beside_models
 from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
+from pmdepth.model.rows import RowOptions
 from pmdepth.readers.model_data import LabelledRows
 
 
-def read_problem_and_rows(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem, Design]:
-    """Return the problem and the rows to count on: ``X``, or else a result's own."""
-    if not isinstance(fit, PredicateMedian):
-        problem = as_problem(fit, {"X": X, **arguments})
-    elif X is None:
-        problem = as_problem(fit, arguments)
-    else:
-        problem = as_problem(fit, arguments | {"offset": None})
-        return problem, problem.data.read_rows(X, arguments.get("offset"))
-    return problem, problem.data.design
+def row_options(arguments: Mapping[str, Any], offset: Any = None) -> RowOptions:
+    """Pick the options for reading rows out of a table's other keyword arguments."""
+    return RowOptions(offset, **{x: arguments[x] for x in OF_ANY_ROWS if x in arguments})
+
+
+def read_problem_and_rows(
+    fit: Any, X: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]
+) -> tuple[Problem, Design]:
+    """Return the problem, beside any models among the points, and the rows to count on.
+
+    Those are ``X``, or else a result's own.
+    """
+    other_rows = isinstance(fit, PredicateMedian) and X is not None
+    problem = as_problem(fit, arguments | ({"offset": None} if other_rows else {"X": X}))
+    options = row_options(arguments, arguments.get("offset"))
+    problem = beside_models(problem, points, options.new_groups)
+    return problem, problem.data.read_rows(X, options) if other_rows else problem.data.design
 
 
 def require_share(value: Any, name: str) -> None:
@@ -46,7 +56,12 @@ def require_interval(ci_kind: str | None, *ci_probs: float | None) -> None:
 
 
 def read_fit_and_test_rows(
-    fit: Any, X_test: Any, y_test: Any, offset_test: Any, arguments: dict[str, Any]
+    fit: Any,
+    X_test: Any,
+    y_test: Any,
+    offset_test: Any,
+    points: Mapping[str, Any] | None,
+    arguments: dict[str, Any],
 ) -> tuple[PredicateMedian, Problem, Design | None, LabelledRows | None]:
     """Return the result, its problem, any test rows, and the rows to score on.
 
@@ -63,8 +78,10 @@ def read_fit_and_test_rows(
     if X_test is None and (y_test is not None or offset_test is not None):
         raise ValueError("y_test and offset_test describe the rows X_test. Pass those too.")
     fit, problem = as_fit(fit, arguments)
+    options = row_options(arguments, offset_test)
+    problem = beside_models(problem, points, options.new_groups)
     model_data = problem.data
-    test = None if X_test is None else model_data.read_rows(X_test, offset_test)
+    test = None if X_test is None else model_data.read_rows(X_test, options)
     if test is None or y_test is None:
         return fit, problem, test, model_data.labelled
     return fit, problem, test, model_data.label(test, y_test, X_test, "y_test")

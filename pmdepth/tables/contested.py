@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.fit.median import solve
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.fit.statistics.contested import RowCriteria, contested_rows
 from pmdepth.fit.statistics.estimators import estimators, named_points
 from pmdepth.tables.arguments import read_problem_and_rows
@@ -37,8 +37,8 @@ def contested(
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
     X : optional
-        After a result, other rows to list, in the form that :func:`median` takes or as design
-        columns. The median is not sought again. After a trace, ``X`` as in :func:`median`.
+        After a result, other rows to list, as in `LinearModel.predict`.
+        The median is not sought again. After a trace, ``X`` as in :func:`median`.
     points : dict, optional
         More hypotheses by name, as in :func:`compare`.
     majority : float, default 0.75
@@ -74,8 +74,8 @@ def contested(
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = named_points(points, _OWN_NAMES)
-    problem, rows = read_problem_and_rows(fit, X, kwargs)
-    fit = fit if isinstance(fit, PredicateMedian) else solve(problem)
+    problem, rows = read_problem_and_rows(fit, X, points, kwargs)
+    fit = fit if isinstance(fit, PredicateMedian) else solve(problem.alone)
     named, notes = estimators(problem, fit.vector, points)
     decides = problem.predicates == "decision"
     vectors, least = np.array(list(named.values())), float(majority) if decides else None
@@ -86,7 +86,7 @@ def contested(
     general = dict.fromkeys(frame, AGREEING_SHARE)
     if fit.classes is not None:
         general["predicted"] = PREDICTED_CLASS
-    frame["predicted"] = fit._scorer.predict(design)
+    frame["predicted"] = scorer_at(problem, vectors[0]).predict(design)
     if decides:
         frame["contested"] = criteria.split(depths)
     frame["binds"] = criteria.binds(depths)

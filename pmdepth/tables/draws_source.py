@@ -17,11 +17,24 @@ from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics import uncertainty
 from pmdepth.fit.statistics.comparison import EstimatorStatistics
 from pmdepth.fit.statistics.depths import RowDepths, depth_on_each_row, overall_depth
-from pmdepth.fit.statistics.estimators import Estimators, estimators, map_is_flagged, named_points
+from pmdepth.fit.statistics.estimators import (
+    Estimators,
+    beside_models,
+    estimators,
+    map_is_flagged,
+    named_points,
+    read_point,
+)
 from pmdepth.messages import listed, warn
+from pmdepth.model.designs import with_blank_rows
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
-from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows, read_problem_and_rows
+from pmdepth.tables.arguments import (
+    describe_rows,
+    read_fit_and_test_rows,
+    read_problem_and_rows,
+    row_options,
+)
 from pmdepth.tables.table import Comparison, aside_note
 from pmdepth.tables.verdict import Doubts, small_verdict, verdict, weights_doubt
 
@@ -47,7 +60,7 @@ class DrawsSource:
     ) -> Comparison:
         """Set the median beside the other estimators, the vote and the whole posterior."""
         fit, problem, test, labelled = read_fit_and_test_rows(
-            self.fit, X_test, y_test, offset_test, arguments
+            self.fit, X_test, y_test, offset_test, points, arguments
         )
         with progress("Preparing to compare", problem.progressbar):
             named, notes = _estimators(fit, problem, points)
@@ -107,19 +120,19 @@ class DrawsSource:
         self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
     ) -> float | pd.Series:
         """Return the depth of ``point``, by default the median, overall or on each row."""
-        problem, design = read_problem_and_rows(self.fit, X, arguments)
+        problem, design = read_problem_and_rows(self.fit, X, {"point": point}, arguments)
         if point is None:
             point = self.fit if self.finished else solve(problem)
-        vector = problem.data.read_point(point)
+        vector = read_point(problem, point)
         if pointwise:
-            return pd.Series(
-                depth_on_each_row(problem, design, vector), index=design.index, name="depth"
-            )
+            depths = depth_on_each_row(problem, design, vector)
+            return with_blank_rows(pd.Series(depths, index=design.index, name="depth"), design)
         return overall_depth(problem, design, vector, problem.delta if delta is None else delta)
 
     def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
         """Return the depth of each estimator on each of the fit's rows."""
         fit, problem = as_fit(self.fit, arguments)
+        problem = beside_models(problem, points, row_options(arguments).new_groups)
         return RowDepths.of(problem, _estimators(fit, problem, points).points)
 
 
@@ -130,7 +143,11 @@ def _estimators(
     named, notes = estimators(problem, fit.vector, points)
     if fit._path is not None:
         named_points(points, ["full_median"])
-        named = {"predicate_median": fit.vector, "full_median": fit._path.full.point} | named
+        first = {
+            "predicate_median": fit.vector,
+            "full_median": problem.padded(fit._path.full.point),
+        }
+        named = first | named
     return Estimators(named, notes)
 
 

@@ -96,7 +96,9 @@ def guarantees(
     require_share(prob, "prob")
     require_kl(kl, prior)
     set_aside(0 if delta is None else delta, 1)
-    fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
+    fit, problem, test, labelled = read_fit_and_test_rows(
+        fit, X_test, y_test, offset_test, None, kwargs
+    )
     model_data, sizes, notes = problem.data, SampleSizes.of(problem), list(problem.data.notes)
     rows: dict[str, Guarantee] = {}
     if model_data.classes is not None:

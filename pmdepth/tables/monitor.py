@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.fit.new_rows import ErrorHandling, NewGroups, RowOptions
-from pmdepth.fit.result import PredicateMedian
-from pmdepth.fit.statistics.profiles import (
+from pmdepth.messages import joined, listed
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.profiles import (
     CLEAR_LEAD,
     MAJORITY,
     InputShift,
@@ -18,8 +18,8 @@ from pmdepth.fit.statistics.profiles import (
     input_shifts,
     profile_of,
 )
-from pmdepth.messages import joined, listed
 from pmdepth.model.representative import RowProfile
+from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.tables.table import table
 
 #: The inputs that the table lists.
@@ -29,11 +29,10 @@ _SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
 
 
 def monitor(
-    fit: PredicateMedian,
+    fit: LinearModel,
     rows: Any,
     *,
     offset: Any = None,
-    raw: bool | None = None,
     new_groups: NewGroups = "error",
     errors: ErrorHandling = "raise",
 ) -> pd.DataFrame:
@@ -44,9 +43,9 @@ def monitor(
 
     Parameters
     ----------
-    fit : PredicateMedian
-    rows, offset, raw, new_groups, errors
-        As for `PredicateMedian.predict`.
+    fit : LinearModel
+    rows, offset, new_groups, errors
+        As for `LinearModel.predict`.
 
     Returns
     -------
@@ -67,10 +66,11 @@ def monitor(
     >>> float(table.loc["unfamiliar", "new"]), table["shift"].idxmax()
     (1.0, 'dose')
     """
-    if not isinstance(fit, PredicateMedian):
+    if not isinstance(fit, LinearModel):
         raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
-    options, predictive = RowOptions(offset, raw, new_groups, errors), fit._predictive
-    own, new = predictive.draws.profile, profile_of(predictive, fit._read(rows, options))
+    options, predictive = RowOptions(offset, new_groups, errors), fit._predictive
+    own = predictive.draws.profile
+    new = profile_of(predictive, fit._read(predictive.model, rows, options)[0])
     assert own is not None
     shifts = input_shifts(predictive.model, own, new)
 

@@ -12,6 +12,7 @@ from pmdepth.fit.result import scorer_at
 from pmdepth.fit.statistics.estimators import estimators, named_points
 from pmdepth.fit.statistics.risk import Pricing, decisions_by_row, expected_risks, observed_risks
 from pmdepth.fit.statistics.scores import posterior_predictive
+from pmdepth.model.designs import with_blank_rows
 from pmdepth.progress import progress
 from pmdepth.tables.arguments import describe_rows, read_fit_and_test_rows
 from pmdepth.tables.columns import PREDICTED_CLASS
@@ -84,7 +85,9 @@ def risk(
     {'predicate_median': 0.0, 'mean': 0.086}
     """
     points = named_points(points, _OWN_NAMES + ("decide",) * (costs is not None))
-    fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
+    fit, problem, test, labelled = read_fit_and_test_rows(
+        fit, X_test, y_test, offset_test, points, kwargs
+    )
     model_data = problem.data
     if model_data.classes is None:
         raise ValueError(
@@ -108,7 +111,7 @@ def risk(
                     f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are "
                     f"{len(design):,}. Pass them as X_test, a part at a time."
                 )
-            frame = decisions_by_row(problem, models, pricing, design)
+            frame = with_blank_rows(decisions_by_row(problem, models, pricing, design), design)
             return table(frame, notes, dict.fromkeys([*named, "decide", "vote"], PREDICTED_CLASS))
 
         which, proba = posterior_predictive(problem, design)

@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from pmdepth.core.depth import insensitive
+from pmdepth.fit.statistics.estimators import read_point
 from pmdepth.fit.statistics.unbiased import checked_ratios, hoeffding_bound, ratio_depths
+from pmdepth.model.designs import with_blank_rows
 from pmdepth.tables.arguments import read_problem_and_rows, require_share
 
 
@@ -68,18 +70,19 @@ def unbiased_depth(
     {'depth': 0.8, 'error_bound': 0.049}
     """
     _require_options(cap, log_evidence, prob)
-    problem, design = read_problem_and_rows(fit, X, kwargs)
+    problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
     model_data = problem.data
     if model_data.importance is None or model_data.importance.log_ratios is None:
         raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
     log_ratios = model_data.importance.log_ratios
     ratios = checked_ratios(log_ratios - log_evidence, cap)
-    vector = model_data.read_point(point)
+    vector = read_point(problem, point)
 
     depths = ratio_depths(problem, design, vector, log_ratios, ratios.mean())
     bound = hoeffding_bound(problem, design, 1 if pointwise else len(design), cap, prob)
     if pointwise:
-        return pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
+        table = pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
+        return with_blank_rows(table, design)
     return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
 
 

@@ -1,16 +1,24 @@
-"""Kernel hypotheses as linear ones, on features that reproduce the kernel's inner products."""
+"""Kernel hypotheses as linear ones, on features that reproduce the kernel's inner products.
+
+Users pickle kernel rules, and a pickle names the module of each class in it. So all of those are
+here, and neither the module nor the classes' attributes may be renamed.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, dense
+from pmdepth.core.layout import Layout
+from pmdepth.model.checks import as_numbers, require_finite
+from pmdepth.model.columns import Columns
+from pmdepth.model.designs import read_design
 
 Kernel: TypeAlias = Callable[[Array, Array], Array]
 
@@ -96,3 +104,65 @@ class KernelFeatures:
     def penalty(self) -> Array:
         """The quadratic penalty on the features' slopes."""
         return KERNEL_PENALTY * np.eye(len(self.landmarks) + 1)
+
+
+@dataclass(frozen=True)
+class CheckedKernel:
+    """The user's kernel, with its answers checked."""
+
+    kernel: Kernel
+
+    def __call__(self, left: Array, right: Array) -> Array:
+        """Return the kernel between each row of ``left`` and each of ``right``."""
+        inner = as_numbers(self.kernel(left, right), "The kernel")
+        if inner.shape != (len(left), len(right)):
+            raise ValueError(
+                f"kernel(A, B) must have a row for each of A's and a column for each of B's, here "
+                f"{(len(left), len(right))}; got {inner.shape}."
+            )
+        require_finite(inner, "The kernel", [], "Scale the columns of X.")
+        return inner
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelRule:
+    """A constant plus a weighted sum of the kernel at some of the rows, for each class."""
+
+    _names: tuple[str, ...]
+    _by_name: bool
+    _features: KernelFeatures
+    _slopes: Array
+    _classes: Array
+
+    def predict(self, X: object) -> Array:
+        """Predict each row's label."""
+        columns = Columns(self._names, self._by_name, False, Layout.plain(len(self._names)), (0.0,))
+        matrix = read_design(columns, X).matrix
+        parts = chunks(matrix.shape[0], len(self._slopes))
+        scores = [self._features(dense(matrix[part])) @ self._slopes for part in parts]
+        return self._classes[np.concatenate(scores).argmax(axis=1)]
+
+    def __repr__(self) -> str:
+        return f"A kernel expansion on {len(self._features.landmarks):,} of the rows"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (columns := state.pop("_columns", None)) is not None:  # It was pickled by version 0.1.0.
+            state |= {"_names": columns.names, "_by_name": columns.by_name, "metadata": {}}
+        vars(self).update(state)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadedKernelRule(KernelRule):
+    """A kernel rule from a file, with what the `VoteMedian` that saved it knew of its depth."""
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+    metadata: dict[str, Any]
+
+    @property
+    def classes(self) -> Array:
+        """The labels of the classes, in the order of the votes."""
+        return self._classes.copy()

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.core.arrays import Array, chunks, dense
+from pmdepth.core.arrays import Array, dense
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import temperature
-from pmdepth.model.checks import MAX_CELLS, as_numbers, require_finite
+from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import read_design
@@ -121,29 +121,6 @@ class LinearSearch:
         return VotesProblem.of(*self._features[:2], self.problem.votes.shares)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class KernelRule:
-    """A constant plus a weighted sum of the kernel at some of the rows, for each class.
-
-    Users pickle it, so its attributes and theirs must keep their names: see `pmdepth.aliases`.
-    """
-
-    _columns: Columns
-    _features: kernels.KernelFeatures
-    _slopes: Array
-    _classes: Array
-
-    def predict(self, X: object) -> Array:
-        """Predict each row's label."""
-        matrix = read_design(self._columns, X).matrix
-        parts = chunks(matrix.shape[0], len(self._slopes))
-        scores = [self._features(dense(matrix[part])) @ self._slopes for part in parts]
-        return self._classes[np.concatenate(scores).argmax(axis=1)]
-
-    def __repr__(self) -> str:
-        return f"A kernel expansion on {len(self._features.landmarks):,} of the rows"
-
-
 @dataclass(frozen=True, eq=False)
 class KernelSearch:
     """The search among rules that are linear in a kernel's features, with an intercept."""
@@ -178,7 +155,8 @@ class KernelSearch:
         return self._candidate(trimmed_problem.centre)
 
     def _candidate(self, point: Array) -> Candidate:
-        rule = KernelRule(self._columns, self._features, point, self.problem.votes.classes)
+        columns, classes = self._columns, self.problem.votes.classes
+        rule = kernels.KernelRule(columns.names, columns.by_name, self._features, point, classes)
         return self.problem.candidate(rule, "the kernel rule")
 
     @cached_property
@@ -197,7 +175,7 @@ class KernelSearch:
         kernel = (
             kernels.GaussianKernel.of(self._matrix)
             if self.kernel is None
-            else CheckedKernel(self.kernel)
+            else kernels.CheckedKernel(self.kernel)
         )
         return kernels.KernelFeatures.of(kernel, self._matrix, most)
 
@@ -205,24 +183,6 @@ class KernelSearch:
     def _trimmed_problem(self) -> VotesProblem:
         features = self._features
         return VotesProblem.of(features(self._matrix), features.penalty, self.problem.votes.shares)
-
-
-@dataclass(frozen=True)
-class CheckedKernel:
-    """The user's kernel, with its answers checked."""
-
-    kernel: kernels.Kernel
-
-    def __call__(self, left: Array, right: Array) -> Array:
-        """Return the kernel between each row of ``left`` and each of ``right``."""
-        inner = as_numbers(self.kernel(left, right), "The kernel")
-        if inner.shape != (len(left), len(right)):
-            raise ValueError(
-                f"kernel(A, B) must have a row for each of A's and a column for each of B's, here "
-                f"{(len(left), len(right))}; got {inner.shape}."
-            )
-        require_finite(inner, "The kernel", [], "Scale the columns of X.")
-        return inner
 
 
 def _predict(model: Scorer, X: Any) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.fit.result import PredicateMedian
 from pmdepth.model.frames import Frame, is_lazy
+from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_outcomes
 from pmdepth.progress import progress
 from pmdepth.votes.finite import FiniteSearch
@@ -133,18 +133,16 @@ def median_from_votes(
         "depth": depth,
         "delta": float(delta),
         "exact": bool(found.exact),
-        "set_aside": tuple(frame.index[aside]),
     }
 
     hypothesis = found.candidate.model
     if isinstance(search, LinearSearch):
         caution = "This rule was fitted to votes: predict_proba estimates their shares."
-        hypothesis = PredicateMedian(
+        hypothesis = LinearModel(
             **facts,
             notes=(*notes, caution),
             predicates="decision",
             _scorer=hypothesis,
-            _problem=None,
         )
     fits = {
         "predicate_median": found.candidate,
@@ -161,6 +159,7 @@ def median_from_votes(
     ]
     return VoteMedian(
         **facts,
+        set_aside=tuple(frame.index[aside]),
         notes=notes,
         excess_risk=excess[0],
         approximation_error=min(excess),

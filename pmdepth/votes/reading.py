@@ -15,7 +15,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_finite, unmasked
 from pmdepth.model.coefficients import SAMPLE_DIMS
-from pmdepth.model.frames import Frame, per_row, to_pandas
+from pmdepth.model.frames import Frame, as_table, per_row
 from pmdepth.model.labels import align, is_default, labels_of, locate, match
 from pmdepth.model.outcomes import read_classes, require_few_classes
 from pmdepth.readers.traces import Trace, is_trace, read_trace
@@ -104,7 +104,7 @@ def _read(
     if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
         votes = votes.T
     _require_few_classes(getattr(votes, "shape", ()), rows)
-    values = _cells(to_pandas(votes))
+    values = _cells(as_table(votes))
     shape = values.shape
     if shape in ((rows,), (rows, 1)) and shape != (1, 1):
         return _read_shares(votes, frame, classes, threshold)
@@ -212,7 +212,7 @@ def _read_shares(votes: Any, frame: Frame, classes: Any, threshold: float | None
             "Divide by the sum; or, if the columns are draws, transpose votes."
         )
     else:
-        order, classes = _class_order(labels_of(to_pandas(votes), 1), classes)
+        order, classes = _class_order(labels_of(as_table(votes), 1), classes)
         shares = shares[:, order]
     return VoteShares(shares.round(14), read_classes(classes, shares.shape[1]), index)
 

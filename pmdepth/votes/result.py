@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
-from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
+from pmdepth.model.files import File
+from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import DepthFacts
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
@@ -65,7 +66,7 @@ class VoteMedian(Displayed):
     def hypothesis(self) -> Any:
         """The rule itself, such as the fitted tree, or the member of a finite class.
 
-        A linear rule is a `PredicateMedian` without draws, as :func:`load` gives. One of the
+        A linear rule is a `LinearModel` without draws, as :func:`load` gives. One of the
         voting draws is its position among them, chain after chain.
         """
         return self._hypothesis
@@ -98,17 +99,18 @@ class VoteMedian(Displayed):
             decided = problem.decide(self._median.predict, problem.read(X), "the median")
         return problem.votes.classes[decided]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: File, *, metadata: Mapping[str, Any] | None = None) -> None:
         """Write a linear or kernel rule to a JSON file, which :func:`load` reads.
 
-        The file of a kernel rule holds some of the rows, and needs the built-in kernel.
+        The file of a kernel rule holds some of the rows, and needs the built-in kernel. The
+        arguments are as in `LinearModel.save`.
         """
         if isinstance(self._search, KernelSearch):
             facts = DepthFacts(self.depth, "decision", self.delta, self.exact, self.notes)
-            write_kernel_rule(path, self.hypothesis, facts)
+            write_kernel_rule(path, self.hypothesis, facts, metadata or {})
             return
         cure = "cannot be saved as JSON. Store its hypothesis as you would any model, as by pickle"
-        self._linear(ValueError, cure).save(path)
+        self._linear(ValueError, cure).save(path, metadata=metadata)
 
     @property
     def _median(self) -> Candidate:
@@ -128,7 +130,7 @@ class VoteMedian(Displayed):
     def _table(self) -> pd.DataFrame | None:
         return self.hypothesis._table() if isinstance(self._search, LinearSearch) else None
 
-    def _linear(self, error: type[Exception], otherwise: str) -> PredicateMedian:
+    def _linear(self, error: type[Exception], otherwise: str) -> LinearModel:
         if not isinstance(self._search, LinearSearch):
             raise error(f"A median among {self._search.name} {otherwise}.")
         return self.hypothesis

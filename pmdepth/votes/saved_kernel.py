@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pmdepth.core.arrays import Array
-from pmdepth.core.layout import Layout
 from pmdepth.model.class_labels import decode_classes, encode_classes
-from pmdepth.model.columns import Columns
+from pmdepth.model.files import File
 from pmdepth.model.saved import DepthFacts, write_fields
-from pmdepth.votes.kernels import GaussianKernel, KernelFeatures
-from pmdepth.votes.linear import KernelRule
+from pmdepth.votes.kernels import GaussianKernel, KernelFeatures, KernelRule, LoadedKernelRule
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LoadedKernelRule(KernelRule):
-    """A kernel rule from a file, with what the `VoteMedian` that saved it knew of its depth."""
-
-    depth: float
-    predicates: str
-    delta: float
-    exact: bool
-    notes: tuple[str, ...]
-
-    @property
-    def classes(self) -> Array:
-        """The labels of the classes, in the order of the votes."""
-        return self._classes.copy()
-
-
-def write_kernel_rule(path: str | os.PathLike[str], rule: KernelRule, facts: DepthFacts) -> None:
+def write_kernel_rule(
+    path: File, rule: KernelRule, facts: DepthFacts, metadata: Mapping[str, Any]
+) -> None:
     """Write a rule of the built-in kernel, and refuse any other."""
     features = rule._features
     if not isinstance(features.kernel, GaussianKernel):
@@ -49,8 +31,8 @@ def write_kernel_rule(path: str | os.PathLike[str], rule: KernelRule, facts: Dep
         "classes": classes,
         "class_type": class_type,
         **facts._asdict(),
-        "columns": list(rule._columns.names),
-        "match_by_name": bool(rule._columns.by_name),
+        "columns": list(rule._names),
+        "match_by_name": bool(rule._by_name),
         "lengths": [x if np.isfinite(x) else None for x in features.kernel.lengths.tolist()],
         "intercepts": rule._slopes[0].tolist(),
         "landmarks": [
@@ -58,7 +40,7 @@ def write_kernel_rule(path: str | os.PathLike[str], rule: KernelRule, facts: Dep
             for at, (row, slopes, factor) in enumerate(landmarks)
         ],
     }
-    write_fields(path, fields, "Pass fewer columns.")
+    write_fields(path, fields, metadata, "Pass fewer columns.")
 
 
 def decode_kernel_rule(content: dict[str, Any]) -> LoadedKernelRule:
@@ -75,9 +57,11 @@ def decode_kernel_rule(content: dict[str, Any]) -> LoadedKernelRule:
     factor = np.zeros((len(rows), len(rows)))
     factor[np.tril_indices(len(rows))] = [cell for x in landmarks for cell in x["factor"]]
     return LoadedKernelRule(
-        Columns(names, content["match_by_name"], False, Layout.plain(len(names)), (0.0,)),
+        names,
+        content["match_by_name"],
         KernelFeatures(GaussianKernel(lengths), rows, factor, complete=False),
         slopes,
         classes,
         *DepthFacts.of_fields(content),
+        content["metadata"],
     )

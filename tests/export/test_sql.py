@@ -27,10 +27,10 @@ from pmdepth.model.expressions import (
     apply,
 )
 from pmdepth.model.families import Family
+from pmdepth.model.input_rows import InputRows
 from pmdepth.model.registry import FAMILIES
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
-from pmdepth.readers.raw_rows import RawRows
 
 X, Y, ONE = Input("x"), Input("y"), Constant(1.0)
 TYPES = {"f": "DOUBLE PRECISION", "i": "BIGINT", "b": "BOOLEAN", "O": "TEXT"}
@@ -74,7 +74,7 @@ class Database:
         """Require the outputs of Python, and NULL for the rows that it leaves blank."""
         result = self.run(to_sql(model, table, self.dialect, new_groups), rows, table, types)
         with np.errstate(all="ignore"):
-            raw = RawRows.of(model.terms, rows, new_groups == "population", coerce=True)
+            raw = InputRows.of(model.terms, rows, new_groups == "population", coerce=True)
             eta = raw.rowwise(model.outputs)
             good = np.isfinite(eta).all(axis=1)
             names = [f"linear_predictor_{at}" for at in range(eta.shape[1])]

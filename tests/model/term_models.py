@@ -1,10 +1,11 @@
 """A model written directly as terms, with its linear predictor also written directly in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 import pmdepth as pmd
-from pmdepth.model.columns import RawForm
 from pmdepth.model.expressions import Constant, Factor, Input, Lookup, Polynomial, apply
 from pmdepth.model.terms import Term, Terms
 
@@ -56,8 +57,7 @@ def fitted(rng, rows, family="bernoulli", n_draws=600, **options):
     )
     X = pd.DataFrame(X, index=rows.index, columns=[f"column {at}" for at in range(WIDTH)])
     fit = pmd.median(draws, X, family=family, offset=offset, **options)
-    form = RawForm(tuple(rows), "other names")
-    vars(fit._problem.data).update(translation=(terms(*classes), None), raw_form=form)
+    vars(fit._data).update(scorer=replace(fit._data.scorer, terms=terms(*classes)))
     return fit, draws
 
 

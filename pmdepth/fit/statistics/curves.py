@@ -60,7 +60,7 @@ class ColumnSummary(NamedTuple):
 def _summarise_columns(design: Design) -> tuple[int, Array, Array]:
     matrix, offset = (
         np.array([x.min(axis=0), x.max(axis=0), x.mean(axis=0), x.std(axis=0)])
-        for x in (dense(design.matrix), design.offset)
+        for x in (dense(design.matrix), np.where(design.offset > -np.inf, design.offset, 0))
     )
     return len(design), matrix, offset
 

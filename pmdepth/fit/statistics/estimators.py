@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed, warn
 from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
 
 RESERVED_NAMES = (
     "predicate_median",
@@ -37,12 +39,44 @@ def estimators(
 ) -> Estimators:
     """Return the median, the MAP or the best draw, the mean, the marginal median, and ``more``."""
     extra = {
-        name: problem.data.read_point(point, f"The point {name!r}")
+        name: read_point(problem, point, name)
         for name, point in named_points(more, RESERVED_NAMES).items()
     }
     mode = _mode(problem)
     points = {"predicate_median": median, **mode.points, **averages(problem.posterior), **extra}
-    return Estimators(points, [*problem.data.notes, *mode.notes])
+    padded = {name: problem.padded(point) for name, point in points.items()}
+    return Estimators(padded, [*problem.data.notes, *mode.notes])
+
+
+def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
+    """Return a problem in which each finished model among the points has its own predictor."""
+    data = problem.data
+    models = {
+        name: OtherModel(data.scorer, model._own_inputs, _called(name), new_groups)
+        for name, point in named_points(points, ()).items()
+        if (model := model_of(point)) is not None and not data.is_source_of(model)
+    }
+    return (
+        replace(problem, data=data.beside(OtherModels(data.scorer, models))) if models else problem
+    )
+
+
+def read_point(problem: Problem, point: Any, name: str = "point") -> Array:
+    """Read one of the user's points as coefficients of a problem, which may be `beside_models`."""
+    data, others = problem.data, problem.data.others
+    if others is None or name not in others.models:
+        return problem.padded((data.alone or data).read_point(point, _called(name)))
+    shift, model = 0.0, model_of(point)
+    assert model is not None
+    if problem.predicates == "decision" and (
+        model.classes is not None or model.predicates == "decision"
+    ):
+        shift = data.family.cut(problem.threshold) - data.family.cut(others.models[name].threshold)
+    return others.vector(name, shift)
+
+
+def _called(name: str) -> str:
+    return name if name == "point" else f"The point {name!r}"
 
 
 def averages(posterior: WeightedDraws) -> dict[str, Array]:

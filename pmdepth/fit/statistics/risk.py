@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -112,7 +113,9 @@ def _decisions(
         x: family.decide(model.outputs(design), model.threshold) for x, model in models.items()
     }
     if pricing.predictive is not None:
-        decided["decide"] = pricing.predictive.decisions(design, pricing.costs.T)
+        # The last columns may be those of other models.
+        own = replace(design, matrix=design.matrix[:, : pricing.predictive.model.slopes.shape[1]])
+        decided["decide"] = pricing.predictive.decisions(own, pricing.costs.T)
     return decided | {"vote": majority_class(family, classifiers.majorities(design))}
 
 

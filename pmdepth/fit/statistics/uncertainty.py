@@ -78,9 +78,10 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
     for fitted, scored in (halves, halves[::-1]):
         # The user has been warned about all the draws. Warnings about half would mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            fit = solve(fitted)
+            fit = solve(fitted.alone)
         full = {} if fit._path is None else {"full_median": fit._path.full.point}
-        again = np.array(list(refitted(fitted, fit.vector, points | full).values()))
+        found = refitted(fitted, fit.vector, points | full)
+        again = np.array([problem.padded(point) for point in found.values()])
         depths.append(
             trimmed_depths(scored.posterior, problem.blocks(report), problem.kind, again, aside)
         )

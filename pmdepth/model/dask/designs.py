@@ -25,7 +25,7 @@ from pmdepth.model.designs import Design
 from pmdepth.model.frames import Frame, is_lazy
 
 T = TypeVar("T")
-Reader: TypeAlias = Callable[[Any, Any], Design]
+Reader: TypeAlias = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +40,15 @@ class LazyDesign:
         The position of each one's first row, and then the number of rows.
     source
         What holds the user's labels of the rows; None if they have none.
+    whole, kept
+        If blank rows were left out, the design that has them, and which of its parts remain.
     """
 
     parts: Sequence[Delayed]
     starts: Array
     source: Any = None
+    whole: LazyDesign | None = None
+    kept: Sequence[int] = ()
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -75,6 +79,18 @@ class LazyDesign:
         ]
         return LazyDesign(parts, np.unique(ends))
 
+    def without_blanks(self) -> LazyDesign:
+        """Leave out the rows that cannot be scored, which takes one pass to count."""
+        parts = list(map(as_task(Design.without_blanks), self.parts))
+        sizes = compute(list(map(as_task(len), parts)))
+        kept = np.flatnonzero(sizes).tolist()
+        starts = np.unique(np.cumsum([0, *sizes]))
+        return LazyDesign([parts[at] for at in kept], starts, self.source, self, kept)
+
+    def changed(self, function: Callable[[Design], Design]) -> LazyDesign:
+        """Apply a function that keeps the rows to each partition."""
+        return replace(self, parts=list(map(as_task(function), self.parts)))
+
     def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
         """Return the rows' predicates, in blocks of at most ``size`` rows."""
         return _LazyBlocks(self.parts, to_rows, size, report)
@@ -98,9 +114,10 @@ class LazyDesign:
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
         """Read what the user gave for each of these rows, partition by partition."""
-        task, index = as_task(read), as_task(attrgetter("index"))
-        pairs = zip(aligned(values, self.starts, self.source, what), self.parts, strict=True)
-        return _Beside([task(piece, index(part)) for piece, part in pairs], self)
+        pieces = aligned(values, (self.whole or self).starts, self.source, what)
+        pieces = [pieces[at] for at in self.kept] if self.whole else pieces
+        task = as_task(partial(_read_beside, read, what))
+        return _Beside([task(*pair) for pair in zip(self.parts, pieces, strict=True)], self)
 
     def map(self, function: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
         """Return the function's result for each partition, with the partition's outcomes."""
@@ -153,7 +170,7 @@ class _LazyBlocks:
         return list(map(as_task(itemgetter(0)), done)), list(chain(*compute(results)))
 
 
-def read_rows(read: Reader, X: Any, offset: Any) -> Any:
+def in_partitions(read: Reader, X: Any, offset: Any) -> Any:
     """Read rows at once, or if Dask holds them, plan to read each partition on its worker."""
     by_name = isinstance(X, Mapping) and any(map(is_lazy, X.values()))
     if not by_name and not is_lazy(X):
@@ -179,6 +196,10 @@ def _read_partition(read: Reader, piece: Any, offset: Any, start: int) -> Design
         if isinstance(piece, dict)
         else design
     )
+
+
+def _read_beside(read: Callable[..., Array], what: str, design: Design, values: Any) -> Array:
+    return design.beside(read, values, what)
 
 
 def _scan_partition(

@@ -15,7 +15,7 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.model.checks import unmasked
 from pmdepth.model.dask.tasks import Delayed, as_task, compute
-from pmdepth.model.frames import has_row_labels, is_lazy, to_pandas
+from pmdepth.model.frames import as_table, has_row_labels, is_lazy
 from pmdepth.model.labels import is_default, labels_of, match, require_one_order
 
 
@@ -126,7 +126,7 @@ def _as_array(values: Any) -> Any:
     if hasattr(values, "to_dask_array"):
         return values.to_dask_array(lengths=True)
     if not is_lazy(values):
-        return da.from_array(np.array(unmasked(to_pandas(values))), chunks=-1)
+        return da.from_array(np.array(unmasked(as_table(values))), chunks=-1)
     array = values.data if isinstance(values, xr.DataArray) else values
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 

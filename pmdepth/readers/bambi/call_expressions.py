@@ -25,6 +25,7 @@ from pmdepth.model.expressions import (
     NotTranslatableError,
     apply,
 )
+from pmdepth.model.levels import LONG
 from pmdepth.readers.bambi.bases import polynomial_basis, spline_basis
 from pmdepth.readers.bambi.calls import data_names
 from pmdepth.readers.bambi.functions import builder_of
@@ -133,7 +134,10 @@ class CallTranslator:
             if function is not np.isin and np.ndim(named):
                 raise NotTranslatableError("a constant is not one value")
             levels = tuple(dict.fromkeys(np.ravel(np.array(named, dtype=object)).tolist()))
-            if not self._is_text(compared):
+            is_identifier = isinstance(compared, LazyVariable) and any(
+                isinstance(x, int) and abs(x) >= LONG for x in levels
+            )
+            if not self._is_text(compared) and not is_identifier:
                 number = self._number(compared)
                 return apply("add", 0, *(apply("equal", number, level) for level in levels))
             return self._match(compared.name, levels, function in (operator.ne, np.not_equal))
@@ -146,11 +150,8 @@ class CallTranslator:
 
     def _match(self, name: str, named: tuple[Any, ...], negated: bool) -> Lookup:
         """Return whether a column of labels holds one of some labels, or if negated does not."""
-        levels = tuple(dict.fromkeys([*named, *self.rows[name].unique().tolist()]))
-        if not all(isinstance(level, str | int | float) for level in levels):
-            raise NotTranslatableError(f"{name!r} holds neither text nor numbers")
-        values = (np.arange(len(levels)) < len(named)) != negated
-        return Lookup(Factor(name, name, levels), values * 1.0, otherwise=float(negated))
+        values = np.full(len(named), float(not negated))
+        return Lookup(Factor(name, name, named), values, otherwise=float(negated))
 
     def _argument(self, node: Any) -> Any:
         """Return an expression, or the value itself of an argument that no row changes."""

@@ -1,8 +1,8 @@
-"""The right side of a formula: from a raw data frame to a design."""
+"""The right side of a formula, and the design of its training rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from pmdepth.core.arrays import Matrix, dense
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
-from pmdepth.model.frames import MISSING_CURE, compact, to_pandas
+from pmdepth.model.frames import MISSING_CURE, compact
 from pmdepth.readers.agreement import same_values
 from pmdepth.readers.bambi.terms import FormulaTerm, required_rows, training_columns
 
@@ -81,22 +81,6 @@ class Formula:
         """The columns of the raw data that the terms use."""
         return list(self.check_rows.columns)
 
-    def design(self, table: pd.DataFrame) -> Design:
-        """Check raw rows and work out their design."""
-        if not len(table):
-            raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
-        if missing := [name for name in self.variables if name not in table.columns]:
-            raise ValueError(
-                f"X has no column {listed(missing)}; it has {listed(table.columns)}. The formula "
-                f"uses {listed(self.variables)}."
-            )
-        rows = joined_rows(table, self.check_rows)
-        blocks = [term.columns(rows) for term in self.terms]
-        for term, block, expected in zip(self.terms, blocks, self.expected, strict=True):
-            if term.name in self.batch_dependent or not _same(block[len(table) :], expected):
-                raise batch_error(term.name)
-        return self._assemble([block[: len(table)] for block in blocks], table.index)
-
     def _assemble(self, blocks: Sequence[Matrix], index: pd.Index) -> Design:
         offset = np.zeros((len(index), 1))
         parts: list[Matrix] = [np.ones((len(index), int(self.constant)))]
@@ -126,21 +110,6 @@ def batch_error(name: str) -> ValueError:
         "other rows: use scale() or center(), which remember the training data, or "
         "make the term a column of the data."
     )
-
-
-def as_table(X: Any) -> pd.DataFrame:
-    """Return new rows as a pandas frame. A dict holds columns, and a Series is one row."""
-    X = to_pandas(X)
-    if isinstance(X, pd.Series):
-        return X.to_frame().T.infer_objects()
-    if isinstance(X, Mapping):
-        return pd.DataFrame({name: x if np.ndim(x) else [x] for name, x in X.items()})
-    if not isinstance(X, pd.DataFrame):
-        raise TypeError(
-            "New rows for a Bambi model are a pandas or Polars DataFrame with the columns of its "
-            f"data, or those of fit.design(); got {type(X).__name__}."
-        )
-    return X
 
 
 def _joined(table: pd.DataFrame, check_rows: pd.DataFrame, name: str) -> Any:

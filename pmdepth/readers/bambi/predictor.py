@@ -1,10 +1,10 @@
-"""Answer questions about a Bambi model that was read: designs of new rows, points and the MAP."""
+"""Answer questions about a Bambi model that was read: its terms, points and the MAP."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,16 +15,15 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.model.columns import Columns, RawForm
 from pmdepth.model.designs import Design
 from pmdepth.model.frames import per_row
 from pmdepth.model.terms import Terms
 from pmdepth.readers.bambi.backend import INTERFACE_ATTR, Backend
-from pmdepth.readers.bambi.formula import Formula, as_table
+from pmdepth.readers.bambi.formula import Formula
 from pmdepth.readers.bambi.mean import TrainingMean
 from pmdepth.readers.bambi.response import Response
 from pmdepth.readers.bambi.translate import translate
-from pmdepth.readers.model import Optimum, RawReader
+from pmdepth.readers.model import Optimum
 from pmdepth.readers.pickling import Cloudpickled
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.pymc.density import Density
@@ -43,8 +42,6 @@ class FormulaModel(Cloudpickled):
     parameter
         Bambi's own object. It serves only to check what Bambi would predict, and is not pickled,
         because it holds all the variables of the scope that the model was made in.
-    training_rows
-        A copy of the raw columns that the formula uses, on which its translation is checked.
     """
 
     formula: Formula
@@ -54,7 +51,6 @@ class FormulaModel(Cloudpickled):
     backend: Backend
     posterior: xr.Dataset
     parameter: Any
-    training_rows: pd.DataFrame
 
     @property
     def formula_terms(self) -> Mapping[str, str]:
@@ -66,24 +62,18 @@ class FormulaModel(Cloudpickled):
         """True: the training rows have the index of their data frame."""
         return True
 
-    def terms(self, columns: Columns) -> Terms | None:
-        """Translate the design into terms."""
-        return translate(self.formula, self.training_rows, self.mean.design)
+    @property
+    def row_reader(self) -> None:
+        """None: whatever a formula can work out for a new row, its terms can."""
 
-    def raw_form(self, columns: Columns) -> RawForm:
-        """Say which raw variables the design columns are made from, and whether they differ."""
-        # A formula gives a column the name of a variable only if it holds that variable.
-        inputs = tuple(self.formula.variables)
-        return RawForm(inputs, "same" if set(columns.names) <= set(inputs) else "other names")
+    def terms(self) -> Terms:
+        """Translate the design into terms. The result is cached."""
+        return self._terms
 
-    def raw_reader(self, columns: Columns, form: RawForm, raw: bool) -> RawReader:
-        """Return a reader that holds none of Bambi's objects, so that Dask can pickle it."""
-        return partial(_design, self.formula, columns)
-
-    def recode(self, y: Any, design: Design, X: Any, what: str) -> Any:
+    def recode(self, y: Any, design: Design, has_trials: bool, what: str) -> Any:
         """Merge the levels that a Bernoulli model counts as failure, and require any trials."""
         response = self.response
-        if response.trials and np.shape(y)[1:] != (2,) and self.trials(X) is None:
+        if response.trials and np.shape(y)[1:] != (2,) and not has_trials:
             raise ValueError(
                 f"The rows do not give the trials {response.trials.factor.name!r}. Add "
                 f"{listed(sorted(response.trials.variables))} to them, or pass {what} as the two "
@@ -95,13 +85,12 @@ class FormulaModel(Cloudpickled):
         failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
         return np.where(failed, response.classes[0], values) if failed.any() else y
 
-    def trials(self, X: Any) -> Array | None:
-        """Return the binomial trials of the rows X, or of the training rows."""
+    def trials(self, design: Design) -> Array | None:
+        """Return the binomial trials of some rows, where their columns say what they are."""
         if self.response.trials is None or self.response.outcomes is None:
             return None
-        if X is None:
-            return self.response.outcomes.sum(axis=1)
-        return self.response.trials.of(as_table(X))
+        columns = {name: values for name, values in design.columns().items() if values.ndim == 1}
+        return self.response.trials.of(pd.DataFrame(columns, design.index))
 
     def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Work out the coefficients from one value of each of the PyMC model's free variables."""
@@ -177,18 +166,11 @@ class FormulaModel(Cloudpickled):
         return self.mean.follows(vector, np.asarray(point[self.mean.name]))
 
     @cached_property
+    def _terms(self) -> Terms:
+        design = self.mean.design
+        rows = {name: (design.table or {})[name] for name in self.formula.variables}
+        return translate(self.formula, pd.DataFrame(rows, design.index), design)
+
+    @cached_property
     def _optimum(self) -> Optimum:
         return find_optimum(self.density, self.names, self.coefficients)
-
-
-def _design(formula: Formula, columns: Columns, X: Any, offset: Any) -> Design | None:
-    """Return the design of raw rows; None if X is design columns.
-
-    A design column shares its name with a raw one only where the two hold the same numbers,
-    so a table that serves as both means the same either way.
-    """
-    table, raw = as_table(X), set(formula.variables)
-    given, wanted = set(table.columns), set(columns.names)
-    if raw <= given or not (wanted <= given or given & (wanted - raw)):
-        return formula.design(table)
-    return None

@@ -13,6 +13,7 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.registry import GENERIC
+from pmdepth.model.table import copied_columns
 from pmdepth.readers.bambi.backend import (
     INTERFACE_ATTR,
     OTHER_MODEL,
@@ -45,6 +46,9 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
     else:
         constants = [trace_name(parameter.intercept_term)] if parameter.intercept_term else []
     formula, design = Formula.of(parameter, bool(constants), response.outputs)
+    # Another model, given as a point, may need columns that this formula does not use.
+    rows = model.data if model.data.index.equals(data.index) else data
+    design = design.with_table(copied_columns(rows.loc[:, ~rows.columns.duplicated()], rows.index))
     variables = constants + [term.variable for term in formula.terms if term.variable]
 
     posterior, notes = trace["posterior"], target.notes + response.notes
@@ -75,7 +79,6 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
-    rows = data[formula.variables].copy()
     return ModelData(
         draws,
         names,
@@ -84,7 +87,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         response.classes,
         design,
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
-        FormulaModel(formula, response, names, mean, backend, kept, parameter, rows),
+        FormulaModel(formula, response, names, mean, backend, kept, parameter),
         notes=notes,
         auxiliary=read_auxiliary(model, response.family, posterior),
         bounds=response.bounds,

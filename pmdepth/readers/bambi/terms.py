@@ -134,7 +134,7 @@ class FormulaTerm:
                 "replace them. Make them a column of the data, and fit again."
             )
         columns = reduce(_interact, each, np.ones((len(rows), 1)))
-        require_finite(columns, repr(self.name), [("row", rows.index)], MISSING_CURE)
+        _require_values(columns, self.name, rows.index, is_offset=self.variable is None)
         if not self.groups:
             return columns
         shape = tuple(len(factor.levels) for factor in self.groups if factor.levels is not None)
@@ -146,7 +146,7 @@ def training_columns(term: Any, index: pd.Index) -> Matrix:
     """Copy the columns that Bambi made for a term, laid out as `FormulaTerm.columns` lays them."""
     values = term.predictor if _is_group_specific(term) else term.data
     columns = np.array(values, dtype=float).reshape(len(index), -1)
-    require_finite(columns, repr(term.name), [("row", index)], MISSING_CURE)
+    _require_values(columns, term.name, index, is_offset=term.kind == "offset")
     if _is_group_specific(term):
         return _by_group(columns, term.group_index, len(term.groups))
     return columns
@@ -168,6 +168,12 @@ def required_rows(terms: Sequence[Any]) -> set[int]:
                 levels = pd.Series(component._intermediate_data.data)
                 found |= set(levels.drop_duplicates().index)
     return found
+
+
+def _require_values(columns: Array, name: str, index: pd.Index, is_offset: bool) -> None:
+    """Refuse numbers that are not finite, but for an offset at an exposure of 0."""
+    checked = np.where(np.isneginf(columns), 0, columns) if is_offset else columns
+    require_finite(checked, repr(name), [("row", index)], MISSING_CURE)
 
 
 def _is_group_specific(term: Any) -> bool:

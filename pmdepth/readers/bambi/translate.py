@@ -1,4 +1,4 @@
-"""Translating a formula into `Terms`, which score raw rows without Bambi or formulae."""
+"""Translating a formula into `Terms`, which score rows without Bambi or formulae."""
 
 from __future__ import annotations
 
@@ -23,12 +23,11 @@ from pmdepth.model.expressions import (
     apply,
 )
 from pmdepth.model.terms import Term, Terms
-from pmdepth.readers.agreement import same_values
+from pmdepth.readers.agreement import require_same_design, same_values
 from pmdepth.readers.bambi.call_expressions import CallTranslator
 from pmdepth.readers.bambi.calls import data_names
 from pmdepth.readers.bambi.formula import Formula, batch_error, joined_rows
 from pmdepth.readers.bambi.terms import FormulaFactor, FormulaTerm
-from pmdepth.readers.raw_rows import require_same_design
 
 #: Some adjacent design columns: the terms that fill them, and how many columns there are.
 Block = tuple[list[Term], int]

@@ -4,7 +4,7 @@
    them to the model and the trace.
 2. `choice` picks what the predictor drives. `distributions` looks through a likelihood's wrappers,
    `likelihood` gives its family and the graph of its mean, and `candidates` searches a likelihood
-   of unknown form.
+   of unknown form. `masks` restores the rows that a mask leaves out.
 3. `links` finds the link, and the linear predictor, with the help of `logarithms`.
 4. `linear` proves that the predictor is linear and finds its coefficients, if need be after
    `products` has multiplied it out. `latent` makes sure that these are not values for each row,
@@ -12,8 +12,9 @@
 5. `matrix` evaluates the predictor, one coefficient at a time, to build the design matrix.
 6. `predictor` checks the design against the model's own mean, and answers later questions.
 
-New rows go through `raw_tables` (are they raw, or design columns?), `new_rows` (can the model use
-them?) and `batch` (which keeps statistics such as ``x.mean()`` at their training values). `density`
+`translation` turns the predictor into terms, by which new rows are read, after `batch` has fixed
+statistics such as ``x.mean()`` at their training values. `new_rows` reads them where that fails,
+and `unnamed_rows` looks at a model whose rows are not in `pm.Data`. `density`
 and `optimum` give the MAP, and `one_draw` turns coefficients back into a trace. `graphs` and
 `operations` are the tools for PyTensor graphs that all of these share.
 

@@ -33,10 +33,24 @@ _WITHIN_ROWS = (
 
 
 class Frozen(NamedTuple):
-    """Graphs with their statistics fixed, and the data through which rows still interact."""
+    """Graphs with their statistics fixed, and what still ties a row to the training rows.
+
+    Attributes
+    ----------
+    outputs
+    others
+        A value for every input that is not data.
+    batch_dependent
+        The data through which rows still interact.
+    depends_on_place
+        Whether rows with the same data differ in their predictor, as they do if it holds constants
+        or coefficients for each training row.
+    """
 
     outputs: list[Node]
+    others: dict[str, Any]
     batch_dependent: frozenset[str]
+    depends_on_place: bool
 
 
 class _Rows(NamedTuple):
@@ -76,7 +90,25 @@ def freeze_statistics(
             outputs, unchecked = frozen, unchecked - set(rows.axes)
             batch_dependent |= set() if independent else set(rows.axes)
     batch_dependent |= {name for name in unchecked if _may_mix_rows(outputs[0], name)}
-    return Frozen(outputs, frozenset(batch_dependent))
+    by_place = _depends_on_place(outputs[0], data, values)
+    return Frozen(outputs, dict(others), frozenset(batch_dependent), by_place)
+
+
+def _depends_on_place(predictor: Node, data: TrainingData, values: Mapping[str, Any]) -> bool:
+    """Whether the predictor still differs between rows when each has the data of the same one."""
+    evaluate = evaluator([predictor])
+    shape = evaluate(values)[0].shape
+    arrays = {x: data.values[x] for x in input_names([predictor]) if np.ndim(data.values.get(x, 0))}
+    axis = next((at for at, n in enumerate(shape) for x in arrays.values() if n in x.shape), 0)
+    alike = {}
+    for name, x in arrays.items() if shape else ():
+        along = x.shape.index(shape[axis]) if shape[axis] in x.shape else 0
+        alike[name] = x.take([0] * x.shape[along], along)
+    try:
+        (same,) = evaluate({**values, **alike})
+    except SHAPE_ERRORS:
+        return True
+    return bool(shape) and not np.allclose(same, same.take([0], axis), equal_nan=True)
 
 
 def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:

@@ -11,9 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.core.arrays import Array
-from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_finite
-from pmdepth.model.frames import MISSING_CURE, Frame, to_pandas
+from pmdepth.model.frames import MISSING_CURE, Frame, as_table
 from pmdepth.model.labels import (
     align,
     align_together,
@@ -54,12 +53,6 @@ class TrainingData:
 
     def updated(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
         """Return the values with new ones in place, and the labels that those give their rows."""
-        if unknown := [name for name in new if name not in self.dims]:
-            raise ValueError(
-                f"The model has no pm.Data called {listed(unknown)}; it has "
-                f"{listed(self.dims) or 'none'}. Put the columns in pm.Data, or pass design "
-                "columns like those of fit.design()."
-            )
         values = dict(self.values)
         new, index = self._in_order(new)
         for name, given in new.items():
@@ -77,22 +70,6 @@ class TrainingData:
         if len(wanted) and not is_counting(wanted) and (locate(table.columns, wanted) >= 0).all():
             return True
         return pd.api.types.is_integer_dtype(table.columns) and table.shape[1] == old.shape[1]
-
-    def require_seen_groups(self, X: Any, error: IndexError) -> None:
-        """Explain an index that is out of bounds as a group that the model has not seen."""
-        for name, old in self.values.items():
-            if (
-                "bounds" in str(error)
-                and name in self.dims
-                and name in X
-                and old.dtype.kind in "iu"
-            ):
-                codes = np.ravel(X[name])
-                if codes.max() > old.max():
-                    raise ValueError(
-                        f"{name!r} holds {codes.max()} at row {codes.argmax()}, which is no group "
-                        "of the model. Drop the rows of unseen groups."
-                    ) from error
 
     def columns(self, name: str) -> pd.Index:
         """Return the coordinates of a matrix's columns, if it has any."""
@@ -125,7 +102,7 @@ class TrainingData:
             of = f"the model's {dim!r}"
             if dim in self.fixed_dims and axis != 1:
                 given = align(given, self.coords[dim], what, of, axis=axis)
-            elif axis == 1 and (own := labels_of(to_pandas(given), 1)) is not None:
+            elif axis == 1 and (own := labels_of(as_table(given), 1)) is not None:
                 order = match_columns(own, self.coords[dim], what, of)
                 table = isinstance(given, pd.DataFrame)
                 if order is not None:
@@ -134,7 +111,7 @@ class TrainingData:
 
     def _read(self, name: str, given: Any) -> Array:
         """Check new values of one `pm.Data`, and give them the type that it had in training."""
-        old, index, given = self.values[name], labels_of(given), to_pandas(given)
+        old, index, given = self.values[name], labels_of(given), as_table(given)
         if isinstance(given, pd.DataFrame) and old.ndim == 2:
             given = Frame.of(given, old.shape[1]).numbers(range(given.shape[1]))
         array = as_numbers(given, repr(name))

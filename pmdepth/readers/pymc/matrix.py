@@ -63,7 +63,7 @@ class Probe:
         for at in which:
             point[at] = PROBE
             with np.errstate(invalid="ignore"):
-                yield (predictor() - offset) / PROBE
+                yield np.where(offset == -np.inf, 0, predictor() - offset) / PROBE
             point[at] = 0
 
 
@@ -106,8 +106,8 @@ class DesignReader:
             axis, loading = None, np.ones((1, 1))
             if outputs > 1 or (indices.size == 1 and name not in linear.scaled):
                 effects = probe.effects(values, shape, indices.ravel())
-                next(effects)
-                summary = np.array([_extremes(effect) for effect in effects])
+                exposed = next(effects)[:, 0] > -np.inf
+                summary = np.array([_extremes(effect[exposed]) for effect in effects])
                 if name not in linear.scaled and (summary[:, 0] == summary[:, 1]).all():
                     places[part], loadings[part] = -1, summary[:, 0]
                     continue

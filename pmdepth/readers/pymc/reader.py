@@ -40,6 +40,7 @@ from pmdepth.readers.pymc.linear import (
     NotLinearError,
     placeholder_name,
 )
+from pmdepth.readers.pymc.masks import unmasked
 from pmdepth.readers.pymc.matrix import DesignReader, make_probe
 from pmdepth.readers.pymc.names import with_short_names
 from pmdepth.readers.pymc.operations import REARRANGING, as_formula, operation, valued_inputs
@@ -71,7 +72,7 @@ def read_pymc(
     observed, model = observed_in_root(model, observed), whole_model(model)
     _require_own_trace(model, trace)
     source = Source.of(model, trace)
-    return _read(source, choose(source, observed, predictor, family))
+    return _read(source, unmasked(source, choose(source, observed, predictor, family)))
 
 
 def _read(source: Source, likelihood: Likelihood) -> ModelData:
@@ -170,7 +171,7 @@ def _has_no_log(
     drawn = source.at_draws(list(linear.coefficients.values()))
     first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
     eta = evaluator([linear.predictor])(source.values([likelihood.mean]) | first)
-    return not all(np.isfinite(x).all() for x in drawn + eta)
+    return not (all(np.isfinite(x).all() for x in drawn) and (eta[0] < np.inf).all())
 
 
 def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
@@ -240,8 +241,10 @@ def _response(
             f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
             f"({listed(recorded)}) differ. Is this the trace of another model?"
         )
-    rows = response.shape if likelihood.present is None else likelihood.present.shape
-    rows = rows[:-1] if likelihood.families[0].definition.counts_classes else rows
+    rows = (
+        response.shape[:-1] if likelihood.families[0].definition.counts_classes else response.shape
+    )
+    rows = rows if likelihood.present is None else (*likelihood.present.shape, *rows[1:])
     if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
         rows
     ):
@@ -253,14 +256,16 @@ def _labelled(
     predictor: GraphModel, design: Design, response: Array, classes: Array | None
 ) -> LabelledRows | None:
     """Pair the rows that have a response with it; None if the binomial trials are unknown."""
-    present, trials = predictor.likelihood.present, predictor.trials(None)
+    present, trials = predictor.likelihood.present, predictor.trials(design)
     if trials is None and predictor.family.definition.has_trials:
         return None
+    if present is not None:
+        of_all_rows = trials is not None and len(trials) == len(design)
+        trials = trials[present.ravel()] if trials is not None and of_all_rows else trials
+        design = design.take(np.flatnonzero(present))
     if predictor.likelihood.families[0].definition.counts_classes:
         return LabelledRows(design, response.reshape(len(design), -1).astype(float))
-    kept = slice(None) if present is None else np.flatnonzero(present)
-    trials = None if trials is None else np.broadcast_to(trials, len(design))[kept]
-    design = design if present is None else design.take(kept)
+    trials = None if trials is None else np.broadcast_to(trials, len(design))
     codes = None if classes is None else np.arange(len(classes))
     name = repr(predictor.likelihood.name)
     return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))

@@ -13,7 +13,7 @@ import xarray as xr
 from pytensor.compile import Mode
 
 import pmdepth as pmd
-from pmdepth.readers.raw_rows import RawRows
+from pmdepth.model.input_rows import InputRows
 from tests.problems import prior_trace
 from tests.readers.pymc.models import COORDS, normal
 
@@ -254,7 +254,7 @@ def test_thousands_of_groups_take_little_memory(tmp_path):
     fit = Shipped(lambda x, g: (normal("c") * z + by_group())[g] * x, tmp_path, None, train, coords)
     data, new = fit.live._problem.data, {"x": np.ones(size), "g": np.arange(size)}
     tracemalloc.start()
-    blocks = RawRows.of(data.model.terms(data.columns), new).in_blocks(len)
+    blocks = InputRows.of(data.model.terms(data.columns), new).in_blocks(len)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(blocks) == size

@@ -19,6 +19,7 @@ from pmdepth.model.expressions import (
     Input,
     Lookup,
     apply,
+    walk,
 )
 
 
@@ -46,6 +47,12 @@ Cell: TypeAlias = Known | Linear
 def parts(cell: Cell) -> Linear:
     """Return any cell as a sum over coefficients."""
     return cell if isinstance(cell, dict) else {None: cell}
+
+
+def inputs_of(cell: Cell) -> list[Input]:
+    """Return the columns whose numbers a cell uses."""
+    values = (x for x in parts(cell).values() if not isinstance(x, float))
+    return [x for value in values for x in walk(value) if isinstance(x, Input)]
 
 
 def call(function: str, *arguments: Any) -> Known:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
 
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.labels import is_counting
@@ -27,10 +29,11 @@ def with_rows(data: TrainingData, names: Sequence[str], n_rows: int) -> list[str
     return found
 
 
-def matrix_columns(data: TrainingData, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Name the columns of each matrix among the named data, unlike any other column or datum."""
-    matrices = [name for name in names if data.values[name].ndim == 2]
-    labels = {name: _labels(data, name) for name in matrices}
+def matrix_columns(
+    data: TrainingData, coords: Mapping[str, pd.Index]
+) -> dict[str, tuple[str, ...]]:
+    """Name the columns of some matrices by their coordinates, unlike any other column or datum."""
+    labels = {x: tuple(map(str, own)) if has_names(own) else () for x, own in coords.items()}
     uses = Counter([*data.dims, *(label for own in labels.values() for label in own)])
     columns = {}
     for name, own in labels.items():
@@ -40,7 +43,6 @@ def matrix_columns(data: TrainingData, names: Sequence[str]) -> dict[str, tuple[
     return columns
 
 
-def _labels(data: TrainingData, name: str) -> tuple[str, ...]:
-    coords = data.columns(name)
-    own = tuple(map(str, coords))
-    return own if len(set(own)) == data.values[name].shape[1] and not is_counting(coords) else ()
+def has_names(coords: pd.Index) -> bool:
+    """Whether coordinates are distinct, and do more than count."""
+    return len(set(map(str, coords))) == len(coords) > 0 and not is_counting(coords)

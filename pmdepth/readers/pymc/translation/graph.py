@@ -20,7 +20,7 @@ from pmdepth.readers.pymc.translation import arrays
 from pmdepth.readers.pymc.translation.arrays import MIXES_ROWS, ROWS, Symbolic
 from pmdepth.readers.pymc.translation.cells import UnsupportedError, elementwise, total
 from pmdepth.readers.pymc.translation.groups import Groups
-from pmdepth.readers.pymc.translation.indexing import ROW_NUMBERS, indexed, updated
+from pmdepth.readers.pymc.translation.indexing import ROW_NUMBERS, by_own_row, indexed, updated
 
 _UNCHANGED = frozenset(
     "Assert CheckAndRaise CheckParameterValue DeepCopyOp ScalarFromTensor SpecifyShape "
@@ -83,7 +83,7 @@ def _on_cells(
     """Return the outputs of one operation."""
     op, name = step.op, operation(step.outputs[0])
     if isinstance(op, Elemwise | CAReduce):
-        return [_arithmetic(step, [Symbolic.of(x) for x in given])]
+        return [_arithmetic(step, by_own_row([Symbolic.of(x) for x in given], groups))]
     if name in _UNCHANGED:
         return given[:1]
     if name == "ARange" and [int(x) for x in given] == [0, ROWS, 1]:

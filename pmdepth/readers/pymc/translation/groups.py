@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, apply
+from pmdepth.model.labels import is_invented
+from pmdepth.model.levels import spelt_number
 from pmdepth.readers.pymc.translation.arrays import require_small
 from pmdepth.readers.pymc.translation.cells import (
     Cell,
@@ -18,12 +22,17 @@ from pmdepth.readers.pymc.translation.cells import (
     Known,
     Linear,
     UnsupportedError,
+    inputs_of,
     is_number,
     parts,
     times,
     total,
     written,
 )
+from pmdepth.readers.pymc.translation.flat_table import has_names
+
+#: Stands for a training row's place, as if each row were a group of its own.
+ROW_NUMBER = Input("the row's place")
 
 
 class Groups:
@@ -32,24 +41,65 @@ class Groups:
     Attributes
     ----------
     coefficients
+    n_rows
+        The number of training rows.
     variables
         The name of the variable that each coefficient belongs to.
     """
 
-    def __init__(self, coefficients: Coefficients) -> None:
-        self.coefficients = coefficients
+    def __init__(self, coefficients: Coefficients, n_rows: int) -> None:
+        self.coefficients, self.n_rows = coefficients, n_rows
         self.variables = [
             name for name, part in coefficients.slices.items() for _ in range(part.start, part.stop)
         ]
         self._factors: dict[Hashable, Factor] = {}
-        self._labels: dict[Hashable, tuple[Any, ...]] = {}
+        self._coords: dict[Hashable, pd.Index | None] = {}
 
-    def relabel(self) -> bool:
-        """Forget the factors if a later table changed the labels of any, and tell whether so."""
-        stale = any(x.labels != self._labels.get(key, ()) for key, x in self._factors.items())
-        if stale:
-            self._factors.clear()
-        return stale
+    def relabel(self, columns: Collection[str], numbers: Collection[str]) -> bool:
+        """Give each factor the labels that were found for it, and tell whether any has some.
+
+        ``columns`` are the names that are taken. An index that is also used as one of the
+        ``numbers`` must hold its codes.
+        """
+        found = {
+            key: coords
+            for key, coords in self._coords.items()
+            if coords is not None and self._factors[key].source not in numbers
+        }
+        uses = Counter([*columns, *(coords.name for coords in found.values())])
+        for key, coords in found.items():
+            factor = self._factors[key]
+            labelled = replace(factor, labels=tuple(coords))
+            spelt = [spelt_number(str(x)) for x in labelled.labels]
+            if spelt == list(factor.levels) or len(set(labelled.labels)) < len(spelt):
+                continue
+            numeric = any(x is not None for x in spelt)
+            column = str(coords.name) if uses[coords.name] == 1 else f"{factor.source}_label"
+            self._factors[key] = replace(labelled, dimension=column, codes_only=numeric)
+        return any(factor.labels for factor in self._factors.values())
+
+    def dimension_of(self, columns: Sequence[str], cells: Array) -> str | None:
+        """Return the labelled dimension of the coefficients that multiply a matrix's columns."""
+        names, place_of = self.coefficients, {name: at for at, name in enumerate(columns)}
+        pairs: dict[str, set[tuple[int, int]]] = defaultdict(set)
+        for key, value in (item for cell in cells.flat for item in parts(cell).items()):
+            used = {place_of[x.name] for x in inputs_of(value) if x.name in place_of}
+            if key is None or len(used) != 1:
+                continue
+            (column,), first = used, key.coefficients.max() if isinstance(key, Choice) else key
+            name = self.variables[first]
+            places = np.unravel_index(first - names.slices[name].start, names.shape(name) or 1)
+            for dim, place in zip(names.dims[name], places, strict=False):
+                pairs[dim].add((column, int(place)))
+        in_order = {(at, at) for at in range(len(columns))}
+        found = [
+            dim
+            for dim, own in pairs.items()
+            if own == in_order
+            and len(names.coords[dim]) == len(columns)
+            and has_names(names.coords[dim])
+        ]
+        return found[0] if len(found) == 1 else None
 
     def positions(self, index: Expression, size: int, labels: pd.Index | None) -> Lookup:
         """Return the position that an index picks among ``size``, for each level of its factor."""
@@ -59,26 +109,35 @@ class Groups:
             return Lookup(index.factor, index.values.astype(int) % size)
         index, first = _without_shift(index)
         levels, key = range(first, first + size), (_structure(index), first, size)
-        if isinstance(index, Input) and labels is not None and (own := _usable(labels, levels)):
+        if (
+            isinstance(index, Input)
+            and index is not ROW_NUMBER
+            and labels is not None
+            and len(labels) == size
+        ):
             # Two dimensions that label the same codes differently leave only the codes certain.
-            self._labels[key] = own if self._labels.get(key, own) == own else ()
+            known = self._coords.setdefault(key, labels)
+            self._coords[key] = known if known is not None and known.equals(labels) else None
         if key not in self._factors:
             source = index.name if isinstance(index, Input) else index
-            known = self._labels.get(key, ())
-            self._factors[key] = Factor(written(index), source, tuple(levels), True, known)
+            self._factors[key] = Factor(written(index), source, tuple(levels), True)
         return Lookup(self._factors[key], np.arange(size))
 
     def labels(self, line: Sequence[Cell]) -> pd.Index | None:
         """Return the coordinates of the dimension whose coefficients run along a line of cells."""
         names = self.coefficients
-        for found, _ in self._slots(line).values():
+        for found, _ in self._slots(_without_common_part([parts(x) for x in line])[1]).values():
             name = self.variables[found[0]]
             if not names.dims[name]:
                 continue
             places = np.unravel_index(found - names.slices[name].start, names.shape(name))
             for dim, place in zip(names.dims[name], places, strict=True):
                 if np.array_equal(place, np.arange(len(names.coords[dim]))):
-                    return names.coords[dim]
+                    return (
+                        None
+                        if is_invented(dim, names.coords[dim])
+                        else names.coords[dim].rename(dim)
+                    )
         return None
 
     def pick(self, factors: tuple[Factor, ...], table: Array) -> Cell:
@@ -89,9 +148,10 @@ class Groups:
             marks = np.eye(table.size).reshape(-1, *table.shape)
             return total(map(times, (_lookup(factors, x) for x in marks), table.flat))
         offsets = np.reshape([each.get(None, 0.0) for each in sums], table.shape)
-        picked: Linear = {
+        common, own = _without_common_part(sums)
+        picked: Linear = common | {
             Choice(factors, found.reshape(table.shape), weights.reshape(table.shape)): 1.0
-            for found, weights in self._slots(table.ravel()).values()
+            for found, weights in self._slots(own).values()
         }
         if not picked:
             return _lookup(factors, offsets)
@@ -113,6 +173,24 @@ class Groups:
                         slots[slot] = np.full(len(cells), key), np.zeros(len(cells))
                     slots[slot][0][at], slots[slot][1][at] = key, weight
         return slots
+
+
+def _without_common_part(sums: list[Linear]) -> tuple[Linear, list[Linear]]:
+    """Set apart what all groups share, such as the mean of centred effects, from each one's own."""
+    common: Linear = {}
+    for key in sums[0] if len(sums) > 1 else ():
+        if isinstance(key, int) and all(is_number(each.get(key)) for each in sums):
+            counts = Counter(cast(float, each[key]) for each in sums)
+            common[key] = max(sorted(counts), key=counts.__getitem__)
+    own = [
+        {
+            key: total([x, times(common[key], -1.0)]) if key in common else x
+            for key, x in each.items()
+            if x != common.get(key)
+        }
+        for each in sums
+    ]
+    return common, cast(list[Linear], own)
 
 
 def _lookup(factors: tuple[Factor, ...], values: Array) -> Known:
@@ -142,11 +220,3 @@ def _structure(expression: Expression) -> Hashable:
     if isinstance(expression, Lookup):
         return expression.factor, expression.values.tobytes()
     return repr(expression)
-
-
-def _usable(labels: pd.Index, levels: range) -> tuple[Any, ...]:
-    """Return labels that can be saved, and that cannot be mistaken for codes or each other."""
-    own = labels.tolist()
-    if len(own) != len(levels) or not labels.is_unique or not set(own).isdisjoint(levels):
-        return ()
-    return tuple(own)

@@ -11,6 +11,7 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.model.expressions import Lookup
 from pmdepth.readers.pymc.translation.arrays import (
+    CONSTANT_ROWS,
     MIXES_ROWS,
     ROWS,
     Symbolic,
@@ -18,8 +19,15 @@ from pmdepth.readers.pymc.translation.arrays import (
     filled,
     require_small,
 )
-from pmdepth.readers.pymc.translation.cells import Cell, UnsupportedError, is_number, total
-from pmdepth.readers.pymc.translation.groups import Groups
+from pmdepth.readers.pymc.translation.cells import (
+    Cell,
+    Choice,
+    UnsupportedError,
+    is_number,
+    parts,
+    total,
+)
+from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups
 
 #: ``arange(n_rows)``, which has a translation only as an index into the rows themselves.
 ROW_NUMBERS = Symbolic(np.array([np.nan], object), 0)
@@ -60,6 +68,33 @@ def indexed(
         _picked(flat, start, own, groups) for start, *own in zip(starts.flat, *steps, strict=True)
     ]
     return Symbolic(filled(starts.shape, cells), row)
+
+
+def by_own_row(operands: list[Symbolic], groups: Groups) -> list[Symbolic]:
+    """Index by a row's place those operands that hold a coefficient for each training row."""
+    row = next((x.row for x in operands if x.row is not None), None)
+    if row is None:
+        return operands
+    changed = list(operands)
+    for at, array in enumerate(operands):
+        if array.row is None and array.cells.shape[row] == groups.n_rows > 1:
+            place = Symbolic(filled((1,), [ROW_NUMBER]), 0)
+            changed[at] = indexed(array, [*[slice(None)] * row, place], groups)
+            if not all(map(_is_own_effect, changed[at].cells.flat)):
+                raise UnsupportedError(CONSTANT_ROWS)
+    return changed
+
+
+def _is_own_effect(cell: Cell) -> bool:
+    """Whether the rows differ only in that each has other coefficients than all the rest."""
+    return all(
+        is_number(value)
+        and (
+            not isinstance(key, Choice)
+            or (np.ptp(key.weights) == 0 and len(np.unique(key.coefficients)) == key.weights.size)
+        )
+        for key, value in parts(cell).items()
+    )
 
 
 def updated(array: Symbolic, index: Sequence[Any], new: Symbolic, replaces: bool) -> Symbolic:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.designs import Design
 from pmdepth.model.expressions import (
     Apply,
     Constant,
@@ -22,48 +26,61 @@ from pmdepth.model.expressions import (
     walk,
 )
 from pmdepth.model.terms import Term, Terms
+from pmdepth.readers.agreement import require_same_design
+from pmdepth.readers.pymc.batch import Frozen
 from pmdepth.readers.pymc.data import TrainingData
-from pmdepth.readers.pymc.graphs import Node, length_name
+from pmdepth.readers.pymc.graphs import length_name
 from pmdepth.readers.pymc.linear import placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
-from pmdepth.readers.pymc.translation.arrays import MAX_SIZE, ROWS, Symbolic, filled
-from pmdepth.readers.pymc.translation.cells import Cell, Choice, Known, parts, written
-from pmdepth.readers.pymc.translation.flat_table import matrix_columns
+from pmdepth.readers.pymc.translation.arrays import CONSTANT_ROWS, MAX_SIZE, ROWS, Symbolic, filled
+from pmdepth.readers.pymc.translation.cells import Cell, Choice, Known, inputs_of, parts, written
+from pmdepth.readers.pymc.translation.flat_table import has_names, matrix_columns
 from pmdepth.readers.pymc.translation.graph import evaluate
-from pmdepth.readers.pymc.translation.groups import Groups
+from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups
 
 #: The most terms that one product of sums is multiplied out into.
 MAX_EXPANDED = 1000
 
 
 def translate(
-    predictor: Node,
+    frozen: Frozen,
     reader: DesignReader,
     data: TrainingData,
     row_data: Sequence[str],
     fixed: Sequence[str],
+    design: Design,
 ) -> Terms:
-    """Return the terms of a predictor whose statistics of the rows are frozen."""
-    matrices = matrix_columns(data, row_data)
-    inputs = {**data.values, **_coefficients(reader), **_rows(data, row_data, matrices)}
-    coords = {name: [data.coords.get(str(dim)) for dim in data.dims[name]] for name in data.dims}
-    groups = Groups(reader.probe.coefficients)
-    with np.errstate(all="ignore"):
-        result = evaluate(predictor, inputs, groups, coords)
-        if groups.relabel():
-            result = evaluate(predictor, inputs, groups, coords)
+    """Return the terms of a predictor whose statistics of the rows are frozen.
+
+    They are checked against the model's own ``design`` of the training rows.
+    """
+    groups = Groups(reader.probe.coefficients, len(design))
+    of_matrices = {name: data.columns(name) for name in row_data if data.values[name].ndim == 2}
+    dims = {name: data.dims[name][1] for name in of_matrices if data.dims[name]}
+    matrices = matrix_columns(data, of_matrices)
+    result = _evaluated(frozen, groups, data, row_data, matrices)
+    for name, own in of_matrices.items():
+        if not has_names(own) and (dim := groups.dimension_of(matrices[name], result.cells)):
+            dims[name], of_matrices[name] = dim, groups.coefficients.coords[dim]
+    first_matrices, matrices = matrices, matrix_columns(data, of_matrices)
+    numbers = [x.name for cell in result.cells.flat for x in inputs_of(cell)]
+    if (
+        groups.relabel([*row_data, *(x for own in matrices.values() for x in own)], numbers)
+        or matrices != first_matrices
+    ):
+        result = _evaluated(frozen, groups, data, row_data, matrices)
     outputs = result.cells.ravel()
     if result.row is None or len(outputs) != reader.layout.outputs:
         raise NotTranslatableError("its rows are not those of its pm.Data")
     terms = [Term("intercept", Constant(1.0), np.array(0))] * reader.constant
     for output, cell in enumerate(outputs):
         terms += _terms(cell, output, reader, groups.variables)
-    return Terms(
+    translated = Terms(
         tuple(terms),
         tuple(_expression(parts(cell).get(None, 0.0)) for cell in outputs),
         len(reader.columns) + reader.constant,
         matrices,
-        {x: str(dims[1]) for x in matrices if (dims := data.dims[x]) and dims[1] is not None},
+        {name: str(dim) for name, dim in dims.items() if dim is not None},
         tuple(
             column
             for name in row_data
@@ -72,10 +89,48 @@ def translate(
         ),
         tuple(fixed),
     )
+    if not set(translated.inputs) - {ROW_NUMBER.name}:
+        raise NotTranslatableError(f"the predictor uses only the length of {listed(row_data)}")
+    rows = {name: data.values[name] for name in row_data}
+    require_same_design(translated, rows | {ROW_NUMBER.name: np.arange(len(design))}, design)
+    return _for_new_rows(translated)
 
 
-def _coefficients(reader: DesignReader) -> dict[str, Symbolic]:
-    names = reader.probe.coefficients
+def _evaluated(
+    frozen: Frozen,
+    groups: Groups,
+    data: TrainingData,
+    row_data: Sequence[str],
+    matrices: Mapping[str, Sequence[str]],
+) -> Symbolic:
+    inputs = {
+        **data.values,
+        **_coefficients(groups.coefficients),
+        **_rows(data, row_data, matrices),
+    }
+    coords = {
+        name: [data.coords[str(dim)].rename(dim) if dim in data.coords else None for dim in dims]
+        for name, dims in data.dims.items()
+    }
+    # The free variables are among the inputs only where the graph asks for their shapes.
+    with np.errstate(all="ignore"):
+        return evaluate(frozen.outputs[0], frozen.others | inputs, groups, coords)
+
+
+def _for_new_rows(terms: Terms) -> Terms:
+    """Make every row an unseen group of the terms that give each training row its own effect."""
+    numbered = (x for x in terms.factors if x.source == ROW_NUMBER.name)
+    new = {factor: replace(factor, source=Constant(-1.0)) for factor in numbered}
+    if not new:
+        return terms
+    changed = (replace(x, factors=tuple(new.get(y, y) for y in x.factors)) for x in terms.terms)
+    terms = replace(terms, terms=tuple(changed))
+    if ROW_NUMBER.name in terms.inputs:
+        raise NotTranslatableError(f"the predictor {CONSTANT_ROWS}")
+    return terms
+
+
+def _coefficients(names: Coefficients) -> dict[str, Symbolic]:
     return {
         placeholder_name(name): Symbolic(
             filled(names.shape(name), [{at: 1.0} for at in range(part.start, part.stop)])

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Predictive, RowProfile
@@ -34,6 +35,13 @@ USUAL_STRETCH = 2.0
 #: The standard errors by which a share must rise. A shift needs twice as many, since it is the
 #: largest of several and rests on a standard deviation too.
 ALARM_ERRORS = 3.0
+
+
+#: A statistic that is saved rests on at least this many rows.
+FEWEST_ROWS = 5
+
+#: The rows on which one design column is looked for within another.
+ROWS_SEARCHED = 1_000
 
 
 class InputShift(NamedTuple):
@@ -71,13 +79,37 @@ def profile_of(predictive: Predictive, rows: Any) -> RowProfile:
     return RowProfile(n_rows, shares, mean, np.sqrt(squares / n_rows), largest)
 
 
+def private_profile(predictive: Predictive, rows: Any) -> RowProfile:
+    """Summarise a fit's rows so that no row's value can be worked out from the summary.
+
+    A column has no moments if fewer than `FEWEST_ROWS` rows differ from the rest. Nor has a
+    covariate within a level, since the parts and the whole would give away a small level between
+    them. The largest spread belongs to one row, so it is rounded up to a power of the root of 2.
+    """
+    model, profile = predictive.model, profile_of(predictive, rows)
+    # If all but a few rows have one value, that is the median of any few more than twice as many.
+    first = rows.take(np.arange(min(len(rows), 2 * FEWEST_ROWS - 1)))
+    usual = np.median(dense(_profiled(model, first)), axis=0)
+    unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
+    withheld = ((unusual > 0) & (unusual < FEWEST_ROWS)) | (len(rows) < FEWEST_ROWS)
+    if model.terms is None:
+        sample = rows.take(np.arange(0, len(rows), len(rows) // ROWS_SEARCHED + 1))
+        withheld[_parts_of_other_columns(abs(dense(sample.matrix)))] = True
+    for term in model.terms.slopes_by_level if model.terms else ():
+        withheld[term.columns.ravel()] = True
+    means, sds = (np.where(withheld, np.nan, x) for x in (profile.means, profile.sds))
+    largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
+    return profile._replace(means=means, sds=sds, largest_spread=float(largest))
+
+
 def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputShift]:
     """Return the shift of each raw input, in the fit's standard deviations, the largest first.
 
     An input is judged by the terms that use the fewest other inputs.
     """
-    if not len(fit.means):
-        return []
+    # A fit on design columns, or from a file of version 2, lacks the last moments.
+    means, sds = (np.append(x, np.full(len(new.means), np.nan))[: len(new.means)] for x in fit[2:4])
+    fit = fit._replace(means=means, sds=sds)
     found: dict[str, tuple[int, InputShift]] = {}
     for inputs, shift in _term_shifts(model, fit, new):
         for name in inputs:
@@ -121,9 +153,13 @@ def _term_shifts(
     # The moments of the offsets follow those of the design columns.
     offsets = [Term("offset", x, np.array(len(names) + at)) for at, x in enumerate(terms.offsets)]
     names += ("offset",) * len(offsets)
-    for term in (*terms.terms, *offsets):
+    pooled = [
+        Term(x.name, x.value, np.array(at)) for at, x in enumerate(_pooled_terms(model), len(names))
+    ]
+    names += tuple(term.name for term in pooled)
+    for term in (*terms.terms, *offsets, *pooled):
         columns = np.unique(term.columns)
-        if len(columns) == 1:
+        if len(columns) == 1 and not np.isnan(fit.means[columns[0]]):
             square = float((moved + stretched)[columns[0]])
         elif len(columns := columns[fit.sds[columns] > 0]):
             # Among many levels some always move by chance, so the expected part is taken off.
@@ -141,7 +177,7 @@ def _sums(predictive: Predictive, design: Design) -> _Sums:
     counts = dict.fromkeys(["contested", "against_vote"] * predictive.decides, 0)
     counts |= {"unfamiliar": 0, "unseen_group": 0}
     if not len(design):
-        zeros = np.zeros(width + len(model.slopes))
+        zeros = np.zeros(width + len(model.slopes) + len(_pooled_terms(model)))
         return _Sums(0, counts, zeros, zeros, 0.0)
     spreads, votes = [], []
     for eta in predictive.predictors(design):
@@ -157,17 +193,51 @@ def _sums(predictive: Predictive, design: Design) -> _Sums:
         ]
         counts["contested"] = int((shares.max(axis=1) < MAJORITY - SHARE_TIE).sum())
         counts["against_vote"] = int((shares.max(axis=1) - own > CLEAR_LEAD).sum())
-    matrix = design.matrix
-    if matrix.shape[1] > width:
-        assert model.terms is not None
-        counts["unseen_group"] = int(np.count_nonzero(abs(matrix[:, width:]).sum(axis=1)))
-        matrix = matrix[:, :width]
+    counts["unseen_group"] = int(np.count_nonzero(abs(design.matrix[:, width:]).sum(axis=1)))
+    matrix = _profiled(model, design)
+    width = matrix.shape[1]
     means = matrix.sum(axis=0) / len(design)
     if isinstance(matrix, np.ndarray):
         squares = ((matrix - means) ** 2).sum(axis=0)
     else:
         stored = np.bincount(matrix.indices, (matrix.data - means[matrix.indices]) ** 2, width)
         squares = stored + (len(design) - np.bincount(matrix.indices, minlength=width)) * means**2
-    means = np.append(means, design.offset.mean(axis=0))
-    squares = np.append(squares, design.offset.var(axis=0) * len(design))
     return _Sums(len(design), counts, means, squares, float(spread.max()))
+
+
+def _pooled_terms(model: Scorer) -> list[Term]:
+    """Return the terms with a slope for every level, whose columns add up to the covariate."""
+    return [x for x in model.terms.slopes_by_level if x.weights is None] if model.terms else []
+
+
+def _profiled(model: Scorer, design: Design) -> Matrix:
+    """Return the design columns, then the offsets, then the covariate of each pooled term."""
+    matrix, width = design.matrix, model.slopes.shape[1]
+    added = [np.where(np.isfinite(design.offset), design.offset, 0)]
+    tables = {x: own for x, own, _ in model.terms.flat_tables} if model.terms else {}
+    for term in _pooled_terms(model):
+        added.append((matrix @ np.isin(np.arange(matrix.shape[1]), tables[term]))[:, None])
+    if isinstance(matrix, np.ndarray):
+        return np.hstack([matrix[:, :width], *added])
+    return sparse.hstack([matrix[:, :width], sparse.csr_array(np.hstack(added))], format="csr")
+
+
+def _count_unusual(model: Scorer, usual: Array, design: Design) -> Array:
+    """Count the rows on which each profiled column does not have its usual value."""
+    matrix = _profiled(model, design)
+    counts, others = np.asarray((matrix != 0).sum(axis=0)), np.flatnonzero(usual)
+    counts[others] = (~np.isclose(dense(matrix[:, others]), usual[others], 1e-9, 0)).sum(axis=0)
+    return counts
+
+
+def _parts_of_other_columns(matrix: Array) -> list[int]:
+    """Find the covariates that equal another column on some rows, and are 0 on the rest."""
+    found = []
+    for at in np.flatnonzero((matrix == 0).any(axis=0)).tolist():
+        rows = np.flatnonzero(matrix[:, at])
+        if len(rows) and np.ptp(matrix[rows, at]):
+            alike = np.flatnonzero(matrix[rows[0]] == matrix[rows[0], at])
+            found += [at] * bool(
+                (matrix[np.ix_(rows, alike)] == matrix[rows, at, None]).all(0).sum() > 1
+            )
+    return found

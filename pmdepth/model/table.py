@@ -1,8 +1,9 @@
-"""Reducing raw rows, in any form that users have, to one column for each of a model's inputs."""
+"""Reducing rows, in any form that users have, to one column for each of a model's inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ import xarray as xr
 from pmdepth.core.arrays import dense
 from pmdepth.messages import listed
 from pmdepth.model.checks import unmasked
-from pmdepth.model.frames import Frame, is_records, to_pandas, upright
-from pmdepth.model.labels import align_together, labels_of
+from pmdepth.model.frames import Frame, as_column, as_table, upright
+from pmdepth.model.labels import align, align_together, labels_of
+from pmdepth.model.scorer import ON_DESIGN
 from pmdepth.model.terms import Terms
 
 
-class RawTable(NamedTuple):
+class InputColumns(NamedTuple):
     """One-dimensional arrays of one length, by input, and the labels of the rows."""
 
     columns: dict[str, Any]
@@ -26,10 +28,8 @@ class RawTable(NamedTuple):
 
 def given_names(X: Any) -> dict[str, Any]:
     """Return the keys of whatever may be the columns of X, by their text."""
-    if is_records(X):
-        names: Any = dict.fromkeys(key for record in X for key in record)
-    elif isinstance(X, Mapping):
-        names = X
+    if isinstance(X, Mapping):
+        names: Any = X
     elif isinstance(X, pd.Series):
         names = X.index.tolist()
     elif isinstance(X, pd.DataFrame):
@@ -47,14 +47,28 @@ def absent_inputs(terms: Terms, X: Any) -> list[str]:
     """Return the inputs that X has no column for. A whole matrix stands for its columns."""
     given = given_names(X)
     covered = {x for name, columns in terms.matrices.items() if name in given for x in columns}
+    covered |= {str(x.source) for x in terms.factors if x.dimension in given}
     return [name for name in terms.inputs if name not in given and name not in covered]
 
 
-def read_raw_table(terms: Terms, X: Any) -> RawTable:
+def copied_columns(X: Any, index: pd.Index, without: Collection[str] = ()) -> dict[str, Any]:
+    """Copy the columns of a frame or a dict that have a value for each row, in the rows' order."""
+    if not isinstance(X, Mapping | pd.DataFrame):
+        return {}
+    copies, without = {}, set(without)
+    for name, key in given_names(X).items():
+        if name in without:
+            continue
+        values = as_table(X[key])
+        if np.shape(values if hasattr(values, "shape") else _cells(values))[:1] == (len(index),):
+            with suppress(ValueError):  # A spare column need not be labelled like the others.
+                copies[name] = _cells(align(values, index, repr(name))).copy()
+    return copies
+
+
+def read_columns(terms: Terms, X: Any) -> InputColumns:
     """Pick out the columns that the terms need. Their cells are not looked at yet."""
-    if is_records(X):
-        X = pd.DataFrame.from_records(X)
-    elif isinstance(X, pd.Series) and not absent_inputs(terms, X):
+    if isinstance(X, pd.Series) and not absent_inputs(terms, X):
         X = X.to_frame().T.infer_objects()
     given = given_names(X)
     absent = absent_inputs(terms, given)
@@ -66,26 +80,27 @@ def read_raw_table(terms: Terms, X: Any) -> RawTable:
             f"The model holds {listed(fixed)} at the training values, so new ones would be "
             "ignored. Leave them out of X."
         )
-    wanted = [name for name in (*terms.matrices, *terms.inputs) if name in given]
+    flat = dict.fromkeys([*terms.inputs, *(x for factor in terms.factors for x in factor.columns)])
+    wanted = [name for name in (*terms.matrices, *flat) if name in given]
     if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:
         # Taking each column out of a frame costs as much as scoring one row.
         row = dict(zip(given, X.to_numpy(dtype=object)[0], strict=True))
-        return RawTable({name: _column(name, [row[name]]) for name in wanted}, X.index)
-    arrays = {name: to_pandas(X[given[name]]) for name in wanted}
+        return InputColumns({name: _column(name, [row[name]]) for name in wanted}, X.index)
+    arrays = {name: as_table(X[given[name]]) for name in wanted}
     if isinstance(X, Mapping):
         arrays, index = align_together({x: _rows_first(terms, x, arrays[x]) for x in arrays})
     else:
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(X))
         if repeated := [name for name, values in arrays.items() if values.ndim > 1]:
             raise ValueError(f"X has more than one column named {listed(repeated)}. Keep one.")
-    columns = {name: _column(name, arrays[name]) for name in terms.inputs if name in arrays}
+    columns = {name: _column(name, arrays[name]) for name in flat if name in arrays}
     for name in arrays.keys() & terms.matrices.keys():
         if not columns.keys() >= set(terms.matrices[name]) & set(terms.inputs):
             columns |= _split_matrix(name, terms.matrices[name], terms.inputs, arrays[name])
     index = pd.RangeIndex(_count_rows(columns or X)) if index is None else index
     if not len(index):
         raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
-    return RawTable({x: _of_length(x, columns[x], len(index)) for x in terms.inputs}, index)
+    return InputColumns({x: _of_length(x, columns[x], len(index)) for x in columns}, index)
 
 
 def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
@@ -97,11 +112,11 @@ def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
         return whole[0]
     if not isinstance(X, Mapping | pd.Series) and not hasattr(X, "columns"):
         raise TypeError(
-            f"Raw rows are a data frame, a dict or a list of dicts, with {listed(whole)}; got "
-            f"{type(X).__name__}."
+            f"Rows are a data frame, a dict or a list of dicts, with {listed(whole)}; got "
+            f"{type(X).__name__}. {ON_DESIGN}"
         )
     raise ValueError(
-        f"X has no column {listed(absent)}; it has {listed(given_names(X))}. Raw rows need "
+        f"X has no column {listed(absent)}; it has {listed(given_names(X))}. The model needs "
         f"{listed(whole)}."
     )
 
@@ -115,13 +130,19 @@ def _rows_first(terms: Terms, name: str, values: Any) -> Any:
     return upright(values, len(names), names, [terms.matrix_dims.get(name, "")])
 
 
-def _column(name: str, values: Any) -> Any:
+def _cells(values: Any) -> Any:
+    """Return a column or a matrix as an array that can be indexed by position."""
     if isinstance(values, pd.Series):
         return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     values = unmasked(values)
-    # As objects, so that a missing value among words does not become the word "nan".
-    has_text = isinstance(values, list | tuple) and any(isinstance(x, str) for x in values)
-    array = np.asarray(values, dtype=object if has_text else None)
+    if not isinstance(values, list | tuple) or not len(values) or np.ndim(values[0]):
+        return np.asarray(values)
+    # One number is quicker without pandas. NumPy alone would turn a NaN among words into "nan".
+    return np.asarray(values) if len(values) == 1 else as_column(values)
+
+
+def _column(name: str, values: Any) -> Any:
+    array = _cells(values)
     if array.ndim > 1 and array.shape[1:] != (1,):
         raise ValueError(f"{name!r} has shape {array.shape}, and needs one value for each row.")
     return array.ravel() if array.ndim > 1 else array

@@ -1,4 +1,4 @@
-"""The table of `PredicateMedian.predictive`, and the labels of `PredicateMedian.decide`."""
+"""The table of `LinearModel.predictive`, and the labels of `LinearModel.decide`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.fit.new_rows import RowsToScore
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Predictive
+from pmdepth.model.rows import RowsToScore
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89

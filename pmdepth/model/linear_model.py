@@ -1,0 +1,458 @@
+"""`LinearModel`: the model that ships. It scores rows, and writes itself for other systems."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pmdepth.core.arrays import Array
+from pmdepth.display import Displayed
+from pmdepth.messages import optional
+from pmdepth.model.costs import read_costs
+from pmdepth.model.designs import Design
+from pmdepth.model.files import File
+from pmdepth.model.predictive import least_cost_labels, predictive_table, read_ci_prob
+from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
+from pmdepth.model.rows import (
+    ErrorHandling,
+    NewGroups,
+    RowOptions,
+    RowsToScore,
+    design_table,
+    read_rows,
+    score_rows,
+)
+from pmdepth.model.saved import DepthFacts, decode_scorer, write_saved
+from pmdepth.model.scorer import ON_DESIGN, Scorer
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearModel(Displayed):
+    """One set of coefficients, with the terms that turn rows into predictions.
+
+    It is what :func:`load` returns, and cannot be changed. It needs neither PyMC nor the trace.
+
+    Attributes
+    ----------
+    depth : float
+        The share of the posterior that agrees with it on its worst row, counted from `vector`.
+    predicates : {"decision", "value"}
+        What agreement means.
+    delta : float
+        The share of rows that `depth` sets aside.
+    exact : bool
+        Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` or
+        ``max_terms`` can fall short of that.
+    notes : tuple of str
+        What was done to the input, and what to be wary of.
+    """
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+    _scorer: Scorer
+    _saved_draws: RepresentativeDraws | None = None
+    _metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def vector(self) -> Array:
+        """The coefficients as a read-only float64 vector, in the order of `summary`'s rows."""
+        return _read_only(self._scorer.vector)
+
+    @property
+    def coef(self) -> xr.Dataset:
+        """The coefficients under the trace's names, dimensions and coordinates."""
+        return self._scorer.coefficients.for_user(self._scorer.vector)
+
+    @property
+    def terms(self) -> tuple[str, ...] | None:
+        """The terms that a fit with ``max_terms`` uses; None for any other fit."""
+        return self._scorer.kept_terms
+
+    @property
+    def family(self) -> str:
+        """The family of the response."""
+        return self._scorer.family.name
+
+    @property
+    def link(self) -> str:
+        """The link function."""
+        return self._scorer.family.link
+
+    @property
+    def classes(self) -> Array | None:
+        """A classifier's labels, in the order of `predict_proba`'s columns."""
+        return None if self._scorer.classes is None else _read_only(self._scorer.classes)
+
+    @property
+    def threshold(self) -> float:
+        """The probability above which a row is decided positive."""
+        return self._scorer.threshold
+
+    @property
+    def temperature(self) -> float:
+        """What `predict_proba` divides the linear predictor by, about the point of even odds."""
+        return self._scorer.temperature
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of what `save` was given as ``metadata``."""
+        return deepcopy(dict(self._metadata))
+
+    def predict(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> Array:
+        """Predict each row's label, or for a regression the inverse link of its predictor.
+
+        Labels follow the posterior's vote. At a threshold other than 0.5 that is not the decision
+        of least expected cost, which `decide` gives.
+
+        Parameters
+        ----------
+        X : optional
+            Rows, with the columns that the model was given: a pandas, Polars or pyarrow table, a
+            dict of columns or of ``pm.Data``, one record, or a list of records. Rows in Dask give
+            a Dask array. A result of :func:`median` defaults to the rows that it was found on.
+        offset : float, array or str, optional
+            The offset of these rows, if the model takes design columns and has one for each row.
+        new_groups : {"error", "population"}, default "error"
+            "population" scores a group that the model has not seen with the average of the
+            groups' coefficients.
+        errors : {"raise", "coerce"}, default "raise"
+            "coerce" leaves a row with a missing or impossible value blank, and scores the rest.
+            A blank is NaN, so whole-number labels become floats; among other labels it is None.
+        """
+        return self._score(X, RowOptions(offset, new_groups, errors), Scorer.predict)
+
+    def predict_proba(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+        calibrated: bool = True,
+    ) -> Array:
+        """Return the (rows, classes) probabilities, as scikit-learn does.
+
+        Parameters
+        ----------
+        X, offset, new_groups, errors
+            As for `predict`.
+        calibrated : bool, default True
+            Apply `temperature`. One vector of coefficients is overconfident next to the posterior
+            predictive, and the temperature makes up for that. False gives the plain link.
+        """
+        if self._scorer.classes is None:
+            raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
+        function = partial(Scorer.predict_proba, calibrated=calibrated)
+        return self._score(X, RowOptions(offset, new_groups, errors), function)
+
+    def linear_predictor(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> Array:
+        """Return the linear predictor, offset included; the arguments are those of `predict`.
+
+        A categorical model has a column for each class. An ordinal model has one for each
+        cutpoint, which holds the predictor less that cutpoint.
+        """
+        return self._score(X, RowOptions(offset, new_groups, errors), Scorer.linear_predictor)
+
+    def predictive(
+        self,
+        X: Any = None,
+        ci_prob: float | None = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> pd.DataFrame:
+        """Say how sure the posterior is of each row.
+
+        The figures come from 250 draws that stand for the whole posterior. They are chosen on
+        first use, and saved with the model.
+
+        Parameters
+        ----------
+        X, offset, new_groups, errors
+            As for `predict`. An unseen group takes each known group's coefficient in some of the
+            draws, which widens its interval. Rows in Dask are computed.
+        ci_prob : float, optional
+            The probability of the equal-tailed interval. By default ArviZ's, which is 0.89.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Under the rows' own index: the posterior ``mean`` of the probability or the expected
+            response; the ends of its interval, such as ``eti89_lb`` and ``eti89_ub``; the ``vote``,
+            which is the share of the draws that predict the class; and ``unfamiliar``, where the
+            linear predictor is less certain than on any of the fit's rows. Of two classes the
+            second is described. With more, ``table[label]`` is the block of columns of one class.
+            Where the expected response is not known, the table describes the inverse link of the
+            predictor. ``attrs["describes"]`` says which.
+
+        Warns
+        -----
+        UserWarning
+            On first use, if the draws miss the whole posterior's mean on the fit's rows by much.
+            That error is ``attrs["draws_error"]``.
+        """
+        options, ci_prob = RowOptions(offset, new_groups, errors), read_ci_prob(ci_prob)
+        rows, blanks = self._read(self._predictive.model, X, options)
+        return predictive_table(self._predictive, rows, ci_prob, blanks)
+
+    def decide(
+        self,
+        X: Any = None,
+        costs: Any = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> Array:
+        """Give each row the label of least expected cost under the posterior predictive.
+
+        Parameters
+        ----------
+        X, offset, new_groups, errors
+            As for `predict`.
+        costs : dict, array or DataFrame
+            ``{"false_negative": 4, "false_positive": 1}``, where the second class is positive.
+            Ordered classes pay these for each class too low and too high. Or a matrix with a row
+            for each true class and a column for each decision. A tie goes to the earlier class.
+        """
+        if costs is None:
+            raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
+        matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
+        options = RowOptions(offset, new_groups, errors)
+        function = partial(least_cost_labels, self._predictive, matrix)
+        rows, blanks = self._read(self._predictive.model, X, options)
+        return score_rows(self._scorer, rows, function, blanks)
+
+    def design(
+        self,
+        X: Any = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> pd.DataFrame:
+        """Return the labelled design columns of rows; the arguments are those of `predict`.
+
+        An intercept has no column. An offset that differs between rows has one. A column that
+        would have the name of an input, without being that input, is called ``design(name)``.
+        Rows in Dask are computed, since the table is in memory.
+        """
+        rows, _ = self._read(self._all_inputs, X, RowOptions(offset, new_groups, errors))
+        return design_table(self._all_inputs, rows)
+
+    def on_design(self) -> Self:
+        """Return the same model, reading the columns of `design` in place of rows."""
+        return replace(self, _scorer=self._scorer.on_design())
+
+    def save(
+        self, path: File, *, draws: int | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write the model as JSON, which :func:`load` reads without PyMC.
+
+        The file holds the terms that turn rows into design columns, and none of the rows.
+
+        Parameters
+        ----------
+        path : path or open file
+            A file at a path appears whole or not at all.
+        draws : int, optional
+            How many representative draws to keep, for `predictive`, `decide` and :func:`monitor`.
+            The default is 250, or for a loaded model those that it has. 0 leaves them out.
+        metadata : dict, optional
+            Anything of your own that JSON can hold. It comes back as `metadata`.
+        """
+        if draws is not None and (isinstance(draws, bool) or not isinstance(draws, Integral)):
+            raise TypeError(f"draws must be a whole number, 0 for none; got {draws!r}.")
+        if draws is not None and not 0 <= draws <= MOST_SAVED_DRAWS:
+            raise ValueError(f"draws must be from 0 to {MOST_SAVED_DRAWS:,}; got {draws}.")
+        model = self._own_inputs if draws == 0 else self._all_inputs
+        if model.untranslated is not None:
+            raise ValueError(
+                f"This model cannot be saved with its terms, because {model.untranslated}. Make "
+                f"that term a column of the data, and fit again. Or save another form: {ON_DESIGN}"
+            )
+        facts = DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
+        kept = None if draws == 0 else self._draws_to_save(draws)
+        write_saved(path, model, facts, kept, self._metadata if metadata is None else metadata)
+
+    def to_sklearn(self, *, new_groups: NewGroups = "error") -> Any:
+        """Return a fitted scikit-learn estimator, with the same rows and the same numbers.
+
+        A model on design columns, such as that of `on_design`, becomes an estimator of
+        scikit-learn's own classes, which runs where pmdepth is not installed. Its link must be
+        logit, softmax, identity or log. Any other estimator needs pmdepth, but not PyMC.
+
+        Parameters
+        ----------
+        new_groups
+            As for `predict`.
+        """
+        optional("sklearn", "sklearn")
+        from pmdepth.export.sklearn import to_sklearn
+
+        return to_sklearn(self, RowOptions(new_groups=new_groups))
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        new_groups: NewGroups = "error",
+    ) -> str:
+        """Return a SELECT that scores the raw rows of a table.
+
+        It gives the table's columns, then ``linear_predictor``, ``prediction`` and for two classes
+        ``probability``. They are NULL on a row that `predict` would refuse.
+
+        Parameters
+        ----------
+        table : str or sequence of str
+            The table's name, which may be qualified. Give its parts if one of them has a dot.
+        dialect : str, default "duckdb"
+            "duckdb", "sqlite", "postgres", or another of sqlglot's dialects.
+        new_groups
+            As for `predict`.
+        """
+        optional("sqlglot", "sql")
+        from pmdepth.export.sql import to_sql
+
+        return to_sql(self._own_inputs, table, dialect, new_groups)
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        new_groups: NewGroups = "error",
+        predictive: bool = False,
+    ) -> None:
+        """Write an ONNX model in float64, which scores raw rows with no Python.
+
+        Each raw column is an input of shape (rows,): a string tensor if it holds a factor with
+        labels that are not numbers, and otherwise a double one. The outputs are
+        ``linear_predictor``, ``prediction`` and for two classes ``probability``. On a row that
+        `predict` would refuse they are NaN, or the empty string. An empty string is also how an
+        input says that a label is missing.
+
+        Parameters
+        ----------
+        path
+        new_groups
+            As for `predict`.
+        predictive : bool, default False
+            Add the output ``predictive_mean``, which is the ``mean`` of `predictive`. It needs the
+            inputs that a small model has dropped.
+        """
+        from pmdepth.export.onnx import to_onnx
+
+        if predictive:
+            to_onnx(self._all_inputs, path, new_groups, self._predictive.draws)
+        else:
+            to_onnx(self._own_inputs, path, new_groups, None)
+
+    @classmethod
+    def _decode(cls, content: dict[str, Any]) -> Self:
+        """Return the model among the fields of a saved file."""
+        return cls(
+            **DepthFacts.of_fields(content)._asdict(),
+            _scorer=decode_scorer(content),
+            _saved_draws=RepresentativeDraws.decode(content),
+            _metadata=content["metadata"],
+        )
+
+    @property
+    def _all_inputs(self) -> Scorer:
+        """The coefficients with the terms of every design column, as the draws need them."""
+        return self._scorer
+
+    @property
+    def _own_inputs(self) -> Scorer:
+        return self._all_inputs.with_own_inputs
+
+    @property
+    def _draws(self) -> RepresentativeDraws | None:
+        return self._saved_draws
+
+    @cached_property
+    def _predictive(self) -> Predictive:
+        if self._draws is None:
+            raise ValueError(
+                "This needs draws of the posterior, and this model has none: its file was saved "
+                "with draws=0 or in format version 1, or it was fitted to votes. Save a result of "
+                "pmd.median with the default draws."
+            )
+        decides = self._scorer.family.classifies or self.predicates == "decision"
+        return Predictive(self._all_inputs, self._draws, decides)
+
+    def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
+        if count is not None and count < len(self._predictive.draws.weights):
+            raise ValueError("A loaded model cannot choose its draws again. Leave draws= out.")
+        return self._draws
+
+    def _read(self, model: Scorer, X: Any, options: RowOptions) -> tuple[RowsToScore, bool]:
+        """Return the rows to score, and whether some of them may be blank."""
+        if X is None:
+            raise ValueError("Pass the rows X. A loaded model keeps none of its own.")
+        return read_rows(model, X, options), options.coerce
+
+    def _score(
+        self, X: Any, options: RowOptions, function: Callable[[Scorer, Design], Array]
+    ) -> Array:
+        """Score rows with the coefficients, which need only the inputs of their own terms."""
+        model = self._scorer if X is None else self._own_inputs
+        rows, blanks = self._read(model, X, options)
+        return score_rows(model, rows, partial(function, model), blanks)
+
+    def _table(self) -> pd.DataFrame:
+        return pd.DataFrame({"predicate_median": self.vector}, self._scorer.coefficients.labels)
+
+    def _sample_in_words(self) -> str:
+        return ""
+
+    def _heading(self) -> list[str]:
+        sense = "values" if self.predicates == "value" else "decisions"
+        if self.predicates == "decision" and not self._scorer.family.unordered:
+            sense += f" at threshold {self.threshold:g}"
+        sense += self._sample_in_words()
+        if self.delta:
+            sense += f", the worst {100 * self.delta:g}% of rows set aside"
+        size = (
+            "" if self.terms is None else f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
+        )
+        lines = [
+            f"Predicate median of a {self.family} model, {self.link} link{size}",
+            f"depth {self.depth:.4f} on {sense}",
+        ]
+        return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
+
+
+def _read_only(array: Array) -> Array:
+    copy = np.array(array)
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,169 @@
+"""The one way in for rows: from the user's table to a design, and from there to a result a row.
+
+A model with terms reads the columns that it was given in training. A model without terms reads
+design columns. Which of the two it is depends on the model, and never on the table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pmdepth.core.arrays import Array, dense
+from pmdepth.messages import listed
+from pmdepth.model.dask.designs import LazyDesign, in_partitions
+from pmdepth.model.designs import Design, read_design
+from pmdepth.model.frames import as_table, compact, upright
+from pmdepth.model.input_rows import InputRows
+from pmdepth.model.outcomes import by_class
+from pmdepth.model.scorer import ON_DESIGN, Scorer
+from pmdepth.model.table import absent_inputs, copied_columns, given_names
+from pmdepth.model.terms import averages_groups
+
+NewGroups: TypeAlias = Literal["error", "population"]
+ErrorHandling: TypeAlias = Literal["raise", "coerce"]
+RowsToScore: TypeAlias = Design | InputRows | LazyDesign
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    """The arguments that say how to read rows. `LinearModel.predict` describes each."""
+
+    offset: Any = None
+    new_groups: str = "error"
+    errors: str = "raise"
+
+    def __post_init__(self) -> None:
+        if self.errors not in ("raise", "coerce"):
+            raise ValueError(f"errors must be 'raise' or 'coerce'; got {self.errors!r}.")
+        averages_groups(self.new_groups)
+
+    @property
+    def coerce(self) -> bool:
+        """Whether a row that cannot be scored is left blank."""
+        return self.errors == "coerce"
+
+
+def read_rows(model: Scorer, X: Any, options: RowOptions) -> RowsToScore:
+    """Read rows that are to be scored once. Their design may be made one block at a time."""
+    return _in_partitions(_read, model, X, options)
+
+
+def read_sample(model: Scorer, X: Any, options: RowOptions) -> Any:
+    """Read rows on which the draws vote, into one `Design` or `LazyDesign` without blank rows."""
+    design = _in_partitions(_read_whole, model, X, options)
+    design = design.without_blanks() if options.coerce else design
+    if not len(design):
+        raise ValueError('None of these rows can be scored. Leave errors="coerce" out to see why.')
+    return design
+
+
+def score_rows(
+    model: Scorer, rows: RowsToScore, function: Callable[[Design], Array], coerce: bool
+) -> Array:
+    """Return an array that has the function's result for each row, lazily if Dask holds them."""
+    function = partial(_with_blanks, function) if coerce else function
+    if isinstance(rows, LazyDesign):
+        return rows.rowwise(function, like=function(Design.of_zeros(model.columns)))
+    return rows.rowwise(function)
+
+
+def design_table(model: Scorer, rows: RowsToScore) -> pd.DataFrame:
+    """Return rows as the table of design columns that ``model.on_design()`` reads."""
+    columns = model.on_design().columns
+    cells, offset = map(np.concatenate, zip(*rows.in_blocks(partial(_cells, model)), strict=True))
+    table = pd.DataFrame(cells, index=rows.index, columns=list(columns.names))
+    if columns.offset is None or ((offset != columns.offset) & ~np.isnan(offset)).any():
+        for name, values in zip(columns.offset_names, offset.T, strict=False):
+            table[name] = values
+    return table[[name for name in table if name not in columns.unused]]
+
+
+def columns_last(model: Scorer, X: Any) -> Any:
+    """Return X as a table, transposed if it is a DataArray whose columns come first."""
+    columns, X = model.columns, model.coefficients.rekeyed(as_table(X))
+    return upright(
+        X, len(columns.names), columns.names, (*columns.dims, *model.coefficients.coords)
+    )
+
+
+def _in_partitions(read: Callable[..., Any], model: Scorer, X: Any, options: RowOptions) -> Any:
+    if model.terms is None and model.untranslated is not None and model.through_model is None:
+        raise ValueError(
+            f"This model cannot read new rows, because {model.untranslated}. {ON_DESIGN}"
+        )
+    read_part = partial(read, model, replace(options, offset=None))
+    return in_partitions(read_part, columns_last(model, X), by_class(options.offset, model.classes))
+
+
+def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | InputRows:
+    """Read a table that is in memory."""
+    terms, log_link = model.terms, model.family.link_function.multiplicative
+    if terms is None and model.through_model is None:
+        return read_design(model.columns, X, offset, options.coerce, log_link)
+    if _lacks_inputs(model, X) and set(model.on_design().columns.needed) <= given_names(X).keys():
+        if terms is None or not terms.only_copy_inputs:
+            raise ValueError(
+                f"X holds design columns, and this model reads {listed(model.inputs)}. Pass X to "
+                "the model that on_design() returns, as in fit.on_design().predict(X)."
+            )
+        return _read(model.on_design(), options, X, offset)
+    if offset is not None:
+        raise ValueError("The model works out the offset of these rows. Leave offset= out.")
+    if terms is None or (model.through_model and isinstance(X, Mapping) and X.keys() & terms.fixed):
+        assert model.through_model is not None
+        if options != RowOptions():
+            raise ValueError(
+                "Only the PyMC model itself can read these rows, and it cannot leave any blank or "
+                "average over groups. Drop such rows, and leave new_groups= and errors= out."
+            )
+        return model.through_model.design(X)
+    return InputRows.of(terms, X, averages_groups(options.new_groups), options.coerce, log_link)
+
+
+def _lacks_inputs(model: Scorer, X: Any) -> bool:
+    if model.terms is None:
+        return not set(model.inputs) <= given_names(X).keys()
+    return bool(absent_inputs(model.terms, X))
+
+
+def _read_whole(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design:
+    """Return the design of a table, with a copy of the columns that it was made from."""
+    rows = _read(model, options, X, offset)
+    if isinstance(rows, Design):
+        own = () if model.through_model else model.columns.names
+        return rows.with_table(copied_columns(X, rows.index, without=own))
+    matrices, offsets = zip(*rows.in_blocks(partial(_groups_spread, model)), strict=True)
+    design = Design(compact(sparse.vstack(matrices, "csr")), np.concatenate(offsets), rows.index)
+    inputs = {name: values.copy() for name, values in rows.columns.items()}
+    without = [*inputs, *rows.terms.matrices]
+    return design.with_table(copied_columns(X, rows.index, without) | inputs)
+
+
+def _groups_spread(model: Scorer, design: Design) -> tuple[Any, Array]:
+    """Return a block's matrix, with an unseen group spread over all groups, and its offset."""
+    matrix, width = design.matrix, model.slopes.shape[1]
+    if model.terms is not None and matrix.shape[1] > width:
+        matrix = matrix[:, :width] + matrix[:, width:] @ model.terms.averages
+    return matrix, design.offset
+
+
+def _cells(model: Scorer, design: Design) -> tuple[Array, Array]:
+    cells = dense(_groups_spread(model, design)[0])[:, int(model.columns.constant) :]
+    return np.where(design.blank[:, None], np.nan, cells), design.offset
+
+
+def _with_blanks(function: Callable[[Design], Array], design: Design) -> Array:
+    """Apply a function, and give NaN or None to the rows that cannot be scored."""
+    blank = design.blank
+    result = function(replace(design, offset=np.where(blank[:, None], 0, design.offset)))
+    kind = result.dtype.kind
+    result = result.astype(float if kind in "iuf" else result.dtype if kind in "Mm" else object)
+    result[blank] = None
+    return result

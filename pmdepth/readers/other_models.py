@@ -1,0 +1,229 @@
+"""Finished models that are given as points. Each scores the rows through its own terms.
+
+Such a model may have other terms, scaling or groups than the draws, so its coefficients cannot be
+used with their design. Its linear predictor joins the design as a further column instead, on which
+every draw has a coefficient of 0 and the model has one of 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pmdepth.core.arrays import Array, chunks, dense
+from pmdepth.core.blocks import BLOCK_CELLS
+from pmdepth.core.layout import Layout
+from pmdepth.core.predicates import predicates_of
+from pmdepth.messages import listed
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.columns import Columns
+from pmdepth.model.designs import Design
+from pmdepth.model.input_rows import InputRows
+from pmdepth.model.labels import locate
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.rows import RowOptions, design_table, read_rows, score_rows
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import Terms
+
+#: A linear predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
+FAR = 1e3
+
+#: The rows on which a model's predictor is written in terms of the draws' coefficients, and by what
+#: share of its size it may then be off.
+ROWS_MATCHED, MATCH_TOLERANCE = 20_000, 1e-6
+
+
+def model_of(point: Any) -> LinearModel | None:
+    """Return the finished model that a point is, or None if it is only values of coefficients."""
+    model = getattr(point, "hypothesis", point)
+    return model if isinstance(model, LinearModel) else None
+
+
+@dataclass(frozen=True, eq=False)
+class OtherModel:
+    """A model that scores the rows of the draws' ``own`` model. Errors call it ``what``."""
+
+    own: Scorer
+    other: Scorer
+    what: str
+    new_groups: str = "error"
+
+    def __post_init__(self) -> None:
+        ours, theirs = (
+            (x.classes is None, x.family.ordered, x.family.unordered, len(x.slopes))
+            for x in (self.own, self.other)
+        )
+        if ours != theirs:
+            raise ValueError(
+                f"{self.what} is a {self.other.family.name} model of another kind of response "
+                f"than these {self.own.family.name} draws, or of other classes. Leave it out."
+            )
+
+    @property
+    def threshold(self) -> float:
+        """The other model's threshold, on the probability of the draws' second class."""
+        return 1 - self.other.threshold if self._is_reversed else self.other.threshold
+
+    def predictor(self, design: Design) -> Array:
+        """Return the (rows, outputs) predictor that gives the other model's means by our link.
+
+        The design's own offset is taken off, since it is added to every hypothesis.
+        """
+        parts = chunks(len(design), design.matrix.shape[1], BLOCK_CELLS)
+        try:
+            eta = np.concatenate([self._outputs(design.take(part)) for part in parts])
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{self.what} cannot score these rows. {error}") from error
+        ours, theirs = self.own.family, self.other.family
+        if ours.unordered:
+            eta = eta[:, self._class_order]
+        elif ours.link != theirs.link or self._is_reversed:
+            with np.errstate(all="ignore"):
+                mean = theirs.mean(eta)
+                eta = ours.link_function.forward(1 - mean[:, ::-1] if self._is_reversed else mean)
+            if np.isnan(eta).any():
+                raise ValueError(
+                    f"{self.what} has means that the {ours.link} link cannot give. Leave it out."
+                )
+        eta = np.nan_to_num(eta, posinf=FAR, neginf=-FAR)
+        return np.where(np.isfinite(design.offset), eta - design.offset, 0)
+
+    def coefficients(self, design: Design, start: Array) -> Array:
+        """Return the coefficients nearest ``start`` that give the other model's predictor."""
+        step = len(design) // ROWS_MATCHED + 1
+        rows = design.take(np.arange(0, len(design), step))
+        rows = rows.take(np.isfinite(rows.offset[:, 0]))
+        layout = self.own.columns.layout
+        contrasts = self.own.family.contrasts(layout.outputs)
+        gaps = predicates_of(layout, rows.matrix, -self.predictor(rows), contrasts)
+        slack = MATCH_TOLERANCE * np.abs(gaps.offset).max()
+        if np.abs(gaps.at(start)).max() > slack:
+            start = start - np.linalg.lstsq(dense(gaps.matrix), gaps.at(start), rcond=None)[0]
+        if np.abs(gaps.at(start)).max() > slack:
+            raise ValueError(
+                f"{self.what} has other terms than these draws, and no values of their "
+                "coefficients predict as it does. Pass it in points= to compare or plot_votes."
+            )
+        return start
+
+    @property
+    def _class_order(self) -> Array:
+        """The place of each of our classes among the other's. Other names go by position."""
+        ours, theirs = self.own.classes, self.other.classes
+        assert ours is not None and theirs is not None
+        found = locate(theirs, ours)
+        if (found < 0).all():
+            return np.arange(len(ours))
+        in_line = self.own.family.unordered or (np.abs(np.diff(found)) == 1).all()
+        if (found < 0).any() or not in_line:
+            raise ValueError(
+                f"{self.what} has the classes {listed(theirs)}, and the draws {listed(ours)}. Give "
+                "both the same with classes=."
+            )
+        return found
+
+    @property
+    def _is_reversed(self) -> bool:
+        ranked = self.own.classes is not None and not self.own.family.unordered
+        return ranked and self._class_order[0] > 0
+
+    def _outputs(self, design: Design) -> Array:
+        own, other, offset = self.own, self.other, None
+        table: Any = design.columns()
+        if own.terms is not None:
+            table = _as_labelled(own.terms, other.terms, table)
+        if not own.inputs or not other.inputs:
+            made = design_table(own, design)
+            names = list(own.on_design().columns.names)
+            if not other.inputs and other.columns.offset is None:
+                offset = design.offset
+            if not other.inputs and not other.columns.by_name:
+                return self._scored(made[names], offset)
+            table |= {name: made[name].to_numpy() for name in names}
+        if other.through_model is None or other.terms is not None:
+            table = pd.DataFrame({x: y for x, y in table.items() if y.ndim == 1}, design.index)
+        return self._scored(table, offset)
+
+    def _scored(self, X: Any, offset: Array | None) -> Array:
+        rows = read_rows(self.other, X, RowOptions(offset, self.new_groups))
+        return score_rows(self.other, rows, self.other.outputs, coerce=False)
+
+
+@dataclass(frozen=True, eq=False)
+class OtherModels:
+    """Widens a design, and a vector of coefficients, by some models' linear predictors.
+
+    The last column is of ones. Its coefficient moves a model's predictor, so that the model makes
+    its own decisions at the draws' threshold.
+    """
+
+    own: Scorer
+    models: Mapping[str, OtherModel]
+
+    @property
+    def size(self) -> int:
+        """The number of columns, and of coefficients, that are added."""
+        return len(self.models) * len(self.own.slopes) + 1
+
+    def design(self, design: Design) -> Design:
+        """Add the columns to a design."""
+        added = np.hstack(
+            [*(x.predictor(design) for x in self.models.values()), np.ones((len(design), 1))]
+        )
+        if isinstance(design.matrix, np.ndarray):
+            return replace(design, matrix=np.hstack([design.matrix, added]))
+        return replace(
+            design, matrix=sparse.hstack([design.matrix, sparse.csr_array(added)], "csr")
+        )
+
+    def padded(self, values: Array) -> Array:
+        """Add coefficients of 0 to the last axis of a vector, or of draws."""
+        return np.concatenate([values, np.zeros((*values.shape[:-1], self.size))], axis=-1)
+
+    def vector(self, name: str, shift: float) -> Array:
+        """Return the coefficients that give one model's predictor, plus ``shift``."""
+        chosen = np.repeat([x == name for x in self.models], len(self.own.slopes))
+        return np.concatenate([np.zeros(len(self.own.vector)), chosen, [shift]])
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """The names of all the coefficients."""
+        own, name = self.own.coefficients, "other models"
+        coords = {**own.coords, f"{name}_dim": pd.RangeIndex(self.size)}
+        return replace(own, dims={**own.dims, name: (f"{name}_dim",)}, coords=coords)
+
+    @property
+    def columns(self) -> Columns:
+        """All the design columns."""
+        own = self.own.columns
+        outputs, width = own.layout.outputs, own.constant + len(own.names)
+        places = width + np.arange(self.size)
+        loadings = np.vstack([np.tile(np.eye(outputs), (len(self.models), 1)), np.ones(outputs)])
+
+        def widened(part: Layout, added: Array) -> tuple[Array, Array]:
+            return np.append(part.columns, places), np.vstack([part.loadings, added])
+
+        further = tuple(Layout(*widened(part, 0 * loadings)) for part in own.layout.further)
+        names = (*own.names, *(f"other models[{at}]" for at in range(self.size)))
+        return replace(own, names=names, layout=Layout(*widened(own.layout, loadings), further))
+
+
+def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict[str, Any]:
+    """Split matrices into their columns, and replace our codes of groups by their labels.
+
+    The other model may number the same groups in another way.
+    """
+    rows = InputRows.of(own, {x: y for x, y in table.items() if x not in own.fixed}, coerce=True)
+    table = table | {name: values for name, values in rows.columns.items()}
+    labelled = {x.source: x for x in other.factors if x.labels} if other else {}
+    for factor, (name, codes) in rows.codes.items():
+        if factor.labels and (theirs := labelled.get(factor.source)):
+            labels = np.array(factor.labels, dtype=object)[codes.clip(min=0)]
+            table.pop(str(factor.source), None)
+            table[next(iter(theirs.columns))] = np.where(codes < 0, rows.columns[name], labels)
+    return table
