@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -50,3 +51,18 @@ def postgres():
     address = os.environ["PMDEPTH_POSTGRES"]
     with psycopg.connect(address, autocommit=True, connect_timeout=10) as connection:
         yield connection
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    """A connection to a new database on the server whose socket PMDEPTH_MYSQL names."""
+    if "PMDEPTH_MYSQL" not in os.environ:
+        pytest.skip("PMDEPTH_MYSQL does not name the socket of a MySQL server")
+    import pymysql
+
+    address, name = os.environ["PMDEPTH_MYSQL"], f"test_{uuid.uuid4().hex}"
+    with pymysql.connect(unix_socket=address, user="root", autocommit=True) as connection:
+        connection.query(f"CREATE DATABASE {name}")
+        connection.select_db(name)
+        yield connection
+        connection.query(f"DROP DATABASE {name}")

@@ -1,64 +1,59 @@
-"""A linear model as an ONNX model in float64, which takes one input for each raw column."""
+"""A linear model as an ONNX model in float64, which takes one input for each column."""
 
 from __future__ import annotations
 
 import os
-from functools import reduce
-from numbers import Real
+from collections.abc import Iterable, Sequence
+from functools import cached_property, reduce
 from operator import add
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.export.onnx_graph import OnnxGraph, Tensor
+from pmdepth.export.onnx_levels import input_type, level_codes
+from pmdepth.export.outputs import ExportedOutputs, class_numbers, class_texts
+from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
-from pmdepth.model.expressions import Factor, Input
+from pmdepth.model.expressions import Factor, Input, Lookup, Polynomial
 from pmdepth.model.files import write_whole
 from pmdepth.model.levels import MISSING, UNSEEN
-from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.terms import Terms, averages_groups
 
-#: The first versions in which a lookup may have keys in double precision.
-OPSETS, IR_VERSION = {"": 19, "ai.onnx.ml": 4}, 9
+#: The first versions that have patterns for text, and lookups with keys in double precision.
+OPSETS, IR_VERSION = {"": 20, "ai.onnx.ml": 4}, 9
 
-_OUTPUTS = ("linear_predictor", "prediction", "probability", "predictive_mean")
 _SECOND_AXIS = np.array([1])
 
-#: A tensor, its type, and its shape after the rows.
-_Output: TypeAlias = tuple[Tensor, Any, tuple[int, ...]]
 
-
-def to_onnx(
-    model: Scorer,
-    path: str | os.PathLike[str],
-    new_groups: str,
-    draws: RepresentativeDraws | None = None,
-) -> None:
-    """Write the model, and with ``draws`` its predictive mean too."""
-    average_groups, terms = averages_groups(new_groups), model.exported_terms("ONNX")
-    if not terms.inputs:
-        raise ValueError("ONNX needs an input to count the rows by, and this model has none.")
-    if taken := [name for name in terms.inputs if name in _OUTPUTS or not name]:
+def to_onnx(chosen: ExportedOutputs, path: str | os.PathLike[str], new_groups: str) -> None:
+    """Write the model with the chosen outputs."""
+    translator = _OnnxTranslator(chosen.model, new_groups)
+    graph, values = translator.graph, chosen.translate(translator)
+    if taken := [name for name in translator.types if name in values or not name]:
         raise ValueError(f"An input of ONNX cannot be called {listed(taken)}. Rename that column.")
-    prefix = "pmdepth_"
-    while any(name.startswith(prefix) for name in terms.inputs):
-        prefix += "_"
-    graph = OnnxGraph(prefix)
-    inputs = _declare_inputs(graph, terms)
-    rows = _Rows(graph, terms, average_groups)
-    eta = rows.predictor(terms.with_averages(model.slopes))
-    outputs = _predictions(graph, model, eta, rows.valid)
-    if draws is not None:
-        outputs["predictive_mean"] = _predictive_mean(graph, model, terms, rows, draws)
-
     helper = graph.onnx.helper
-    for name, (tensor, _, _) in outputs.items():
-        graph.node("Identity", tensor, name=name)
-    described = [_described(graph, name, dtype, more) for name, (_, dtype, more) in outputs.items()]
+
+    def described(name: str, dtype: type, *more: int) -> Any:
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return helper.make_tensor_value_info(name, kind, ["rows", *more])
+
+    results = []
+    for name, value in values.items():
+        columns = value if name == "linear_predictor" else [value]
+        is_text = name in ("prediction", "decision") and translator.labels.dtype == object
+        blank = np.array("", object) if is_text else np.nan
+        table = graph.where(translator.is_good, graph.node("Concat", *columns, axis=1), blank)
+        if len(columns) > 1:
+            graph.node("Identity", table, name=name)
+            results.append(described(name, float, len(columns)))
+        else:
+            graph.node("Squeeze", table, _SECOND_AXIS, name=name)
+            results.append(described(name, object if is_text else float))
+    inputs = [described(*each) for each in translator.types.items()]
     exported = helper.make_model(
-        helper.make_graph(graph.nodes, "predicate_median", inputs, described, graph.constants),
+        helper.make_graph(graph.nodes, "predicate_median", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
         ir_version=IR_VERSION,
         producer_name="pmdepth",
@@ -67,162 +62,120 @@ def to_onnx(
     write_whole(path, exported.SerializeToString())
 
 
-class _Rows:
-    """The tensors of the rows' terms, from which any number of linear predictors can be made."""
+class _OnnxTranslator(Translator):
+    """Translates into tensors of shape (rows, 1), or (rows, draws) if they differ between draws."""
 
-    def __init__(self, graph: OnnxGraph, terms: Terms, average_groups: bool) -> None:
-        self._graph, self._terms = graph, terms
-        # Zero times a value is 0 if the value is finite and NaN if not, and has one entry a row.
-        first = terms.inputs[0]
-        zeros = graph.node("ConstantOfShape", graph.node("Shape", Tensor(graph, first)))
-        zeros = graph.cast(zeros, float)
-        self._values, self._positions = [], []
-        for term, _, weights in terms.flat_tables:
-            value, position = graph.value(term.value) + zeros, None
-            if term.factors:
-                position, known = _positions(graph, term.factors, term.n_groups, average_groups)
-                value = graph.where(known, value * graph.node("Gather", weights, position), np.nan)
-            self._values.append(value)
-            self._positions.append(position)
-        self._offsets = [graph.value(offset) + zeros for offset in terms.offsets]
-        needed = [*self._values, *self._offsets, *(graph.inputs[name] for name in terms.numbers)]
-        labelled = (graph.codes_of(x) for x in terms.factors if isinstance(x.source, str))
-        needed += [
-            graph.where(graph.node("Equal", x, MISSING), zeros + np.nan, 0.0) for x in labelled
-        ]
-        #: 0 on the rows that can be scored, and NaN on the others.
-        self.validity = reduce(add, (x - x for x in needed))
-        self.valid = graph.node("Equal", self.validity, 0.0)
+    def __init__(self, model: Scorer, new_groups: str) -> None:
+        super().__init__(model, "ONNX", new_groups)
+        names, prefix = self.terms.exported_inputs, "pmdepth_"
+        if not names:
+            raise ValueError("ONNX needs an input to count the rows by, and this model has none.")
+        while any(name.startswith(prefix) for name in names):
+            prefix += "_"
+        self.graph = graph = OnnxGraph(prefix)
+        self._inputs = {x: graph.node("Unsqueeze", Tensor(graph, x), _SECOND_AXIS) for x in names}
+        read = [next(iter(x.columns.items())) for x in self.terms.factors if x.columns]
+        #: The type of each input.
+        self.types = {
+            name: input_type([rule for x, rule in read if x == name], name in self.terms.numbers)
+            for name in names
+        }
+        shape = graph.node("Shape", self._inputs[names[0]])
+        self._zeros = graph.cast(graph.node("ConstantOfShape", shape), float)
+        self._codes: dict[Factor, Tensor] = {}
+        self._weights = np.ones(1)
 
-    def predictor(self, slopes: Array) -> Tensor:
-        """Return (rows, ..., outputs) predictors for (..., outputs, all columns) slopes."""
-        graph, flat = self._graph, slopes.reshape(-1, slopes.shape[-1]).T
-        parts, plain = [], []
-        for value, position, (_, columns, _) in zip(
-            self._values, self._positions, self._terms.flat_tables, strict=True
-        ):
-            if position is None:
-                plain.append((value, flat[columns[0]]))
+    @cached_property
+    def labels(self) -> Array:
+        """The classes as doubles or else as text, and then the label of a blank row."""
+        classes = self.model.classes
+        if classes is None or (numbers := class_numbers(classes)):
+            return np.array([] if classes is None else [*(numbers or ()), np.nan])
+        return np.array([*class_texts(classes), ""], object)
+
+    @cached_property
+    def is_good(self) -> Tensor:
+        """Whether each row can be scored."""
+        graph, terms = self.graph, self.terms
+        offsets = [self._per_row(x) for x in terms.offsets]
+        if self.has_exposure:
+            offsets = [graph.apply("maximum", x, 0.0) for x in offsets]
+        # A comparison or a bound can hide a missing number, so the inputs are checked as well.
+        own = {x.name for x in terms.offsets if isinstance(x, Input)}
+        numbers = [self.input(name) for name in terms.numbers if name not in own]
+        values = [self._per_row(table.term.value) for table in self.tables]
+        tests = [graph.is_finite(x) for x in (*offsets, *numbers, *values)]
+        in_tables = {x for table in self.tables for x in table.factors}
+        for factor in (x for x in terms.factors if x.columns or x in in_tables):
+            may_be_unseen = factor in self.open_factors or factor not in in_tables
+            tests.append(
+                graph.node("Greater", self._code(factor), MISSING if may_be_unseen else UNSEEN)
+            )
+        return reduce(lambda x, y: graph.node("And", x, y), tests)
+
+    def primitive(self, function: str, values: list[Any]) -> Tensor:
+        return self.graph.apply(function, *values)
+
+    def input(self, name: str) -> Tensor:
+        return self.graph.cast(self._inputs[name], float)
+
+    def lookup(self, lookup: Lookup) -> Tensor:
+        values = np.append(lookup.values, [np.nan, lookup.otherwise])
+        return self.graph.node("Gather", values, self._code(lookup.factor))
+
+    def polynomial(self, polynomial: Polynomial, argument: Any) -> Tensor:
+        return self.graph.polynomial(polynomial, argument)
+
+    def predictors(self, slopes: Array) -> list[Tensor]:
+        return self.draw_predictors(slopes[None], np.ones(1), True)
+
+    def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[Tensor]:
+        graph, self._weights, predictors = self.graph, weights, []
+        plain = [x for x in self.tables if not x.factors]
+        values = [self._per_row(x.term.value) for x in plain] or [self._zeros]
+        design = graph.node("Concat", *values, axis=1)
+        for own, offset in zip(slopes.swapaxes(0, 1), self.terms.offsets, strict=True):
+            matrix = np.hstack([x.effects(own) for x in plain] or [np.zeros((len(own), 1))])
+            parts = [graph.node("MatMul", design, matrix.T)]
+            parts += [
+                graph.node("Gather", x.effects(own).T, self._position(x.factors, x.columns.shape))
+                * self.value(x.term.value)
+                for x in self.tables
+                if x.factors
+            ]
+            predictors.append(reduce(add, parts + [self.value(offset)] * with_offsets))
+        return predictors
+
+    def per_draw(self, numbers: Array) -> Tensor:
+        return self.graph.node("Identity", np.asarray(numbers, float))
+
+    def averages(self, values: Sequence[Tensor]) -> list[Tensor]:
+        return [self.graph.node("MatMul", x, self._weights[:, None]) for x in values]
+
+    def label(self, key: Tensor, candidates: Sequence[Any]) -> Tensor:
+        position: Any = -1
+        for at, candidate in reversed(list(enumerate(candidates))):
+            position = self.graph.where(self.graph.node("Equal", key, candidate), at, position)
+        return self.graph.node("Gather", self.labels, position)
+
+    def _per_row(self, expression: Any) -> Tensor:
+        return self._zeros + self.value(expression)
+
+    def _code(self, factor: Factor) -> Tensor:
+        if factor not in self._codes:
+            if isinstance(factor.source, str):
+                name, rule = next(iter(factor.columns.items()))
+                codes = level_codes(self.graph, self._inputs[name], self.types[name], rule)
             else:
-                parts.append(self._column(value) * graph.node("Gather", flat[columns], position))
-        if plain:
-            values, of_plain = zip(*plain, strict=True)
-            table = graph.node("Concat", *map(self._column, values), axis=1)
-            parts.append(graph.node("MatMul", table, np.array(of_plain)))
-        offsets = graph.node("Concat", *map(self._column, self._offsets), axis=1)
-        repeated = graph.node("Tile", offsets, np.array([1, flat.shape[1] // len(self._offsets)]))
-        eta = reduce(add, [*parts, repeated, self._column(self.validity)])
-        return graph.node("Reshape", eta, np.array([-1, *slopes.shape[:-1]]))
+                codes = level_codes(self.graph, self._per_row(factor.source), float, factor.rule)
+            self._codes[factor] = codes
+        return self._codes[factor]
 
-    def _column(self, tensor: Tensor) -> Tensor:
-        return self._graph.node("Unsqueeze", tensor, _SECOND_AXIS)
-
-
-def _declare_inputs(graph: OnnxGraph, terms: Terms) -> list[Any]:
-    """Make each input a number, unless it holds a factor's levels and some of those are not."""
-    by_column = [x for x in terms.factors if isinstance(x.source, str)]
-    text = {
-        x.source
-        for x in by_column
-        if x.source not in terms.numbers and not all(map(_is_number, (*x.levels, *x.labels)))
-    }
-    graph.inputs = {name: Tensor(graph, name) for name in terms.inputs}
-    for factor in by_column:
-        source = graph.inputs[str(factor.source)]
-        # A level wins over another level's label that is spelt the same.
-        codes = {x: at for each in (factor.labels, factor.levels) for at, x in enumerate(each)}
-        if factor.source in text:
-            spelt = {"": MISSING} | {str(x): at for x, at in codes.items()}
-            graph.codes[factor] = graph.position(source, list(spelt), spelt.values())
-        else:
-            codes = {x: at for x, at in codes.items() if _is_number(x)}
-            graph.codes[factor] = graph.codes_of_numbers(source, list(codes), codes.values())
-    return [_described(graph, x, object if x in text else float, ()) for x in terms.inputs]
-
-
-def _positions(
-    graph: OnnxGraph, factors: tuple[Factor, ...], n_groups: int, average_groups: bool
-) -> tuple[Tensor, Tensor]:
-    """Return each row's position in a term's flat tables, and whether it has one."""
-    level = group = graph.codes_of(factors[0]) * 0
-    known, unseen = graph.node("Equal", level, 0), graph.node("Equal", level, 1)
-    for factor in factors:
-        codes = graph.codes_of(factor)
-        if factor.is_group:
-            group = group * len(factor.levels) + codes
-            unseen = graph.node("Or", unseen, graph.node("Equal", codes, UNSEEN))
-        else:
-            level = level * len(factor.levels) + codes
-        least = UNSEEN if factor.is_group and average_groups else 0
-        known = graph.node("And", known, graph.node("GreaterOrEqual", codes, least))
-    if n_groups:
-        level = level * (n_groups + 1) + graph.where(unseen, n_groups, group)
-    return graph.where(known, level, 0), known
-
-
-def _predictions(graph: OnnxGraph, model: Scorer, eta: Tensor, valid: Tensor) -> dict[str, _Output]:
-    """Return the outputs of the one vector of coefficients."""
-    family, n_outputs = model.family, len(model.slopes)
-    single = graph.node("Squeeze", eta, _SECOND_AXIS) if n_outputs == 1 else eta
-    outputs: dict[str, _Output] = {
-        "linear_predictor": (single, float, (n_outputs,) * (n_outputs > 1))
-    }
-    if model.classes is None:
-        return outputs | {"prediction": (_mean(graph, model, single), float, ())}
-    if family.unordered:
-        decided = graph.node("ArgMax", eta, axis=1, keepdims=0)
-    else:
-        above = graph.cast(graph.node("Greater", eta, family.cut(model.threshold)), int)
-        decided = graph.node("ReduceSum", above, _SECOND_AXIS, keepdims=0)
-    numeric = all(map(_is_number, model.classes))
-    labels = [*map(float, model.classes), np.nan] if numeric else [*map(str, model.classes), ""]
-    dtype = float if numeric else object
-    chosen = graph.node("Gather", np.array(labels, dtype), graph.where(valid, decided, -1))
-    outputs["prediction"] = (chosen, dtype, ())
-    if len(model.classes) == 2:
-        even = family.cut(0.5)
-        tempered = _class_probabilities(graph, model, (eta - even) / model.temperature + even)
-        outputs["probability"] = (graph.node("Gather", tempered, 1, axis=1), float, ())
-    return outputs
-
-
-def _predictive_mean(
-    graph: OnnxGraph, model: Scorer, terms: Terms, rows: _Rows, draws: RepresentativeDraws
-) -> _Output:
-    eta = rows.predictor(draws.slopes(model.columns.layout, terms))
-    auxiliary = {name: values[:, None] for name, values in draws.auxiliary.items()}
-    if model.family.several_outputs:
-        each = _class_probabilities(graph, model, eta)
-    else:
-        each = model.family.response_mean(_mean(graph, model, eta), auxiliary, graph.apply)
-    mean = graph.node("ReduceSum", each * draws.weights[:, None], _SECOND_AXIS, keepdims=0)
-    if model.classes is not None and len(model.classes) > 2:
-        return mean, float, (len(model.classes),)
-    return graph.node("Gather", mean, -1, axis=1), float, ()
-
-
-def _mean(graph: OnnxGraph, model: Scorer, eta: Tensor) -> Tensor:
-    inverse = model.family.link_function.expression
-    assert inverse is not None
-    # Adding eta - eta keeps a row that cannot be scored NaN, whatever the link does with it.
-    return graph.value(inverse(Input("eta")), {"eta": eta}) + (eta - eta)
-
-
-def _class_probabilities(graph: OnnxGraph, model: Scorer, eta: Tensor) -> Tensor:
-    """Turn a last axis of outputs into one of classes."""
-    if model.family.unordered:
-        return graph.node("Softmax", eta, axis=-1)
-    higher = _mean(graph, model, eta)
-    n_outputs = len(model.slopes)
-    steps = np.eye(n_outputs, n_outputs + 1, 1) - np.eye(n_outputs, n_outputs + 1)
-    return graph.node("MatMul", higher + 0.0, steps) + np.eye(n_outputs + 1)[0]
-
-
-def _described(graph: OnnxGraph, name: str, dtype: Any, more: tuple[int, ...]) -> Any:
-    helper = graph.onnx.helper
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, kind, ["rows", *more])
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | np.bool_) and not isinstance(value, np.timedelta64)
+    def _position(self, factors: Iterable[Factor], sizes: Iterable[int]) -> Tensor:
+        """Return each row's place among the combinations of codes. A bad row's is arbitrary."""
+        graph, position = self.graph, None
+        for factor, size in zip(factors, sizes, strict=True):
+            codes = self._code(factor)
+            codes = graph.where(graph.node("Less", codes, 0), size - 1, codes)
+            position = codes if position is None else position * size + codes
+        return graph.node("Squeeze", position, _SECOND_AXIS)

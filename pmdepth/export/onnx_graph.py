@@ -1,31 +1,25 @@
-"""Building an ONNX graph in float64 from expressions.
+"""Building an ONNX graph in float64.
 
 ONNX Runtime has several functions only in single precision, so those are written in terms of the
-ones that it has in double.
+ones that it has in double. Cosine is among them before its version 1.29.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from pmdepth.messages import optional
-from pmdepth.model.expressions import (
-    Apply,
-    Constant,
-    Expression,
-    Factor,
-    Input,
-    Lookup,
-    Polynomial,
-)
-from pmdepth.model.levels import MISSING, UNSEEN
+from pmdepth.model.expressions import Polynomial
+
+#: The most numbers that a model may hold. An ONNX file cannot pass 2 GiB.
+MOST_ONNX_NUMBERS = 100_000_000
 
 _OPERATORS = {
-    **{name: name.capitalize() for name in "abs sign sqrt exp log sin cos floor ceil".split()},
+    **{name: name.capitalize() for name in "abs sign sqrt exp log sin floor ceil".split()},
     "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
@@ -73,10 +67,7 @@ class OnnxGraph:
         self.onnx = optional("onnx", "onnx")
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        #: The tensor of each `Input`, and the codes of each factor whose source is a column.
-        self.inputs: dict[str, Tensor] = {}
-        self.codes: dict[Factor, Tensor] = {}
-        self._prefix, self._known = prefix, dict[Expression, Tensor]()
+        self._prefix, self._n_numbers = prefix, 0
 
     def node(
         self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any
@@ -96,52 +87,8 @@ class OnnxGraph:
         """Choose between two values by a Boolean tensor."""
         return self.node("Where", test, yes, no)
 
-    def position(self, tensor: Tensor, keys: Any, values: Any) -> Tensor:
-        """Return the value for each entry's key, or `UNSEEN`. The keys are all text or numbers."""
-        table: dict[str, Any] = {"values_int64s": list(map(int, values)), "default_int64": UNSEEN}
-        if isinstance(keys[0], str):
-            table["keys_strings"] = list(keys)
-        else:
-            table["keys_tensor"] = self.onnx.numpy_helper.from_array(np.array(keys, dtype=float))
-        return self.node("LabelEncoder", tensor, domain="ai.onnx.ml", **table)
-
-    def codes_of_numbers(self, tensor: Tensor, keys: Any, values: Any) -> Tensor:
-        """Return the codes of a numeric factor. Adding zero turns -0.0 into 0.0."""
-        finite = self.node("Equal", tensor - tensor, 0.0)
-        return self.where(finite, self.position(tensor + 0.0, keys, values), MISSING)
-
-    def codes_of(self, factor: Factor) -> Tensor:
-        """Return the code of each row's level, or `UNSEEN` or `MISSING`."""
-        if factor not in self.codes:
-            assert not isinstance(factor.source, str)
-            source = self.value(factor.source)
-            self.codes[factor] = self.codes_of_numbers(
-                source, factor.levels, range(len(factor.levels))
-            )
-        return self.codes[factor]
-
-    def value(self, expression: Expression, inputs: Mapping[str, Tensor] | None = None) -> Tensor:
-        """Add the nodes of an expression. ``inputs`` stand in for the graph's own."""
-        if isinstance(expression, Input):
-            return (inputs or self.inputs)[expression.name]
-        if expression not in self._known:
-            parts = [self.value(child, inputs) for child in expression.children]
-            self._known[expression] = self._compute(expression, parts)
-        return self._known[expression]
-
-    def _compute(self, expression: Expression, parts: list[Tensor]) -> Tensor:
-        if isinstance(expression, Constant):
-            return self._tensor(float(expression.value))
-        if isinstance(expression, Lookup):
-            values = np.append(expression.values, [np.nan, expression.otherwise])
-            return self.node("Gather", values, self.codes_of(expression.factor))
-        if isinstance(expression, Polynomial):
-            return self._polynomial(expression, parts[0])
-        assert isinstance(expression, Apply)
-        return self.apply(expression.function, *parts)
-
     def apply(self, name: str, *arguments: Any) -> Tensor:
-        """Add the nodes of one of `FUNCTIONS`, whose arguments are tensors or constants."""
+        """Add the nodes of a function, whose arguments are tensors or constants."""
         parts = [self._tensor(x) for x in arguments]
         if name in _COMPARISONS:
             return self.cast(self.node(_COMPARISONS[name], *parts), float)
@@ -151,8 +98,13 @@ class OnnxGraph:
             return reduce(lambda x, y: self.node(_OPERATORS[name], x, y), parts)
         return _WRITTEN_OUT[name](self, *parts)
 
-    def _polynomial(self, polynomial: Polynomial, argument: Tensor) -> Tensor:
-        last_axis = np.array([-1])
+    def is_finite(self, tensor: Tensor) -> Tensor:
+        """Return a Boolean tensor that is false for NaN and for infinity."""
+        return self.node("Less", self.node("Abs", tensor), np.inf)
+
+    def polynomial(self, polynomial: Polynomial, argument: Any) -> Tensor:
+        """Add the nodes of a piecewise polynomial."""
+        argument, last_axis = self._tensor(argument), np.array([-1])
         beside = self.node("Unsqueeze", argument, last_axis)
         passed = self.cast(
             self.node("GreaterOrEqual", beside, np.append(polynomial.starts[1:], np.nan)), int
@@ -165,6 +117,12 @@ class OnnxGraph:
     def _tensor(self, value: Any) -> Tensor:
         if isinstance(value, Tensor):
             return value
+        self._n_numbers += np.size(value)
+        if self._n_numbers > MOST_ONNX_NUMBERS:
+            raise ValueError(
+                f"The model would hold more than {MOST_ONNX_NUMBERS:,} numbers, which is the limit "
+                'for ONNX. Pass outputs=["linear_predictor", "prediction"], which need no draws.'
+            )
         name = f"{self._prefix}constant_{len(self.constants)}"
         self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(value), name))
         return Tensor(self, name)
@@ -197,10 +155,15 @@ def _expm1(g: OnnxGraph, x: Tensor) -> Tensor:
     return g.where(g.node("Less", g.node("Abs", x), 1e-4), series, g.node("Exp", x) - 1.0)
 
 
+def _cos(g: OnnxGraph, x: Tensor) -> Tensor:
+    sine = g.node("Sin", x / 2.0)
+    return sine * sine * -2.0 + 1.0
+
+
 def _angle(g: OnnxGraph, sine: Any, cosine: Tensor) -> Tensor:
     """Return the arctangent of a ratio, by one Newton step from that in single precision."""
     rough = g.cast(g.node("Atan", g.cast(g.node("Div", sine, cosine), np.float32)), float)
-    s, c = g.node("Sin", rough), g.node("Cos", rough)
+    s, c = g.node("Sin", rough), _cos(g, rough)
     return rough + (c * sine - s * cosine) / (c * cosine + s * sine)
 
 
@@ -208,40 +171,17 @@ def _arcsin(g: OnnxGraph, x: Tensor) -> Tensor:
     return _angle(g, x, g.node("Sqrt", (-x + 1.0) * (x + 1.0)))
 
 
-def _arcsinh(g: OnnxGraph, x: Tensor) -> Tensor:
-    size = g.node("Abs", x)
-    return g.node("Sign", x) * _log1p(g, size + x * x / (g.node("Sqrt", x * x + 1.0) + 1.0))
-
-
-def _tanh(g: OnnxGraph, x: Tensor) -> Tensor:
-    less_one = _expm1(g, g.node("Abs", x) * -2.0)
-    return -g.node("Sign", x) * less_one / (less_one + 2.0)
-
-
-def _mod(g: OnnxGraph, x: Tensor, y: Tensor) -> Tensor:
-    remainder = g.node("Mod", x, y, fmod=1)
-    return g.where(g.node("Less", remainder * g.node("Sign", y), 0.0), remainder + y, remainder)
-
-
 _WRITTEN_OUT: dict[str, Callable[..., Tensor]] = {
     "minimum": _extreme("Less"),
     "maximum": _extreme("Greater"),
-    "mod": _mod,
-    "trunc": lambda g, x: g.node("Sign", x) * g.node("Floor", g.node("Abs", x)),
+    "remainder": lambda g, x, y: g.node("Mod", x, y, fmod=1),
     "expm1": _expm1,
     "log1p": _log1p,
-    "log2": lambda g, x: g.node("Log", x) / np.log(2),
-    "log10": lambda g, x: g.node("Log", x) / np.log(10),
-    "tan": lambda g, x: g.node("Sin", x) / g.node("Cos", x),
+    "cos": _cos,
+    "tan": lambda g, x: g.node("Sin", x) / _cos(g, x),
     "arcsin": _arcsin,
     "arccos": lambda g, x: -_arcsin(g, x) + np.pi / 2,
-    "arctan": lambda g, x: _angle(g, x, g.value(Constant(1.0))),
-    "sinh": lambda g, x: (_expm1(g, x) - _expm1(g, -x)) / 2.0,
-    "cosh": lambda g, x: (g.node("Exp", x) + g.node("Exp", -x)) / 2.0,
-    "tanh": _tanh,
-    "arcsinh": _arcsinh,
-    "arccosh": lambda g, x: g.node("Log", x + g.node("Sqrt", x - 1.0) * g.node("Sqrt", x + 1.0)),
-    "arctanh": lambda g, x: (_log1p(g, x) - _log1p(g, -x)) / 2.0,
+    "arctan": lambda g, x: _angle(g, x, g.node("Identity", 1.0)),
     "expit": lambda g, x: g.node("Div", 1.0, g.node("Exp", -x) + 1.0),
     "not_equal": lambda g, x, y: g.cast(g.node("Not", g.node("Equal", x, y)), float),
     "logical_and": lambda g, x, y: g.cast(g.node("And", _is_true(g, x), _is_true(g, y)), float),

@@ -1,267 +1,276 @@
-"""A linear model as a SELECT that scores the raw rows of a table."""
+"""A linear model as a SELECT that scores the rows of a table."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import product
 
 import numpy as np
-from sqlglot import exp
-from sqlglot.dialects import Dialects
 
 from pmdepth.core.arrays import Array
-from pmdepth.export.sql_functions import TINY, applied, polynomial
-from pmdepth.export.sql_inputs import computed_codes, read_codes, read_number
-from pmdepth.export.sql_query import INFINITE, Query, Sql, balanced
-from pmdepth.messages import listed
-from pmdepth.model.expressions import (
-    Apply,
-    Constant,
-    Evaluation,
-    Expression,
-    Factor,
-    Input,
-    Lookup,
-    Polynomial,
-    apply,
-    walk,
+from pmdepth.export.outputs import ExportedOutputs, class_numbers, class_texts
+from pmdepth.export.sql_dialects import Dialect, dialect_named
+from pmdepth.export.sql_functions import (
+    BOUND,
+    CANCELLATION,
+    SAFE,
+    Arithmetic,
+    Operand,
+    SqlNumber,
+    chained,
+    decades_of,
 )
+from pmdepth.export.sql_levels import LevelReader, read_number
+from pmdepth.export.sql_query import Query
+from pmdepth.export.translator import TermTable, Translator
+from pmdepth.messages import listed
+from pmdepth.model.expressions import Apply, Expression, Factor, Input, Lookup, Polynomial
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.terms import Term, Terms, averages_groups
 
-#: The dialects of sqlglot, without its languages that are not SQL.
-DIALECTS = sorted({x.value for x in Dialects} - {"", "dax", "prql", "tableau"})
-
-#: How many terms are added in one step.
-TERMS_IN_A_SUM = 50
-
-#: How a database writes infinity, for a mean that overflows. In others such a mean is NULL.
-_INFINITY = {
-    "duckdb": exp.cast(exp.Literal.string("Infinity"), "DOUBLE"),
-    "postgres": exp.cast(exp.Literal.string("Infinity"), "DOUBLE"),
-    "sqlite": exp.Literal(this="9e999", is_string=False),
-}
+#: Up to this many coefficients of a term each stand on a line, beside their levels.
+_MOST_LINES = 50
 
 
-def to_sql(model: Scorer, table: str | Sequence[str], dialect: str, new_groups: str) -> str:
-    """Return a query for the table's columns and the model's outputs. See `PredicateMedian`."""
-    average_groups, terms = averages_groups(new_groups), model.exported_terms("SQL")
-    dialect, n_outputs = _dialect_name(dialect), len(model.slopes)
-    names = ["linear_predictor"]
-    names = names if n_outputs == 1 else [f"linear_predictor_{at}" for at in range(n_outputs)]
-    names += ["prediction", "probability"][: 1 + (_n_classes(model) == 2)]
-    _require_distinct(terms.inputs, names, dialect)
-    query = Query(_table_parts(table), dialect, terms.inputs)
-    values = _Values(query, terms)
-    etas = _linear_predictors(values, terms, model.slopes, average_groups)
-    outputs = [*etas, *_responses(values, model, etas)]
-    # Every output is NULL if one is, or if an input is, which a comparison could have hidden.
-    zeros = [query.fill("0 * x", x=x) for x in (*etas, *query.required)]
-    scored = query.step(balanced(exp.Add, zeros))
-    formula = "CASE WHEN scored = 0 THEN x END"
-    outputs = [query.fill(formula, scored=scored, x=x) for x in outputs]
-    return query.select(dict(zip(names, outputs, strict=True)))
+def to_sql(
+    chosen: ExportedOutputs, table: str | Sequence[str], dialect: str, new_groups: str
+) -> str:
+    """Return a query for the table's columns and the chosen outputs."""
+    parts = _table_parts(table)
+    translator = _SqlTranslator(chosen.model, parts, dialect_named(dialect), new_groups)
+    formulas: dict[str, str] = {}
+    for name, value in chosen.translate(translator).items():
+        if name == "linear_predictor":
+            names = [f"{name}_{at}" for at in range(len(value))] if len(value) > 1 else [name]
+            formulas |= {own: x.sql for own, x in zip(names, value, strict=True)}
+        else:
+            formulas[name] = f"{value.sql} = 1" if name == "unfamiliar" else value.sql
+    _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
+    return translator.query.select(formulas)
 
 
-class _Values:
-    """Translates expressions into a query's steps, each shared part once."""
+class _SqlTranslator(Translator):
+    """Translates into the steps of a query. NULL stands for NaN."""
 
-    def __init__(self, query: Query, terms: Terms) -> None:
-        self.query = query
-        self._inputs = {x: read_number(query, x, x in terms.booleans) for x in terms.numbers}
-        self._known: dict[Expression | Factor, Sql] = {}
-        own_terms = {term.value.name for term in terms.terms if isinstance(term.value, Input)}
-        query.required += [x for name, x in self._inputs.items() if name not in own_terms]
-        if not terms.inputs:
-            query.read(query.number(0))
+    def __init__(
+        self, model: Scorer, table: Sequence[str], dialect: Dialect, new_groups: str
+    ) -> None:
+        super().__init__(model, "SQL", new_groups)
+        self.query, self._dialect = Query(dialect, table, self.terms.exported_inputs), dialect
+        self._arithmetic = Arithmetic(self.query)
+        self._codes: dict[Factor, str] = {}
+        self._predictors: list[SqlNumber] = []
 
-    def standing_for(self, column: Sql) -> Expression:
-        """Return an expression whose value is a column of the query."""
-        self._known[expression := Input("")] = column
-        return expression
+    def primitive(self, function: str, values: list[Operand]) -> SqlNumber:
+        return self._arithmetic.apply(function, values)
 
-    def column(self, expression: Expression) -> Sql:
-        """Return the column that holds an expression's value."""
-        value = self.value(expression)
-        return self.query.step(self.query.number(value)) if isinstance(value, float) else value
+    def input(self, name: str) -> SqlNumber:
+        return self._arithmetic.named(SqlNumber(read_number(self.query, name), name=name))
 
-    def value(self, expression: Expression) -> Sql | float:
-        """Return an expression's column, or its number if it is constant."""
-        if expression not in self._known:
-            self._known[expression] = self._translate(expression)
-        return self._known[expression]
+    def lookup(self, lookup: Lookup) -> SqlNumber:
+        factor = lookup.factor
+        numbers = [*lookup.values.tolist(), *[lookup.otherwise] * (factor in self.open_factors)]
+        formula = self._by_levels([factor], np.array(numbers, float))
+        return SqlNumber(self._dialect.as_double(formula), decades_of(numbers), factor.name)
 
-    def codes(self, factor: Factor) -> Sql:
-        """Return the column of the codes of a factor's levels."""
-        if factor not in self._known:
-            self._known[factor] = (
-                read_codes(self.query, factor)
-                if isinstance(factor.source, str)
-                else computed_codes(self.query, factor, self.column(factor.source))
+    def polynomial(self, polynomial: Polynomial, argument: Operand) -> SqlNumber:
+        return self._arithmetic.polynomial(polynomial, argument)
+
+    def predictors(self, slopes: Array) -> list[SqlNumber]:
+        checks = chained(list(self._checks()), " AND ")
+        for own, offset in zip(slopes, self._offsets, strict=True):
+            summands, decades = [], 0.0
+            for table in self.tables:
+                value, effects, size = self._term(table, own)
+                effect = self._by_levels(table.factors, effects)
+                summands.append(effect if value is None else f"{effect} * {value}")
+                decades = max(decades, size)
+            summands += [offset.sql] * (offset != self._arithmetic.number(0.0))
+            formula = _total(summands or ["0e0"])
+            formula = f"CASE WHEN {checks} THEN\n    {formula} END" if checks else formula
+            if not self.terms.numbers:
+                formula = self._dialect.as_double(f"({formula})")
+            step = self.query.step(formula, "linear_predictor")
+            size = max(decades, offset.decades) + CANCELLATION
+            self._predictors.append(SqlNumber(step, size, "predictor"))
+        return self._predictors
+
+    def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[SqlNumber]:
+        # The offset is NULL on a bad row, and so makes every draw's predictor NULL.
+        is_good = f"{self._predictors[0].sql} IS NOT NULL"
+        offsets = (
+            self._offsets if with_offsets else [self._arithmetic.number(0.0)] * len(self._offsets)
+        )
+        starts = [
+            self.query.step(f"CASE WHEN {is_good} THEN {x.sql} END", "offset") for x in offsets
+        ]
+        terms = [[self._term(x, own) for x in self.tables] for own in slopes.swapaxes(0, 1)]
+        self.query.start_draws(np.where(weights < 10.0**-BOUND, 0.0, weights))
+        predictors = []
+        for own, start, offset in zip(terms, starts, offsets, strict=True):
+            summands, plain = [start], []
+            for table, (value, effects, _) in zip(self.tables, own, strict=True):
+                name = table.term.name
+                if table.factors and effects.any():
+                    effect = self.query.per_draw(
+                        effects, f"b_{name}", self._position(table.factors)
+                    )
+                    summands.append(effect if value is None else f"{effect} * {value}")
+                elif effects.any():
+                    plain.append((effects[:, 0], value or "1", name))
+            if not plain:  # The predictor must be worked out for each draw, even if all agree.
+                plain.append((np.zeros(len(weights)), "1", "none"))
+            columns, values, names = zip(*plain, strict=True)
+            summands += self.query.draw_products(np.column_stack(columns), values, names)
+            decades = max([offset.decades, *(size for _, _, size in own)]) + CANCELLATION
+            predictors.append(
+                SqlNumber(self.query.step(_total(summands), "draw_predictor"), decades, "draw")
             )
-        return self._known[factor]
+        return predictors
 
-    def lookup(self, position: Sql, numbers: Array) -> Sql:
-        """Return the column of the number at each row's position, or NULL if there is none."""
-        entries = [(exp.Literal.number(at), self.query.number(x)) for at, x in enumerate(numbers)]
-        return self.query.lookup(position, entries)
+    def per_draw(self, numbers: Array) -> SqlNumber:
+        numbers = np.asarray(numbers, float)
+        return SqlNumber(
+            self.query.per_draw(numbers, "parameter"), decades_of(numbers), "parameter"
+        )
 
-    def _translate(self, expression: Expression) -> Sql | float:
-        if isinstance(expression, Input):
-            return self._inputs[expression.name]
-        if isinstance(expression, Lookup):
-            # The code of an unseen level is -1.
-            position = self.query.step(self.codes(expression.factor) + 1)
-            if isinstance(expression.factor.source, str):
-                self.query.required.append(position)
-            return self.lookup(position, np.append(expression.otherwise, expression.values))
-        if all(isinstance(x, Constant | Apply | Polynomial) for x in walk(expression)):
-            with np.errstate(all="ignore"):
-                return float(Evaluation({}, {}).value(expression))
-        if isinstance(expression, Polynomial):
-            x = self.column(expression.argument)
-            return polynomial(self.query, x, expression.starts, expression.coefficients)
-        assert isinstance(expression, Apply)
-        function, arguments = expression.function, expression.arguments
-        if function != "where" and len(arguments) > 2:
-            half = (len(arguments) + 1) // 2
-            halves = arguments[:half], arguments[half:]
-            arguments = tuple(Apply(function, x) if len(x) > 1 else x[0] for x in halves)
-        return applied(self.query, function, [self.value(x) for x in arguments])
+    def averages(self, values: Sequence[Operand]) -> list[SqlNumber]:
+        columns = [self._arithmetic.bounded(x, SAFE - BOUND).sql for x in values]
+        return [SqlNumber(x, SAFE, "average") for x in self.query.averages(columns)]
 
+    def label(self, key: SqlNumber, candidates: Sequence[Operand]) -> SqlNumber:
+        cases = zip(map(self._arithmetic.named, candidates), self._classes(), strict=True)
+        return SqlNumber(
+            f"CASE {key.sql}{''.join(f' WHEN {x.sql} THEN {y}' for x, y in cases)} END"
+        )
 
-def _linear_predictors(
-    values: _Values, terms: Terms, slopes: Array, average_groups: bool
-) -> list[Sql]:
-    query, largest = values.query, INFINITE / (len(terms.terms) + 1)
-    sums: list[list[Sql]] = [[] for _ in slopes]
-    for start in range(0, len(terms.terms), TERMS_IN_A_SUM):
-        some = terms.terms[start : start + TERMS_IN_A_SUM]
-        products = [_products(values, term, slopes, average_groups, largest) for term in some]
-        for own, parts in zip(sums, zip(*products, strict=True), strict=True):
-            own.append(query.step(balanced(exp.Add, parts)))
-        query.limit_width()
-    for own, offset in zip(sums, terms.offsets, strict=True):
-        if not isinstance(x := values.value(offset), float) or x:
-            own.append(query.fill("CASE WHEN ABS(x) < large THEN x END", x=x, large=largest))
-    return [query.step(balanced(exp.Add, own)) for own in sums]
+    def _classes(self) -> list[str]:
+        """Return the classes as booleans, integers or doubles if all are such, and else as text."""
+        classes, dialect = self.model.classes, self._dialect
+        assert classes is not None
+        if classes.dtype.kind not in "Mm" and set(map(type, classes.tolist())) in ({bool}, {int}):
+            return [str(x).upper() for x in classes.tolist()]
+        if numbers := class_numbers(classes):
+            return [dialect.as_double(dialect.literal(x)) for x in numbers]
+        return list(map(dialect.string, class_texts(classes)))
 
-
-def _products(
-    values: _Values, term: Term, slopes: Array, average_groups: bool, largest: float
-) -> list[Sql]:
-    """Return a term's part of each output, or NULL where it is beyond ``largest``."""
-    query, value = values.query, values.value(term.value)
-    effects, averages = (x.reshape(len(slopes), -1) for x in term.effects(slopes))
-    if term.n_groups and average_groups:
-        effects = np.hstack([effects, averages])
-    effects = np.where(abs(effects) < 1e-200, 0, effects)
-    position = _position(values, term) if term.factors else None
-    products = []
-    for own in effects:
+    def _term(self, table: TermTable, slopes: Array) -> tuple[str | None, Array, float]:
+        """Return a term's value unless it is constant, its coefficients, and the product's size."""
+        value, effects = self.value(table.term.value), table.effects(slopes)
         if isinstance(value, float):
-            own = own * value if math.isfinite(value) else own * np.nan
-        effect = query.number(own[0]) if position is None else values.lookup(position, own)
-        if not isinstance(value, float):
-            effect = query.fill(
-                "CASE WHEN ABS(x) < small THEN 0 * b WHEN ABS(x) < large THEN x * b END",
-                x=value,
-                b=effect,
-                small=TINY / abs(own[own != 0]).min(initial=1),
-                large=largest / abs(own).max(initial=1),
-            )
-        products.append(effect.copy())
-    return products
+            effects = effects * (value if math.isfinite(value) else math.nan)
+        effects = np.where(abs(effects) < 10.0 ** (BOUND - SAFE), 0.0, effects)
+        decades = decades_of(effects)
+        if isinstance(value, float):
+            return None, effects, decades
+        name = "" if isinstance(table.term.value, Input) else table.term.name
+        fits = value.decades + decades <= SAFE
+        value = self._arithmetic.bounded(value, value.decades if fits else BOUND, name)
+        return value.sql, effects, value.decades + decades
 
+    @cached_property
+    def _offsets(self) -> list[SqlNumber]:
+        return [self._offset(x) for x in self.terms.offsets]
 
-def _position(values: _Values, term: Term) -> Sql:
-    """Return each row's position among a term's effects, which its averages over groups follow."""
-    query = values.query
+    def _offset(self, offset: Expression) -> SqlNumber:
+        """Return an offset. Under the log link, a part of it may be minus infinity."""
+        arithmetic, infinity = self._arithmetic, self._dialect.infinity
+        total = arithmetic.bounded(self.value(offset))
+        parts = (
+            [
+                arithmetic.named(x if sign > 0 else self.apply("negative", x))
+                for sign, x in self._summands(offset)
+            ]
+            if self.has_exposure
+            else []
+        )
+        if not (unbounded := [x.sql for x in parts if math.isinf(x.decades)]):
+            return total
+        is_none = " OR ".join(f"{x} <= -{infinity}" for x in unbounded)
+        is_valid = " AND ".join(f"{x.sql} < {infinity}" for x in parts)
+        formula = f"CASE WHEN ({is_none}) AND {is_valid} THEN -{infinity} ELSE {total.sql} END"
+        return SqlNumber(self.query.step(formula, "offset"), math.inf)
 
-    def combined(factors: Sequence[Factor]) -> Sql:
-        position = exp.Literal.number(0)
-        for at, factor in enumerate(factors):
-            code, n = values.codes(factor), exp.Literal.number(len(factor.levels))
-            position = query.fill("(p * n + code)", p=position, n=n, code=code) if at else code
+    def _summands(self, expression: Expression, sign: int = 1) -> Iterator[tuple[int, Operand]]:
+        if isinstance(expression, Apply) and expression.function in ("add", "subtract"):
+            for at, part in enumerate(expression.arguments):
+                yield from self._summands(
+                    part, -sign if at and expression.function == "subtract" else sign
+                )
+        else:
+            yield sign, self.value(expression)
+
+    def _checks(self) -> Iterator[str]:
+        """Yield the conditions for a good row that a sum of the terms would not test by itself."""
+        terms = self.terms
+        summed = [table.term.value for table in self.tables] + list(terms.offsets)
+        in_sum = {x.name for x in summed if isinstance(x, Input)}
+        for name in (x for x in terms.numbers if x not in in_sum):
+            yield f"ABS({self.input(name).sql}) < {self._dialect.infinity}"
+        in_tables = {x for table in self.tables for x in table.factors}
+        for factor in terms.factors:
+            if factor.columns and factor not in in_tables:
+                yield f"{self._code(factor)} IS NOT NULL"
+        if len(set(self._offsets)) > 1:
+            yield from (f"{x.sql} IS NOT NULL" for x in self._offsets)
+
+    def _code(self, factor: Factor) -> str:
+        if factor not in self._codes:
+            unseen = len(factor.levels) if factor in self.open_factors else None
+            if isinstance(factor.source, str):
+                name, rule = next(iter(factor.columns.items()))
+                code = LevelReader(self.query, name, rule, unseen).of_column()
+            else:
+                number = self._arithmetic.named(self.value(factor.source)).sql
+                code = LevelReader(self.query, factor.name, factor.rule, unseen).of_number(number)
+            self._codes[factor] = code
+        return self._codes[factor]
+
+    def _position(self, factors: Sequence[Factor]) -> str:
+        """Return each row's place among the combinations of the factors' codes."""
+        position = self._code(factors[0])
+        for factor in factors[1:]:
+            position = f"({position} * {len(self._level_names(factor))} + {self._code(factor)})"
         return position
 
-    def seen(factors: Sequence[Factor], least: int = 0) -> list[Sql]:
-        return [values.codes(factor) >= least for factor in factors]
-
-    if len(term.factors) == 1 and not term.n_groups:
-        return values.codes(term.factors[0])
-    others = [factor for factor in term.factors if not factor.is_group]
-    groups = term.factors[len(others) :]
-    return query.step(
-        query.fill(
-            "CASE WHEN seen THEN own WHEN present THEN n + average END",
-            seen=balanced(exp.And, seen(term.factors)),
-            own=combined(term.factors),
-            present=balanced(exp.And, seen(others) + seen(groups, least=-1)),
-            n=exp.Literal.number(term.columns.size),
-            average=combined(others),
-        )
-    )
-
-
-def _responses(values: _Values, model: Scorer, etas: list[Sql]) -> list[Sql]:
-    """Return the prediction and, for two classes, the probability of the second."""
-    query, family = values.query, model.family
-    inverse, eta = family.link_function.expression, values.standing_for(etas[-1])
-    if model.classes is None:
-        assert inverse is not None
-        formula = "CASE WHEN ABS(x) < inf THEN x ELSE SIGN(x) * infinity END"
-        infinity = _INFINITY.get(query.dialect, math.nan)
-        return [query.fill(formula, x=values.column(inverse(eta)), infinity=infinity)]
-    if family.unordered:
-        # The first class that no later one exceeds is the first of the largest.
-        *labels, last = _class_literals(query, model.classes)
-        wins = [[x >= later for later in etas[at + 1 :]] for at, x in enumerate(etas[:-1])]
-        cases = [
-            exp.If(this=balanced(exp.And, x), true=y) for x, y in zip(wins, labels, strict=True)
+    def _level_names(self, factor: Factor) -> list[str]:
+        return [
+            *map(str, factor.labels or factor.levels),
+            *["unseen"] * (factor in self.open_factors),
         ]
-        prediction = exp.Case(ifs=cases, default=last)
-        gap = apply("subtract", eta, values.standing_for(etas[0]))
-        probability = apply("expit", apply("divide", gap, model.temperature))
-    else:
-        cut, even = family.cut(model.threshold), family.cut(0.5)
-        above = [query.fill("CASE WHEN x > cut THEN 1 ELSE 0 END", x=x, cut=cut) for x in etas]
-        labels = _class_literals(query, model.classes)
-        cases = [exp.If(this=exp.Literal.number(at), true=x) for at, x in enumerate(labels)]
-        prediction = exp.Case(this=balanced(exp.Add, above), ifs=cases)
-        tempered = apply("divide", apply("add", eta, -even), model.temperature)
-        assert inverse is not None
-        probability = inverse(apply("add", tempered, even))
-    return [prediction, values.column(probability)] if _n_classes(model) == 2 else [prediction]
+
+    def _by_levels(self, factors: Sequence[Factor], numbers: Array) -> str:
+        """Return the formula for the number that belongs to each row's combination of levels."""
+        dialect = self._dialect
+        if not factors:
+            return dialect.literal(numbers[0])
+        position, finite = self._position(factors), np.isfinite(numbers)
+        if len(numbers) > _MOST_LINES:
+            array = dialect.array(np.where(finite, numbers, 0.0).tolist())
+            element = dialect.element.format(array=array, at=position)
+            others = "".join(
+                f" WHEN {at} THEN {dialect.literal(numbers[at])}" for at in np.flatnonzero(~finite)
+            )
+            return f"CASE {position}{others} ELSE {element} END" if others else element
+        names = (", ".join(x) for x in product(*map(self._level_names, factors)))
+        lines = [
+            f"\n      WHEN {at} THEN {dialect.literal(number)} /* {_as_comment(name)} */"
+            for at, (number, name) in enumerate(zip(numbers.tolist(), names, strict=True))
+        ]
+        return f"CASE {position}{''.join(lines)} END"
 
 
-def _n_classes(model: Scorer) -> int:
-    return 0 if model.classes is None else len(model.classes)
+def _total(summands: Sequence[str]) -> str:
+    """Return a sum with a line for each summand."""
+    return chained(summands, "\n    + ")
 
 
-def _class_literals(query: Query, classes: Array) -> list[Sql]:
-    """Return the classes as booleans, integers or doubles if all are such, and else as text."""
-    labels = list(classes) if classes.dtype.kind in "Mm" else classes.tolist()
-    if all(isinstance(x, bool) for x in labels):
-        return [exp.Boolean(this=x) for x in labels]
-    if all(type(x) is int for x in labels):
-        return [exp.Literal.number(x) for x in labels]
-    if all(type(x) in (int, float) and abs(x) < INFINITE and float(x) == x for x in labels):
-        return [query.number(x) for x in labels]
-    if len(set(map(str, labels))) < len(labels):
-        raise ValueError(
-            f"The classes {listed(labels)} are of several types and the same as text, so one SQL "
-            "column cannot tell them apart. Name them with classes=."
-        )
-    return [query.text(str(x)) for x in labels]
-
-
-def _dialect_name(dialect: str) -> str:
-    name = "postgres" if str(dialect).lower() == "postgresql" else str(dialect).lower()
-    if name not in DIALECTS:
-        raise ValueError(f"Unknown dialect {dialect!r}. Choose from {', '.join(DIALECTS)}.")
-    return name
+def _as_comment(text: str) -> str:
+    """Keep only characters that can neither end a comment nor be taken for a placeholder."""
+    return re.sub(r"[^\w .,()\[\]<>=+-]", " ", text)[:60]
 
 
 def _table_parts(table: str | Sequence[str]) -> Sequence[str]:
@@ -276,14 +285,13 @@ def _table_parts(table: str | Sequence[str]) -> Sequence[str]:
     return parts
 
 
-def _require_distinct(inputs: Sequence[str], outputs: Sequence[str], dialect: str) -> None:
+def _require_distinct(names: Sequence[str], dialect: Dialect) -> None:
     """Refuse names that the database takes for the same one."""
-    names = [*inputs, *outputs]
     # PostgreSQL keeps a quoted name's case, but only its first 63 bytes.
-    keys = [x.encode()[:63] if dialect == "postgres" else x.encode().lower() for x in names]
+    keys = [x.encode()[:63] if dialect.name == "postgres" else x.encode().lower() for x in names]
     counts = Counter(keys)
     if same := [name for name, key in zip(names, keys, strict=True) if counts[key] > 1]:
         raise ValueError(
-            f"Among the inputs and the outputs, {dialect} cannot tell {listed(same)} apart. "
-            "Rename the input, and fit again."
+            f"Among the inputs and the outputs, {dialect.name} cannot tell {listed(same)} apart. "
+            "Leave that output out with outputs=, or rename the input or the class and fit again."
         )

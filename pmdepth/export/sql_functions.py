@@ -1,210 +1,235 @@
-"""The functions of an expression as SQL formulas that follow NumPy and never raise an error.
+"""Arithmetic in SQL that never raises an error, and gives NumPy's number or NULL.
 
-NULL stands for NaN, and ``inf`` for infinity, though it is a finite number. PostgreSQL raises an
-error on any overflow or underflow, even of a product, so every formula tests its arguments first.
-Only a CASE fixes the order of such tests. The arguments are ``a``, ``b`` and ``c``. A number with
-a point or an exponent is of double precision. exp() overflows above 709.78, and is 0 below -744.
+PostgreSQL aborts a query on any overflow or underflow, and MySQL on an overflow. One guard
+prevents both: `Arithmetic.bounded` makes a number NULL beyond 1e100, and zero below 1e-100. Each
+value carries a bound on its size, so that the guard is written only where it is needed.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
-from sqlglot import exp
+from numpy.typing import ArrayLike
 
 from pmdepth.core.arrays import Array
-from pmdepth.export.sql_query import INFINITE, Query, Sql
+from pmdepth.export.sql_query import Query
+from pmdepth.model.expressions import Polynomial
 
-#: A product that would be smaller than this is taken as zero.
-TINY = 1e-307
+#: The powers of ten that `Arithmetic.bounded` lets through, and that a product may reach.
+BOUND, SAFE = 100, 300
 
+#: A sum that is not zero is at most this many powers of ten smaller than its parts.
+CANCELLATION = 16
 
-def _logarithm(otherwise: str) -> str:
-    return f"CASE WHEN a >= inf THEN a WHEN a = 0 THEN -inf WHEN a > 0 THEN {otherwise} END"
-
-
-def _logarithm_to(base: float) -> str:
-    """Return a logarithm that is exact at powers of the base, as floor(log10(x)) needs."""
-    ratio = f"LN(a) / LN({base})"
-    whole = f"FLOOR({ratio} + 0.5)"
-    return _logarithm(
-        f"CASE WHEN a < 1e-300 OR a > 1e300 THEN {ratio} "
-        f"WHEN POWER({base}, {whole}) = a THEN {whole} ELSE {ratio} END"
-    )
+#: Databases limit the depth of a formula, so longer sums are grouped and longer formulas named.
+_LONGEST_SUM, _LONGEST_OPERAND = 40, 200
 
 
-def _test(condition: str, holds: float = 1.0) -> str:
-    return f"CASE WHEN {condition} THEN {holds} ELSE {1 - holds} END"
+class SqlNumber(NamedTuple):
+    """A formula for a double.
+
+    Unless it is zero or NULL, its size is between 10**-decades and 10**decades. ``name`` is what to
+    call it if it becomes a step.
+    """
+
+    sql: str
+    decades: float = math.inf
+    name: str = "value"
 
 
-_ADD = """CASE WHEN ABS(a) < 8e307 AND ABS(b) < 8e307 THEN a + b
-    WHEN ABS(a) >= inf THEN CASE WHEN b <> -a THEN a END
-    WHEN ABS(b) >= inf THEN b + 0 * a
-    WHEN SIGN(a) = SIGN(b) AND ABS(a) >= inf - ABS(b) THEN SIGN(a) * inf ELSE a + b END"""
+Operand: TypeAlias = SqlNumber | float
 
-FORMULAS = {
-    "add": _ADD,
-    "subtract": _ADD.replace("b", "(-b)"),
-    "multiply": """CASE
-        WHEN ABS(a) BETWEEN 1e-150 AND 1e150 AND ABS(b) BETWEEN 1e-150 AND 1e150 THEN a * b
-        WHEN a = 0 OR b = 0 THEN CASE WHEN ABS(a) < inf AND ABS(b) < inf THEN 0.0 END
-        WHEN ABS(a) >= inf OR ABS(b) >= inf OR LN(ABS(a)) + LN(ABS(b)) > 709.78
-            THEN SIGN(a) * SIGN(b) * inf
-        WHEN LN(ABS(a)) + LN(ABS(b)) < -744 THEN 0.0 ELSE a * b END""",
-    "divide": """CASE WHEN b = 0 THEN CASE WHEN a <> 0 THEN SIGN(a) * inf END
-        WHEN ABS(b) >= inf THEN CASE WHEN ABS(a) < inf THEN 0.0 END
-        WHEN a = 0 THEN 0 * b
-        WHEN ABS(a) >= inf OR LN(ABS(a)) - LN(ABS(b)) > 709.78 THEN SIGN(a) * SIGN(b) * inf
-        WHEN LN(ABS(a)) - LN(ABS(b)) < -744 THEN 0.0 ELSE a / b END""",
-    "power": """CASE WHEN b = 0 OR a = 1 THEN 1.0 WHEN a IS NULL OR b IS NULL THEN NULL
-        WHEN a = 0 THEN CASE WHEN b > 0 THEN 0.0 ELSE inf END
-        WHEN a < 0 AND a > -inf AND b <> FLOOR(b) THEN NULL
-        ELSE CASE WHEN a > 0 OR ABS(b) < 1 THEN 1.0
-            WHEN b - 1 = 2 * FLOOR(b * 0.5) AND ABS(b) < 9e15 THEN -1.0 ELSE 1.0 END
-        * CASE WHEN a = -1 THEN 1.0
-            WHEN ABS(a) >= inf OR ABS(b) > 1e300
-                THEN CASE WHEN SIGN(ABS(a) - 1) = SIGN(b) THEN inf ELSE 0.0 END
-            WHEN ABS(b) < 1e-200 THEN 1.0
-            WHEN b * LN(ABS(a)) > 709.78 THEN inf WHEN b * LN(ABS(a)) < -744 THEN 0.0
-            ELSE POWER(ABS(a), b) END END""",
-    "minimum": "CASE WHEN a < b THEN a WHEN a >= b THEN b END",
-    "maximum": "CASE WHEN a > b THEN a WHEN a <= b THEN b END",
-    "negative": "-(a)",
-    "abs": "ABS(a)",
-    "sign": "SIGN(a) * 1.0",
-    "sqrt": "CASE WHEN a >= inf THEN a WHEN a >= 0 THEN SQRT(a) END",
-    "exp": "CASE WHEN a > 709.78 THEN inf WHEN a < -744 THEN 0.0 ELSE EXP(a) END",
-    "expm1": """CASE WHEN a > 709.78 THEN inf WHEN a < -40 THEN -1.0 WHEN ABS(a) < 1e-17 THEN a
-        WHEN ABS(a) < 1e-4 THEN a * (1 + a * (0.5 + a / 6.0)) ELSE EXP(a) - 1 END""",
-    "log": _logarithm("LN(a)"),
-    "log2": _logarithm_to(2.0),
-    "log10": _logarithm_to(10.0),
-    "log1p": """CASE WHEN a >= inf OR ABS(a) < 1e-17 THEN a WHEN a = -1 THEN -inf
-        WHEN ABS(a) < 1e-4 THEN a * (1 - a * (0.5 - a / 3.0)) WHEN a > -1 THEN LN(1 + a) END""",
-    "sin": "CASE WHEN ABS(a) < inf THEN SIN(a) END",
-    "cos": "CASE WHEN ABS(a) < inf THEN COS(a) END",
-    "tan": "CASE WHEN ABS(a) < inf THEN TAN(a) END",
-    "arcsin": "CASE WHEN ABS(a) <= 1 THEN ASIN(a) END",
-    "arccos": "CASE WHEN ABS(a) <= 1 THEN ACOS(a) END",
-    "arctan": "ATAN(a)",
-    "sinh": """CASE WHEN ABS(a) > 709.78 THEN SIGN(a) * inf WHEN ABS(a) < 1e-5 THEN a
-        ELSE (EXP(a) - EXP(-a)) * 0.5 END""",
-    "cosh": "CASE WHEN ABS(a) > 709.78 THEN inf ELSE (EXP(a) + EXP(-a)) * 0.5 END",
-    "tanh": """CASE WHEN ABS(a) > 20 THEN SIGN(a) * 1.0 WHEN ABS(a) < 1e-5 THEN a
-        ELSE (EXP(2 * a) - 1) / (EXP(2 * a) + 1) END""",
-    "arcsinh": """CASE WHEN ABS(a) >= inf OR ABS(a) < 1e-5 THEN a
-        WHEN ABS(a) > 1e9 THEN SIGN(a) * (LN(ABS(a)) + LN(2.0))
-        ELSE SIGN(a) * LN(ABS(a) + SQRT(a * a + 1)) END""",
-    "arccosh": """CASE WHEN a >= inf THEN a WHEN a > 1e9 THEN LN(a) + LN(2.0)
-        WHEN a >= 1 THEN LN(a + SQRT((a - 1) * (a + 1))) END""",
-    "arctanh": """CASE WHEN ABS(a) < 1e-5 THEN a WHEN ABS(a) = 1 THEN a * inf
-        WHEN ABS(a) < 1 THEN 0.5 * LN((1 + a) / (1 - a)) END""",
-    "floor": "CASE WHEN ABS(a) < 9e15 THEN FLOOR(a) ELSE a END",
-    "ceil": "CASE WHEN ABS(a) < 9e15 THEN -FLOOR(-a) ELSE a END",
-    "trunc": "CASE WHEN ABS(a) < 9e15 THEN SIGN(a) * FLOOR(ABS(a)) ELSE a END",
-    "rint": """CASE WHEN ABS(a) > 9e15 THEN a WHEN a - FLOOR(a) < 0.5 THEN FLOOR(a)
-        WHEN a - FLOOR(a) > 0.5 THEN FLOOR(a) + 1 ELSE 2 * FLOOR(a * 0.5 + 0.5) END""",
-    "expit": """CASE WHEN a > 40 THEN 1.0 WHEN a < -709.78 THEN 0.0
-        ELSE 1.0 / (1 + EXP(-a)) END""",
-    "less": _test("a < b"),
-    "less_equal": _test("a <= b"),
-    "greater": _test("a > b"),
-    "greater_equal": _test("a >= b"),
-    "equal": _test("a = b"),
-    "not_equal": _test("a = b", 0.0),
-    "logical_and": _test("a = 0 OR b = 0", 0.0),
-    "logical_or": _test("a = 0 AND b = 0", 0.0),
-    "logical_not": _test("a = 0"),
-    "where": "CASE WHEN a = 0 THEN c ELSE b END",
+
+def _test(condition: str) -> str:
+    return f"CASE WHEN {condition} THEN 1e0 WHEN NOT ({condition}) THEN 0e0 END"
+
+
+#: Functions of any double, infinite ones too. Each gives NULL if an argument that it uses is NULL.
+_OF_ANY_SIZE = {
+    "abs": "ABS({a})",
+    "floor": "FLOOR({a})",
+    "ceil": "CEIL({a})",
+    "sqrt": "CASE WHEN {a} >= 0 AND {a} < {inf} THEN SQRT({a}) END",
+    "log": "CASE WHEN {a} = 0 THEN -{inf} WHEN {a} > 0 AND {a} < {inf} THEN LN({a}) END",
+    "exp": "CASE WHEN {a} > 709.19 THEN {inf} WHEN {a} < -708 THEN 0e0 ELSE EXP({a}) END",
+    "expm1": "CASE WHEN {a} > 709.19 THEN {inf} WHEN {a} < -40 THEN -1e0 "
+    "WHEN ABS({a}) < 1e-17 THEN {a} WHEN ABS({a}) < 1e-4 THEN {a} * (1 + {a} * (0.5 + {a} / 6)) "
+    "ELSE EXP({a}) - 1 END",
+    "where": "CASE WHEN {a} <> 0 THEN {b} WHEN {a} = 0 THEN {c} END",
+}
+
+#: The same, for functions whose results are bounded already.
+_WITH_BOUNDED_RESULT = {
+    "expit": "CASE WHEN {a} > 40 THEN 1e0 WHEN {a} < -230 THEN 0e0 ELSE 1 / (1 + EXP(-{a})) END",
+    "sign": "CASE WHEN {a} > 0 THEN 1e0 WHEN {a} < 0 THEN -1e0 WHEN {a} = 0 THEN 0e0 END",
+    "less": _test("{a} < {b}"),
+    "less_equal": _test("{a} <= {b}"),
+    "greater": _test("{a} > {b}"),
+    "greater_equal": _test("{a} >= {b}"),
+    "equal": _test("{a} = {b}"),
+    "not_equal": _test("{a} <> {b}"),
+    "logical_and": _test("{a} <> 0 AND {b} <> 0"),
+    "logical_or": _test("{a} <> 0 OR {b} <> 0"),
+    "logical_not": _test("{a} = 0"),
+}
+
+#: Functions whose arguments must be bounded.
+_OF_BOUNDED = {
+    "log1p": "CASE WHEN ABS({a}) < 1e-4 THEN {a} * (1 - {a} * (0.5 - {a} / 3)) "
+    "WHEN {a} > -1 THEN LN(1 + {a}) END",
+    "power": "CASE WHEN {a} = 0 AND {b} < 0 OR {a} < 0 AND {b} <> FLOOR({b}) THEN NULL "
+    "WHEN {a} = 0 THEN POWER({a}, {b}) WHEN {b} * LN(ABS({a})) < -700 THEN 0e0 "
+    "WHEN {b} * LN(ABS({a})) < 700 THEN POWER({a}, {b}) END",
+    "rint": "CASE WHEN {a} - FLOOR({a}) < 0.5 THEN FLOOR({a}) "
+    "WHEN {a} - FLOOR({a}) > 0.5 THEN FLOOR({a}) + 1 ELSE 2 * FLOOR({a} / 2 + 0.5) END",
+    "sin": "SIN({a})",
+    "cos": "COS({a})",
+    "tan": "TAN({a})",
+    "arcsin": "CASE WHEN ABS({a}) <= 1 THEN ASIN({a}) END",
+    "arccos": "CASE WHEN ABS({a}) <= 1 THEN ACOS({a}) END",
+    "arctan": "ATAN({a})",
 }
 
 
-def applied(query: Query, function: str, arguments: list[Sql | float]) -> Sql:
-    """Return the column of a function of columns and constants, of which one is a column."""
-    if function in ("add", "multiply") and isinstance(arguments[0], float):
-        arguments = arguments[::-1]
-    a, b = arguments[0], arguments[-1]
-    if function in ("add", "subtract") and isinstance(b, float) and abs(b) < 1e290:
-        # Such a constant is lost in the rounding of `inf`, so the sum cannot overflow.
-        return query.step(query.fill(f"a {'+' if function == 'add' else '-'} (b)", a=a, b=b))
-    if function in ("multiply", "divide") and isinstance(b, float) and 1e-300 < abs(b) < 1e300:
-        return query.step(_scaled(query, a, b, function == "divide"))
-    if function in ("multiply", "divide", "power", "mod"):
-        # PostgreSQL works out a part that holds only constants, even in a branch that no row takes.
-        arguments = [query.step(query.number(x)) if isinstance(x, float) else x for x in arguments]
-    if function == "mod":
-        return _remainder(query, *arguments)
-    return query.step(query.fill(FORMULAS[function], **dict(zip("abc", arguments, strict=False))))
+class Arithmetic:
+    """Writes functions of numbers, and adds to a query the steps that they need."""
+
+    def __init__(self, query: Query) -> None:
+        self._query, self._dialect = query, query.dialect
+
+    def number(self, x: Operand) -> SqlNumber:
+        """Return a constant as a formula, and a formula as it is."""
+        if isinstance(x, SqlNumber):
+            return x
+        literal = self._dialect.literal(x)
+        return SqlNumber(f"({literal})" if x < 0 else literal, decades_of(x), "")
+
+    def named(self, x: Operand, name: str = "") -> SqlNumber:
+        """Return a value that a formula may repeat: a step's name, or a constant."""
+        if not isinstance(x, SqlNumber):
+            return self.number(x)
+        name = name or x.name
+        return SqlNumber(
+            self._query.step(x.sql, name + " raw" * math.isinf(x.decades)), x.decades, name
+        )
+
+    def bounded(self, x: Operand, decades: float = BOUND, name: str = "") -> SqlNumber:
+        """Return a named value that is NULL beyond 10**decades, and zero below 10**-decades."""
+        x = self.named(x, name)
+        if x.decades <= decades:
+            return x
+        small, large = (f"ABS({x.sql}) < 1e{sign}{decades:.0f}" for sign in ("-", ""))
+        formula = f"CASE WHEN {small} THEN 0e0 WHEN {large} THEN {x.sql} END"
+        return self.named(SqlNumber(self._dialect.as_double(formula), decades, x.name))
+
+    def apply(self, function: str, values: Sequence[Operand]) -> SqlNumber:
+        """Apply a function to values, of which at least one is a formula."""
+        name = "_".join([x.name for x in values if isinstance(x, SqlNumber)][:2])
+        if function in ("add", "subtract", "negative"):
+            return self._sum(function, values, name)
+        if function in ("multiply", "divide"):
+            return self._product(function, values, name)
+        if function == "power" and values[1] in (2.0, 3.0):
+            return self._product("multiply", [values[0]] * (2 if values[1] == 2.0 else 3), name)
+        if function == "remainder":
+            return self._remainder(*(self.bounded(x).sql for x in values))
+        parts = [self.bounded(x) if function in _OF_BOUNDED else self.named(x) for x in values]
+        decades = BOUND if function in _WITH_BOUNDED_RESULT else math.inf
+        if function in ("abs", "where", "minimum", "maximum"):
+            decades = max(x.decades for x in parts)
+        if function in ("minimum", "maximum"):
+            formula = self._extreme(function, [x.sql for x in parts])
+        else:
+            template = (_OF_ANY_SIZE | _WITH_BOUNDED_RESULT | _OF_BOUNDED)[function]
+            arguments = dict(zip("abc", (x.sql for x in parts), strict=False))
+            formula = template.format(inf=self._dialect.infinity, **arguments)
+        return SqlNumber(self._dialect.as_double(formula), decades, f"{function}_{name}"[:40])
+
+    def polynomial(self, polynomial: Polynomial, argument: Operand) -> SqlNumber:
+        """Return a piecewise polynomial. Adjacent pieces of zero are merged."""
+        coefficients = polynomial.coefficients
+        coefficients = np.where(abs(coefficients) < 10.0**-BOUND, 0.0, coefficients)
+        degree = max(coefficients.shape[1] - 1, 1)
+        exact, x = self.named(argument), self.bounded(argument, min(BOUND, SAFE // 2 // degree))
+        starts = polynomial.starts.tolist()
+        pieces = [self._horner(x.sql, *each) for each in zip(starts, coefficients, strict=True)]
+        ends = map(self._dialect.literal, [*starts[1:], math.inf])
+        cases = [
+            f"WHEN {exact.sql} < {end} THEN {piece}"
+            for end, piece, following in zip(ends, pieces, [*pieces[1:], None], strict=True)
+            if piece != following
+        ]
+        formula = self._dialect.as_double("CASE " + "\n    ".join(cases) + " END")
+        decades = x.decades * degree + decades_of(coefficients) + CANCELLATION
+        return SqlNumber(formula, decades, f"basis_{x.name}")
+
+    def _horner(self, x: str, start: float, coefficients: Array) -> str:
+        """Return a polynomial in x less its start, by Horner's rule."""
+        distance = f"({x} - {self.number(start).sql})"
+        used = np.trim_zeros(coefficients, "b").tolist() or [0.0]
+        highest, *lower = (self.number(c).sql for c in reversed(used))
+        return "(" * len(lower) + highest + "".join(f" * {distance} + {c})" for c in lower)
+
+    def _operand(self, x: Operand) -> SqlNumber:
+        x = self.number(x)
+        return self.named(x) if len(x.sql) > _LONGEST_OPERAND else x
+
+    def _sum(self, function: str, values: Sequence[Operand], name: str) -> SqlNumber:
+        if function == "negative":
+            x = self._operand(values[0])
+            return x._replace(sql=f"(-({x.sql}))")
+        parts = [self._operand(x) for x in values]
+        parts = [self.bounded(x) if math.isinf(x.decades) else x for x in parts]
+        formula = chained([x.sql for x in parts], " + " if function == "add" else " - ")
+        return SqlNumber(f"({formula})", max(x.decades for x in parts) + CANCELLATION, name)
+
+    def _product(self, function: str, values: Sequence[Operand], name: str) -> SqlNumber:
+        product = self._operand(values[0])
+        for value in values[1:]:
+            a, b = self._operand(product), self._operand(value)
+            if a.decades + b.decades > SAFE:
+                a, b = (x if x.decades <= BOUND else self.bounded(x) for x in (a, b))
+            if function == "divide" and not (
+                isinstance(value, float) and abs(value) > 10.0**-BOUND
+            ):
+                b = b._replace(sql=f"NULLIF({b.sql}, 0)")
+            formula = f"({a.sql} {'*' if function == 'multiply' else '/'} {b.sql})"
+            product = SqlNumber(formula, a.decades + b.decades, name)
+        return product
+
+    def _extreme(self, function: str, parts: list[str]) -> str:
+        """Return a minimum or a maximum that, like NumPy's, has no value if a part has none."""
+        names = ("MIN", "MAX") if self._dialect.name == "sqlite" else ("LEAST", "GREATEST")
+        present = " AND ".join(f"{x} IS NOT NULL" for x in parts)
+        return f"CASE WHEN {present} THEN {names[function == 'maximum']}({', '.join(parts)}) END"
+
+    def _remainder(self, a: str, b: str) -> SqlNumber:
+        """Return an exact remainder, which PostgreSQL has only for integers and decimals.
+
+        The product of the divisor and the quotient is made exact by splitting both into halves of
+        their digits (Dekker, "A floating-point technique for extending the available precision").
+        """
+        step = self._query.step
+        b = step(self._dialect.as_double(b), "divisor")
+        q = step(f"CASE WHEN ABS({a}) < 4e15 * ABS({b}) THEN FLOOR({a} / {b}) END", "quotient")
+        qh, bh = (step(f"134217729e0 * {x} - (134217729e0 * {x} - {x})", "high") for x in (q, b))
+        ql, bl = f"({q} - {qh})", f"({b} - {bh})"
+        error = f"{qh} * {bh} - {q} * {b} + {qh} * {bl} + {ql} * {bh} + {ql} * {bl}"
+        return SqlNumber(f"({a} - {q} * {b} - ({error}))", BOUND + CANCELLATION, "remainder")
 
 
-def _scaled(query: Query, a: Sql, b: float, divides: bool) -> Sql:
-    size = 1 / abs(b) if divides else abs(b)
-    return query.fill(
-        "CASE WHEN ABS(a) >= large THEN SIGN(a) * signed WHEN ABS(a) < small THEN 0.0 "
-        f"ELSE a {'/' if divides else '*'} b END",
-        a=a,
-        b=b,
-        large=INFINITE / max(size, 1),
-        small=TINY / min(size, 1),
-        signed=np.sign(b) * INFINITE,
-    )
+def decades_of(numbers: ArrayLike) -> float:
+    """Return the `SqlNumber.decades` of a value that is one of these numbers."""
+    sizes = np.abs(np.atleast_1d(numbers))
+    return float(abs(np.log10(sizes[sizes > 0])).max(initial=0.0))
 
 
-def _remainder(query: Query, a: Sql, b: Sql) -> Sql:
-    """Return NumPy's exact remainder, which most databases have only for integers and decimals.
-
-    The product of the divisor and the quotient is made exact by splitting both into halves of
-    their digits (Dekker, "A floating-point technique for extending the available precision", 1971).
-    """
-    parts = {"a": a, "b": b}
-    steps = {
-        "q": """CASE WHEN ABS(b) BETWEEN 1e-100 AND 1e100 AND ABS(a) >= ABS(b)
-            THEN CASE WHEN ABS(a) < 4e15 * ABS(b) THEN FLOOR(a / b) END END""",
-        "d": "b + 0 * q",
-        "qh": "134217729.0 * q - (134217729.0 * q - q)",
-        "dh": "134217729.0 * d - (134217729.0 * d - d)",
-        "r": """CASE WHEN ABS(a) < ABS(b) THEN a ELSE (a - q * d)
-            - (qh * dh - q * d + qh * (d - dh) + (q - qh) * dh + (q - qh) * (d - dh)) END""",
-    }
-    for name, formula in steps.items():
-        parts[name] = query.step(query.fill(formula, **parts))
-    beyond = "CASE WHEN r IS NULL AND b <> 0 AND ABS(a) < inf THEN NULL ELSE 0.0 END"
-    query.required.append(query.step(query.fill(beyond, **parts)))
-    signed = """CASE WHEN SIGN(r) <> -SIGN(b) THEN r WHEN ABS(b) < inf THEN r + b
-        ELSE b + 0 * r END"""
-    return query.step(query.fill(signed, **parts))
-
-
-def polynomial(query: Query, x: Sql, starts: Array, coefficients: Array) -> Sql:
-    """Return the column of a piecewise polynomial."""
-    pieces = [_piece(query, x, *piece) for piece in zip(starts, coefficients, strict=True)]
-    ends = [query.fill("x < end_", x=x, end_=end) for end in starts[1:]]
-    cases = [exp.If(this=end, true=piece) for end, piece in zip(ends, pieces, strict=False)]
-    return query.step(exp.Case(ifs=cases, default=pieces[-1]) if cases else pieces[0])
-
-
-def _piece(query: Query, x: Sql, start: float, coefficients: Array) -> Sql:
-    """Return Horner's rule, within the distances at which no product overflows or underflows."""
-    if len(coefficients) == 1:
-        return query.number(coefficients[0])
-    coefficients = np.where(abs(coefficients) < 1e-200, 0, coefficients)
-    powers = np.flatnonzero(coefficients[1:]) + 1
-    # NumPy multiplies an infinite argument by a leading zero, which gives NaN.
-    undefined = "" if coefficients[-1] else "WHEN ABS(x) >= inf THEN NULL"
-    if not len(powers):
-        return query.fill("CASE WHEN ABS(x) < inf THEN c END", x=x, c=coefficients[0])
-    degree, sizes = powers[-1], abs(coefficients[powers])
-    horner = f"c{degree}"
-    for power in range(degree - 1, -1, -1):
-        horner = f"({horner} * (x - s) + c{power})"
-    large = ((INFINITE / (degree + 1) / sizes.clip(min=1)) ** (1 / powers)).min()
-    small = ((1e-280 / sizes.clip(max=1)) ** (1 / np.diff(powers, prepend=0))).max()
-    return query.fill(
-        f"CASE {undefined} WHEN ABS(x) >= large THEN {'SIGN(x) *' * (degree % 2)} signed "
-        f"WHEN ABS(x - s) < small THEN c0 ELSE {horner} END",
-        x=x,
-        s=start,
-        large=large,
-        small=small,
-        signed=np.sign(coefficients[degree]) * INFINITE,
-        **{f"c{power}": value for power, value in enumerate(coefficients)},
-    )
+def chained(parts: Sequence[str], operator: str) -> str:
+    """Join formulas by an associative operator, in groups if they are many."""
+    while len(parts) > _LONGEST_SUM:
+        starts = range(0, len(parts), _LONGEST_SUM)
+        parts = [f"({operator.join(parts[at : at + _LONGEST_SUM])})" for at in starts]
+    return operator.join(parts)

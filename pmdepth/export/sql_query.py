@@ -1,265 +1,288 @@
 """Assembling a SELECT from steps that each name a value, so that no formula is written twice.
 
-A step is a column of a common table expression, and may use the columns of earlier ones. Names and
-levels enter the syntax tree only as quoted identifiers and string literals.
+The result has the table's own columns and the outputs, and a filter on it reaches the table's
+indexes. For that, PostgreSQL and MySQL take the steps as lateral subqueries, SQLite as subqueries
+of each output, and DuckDB as added columns that are left out at the end.
 """
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any, TypeAlias
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-import sqlglot
-from sqlglot import exp
+from pmdepth.core.arrays import Array
+from pmdepth.export.sql_dialects import Dialect
 
-#: A node of sqlglot's syntax tree. Its base class differs between sqlglot's releases.
-Sql: TypeAlias = Any
+#: The most numbers that the draws may take in a query, which is then about 12 MB long.
+MOST_SQL_NUMBERS = 500_000
 
-#: Stands for infinity, which some databases lack and others refuse to compute. NULL stands for NaN.
-INFINITE = 1.797e308
+#: MySQL joins at most 61 tables, and each stage of steps is one.
+_MOST_MYSQL_STAGES = 60
 
-#: A lookup with more entries than this is a join, since a CASE tries its entries one by one.
-LONGEST_CASE = 50
+#: This keeps a planner from pasting a step's formula into every use of it.
+_KEEP_APART = {"postgres": "OFFSET 0", "sqlite": "LIMIT -1 OFFSET 0", "mysql": "LIMIT 1000000000"}
 
-#: The columns and the joins that one common table expression adds. SQLite joins at most 64 tables.
-MOST_NEW_COLUMNS, MOST_JOINS = 300, 30
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|/\*.*?\*/""")
 
-#: How many columns a database allows in a SELECT.
-MOST_COLUMNS = {"postgres": 1664, "sqlite": 2000}
+
+@dataclass
+class _Draws:
+    """A table of draws, and the stages of steps that are worked out for each of them."""
+
+    weight: str = ""
+    columns: dict[str, Array] = field(default_factory=dict)
+    stages: list[dict[str, str]] = field(default_factory=list)
+    #: The name under which some numbers are in the query already.
+    names: dict[object, str] = field(default_factory=dict)
 
 
 class Query:
-    """The steps of a query on one table, in one dialect."""
+    """The steps of a query on one table. A stage holds steps that use only earlier stages."""
 
-    def __init__(self, table: Sequence[str], dialect: str, inputs: Sequence[str]) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, table: Sequence[str], inputs: Sequence[str]) -> None:
+        self.dialect, self._table = dialect, ".".join(map(dialect.quoted, table))
         self._prefix = "pmd_"
         while any(name.lower().startswith(self._prefix) for name in (*table, *inputs)):
             self._prefix += "x"
-        names = dict(zip(("this", "db", "catalog"), map(self.name, table[::-1]), strict=False))
-        self._table = exp.Table(**names, alias=exp.TableAlias(this=self._own("source")))
-        #: Columns that must not be NULL for a row to be scored.
-        self.required: list[Sql] = []
-        self._formulas: dict[str, Sql] = {}
-        self._levels: dict[str, int] = {}
-        self._joins: dict[int, list[Sql]] = defaultdict(list)
-        self._lookups: list[Sql] = []
-        self._lowest, self._recent = 1, 0
+        self._index = f"{self._prefix}draw"
+        self._taken, self._known = {self._index}, dict[str, str]()
+        self._stages: list[dict[str, str]] = []
+        #: For each step's name, the number of stages up to its own. Steps on draws count apart.
+        self._depths: dict[str, int] = {}
+        self._draw_depths: dict[str, int] = {}
+        self._draws = _Draws()
+        #: The draws that a stage averages over, by the stage's depth.
+        self._averaged: dict[int, _Draws] = {}
+        self._n_numbers = self._earliest = 0
 
-    def number(self, value: float) -> Sql:
-        """Return a literal of double precision. Without an exponent it would be a DECIMAL."""
-        if math.isnan(value):
-            return exp.cast(exp.Null(), "DOUBLE")
-        digits = repr(min(abs(float(value)), INFINITE))
-        literal: Sql = exp.Literal(this=digits + "e0" * ("e" not in digits), is_string=False)
-        literal = exp.Neg(this=literal) if value < 0 else literal
-        if self.dialect in ("duckdb", "sqlite"):
-            return literal
-        return exp.Cast(this=literal, to=exp.DataType(this=exp.DataType.Type.DOUBLE))
-
-    def text(self, value: str) -> Sql:
-        """Return a string literal."""
-        return self._unchanged(exp.Literal.string(value))
-
-    def name(self, name: str) -> Sql:
-        """Return a quoted identifier."""
-        return self._unchanged(exp.Identifier(this=name, quoted=True))
-
-    def source(self, name: str) -> Sql:
+    def source(self, name: str) -> str:
         """Return a column of the table, qualified, or SQLite would take an absent one for text."""
-        return exp.Column(this=self.name(name), table=self._own("source"))
+        return f"t.{self.dialect.quoted(name)}"
 
-    def fill(self, formula: str, **parts: Sql | float) -> Sql:
-        """Return one of our own formulas with its names replaced. ``inf`` is `INFINITE`."""
-        parts["inf"] = INFINITE
-
-        def replaced(node: Sql) -> Sql:
-            if isinstance(node, exp.Column):
-                part = parts[node.name]
-                return self.number(part) if isinstance(part, float | int) else part.copy()
-            if isinstance(node, exp.Literal) and node.is_number and not node.this.isdigit():
-                return self.number(float(node.this))
-            return node
-
-        return _parsed(formula).transform(replaced)
-
-    def read(self, formula: Sql) -> Sql:
-        """Add a step that reads the table. Rows that agree in all of these get the same outputs."""
-        return self._add(formula, 0)
-
-    def step(self, formula: Sql) -> Sql:
-        """Add a step that uses earlier ones, and return its column."""
-        if isinstance(formula, exp.Column):
+    def step(self, formula: str, name: str) -> str:
+        """Give a formula a name like this one, and return how later formulas refer to it."""
+        if re.fullmatch(rf"{self._prefix}\w+(\[{self._index}\])?", formula):
             return formula
-        self._recent += 1
-        return self._add(formula, self._level_after(formula))
+        if formula not in self._known:
+            used, own = self._used([formula]), self._new_name(name)
+            if self._index in used:
+                self._add(own, self._for_each_draw(formula))
+                own += f"[{self._index}]"
+            elif used & self._draw_depths.keys():
+                _place(own, formula, used, self._draws.stages, self._draw_depths)
+            else:
+                self._add(own, formula)
+            self._known[formula] = own
+        return self._known[formula]
 
-    def limit_width(self) -> None:
-        """Put further steps after all so far, if those are many, so that no SELECT is too wide."""
-        if self._recent > MOST_NEW_COLUMNS:
-            self._lowest, self._recent = max(self._levels.values()) + 1, 0
+    def start_draws(self, weights: Array) -> None:
+        """Start a table of draws, which comes after all steps so far."""
+        self._draws, self._earliest = _Draws(), len(self._stages)
+        self._draws.weight = self._draw_column(weights, "weight")
 
-    def lookup(self, key: Sql, entries: Sequence[tuple[Sql, Sql]]) -> Sql:
-        """Return the column of the value whose key matches, or NULL. The keys must differ."""
-        if len(entries) <= LONGEST_CASE:
-            cases = [exp.If(this=own, true=value) for own, value in entries]
-            return self.step(exp.Case(this=key.copy(), ifs=cases))
-        name, level = f"lookup{len(self._lookups)}", self._level_after(key)
-        while len(self._joins[level]) >= MOST_JOINS:
-            level += 1
-        values = exp.Values(
-            expressions=[exp.Tuple(expressions=list(entry)) for entry in entries],
-            alias=exp.TableAlias(this=self._own("entries"), columns=self._pair()),
-        )
-        rows = exp.Values(expressions=values.expressions) if self.dialect == "sqlite" else values
-        select = exp.select("*").from_(rows, copy=False)
-        self._lookups.append(self._cte(name, select, self._pair()))
-        if self.dialect == "sqlite":
-            # SQLite indexes the entries only if the key, like them, has no declared type.
-            key = self.fill("COALESCE(x, NULL)", x=key)
-        self._joins[level].append(
-            self._join(name, exp.EQ(this=key.copy(), expression=self._column("key", name)))
-        )
-        return self._add(self._column("value", name), level)
-
-    def select(self, outputs: Mapping[str, Sql]) -> str:
-        """Return the query for the table's own columns and then the outputs.
-
-        Standard SQL cannot select all columns but the steps. DuckDB and PostgreSQL carry the
-        table's row through the steps as one value. Other databases score each distinct
-        combination of the inputs, and join the scores to the table.
-        """
-        columns = {name: self.step(formula) for name, formula in outputs.items()}
-        last = max(self._levels.values())
-        reads = {name: x for name, x in self._formulas.items() if not self._levels[name]}
-        carries_row = self.dialect in ("duckdb", "postgres")
-        reorders = carries_row and bool(self._lookups)
-        carried = ["row"] * carries_row + ["position"] * (reorders or not carries_row)
-        first = self._first_with_row(reads, reorders) if carries_row else self._first(reads)
-        steps = self._steps(last, carried, {column.name for column in columns.values()})
-        named = [exp.Alias(this=x.copy(), alias=self.name(name)) for name, x in columns.items()]
-        if carries_row:
-            row = self._column("row")
-            own: Sql = exp.Dot(this=exp.Paren(this=row), expression=exp.Star())
-            own = (
-                exp.Anonymous(this="UNNEST", expressions=[row]) if self.dialect == "duckdb" else own
+    def per_draw(self, numbers: Array, name: str, at: str | None = None) -> str:
+        """Return a draw's number: one of (draws,) numbers, or of (draws, positions) by ``at``."""
+        if self.dialect.name == "duckdb":
+            at = (
+                self._index
+                if at is None
+                else f"({self._index} - 1) * {numbers.shape[1]} + {at} + 1"
             )
-            query = self._select([own, *named], f"step{last}")
-            if reorders:
-                query = query.order_by(self._column("position"), copy=False, dialect=self.dialect)
-        else:
-            own = exp.Column(this=exp.Star(), table=self._own("source"))
-            for column in (alias.this for alias in named):
-                column.set("table", self._own(f"step{last}"))
-            same = [x.copy().eq(exp.column(name, self._own("step0"))) for name, x in reads.items()]
-            position = self._column("position", "step0").eq(self._column("position", f"step{last}"))
-            query = exp.Select(expressions=[own, *named]).from_(self._table.copy(), copy=False)
-            matches = self._join("step0", balanced(exp.And, same))
-            query.set("joins", [matches, self._join(f"step{last}", position)])
-        for cte in (*self._lookups, self._cte("step0", first), *steps):
-            query = query.with_(cte.args["alias"], cte.this, copy=False)
-        if self.dialect in MOST_COLUMNS:
-            self._require_narrow([first, *(cte.this for cte in steps)])
-        return query.sql(self.dialect, copy=False, pretty=not self._lookups)
+            return f"{self._draw_column(numbers.ravel(), name)}[{at}]"
+        column = self._draw_column(numbers, name)
+        return column if at is None else self.dialect.element.format(array=column, at=at)
 
-    def _first_with_row(self, reads: Mapping[str, Sql], numbered: bool) -> Sql:
-        columns = [self._column("source").as_(self._own("row"))]
-        if numbered:
-            columns.append(exp.Window(this=exp.RowNumber()).as_(self._own("position")))
-        columns += [formula.as_(name) for name, formula in reads.items()]
-        return exp.Select(expressions=columns).from_(self._table.copy(), copy=False)
+    def draw_products(
+        self, slopes: Array, values: Sequence[str], names: Sequence[str]
+    ) -> list[str]:
+        """Return summands whose sum is each draw's (draws, values) slopes times the values."""
+        if self.dialect.name != "duckdb" or not values:
+            each = zip(slopes.T, values, names, strict=True)
+            return [f"{self.per_draw(x, f'b_{name}')} * {value}" for x, value, name in each]
+        # A product of lists is ten times as quick. It refuses NULL, which the offset carries.
+        row = self.step("[" + ", ".join(f"COALESCE({x}, 0e0)" for x in values) + "]", "terms")
+        product = f"lambda slopes: list_inner_product(slopes, {row})"
+        products = f"list_transform({self._draw_column(slopes, 'slopes')}, {product})"
+        return [f"{self.step(products, 'products')}[{self._index}]"]
 
-    def _first(self, reads: Mapping[str, Sql]) -> Sql:
-        columns = [formula.as_(name) for name, formula in reads.items()]
-        distinct = exp.Select(expressions=columns, distinct=exp.Distinct())
-        rows = distinct.from_(self._table.copy(), copy=False).subquery(self._own("inputs"))
-        order = exp.Order(expressions=[exp.column(name) for name in reads])
-        position = exp.Window(this=exp.RowNumber(), order=order).as_(self._own("position"))
-        return exp.Select(expressions=[position, *map(exp.column, reads)]).from_(rows, copy=False)
-
-    def _steps(self, last: int, carried: list[str], needed: set[str]) -> list[Sql]:
-        """Return the common table expressions, each with just the columns that later ones use."""
-        steps = []
-        for level in range(last, 0, -1):
-            columns = [self._column(name) for name in carried] + [
-                formula.as_(name, copy=False) if self._levels[name] == level else exp.column(name)
-                for name, formula in self._formulas.items()
-                if name in needed
+    def averages(self, formulas: Sequence[str]) -> list[str]:
+        """Return each formula's weighted average over the draws, or NULL if any draw has none."""
+        columns, weight = [self.step(x, "response") for x in formulas], self._draws.weight
+        if self.dialect.name == "duckdb":
+            return [
+                self.step(
+                    f"CASE WHEN list_count({x}) = len({weight}) THEN list_inner_product("
+                    f"list_transform({x}, lambda x: COALESCE(x, 0e0)), {weight}) END",
+                    "average",
+                )
+                for x in (column.partition("[")[0] for column in columns)
             ]
-            select = self._select(columns, f"step{level - 1}")
-            select.set("joins", self._joins[level])
-            needed = {column.name for column in select.find_all(exp.Column)}
-            steps.append(self._cte(f"step{level}", select))
-        return steps[::-1]
+        sums = [f"CASE WHEN COUNT({x}) = COUNT(*) THEN SUM({weight} * {x}) END" for x in columns]
+        stage = {self._new_name("average"): formula for formula in sums}
+        self._stages.append(stage)
+        self._earliest = len(self._stages)
+        self._averaged[self._earliest] = self._draws
+        self._depths |= dict.fromkeys(stage, self._earliest)
+        return list(stage)
 
-    def _require_narrow(self, selects: list[Sql]) -> None:
-        width, most = max(len(x.expressions) for x in selects), MOST_COLUMNS[self.dialect]
-        if width > most:
+    def select(self, outputs: Mapping[str, str]) -> str:
+        """Return the query for the table's own columns and then these formulas, by name."""
+        self._require_small()
+        named = {self.dialect.quoted(name): formula for name, formula in outputs.items()}
+        if self.dialect.name == "duckdb":
+            return self._with_added_columns(named)
+        if self.dialect.name == "sqlite":
+            return self._with_subqueries(named)
+        parts = [f"SELECT t.*,\n{_columns(named)}\nFROM {self._table} AS t"]
+        for depth, stage in enumerate(self._stages, 1):
+            ending = _KEEP_APART[self.dialect.name] if self.dialect.name == "postgres" else ""
+            if depth in self._averaged:
+                ending = f"FROM {self._nested_draws(depth)}"
+            select = f"SELECT\n{_columns(stage)}\n{ending}"
+            parts.append(f"CROSS JOIN LATERAL ({select}) AS {self._stage(depth)}")
+        return "\n".join(parts)
+
+    def _with_added_columns(self, outputs: Mapping[str, str]) -> str:
+        sources = [self._table, *map(self._stage, range(1, len(self._stages) + 1))]
+        # The steps come first, so that they keep their names if the table has the same ones.
+        tables = [
+            f"{sources[at + 1]} AS (SELECT\n{_columns(stage)},\n  *\nFROM {sources[at]} AS t)"
+            for at, stage in enumerate(self._stages)
+        ]
+        own = f"* EXCLUDE ({', '.join(self._depths)})"
+        return _with(tables, f"SELECT {own},\n{_columns(outputs)}\nFROM {sources[-1]}")
+
+    def _with_subqueries(self, outputs: Mapping[str, str]) -> str:
+        """SQLite reads a common table expression where it is used, so a step can refer to t."""
+        tables, draws, apart = {}, [], _KEEP_APART["sqlite"]
+        for depth, stage in enumerate(self._stages, 1):
+            name, earlier = self._stage(depth), self._stage(depth - 1)
+            if depth in self._averaged:
+                draws.append(self._values(depth, f"{name}_draws"))
+                source = f"{earlier}, {name}_draws"
+                for at, select in enumerate(self._draw_selects(depth), 1):
+                    tables[f"{name}_draws{at}"] = f"{select}FROM {source} {apart}"
+                    source = f"{name}_draws{at}"
+                tables[name] = (
+                    f"SELECT * FROM {earlier}, (SELECT\n{_columns(stage)}\nFROM {source})"
+                )
+            elif depth > 1:
+                tables[name] = f"SELECT *,\n{_columns(stage)}\nFROM {earlier} {apart}"
+            else:
+                tables[name] = f"SELECT\n{_columns(stage)}\n"
+        subqueries = {}
+        for name, formula in outputs.items():
+            depth = max(self._depths[x] for x in self._used([formula]))
+            subqueries[name] = f"(SELECT {formula} FROM {self._stage(depth)})"
+        steps = [f"{name} AS NOT MATERIALIZED ({select})" for name, select in tables.items()]
+        return _with(steps + draws, f"SELECT t.*,\n{_columns(subqueries)}\nFROM {self._table} AS t")
+
+    def _nested_draws(self, depth: int) -> str:
+        name = f"{self._stage(depth)}_draws"
+        source = f"(WITH {self._values(depth, name)} SELECT * FROM {name}) AS {name}"
+        for at, select in enumerate(self._draw_selects(depth), 1):
+            source = f"({select}FROM {source} {_KEEP_APART[self.dialect.name]}) AS {name}{at}"
+        return source
+
+    def _draw_selects(self, depth: int) -> list[str]:
+        """Return the SELECT list of each stage on draws, with only the columns that are needed."""
+        draws, selects = self._averaged[depth], []
+        needed = self._used(self._stages[depth - 1].values())
+        for stage in reversed(draws.stages):
+            carried = sorted(needed - stage.keys())
+            selects.append(
+                f"SELECT {''.join(f'{x}, ' for x in carried).rstrip()}\n{_columns(stage)}\n"
+            )
+            needed = {*carried, *self._used(stage.values())}
+        return selects[::-1]
+
+    def _values(self, depth: int, name: str) -> str:
+        """Return the draws as a common table expression, with a line for each."""
+        dialect, columns = self.dialect, self._averaged[depth].columns
+        cells = [
+            list(map(dialect.literal if x.ndim == 1 else dialect.array, x.tolist()))
+            for x in columns.values()
+        ]
+        for column, numbers in zip(cells, columns.values(), strict=True):
+            column[0] = dialect.as_double(column[0]) if numbers.ndim == 1 else column[0]
+        row, kept = ("ROW", "") if dialect.name == "mysql" else ("", "MATERIALIZED ")
+        rows = ",\n".join(f"  {row}({', '.join(each)})" for each in zip(*cells, strict=True))
+        return f"{name} ({', '.join(columns)}) AS {kept}(VALUES\n{rows}\n)"
+
+    def _draw_column(self, numbers: Array, name: str) -> str:
+        key, known = (numbers.shape, numbers.tobytes()), self._draws.names
+        if key not in known:
+            self._n_numbers += numbers.size
+            if self._n_numbers > MOST_SQL_NUMBERS:
+                raise ValueError(
+                    f"The draws would take more than {MOST_SQL_NUMBERS:,} numbers, which is the "
+                    'limit for a query. Pass outputs=["linear_predictor", "prediction"], which '
+                    "need no draws; or fit a smaller model with max_terms=; or use to_onnx."
+                )
+            own = known[key] = self._new_name(name)
+            if self.dialect.name == "duckdb":
+                rows = str(numbers.tolist()).replace("], ", "],\n")
+                self._add(own, f"CAST('{rows}' AS DOUBLE{'[]' * numbers.ndim})")
+            else:
+                self._draws.columns[own], self._draw_depths[own] = numbers, 0
+        return known[key]
+
+    def _for_each_draw(self, formula: str) -> str:
+        return f"list_transform({self._draws.weight}, lambda _, {self._index}: {formula})"
+
+    def _add(self, name: str, formula: str) -> None:
+        _place(name, formula, self._used([formula]), self._stages, self._depths, self._earliest)
+
+    def _used(self, formulas: Iterable[str]) -> set[str]:
+        return set(re.findall(rf"\b{self._prefix}\w+", _QUOTED.sub("", " ".join(formulas))))
+
+    def _new_name(self, like: str) -> str:
+        words = re.findall("[a-z0-9]+", like.lower())
+        name = stem = self._prefix + ("_".join(words)[:40] or "value")
+        count = 1
+        while name in self._taken:
+            name = f"{stem}_{(count := count + 1)}"
+        self._taken.add(name)
+        return name
+
+    def _stage(self, depth: int) -> str:
+        return f"{self._prefix}step{depth}"
+
+    def _require_small(self) -> None:
+        name, most = self.dialect.name, self.dialect.most_columns
+        widths = [*map(len, self._stages), *(len(x.columns) for x in self._averaged.values())]
+        width = len(self._depths) if name == "sqlite" else max(widths)
+        excess = f"{width:,} columns at once, and {name} allows {most:,}" if width > most else ""
+        if name == "mysql" and len(self._stages) > _MOST_MYSQL_STAGES:
+            excess = (
+                f"{len(self._stages)} subqueries in a row, and mysql allows {_MOST_MYSQL_STAGES}"
+            )
+        if excess:
             raise ValueError(
-                f"The query needs {width:,} columns at once, and {self.dialect} allows {most:,}. "
-                "Use DuckDB, or a model with fewer inputs."
+                f"The query needs {excess}. Use DuckDB or to_onnx, or fit a smaller model with "
+                "max_terms=."
             )
 
-    def _cte(self, name: str, select: Sql, columns: list[Sql] | None = None) -> Sql:
-        # An offset stops the planner from pasting a step's formula into every use of it.
-        if self.dialect in ("postgres", "sqlite") and not columns:
-            select = select.limit(-1, copy=False) if self.dialect == "sqlite" else select
-            select = select.offset(0, copy=False)
-        return exp.CTE(this=select, alias=exp.TableAlias(this=self._own(name), columns=columns))
 
-    def _add(self, formula: Sql, level: int) -> Sql:
-        name = f"{self._prefix}{len(self._formulas)}"
-        self._formulas[name], self._levels[name] = formula, level
-        return exp.column(name)
-
-    def _level_after(self, formula: Sql) -> int:
-        used = (self._levels[column.name] + 1 for column in formula.find_all(exp.Column))
-        return max([self._lowest, *used])
-
-    def _select(self, columns: list[Sql], source: str) -> Sql:
-        return exp.Select(expressions=columns).from_(exp.Table(this=self._own(source)), copy=False)
-
-    def _join(self, name: str, condition: Sql) -> Sql:
-        return exp.Join(this=exp.Table(this=self._own(name)), side="LEFT", on=condition)
-
-    def _own(self, name: str) -> Sql:
-        return exp.to_identifier(self._prefix + name)
-
-    def _column(self, name: str, table: str | None = None) -> Sql:
-        return exp.Column(this=self._own(name), table=table and self._own(table))
-
-    def _pair(self) -> list[Sql]:
-        return [self._own("key"), self._own("value")]
-
-    def _unchanged(self, node: Sql) -> Sql:
-        """Refuse a name or a string that would not be read back as it is."""
-        text = node.this
-        if text.replace("_", "").replace(" ", "").isalnum():
-            return node
-        try:
-            tokens = [x.text for x in sqlglot.tokenize(node.sql(self.dialect), self.dialect)]
-        except sqlglot.errors.TokenError:
-            tokens = []
-        if "\0" in text or tokens != [text]:
-            raise ValueError(f"{text!r} cannot be quoted in {self.dialect or 'SQL'}. Rename it.")
-        return node
+def _place(
+    name: str,
+    formula: str,
+    used: set[str],
+    stages: list[dict[str, str]],
+    depths: dict[str, int],
+    earliest: int = 0,
+) -> None:
+    """Put a step in the first stage after those that it uses."""
+    at = max([earliest, *(depths.get(x, 0) for x in used)])
+    if at == len(stages):
+        stages.append({})
+    stages[at][name], depths[name] = formula, at + 1
 
 
-def balanced(operator: Callable[..., Sql], parts: Sequence[Sql]) -> Sql:
-    """Join parts by an operator in a shallow tree, since databases limit a formula's depth."""
-    if len(parts) == 1:
-        return parts[0]
-    if len(parts) <= 16:
-        return operator(this=balanced(operator, parts[:-1]), expression=parts[-1])
-    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    left, right = (exp.Paren(this=balanced(operator, half)) for half in halves)
-    return operator(this=left, expression=right)
+def _columns(formulas: Mapping[str, str]) -> str:
+    return ",\n".join(f"  {formula} AS {name}" for name, formula in formulas.items())
 
 
-@cache
-def _parsed(formula: str) -> Sql:
-    # Read as PostgreSQL, a division is left as it is. Every operand is of double precision.
-    return sqlglot.parse_one(formula, read="postgres")
+def _with(tables: Sequence[str], select: str) -> str:
+    return "WITH " + ",\n".join(tables) + "\n" + select

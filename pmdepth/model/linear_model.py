@@ -325,56 +325,65 @@ class LinearModel(Displayed):
         dialect: str = "duckdb",
         *,
         new_groups: NewGroups = "error",
+        outputs: Sequence[str] | None = None,
+        costs: Any = None,
     ) -> str:
-        """Return a SELECT that scores the raw rows of a table.
+        """Return a SELECT that scores the rows of a table.
 
-        It gives the table's columns, then ``linear_predictor``, ``prediction`` and for two classes
-        ``probability``. They are NULL on a row that `predict` would refuse.
+        It gives the table's columns and then the outputs, which are NULL on a row that `predict`
+        would refuse. A query whose draws would take more than 500,000 numbers is refused.
 
         Parameters
         ----------
         table : str or sequence of str
             The table's name, which may be qualified. Give its parts if one of them has a dot.
-        dialect : str, default "duckdb"
-            "duckdb", "sqlite", "postgres", or another of sqlglot's dialects.
+        dialect : {"duckdb", "sqlite", "postgres", "mysql"}, default "duckdb"
         new_groups
             As for `predict`.
+        outputs : list of str, optional
+            Some of "linear_predictor", "prediction", "probability" (for classes), "expected" (for
+            a regression), "decision" and "unfamiliar". By default the first two, then whichever of
+            the next two the model has, and "decision" if there are ``costs``. The first two are
+            the median's. The others rest on draws, which make the query longer and slower.
+        costs : optional
+            As for `decide`, whose label is the output "decision".
         """
-        optional("sqlglot", "sql")
         from pmdepth.export.sql import to_sql
 
-        return to_sql(self._own_inputs, table, dialect, new_groups)
+        return to_sql(self._exported(outputs, costs), table, dialect, new_groups)
 
     def to_onnx(
         self,
         path: str | os.PathLike[str],
         *,
         new_groups: NewGroups = "error",
-        predictive: bool = False,
+        outputs: Sequence[str] | None = None,
+        costs: Any = None,
     ) -> None:
-        """Write an ONNX model in float64, which scores raw rows with no Python.
+        """Write an ONNX model in float64, which scores rows with no Python.
 
-        Each raw column is an input of shape (rows,): a string tensor if it holds a factor with
-        labels that are not numbers, and otherwise a double one. The outputs are
-        ``linear_predictor``, ``prediction`` and for two classes ``probability``. On a row that
-        `predict` would refuse they are NaN, or the empty string. An empty string is also how an
-        input says that a label is missing.
+        Each column is an input of shape (rows,): a string tensor for levels that are text or
+        dates, an int64 one for integer levels that a double cannot hold, and otherwise a double
+        one. On a row that `predict` would refuse the outputs are NaN, or the empty string. An
+        empty string is also how an input says that a label is missing.
 
         Parameters
         ----------
         path
-        new_groups
-            As for `predict`.
-        predictive : bool, default False
-            Add the output ``predictive_mean``, which is the ``mean`` of `predictive`. It needs the
-            inputs that a small model has dropped.
+        new_groups, outputs, costs
+            As for `to_sql`.
         """
         from pmdepth.export.onnx import to_onnx
 
-        if predictive:
-            to_onnx(self._all_inputs, path, new_groups, self._predictive.draws)
-        else:
-            to_onnx(self._own_inputs, path, new_groups, None)
+        to_onnx(self._exported(outputs, costs), path, new_groups)
+
+    def _exported(self, outputs: Sequence[str] | None, costs: Any) -> Any:
+        """Return what an export gives. The draws are chosen only if the outputs use them."""
+        from pmdepth.export.outputs import ExportedOutputs, needs_draws
+
+        if not needs_draws(outputs) or self._draws is None:
+            return ExportedOutputs.of(self._own_inputs, outputs, costs, None, None)
+        return ExportedOutputs.of(self._all_inputs, outputs, costs, self._draws, self._draws)
 
     @classmethod
     def _decode(cls, content: dict[str, Any]) -> Self:

@@ -165,13 +165,14 @@ def test_a_column_of_a_softmax_is_one_term(rng):
 def in_sql(fit, rows):
     with sqlite3.connect(":memory:") as database:
         rows.to_sql("new", database, index=False)
-        found = pd.read_sql(fit.to_sql("new", "sqlite"), database)["linear_predictor"]
+        query = fit.to_sql("new", "sqlite", outputs=["linear_predictor"])
+        found = pd.read_sql(query, database)["linear_predictor"]
     database.close()
     return found
 
 
 def in_onnx(fit, rows, folder):
-    fit.to_onnx(folder / "fit.onnx")
+    fit.to_onnx(folder / "fit.onnx", outputs=["linear_predictor"])
     session = onnxruntime.InferenceSession(folder / "fit.onnx")
     feed = {x: rows[x].to_numpy(float if rows[x].dtype.kind in "if" else object) for x in rows}
     return session.run(["linear_predictor"], feed)[0]

@@ -1,0 +1,213 @@
+"""What SQL and ONNX share in translating a model's terms and expressions."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
+from pmdepth.model.expressions import (
+    FUNCTIONS,
+    Apply,
+    Constant,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    Polynomial,
+    walk,
+)
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import Term, averages_groups
+
+
+class TermTable(NamedTuple):
+    """A term's columns and weights, with an axis for each factor and an entry for each code.
+
+    In an export, an unseen value that is accepted has the code that follows the last level's.
+    """
+
+    term: Term
+    factors: tuple[Factor, ...]
+    columns: Array
+    weights: Array
+
+    def effects(self, slopes: Array) -> Array:
+        """Turn a last axis of design columns into one of the combinations of codes."""
+        return slopes[..., self.columns.ravel()] * self.weights.ravel()
+
+
+class Translator(ABC):
+    """Writes a model in another language.
+
+    A *value* is a float, or the language's own object for a number that differs between rows, and
+    perhaps between draws too.
+    """
+
+    def __init__(self, model: Scorer, language: str, new_groups: str) -> None:
+        self.model, self.terms = model, model.exported_terms(language)
+        self._population = averages_groups(new_groups)
+        if self.terms.own_effects and not self._population:
+            raise ValueError(
+                f"{listed(self.terms.own_effects)} gives each training row an effect of its own, "
+                'which a new row lacks. Pass new_groups="population" to give it their average.'
+            )
+        #: The factors for which an unseen value must be told from a missing one.
+        self.open_factors = self._open_factors()
+        self.tables = [self._table(*each) for each in self.terms.flat_tables]
+        #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
+        self.has_exposure = model.family.link == "log"
+        self._known: dict[Expression, Any] = {}
+
+    def value(self, expression: Expression) -> Any:
+        """Translate an expression, each shared part once."""
+        if isinstance(expression, Constant):
+            return float(expression.value)
+        if expression not in self._known:
+            if isinstance(expression, Input):
+                value = self.input(expression.name)
+            elif isinstance(expression, Lookup):
+                value = self.lookup(expression)
+            elif isinstance(expression, Polynomial):
+                value = self.polynomial(expression, self.value(expression.argument))
+            else:
+                assert isinstance(expression, Apply)
+                value = self.apply(expression.function, *map(self.value, expression.arguments))
+            self._known[expression] = value
+        return self._known[expression]
+
+    def inverse_link(self, predictor: Any) -> Any:
+        """Apply the inverse link to a value."""
+        inverse, argument = self.model.family.link_function.expression, Input("")
+        assert inverse is not None
+        self._known[argument] = predictor
+        return self.value(inverse(argument))
+
+    def apply(self, function: str, *arguments: Any) -> Any:
+        """Apply one of `FUNCTIONS` to values. An array stands for a number in each draw."""
+        values = [self.per_draw(x) if isinstance(x, np.ndarray) else x for x in arguments]
+        if function in FUNCTIONS and all(isinstance(x, float) for x in values):
+            with np.errstate(all="ignore"):
+                return float(FUNCTIONS[function].compute(*values))
+        if function in _DERIVED:
+            return _DERIVED[function](self.apply, *values)
+        return self.primitive(function, values)
+
+    @abstractmethod
+    def primitive(self, function: str, values: list[Any]) -> Any:
+        """Apply a function that is not derived from others, or "remainder" of either sign."""
+
+    @abstractmethod
+    def input(self, name: str) -> Any:
+        """Return a column of numbers."""
+
+    @abstractmethod
+    def lookup(self, lookup: Lookup) -> Any:
+        """Return the number that belongs to each row's level."""
+
+    @abstractmethod
+    def polynomial(self, polynomial: Polynomial, argument: Any) -> Any:
+        """Return a piecewise polynomial of a value."""
+
+    @abstractmethod
+    def predictors(self, slopes: Array) -> list[Any]:
+        """Return the linear predictors of (outputs, columns) slopes, blank on a bad row."""
+
+    @abstractmethod
+    def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[Any]:
+        """Start on a set of draws, and return the predictors of (draws, outputs, columns)."""
+
+    @abstractmethod
+    def per_draw(self, numbers: Array) -> Any:
+        """Return a value that is one of these numbers in each of the present draws."""
+
+    @abstractmethod
+    def averages(self, values: Sequence[Any]) -> list[Any]:
+        """Return the weighted average of each value over the present draws."""
+
+    @abstractmethod
+    def label(self, key: Any, candidates: Sequence[Any]) -> Any:
+        """Return the class whose candidate is the first that equals the key."""
+
+    def _open_factors(self) -> set[Factor]:
+        terms = self.terms
+        roots = [*terms.offsets, *(term.value for term in terms.terms)]
+        roots += [x.source for x in terms.factors if not isinstance(x.source, str)]
+        lookups = (x for root in roots for x in walk(root) if isinstance(x, Lookup))
+        compared = {x.factor for x in lookups if math.isfinite(x.otherwise)}
+        in_terms = {x for term in terms.terms for x in term.factors}
+        return (compared - in_terms) | {x for x in in_terms if x.is_group and self._population}
+
+    def _table(self, term: Term, flat_columns: Array, flat_weights: Array) -> TermTable:
+        """Lay out an entry of `Terms.flat_tables` so that any unseen group gives the average."""
+        others = tuple(x for x in term.factors if not x.is_group)
+        groups = term.factors[len(others) :]
+        places = np.arange(term.n_groups or 1).reshape([len(x.levels) for x in groups])
+        if any(isinstance(x.source, Constant) for x in groups):
+            # Every new row is an unseen group, so the training rows' own effects stay behind.
+            groups, places = (), np.array(term.n_groups)
+        elif groups and self._population:
+            places = np.pad(places, (0, 1), constant_values=term.n_groups)
+        shape = (*(len(x.levels) for x in others), -1)
+        columns, weights = (x.reshape(shape)[..., places] for x in (flat_columns, flat_weights))
+        return TermTable(term, others + groups, columns, weights)
+
+
+def _logarithm_to(base: float) -> Callable[..., Any]:
+    """Return a logarithm that is exact at powers of the base, as floor(log10(x)) needs."""
+
+    def logarithm(f: Callable[..., Any], x: Any) -> Any:
+        ratio = f("divide", f("log", x), math.log(base))
+        whole = f("floor", f("add", ratio, 0.5))
+        return f("where", f("equal", f("power", base, whole), x), whole, ratio)
+
+    return logarithm
+
+
+def _mod(f: Callable[..., Any], x: Any, y: Any) -> Any:
+    rest = f("remainder", x, y)
+    wrong_sign = f("less", f("multiply", f("sign", rest), f("sign", y)), 0.0)
+    return f("where", wrong_sign, f("add", rest, y), rest)
+
+
+def _tanh(f: Callable[..., Any], x: Any) -> Any:
+    less_one = f("expm1", f("multiply", f("abs", x), -2.0))
+    return f("multiply", f("sign", x), f("divide", less_one, f("subtract", -2.0, less_one)))
+
+
+def _arcsinh(f: Callable[..., Any], x: Any) -> Any:
+    square = f("multiply", x, x)
+    excess = f("divide", square, f("add", f("sqrt", f("add", square, 1.0)), 1.0))
+    return f("multiply", f("sign", x), f("log1p", f("add", f("abs", x), excess)))
+
+
+def _arccosh(f: Callable[..., Any], x: Any) -> Any:
+    root = f("multiply", f("sqrt", f("add", x, -1.0)), f("sqrt", f("add", x, 1.0)))
+    return f("log", f("add", x, root))
+
+
+def _half(combine: str, function: str) -> Callable[..., Any]:
+    """Return half the sum or the difference of a function at x and at -x."""
+    return lambda f, x: f(
+        "multiply", f(combine, f(function, x), f(function, f("negative", x))), 0.5
+    )
+
+
+#: Functions that some database or ONNX Runtime lacks in double precision, in terms of others.
+_DERIVED: dict[str, Callable[..., Any]] = {
+    "log2": _logarithm_to(2.0),
+    "log10": _logarithm_to(10.0),
+    "mod": _mod,
+    "trunc": lambda f, x: f("multiply", f("sign", x), f("floor", f("abs", x))),
+    "sinh": _half("subtract", "expm1"),
+    "cosh": _half("add", "exp"),
+    "tanh": _tanh,
+    "arcsinh": _arcsinh,
+    "arccosh": _arccosh,
+    "arctanh": _half("subtract", "log1p"),
+}
