@@ -1,4 +1,4 @@
-"""A pseudo-random subset of the rows, of bounded size, for the centre and the temperature.
+"""A pseudo-random subset of the rows, of bounded size, for the centre.
 
 The choice depends on neither the order of rows and draws, nor the units, nor the blocks. Each row
 gets a key from a score that all of those leave unchanged, and the smallest keys are kept.

@@ -113,7 +113,7 @@ class ExportedOutputs:
         model, draws, f = self.model, self.draws, translator.apply
         if draws is None:
             even = model.family.cut(0.5)
-            shrunk = (f("divide", f("add", x, -even), float(model.temperature)) for x in predictors)
+            shrunk = (f("divide", f("add", x, -even), model.temperature) for x in predictors)
             means = _inverse_link(translator, [f("add", x, even) for x in shrunk])
         else:
             slopes = draws.slopes(model.columns.layout, translator.terms)
@@ -184,16 +184,16 @@ def _why_not(name: str, model: Scorer, draws: RepresentativeDraws | None) -> str
         return f'a {family.name} model has no classes. Ask for "prediction" or "expected"'
     if name == "expected" and model.classes is not None:
         return 'it predicts classes. Ask for "probability"'
-    if name in _OF_THE_MEDIAN or (name == "probability" and draws is None):
+    if name in _OF_THE_MEDIAN or (name == "probability" and not draws and model.temperature):
         return None
     if draws is None:
         return (
             "that needs draws of the posterior, and it has none. Export a result of pmd.median, "
             "or a file that was saved with its draws"
         )
-    if name != "unfamiliar" and not family.knows_mean(draws.auxiliary):
+    if name != "unfamiliar" and (reason := family.why_no_mean(draws.auxiliary, draws.bounds)):
         return (
-            "its expected response does not follow from the linear predictor and the draws. Ask "
-            f'for "prediction", which rests on {family.location}'
+            f'its expected response is not known, because {reason}. Ask for "prediction", which '
+            f"rests on {family.location}"
         )
     return None

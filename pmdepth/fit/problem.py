@@ -18,7 +18,6 @@ from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predicates import Predicates, cells_a_row, predicates_of
-from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import DeepestPoint, deepest
 from pmdepth.core.subset import subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
@@ -179,18 +178,6 @@ class Problem:
     def subset(self) -> Predicates:
         """The predicates of a bounded subset of the sample."""
         return subset(self.posterior, self.blocks())
-
-    def temperature(self, point: Array) -> float:
-        """Return the temperature that brings a point nearest the posterior predictive."""
-        if not self.data.family.classifies:
-            return 1.0
-        outputs, target = self.subset_outputs, self._calibration
-        return temperature(self.data.family, outputs.by_row(outputs.at(point)), target)
-
-    @cached_property
-    def _calibration(self) -> Array:
-        """The posterior predictive on the subset."""
-        return predictive(self.posterior, self.subset_outputs, self.data.family)
 
     @cached_property
     def subset_outputs(self) -> Predicates:

@@ -1,134 +1,216 @@
-"""Choosing the draws that ship with a median, and measuring how well they stand for the rest."""
+"""Choosing the draws that ship with a median: as few as stand accurately for the posterior."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import own_threads
-from pmdepth.core.draws import WeightedDraws, with_weight
-from pmdepth.core.predicates import Predicates
-from pmdepth.core.thinning import thin
+from pmdepth.core.draws import with_weight
+from pmdepth.core.thinning import balanced_order, prefix_lengths, resampled
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
-from pmdepth.model.families import Family
+from pmdepth.model.designs import Design
 from pmdepth.model.profiles import private_profile
-from pmdepth.model.representative import Predictive, RepresentativeDraws
+from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 
-#: The draws that ship. They bring a probability within about 0.03 of the whole posterior's.
-N_DRAWS = 250
+#: The fewest draws that are kept, for the intervals.
+FEWEST_KEPT = 256
 
-#: The error past which the user is warned: in a probability, and in posterior standard deviations.
-PROBABILITY_ERROR, SD_ERROR = 0.06, 0.25
+#: What an average may miss on the rows that are checked: a probability; a regression's mean, in
+#: posterior standard deviations; a positive number, relative to itself; and a total, likewise.
+#: Each is half of what is promised, since a new row may do worse than any of those.
+PROBABILITY_ERROR, SD_ERROR, RELATIVE_ERROR, TOTAL_ERROR = 0.015, 0.1, 0.1, 0.01
 
-#: The rows' outputs, and the random directions of the posterior, on which the choice is balanced.
-#: The directions stand in for new rows, which may lie nearer their cut than any of the fit's do.
-BALANCED_OUTPUTS, BALANCED_DIRECTIONS = 512, 512
+#: A probability below this need not be right relative to itself.
+NEGLIGIBLE = 1e-9
+
+#: Of the fit's rows, so many of the most uncertain are checked, and so many others.
+UNCERTAIN_ROWS, OTHER_ROWS = 128, 512
+
+#: The rows in each total that is checked.
+ROWS_IN_A_TOTAL = 128
+
+#: The linear predictors on which the order of the draws is balanced.
+BALANCED_OUTPUTS = 256
+
+#: Single precision is kept if it moves no predictor by this many posterior standard deviations.
+ROUNDING_ERROR = 1e-4
 
 
 @own_threads()
-def choose_draws(problem: Problem, model: Scorer, size: int) -> RepresentativeDraws:
-    """Choose up to ``size`` draws, and profile the fit's rows with them."""
-    posterior, family, outputs = problem.posterior, model.family, problem.subset_outputs
-    auxiliary = _auxiliary(problem)
-    if len(posterior.draws) <= size:
-        chosen, weights = np.arange(len(posterior.draws)), posterior.weights / posterior.total
-    else:
-        some = outputs.take_whole(
-            np.arange(min(len(outputs), max(BALANCED_OUTPUTS, outputs.per_row)) // outputs.per_row)
-        )
-        features = partial(_features, posterior, auxiliary, family, some)
-        chosen = np.sort(thin(posterior.weights, features, size))
-        weights = np.full(size, 1 / size)
-    error = _error(posterior, auxiliary, family, outputs, chosen, weights)
-    if error > (PROBABILITY_ERROR if family.classifies else SD_ERROR):
-        unit = "in a probability" if family.classifies else "posterior standard deviations"
-        warn(
-            f"The {len(chosen)} representative draws miss the whole posterior's predictive mean by "
-            f"up to {error:.2g} {unit} on the fit's rows. Keep more of them, as with "
-            f"fit.save(path, draws={4 * size}), and predict with the loaded fit."
-        )
-    vectors = np.ascontiguousarray(posterior.draws[chosen])
-    kept = {name: values[chosen] for name, values in auxiliary.items()}
-    draws = RepresentativeDraws(vectors, weights, error, None, kept, problem.data.bounds)
-    decides = family.classifies or problem.predicates == "decision"
-    profile = private_profile(Predictive(model, draws, decides), problem.data.design)
-    return replace(draws, profile=profile)
+def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> RepresentativeDraws:
+    """Choose the draws to keep, ``most`` if that is given, and profile the fit's rows with them."""
+    whole, design = _whole_posterior(problem, model), problem.data.design
+    rows = _rows_to_check(Predictive(model, whole.take(resampled(whole.weights, 32))), design)
+    draws = whole
+    if len(whole.weights) > (most or FEWEST_KEPT):
+        draws = _shortest_accurate(Predictive(model, whole), rows, most)
+    if _survives_rounding(Predictive(model, draws), rows):
+        draws = draws.in_single_precision()
+    decides = model.family.classifies or problem.predicates == "decision"
+    return replace(draws, profile=private_profile(Predictive(model, draws, decides), design))
 
 
-def _auxiliary(problem: Problem) -> dict[str, Array]:
-    """Return the parameters that the expected response needs, on the draws of positive weight."""
-    data = problem.data
-    if not data.family.knows_mean(data.auxiliary):
-        return {}
-    return {
+def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
+    """Return all the draws of positive weight, with what the expected response needs."""
+    data, posterior = problem.data, problem.posterior
+    vectors, weights = posterior.draws, posterior.weights / posterior.total
+    if model.dropped:
+        vectors = projected_draws(model, vectors, weights, data.design)
+    auxiliary = {
         name: with_weight(np.asarray(data.auxiliary[name], float)[..., None], data.weights)[0][:, 0]
         for name in data.family.auxiliary
+        if data.family.knows_mean(data.auxiliary)
     }
+    return RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
 
 
-def _responses(
-    family: Family, outputs: Predicates, draws: Array, auxiliary: Mapping[str, Array]
-) -> Array:
-    """Return the (draws, rows x classes) probabilities, or expected responses; 0 for none."""
-    eta = outputs.by_row(draws @ outputs.matrix.T + outputs.offset)
-    each = family.expected(eta, {name: x[:, None, None] for name, x in auxiliary.items()})
-    each = each.clip(-1e150, 1e150)
-    each[:, np.isnan(each).any(axis=0)] = 0
-    return (each[..., 1:] if each.shape[-1] == 2 else each).reshape(len(draws), -1)
+def _rows_to_check(few: Predictive, design: Design) -> Design:
+    """Pick distinct rows, in a way that depends on neither their order nor their units."""
+    spread, first, second = np.concatenate(design.in_blocks(partial(_traits, few))).T
+    scale = spread.max() or 1.0
+    # The fractional part of a large multiple scrambles the rows, yet rounding barely moves it.
+    keys = 1000 * (np.pi * spread + np.e * first + second) / scale + 0.5**0.5
+    distinct = np.unique((keys % 1).round(7), return_index=True)[1]
+    picked = np.arange(len(distinct)) < OTHER_ROWS
+    picked[np.argsort(-(spread[distinct] / scale).round(7), kind="stable")[:UNCERTAIN_ROWS]] = True
+    rows = design.take(np.sort(distinct[picked]))
+    return rows.take(distinct[picked].argsort().argsort())
 
 
-def _features(
-    posterior: WeightedDraws,
-    auxiliary: Mapping[str, Array],
-    family: Family,
-    outputs: Predicates,
-    which: Array,
-) -> Array:
-    """Return what the chosen draws should average rightly: predictions, and smoothed quantiles."""
-    draws, rng = posterior.draws[which], np.random.default_rng(0)
-    responses = _responses(
-        family, outputs, draws, {name: x[which] for name, x in auxiliary.items()}
+def _traits(few: Predictive, design: Design) -> Array:
+    """Return each row's spread, and its last linear predictor under the first and last draws."""
+    parts = [
+        np.column_stack([few.spread(eta), np.nan_to_num(eta[:, [0, -1], -1], neginf=0)])
+        for eta in few.predictors(design)
+    ]
+    return np.concatenate(parts)
+
+
+def _shortest_accurate(whole: Predictive, rows: Design, most: int | None) -> RepresentativeDraws:
+    """Return draws in a balanced order, of which the averages use the first that are accurate."""
+    weights, limit = whole.draws.weights, most or MOST_SAVED_DRAWS
+    count = min(len(weights), MOST_SAVED_DRAWS)
+    candidates = resampled(weights, count) if np.ptp(weights) or count < len(weights) else None
+    features = _features(whole, rows)
+    if candidates is None:
+        order = balanced_order(features)
+    else:
+        order = candidates[balanced_order(features[candidates])]
+    trials = [_Trial(whole, x) for x in (rows, *_harder_rows(whole, rows))]
+    for length in (*prefix_lengths(min(count, limit)), min(count, limit)):
+        if length == len(weights):
+            return whole.draws
+        prefix = Predictive(whole.model, whole.draws.take(order[:length]))
+        if accurate := all(trial.passes(prefix) for trial in trials):
+            break
+    error = trials[0].error(prefix)
+    if not accurate:
+        unit = "in a probability" if whole.model.family.classifies else "standard deviations"
+        warn(
+            f"{length:,} draws are too few to stand for this posterior. On the fit's rows they "
+            f"miss its mean by up to {error:.2g} {unit}, and rare events and totals may be far off."
+            + (" Leave draws= out, to keep as many as are needed." if most else "")
+        )
+    kept = most or max(length, FEWEST_KEPT)
+    return replace(whole.draws.take(order[:kept]), n_averaged=length, error=error)
+
+
+class _Trial:
+    """The whole posterior's means on some rows, against which those of fewer draws are checked."""
+
+    def __init__(self, whole: Predictive, rows: Design) -> None:
+        family, weights = whole.model.family, whole.draws.weights
+        means, sds, positive = [], [], family.classifies or family.link_function.multiplicative
+        for eta in whole.averaged.predictors(rows):
+            each = whole.responses(eta).clip(-1e150, 1e150)
+            means.append(weights @ each)
+            if not family.classifies:
+                sds.append(np.sqrt(weights @ (each - means[-1][:, None]) ** 2))
+        self.rows, self.means = rows, np.concatenate(means)
+        self.units = np.concatenate(sds) + 1e-9 * abs(self.means) + 1e-300 if sds else 1.0
+        self.allowed = self.units * (PROBABILITY_ERROR if family.classifies else SD_ERROR)
+        self.floor = NEGLIGIBLE * family.classifies
+        if positive or family.definition.positive or not family.definition.on_response_scale:
+            self.allowed = np.minimum(self.allowed, RELATIVE_ERROR * abs(self.means) + self.floor)
+
+    def error(self, prefix: Predictive) -> float:
+        """Return the worst miss: in a probability, or in posterior standard deviations."""
+        return float(np.max(abs(self._misses(prefix)) / self.units))
+
+    def passes(self, prefix: Predictive) -> bool:
+        """Whether every row is accurate, and every total of consecutive rows."""
+        misses, starts = self._misses(prefix), np.arange(0, len(self.rows), ROWS_IN_A_TOTAL)
+        missed, totals = (
+            np.add.reduceat(np.nan_to_num(x), starts) for x in (misses, abs(self.means))
+        )
+        rows_fail = abs(misses) > self.allowed
+        return not (rows_fail.any() or (abs(missed) > TOTAL_ERROR * totals + self.floor).any())
+
+    def _misses(self, prefix: Predictive) -> Array:
+        """Return the differences. They are infinite where only one of the two has a valid mean."""
+        means = prefix.mean(self.rows).clip(-1e150, 1e150)
+        return np.where(
+            np.isnan(means) == np.isnan(self.means), np.nan_to_num(means - self.means), np.inf
+        )
+
+
+def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
+    """Return the rows as they would be in unseen groups, and at even odds, as new ones may be."""
+    model, harder = whole.model, []
+    if model.terms is not None and model.terms.averages.shape[0]:
+        in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
+        matrix = sparse.csr_array(rows.matrix)
+        others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
+        unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
+        harder.append(replace(rows, matrix=unseen))
+    if model.family.classifies:
+        assert whole.draws.mean is not None
+        eta = replace(model, vector=whole.draws.mean).outputs(rows)
+        eta = eta if model.family.unordered else eta.mean(axis=1, keepdims=True)
+        harder.append(replace(rows, offset=rows.offset - eta))
+    return harder
+
+
+def _features(whole: Predictive, rows: Design) -> Array:
+    """Return what each prefix should average rightly: responses, totals and smoothed quantiles."""
+    outputs, weights = rows.offset.shape[1], whole.draws.weights
+    # Half of the rows at most, so that the others show how the draws do on new ones.
+    some = rows.take(np.arange(0, len(rows), max(len(rows) * outputs // BALANCED_OUTPUTS, 2)))
+    eta = np.concatenate(list(whole.predictors(some)))
+    responses = np.nan_to_num(whole.responses(eta)).clip(-1e150, 1e150)
+    responses = np.concatenate([responses, responses.sum(axis=0, keepdims=True)])
+    linear, responses = (
+        np.moveaxis(x, 1, 0).reshape(len(weights), -1)
+        for x in (np.nan_to_num(eta, neginf=0), responses)
     )
-    if not family.classifies:
-        responses = _standardised(responses) / 4
-    reach = np.where(posterior.reach > 0, posterior.reach, 1)
-    scaled = ((draws - posterior.origin) / reach).clip(-1, 1)
-    white = scaled @ np.linalg.pinv(posterior.basis / reach[:, None]).T
-    along = _standardised(white @ rng.normal(size=(posterior.rank, BALANCED_DIRECTIONS)))
-    steps = np.tanh(2 * (along - rng.normal(size=BALANCED_DIRECTIONS))) / 2
-    # Each of the two kinds weighs about the same in all, however many rows there are.
-    return np.hstack([responses * (BALANCED_DIRECTIONS / responses.shape[1]) ** 0.5, steps])
+    linear, responses = _standardised(linear, weights), _standardised(responses, weights)
+    # Few rows would give few features, so each predictor is cut at several places.
+    cuts = np.random.default_rng(0).normal(size=max(BALANCED_OUTPUTS, linear.shape[1]))
+    linear = linear[:, np.arange(len(cuts)) % linear.shape[1]]
+    features = np.hstack([np.tanh(2 * (linear - cuts)), linear**2 / 2, responses / 2])
+    return features - weights @ features
 
 
-def _standardised(values: Array) -> Array:
-    sd = values.std(axis=0)
-    return (values - values.mean(axis=0)) / np.where(
-        sd > 1e-12 * np.abs(values).max(axis=0), sd, np.inf
-    )
+def _standardised(values: Array, weights: Array) -> Array:
+    deviations = values - weights @ values
+    sds = np.sqrt(weights @ deviations**2)
+    return deviations / np.where(sds > 1e-12 * np.abs(values).max(axis=0), sds, np.inf)
 
 
-def _error(
-    posterior: WeightedDraws,
-    auxiliary: Mapping[str, Array],
-    family: Family,
-    outputs: Predicates,
-    chosen: Array,
-    weights: Array,
-) -> float:
-    """Return the worst miss of the predictive mean on the subset of the fit's rows."""
-    shares, worst = posterior.weights / posterior.total, 0.0
-    positions = np.arange(len(outputs) // outputs.per_row)
-    for part in chunks(len(positions), outputs.per_row * len(shares)):
-        each = _responses(family, outputs.take_whole(positions[part]), posterior.draws, auxiliary)
-        mean = shares @ each
-        misses = np.abs(weights @ each[chosen] - mean)
-        if not family.classifies:
-            misses /= np.sqrt(shares @ (each - mean) ** 2) + 1e-9 * np.abs(mean) + 1e-300
-        worst = max(worst, float(misses.max()))
-    return worst
+def _survives_rounding(exact: Predictive, rows: Design) -> bool:
+    """Whether single precision is enough. It is not where large coefficients nearly cancel."""
+    rounded = Predictive(exact.model, exact.draws.in_single_precision())
+    rows = replace(rows, offset=np.zeros(rows.offset.shape))
+    with np.errstate(invalid="ignore"):
+        return all(
+            (abs(eta - other).max(axis=(1, 2)) <= ROUNDING_ERROR * exact.spread(eta)).all()
+            for eta, other in zip(exact.predictors(rows), rounded.predictors(rows), strict=True)
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.representative import N_DRAWS, choose_draws
+from pmdepth.fit.representative import choose_draws
 from pmdepth.fit.small import TermPath
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import RepresentativeDraws
@@ -64,8 +64,7 @@ class PredicateMedian(LinearModel):
 
         Pass it to ``pm.sample_posterior_predictive``, or to a Bambi model's ``predict``. It has a
         value for every variable of the model, so none is drawn from its prior; those that the
-        linear predictor does not involve are at their posterior medians. The temperature does
-        not apply there.
+        linear predictor does not involve are at their posterior medians.
 
         Returns
         -------
@@ -98,7 +97,7 @@ class PredicateMedian(LinearModel):
     def _draws(self) -> RepresentativeDraws:
         if self._on_rows is not None:
             return self._on_rows._draws
-        return choose_draws(self._problem, self._all_inputs, N_DRAWS)
+        return choose_draws(self._problem, self._own_inputs)
 
     @property
     def _full_depth(self) -> float:
@@ -106,9 +105,9 @@ class PredicateMedian(LinearModel):
         return self.depth if self._path is None else self._path.full.depth
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws:
-        if count is None or count == N_DRAWS:
+        if count is None:
             return self._draws
-        return choose_draws(self._problem, (self._on_rows or self)._all_inputs, int(count))
+        return choose_draws(self._problem, (self._on_rows or self)._own_inputs, int(count))
 
     def _read(self, model: Scorer, X: Any, options: RowOptions) -> tuple[RowsToScore, bool]:
         if X is not None:
@@ -123,13 +122,10 @@ class PredicateMedian(LinearModel):
 
 
 def scorer_at(problem: Problem, point: Array) -> Scorer:
-    """Make a model of any point, with a temperature of its own."""
+    """Make a model of any point."""
     data, threshold = problem.data, problem.threshold
     if data.others is not None and point[-1]:
         # This is another model, whose last coefficient stands for a threshold of its own.
         threshold = float(data.family.mean(data.family.cut(threshold) - point[-1:])[0])
         point = np.append(point[:-1], 0)
-    temperature = problem.temperature(point)
-    return Scorer(
-        point, data.coefficients, data.columns, data.family, data.classes, threshold, temperature
-    )
+    return Scorer(point, data.coefficients, data.columns, data.family, data.classes, threshold)

@@ -11,6 +11,7 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.depth import set_aside, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.nearest import NearestPointOracle
+from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.small.projection import Projection
 from pmdepth.core.small.restricted import WorkingRows
 from pmdepth.core.small.selection import SmallPoint, TermSearch
@@ -156,8 +157,10 @@ def _scale(problem: Problem, point: Array) -> float | None:
     """Return what a decision's distance from the cut is divided by, to stand for log odds."""
     if problem.predicates != "decision":
         return None
-    if problem.data.family.classifies:
-        return float(np.clip(problem.temperature(point), 0.1, 1e6))
+    if (family := problem.data.family).classifies:
+        outputs = problem.subset_outputs
+        target = predictive(problem.posterior, outputs, family)
+        return max(temperature(family, outputs.by_row(outputs.at(point)), target), 0.1)
     return float(np.median(problem.posterior.spread(problem.subset).sd)) or 1.0
 
 

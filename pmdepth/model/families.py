@@ -11,10 +11,12 @@ import numpy as np
 from scipy import special
 
 from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
 from pmdepth.model.expressions import FUNCTIONS
 from pmdepth.model.links import LINKS, Link
 from pmdepth.model.registry import (
     FAMILIES,
+    GENERIC,
     HURDLE,
     MEAN,
     ZERO_INFLATED,
@@ -117,13 +119,17 @@ class Family:
         has_formula = self.definition.location == MEAN or self.definition.mean is not None
         return has_formula and set(self.auxiliary) <= set(auxiliary)
 
-    def describe_response(self, auxiliary: Collection[str], bounds: str | None) -> str:
-        """Say what `response_mean` gives when these parameters are known."""
-        known = self.knows_mean(auxiliary)
-        what = "the probability" if self.classifies else "the expected response"
-        return (what if known else self.location) + (
-            f", had it not been {bounds}" if bounds else ""
-        )
+    def why_no_mean(self, auxiliary: Collection[str], bounds: str | None) -> str | None:
+        """Say why the expected response is not known, given these parameters; None if it is."""
+        if bounds == "truncated":
+            return "its response is truncated, which moves its mean"
+        if self.knows_mean(auxiliary):
+            return None
+        if self.name == GENERIC:
+            return "its linear predictor does not drive the mean of a family that pmdepth knows"
+        if missing := [name for name in self.auxiliary if name not in auxiliary]:
+            return f"that also needs {listed(missing)}, read from model= and the same on every row"
+        return f"a {self.name} response has no mean"
 
     def response_mean(
         self, location: Any, auxiliary: Mapping[str, Array], f: Callable[..., Any] | None = None
@@ -195,15 +201,13 @@ class Family:
         """Return the inverse link of each output."""
         return self.link_function.inverse(eta)
 
-    def expected(self, eta: Array, auxiliary: Mapping[str, Array] | None = None) -> Array:
-        """Return the probability of each class, or the `response_mean`, on a last axis.
+    def of_each_class(self, means: Array) -> Array:
+        """Turn the probability of passing each cutpoint, on a last axis, into that of each class.
 
-        Each of ``auxiliary`` must broadcast against ``eta``.
+        The means of a softmax or of a regression are returned as they are.
         """
-        with np.errstate(all="ignore"):
-            means = self.response_mean(self.mean(eta), auxiliary or {})
         if self.classifies and not self.unordered:
-            return -np.diff(means, prepend=1, append=0)
+            return 0 - np.diff(means, prepend=1, append=0)
         return means
 
     def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:

@@ -101,11 +101,6 @@ class LinearModel(Displayed):
         return self._scorer.threshold
 
     @property
-    def temperature(self) -> float:
-        """What `predict_proba` divides the linear predictor by, about the point of even odds."""
-        return self._scorer.temperature
-
-    @property
     def metadata(self) -> dict[str, Any]:
         """A copy of what `save` was given as ``metadata``."""
         return deepcopy(dict(self._metadata))
@@ -147,22 +142,20 @@ class LinearModel(Displayed):
         offset: Any = None,
         new_groups: NewGroups = "error",
         errors: ErrorHandling = "raise",
-        calibrated: bool = True,
     ) -> Array:
-        """Return the (rows, classes) probabilities, as scikit-learn does.
+        """Return the posterior's (rows, classes) probabilities; the arguments are `predict`'s.
 
-        Parameters
-        ----------
-        X, offset, new_groups, errors
-            As for `predict`.
-        calibrated : bool, default True
-            Apply `temperature`. One vector of coefficients is overconfident next to the posterior
-            predictive, and the temperature makes up for that. False gives the plain link.
+        They are averages over draws, and the same as the ``mean`` of `predictive`. So on a row near
+        the threshold the likeliest class can differ from the label, which is the median's.
         """
         if self._scorer.classes is None:
-            raise ValueError(f"A {self.family} model has no classes. Use predict for its mean.")
-        function = partial(Scorer.predict_proba, calibrated=calibrated)
-        return self._score(X, RowOptions(offset, new_groups, errors), function)
+            raise ValueError(f"A {self.family} model has no classes. Use predictive for its mean.")
+        options = RowOptions(offset, new_groups, errors)
+        if self._is_tempered:
+            return self._score(X, options, Scorer.probabilities)
+        predictive = self._predictive_of_mean
+        rows, blanks = self._read(predictive.model, X, options)
+        return score_rows(self._scorer, rows, predictive.mean, blanks)
 
     def linear_predictor(
         self,
@@ -190,8 +183,8 @@ class LinearModel(Displayed):
     ) -> pd.DataFrame:
         """Say how sure the posterior is of each row.
 
-        The figures come from 250 draws that stand for the whole posterior. They are chosen on
-        first use, and saved with the model.
+        The figures come from draws that stand for the whole posterior, as many as accuracy needs.
+        They are chosen on first use, and saved with the model.
 
         Parameters
         ----------
@@ -209,17 +202,16 @@ class LinearModel(Displayed):
             which is the share of the draws that predict the class; and ``unfamiliar``, where the
             linear predictor is less certain than on any of the fit's rows. Of two classes the
             second is described. With more, ``table[label]`` is the block of columns of one class.
-            Where the expected response is not known, the table describes the inverse link of the
-            predictor. ``attrs["describes"]`` says which.
+            ``attrs["draws_error"]`` is how far the mean is from the whole posterior's, on the worst
+            of the fit's rows that were checked.
 
-        Warns
-        -----
-        UserWarning
-            On first use, if the draws miss the whole posterior's mean on the fit's rows by much.
-            That error is ``attrs["draws_error"]``.
+        Raises
+        ------
+        ValueError
+            If the expected response does not follow from the model's linear predictor.
         """
         options, ci_prob = RowOptions(offset, new_groups, errors), read_ci_prob(ci_prob)
-        rows, blanks = self._read(self._predictive.model, X, options)
+        rows, blanks = self._read(self._predictive_of_mean.model, X, options)
         return predictive_table(self._predictive, rows, ci_prob, blanks)
 
     def decide(
@@ -246,7 +238,7 @@ class LinearModel(Displayed):
             raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
         matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
         options = RowOptions(offset, new_groups, errors)
-        function = partial(least_cost_labels, self._predictive, matrix)
+        function = partial(least_cost_labels, self._predictive_of_mean, matrix)
         rows, blanks = self._read(self._predictive.model, X, options)
         return score_rows(self._scorer, rows, function, blanks)
 
@@ -283,8 +275,8 @@ class LinearModel(Displayed):
         path : path or open file
             A file at a path appears whole or not at all.
         draws : int, optional
-            How many representative draws to keep, for `predictive`, `decide` and :func:`monitor`.
-            The default is 250, or for a loaded model those that it has. 0 leaves them out.
+            How many draws to keep, for probabilities, `predictive`, `decide` and :func:`monitor`.
+            By default it is as many as accuracy needs, and at least 256. 0 leaves them out.
         metadata : dict, optional
             Anything of your own that JSON can hold. It comes back as `metadata`.
         """
@@ -292,7 +284,7 @@ class LinearModel(Displayed):
             raise TypeError(f"draws must be a whole number, 0 for none; got {draws!r}.")
         if draws is not None and not 0 <= draws <= MOST_SAVED_DRAWS:
             raise ValueError(f"draws must be from 0 to {MOST_SAVED_DRAWS:,}; got {draws}.")
-        model = self._own_inputs if draws == 0 else self._all_inputs
+        model = self._own_inputs if draws == 0 else self._widest
         if model.untranslated is not None:
             raise ValueError(
                 f"This model cannot be saved with its terms, because {model.untranslated}. Make "
@@ -381,9 +373,9 @@ class LinearModel(Displayed):
         """Return what an export gives. The draws are chosen only if the outputs use them."""
         from pmdepth.export.outputs import ExportedOutputs, needs_draws
 
-        if not needs_draws(outputs) or self._draws is None:
+        if not needs_draws(outputs) or self._draws is None or self._is_tempered:
             return ExportedOutputs.of(self._own_inputs, outputs, costs, None, None)
-        return ExportedOutputs.of(self._all_inputs, outputs, costs, self._draws, self._draws)
+        return ExportedOutputs.of(self._widest, outputs, costs, self._draws.averaged, self._draws)
 
     @classmethod
     def _decode(cls, content: dict[str, Any]) -> Self:
@@ -397,7 +389,7 @@ class LinearModel(Displayed):
 
     @property
     def _all_inputs(self) -> Scorer:
-        """The coefficients with the terms of every design column, as the draws need them."""
+        """The coefficients with the terms of every design column."""
         return self._scorer
 
     @property
@@ -408,6 +400,24 @@ class LinearModel(Displayed):
     def _draws(self) -> RepresentativeDraws | None:
         return self._saved_draws
 
+    @property
+    def _has_wider_draws(self) -> bool:
+        """Whether the draws use terms that the coefficients dropped, as in a file of version 2."""
+        draws = self._saved_draws
+        return bool(self._scorer.dropped) and draws is not None and draws.mean is None
+
+    @property
+    def _widest(self) -> Scorer:
+        """The coefficients with the terms that they or the draws use."""
+        return self._all_inputs if self._has_wider_draws else self._own_inputs
+
+    @property
+    def _is_tempered(self) -> bool:
+        """Whether probabilities come from a temperature, for want of draws on the kept terms."""
+        if self._scorer.temperature is None or self._scorer.classes is None:
+            return False
+        return self._saved_draws is None or self._has_wider_draws
+
     @cached_property
     def _predictive(self) -> Predictive:
         if self._draws is None:
@@ -417,7 +427,19 @@ class LinearModel(Displayed):
                 "pmd.median with the default draws."
             )
         decides = self._scorer.family.classifies or self.predicates == "decision"
-        return Predictive(self._all_inputs, self._draws, decides)
+        return Predictive(self._widest, self._draws, decides)
+
+    @property
+    def _predictive_of_mean(self) -> Predictive:
+        """`_predictive`, for a model whose expected response is known."""
+        draws, family = self._predictive.draws, self._scorer.family
+        if reason := family.why_no_mean(draws.auxiliary, draws.bounds):
+            raise ValueError(
+                f"This model's expected response is not known, because {reason}. predict and "
+                f"linear_predictor describe {family.location}. For the response itself, use "
+                "pm.sample_posterior_predictive."
+            )
+        return self._predictive
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
         if count is not None and count < len(self._predictive.draws.weights):
@@ -454,11 +476,10 @@ class LinearModel(Displayed):
         size = (
             "" if self.terms is None else f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
         )
-        lines = [
+        return [
             f"Predicate median of a {self.family} model, {self.link} link{size}",
             f"depth {self.depth:.4f} on {sense}",
         ]
-        return lines if self.classes is None else [*lines, f"temperature {self.temperature:.3g}"]
 
 
 def _read_only(array: Array) -> Array:

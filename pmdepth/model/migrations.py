@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 from typing import Any
+
+import numpy as np
 
 from pmdepth.model.levels import spelt_number
 
@@ -28,7 +31,17 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
         content["notes"] = [*content["notes"], note]
     if content.get("terms") is not None:
         content["factors"] = [_factor_of_version_2(x, content) for x in content["factors"]]
-    return content
+    if draws := content.get("draws"):
+        values = np.array([draw["values"] for draw in draws], "<f8")
+        content["draws"] = {
+            "count": len(draws),
+            "averaged": None,
+            "weights": [draw["weight"] for draw in draws],
+            "mean": None,
+            "type": "float64",
+            "values": base64.b64encode(values.tobytes()),
+        }
+    return {"auxiliary": {}, "bounds": None, "draws": None} | content
 
 
 def _factor_of_version_2(factor: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.messages import listed, warn
+from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import RowsToScore
@@ -46,14 +46,10 @@ def predictive_table(
     table = pd.DataFrame(cells[:, :-1], index=rows.index, columns=columns)
     last = "unfamiliar" if columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(cells[:, -1], dtype="boolean") if coerce else cells[:, -1] > 0
-    table.attrs.update(draws=len(predictive.draws.weights), draws_error=predictive.draws.error)
-    family, draws = predictive.model.family, predictive.draws
-    table.attrs["describes"] = family.describe_response(draws.auxiliary, draws.bounds)
-    if family.auxiliary and not family.knows_mean(draws.auxiliary):
-        warn(
-            f"predictive describes {family.location}. The expected response of a {family.name} "
-            f"model needs {listed(family.auxiliary)}, read from model= and the same on every row."
-        )
+    draws, family = predictive.averaged.draws, predictive.model.family
+    what = "the probability" if family.classifies else "the expected response"
+    what += f", had it not been {draws.bounds}" if draws.bounds else ""
+    table.attrs.update(describes=what, draws=len(draws.weights), draws_error=draws.error)
     if (outside := np.isnan(cells[:, 0]) & ~np.isnan(cells[:, -1])).any():
         warn(
             f"On {outside.sum():,} rows some draws give no valid mean under the {family.link} "

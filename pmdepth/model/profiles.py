@@ -97,6 +97,7 @@ def private_profile(predictive: Predictive, rows: Any) -> RowProfile:
         withheld[_parts_of_other_columns(abs(dense(sample.matrix)))] = True
     for term in model.terms.slopes_by_level if model.terms else ():
         withheld[term.columns.ravel()] = True
+    withheld[list(model.dropped)] = True
     means, sds = (np.where(withheld, np.nan, x) for x in (profile.means, profile.sds))
     largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
     return profile._replace(means=means, sds=sds, largest_spread=float(largest))

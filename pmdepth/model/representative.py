@@ -1,10 +1,12 @@
-"""The few draws that ship with a model, and what they say about new rows."""
+"""The draws that ship with a model, and what they say about new rows."""
 
 from __future__ import annotations
 
+import base64
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,46 +46,80 @@ class RowProfile(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class RepresentativeDraws:
-    """Draws that stand for the whole posterior.
+    """Draws that stand for the whole posterior. Intervals, votes and spreads use all of them.
 
     Attributes
     ----------
     vectors : (draws, coefficients)
     weights : (draws,)
         They sum to 1.
-    error
-        How far their predictive mean is from the whole posterior's, on the worst of the fit's rows:
-        as a probability, or for a regression in posterior standard deviations.
-    profile
-        Of the rows that the median was found on. It is None only while these draws work it out.
     auxiliary
         The (draws,) values of the other parameters on which the expected response depends.
     bounds
         Whether the observed response was "censored" or "truncated".
+    mean
+        The mean of the whole posterior. A file of format version 2 has none.
+    n_averaged
+        How many of the first draws the averages use; None for all.
+    error
+        How far those averages are from the whole posterior's, on the worst of the rows that were
+        checked: as a probability, or for a regression in posterior standard deviations.
+    profile
+        Of the rows that the median was found on. It is None only while these draws work it out.
+    recentred
+        Whether `slopes` shifts the draws so that their mean is `mean`.
     """
 
     vectors: Array
     weights: Array
-    error: float
-    profile: RowProfile | None
     auxiliary: dict[str, Array] = field(default_factory=dict)
     bounds: str | None = None
+    mean: Array | None = None
+    n_averaged: int | None = None
+    error: float = 0.0
+    profile: RowProfile | None = None
+    recentred: bool = False
+
+    @property
+    def averaged(self) -> RepresentativeDraws:
+        """The draws over which every probability, expected value and cost is averaged.
+
+        With their mean shifted to the posterior's, a few draws get the linear part of an average
+        exactly right on every row, and only its curvature rests on the choice of draws.
+        """
+        if self.mean is None:
+            return self
+        first, count = slice(self.n_averaged), len(self.weights[: self.n_averaged])
+        weights = self.weights if count == len(self.weights) else None
+        return replace(self.take(first, weights), recentred=True)
+
+    def take(self, which: Array | slice, weights: Array | None = None) -> RepresentativeDraws:
+        """Select draws by position. Unless ``weights`` are given, they weigh the same."""
+        vectors = self.vectors[which]
+        return replace(
+            self,
+            vectors=vectors,
+            weights=np.full(len(vectors), 1 / len(vectors)) if weights is None else weights,
+            auxiliary={name: values[which] for name, values in self.auxiliary.items()},
+        )
+
+    def in_single_precision(self) -> RepresentativeDraws:
+        """Round each draw's deviation from the mean, which halves its size in a file."""
+        assert self.mean is not None
+        with np.errstate(over="ignore"):
+            deviations = (self.vectors - self.mean).astype(np.float32)
+        return replace(self, vectors=self.mean + deviations)
 
     def slopes(self, layout: Layout, terms: Terms | None) -> Array:
-        """Return each draw's (outputs, columns) slopes, then those of the terms' extra columns.
-
-        In an extra column each draw takes the coefficient of one of the groups, so an unseen group
-        varies as the known ones do. Terms on the same groups take the same one in a draw.
-        """
+        """Return each draw's (outputs, columns) slopes, then those of the terms' extra columns."""
         slopes = np.array([layout.slopes(vector) for vector in self.vectors])
-        parts, every = [slopes], np.arange(len(slopes))[:, None]
-        for term in (x for x, _, _ in (terms.flat_tables if terms else ()) if x.n_groups):
-            names = repr([factor.name for factor in term.factors if factor.is_group])
-            order = np.random.default_rng(zlib.crc32(names.encode())).permutation(len(slopes))
-            groups = ((order + 0.5) * term.n_groups / len(slopes)).astype(int)
-            columns, weights = (table[:, groups].T for table in term.by_group())
-            parts.append(np.moveaxis(slopes[every, :, columns] * weights[..., None], 1, 2))
-        return np.concatenate(parts, axis=2)
+        mean = None if self.mean is None else layout.slopes(self.mean)
+        if terms is not None and terms.averages.shape[0]:
+            slopes = np.concatenate([slopes, *_of_unseen_groups(terms, slopes, mean)], axis=2)
+        if self.recentred and mean is not None:
+            mean = mean if terms is None else terms.with_averages(mean)
+            slopes += mean - np.tensordot(self.weights, slopes, 1)
+        return slopes
 
     def encode(self) -> dict[str, Any]:
         """Return the fields of the saved file."""
@@ -91,35 +127,67 @@ class RepresentativeDraws:
         means, sds = (
             [None if np.isnan(x) else x for x in own.tolist()] for own in self.profile[2:4]
         )
-        profile = self.profile._asdict() | {"means": means, "sds": sds}
-        pairs = zip(self.weights.tolist(), self.vectors.tolist(), strict=True)
+        values = self.vectors.astype("<f8", copy=False)
+        if self.mean is not None and np.array_equal(self.in_single_precision().vectors, values):
+            values = (values - self.mean).astype("<f4")
         return {
             "draws_error": self.error,
             "auxiliary": {name: values.tolist() for name, values in self.auxiliary.items()},
             "bounds": self.bounds,
-            "profile": profile,
-            "draws": [{"weight": weight, "values": vector} for weight, vector in pairs],
+            "profile": self.profile._asdict() | {"means": means, "sds": sds},
+            "draws": {
+                "count": len(values),
+                "averaged": self.n_averaged,
+                "weights": self.weights.tolist() if np.ptp(self.weights) else None,
+                "mean": None if self.mean is None else self.mean.tolist(),
+                "type": values.dtype.name,
+                "values": base64.b64encode(values.tobytes()).decode(),
+            },
         }
 
     @classmethod
     def decode(cls, content: dict[str, Any]) -> RepresentativeDraws | None:
         """Read the fields that `encode` wrote, if the file has them."""
-        if not content.get("draws"):
+        if (draws := content["draws"]) is None:
             return None
-        profile = RowProfile(**content["profile"])
+        count, profile = draws["count"], RowProfile(**content["profile"])
+        kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
+        values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
+        mean = None if draws["mean"] is None else np.array(draws["mean"], float)
         return cls(
-            np.array([draw["values"] for draw in content["draws"]], dtype=float),
-            np.array([draw["weight"] for draw in content["draws"]], dtype=float),
+            mean + values if draws["type"] == "float32" else values,
+            np.array(draws["weights"] or [1 / count] * count, float),
+            {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
+            content["bounds"],
+            mean,
+            draws["averaged"],
             float(content["draws_error"]),
             profile._replace(
                 means=np.array(profile.means, float), sds=np.array(profile.sds, float)
             ),
-            {
-                name: np.array(values, dtype=float).reshape(len(content["draws"]))
-                for name, values in content.get("auxiliary", {}).items()
-            },
-            content.get("bounds"),
         )
+
+
+def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array | None) -> Iterator[Array]:
+    """Yield the (draws, outputs, columns) slopes of each term's extra columns.
+
+    Each draw takes the coefficient of one of the groups, so an unseen group varies as the known
+    ones do. Terms on the same groups take the same one in a draw. The groups are taken at even
+    steps in the order of their ``mean`` coefficients, so that few draws cover their whole range.
+    """
+    chosen: dict[str, Array] = {}
+    for term in (x for x, _, _ in terms.flat_tables if x.n_groups):
+        names = repr([factor.name for factor in term.factors if factor.is_group])
+        columns, weights = term.by_group()
+        if names not in chosen:
+            order = np.random.default_rng(zlib.crc32(names.encode())).permutation(len(slopes))
+            chosen[names] = ((order + 0.5) * term.n_groups / len(slopes)).astype(int)
+            if mean is not None:
+                effects = (mean[-1, columns] * weights).sum(axis=0)
+                chosen[names] = effects.argsort(kind="stable")[chosen[names]]
+        columns, weights = columns[:, chosen[names]].T, weights[:, chosen[names]].T
+        every = np.arange(len(slopes))[:, None]
+        yield np.moveaxis(slopes[every, :, columns] * weights[..., None], 1, 2)
 
 
 class Predictive:
@@ -128,33 +196,52 @@ class Predictive:
     ``decides`` is whether the draws vote on a side of the threshold, as a classifier's do.
     """
 
-    def __init__(self, model: Scorer, draws: RepresentativeDraws, decides: bool) -> None:
+    def __init__(self, model: Scorer, draws: RepresentativeDraws, decides: bool = False) -> None:
         self.model, self.draws, self.decides = model, draws, decides
-        self._slopes = draws.slopes(model.columns.layout, model.terms)
 
     @property
     def n_classes(self) -> int:
         """The number of classes that the draws vote between."""
-        return self.model.family.n_classes(self._slopes.shape[1])
+        return self.model.family.n_classes(self.model.columns.layout.outputs)
+
+    @cached_property
+    def averaged(self) -> Predictive:
+        """The predictions of the draws that averages use."""
+        return Predictive(self.model, self.draws.averaged, self.decides)
+
+    @cached_property
+    def _slopes(self) -> Array:
+        """The (columns, draws x outputs) slopes."""
+        slopes = self.draws.slopes(self.model.columns.layout, self.model.terms)
+        return np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
 
     def predictors(self, design: DesignRows) -> Iterator[Array]:
         """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
-        n_draws, outputs, _ = self._slopes.shape
-        slopes = np.ascontiguousarray(
-            self._slopes[..., : design.matrix.shape[1]].reshape(n_draws * outputs, -1).T
-        )
-        for part in chunks(len(design.offset), n_draws * outputs, 2**18):
-            eta = (design.matrix[part] @ slopes).reshape(-1, n_draws, outputs)
-            yield eta + design.offset[part, None]
+        slopes = self._slopes[: design.matrix.shape[1]]
+        for part in chunks(len(design.offset), slopes.shape[1], 2**17):
+            eta = (design.matrix[part] @ slopes).reshape(
+                -1, len(self.draws.weights), design.offset.shape[1]
+            )
+            if design.offset[part].any():
+                eta += design.offset[part, None]
+            yield eta
 
     def responses(self, eta: Array) -> Array:
         """Return each draw's class probabilities, or its expected response, on a last axis."""
-        auxiliary = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
-        return self.model.family.expected(eta, auxiliary)
+        return self.model.family.of_each_class(self._of_each_output(eta))
 
-    def mean(self, eta: Array) -> Array:
-        """Return the posterior mean of `responses`."""
-        return self.draws.weights @ self.responses(eta)
+    def mean(self, design: DesignRows) -> Array:
+        """Return the (rows, classes) posterior mean of `responses`: the number that ships."""
+        own = self.averaged
+        means = [own.draws.weights @ own._of_each_output(eta) for eta in own.predictors(design)]
+        return self.model.family.of_each_class(np.concatenate(means))
+
+    def _of_each_output(self, eta: Array) -> Array:
+        family, auxiliary = self.model.family, self.draws.auxiliary
+        with np.errstate(all="ignore"):
+            return family.response_mean(
+                family.mean(eta), {name: values[:, None] for name, values in auxiliary.items()}
+            )
 
     def votes(self, eta: Array) -> Array:
         """Return the (rows, classes) share of the draws that predicts each class."""
@@ -181,29 +268,21 @@ class Predictive:
         The others are the mean, the interval's ends and any vote, for each class in turn. Of two
         classes only the second is given.
         """
-        tails, results = [(1 - ci_prob) / 2, (1 + ci_prob) / 2], []
+        tails, weights = [(1 - ci_prob) / 2, (1 + ci_prob) / 2], self.draws.weights
+        shown = slice(-1, None) if self.n_classes == 2 else slice(None)
+        blocks, unfamiliar = [], []
         for eta in self.predictors(design):
-            each, weights = self.responses(eta), self.draws.weights
-            shown = slice(-1, None) if self.n_classes == 2 else slice(None)
-            each = each[..., shown]
+            each = self.responses(eta)[..., shown]
             if weights.min() == weights.max():
                 ends = np.quantile(each, tails, axis=1)
             else:
                 ends = np.quantile(each, tails, axis=1, weights=weights, method="inverted_cdf")
             votes = [self.votes(eta)[:, shown]] if self.decides else []
-            blocks = [weights @ each, *ends, *votes]
-            cells = np.stack(blocks, axis=2).reshape(len(eta), -1)
-            results.append(np.column_stack([cells, self.unfamiliar(self.spread(eta))]))
-        return np.concatenate(results)
+            blocks.append(np.stack([*ends, *votes], axis=2))
+            unfamiliar.append(self.unfamiliar(self.spread(eta)))
+        cells = np.concatenate([self.mean(design)[:, shown, None], np.concatenate(blocks)], axis=2)
+        return np.column_stack([cells.reshape(len(cells), -1), np.concatenate(unfamiliar)])
 
     def decisions(self, design: DesignRows, costs: Array) -> Array:
         """Return the position of the class of least expected cost, by (truth, decision) costs."""
-        family = self.model.family
-        if not family.knows_mean(self.draws.auxiliary):
-            raise ValueError(
-                f"The costs of a {family.name} model depend on its share of zeros, which varies "
-                "by row or is not known. Work them out from the model's posterior predictive."
-            )
-        return np.concatenate(
-            [(self.mean(eta) @ costs).argmin(axis=1) for eta in self.predictors(design)]
-        )
+        return (self.mean(design) @ costs).argmin(axis=1)

@@ -28,8 +28,8 @@ T = TypeVar("T")
 FORMAT = "pmdepth.median"
 VERSION = 3
 
-#: Far above the file of the largest model, and below the trace that might be passed by mistake.
-MAX_BYTES = 2**26
+#: Twice the file of the largest model with 1,000 draws.
+MAX_BYTES = 2**30
 
 
 class DepthFacts(NamedTuple):

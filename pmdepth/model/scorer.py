@@ -49,7 +49,10 @@ class Scorer:
 
     Attributes
     ----------
-    vector, coefficients, columns, family, classes, threshold, temperature
+    vector, coefficients, columns, family, classes, threshold
+    temperature
+        What gives probabilities without draws, by dividing the linear predictor. Only a rule that
+        was fitted to votes has one, and a file of format version 1 or 2.
     terms
         How rows become design columns. None if they are those columns, or if that is not known.
     untranslated
@@ -66,7 +69,7 @@ class Scorer:
     family: Family
     classes: Array | None
     threshold: float
-    temperature: float
+    temperature: float | None = None
     terms: Terms | None = None
     untranslated: str | None = None
     through_model: RowReader | None = None
@@ -159,10 +162,6 @@ class Scorer:
             return self.family.mean(eta[:, 0])
         return self.classes[self.family.decide(eta, self.threshold)]
 
-    def log_proba(self, design: DesignRows, calibrated: bool) -> Array:
-        """Return the log probability of each class."""
-        return self.family.log_proba(self.outputs(design), self.temperature if calibrated else 1.0)
-
-    def predict_proba(self, design: DesignRows, calibrated: bool) -> Array:
-        """Return the probability of each class."""
-        return np.exp(self.log_proba(design, calibrated))
+    def probabilities(self, design: DesignRows) -> Array:
+        """Return the probability of each class under these coefficients alone."""
+        return np.exp(self.family.log_proba(self.outputs(design), self.temperature or 1.0))

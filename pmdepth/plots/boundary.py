@@ -57,7 +57,7 @@ def plot_boundary(
 
     For a classifier and two features, the shading is the share of the posterior that prefers the
     leading class to its closest competitor. For one feature, each estimator's mean response or
-    class probabilities, with no temperature, lie in the posterior's credible band.
+    class probabilities lie in the posterior's credible band.
 
     The plot is a slice: the other features are held fixed, and the title says where. The dots are
     the rows with a known response, or else those of the fit, and at most 600 of them. They have

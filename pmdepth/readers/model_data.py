@@ -101,7 +101,7 @@ class ModelData:
     def scorer(self) -> Scorer:
         """How the model reads rows, with coefficients of 0. Its terms are translated here."""
         zeros = np.zeros(self.coefficients.size)
-        plain = Scorer(zeros, self.coefficients, self.columns, self.family, self.classes, 0.5, 1.0)
+        plain = Scorer(zeros, self.coefficients, self.columns, self.family, self.classes, 0.5)
         if self.model is None or self.on_design:
             return plain
         plain = replace(plain, through_model=self.model.row_reader)
@@ -122,10 +122,9 @@ class ModelData:
         family = self.family
         if family.predicts_mean or family.name == GENERIC:
             return ()
-        return (
-            f"{'predict_proba' if family.classifies else 'predict'} gives {family.location}, and "
-            f"predictive describes {family.describe_response(self.auxiliary, self.bounds)}.",
-        )
+        reason = family.why_no_mean(self.auxiliary, self.bounds)
+        mean = f"is not known, because {reason}" if reason else "is the mean of predictive"
+        return (f"The median describes {family.location}. The expected response {mean}.",)
 
     def read_rows(self, X: Any, options: RowOptions) -> Design:
         """Read other rows for the draws to vote on."""

@@ -40,7 +40,6 @@ COLUMNS = {
     "excess_risk_test": Column(".4f", "The excess risk on the test rows."),
     "error": Column(".4f", "The share of the observed classes that is predicted wrongly."),
     "log_loss": Column(".4f", "The mean negative log probability of the observed class."),
-    "log_loss_calibrated": Column(".4f", "The log loss once the probabilities are tempered."),
     "rmse": Column(".4g", "The root mean squared error of the predicted mean."),
     # risk, with pointwise=True
     "bayes": Column("", "The class that has the least expected cost on the row."),

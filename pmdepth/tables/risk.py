@@ -73,7 +73,7 @@ def risk(
         - ``risk``: expected under the posterior predictive. That of ``bayes`` is the Bayes risk.
         - ``excess_risk``: the risk less the Bayes risk.
         - ``plugin_bound``: an upper bound on the excess. For two classes it is twice the mean
-          distance between the estimator's uncalibrated probability and the predictive. It is
+          distance between the estimator's own probability and the predictive. It is
           left out under your own costs.
         - ``observed_risk``: against the response, where there is one.
 

@@ -39,7 +39,7 @@ class Pricing(NamedTuple):
         assert classes is not None
         if costs is None:
             return cls(losses.costs(family, len(classes), problem.threshold))
-        return cls(read_costs(costs, family, classes).T, fit._predictive)
+        return cls(read_costs(costs, family, classes).T, fit._predictive_of_mean)
 
     def bayes(self, problem: Problem, proba: Array) -> Array:
         """Return the position of the class of least expected cost on each row."""
@@ -58,7 +58,7 @@ def expected_risks(
     frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
     # The plug-in bound is about a model that cuts its probabilities where the costs say it should.
     for name, model in models.items() if pricing.predictive is None else ():
-        bound = losses.plugin_bound(model.family, model.predict_proba(design, False), proba)
+        bound = losses.plugin_bound(model.family, model.probabilities(design), proba)
         frame.loc[name, "plugin_bound"] = bound.mean()
     return frame
 

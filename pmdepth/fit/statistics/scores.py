@@ -78,13 +78,13 @@ def model_scores(
 
 
 def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str, float]:
-    """Return the same scores for the posterior predictive ``mean``, which needs no temperature."""
+    """Return the same scores for the posterior predictive ``mean``."""
     family = problem.data.family
     if not family.classifies:
         return _with_rmse({"squared": _squared(mean[:, 0], outcomes) / len(outcomes)})
     loss = _log_loss(np.log(mean.clip(min=np.finfo(float).eps)), outcomes) / outcomes.sum()
     error = errors(family.decide_by_proba(mean, problem.threshold), outcomes) / outcomes.sum()
-    return {"error": error, "log_loss": loss, "log_loss_calibrated": loss}
+    return {"error": error, "log_loss": loss}
 
 
 def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array]:
@@ -115,7 +115,6 @@ def _sums(
         sums[name] = {
             "error": errors(family.decide(eta, model.threshold), outcomes),
             "log_loss": _log_loss(family.log_proba(eta), outcomes),
-            "log_loss_calibrated": _log_loss(family.log_proba(eta, model.temperature), outcomes),
         }
     if classifiers is not None:
         sums["vote"] = {

@@ -56,7 +56,7 @@ def transforms_rows(
 
 
 def _multiplies_a_function_of(constants: list[Node], predictor: Node) -> bool:
-    """Whether a coefficient multiplies a function such as ``abs(x)``, even if that equals x here."""
+    """Whether a coefficient multiplies a function such as ``abs(x)``, even one that equals x."""
     random = {x for x in graph_inputs([predictor]) if not isinstance(x, Constant)}
     plain, changed = set(constants), set[Node]()
     for node in (each for step in toposort([predictor]) for each in step.outputs):
