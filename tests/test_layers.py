@@ -54,7 +54,7 @@ def test_a_layer_imports_only_those_below_it(layer):
 
 def test_the_bottom_layers_need_only_numerical_libraries():
     assert libraries("model", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray"}
-    check = "import sys, pmdepth; sys.exit('onnx' in sys.modules)"
+    check = "import sys, pmdepth; sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
     assert libraries("core") == {"numpy", "scipy", "daqp", "threadpoolctl"}
 

@@ -13,10 +13,10 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.export.onnx_graph import OnnxGraph, Tensor
 from pmdepth.export.onnx_levels import input_type, level_codes
-from pmdepth.export.outputs import ExportedOutputs, class_numbers, class_texts
+from pmdepth.export.outputs import ExportedOutputs, class_labels
 from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
-from pmdepth.model.expressions import Factor, Input, Lookup, Polynomial
+from pmdepth.model.expressions import Factor, Lookup, Polynomial
 from pmdepth.model.files import write_whole
 from pmdepth.model.levels import MISSING, UNSEEN
 from pmdepth.model.scorer import Scorer
@@ -84,14 +84,10 @@ class _OnnxTranslator(Translator):
         self._zeros = graph.cast(graph.node("ConstantOfShape", shape), float)
         self._codes: dict[Factor, Tensor] = {}
         self._weights = np.ones(1)
-
-    @cached_property
-    def labels(self) -> Array:
-        """The classes as doubles or else as text, and then the label of a blank row."""
-        classes = self.model.classes
-        if classes is None or (numbers := class_numbers(classes)):
-            return np.array([] if classes is None else [*(numbers or ()), np.nan])
-        return np.array([*class_texts(classes), ""], object)
+        labels = [] if model.classes is None else class_labels(model.classes, False)
+        is_text = any(isinstance(x, str) for x in labels)
+        #: The classes, and then the label of a blank row.
+        self.labels = np.array([*labels, ""], object) if is_text else np.array([*labels, np.nan])
 
     @cached_property
     def is_good(self) -> Tensor:
@@ -100,17 +96,15 @@ class _OnnxTranslator(Translator):
         offsets = [self._per_row(x) for x in terms.offsets]
         if self.has_exposure:
             offsets = [graph.apply("maximum", x, 0.0) for x in offsets]
-        # A comparison or a bound can hide a missing number, so the inputs are checked as well.
-        own = {x.name for x in terms.offsets if isinstance(x, Input)}
-        numbers = [self.input(name) for name in terms.numbers if name not in own]
+        numbers = map(self.input, self.finite_inputs)
         values = [self._per_row(table.term.value) for table in self.tables]
         tests = [graph.is_finite(x) for x in (*offsets, *numbers, *values)]
-        in_tables = {x for table in self.tables for x in table.factors}
-        for factor in (x for x in terms.factors if x.columns or x in in_tables):
-            may_be_unseen = factor in self.open_factors or factor not in in_tables
-            tests.append(
-                graph.node("Greater", self._code(factor), MISSING if may_be_unseen else UNSEEN)
-            )
+        closed = self.table_factors - self.open_factors
+        tests += [
+            graph.node("Greater", self._code(x), UNSEEN if x in closed else MISSING)
+            for x in terms.factors
+            if x.columns or x in self.table_factors
+        ]
         return reduce(lambda x, y: graph.node("And", x, y), tests)
 
     def primitive(self, function: str, values: list[Any]) -> Tensor:
@@ -152,10 +146,10 @@ class _OnnxTranslator(Translator):
     def averages(self, values: Sequence[Tensor]) -> list[Tensor]:
         return [self.graph.node("MatMul", x, self._weights[:, None]) for x in values]
 
-    def label(self, key: Tensor, candidates: Sequence[Any]) -> Tensor:
+    def label(self, pairs: Sequence[tuple[Any, Any]]) -> Tensor:
         position: Any = -1
-        for at, candidate in reversed(list(enumerate(candidates))):
-            position = self.graph.where(self.graph.node("Equal", key, candidate), at, position)
+        for at, pair in reversed(list(enumerate(pairs))):
+            position = self.graph.where(self.graph.node("LessOrEqual", *pair), at, position)
         return self.graph.node("Gather", self.labels, position)
 
     def _per_row(self, expression: Any) -> Tensor:

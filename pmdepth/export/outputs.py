@@ -87,9 +87,10 @@ class ExportedOutputs:
                 f("add", *(f("multiply", *pair) for pair in zip(column, means, strict=True)))
                 for column in self.costs.T.tolist()
             ]
-            values["decision"] = {"decision": translator.label(f("minimum", *risks), risks)}
+            least = f("minimum", *risks)
+            values["decision"] = {"decision": translator.label([(x, least) for x in risks])}
         if "unfamiliar" in self.names:
-            values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator)}
+            values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator, predictors[0])}
         return {name: value for each in self.names for name, value in values[each].items()}
 
     def _named(self, probabilities: list[Any]) -> dict[str, Any]:
@@ -103,10 +104,13 @@ class ExportedOutputs:
         if self.model.classes is None:
             return translator.inverse_link(predictors[0])
         if family.unordered:
-            return translator.label(f("maximum", *predictors), predictors)
-        passed = [f("greater", x, family.cut(self.model.threshold)) for x in predictors]
-        count = f("add", *passed) if len(passed) > 1 else passed[0]
-        return translator.label(count, [float(at) for at in range(len(passed) + 1)])
+            largest = f("maximum", *predictors)
+            return translator.label([(largest, x) for x in predictors])
+        cut = family.cut(self.model.threshold)
+        if len(predictors) == 1:
+            return translator.label([(predictors[0], cut), (cut, predictors[0])])
+        n_passed = f("add", *(f("greater", x, cut) for x in predictors))
+        return translator.label([(n_passed, float(at)) for at in range(len(predictors) + 1)])
 
     def _means(self, translator: Translator, predictors: list[Any]) -> list[Any]:
         """Return the probability of each class, or in a list of one the expected response."""
@@ -128,7 +132,7 @@ class ExportedOutputs:
         # So far each is the probability of a class above one cutpoint.
         return [*(f("subtract", *pair) for pair in pairwise([1.0, *means])), means[-1]]
 
-    def _unfamiliar(self, translator: Translator) -> Any:
+    def _unfamiliar(self, translator: Translator, predictor: Any) -> Any:
         draws, f = self.spread_draws, translator.apply
         assert draws is not None and draws.profile is not None
         slopes = draws.slopes(self.model.columns.layout, translator.terms)
@@ -138,6 +142,8 @@ class ExportedOutputs:
         deviations = translator.draw_predictors(centred, draws.weights, False)
         variances = translator.averages([f("multiply", x, x) for x in deviations])
         largest = f("maximum", *variances) if len(variances) > 1 else variances[0]
+        if translator.has_exposure:  # Nothing is uncertain on a row without exposure.
+            largest = f("where", f("greater", predictor, -np.inf), largest, 0.0)
         return f("greater", largest, (draws.profile.largest_spread * (1 + SPREAD_TIE)) ** 2)
 
 
@@ -152,11 +158,14 @@ def class_texts(classes: Array) -> list[str]:
     return texts
 
 
-def class_numbers(classes: Array) -> list[float] | None:
-    """Return the classes as doubles, if each is exactly one."""
+def class_labels(classes: Array, exact_integers: bool) -> list[Any]:
+    """Return the classes as numbers of one type if that changes none, and otherwise as text."""
     labels = list(classes) if classes.dtype.kind in "Mm" else classes.tolist()
-    exact = all(isinstance(x, int | float) and abs(x) < 1e308 and float(x) == x for x in labels)
-    return [float(x) for x in labels] if exact else None
+    if exact_integers and set(map(type, labels)) in ({bool}, {int}):
+        return labels
+    if all(isinstance(x, int | float) and abs(x) < 1e308 and float(x) == x for x in labels):
+        return [float(x) for x in labels]
+    return class_texts(classes)
 
 
 def _inverse_link(translator: Translator, predictors: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.export.outputs import ExportedOutputs, class_numbers, class_texts
+from pmdepth.export.outputs import ExportedOutputs, class_labels
 from pmdepth.export.sql_dialects import Dialect, dialect_named
 from pmdepth.export.sql_functions import (
     BOUND,
@@ -28,7 +28,7 @@ from pmdepth.export.sql_levels import LevelReader, read_number
 from pmdepth.export.sql_query import Query
 from pmdepth.export.translator import TermTable, Translator
 from pmdepth.messages import listed
-from pmdepth.model.expressions import Apply, Expression, Factor, Input, Lookup, Polynomial
+from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, Polynomial
 from pmdepth.model.scorer import Scorer
 
 #: Up to this many coefficients of a term each stand on a line, beside their levels.
@@ -141,21 +141,14 @@ class _SqlTranslator(Translator):
         columns = [self._arithmetic.bounded(x, SAFE - BOUND).sql for x in values]
         return [SqlNumber(x, SAFE, "average") for x in self.query.averages(columns)]
 
-    def label(self, key: SqlNumber, candidates: Sequence[Operand]) -> SqlNumber:
-        cases = zip(map(self._arithmetic.named, candidates), self._classes(), strict=True)
-        return SqlNumber(
-            f"CASE {key.sql}{''.join(f' WHEN {x.sql} THEN {y}' for x, y in cases)} END"
-        )
-
-    def _classes(self) -> list[str]:
-        """Return the classes as booleans, integers or doubles if all are such, and else as text."""
-        classes, dialect = self.model.classes, self._dialect
-        assert classes is not None
-        if classes.dtype.kind not in "Mm" and set(map(type, classes.tolist())) in ({bool}, {int}):
-            return [str(x).upper() for x in classes.tolist()]
-        if numbers := class_numbers(classes):
-            return [dialect.as_double(dialect.literal(x)) for x in numbers]
-        return list(map(dialect.string, class_texts(classes)))
+    def label(self, pairs: Sequence[tuple[Operand, Operand]]) -> SqlNumber:
+        assert self.model.classes is not None
+        named, labels = self._arithmetic.named, class_labels(self.model.classes, True)
+        cases = [
+            f"\n    WHEN {named(low).sql} <= {named(high).sql} THEN {self._dialect.constant(label)}"
+            for (low, high), label in zip(pairs, labels, strict=True)
+        ]
+        return SqlNumber(f"CASE{''.join(cases)} END")
 
     def _term(self, table: TermTable, slopes: Array) -> tuple[str | None, Array, float]:
         """Return a term's value unless it is constant, its coefficients, and the product's size."""
@@ -176,43 +169,40 @@ class _SqlTranslator(Translator):
         return [self._offset(x) for x in self.terms.offsets]
 
     def _offset(self, offset: Expression) -> SqlNumber:
-        """Return an offset. Under the log link, a part of it may be minus infinity."""
-        arithmetic, infinity = self._arithmetic, self._dialect.infinity
-        total = arithmetic.bounded(self.value(offset))
-        parts = (
-            [
-                arithmetic.named(x if sign > 0 else self.apply("negative", x))
-                for sign, x in self._summands(offset)
-            ]
-            if self.has_exposure
-            else []
-        )
-        if not (unbounded := [x.sql for x in parts if math.isinf(x.decades)]):
-            return total
-        is_none = " OR ".join(f"{x} <= -{infinity}" for x in unbounded)
-        is_valid = " AND ".join(f"{x.sql} < {infinity}" for x in parts)
-        formula = f"CASE WHEN ({is_none}) AND {is_valid} THEN -{infinity} ELSE {total.sql} END"
+        """Return an offset. Under the log link it is minus infinity on a row without exposure."""
+        if not self.has_exposure or isinstance(offset, Constant):
+            return self._arithmetic.bounded(self.value(offset))
+        x = self._arithmetic.bounded(self._clipped(offset, 1), name="offset").sql
+        formula = f"CASE WHEN {x} < -1e50 THEN -{self._dialect.infinity} ELSE {x} END"
         return SqlNumber(self.query.step(formula, "offset"), math.inf)
 
-    def _summands(self, expression: Expression, sign: int = 1) -> Iterator[tuple[int, Operand]]:
-        if isinstance(expression, Apply) and expression.function in ("add", "subtract"):
-            for at, part in enumerate(expression.arguments):
-                yield from self._summands(
-                    part, -sign if at and expression.function == "subtract" else sign
-                )
-        else:
-            yield sign, self.value(expression)
+    def _clipped(self, expression: Expression, sign: float) -> Operand:
+        """Translate an offset, with 1e90 for an infinite part that would make it minus infinity.
+
+        SQL cannot add or multiply infinite numbers. ``sign`` is that of the part in the offset.
+        """
+        if isinstance(expression, Apply):
+            name, parts = expression.function, expression.arguments
+            constants = [x.value for x in parts[name == "divide" :] if isinstance(x, Constant)]
+            signs = {"negative": [-1], "subtract": [1, -1]}.get(name, [1] * len(parts))
+            is_scaled = name in ("multiply", "divide") and len(constants) == len(parts) - 1
+            if is_scaled or name in ("add", "subtract", "negative", "where"):
+                sign *= np.sign(constants).prod() if is_scaled else 1
+                return self.apply(name, *map(self._clipped, parts, sign * np.array(signs)))
+        value = self.value(expression)
+        if not sign:
+            return value
+        return (
+            self.apply("maximum", value, -1e90) if sign > 0 else self.apply("minimum", value, 1e90)
+        )
 
     def _checks(self) -> Iterator[str]:
         """Yield the conditions for a good row that a sum of the terms would not test by itself."""
-        terms = self.terms
-        summed = [table.term.value for table in self.tables] + list(terms.offsets)
-        in_sum = {x.name for x in summed if isinstance(x, Input)}
-        for name in (x for x in terms.numbers if x not in in_sum):
+        in_sum = {x.term.value.name for x in self.tables if isinstance(x.term.value, Input)}
+        for name in (x for x in self.finite_inputs if x not in in_sum):
             yield f"ABS({self.input(name).sql}) < {self._dialect.infinity}"
-        in_tables = {x for table in self.tables for x in table.factors}
-        for factor in terms.factors:
-            if factor.columns and factor not in in_tables:
+        for factor in self.terms.factors:
+            if factor.columns and factor not in self.table_factors:
                 yield f"{self._code(factor)} IS NOT NULL"
         if len(set(self._offsets)) > 1:
             yield from (f"{x.sql} IS NOT NULL" for x in self._offsets)

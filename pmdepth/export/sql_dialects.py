@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import sqlglot
 
 from pmdepth.model.levels import INSTANT, NUMERAL
 
@@ -62,17 +65,13 @@ class Dialect:
 
     def quoted(self, name: str) -> str:
         """Return a name as an identifier."""
-        mark = "`" if self.name == "mysql" else '"'
-        return mark + _without_nul(name).replace(mark, mark * 2) + mark
+        return self._written(sqlglot.exp.to_identifier(name, quoted=True))
 
-    def string(self, text: str) -> str:
-        """Return a literal that is this text, whatever the server's setting for backslashes."""
-        literal = "'" + _without_nul(text).replace("'", "''") + "'"
-        if "\\" in text and self.name == "postgres":
-            return "E" + literal.replace("\\", "\\\\")
-        if "\\" in text and self.name == "mysql":
-            return f"_utf8mb4 X'{text.encode().hex()}'"
-        return literal
+    def constant(self, value: str | int | float) -> str:
+        """Return a literal of this value's own type."""
+        if isinstance(value, float):
+            return self.as_double(self.literal(value))
+        return self._written(sqlglot.exp.convert(value))
 
     def literal(self, number: float) -> str:
         """Return a double. DuckDB and MySQL take a number without an exponent for a decimal."""
@@ -95,11 +94,14 @@ class Dialect:
         packed = "".join(f" {x!r:>{_WIDTH}}" for x in numbers)
         return f"_binary '{packed}'" if self.name == "mysql" else f"CAST('{packed}' AS BLOB)"
 
+    def _written(self, node: sqlglot.exp.Expr) -> str:
+        if "\0" in node.name:
+            raise ValueError(f"{node.name!r} cannot be quoted in SQL. Rename it.")
+        return self._generator.sql(node)
 
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError(f"{text!r} cannot be quoted in SQL. Rename it.")
-    return text
+    @cached_property
+    def _generator(self) -> sqlglot.Generator:
+        return sqlglot.Dialect.get_or_raise(self.name).generator()
 
 
 _PACKED = f"SUBSTR({{array}}, {_WIDTH + 1} * ({{at}}) + 2, {_WIDTH})"

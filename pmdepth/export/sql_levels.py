@@ -32,7 +32,7 @@ _EPOCH = dt.datetime(1970, 1, 1)
 def read_number(query: Query, name: str) -> str:
     """Return the formula for a column as a double, which is NULL where it holds no number."""
     dialect = query.dialect
-    numeral = dialect.numeral and query.step(dialect.string(dialect.numeral), "numeral")
+    numeral = dialect.numeral and query.step(dialect.constant(dialect.numeral), "numeral")
     return dialect.number.format(x=query.source(name), numeral=numeral)
 
 
@@ -182,10 +182,9 @@ class LevelReader:
         """Give `MISSING` to text that is a level but for its case.
 
         LOWER may know only ASCII, so the other capitals that the levels could have are replaced
-        first. A capital sigma has two small forms, which are taken for one.
+        first.
         """
-        folded = {x.replace("ς", "σ") for x in self._rule.folded}
-        letters = set("".join(folded))
+        letters = set("".join(self._rule.folded))
         pairs = [("ς", "σ")] * ("σ" in letters)
         if not all(map(str.isascii, letters)):
             changed = ((x, y) for x in map(chr, range(128, 0x1F000)) if (y := x.lower()) != x)
@@ -194,7 +193,7 @@ class LevelReader:
             text = f"REPLACE({text}, '{capital}', '{small}')"
             text = text if count % _MOST_NESTED else self._step(text, "folded")
         text = self._step(f"LOWER({text})", "folded")
-        return self._lookup(text, dict.fromkeys(folded, MISSING))
+        return self._lookup(text, dict.fromkeys(self._rule.folded, MISSING))
 
     def _or_unseen(self, number: str, code: str) -> str:
         if self._unseen is None:
@@ -207,9 +206,8 @@ class LevelReader:
         dialect = self._dialect
 
         def written(x: Any) -> str:
-            if isinstance(x, str):
-                return dialect.string(x)
-            return str(x) if isinstance(x, int) and abs(x) < LONG else dialect.literal(x)
+            is_exact = isinstance(x, str) or (isinstance(x, int) and abs(x) < LONG)
+            return dialect.constant(x) if is_exact else dialect.literal(x)
 
         def search(keys: list[Any]) -> str:
             if len(keys) <= _LONGEST_CASE:
@@ -228,7 +226,7 @@ class LevelReader:
         return self._step(f"NULLIF({self._step(code, 'code')}, {MISSING})", "")
 
     def _strings(self, texts: Sequence[str]) -> str:
-        return ", ".join(map(self._dialect.string, texts))
+        return ", ".join(map(self._dialect.constant, texts))
 
     def _step(self, formula: str, what: str) -> str:
         return self._query.step(formula, f"{self._name[:28]} {what}")

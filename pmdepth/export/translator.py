@@ -60,8 +60,11 @@ class Translator(ABC):
         #: The factors for which an unseen value must be told from a missing one.
         self.open_factors = self._open_factors()
         self.tables = [self._table(*each) for each in self.terms.flat_tables]
+        self.table_factors = {x for table in self.tables for x in table.factors}
+        #: A comparison or a bound can hide a missing number, so these inputs are checked as well.
+        self.finite_inputs = () if model.terms is None else self.terms.numbers
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
-        self.has_exposure = model.family.link == "log"
+        self.has_exposure = model.family.link_function.multiplicative
         self._known: dict[Expression, Any] = {}
 
     def value(self, expression: Expression) -> Any:
@@ -131,8 +134,8 @@ class Translator(ABC):
         """Return the weighted average of each value over the present draws."""
 
     @abstractmethod
-    def label(self, key: Any, candidates: Sequence[Any]) -> Any:
-        """Return the class whose candidate is the first that equals the key."""
+    def label(self, pairs: Sequence[tuple[Any, Any]]) -> Any:
+        """Return the first class in whose pair the first value is at most the second."""
 
     def _open_factors(self) -> set[Factor]:
         terms = self.terms

@@ -186,8 +186,8 @@ def instant(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Return text in lower case, and without outer spaces."""
-    return text.strip(" ").lower()
+    """Return text in lower case, with one form of sigma, and without outer spaces."""
+    return text.strip(" ").lower().replace("ς", "σ")
 
 
 def _whole(number: int | float) -> int | float:

@@ -340,6 +340,7 @@ class LinearModel(Displayed):
         costs : optional
             As for `decide`, whose label is the output "decision".
         """
+        optional("sqlglot", "sql")
         from pmdepth.export.sql import to_sql
 
         return to_sql(self._exported(outputs, costs), table, dialect, new_groups)

@@ -2,13 +2,17 @@
 
 import datetime as dt
 import os
+import re
 import uuid
 from decimal import Decimal
 from functools import cache
+from operator import add
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
 
 from pmdepth.model.expressions import Factor, Lookup
 from tests.export.builders import ONE, formula_fit, grid, model_of, reloaded
@@ -80,7 +84,7 @@ def column_of(kind, values):
         zone = dt.UTC if kind == "timestamptz" else None
         return [x.date() if kind == "date" else x.replace(tzinfo=zone) for x in times]
     texts = [str(+x) if isinstance(x, bool) else str(x) for x in values]
-    numbers = [Decimal(x) for x in texts if x[-1].isdigit() and ":" not in x]
+    numbers = [Decimal(x) for x in texts if re.fullmatch(r"[-+]?\d+(\.\d+)?(e3|e-0\d)?", x)]
     if kind in ("integer", "bigint"):
         limit = 2 ** (31 if kind == "integer" else 63)
         return [int(x) for x in numbers if x == int(x) and abs(x) < limit]
@@ -216,3 +220,33 @@ def test_a_session_s_settings_do_not_move_an_instant(request, dialect, settings)
     finally:
         database.cursor.execute("ROLLBACK")
     assert found["prediction"].tolist() == model.vector.tolist()
+
+
+SMALL = st.integers(-3, 3)
+LETTERS = st.text("aAbéÉßσΣςİı \\'\"%_*/.-+eE019\n", max_size=4)
+INTEGERS = SMALL | st.builds(add, st.sampled_from([2**24, 2**53, -(2**62)]), SMALL)
+FRACTIONS = st.floats(-1e7, 1e7).map(lambda x: round(x, 9)) | st.sampled_from([0.1, 0.5, 1.1])
+TIMES = st.builds(lambda x: START + dt.timedelta(hours=12 * x), st.integers(-4, 9))
+AS_TEXT = st.builds(str.format, st.sampled_from(["{}", "0{}", "{}0", "+{}"]), SMALL | FRACTIONS)
+
+
+@pytest.mark.slow
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+@given(data=st.data(), new_groups=st.sampled_from(["error", "population"]))
+def test_any_levels_in_any_type_of_column(engine, data, new_groups):
+    kinds = [LETTERS, INTEGERS, FRACTIONS, TIMES, AS_TEXT, LETTERS | AS_TEXT | TIMES.map(str)]
+    values = data.draw(st.lists(data.draw(st.sampled_from(kinds)), min_size=2, unique=True))
+    model = model_of((ONE, Factor("g", "g", tuple(values[::2]), True)))
+    options = {"new_groups": new_groups, "outputs": ["linear_predictor"]}
+    if engine.dialect == "onnx":
+        # ONNX has one type for a column, and may be blank on text that is not exactly a level.
+        rows = pd.DataFrame({"g": pd.Series(values, dtype=object)})
+        is_text = isinstance(values[0], str)
+        refused = np.isnan(model.linear_predictor(rows, new_groups=new_groups, errors="coerce"))
+        rows = rows[~(refused & is_text) | (rows.index == 0)]
+        check(engine, model, rows, may_be_blank=is_text & (rows.index % 2 == 1), **options)
+        return
+    name = data.draw(st.sampled_from([x for x in TYPES if x != "enum" and column_of(x, values)]))
+    assume(spelt := declared(engine, name, column := column_of(name, values)))
+    rows = pd.DataFrame({"g": column}, dtype=np.float32 if name == "real" else object)
+    check(engine, model, rows, types={"g": spelt}, **options)

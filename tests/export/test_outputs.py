@@ -79,12 +79,36 @@ def test_without_draws_the_probability_has_the_temperature(engine, family, outpu
 def test_an_exposure_of_zero(engine):
     offset = apply("add", apply("log", Y), apply("negative", apply("log", Input("z"))), X)
     model = model_of(X, family="poisson", offset=offset, n_draws=4)
-    rows = pd.DataFrame({"x": [1, 1, 1, np.nan, 1], "y": [2, 0, -1, 0, 0], "z": [1, 1, 1, 1, 0]})
-    found = engine.score(model, rows).to_numpy(float)
+    rows = pd.DataFrame({"x": [9, 9, 9, np.nan, 9], "y": [2, 0, -1, 0, 0], "z": [1, 1, 1, 1, 0]})
+    outputs = [*OF_THE_MEDIAN, "expected", "unfamiliar"]
+    found = check(engine, model, rows, outputs=outputs).to_numpy(float)
     assert (found[0, 1:] > 0).all()
-    assert found[1].tolist() == [-1e308 if engine.dialect == "mysql" else -np.inf, 0, 0]
+    assert found[1].tolist() == [-1e308 if engine.dialect == "mysql" else -np.inf, 0, 0, 0]
     assert np.isnan(found[2:]).all()
-    assert engine.score(model_of(X, offset=offset), rows)["prediction"].count() == 1
+    assert check(engine, model_of(X, offset=offset), rows)["prediction"].count() == 1
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [
+        Y,
+        apply("log", apply("divide", Y, 365)),
+        apply("multiply", apply("log", Y), 0.75),
+        apply("divide", apply("add", apply("log", Y), X), 2),
+        apply("subtract", 1, apply("multiply", -1, apply("log", Y))),
+        apply("where", apply("greater", X, 0), apply("add", apply("log", Y), 1), 0),
+    ],
+)
+def test_other_forms_of_an_exposure(engine, offset):
+    model = model_of(X, family="poisson", offset=offset, n_draws=4)
+    check(engine, model, grid(x=[-1, 1, np.nan], y=[2, 0, -1, np.nan, np.inf, -np.inf]))
+
+
+def test_an_offset_of_minus_infinity_beside_design_columns(engine, rng):
+    rows = grid(x=[1.0, 2], offset=[0.5, -np.inf, np.inf, np.nan])
+    fit = pmd.median(rng.normal(size=(40, 1)), rows[["x"]], family="poisson", offset=np.arange(8))
+    rows = rows[rows["offset"] != -np.inf] if engine.dialect == "mysql" else rows
+    assert check(engine, fit, rows)["expected"].count() == len(rows) - 4
 
 
 def test_a_training_row_s_own_effect_gives_way_to_the_average(engine):
@@ -151,7 +175,7 @@ BINARY = {"family": "bernoulli", "classes": [0, 1]}
         (BINARY, {"outputs": ["expected"]}, 'Ask for "probability"'),
         (BINARY | {"n_draws": 3}, {"outputs": ["decision"]}, "go together"),
         (BINARY | {"n_draws": 3}, {"outputs": ["prediction"], "costs": COSTS}, "go together"),
-        ({"family": "lognormal", "n_draws": 3}, {"outputs": ["expected"]}, "does not follow"),
+        ({"family": "lognormal", "n_draws": 3}, {"outputs": ["expected"]}, "is not known"),
         ({}, {"new_groups": "zero"}, "new_groups must be"),
     ],
 )

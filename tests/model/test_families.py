@@ -97,10 +97,10 @@ def test_a_family_works_through_the_interface(rng, tmp_path, family, link):
     np.testing.assert_array_equal(loaded.predict(new), predicted)
     pd.testing.assert_frame_equal(loaded.predictive(new), table)
 
-    loaded.to_onnx(tmp_path / "fit.onnx", predictive=True)
+    loaded.to_onnx(tmp_path / "fit.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "fit.onnx")
-    found = session.run(["prediction", "predictive_mean"], {x: new[x].to_numpy() for x in new})
-    np.testing.assert_allclose(found, [predicted, table["mean"]], rtol=1e-9)
+    _, found, *means = session.run(None, {x: new[x].to_numpy() for x in new})
+    np.testing.assert_allclose([found, *means], [predicted, *[table["mean"]] * len(means)], 1e-9)
     duckdb.register("new", new)
     query = fit.to_sql("new", dialect="duckdb")
     np.testing.assert_allclose(duckdb.sql(query).df()["prediction"], predicted, rtol=1e-9)
@@ -139,9 +139,9 @@ def test_a_link_with_a_pole(rng, tmp_path, link):
     with pytest.warns(UserWarning, match="On 1 rows some draws give no valid mean"):
         table = fit.predictive(far)
     assert table["mean"].isna().tolist() == [False, True]
-    fit.to_onnx(tmp_path / "fit.onnx", predictive=True)
+    fit.to_onnx(tmp_path / "fit.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "fit.onnx")
-    (found,) = session.run(["predictive_mean"], {x: far[x].to_numpy() for x in far})
+    (found,) = session.run(["expected"], {x: far[x].to_numpy() for x in far})
     np.testing.assert_allclose(found, table["mean"])
     with pytest.raises(ValueError, match="not a linear decision"):
         fitted(rng, "wald", link, predicates="decision", threshold=1)

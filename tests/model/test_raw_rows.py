@@ -177,6 +177,7 @@ def test_a_pipeline_starts_from_raw_rows(rng, rows, family, options):
     ("module", "export"),
     [
         ("onnx", lambda fit: fit.to_onnx("never.onnx")),
+        ("sqlglot", lambda fit: fit.to_sql("rows")),
         ("sklearn", lambda fit: fit.to_sklearn(raw=True)),
     ],
 )
