@@ -17,10 +17,11 @@ PYTENSOR_LOCK = Lock()
 
 
 class Optimum(NamedTuple):
-    """A MAP, or None where there is none to find; and what the user should know about it."""
+    """A MAP, or None if none was found; what the user should know; and all variables' values."""
 
     vector: Array | None
-    flag: str | None = None
+    note: str | None = None
+    variables: Mapping[str, Any] = {}
 
 
 class Model(Protocol):
@@ -60,8 +61,8 @@ class Model(Protocol):
     def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """Work out the coefficients from one value of each of the model's variables."""
 
-    def find_map(self) -> Optimum:
-        """Maximise the posterior density."""
+    def find_map(self, weights: Array | None = None) -> Optimum:
+        """Maximise the posterior density, given the weighted medians of the priors' scales."""
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace of one draw, of every variable, whose coefficients are ``vector``.

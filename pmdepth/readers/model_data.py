@@ -24,7 +24,7 @@ from pmdepth.model.outcomes import by_class, read_class_counts, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.rows import RowOptions, columns_last, read_sample
 from pmdepth.model.scorer import Scorer
-from pmdepth.readers.model import PYTENSOR_LOCK, Model
+from pmdepth.readers.model import PYTENSOR_LOCK, Model, Optimum
 from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
 from pmdepth.readers.points import as_vector, point_values
 from pmdepth.readers.weights import ImportanceWeights
@@ -115,6 +115,29 @@ class ModelData:
         if names := dict.fromkeys(call.name for call in terms.python_calls) if terms else ():
             plain = replace(plain, untranslated=f"only Python can work out {listed(names)}")
         return replace(plain, terms=terms)
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        """The user's MAP, or else the model's if that is fit to stand for the posterior."""
+        if self.alone is not None:
+            return self.alone.optimum
+        if self.map_point is not None:
+            return Optimum(self.map_point)
+        if self.model is None:
+            return Optimum(None, "There is no MAP without the model, which model= takes.")
+        with PYTENSOR_LOCK:
+            found = self.model.find_map(self.weights)
+        if found.vector is None:
+            return found
+        low, high = self.draws.min(axis=(0, 1)), self.draws.max(axis=(0, 1))
+        # A mode on the edge of the support lies just beyond the draws.
+        margin = (high - low) / 10 + 1e-6 * np.abs(high)
+        if len(
+            far := np.flatnonzero((found.vector < low - margin) | (found.vector > high + margin))
+        ):
+            labels = listed(self.coefficients.labels[at] for at in far)
+            return Optimum(None, f"The MAP is left out: its {labels} lies outside the draws.")
+        return found
 
     @property
     def family_notes(self) -> tuple[str, ...]:

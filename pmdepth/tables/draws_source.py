@@ -21,7 +21,6 @@ from pmdepth.fit.statistics.estimators import (
     Estimators,
     beside_models,
     estimators,
-    map_is_flagged,
     named_points,
     read_point,
 )
@@ -110,7 +109,6 @@ class DrawsSource:
             weights=weights_doubt(problem.data.notes),
             chains=None if disagreement is None else disagreement.chains,
             effective_draws=effective if slow else None,
-            flagged_map="map" in named and map_is_flagged(problem),
         )
         judged = of_estimators.assign(**statistics.beside_median)
         conclusion = (verdict if fit.terms is None else small_verdict)(judged, doubts)

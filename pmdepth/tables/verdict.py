@@ -25,7 +25,7 @@ _IN_WORDS = {
 
 
 class Doubts(NamedTuple):
-    """The reasons not to take the depths at face value. Each is None or False if it is absent.
+    """The reasons not to take the depths at face value. Each is None if it is absent.
 
     Attributes
     ----------
@@ -35,14 +35,11 @@ class Doubts(NamedTuple):
         The chains that vote unlike the others.
     effective_draws
         The effective sample size, where slow mixing makes it low.
-    flagged_map
-        Whether the MAP collapsed, or its search did not converge.
     """
 
     weights: str | None = None
     chains: Sequence[int] | None = None
     effective_draws: float | None = None
-    flagged_map: bool = False
 
 
 def weights_doubt(notes: Iterable[str]) -> str | None:
@@ -60,8 +57,6 @@ def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
     """
     median, others = frame.iloc[0], frame.iloc[1:]
     reasons = _reasons(doubts)
-    if doubts.flagged_map:
-        others = others.drop(index="map")
     judged = judge(median, others, doubts.effective_draws)
     if judged is None:
         reasons.append(_TOO_FEW)
@@ -70,8 +65,6 @@ def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
         sentences.append(
             "No single model stands for this posterior, whose best depth is below 1/e."
         )
-    if doubts.flagged_map:
-        sentences.append("The MAP is not judged, since it collapsed or did not converge.")
     if judged is not None:
         sentences += _findings(median, judged)
     if judged is None or reasons or len(judged.better):

@@ -57,7 +57,7 @@ def test_linear_regression_has_the_map_without_the_jacobian():
 
 @pytest.mark.parametrize("name", ["centered_eight.nc", "centered_eight_legacy.nc"])
 @pytest.mark.slow
-def test_the_map_of_eight_schools_is_flagged(shared, name):
+def test_the_map_of_eight_schools_lies_near_the_mean(shared, name):
     path = shared / "traces" / "arviz" / name
     observed = xr.load_dataset(path, group="observed_data", engine="h5netcdf")["obs"]
     with pm.Model(coords={"school": observed["school"].values}) as model:
@@ -65,20 +65,13 @@ def test_the_map_of_eight_schools_is_flagged(shared, name):
         sigma = [15, 10, 16, 11, 9, 11, 10, 18]
         pm.Normal("obs", theta, sigma, observed=observed.values, dims="school")
     fit = pmd.median(path, model=model)
-    with pytest.warns(UserWarning, match="MAP collapsed.*'tau'"):
-        table = pmd.summary(fit)
-    assert "collapsed" in repr(table)
+    table = pmd.summary(fit)
+    assert "'tau' held" in repr(table)
+    assert ((table["map"] - table["mean"]).abs() < 0.3 * table["sd"]).all()
     assert table.index[0] == "theta[Choate]"
     pd.testing.assert_series_equal(
         table["predicate_median"], table["marginal_median"], check_names=False, atol=0.01
     )
-
-
-def test_a_map_that_does_not_converge_is_flagged(rng):
-    with pm.Model() as model:
-        pm.Normal("y", pm.Laplace("b", 0, 0.01) * np.ones(5), observed=np.ones(5))
-    with pytest.warns(UserWarning, match="did not converge"):
-        pmd.summary({"b": rng.laplace(0.0005, 0.01, size=(2, 200))}, model=model)
 
 
 def test_a_discrete_model_has_no_map(rng):

@@ -111,16 +111,15 @@ def test_bad_weights_lead_the_verdict(rng):
     assert verdict.endswith("Sample again, with NUTS or a better approximation.")
 
 
-def test_no_win_is_claimed_over_a_collapsed_map(rng):
+def test_a_map_outside_the_draws_is_left_out(rng):
     with pm.Model() as model:
         effects = pm.Normal("effects", 0, pm.HalfNormal("tau", 5), shape=4)
         pm.Normal("y", effects[np.arange(8) % 4], 10, observed=rng.normal(size=8))
-    posterior = {"effects": 2 + rng.normal(size=(2, 200, 4)), "tau": 2 + rng.random((2, 200))}
-    with pytest.warns(UserWarning, match="MAP collapsed"):
-        table = pmd.compare(arviz_base.from_dict({"posterior": posterior}), model=model)
-    assert table.loc["map", "depth"] < 0.1
-    assert "The MAP is not judged" in table.attrs["verdict"].replace(": the", ": The")
-    assert "deeper than the MAP" not in table.attrs["verdict"]
+    posterior = {"effects": 9 + rng.normal(size=(2, 200, 4)), "tau": 2 + rng.random((2, 200))}
+    table = pmd.compare(arviz_base.from_dict({"posterior": posterior}), model=model)
+    assert "map" not in table.index
+    assert "The MAP is left out: its 'effects[0]'" in table.attrs["notes"][0]
+    assert "MAP" not in table.attrs["verdict"]
 
 
 @pytest.mark.parametrize("form", ["array", "trace", "trace with a prior"])

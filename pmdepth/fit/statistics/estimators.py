@@ -12,7 +12,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
-from pmdepth.messages import listed, warn
+from pmdepth.messages import listed
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
 
@@ -95,14 +95,6 @@ def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> di
     return again
 
 
-def map_is_flagged(problem: Problem) -> bool:
-    """Tell whether the MAP that the model gave has collapsed, or its search did not converge."""
-    model_data = problem.data
-    if model_data.map_point is not None or model_data.model is None:
-        return False
-    return model_data.model.find_map().flag is not None
-
-
 def _best_draw(model_data: ModelData) -> Array:
     assert model_data.log_density is not None
     return model_data.draws[
@@ -112,16 +104,10 @@ def _best_draw(model_data: ModelData) -> Array:
 
 def _mode(problem: Problem) -> Estimators:
     model_data = problem.data
-    if model_data.map_point is not None:
-        return Estimators({"map": model_data.map_point}, [])
-    note = "There is no MAP without the model. Pass model=, or one of your own with map_point=."
-    if model_data.model is not None:
-        vector, flag = model_data.model.find_map()
-        if vector is not None:
-            if flag:
-                warn(flag)
-            return Estimators({"map": vector}, [flag] if flag else [])
-        note = f"{flag} Pass one of your own with map_point=."
+    vector, note, _ = model_data.optimum
+    if vector is not None:
+        return Estimators({"map": vector}, [note] if note else [])
+    note = f"{note} Pass a MAP of your own with map_point=."
     if model_data.log_density is None:
         return Estimators({}, [note])
     note += " best_draw is the draw of highest density, which can lie far from the MAP."

@@ -108,9 +108,9 @@ class FormulaModel(Cloudpickled):
         draws = self.backend.to_backend(self.posterior) if complete else self.posterior
         return Density(self.backend.model, self.backend.data, draws, len(self.mean.design))
 
-    def find_map(self) -> Optimum:
-        """Maximise the posterior density. The result is cached."""
-        return self._optimum
+    def find_map(self, weights: Array | None = None) -> Optimum:
+        """Maximise the posterior density, given the weighted medians of the priors' scales."""
+        return find_optimum(self.density, weights, self.names, self.coefficients)
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace for Bambi's ``predict``, its other variables at their medians."""
@@ -170,7 +170,3 @@ class FormulaModel(Cloudpickled):
         design = self.mean.design
         rows = {name: (design.table or {})[name] for name in self.formula.variables}
         return translate(self.formula, pd.DataFrame(rows, design.index), design)
-
-    @cached_property
-    def _optimum(self) -> Optimum:
-        return find_optimum(self.density, self.names, self.coefficients)

@@ -9,8 +9,12 @@ from typing import Any
 
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import rewrite_graph
+from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
+from pytensor.tensor.rewriting.math import local_div_switch_sink, local_mul_switch_sink
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
@@ -19,7 +23,7 @@ from pmdepth.readers.pymc.graphs import (
     Node,
     batch_evaluator,
 )
-from pmdepth.readers.traces import select
+from pmdepth.readers.pymc.variables import variable_draws
 
 
 class NoDensityError(ValueError):
@@ -61,13 +65,17 @@ class Density:
         terms = [*self.variables, *self.model.observed_RVs, *self.model.potentials]
         return rewrite_pregrad(self.graphs.copy([self.model.logp(terms, jacobian=jacobian)])[0])
 
-    def unconstrained(self) -> dict[str, Array]:
-        """Return the draws, chains joined, on the scale and under the names that samplers use."""
+    def draws(self) -> dict[str, Array]:
+        """Return the draws of the free variables, chains joined and laid out as in the model."""
         names = [x.name for x in self.variables]
         if missing := [name for name in names if name not in self.posterior]:
             raise NoDensityError(f"the trace has no draws of {listed(missing)}")
-        chosen = select(self.posterior, names)
-        draws = {name: chosen[name].values.reshape(-1, *chosen[name].shape[2:]) for name in names}
+        chosen = variable_draws(self.model, self.posterior, names)
+        return {name: chosen[name].values.reshape(-1, *chosen[name].shape[2:]) for name in names}
+
+    def unconstrained(self, draws: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Return draws, by default the trace's, on the scale and under the names of samplers."""
+        draws = self.draws() if draws is None else draws
         transforms = [self.model.rvs_to_transforms[x] for x in self.variables]
         forward = [
             x if transform is None else transform.forward(x, *x.owner.inputs)
@@ -76,6 +84,18 @@ class Density:
         values = batch_evaluator(self.graphs.copy(forward), draws)({**self.data, **draws})
         keys = [self.model.rvs_to_values[x].name for x in self.variables]
         return dict(zip(keys, values, strict=True))
+
+
+def gradients(log_density: Node, variables: list[Node]) -> list[Node]:
+    """Differentiate, and keep the unused branch of a switch out of the result, as compiling would.
+
+    Otherwise a probability that rounds to 1 gives 0/0.
+    """
+    slopes = pt.grad(log_density, variables, disconnected_inputs="ignore")
+    sinks = EquilibriumGraphRewriter(
+        [local_div_switch_sink, local_mul_switch_sink], max_use_ratio=100
+    )
+    return rewrite_graph(slopes, include=(), custom_rewrite=sinks)
 
 
 def is_imputed(variable: Node) -> bool:

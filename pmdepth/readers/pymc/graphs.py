@@ -137,6 +137,18 @@ def substituted(output: Node, replacements: Mapping[Node, Node]) -> Node:
     return done.get(output, output)
 
 
+def rewritten(outputs: Sequence[Node], rule: Callable[..., Node | None]) -> list[Node]:
+    """Rebuild graphs with ``rule(node, *new_inputs)`` in place of a node unless that is None."""
+    done: dict[Node, Node] = {}
+    for step in toposort(outputs):
+        inputs = [done.get(x, x) for x in step.inputs]
+        if inputs and (result := rule(step.outputs[0], *inputs)) is not None:
+            done[step.outputs[0]] = result
+        elif any(x in done for x in step.inputs):
+            done.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
+    return [done.get(x, x) for x in outputs]
+
+
 def input_names(outputs: Iterable[Node]) -> list[str]:
     """Return the names of the inputs that the outputs depend on."""
     return [node.name for node in _free(outputs)]
@@ -144,6 +156,7 @@ def input_names(outputs: Iterable[Node]) -> list[str]:
 
 def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evaluate:
     """Return a function from the inputs' values, by name, to the outputs' values."""
+    outputs = rewritten(outputs, _by_arrays) if mode is INTERPRETED else outputs
     inputs = _free(outputs)
     function = pytensor.function(inputs, list(outputs), mode=mode, allow_input_downcast=True)
 
@@ -162,6 +175,22 @@ def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
         if x.name in names
     }
     return evaluator(vectorize_graph(outputs, batched))
+
+
+def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:
+    """Write with NumPy's functions what the interpreter would work out an entry at a time."""
+    match type(getattr(node.owner.op, "scalar_op", None)).__name__:
+        case "Second":
+            result = pt.switch(pt.eq(x, x), others[0], others[0])
+        case "Clip":
+            result = pt.minimum(pt.maximum(x, others[0]), others[1])
+        case "Softplus" if x.dtype == node.dtype:
+            result = pt.maximum(x, 0) + pt.log1p(pt.exp(-abs(x)))
+        case "Log1mexp":
+            result = pt.switch(x < -1, pt.log1p(-pt.exp(x)), pt.log(-pt.expm1(x)))
+        case _:
+            return None
+    return result.astype(node.dtype)
 
 
 def _free(outputs: Iterable[Node]) -> list[Node]:

@@ -163,9 +163,11 @@ class GraphModel(Cloudpickled):
         found = evaluator(list(wanted.values()))({**self.data.values, **given})
         return {**values, **dict(zip(wanted, found, strict=True))}
 
-    def find_map(self) -> Optimum:
-        """Maximise the posterior density. The result is cached."""
-        return self._optimum
+    def find_map(self, weights: Array | None = None) -> Optimum:
+        """Maximise the posterior density, given the weighted medians of the priors' scales."""
+        return find_optimum(
+            self.density, weights, self.reader.probe.coefficients, self.coefficients
+        )
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a value of every free variable, such that the coefficients are ``vector``.
@@ -237,10 +239,6 @@ class GraphModel(Cloudpickled):
         return self._frozen.read(
             values, shape[:-1] if self.family.several_outputs else shape, index
         )
-
-    @cached_property
-    def _optimum(self) -> Optimum:
-        return find_optimum(self.density, self.reader.probe.coefficients, self.coefficients)
 
     @cached_property
     def _frozen_graphs(self) -> Frozen:

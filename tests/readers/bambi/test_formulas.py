@@ -190,10 +190,11 @@ def test_map_has_the_intercept_of_the_trace():
 
 
 @pytest.mark.slow
-def test_map_of_group_effects_is_pymcs():
-    scale = bmb.Prior("Normal", mu=0, sigma=bmb.Prior("LogNormal", mu=-1, sigma=0.2))
-    model, _, fit = fitted("kind ~ x + (1|g)", family="categorical", priors={"1|g": scale})
-    point = pm.find_MAP(model=model.backend.model, progressbar=False)
+@pytest.mark.parametrize("noncentered", [True, False])
+def test_map_of_group_effects_is_pymcs_given_their_scale(noncentered):
+    model, trace, fit = fitted("kind ~ x + (1|g)", family="categorical", noncentered=noncentered)
+    scale = trace["posterior"]["1|g_sigma"].median(["chain", "draw"]).values
+    point = pm.find_MAP(model=pm.do(model.backend.model, {"1|g_sigma": scale}), progressbar=False)
     ours = fit._problem.data.coefficients.unpack(fit._problem.data.model.find_map().vector)
     np.testing.assert_allclose(ours["1|g"].values.T, point["1|g"], atol=2e-3)
     np.testing.assert_allclose(

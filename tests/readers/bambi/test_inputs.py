@@ -16,9 +16,7 @@ from tests.readers.bambi.models import NEW, TRAIN, fitted, their_mean, trace_of
 from tests.readers.pymc.models import our_predictor
 
 # The draws are made up, so the MAP may lie outside them.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The intercept is omitted", "ignore:The MAP collapsed"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted")
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +168,7 @@ def test_a_trace_of_the_coefficients_alone_has_a_median_and_no_map():
         xr.Dataset({name: trace["posterior"][name] for name in fit.coef}), model=model
     )
     np.testing.assert_array_equal(partial.vector, fit.vector)
-    assert "no draws of 'sigma'" in partial._problem.data.model.find_map().flag
+    assert "no draws of 'sigma'" in partial._problem.data.model.find_map().note
     with pytest.raises(ValueError, match="no variable 'sigma'"):
         partial.to_posterior()
 

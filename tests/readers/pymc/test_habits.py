@@ -163,7 +163,7 @@ def test_a_bare_shared_variable_may_have_changed():
     rows.set_value(x[:5])
     fit = pmd.median(trace, model=model)
     assert "response is not used" in fit.notes[0]
-    assert "changed shape" in fit._problem.data.model.find_map().flag
+    assert "changed shape" in fit._problem.data.model.find_map().note
 
 
 def test_variables_added_after_sampling_leave_the_map_alone():

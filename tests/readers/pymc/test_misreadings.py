@@ -15,8 +15,6 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 import pmdepth as pmd
 from tests.problems import prior_trace
 
-pytestmark = pytest.mark.filterwarnings("ignore:The MAP collapsed")
-
 _rng = np.random.default_rng(0)
 x, Y, NEW = _rng.normal(2, 1, 24), _rng.normal(size=24), _rng.normal(4, 2, 24)
 G = np.arange(24) % 4
