@@ -17,7 +17,7 @@ PYTENSOR_LOCK = Lock()
 
 
 class Optimum(NamedTuple):
-    """A MAP, or None if none was found; what the user should know; and all variables' values."""
+    """A MAP, or None if there is none; what the user should know; and each variable's value."""
 
     vector: Array | None
     note: str | None = None

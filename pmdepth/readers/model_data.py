@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
@@ -74,6 +75,8 @@ class ModelData:
         response without bounds, and ``labelled`` is None unless the user gives a plain ``y``.
     on_design
         Whether new rows are design columns, whatever the model was given.
+    posterior
+        The draws of all the trace's variables, if there was a trace.
     others, alone
         The other models whose predictors are the last design columns, and the data without them.
     """
@@ -94,6 +97,7 @@ class ModelData:
     auxiliary: Mapping[str, Array] = field(default_factory=dict)
     bounds: Literal["censored", "truncated"] | None = None
     on_design: bool = False
+    posterior: xr.Dataset | None = None
     others: OtherModels | None = None
     alone: ModelData | None = None
 

@@ -123,7 +123,7 @@ def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) 
         )
     else:
         posterior = label_array(data, X, family)
-    return read_draws_and_design(
+    found = read_draws_and_design(
         posterior,
         X,
         family,
@@ -133,6 +133,7 @@ def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) 
         classes=options.classes,
         rows=options.of_rows,
     )
+    return replace(found, posterior=trace.get("posterior"))
 
 
 def _read_model(trace: Trace, model: Any, options: InputOptions) -> ModelData:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pmdepth.core.arrays import Array
+from pmdepth.core.draws import with_weight
+from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.median import as_fit
 from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.fit.statistics.weighted import arviz_statistics
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.labels import locate
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.points import as_vector
+from pmdepth.readers.traces import flatten, select
 from pmdepth.tables.arguments import require_interval
 from pmdepth.tables.columns import COEFFICIENT, arviz_columns
 from pmdepth.tables.table import table
@@ -41,7 +49,9 @@ def summary(
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
     var_names, filter_vars, coords, kind, ci_prob, ci_kind
-        As in ``arviz.summary``. None stands for the value in ArviZ's ``rcParams``.
+        As in ``arviz.summary``. None stands for the value in ArviZ's ``rcParams``. The table shows
+        the coefficients, unless ``var_names`` names other variables of the trace, such as a scale.
+        An estimator that gives those no value is blank.
     round_to : int, str or None, default "auto"
         Decimals, or significant figures as in "3g"; None takes ``rcParams["stats.round_to"]``.
         "auto" rounds only what is displayed, and "none" rounds nothing.
@@ -69,7 +79,9 @@ def summary(
         raise ValueError(f"kind must be 'all', 'stats' or 'diagnostics'; got {kind!r}.")
     require_interval(ci_kind, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    names = problem.data.coefficients
+    others, their_draws = _other_variables(problem.data, var_names, filter_vars)
+    own = problem.data.coefficients
+    names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords}, own.formulas)
     chosen = selection(names, var_names, filter_vars, coords)
     points, notes = estimators(problem, fit.vector)
     if tukey:
@@ -77,9 +89,13 @@ def summary(
         points["tukey_median"] = joint.vector
         if not joint.exact:
             notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.4f}.")
+    draws, weights = problem.data.draws, problem.data.weights
+    if others.size:
+        theirs, blank = _estimates(problem.data, others, their_draws), np.full(others.size, np.nan)
+        points = {name: np.append(x, theirs.get(name, blank)) for name, x in points.items()}
+        draws = np.concatenate([draws, their_draws], axis=-1)
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
-    draws, weights = problem.data.draws[..., chosen], problem.data.weights
-    statistics = arviz_statistics(draws, weights, kind, ci_prob, ci_kind)
+    statistics = arviz_statistics(draws[..., chosen], weights, kind, ci_prob, ci_kind)
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
 
@@ -113,6 +129,38 @@ def selection(
         raise ValueError(
             f"var_names and coords must pick from {listed(names.labels)} ({error})."
         ) from error
+
+
+def _other_variables(
+    data: ModelData, var_names: str | Sequence[str] | None, filter_vars: str | None
+) -> tuple[Coefficients, Array]:
+    """Return the names and draws of what ``var_names`` asks for besides the coefficients."""
+    posterior, own = data.posterior or xr.Dataset(), data.coefficients
+    asked = own.rekeyed([var_names] if isinstance(var_names, str) else list(var_names or ()))
+    asked = [x for x in asked if not str(x).startswith("~")]
+    if filter_vars:
+        pattern = re.escape if filter_vars == "like" else str
+        asked = [x for x in posterior if any(re.search(pattern(y), str(x)) for y in asked)]
+    if not (asked := [x for x in asked if x in posterior.data_vars and x not in own.dims]):
+        return Coefficients({}, {}), data.draws[..., :0]
+    chosen = select(posterior, asked)
+    for dim in set(chosen.dims) & set(own.coords):
+        order = locate(chosen.get_index(dim), own.coords[dim])
+        chosen = chosen.isel({dim: order}).assign_coords({dim: own.coords[dim]})
+    return flatten(chosen)
+
+
+def _estimates(data: ModelData, names: Coefficients, draws: Array) -> dict[str, Array]:
+    """Return the estimators that give a value to variables other than the coefficients."""
+    flat, weights = with_weight(draws, data.weights)
+    at_map = np.full(names.size, np.nan)
+    for name in set(names.dims) & set(data.optimum.variables):
+        alone = Coefficients({name: names.dims[name]}, names.coords)
+        at_map[names.slices[name]] = as_vector(alone, data.optimum.variables, "The MAP")
+    found = {"map": at_map, "mean": np.average(flat, axis=0, weights=weights)}
+    if data.log_density is not None:
+        found["best_draw"] = draws.reshape(-1, names.size)[data.log_density.argmax()]
+    return found | {"marginal_median": SortedValues.of(flat.T, weights).median()}
 
 
 def _rounded(frame: pd.DataFrame, round_to: int | str | None) -> pd.DataFrame:

@@ -72,3 +72,24 @@ def test_summary_can_add_the_tukey_median(case):
     np.testing.assert_array_equal(table["tukey_median"], pmd.tukey_median(draws[:, :2]).vector)
     assert "approximate" not in repr(table)
     assert "approximate" in repr(pmd.summary(draws, X, family="bernoulli", tukey=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"var_names": "sigma"},
+        {"var_names": ["sigma", "beta", "ratio"], "coords": {"feature": ["w", "u"]}},
+        {"var_names": ["sig", "rat"], "filter_vars": "like"},
+    ],
+)
+def test_summary_shows_any_variable_of_the_trace(case, options):
+    trace, _, X, _ = case
+    posterior = trace["posterior"].to_dataset()
+    posterior = posterior.assign(sigma=np.exp(posterior["alpha"]), ratio=posterior["beta"] ** 2)
+    ours = pmd.summary(posterior, X[:, 1:], **NAMED, **options)
+    theirs = arviz_stats.summary(posterior, round_to="none", **options)
+    assert sorted(ours.index) == sorted(theirs.index)
+    np.testing.assert_allclose(ours.loc[theirs.index, theirs.columns], theirs)
+    assert list(ours["predicate_median"].notna()) == list(ours.index.str.startswith("beta"))
+    assert ours.loc["sigma", "marginal_median"] == posterior["sigma"].median()
+    assert "nan" not in repr(ours).lower()

@@ -110,7 +110,12 @@ class FormulaModel(Cloudpickled):
 
     def find_map(self, weights: Array | None = None) -> Optimum:
         """Maximise the posterior density, given the weighted medians of the priors' scales."""
-        return find_optimum(self.density, weights, self.names, self.coefficients)
+        found = find_optimum(self.density, weights, self.names, self.coefficients)
+        if found.vector is None:
+            return found
+        free = [x.name for x in self.backend.model.free_RVs]
+        values = self.backend.from_backend(self.backend.label(found.variables, free))
+        return found._replace(variables={**found.variables, **values.squeeze(SAMPLE_DIMS)})
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace for Bambi's ``predict``, its other variables at their medians."""

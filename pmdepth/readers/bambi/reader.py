@@ -91,6 +91,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         notes=notes,
         auxiliary=read_auxiliary(model, response.family, posterior),
         bounds=response.bounds,
+        posterior=posterior,
     )
 
 

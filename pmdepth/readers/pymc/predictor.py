@@ -36,6 +36,7 @@ from pmdepth.readers.pymc.optimum import find_optimum
 from pmdepth.readers.pymc.translation.flat_table import with_rows
 from pmdepth.readers.pymc.translation.translate import translate
 from pmdepth.readers.pymc.unnamed_rows import transforms_rows
+from pmdepth.readers.pymc.variables import variable_draws
 from pmdepth.readers.traces import Trace
 
 
@@ -165,9 +166,15 @@ class GraphModel(Cloudpickled):
 
     def find_map(self, weights: Array | None = None) -> Optimum:
         """Maximise the posterior density, given the weighted medians of the priors' scales."""
-        return find_optimum(
-            self.density, weights, self.reader.probe.coefficients, self.coefficients
-        )
+        density = self.density
+        found = find_optimum(density, weights, self.reader.probe.coefficients, self.coefficients)
+        first = density.posterior.isel(chain=[0], draw=[0])
+        values = {
+            name: variable_draws(density.model, first, [name])[name][0, 0].copy(data=value)
+            for name, value in found.variables.items()
+            if name in first and np.isfinite(first[name]).all() and first[name].size == value.size
+        }
+        return found._replace(variables=values)
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a value of every free variable, such that the coefficients are ``vector``.

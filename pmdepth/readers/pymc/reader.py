@@ -159,6 +159,7 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
         notes=tuple(notes),
         auxiliary=_auxiliary(source, likelihood, family),
         bounds=likelihood.bounds,
+        posterior=trace["posterior"],
     )
 
 

@@ -82,7 +82,7 @@ def _sources(outputs: Sequence[Node], names: set[str]) -> dict[Node, frozenset[s
 def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
     """Return the variables that enter a log prior other than by being subtracted from its value."""
     sources = _sources([log_prior], names)
-    found, wanted = set(), {log_prior}
+    found, wanted = set[str](), {log_prior}
     for node in reversed(sources):
         if node not in wanted:
             continue

@@ -196,6 +196,7 @@ def test_map_of_group_effects_is_pymcs_given_their_scale(noncentered):
     scale = trace["posterior"]["1|g_sigma"].median(["chain", "draw"]).values
     point = pm.find_MAP(model=pm.do(model.backend.model, {"1|g_sigma": scale}), progressbar=False)
     ours = fit._problem.data.coefficients.unpack(fit._problem.data.model.find_map().vector)
+    np.testing.assert_allclose(fit._problem.data.model.find_map().variables["1|g_sigma"], scale)
     np.testing.assert_allclose(ours["1|g"].values.T, point["1|g"], atol=2e-3)
     np.testing.assert_allclose(
         ours["Intercept"], point["Intercept"] - TRAIN.x.mean() * point["x"], atol=2e-3

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import log_ndtr
 
@@ -164,3 +165,21 @@ def test_only_the_scales_of_priors_are_held(name):
         eta = build()[GROUP] + X @ pm.Normal("slopes", shape=3)
         pm.Normal("y", eta, pm.HalfNormal("noise"), observed=Y)
     assert [x.name for x in prior_scales(Density(model, {}, None, 60))] == expected.split()
+
+
+def test_summary_gives_the_map_of_other_variables_by_label():
+    tau, z = positive(), normal(6)
+    with pm.Model(coords={"site": list("abcdef")}) as model:
+        a = pm.HalfNormal("tau") * pm.Normal("z", dims="site")
+        pm.Deterministic("twice", 2 * a, dims="site")
+        pm.Normal("y", pm.Deterministic("a", a, dims="site")[GROUP], observed=Y)
+    arrays = {"z": z, "a": tau[..., None] * z, "twice": 2 * tau[..., None] * z}
+    variables = {name: (("chain", "draw", "site"), x) for name, x in arrays.items()}
+    trace = xr.Dataset(variables | {"tau": (("chain", "draw"), tau)}, {"site": list("abcdef")})
+    trace = trace.assign(own=trace["tau"] + 1).isel(site=[2, 0, 1, 5, 4, 3])
+    table = table_of(trace, model, var_names=["tau", "z", "twice", "own"])
+    mode = ridge(Z, np.median(tau) ** 2 * np.eye(6))
+    expected = [np.median(tau), *mode / np.median(tau), *2 * mode, np.nan]
+    np.testing.assert_allclose(table["map"], expected, atol=1e-5)
+    assert table.loc["z[c]", "mean"] == pytest.approx(z[..., 2].mean())
+    assert table["predicate_median"].isna().all()
