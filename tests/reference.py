@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy import special, stats
 from scipy.optimize import linprog
 
 
@@ -76,3 +77,13 @@ def best_value_depth(draws, X):
             if linprog(goal, matrix, ends, bounds=(None, None), options=options).status == 0:
                 return count / len(draws)
     raise AssertionError("a draw has depth")
+
+
+def plug_in(fit, X=None):
+    """The class probabilities of a fit's own coefficients, from SciPy's distribution functions."""
+    eta = fit.linear_predictor(X)
+    if fit.link == "softmax":
+        return special.softmax(eta, axis=1)
+    inverses = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
+    higher = inverses.get(fit.link, stats.gumbel_r).cdf(eta).reshape(len(eta), -1)
+    return -np.diff(higher, prepend=1, append=0)

@@ -19,7 +19,6 @@ def problem(rng):
 def assert_same(fit, other, back=lambda vector: vector):
     assert other.depth == fit.depth
     np.testing.assert_allclose(back(other.vector), fit.vector, atol=1e-7)
-    assert other.temperature == pytest.approx(fit.temperature, rel=1e-5)
 
 
 def test_repeated_calls_give_the_same_bits(problem, family):

@@ -27,7 +27,8 @@ def test_multiclass_median_equals_a_linear_program_on_all_pairs(seed, classes):
     assert fit.depth == pytest.approx(reference.best_decision_depth(draws, pairs))
     eta = X @ fit.coef["coef"].values
     np.testing.assert_array_equal(fit.predict(), eta.argmax(axis=1))
-    np.testing.assert_allclose(fit.predict_proba(calibrated=False), softmax(eta, axis=1))
+    each = softmax(X @ draws.reshape(31, 2, classes), axis=2)
+    np.testing.assert_allclose(fit.predict_proba(), each.mean(axis=0), atol=1e-6)
 
 
 @given(seeds)
@@ -43,8 +44,8 @@ def test_ordinal_median_equals_a_linear_program_and_keeps_its_cutpoints_in_order
     )
     assert (np.diff(fit.coef["c"]) > 0).all()
     up_to = expit(fit.coef["c"].values - (X @ fit.coef["b"].values)[:, None])
-    expected = np.diff(up_to, prepend=0, append=1)
-    np.testing.assert_allclose(fit.predict_proba(calibrated=False), expected, atol=1e-12)
+    each = np.diff(expit(cuts[:, None] - (slopes @ X.T)[..., None]), prepend=0, append=1)
+    np.testing.assert_allclose(fit.predict_proba(), each.mean(axis=0), atol=1e-6)
     np.testing.assert_array_equal(fit.predict(), (up_to < 0.5).sum(axis=1))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import pmdepth as pmd
 
@@ -30,9 +31,8 @@ def test_cases(shared, name):
     vote = case["test_votes"] > 0.5
     by_mean = case["X_test"] @ case["draws"].mean(axis=(0, 1)) > 0
     assert (fit.predict(case["X_test"]) != vote).sum() <= (by_mean != vote).sum() + 1
-    loss = table.loc["predicate_median", "log_loss_calibrated"]
-    assert loss <= table.loc["map", "log_loss"] + 0.005
-    assert loss <= table.loc["map", "log_loss_calibrated"] + 0.005
+    loss = metrics.log_loss(case["y_test"], fit.predict_proba(case["X_test"]))
+    assert loss == pytest.approx(table.loc["posterior", "log_loss"], abs=0.002)
 
 
 @pytest.mark.filterwarnings("ignore:Chain 0 votes differently")

@@ -1,5 +1,7 @@
 """The representative draws against all the draws: intervals, decisions under costs, monitoring."""
 
+import warnings
+
 import arviz_base
 import dask.dataframe as dd
 import numpy as np
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 import pmdepth as pmd
-from pmdepth.core.thinning import thin
+from pmdepth.core.thinning import balanced_order, prefix_lengths
 from tests.model.term_models import design_of, fitted, raw_rows, reloaded
 from tests.problems import logistic
 
@@ -31,7 +33,7 @@ def test_few_draws_are_all_kept_and_give_the_definitions(rng):
     ]
     assert list(table) == ["mean", "eti80_lb", "eti80_ub", "vote", "unfamiliar"]
     assert table.index.equals(X.index) and not table["unfamiliar"].any()
-    np.testing.assert_allclose(table.iloc[:, :4].T, expected)
+    np.testing.assert_allclose(table.iloc[:, :4].T, expected, atol=1e-6)
 
 
 def test_the_interval_follows_arviz(rng):
@@ -48,17 +50,74 @@ def test_weights_are_included(rng, n_draws):
     fit = pmd.median(draws, X, family="bernoulli", log_weights=np.log(weights), smooth=False)
     new = rng.normal(size=(100, 2))
     assert fit.predictive(new)["mean"].values == pytest.approx(
-        expit(new @ draws.T) @ weights, abs=0.01
+        expit(new @ draws.T) @ weights, abs=0.03
     )
 
 
-@given(st.integers(0, 2**32), st.integers(101, 900))
-def test_thinning_beats_a_random_choice_by_far(seed, n_draws):
-    values = np.random.default_rng(seed).exponential(size=(n_draws, 3))
-    chosen = thin(np.ones(n_draws), lambda which: values[which], 100)
-    assert len(chosen) == 100
-    # A random choice misses by 0.1 in each feature.
-    assert np.abs(values[chosen].mean(axis=0) - values.mean(axis=0)).max() < 0.03
+@given(st.integers(0, 2**32), st.integers(130, 900))
+def test_each_prefix_beats_a_random_choice_by_far(seed, n_draws):
+    values = np.random.default_rng(seed).uniform(-1, 1, size=(n_draws, 3))
+    values -= values.mean(axis=0)
+    order = balanced_order(values)
+    assert sorted(order) == list(range(n_draws))
+    for length in prefix_lengths(n_draws):
+        # The sum of a random choice is about 0.6 times the root of its length.
+        assert np.abs(values[order[:length]].sum(axis=0)).max() < 1.5
+
+
+@pytest.mark.parametrize("sd", [0.03, 0.2, 0.6])
+@pytest.mark.parametrize(
+    ("family", "intercept"), [("bernoulli", 0), ("bernoulli", -8), ("poisson", 1)]
+)
+def test_averages_are_accurate_on_new_rows(rng, tmp_path, family, intercept, sd):
+    X = np.column_stack([np.ones(500), rng.normal(size=(500, 7))])
+    draws = rng.normal([intercept, *rng.normal(0, 0.4, 7)], sd, size=(2000, 8))
+    fit, new = reloaded(pmd.median(draws, X[:200], family=family), tmp_path), X[200:]
+    exact = (expit if family == "bernoulli" else np.exp)(new @ draws.T).mean(axis=1)
+    table = fit.predictive(new)
+    assert table["mean"].values == pytest.approx(exact, rel=0.2)
+    assert table["mean"].sum() == pytest.approx(exact.sum(), rel=0.02)
+    assert sd > 0.03 or table.attrs["draws"] == 16
+    if family == "bernoulli":
+        assert table["mean"].values == pytest.approx(exact, abs=0.03)
+        assert (fit.predict_proba(new)[:, 1] == table["mean"]).all()
+
+
+def test_a_few_uncertain_rows_among_many_decide_how_many_draws_are_used(rng):
+    X = np.column_stack([np.ones(5000), rng.normal(size=5000), np.arange(5000) == 1234])
+    draws = rng.normal([0, 0.5, 1], [0.01, 0.01, 1.5], size=(2000, 3))
+    found = pmd.median(draws, X, family="poisson").predictive(X[[1234]])["mean"]
+    assert found.item() == pytest.approx(np.exp(draws @ X[1234]).mean(), rel=0.02)
+
+
+def test_the_order_and_the_units_of_the_data_change_no_probability(rng):
+    draws, X, _ = logistic(rng, n_rows=900, n_draws=1000)
+    units, columns, rows = np.array([1, 1e4, 1e-3, 7]), [2, 0, 3, 1], rng.permutation(900)
+    other = pmd.median(
+        (draws / units)[..., columns], (X * units)[rows][:, columns], family="bernoulli"
+    )
+    expected = pmd.median(draws, X, family="bernoulli").predict_proba()
+    np.testing.assert_allclose(other.predict_proba(), expected[rows], atol=1e-6)
+
+
+def test_large_coefficients_that_cancel_keep_their_precision(rng, tmp_path):
+    seconds, slopes = 1.7e9 + rng.normal(size=50), rng.normal(1, 0.3, 600)
+    draws = np.column_stack([rng.normal(0, 0.3, 600) - 1.7e9 * slopes, slopes])
+    X = np.column_stack([np.ones(50), seconds])
+    fit = reloaded(pmd.median(draws, X, family="bernoulli"), tmp_path)
+    assert fit.predict_proba(X)[:, 1] == pytest.approx(expit(X @ draws.T).mean(axis=1), abs=0.015)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
+def test_a_small_model_keeps_the_total_and_needs_only_its_terms(rng, tmp_path, family):
+    X = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("abcd")).assign(one=1.0)
+    draws = rng.normal([1, -1, 0.5, 0.5, -1], 0.1, size=(600, 5))
+    with warnings.catch_warnings(action="ignore"):
+        small = pmd.median(draws, X, family=family, max_terms=2, keep=["a", "b"])
+    whole = pmd.median(draws, X, family=family).predictive()["mean"]
+    own = reloaded(small, tmp_path).predictive(X[["one", "a", "b"]])["mean"]
+    for column in ("one", "a", "b"):
+        assert own @ X[column] == pytest.approx(whole @ X[column], rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["wells", "cancer", "cancer_separated"])
@@ -67,7 +126,7 @@ def test_real_posteriors_on_new_rows(shared, name, tmp_path):
         draws, X, new, y = (case[x].astype(float) for x in ("draws", "X", "X_test", "y_test"))
     fit = reloaded(pmd.median(draws, X, family="bernoulli"), tmp_path)
     exact, table = expit(new @ draws.reshape(-1, X.shape[1]).T).mean(axis=1), fit.predictive(new)
-    assert np.abs(table["mean"] - exact).max() < 0.06
+    assert np.abs(table["mean"] - exact).max() < 0.03
     ours, best = (-np.log(np.where(y, p, 1 - p)).mean() for p in (table["mean"], exact))
     assert ours < 1.03 * best
     for ratio in (4, 19):
@@ -82,13 +141,13 @@ def test_real_posteriors_on_new_rows(shared, name, tmp_path):
 def test_a_log_link_gives_the_expectation_and_not_the_median(rng):
     draws, X = rng.normal(1, 0.6, size=(4000, 2)), rng.uniform(0, 1.5, size=(50, 2))
     fit, exact = pmd.median(draws, X, family="poisson"), np.exp(X @ draws.T).mean(axis=1)
-    assert fit.predictive()["mean"].sum() == pytest.approx(exact.sum(), rel=0.03)
+    assert fit.predictive()["mean"].sum() == pytest.approx(exact.sum(), rel=0.01)
     assert fit.predict().sum() < 0.85 * exact.sum()
 
 
 def test_draws_that_cannot_stand_for_the_posterior_warn(rng, tmp_path):
     fit = pmd.median(5 * rng.normal(size=(500, 20)), rng.normal(size=(80, 20)), family="bernoulli")
-    with pytest.warns(UserWarning, match="The 3 representative draws miss"):
+    with pytest.warns(UserWarning, match="3 draws are too few"):
         assert reloaded(fit, tmp_path, draws=3).predictive(np.ones(20)).attrs["draws_error"] > 0.06
 
 
@@ -97,7 +156,7 @@ def test_several_classes_have_a_block_each_and_a_matrix_of_costs(rng):
     fit = pmd.median(draws, X, family="categorical", classes=list("zab"))
     each, table = softmax(X @ draws, axis=2), fit.predictive(X)
     assert list(table["a"]) == ["mean", "eti89_lb", "eti89_ub", "vote"]
-    np.testing.assert_allclose(table["a"]["mean"], each.mean(axis=0)[:, 1])
+    np.testing.assert_allclose(table["a"]["mean"], each.mean(axis=0)[:, 1], atol=1e-6)
     np.testing.assert_allclose(table["b"]["vote"], (each.argmax(axis=2) == 2).mean(axis=0))
     assert table["unfamiliar"].dtype == bool
     costs = pd.DataFrame([[0, 1, 1], [9, 0, 2], [1, 3, 0]], list("zab"), list("zab"))
@@ -174,7 +233,7 @@ def test_live_and_loaded_fits_agree_on_raw_rows(rng, tmp_path):
     pd.testing.assert_frame_equal(loaded.predictive(new), fit.predictive(new))
     pd.testing.assert_frame_equal(pmd.monitor(loaded, new), pmd.monitor(fit, new))
     exact = expit(X @ draws.T + offset[:, None]).mean(axis=1)
-    assert loaded.predictive(new)["mean"].values == pytest.approx(exact, abs=0.01)
+    assert loaded.predictive(new)["mean"].values == pytest.approx(exact, abs=0.03)
     lazy = dd.from_pandas(new, npartitions=3, sort=False)
     pd.testing.assert_frame_equal(loaded.predictive(lazy), fit.predictive(new))
     assert (loaded.decide(lazy, COSTS).compute() == fit.decide(new, COSTS)).all()
@@ -195,6 +254,18 @@ def test_an_unseen_group_has_the_spread_of_all_the_groups(rng):
     assert (np.abs(table.iloc[:, :3].to_numpy().T - expected) < 0.5 * pooled.std(axis=1)).all()
 
 
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_an_unseen_group_gets_the_mean_over_all_the_groups(rng, family):
+    rows = raw_rows(rng)
+    fit, draws = fitted(rng, rows, family)
+    each = [design_of(rows.assign(site=site)) for site in rows["site"].unique()]
+    pooled = np.hstack([X @ draws.T + offset[:, None] for X, offset in each])
+    exact = (expit if family == "bernoulli" else np.exp)(pooled).mean(axis=1)
+    found = fit.predictive(rows.assign(site="new"), new_groups="population")["mean"]
+    assert found.values == pytest.approx(exact, rel=0.1)
+    assert found.sum() == pytest.approx(exact.sum(), rel=0.02)
+
+
 def test_a_file_without_draws_says_so_and_no_file_holds_a_row(rng, tmp_path):
     rows = raw_rows(rng)
     fit = fitted(rng, rows)[0]
@@ -205,6 +276,7 @@ def test_a_file_without_draws_says_so_and_no_file_holds_a_row(rng, tmp_path):
     assert (loaded.predict(rows) == fit.predict(rows)).all()
     for call in (
         loaded.predictive,
+        loaded.predict_proba,
         lambda X: loaded.decide(X, COSTS),
         lambda X: pmd.monitor(loaded, X),
     ):

@@ -27,21 +27,21 @@ def test_predictions_follow_the_link(rng, link, threshold):
     fit = pmd.median(draws, X, family="bernoulli", link=link, threshold=threshold)
     plain = INVERSES[link](X @ fit.vector)
     np.testing.assert_allclose(fit.linear_predictor(X), X @ fit.vector, atol=1e-12)
-    np.testing.assert_allclose(fit.predict_proba(calibrated=False)[:, 1], plain, atol=1e-12)
+    exact = INVERSES[link](draws @ X.T).mean(axis=(0, 1))
+    np.testing.assert_allclose(fit.predict_proba()[:, 1], exact, atol=0.015)
     np.testing.assert_array_equal(fit.predict(X), plain > threshold)
-    np.testing.assert_array_equal(fit.predict_proba().argmax(axis=1), plain > 0.5)
     np.testing.assert_allclose(fit.predict_proba().sum(axis=1), 1)
     agree = (INVERSES[link](draws @ X.T) > threshold) == (plain > threshold)
     assert fit.depth == pytest.approx(agree.mean(axis=(0, 1)).min())
 
 
-def test_temperature_matches_the_closed_form(rng):
-    """Under a probit link, a Gaussian predictor of variance v has temperature sqrt(1 + v)."""
+def test_the_probability_matches_the_closed_form(rng):
+    """Under a probit link, a Gaussian predictor of variance v is divided by sqrt(1 + v)."""
     half = rng.normal(size=(20_000, 1)) * 3**0.5
     draws = np.column_stack([np.vstack([half, -half]), np.ones(40_000)])
     X = np.column_stack([np.ones(50), np.linspace(-4, 4, 50)])
     fit = pmd.median(draws, X, family="bernoulli", link="probit")
-    assert fit.temperature == pytest.approx(2, rel=0.01)
+    assert fit.predict_proba()[:, 1] == pytest.approx(stats.norm.cdf(X[:, 1] / 2), abs=0.02)
 
 
 def test_a_regression_predicts_its_mean(rng):

@@ -186,10 +186,11 @@ def require_only_its_inputs(fit, rows, own, expected, folder):
             np.testing.assert_allclose(model.linear_predictor(given_rows), expected)
         np.testing.assert_allclose(in_sql(model, rows[own]), expected)
         np.testing.assert_allclose(in_onnx(model, rows[own], folder), expected)
-        assert (model.to_sklearn(raw=True).predict(rows[own]) == fit.predict(rows)).all()
-        assert len(model.predictive(rows)) == len(rows)
-        with pytest.raises(ValueError, match="needs the inputs of all the terms"):
-            model.predictive(rows[own])
+        assert (model.to_sklearn().predict(rows) == fit.predict(rows)).all()
+        for given_rows in (spoilt, rows[own]):
+            np.testing.assert_allclose(
+                model.predictive(given_rows)["mean"], fit.predict_proba()[:, 1]
+            )
         with pytest.raises(ValueError, match=own[-1]):
             model.predict(rows[own[:-1]])
 
@@ -257,14 +258,11 @@ def test_a_pymc_model_needs_only_some_columns_of_its_matrix(rng, tmp_path):
     for matrix in (rows[["dose"]], rows[["dose"]].to_numpy(), rows[features].to_numpy()):
         found = fit.linear_predictor({"X": matrix, "site": rows["site"]})
         np.testing.assert_allclose(found, expected)
-    # The design column of the logarithm is also called "dose".
     alone = pmd.median(trace, model=model, max_terms=1, keep="dose")
     for each in (alone, reloaded(alone, tmp_path)):
-        with pytest.raises(ValueError, match="raw=True or raw=False"):
-            each.predict(rows[["dose"]])
-        for given_rows, raw in ((rows[["dose"]], True), (np.log(rows[["dose"]]), False)):
-            found = each.linear_predictor(given_rows, raw=raw)
-            np.testing.assert_allclose(found, alone.linear_predictor())
+        np.testing.assert_allclose(each.linear_predictor(rows[["dose"]]), alone.linear_predictor())
+        logs = pd.DataFrame({"design(dose)": np.log(rows["dose"])})
+        np.testing.assert_allclose(each.on_design().predict_proba(logs), alone.predict_proba())
 
 
 def test_tables_set_it_beside_the_full_median(rng):

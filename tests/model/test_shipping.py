@@ -65,10 +65,13 @@ def test_a_loaded_fit_predicts_the_same_bits(rng, tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == ["median.json"]
     for method in ["predict", "linear_predictor"] + ["predict_proba"] * (fit.classes is not None):
         expected = getattr(fit, method)(new)
-        np.testing.assert_array_equal(getattr(loaded, method)(columns.iloc[:, ::-1]), expected)
-        np.testing.assert_array_equal(getattr(loaded, method)(columns.iloc[3]), expected[3:4])
+        np.testing.assert_array_equal(getattr(loaded, method)(new), expected)
+        on_design = getattr(loaded.on_design(), method)
+        for part in (slice(None), 3):
+            found = on_design(columns.iloc[part, ::-1])
+            np.testing.assert_array_equal(found[-1], expected[-1 if part != 3 else 3])
     xr.testing.assert_identical(loaded.coef, fit.coef)
-    for fact in ("depth", "threshold", "temperature", "family", "link", "predicates", "notes"):
+    for fact in ("depth", "threshold", "family", "link", "predicates", "notes"):
         assert getattr(loaded, fact) == getattr(fit, fact)
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_bytes() == (tmp_path / "median.json").read_bytes()
@@ -102,7 +105,9 @@ def test_the_file_of_version_2(tmp_path):
     each = 1 / (1 + np.exp(-design @ draws.T))
     assert fit.predictive(rows)["mean"].values == pytest.approx(each.mean(axis=1))
     fit.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(path.read_bytes())
+    pd.testing.assert_frame_equal(
+        pmd.load(tmp_path / "again.json").predictive(rows), fit.predictive(rows), check_exact=True
+    )
 
 
 def test_the_file_of_version_1_can_be_saved_again(tmp_path):
@@ -111,8 +116,9 @@ def test_the_file_of_version_1_can_be_saved_again(tmp_path):
     pmd.load(VERSION_1).save(tmp_path / "again.json")
     for old in (pmd.load(VERSION_1), pmd.load(tmp_path / "again.json")):
         np.testing.assert_array_equal(old.linear_predictor(X[["age", "dose"]].to_numpy()), eta)
-        with pytest.raises(ValueError, match="does not say"):
-            old.predict(X, raw=True)
+        np.testing.assert_allclose(
+            old.to_sklearn().predict_proba(X[["age", "dose"]])[:, 1], expit(eta / 1.5)
+        )
 
 
 DAYS = pd.to_datetime(["2021-01-01", "2020-06-01"])
@@ -197,7 +203,7 @@ def test_a_loaded_fit_has_no_draws():
     fit = pmd.load(VERSION_1)
     assert "depth 0.5100" in repr(fit)
     for table in (pmd.summary, pmd.compare, pmd.depth):
-        with pytest.raises(ValueError, match="loaded fit has no draws"):
+        with pytest.raises(ValueError, match="depth and tables need the posterior"):
             table(fit)
     with pytest.raises(ValueError, match="Pass the rows"):
         fit.predict()
@@ -227,7 +233,7 @@ def test_other_spellings_of_the_file_are_no_damage(tmp_path, resave):
         ("checksum does not match", lambda text: text.replace("-1.25", "-1.26")),
         ("damaged", lambda text: text.replace("-1.25", "NaN")),
         ("no field 'sha256'", lambda text: text.replace("sha256", "sum")),
-        ("version 3.*Upgrade", lambda text: text.replace('"version": 1', '"version": 3')),
+        ("version 4.*Upgrade", lambda text: text.replace('"version": 1', '"version": 4')),
     ],
 )
 def test_damaged_and_later_files(tmp_path, message, damage):
@@ -262,18 +268,23 @@ def test_a_classifier_in_a_pipeline(rng, threshold, classes):
 
 def test_other_estimators(rng):
     fit, new = FITS["softmax"](rng)
-    np.testing.assert_array_equal(fit.to_sklearn().predict(fit.design(new)), fit.predict(new))
+    estimator = fit.on_design().to_sklearn()
+    np.testing.assert_array_equal(estimator.predict(fit.design(new)), fit.predict(new))
     proba = fit.predict_proba(new)[:, np.argsort(fit.classes)]
-    np.testing.assert_allclose(fit.to_sklearn().predict_proba(fit.design(new)), proba)
+    np.testing.assert_allclose(estimator.predict_proba(fit.design(new)), proba)
+    fit, new = FITS["exposure"](rng)
+    np.testing.assert_allclose(
+        fit.on_design().to_sklearn().predict(fit.design(new)), fit.predict(new)
+    )
     for family in ("gaussian", "poisson", "gamma"):
         fit, frame = named_fit(rng, family=family, offset=0.5)
         np.testing.assert_allclose(fit.to_sklearn().predict(frame), fit.predict())
 
 
-@pytest.mark.parametrize("name", ["named", "exposure", "ordinal"])
+@pytest.mark.parametrize("name", ["named", "ordinal"])
 def test_what_scikit_learn_cannot_hold(rng, name):
     with pytest.raises(ValueError, match=r"scikit-learn.*pmd\.load"):
-        FITS[name](rng)[0].to_sklearn()
+        FITS[name](rng)[0].on_design().to_sklearn()
 
 
 def replayed(fit, model, name, new):

@@ -8,6 +8,7 @@ from scipy import sparse, special
 
 import pmdepth as pmd
 from tests.plots.builders import drawn, of_kind
+from tests.reference import plug_in
 
 NAMES = ["u", "v", "w"]
 SAMPLE = ("chain", "draw")
@@ -116,7 +117,7 @@ def test_one_feature_gives_the_probabilities(family):
     name = "predicate_median" if family == "bernoulli" else "predicate_median, 1"
     curve = drawn(pc, "curve", name)
     rows = pd.DataFrame({**X.mean(), "v": curve["x"]})
-    assert curve["y"] == pytest.approx(fit.predict_proba(rows, calibrated=False)[:, 1])
+    assert curve["y"] == pytest.approx(plug_in(fit, rows)[:, 1])
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

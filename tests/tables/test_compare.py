@@ -35,17 +35,9 @@ def test_compare_a_classifier(case, threshold):
         assert row["log_loss"] == pytest.approx(metrics.log_loss(y[200:], p[200:]))
         assert name == "posterior" or row["depth"] == pytest.approx(support[:200].min())
     assert table.loc["vote", "depth"] == pytest.approx(np.maximum(votes, 1 - votes)[:200].min())
-    assert table.loc["predicate_median", "log_loss_calibrated"] == pytest.approx(
-        metrics.log_loss(y[200:], fit.predict_proba(X[200:]))
+    assert table.loc["posterior", "log_loss"] == pytest.approx(
+        metrics.log_loss(y[200:], fit.predict_proba(X[200:])), abs=0.002
     )
-
-
-def test_every_estimator_gets_its_own_temperature(case):
-    _, draws, X, y = case
-    table = pmd.compare(draws, X, y, {"sharp": 10 * draws.mean(axis=0)}, family="bernoulli")
-    assert table.loc["sharp", "log_loss"] > 2 * table.loc["mean", "log_loss"]
-    calibrated = table["log_loss_calibrated"]
-    assert calibrated["sharp"] == pytest.approx(calibrated["mean"])
 
 
 def test_binomial_counts_score_like_their_trials(case):

@@ -12,6 +12,7 @@ from scipy import special
 import pmdepth as pmd
 from tests.readers.bambi import models
 from tests.readers.bambi.models import their_mean
+from tests.reference import plug_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted in ordinal families")
 
@@ -66,14 +67,17 @@ def test_a_built_in_family_predicts_as_bambi_does(family):
     if fit.classes is None:
         np.testing.assert_allclose(fit.predict(NEW), theirs)
     else:
-        ours = fit.predict_proba(NEW, calibrated=False)
+        ours = plug_in(fit, NEW)
         if theirs.ndim == 1:
             np.testing.assert_allclose(ours[:, 1], theirs)
         else:
             np.testing.assert_allclose(ours, theirs / theirs.sum(axis=1, keepdims=True))
     assert fit.family.replace("_", "") == family.replace("_", "").replace("cumulative", "ordinal")
-    describes = fit.predictive(NEW).attrs["describes"]
-    assert family == "vonmises" or describes in ("the expected response", "the probability")
+    if family == "vonmises":
+        with pytest.raises(ValueError, match="expected response is not known"):
+            fit.predictive(NEW)
+    else:
+        assert fit.predictive(NEW).attrs["describes"].endswith(("response", "probability"))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from tests.readers.bambi.models import (
     trace_of,
 )
 from tests.readers.pymc.models import our_predictor
+from tests.reference import plug_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted in ordinal families")
 
@@ -96,12 +97,12 @@ def test_families(family, link, response, back, tmp_path):
     if fit.classes is None:
         np.testing.assert_allclose(fit.predict(NEW), shipped)
     else:
-        proba = fit.predict_proba(NEW, calibrated=False)
+        proba = plug_in(fit, NEW)
         np.testing.assert_allclose(proba if shipped.ndim > 1 else proba[:, 1], shipped, atol=1e-12)
 
     fit.save(tmp_path / "median.json")
     loaded = pmd.load(tmp_path / "median.json")
-    np.testing.assert_array_equal(loaded.predict(fit.design(NEW)), fit.predict(NEW))
+    np.testing.assert_array_equal(loaded.on_design().predict(fit.design(NEW)), fit.predict(NEW))
     np.testing.assert_array_equal(loaded.predict(NEW), fit.predict(NEW))
 
 

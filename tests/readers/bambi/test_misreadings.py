@@ -20,6 +20,7 @@ from pmdepth.readers.bambi.backend import Backend
 from pmdepth.readers.pymc.optimum import maximise
 from pmdepth.readers.traces import as_trace
 from tests.problems import prior_trace
+from tests.reference import plug_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted", "ignore:The MAP")
 
@@ -118,7 +119,7 @@ def test_an_ordinal_model_of_thresholds_alone():
         xr.Dataset({"threshold": (("chain", "draw", *dims), draws)}, coords), model=model
     )
     thresholds = fit.to_posterior()["posterior"]["threshold"].values.ravel()
-    assert_allclose(fit.predict_proba(calibrated=False)[0].cumsum()[:2], expit(thresholds))
+    assert_allclose(plug_in(fit)[0].cumsum()[:2], expit(thresholds))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pytensor.compile import Mode
 from pytensor.graph import graph_replace
 
 import pmdepth as pmd
+from pmdepth.readers.pymc.graphs import input_names
 from tests.readers.pymc.models import our_predictor
 
 N = 40
@@ -68,7 +69,7 @@ def checked(model, truth, trace, folder, **options):
     """Return the fit, once its predictor is the model's on old rows, new rows and from a file."""
     fit = pmd.median(trace, model=model, **options)
     np.testing.assert_allclose(our_predictor(fit, None), at_draws(model, truth, trace), atol=1e-9)
-    new = {name: NEW[name] for name in NEW if name in fit._problem.data.raw_form.inputs}
+    new = {name: NEW[name] for name in NEW if name in input_names([truth])}
     pm.set_data(new, model=model)
     np.testing.assert_allclose(our_predictor(fit, new), at_draws(model, truth, trace), atol=1e-9)
     pm.set_data({name: TRAIN[name] for name in new}, model=model)

@@ -4,6 +4,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pmdepth.model.rows import RowOptions
+
 COORDS = {"feature": ["u", "v", "w"], "group": list("abcd")}
 
 
@@ -105,7 +107,8 @@ def constants(name, value):
 def our_predictor(fit, X):
     """Our linear predictor under each draw, as (draw, row) or (draw, row, output)."""
     problem = fit._problem
-    outputs = problem.outputs(problem.data.read_rows(X) if X is not None else problem.data.design)
+    design = problem.data.design if X is None else problem.data.read_rows(X, RowOptions())
+    outputs = problem.outputs(design)
     draws = problem.data.draws.reshape(-1, len(fit.vector))
     eta = outputs.by_row((outputs.matrix @ draws.T).T + outputs.offset)
     return eta[..., 0] if outputs.per_row == 1 else eta

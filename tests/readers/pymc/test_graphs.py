@@ -58,8 +58,8 @@ def test_a_link_applied_before_indexing():
     with pm.Model(coords=COORDS) as model:
         pm.Bernoulli("y", pt.sigmoid(normal("e", "group"))[TRAIN["g"]], observed=Y)
     fit = pmd.median(prior_trace(model), model=model)
-    expected = expit(fit.coef["e"].values[TRAIN["g"]])
-    np.testing.assert_allclose(fit.predict_proba(calibrated=False)[:, 1], expected)
+    np.testing.assert_allclose(expit(fit.linear_predictor()), expit(fit.coef["e"][TRAIN["g"]]))
+    assert fit.link == "logit"
 
 
 @pytest.mark.slow
@@ -155,16 +155,15 @@ def test_new_rows_are_matched_by_name_and_keep_their_index():
 @pytest.mark.parametrize(
     ("message", "new"),
     [
-        ("no pm.Data called 'Z'", NEW | {"Z": 1}),
-        ("need 'g' too", {"X": NEW["X"]}),
-        ("'X' holds NaN at row 0, column 0", NEW | {"X": NEW["X"] * np.nan}),
-        ("no group of the model", NEW | {"g": NEW["g"] - 1}),
-        ("no group of the model", NEW | {"g": NEW["g"] + 1}),
-        ("cannot use data of these shapes", NEW | {"g": NEW["g"][:5]}),
-        ("cannot use data of these shapes", NEW | {"X": NEW["X"][:, :2]}),
-        ("do not fit that type", NEW | {"g": NEW["g"] / 2}),
+        ("no column 'g'", {"X": NEW["X"]}),
+        ("NaN at row 0, column 'u'", NEW | {"X": NEW["X"] * np.nan}),
+        ("-1 at row 6, an unseen group", NEW | {"g": NEW["g"] - 1}),
+        ("4 at row 4, an unseen group", NEW | {"g": NEW["g"] + 1}),
+        ("the same rows", NEW | {"g": NEW["g"][:5]}),
+        ("has 2 columns, but in training it had 3", NEW | {"X": NEW["X"][:, :2]}),
+        ("1.5 at row 4, an unseen group", NEW | {"g": NEW["g"] / 2}),
         ("no rows", {"X": NEW["X"][:0], "g": NEW["g"][:0]}),
-        ("dict of its pm.Data", NEW["X"]),
+        ("with 'X', 'g'; got ndarray", NEW["X"]),
     ],
 )
 def test_bad_new_rows(message, new):

@@ -100,7 +100,7 @@ def test_a_coefficient_may_be_called_offset(tmp_path):
 def test_an_offset_that_is_zero_in_training_is_still_asked_for():
     fit = fitted(gaussian(lambda: normal("b") * x + pt.log(pm.Data("exposure", np.ones(20)))))
     with pytest.raises(ValueError, match="offset for each row"):
-        fit.predict(pd.DataFrame({"b": x}))
+        fit.on_design().predict(pd.DataFrame({"b": x}))
 
 
 def test_a_fixed_intercept_goes_to_sklearn():
@@ -116,10 +116,9 @@ def features():
 def test_raw_columns_are_not_taken_for_the_design(columns):
     fit = fitted(gaussian(lambda: (features() - 3) / 2 @ normal("b", "feature")))
     raw = pd.DataFrame(X, columns=columns)
-    with pytest.raises(ValueError, match="could be new 'X' or design columns"):
-        fit.predict(raw)
-    assert_allclose(fit.predict({"X": raw}), (X - 3) / 2 @ fit.vector)
-    assert_allclose(fit.predict(fit.design({"X": raw})[:5]), (X[:5] - 3) / 2 @ fit.vector)
+    for rows in (raw, {"X": raw}):
+        assert_allclose(fit.predict(rows), (X - 3) / 2 @ fit.vector)
+    assert_allclose(fit.on_design().predict(fit.design(raw)[:5]), (X[:5] - 3) / 2 @ fit.vector)
 
 
 def test_a_table_that_reads_the_same_either_way_is_taken():

@@ -124,6 +124,7 @@ PREDICTORS = {
     "reference": lambda g, **_: pt.concatenate([[0], slopes()])[g],
     "covariate inside": lambda g, **_: (normal("a") + normal("c") * Z + by_group())[g],
     "covariate outside": lambda g, x, **_: normal("c") * (pt.log(pm.Data("z", Z)[g]) - x) * x / 2,
+    "centred effects": lambda g, **_: ((e := by_group()) - e.mean())[g],
     "300 terms": lambda x, **_: long_sum(x),
 }
 
@@ -146,8 +147,8 @@ def test_a_loaded_fit_scores_raw_rows_as_the_model_does(name, tmp_path):
     else:
         expected = fit.theirs(NEW)
     same(fit.live.linear_predictor(NEW), expected)
-    same(loaded.linear_predictor(NEW, raw=True), expected)
-    same(loaded.linear_predictor(flat(NEW), raw=True), expected)
+    same(loaded.linear_predictor(NEW), expected)
+    same(loaded.linear_predictor(flat(NEW)), expected)
 
 
 def test_an_index_is_a_code_or_a_label(tmp_path):
@@ -162,18 +163,20 @@ def test_an_index_is_a_code_or_a_label(tmp_path):
             fit.loaded.predict(table.assign(**{name: code}))
 
 
-def test_codes_win_over_labels_that_overlap_them(tmp_path):
+def test_numeric_labels_have_a_column_of_their_own(tmp_path):
     fit = Shipped(lambda g, **_: by_group()[g], tmp_path, coords=COORDS | {"group": [4, 3, 2, 1]})
-    same(fit.loaded.linear_predictor({"g": [1, 3]}), fit.live.vector[[1, 3]])
-    with pytest.raises(ValueError, match="unseen group"):
-        fit.loaded.predict({"g": [4]})
+    for model in (fit.live, fit.loaded):
+        same(model.linear_predictor({"g": [1, 3]}), fit.live.vector[[1, 3]])
+        same(model.linear_predictor({"group": [1, 3]}), fit.live.vector[[3, 1]])
+        with pytest.raises(ValueError, match="the labels go in a column 'group'"):
+            model.predict({"g": [4]}, new_groups="population")
 
 
 @pytest.mark.parametrize("name", ["covariate inside", "covariate outside", "nested", "reference"])
 def test_an_unseen_group_gets_the_average_over_the_groups(name, tmp_path):
     fit = Shipped(PREDICTORS[name], tmp_path)
     each = [fit.theirs(NEW | {"g": np.full(11, code)}) for code in range(4)]
-    ours = fit.loaded.linear_predictor(flat(NEW).assign(g=9), new_groups="population", raw=True)
+    ours = fit.loaded.linear_predictor(flat(NEW).assign(g=9), new_groups="population")
     same(ours, np.mean(each, axis=0))
 
 
@@ -185,7 +188,7 @@ def test_the_columns_of_a_matrix_have_names_of_their_own(labels, names, tmp_path
     coords = COORDS | {"feature": list(labels)}
     fit = Shipped(lambda X, x, **_: X**2 @ slopes() + x, tmp_path, coords=coords)
     table = pd.DataFrame(NEW["X"], columns=list(names)).assign(x=NEW["x"]).iloc[:, ::-1]
-    same(fit.loaded.linear_predictor(table, raw=True), fit.theirs(NEW))
+    same(fit.loaded.linear_predictor(table), fit.theirs(NEW))
 
 
 def test_several_outputs(tmp_path):
@@ -217,13 +220,12 @@ def test_named_dimensions(tmp_path):
 def test_other_data_stay_as_in_training(tmp_path):
     fit = Shipped(lambda x, **_: normal("b") * x * pm.Data("unit", 2.0), tmp_path)
     loaded, changed = fit.loaded, {"x": NEW["x"], "unit": 3.0}
-    same(loaded.linear_predictor({"x": NEW["x"]}, raw=True), fit.theirs(NEW))
+    same(loaded.linear_predictor({"x": NEW["x"]}), fit.theirs(NEW))
     same(fit.live.linear_predictor(changed), fit.theirs(NEW | changed))
     with pytest.raises(ValueError, match="holds 'unit' at the training values"):
         loaded.predict(changed)
 
 
-@pytest.mark.filterwarnings("ignore:.*(raw rows|design columns)")
 @pytest.mark.parametrize(
     ("predictor", "reason"),
     [
@@ -235,15 +237,18 @@ def test_other_data_stay_as_in_training(tmp_path):
         ),
     ],
 )
-def test_a_loaded_fit_says_which_term_has_no_translation(predictor, reason, tmp_path):
+def test_saving_says_which_term_has_no_translation(predictor, reason, tmp_path):
     fit = Shipped(predictor, tmp_path)
-    with pytest.raises(ValueError, match=f"because {reason}"):
-        fit.loaded.predict({"x": NEW["x"]}, raw=True)
+    with pytest.raises(ValueError, match=f"because {reason}.*on_design"):
+        fit.live.save(fit.path)
+    assert not fit.path.exists()
 
 
 def test_a_live_fit_needs_no_translation(tmp_path):
     fit = Shipped(lambda x, **_: normal("b") * pt.erf(x), tmp_path)
     same(fit.live.linear_predictor(NEW), fit.theirs(NEW))
+    fit.live.on_design().save(fit.path)
+    same(pmd.load(fit.path).predict(fit.live.design(NEW)), fit.theirs(NEW))
 
 
 @pytest.mark.slow
@@ -254,7 +259,7 @@ def test_thousands_of_groups_take_little_memory(tmp_path):
     fit = Shipped(lambda x, g: (normal("c") * z + by_group())[g] * x, tmp_path, None, train, coords)
     data, new = fit.live._problem.data, {"x": np.ones(size), "g": np.arange(size)}
     tracemalloc.start()
-    blocks = InputRows.of(data.model.terms(data.columns), new).in_blocks(len)
+    blocks = InputRows.of(data.model.terms(), new).in_blocks(len)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(blocks) == size
@@ -298,4 +303,4 @@ def random_predictor(rng, data):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_graphs(seed, tmp_path):
     fit = Shipped(lambda **data: random_predictor(np.random.default_rng(seed), data), tmp_path)
-    same(fit.loaded.linear_predictor(flat(NEW), raw=True), fit.theirs(NEW))
+    same(fit.loaded.linear_predictor(flat(NEW)), fit.theirs(NEW))

@@ -8,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -21,6 +22,8 @@ FORMS = {
     "categorical and nullable": lambda rows: rows.convert_dtypes().astype({"site": "category"}),
     "levels as text": lambda rows: rows.astype({"arm": str}),
     "polars": lambda rows: pl.DataFrame(rows.to_dict("list")),
+    "lazy polars": lambda rows: pl.DataFrame(rows.to_dict("list")).lazy(),
+    "pyarrow": lambda rows: pa.table(rows.to_dict("list")),
     "lists": lambda rows: rows.to_dict("list"),
     "series in other orders": lambda rows: {**dict(rows.iloc[::-1]), "dose": rows["dose"]},
     "records": lambda rows: rows.to_dict("records"),
@@ -51,11 +54,27 @@ def test_every_form_of_rows_gives_the_same_numbers(loaded, rows, form, monkeypat
     np.testing.assert_allclose(np.asarray(found), predictor(loaded, rows), atol=1e-13)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_tables_and_plots_take_every_form_and_option(rng, rows, form):
+    fit, y = fitted(rng, rows, n_draws=60)[0], np.arange(len(rows)) % 2
+    new, options = spoilt(rows), {"new_groups": "population", "errors": "coerce"}
+    kept = ~np.isnan(fit.predict(new, **options))
+    given, clean = FORMS[form](new), new[kept].reset_index(drop=True)
+    assert np.flatnonzero(~kept).tolist() == [1, 3, 4, 5, 6]
+    for table in (pmd.compare, pmd.risk):
+        expected = table(fit, clean, y[kept], new_groups="population")
+        pd.testing.assert_frame_equal(table(fit, given, y, **options), expected)
+    votes = pmd.contested(fit, given, **options)
+    assert len(votes) == len(pmd.contested(fit, clean, new_groups="population"))
+    assert pmd.monitor(fit, given, **options).loc["blank", "new"] == pytest.approx(5 / 60)
+    assert len(fit.predictive(given, **options)) == len(new)
+
+
 def test_one_record_and_design_columns_give_the_same_bits(loaded, rows):
     whole = loaded.linear_predictor(rows)
     assert loaded.linear_predictor(rows.iloc[3].to_dict()).tolist() == [whole[3]]
     assert loaded.linear_predictor(rows.iloc[3]).tolist() == [whole[3]]
-    design = loaded.design(rows, raw=True)
+    design = loaded.design(rows)
     np.testing.assert_allclose(design.iloc[:, :10], design_of(rows)[0])
     assert design.index.equals(rows.index)
 
@@ -159,18 +178,17 @@ def test_a_file_can_hold_only_known_expressions(loaded, tmp_path, value, message
     ("family", "options"),
     [("bernoulli", {"threshold": 0.3}), ("categorical", {"classes": list("zab")}), ("poisson", {})],
 )
-def test_a_pipeline_starts_from_raw_rows(rng, rows, family, options):
+def test_an_estimator_takes_the_same_rows(rng, rows, family, options):
     fit = fitted(rng, rows, family, **options)[0]
     new = rows.assign(site=np.where(rows["arm"] == 1, "new", rows["site"]))
-    pipeline = pickle.loads(pickle.dumps(fit.to_sklearn(raw=True, new_groups="population")))
+    pipeline = pickle.loads(pickle.dumps(fit.to_sklearn(new_groups="population")))
+    assert set(pipeline.feature_names_in_) == set(rows)
     expected = fit.predict(new, new_groups="population")
     assert pipeline.predict(new).tolist() == pytest.approx(expected.tolist())
     if family == "bernoulli":
-        assert fit.to_sklearn(raw=True).predict_proba(rows) == pytest.approx(
-            fit.predict_proba(rows)
-        )
+        assert fit.to_sklearn().predict_proba(rows) == pytest.approx(fit.predict_proba(rows))
     with pytest.raises(ValueError, match="unseen group"):
-        fit.to_sklearn(raw=True).predict(new)
+        fit.to_sklearn().predict(new)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +196,7 @@ def test_a_pipeline_starts_from_raw_rows(rng, rows, family, options):
     [
         ("onnx", lambda fit: fit.to_onnx("never.onnx")),
         ("sqlglot", lambda fit: fit.to_sql("rows")),
-        ("sklearn", lambda fit: fit.to_sklearn(raw=True)),
+        ("sklearn", lambda fit: fit.to_sklearn()),
     ],
 )
 def test_a_missing_library_says_how_to_install_it(loaded, monkeypatch, module, export):
