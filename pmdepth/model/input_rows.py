@@ -118,8 +118,10 @@ class InputRows:
     def _refusal(self, bad: Array) -> ValueError:
         with np.errstate(all="ignore"):
             shown = [next(self._causes(at)) for at in islice(bad, BAD_ROWS_SHOWN)]
-            averaged = replace(self, average_groups=True)._design(slice(bad[0], bad[0] + 1))
-        averaging_helps = not len(averaged[1])
+            averaged = replace(self, average_groups=True)
+            averaging_helps = any(
+                not len(averaged._design(slice(at, at + 1))[1]) for at in bad[:BAD_ROWS_SHOWN]
+            )
         if averaging_helps and self.terms.own_effects:
             return ValueError(
                 f"{listed(self.terms.own_effects)} gives each training row an effect of its own, "

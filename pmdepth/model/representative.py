@@ -150,7 +150,7 @@ class RepresentativeDraws:
         """Read the fields that `encode` wrote, if the file has them."""
         if (draws := content["draws"]) is None:
             return None
-        count, profile = draws["count"], RowProfile(**content["profile"])
+        count, profile = int(draws["count"]), RowProfile(**content["profile"])
         kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
         values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
         mean = None if draws["mean"] is None else np.array(draws["mean"], float)
@@ -160,7 +160,7 @@ class RepresentativeDraws:
             {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
             content["bounds"],
             mean,
-            draws["averaged"],
+            draws["averaged"] and int(draws["averaged"]),
             float(content["draws_error"]),
             profile._replace(
                 means=np.array(profile.means, float), sds=np.array(profile.sds, float)

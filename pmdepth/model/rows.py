@@ -107,7 +107,7 @@ def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | I
     terms, log_link = model.terms, model.family.link_function.multiplicative
     if terms is None and model.through_model is None:
         return read_design(model.columns, X, offset, options.coerce, log_link)
-    if terms is not None and terms.only_copy_inputs and isinstance(X, np.ndarray | list):
+    if terms and isinstance(X, np.ndarray | list) and terms.only_copy_inputs and not terms.matrices:
         # Its design columns are its inputs, and give the order of an array's columns.
         return _read(model.on_design(), options, X, offset)
     if _lacks_inputs(model, X) and set(model.on_design().columns.needed) <= given_names(X).keys():

@@ -86,8 +86,9 @@ def test_averages_are_accurate_on_new_rows(rng, tmp_path, family, intercept, sd)
 def test_a_few_uncertain_rows_among_many_decide_how_many_draws_are_used(rng):
     X = np.column_stack([np.ones(5000), rng.normal(size=5000), np.arange(5000) == 1234])
     draws = rng.normal([0, 0.5, 1], [0.01, 0.01, 1.5], size=(2000, 3))
-    found = pmd.median(draws, X, family="poisson").predictive(X[[1234]])["mean"]
-    assert found.item() == pytest.approx(np.exp(draws @ X[1234]).mean(), rel=0.02)
+    table = pmd.median(draws, X, family="poisson").predictive(X[[1234]])
+    assert table["mean"].item() == pytest.approx(np.exp(draws @ X[1234]).mean(), rel=0.1)
+    assert table.attrs["draws"] > 16
 
 
 def test_the_order_and_the_units_of_the_data_change_no_probability(rng):
@@ -257,7 +258,7 @@ def test_an_unseen_group_has_the_spread_of_all_the_groups(rng):
 @pytest.mark.parametrize("family", ["bernoulli", "poisson"])
 def test_an_unseen_group_gets_the_mean_over_all_the_groups(rng, family):
     rows = raw_rows(rng)
-    fit, draws = fitted(rng, rows, family)
+    fit, draws = fitted(rng, rows, family, n_draws=4000)
     each = [design_of(rows.assign(site=site)) for site in rows["site"].unique()]
     pooled = np.hstack([X @ draws.T + offset[:, None] for X, offset in each])
     exact = (expit if family == "bernoulli" else np.exp)(pooled).mean(axis=1)

@@ -81,8 +81,7 @@ def test_the_chosen_draws_keep_their_own_sigma(rng):
 def test_a_family_works_through_the_interface(rng, tmp_path, family, link):
     fit, *_ = fitted(rng, family, link)
     new = ROWS.assign(x=rng.uniform(-1, 1, 12))
-    predicted, table = fit.predict(new), fit.predictive(new)
-    assert np.isfinite(table["mean"]).all()
+    predicted = fit.predict(new)
 
     scored = pmd.compare(fit)
     is_mean = family in FAMILIES and FAMILIES[family].location == MEAN
@@ -95,17 +94,24 @@ def test_a_family_works_through_the_interface(rng, tmp_path, family, link):
     loaded = pmd.load(tmp_path / "fit.json")
     assert loaded.family == family
     np.testing.assert_array_equal(loaded.predict(new), predicted)
-    pd.testing.assert_frame_equal(loaded.predictive(new), table)
+    if family in ("cauchy", "vonmises", "generic"):
+        for refused in (loaded.predictive, lambda _: loaded.to_sql("new", outputs=["expected"])):
+            with pytest.raises(ValueError, match="expected response is not known"):
+                refused(new)
+        expected = [predicted]
+    else:
+        pd.testing.assert_frame_equal(loaded.predictive(new), fit.predictive(new))
+        expected = [predicted, fit.predictive(new)["mean"]]
 
     loaded.to_onnx(tmp_path / "fit.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "fit.onnx")
-    _, found, *means = session.run(None, {x: new[x].to_numpy() for x in new})
-    np.testing.assert_allclose([found, *means], [predicted, *[table["mean"]] * len(means)], 1e-9)
+    found = session.run(None, {x: new[x].to_numpy() for x in new})[1:]
+    np.testing.assert_allclose(found, expected, 1e-9, equal_nan=False)
     duckdb.register("new", new)
     query = fit.to_sql("new", dialect="duckdb")
     np.testing.assert_allclose(duckdb.sql(query).df()["prediction"], predicted, rtol=1e-9)
 
-    if fit.link in ("identity", "log") or fit.classes is not None:
+    if fit.link in ("identity", "log") or (fit.classes is not None and "zero" not in family):
         np.testing.assert_allclose(fit.to_sklearn().predict(new), predicted)
     else:
         with pytest.raises(ValueError, match="scikit-learn has no"):
@@ -149,7 +155,7 @@ def test_a_link_with_a_pole(rng, tmp_path, link):
 
 def test_without_the_share_of_zeros_costs_are_refused(rng):
     fit = pmd.median(rng.normal(size=(60, 2)), ROWS, family="zero_inflated_binomial")
-    with pytest.raises(ValueError, match="share of zeros"):
+    with pytest.raises(ValueError, match="also needs 'psi'"):
         fit.decide(ROWS, [[0, 1], [3, 0]])
     with pytest.raises(ValueError, match="zero part"):
         pmd.risk(fit)

@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.pipeline import make_pipeline
@@ -67,9 +69,13 @@ def test_a_loaded_fit_predicts_the_same_bits(rng, tmp_path, name):
         expected = getattr(fit, method)(new)
         np.testing.assert_array_equal(getattr(loaded, method)(new), expected)
         on_design = getattr(loaded.on_design(), method)
-        for part in (slice(None), 3):
-            found = on_design(columns.iloc[part, ::-1])
-            np.testing.assert_array_equal(found[-1], expected[-1 if part != 3 else 3])
+        same = (
+            partial(np.testing.assert_allclose, rtol=1e-14)
+            if "proba" in method
+            else assert_array_equal
+        )
+        same(on_design(columns.iloc[:, ::-1]), expected)
+        same(on_design(columns.iloc[3]), expected[3:4])
     xr.testing.assert_identical(loaded.coef, fit.coef)
     for fact in ("depth", "threshold", "family", "link", "predicates", "notes"):
         assert getattr(loaded, fact) == getattr(fit, fact)

@@ -95,6 +95,7 @@ def test_an_array_has_an_order_only_if_the_design_columns_are_the_inputs():
 CENSORED = np.arange(20) % 3 == 0
 
 
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
 @pytest.mark.parametrize("mask", [lambda: CENSORED, lambda: pm.Data("censored", CENSORED)])
 def test_a_regression_behind_a_mask_is_of_all_its_rows(mask):
     def observe(eta):
@@ -139,6 +140,7 @@ def test_a_training_rows_own_effect_never_passes_to_a_new_row(n_rows):
         assert_allclose(found, by_hand(fit, new[["age"]]) + own.mean())
 
 
+@pytest.mark.filterwarnings("ignore:.*MAP")
 def test_an_older_model_scores_the_rows_through_its_own_terms():
     old = reloaded(formula_fit("y ~ scale(dose)", ROWS * 2, Intercept=1, **{"scale(dose)": 2}))
     fit = formula_fit("y ~ age + scale(dose)", ROWS, Intercept=1, age=1, **{"scale(dose)": 2})

@@ -181,10 +181,15 @@ def test_a_family_and_a_link_of_the_users_own():
 @pytest.mark.filterwarnings("ignore:invalid value")  # Bambi scales priors by an infinite bound.
 def test_a_bounded_response_is_not_scored(response, family, word):
     model, trace, fit = fitted(f"{response} ~ z", family=family)
-    table, predictive = compared(model, trace, fit), fit.predictive(NEW)
+    table = compared(model, trace, fit)
     assert "rmse" not in table
     assert f"Scores are left out, because the response is {word}." in table.attrs["notes"]
-    assert predictive.attrs["describes"].endswith(f"had it not been {word}")
+    if word == "truncated":
+        with pytest.raises(ValueError, match="truncated, which moves its mean"):
+            fit.predictive(NEW)
+        return
+    predictive = fit.predictive(NEW)
+    assert predictive.attrs["describes"].endswith("had it not been censored")
     np.testing.assert_allclose(predictive["mean"], their_mean(model, trace, NEW).mean(axis=0))
 
 

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import pmdepth as pmd
+from pmdepth.model.rows import RowOptions
 from pmdepth.readers.read import InputOptions, read
 from tests.readers.bambi.models import NEW, TRAIN, fitted, their_mean, trace_of
 from tests.readers.pymc.models import our_predictor
@@ -99,7 +100,7 @@ def test_forms_of_new_rows(fit):
         (NEW.assign(x="one"), "'x' of X holds text"),
         (pd.concat([NEW, NEW.x], axis=1), "more than one column named 'x'"),
         (NEW.iloc[:0], "no rows"),
-        (np.ones((3, 8)), "pandas or Polars DataFrame"),
+        (np.ones((3, 8)), "Rows are a data frame"),
     ],
     ids=range(10),
 )
@@ -113,7 +114,7 @@ def test_a_raw_column_called_offset_is_not_taken_for_the_offset():
     train, new = (each.rename(columns={"hours": "offset"}) for each in (TRAIN, NEW))
     model, trace, fit = fitted("count ~ x + offset(np.log(offset))", train, family="poisson")
     np.testing.assert_allclose(np.exp(our_predictor(fit, new)), their_mean(model, trace, new))
-    np.testing.assert_array_equal(fit.predict(fit.design(new)), fit.predict(new))
+    np.testing.assert_array_equal(fit.on_design().predict(fit.design(new)), fit.predict(new))
 
 
 def test_one_row_is_enough_for_calls_that_want_every_level():
@@ -232,5 +233,5 @@ def test_pooled_levels_are_paired_by_position_with_rows_that_have_no_labels(form
     fit = fitted("kind[bee] ~ x + z", family="bernoulli")[2]
     shuffled = NEW.reset_index(drop=True).sample(frac=1, random_state=0)
     X, data = form({name: shuffled[name].to_numpy() for name in "xz"}), fit._problem.data
-    labelled = data.label(data.read_rows(X), shuffled["kind"], X)
+    labelled = data.label(data.read_rows(X, RowOptions()), shuffled["kind"], X)
     np.testing.assert_array_equal(labelled.outcomes[:, 1], shuffled["kind"] == "bee")

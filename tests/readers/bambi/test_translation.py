@@ -145,8 +145,9 @@ def test_a_users_function_works_on_the_live_fit_and_is_named_on_saving(tmp_path)
         np.testing.assert_allclose(each.predict(new, errors="coerce"), expected)
     averaged = np.mean([fit.predict(WIDE.assign(g=group)) for group in "pqrs"], axis=0)
     np.testing.assert_allclose(fit.predict(WIDE.assign(g="t"), new_groups="population"), averaged)
-    with pytest.warns(UserWarning, match=r"only Python can work out 'bent\(x\)'"):
-        loaded = reloaded(fit, tmp_path)
+    with pytest.raises(ValueError, match=r"only Python can work out 'bent\(x\)'"):
+        reloaded(fit, tmp_path)
+    loaded = reloaded(fit.on_design(), tmp_path)
     np.testing.assert_array_equal(loaded.predict(fit.design(WIDE)), fit.predict(WIDE))
 
 

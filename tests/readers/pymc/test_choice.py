@@ -168,7 +168,7 @@ def test_the_call_for_a_latent_covariate_keeps_the_intercept(covariate):
     assert_allclose(fit.predict(), np.exp(a + X @ [b, c]))
 
 
-def test_rows_of_no_exposure_can_be_masked_as_the_refusal_says():
+def test_rows_of_no_exposure_give_one_median_with_a_mask_or_without():
     exposure = np.outer(COUNT > 0, [1.0, 2.0])
 
     def write(rows):
@@ -177,11 +177,13 @@ def test_rows_of_no_exposure_can_be_masked_as_the_refusal_says():
         return pt.log(mean[rows])
 
     model, _, trace = built(lambda: write(slice(None)))
-    with pytest.raises(ValueError, match="exposure > 0"):
-        pmd.median(trace, model=model)
+    whole = pmd.median(trace, model=model)
     model, eta, _ = built(lambda: write(exposure > 0))
     fit = pmd.median(trace["posterior"], model=model)
-    assert_allclose(our_predictor(fit, None), at_draws(model, eta, trace))
+    exposed = (exposure > 0).ravel()
+    assert_allclose(our_predictor(fit, None)[:, exposed], at_draws(model, eta, trace))
+    assert_allclose(whole.predict(), fit.predict())
+    assert not whole.predict()[~exposed].any()
 
 
 def test_a_gaussian_process_has_no_linear_predictor():

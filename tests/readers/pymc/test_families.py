@@ -43,10 +43,10 @@ def test_log_links(mean, family):
     )
 
 
-def test_an_exposure_of_zero_is_named():
+def test_a_negative_exposure_is_refused():
     model = count_model("exposure", "poisson")
-    new = exposed(NEW) | {"exposure": np.arange(11.0)}
-    with pytest.raises(ValueError, match=r"at row 0.*exposure of 0"):
+    new = exposed(NEW) | {"exposure": np.arange(11.0) - 1}
+    with pytest.raises(ValueError, match=r"offset holds NaN at row 0"):
         pmd.median(prior_trace(model), new, model=model)
 
 

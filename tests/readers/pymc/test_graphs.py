@@ -39,7 +39,8 @@ def test_predictors(names):
 
     fixed = pmd.median(trace, model=build(PREDICTORS[names], wrap=constants))
     np.testing.assert_allclose(fixed.vector, fit.vector, atol=1e-9)
-    np.testing.assert_array_equal(fixed.predict(fit.design(NEW)), fit.predict(NEW))
+    design = fit.design(NEW).set_axis(fixed.design().columns, axis=1)
+    np.testing.assert_array_equal(fixed.on_design().predict(design), fit.predict(NEW))
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
@@ -191,4 +192,4 @@ def test_set_data_changes_nothing(size):
     pd.testing.assert_frame_equal(later, expected)
     assert "changed after sampling" in repr(later)
     np.testing.assert_array_equal(model["X"].get_value(), rows(size, 5)["X"])
-    assert "error" not in pmd.compare(trace["posterior"], model=model, map_point=fit)
+    assert "error" not in pmd.compare(trace["posterior"], model=model, map_point=fit.vector)

@@ -136,14 +136,16 @@ def test_fitted_values_are_not_coefficients(name, wrap):
         gaussian(lambda: pick(pm.Deterministic("mean", line(wrap("x", x)))), lambda: pick(Y))
     )
     assert list(fit.coef) == ["a", "b"]
-    assert_allclose(fit.predict(), fit.vector[0] + fit.vector[1] * pick(x))
+    assert_allclose(
+        fit.predict(), fit.vector[0] + fit.vector[1] * (x if name == "mask" else pick(x))
+    )
 
 
 def test_masked_fitted_values_with_an_effect_of_each_row():
     def predictor():
         return pm.Deterministic("mean", line(x) + normal("e", shape=24))[x > 2]
 
-    assert list(fitted(gaussian(predictor, lambda: Y[x > 2])).coef) == ["a", "b", "e"]
+    assert set(fitted(gaussian(predictor, lambda: Y[x > 2])).coef) == {"a", "b", "e"}
 
 
 def test_masked_fitted_values_of_more_coefficients_than_rows():
@@ -153,7 +155,7 @@ def test_masked_fitted_values_of_more_coefficients_than_rows():
         lambda: pm.Deterministic("m", X @ normal("b", shape=30))[mask], lambda: Y[mask]
     )
     fit = fitted(model)
-    assert_allclose(fit.predict(), X[mask] @ fit.coef["b"].values)
+    assert_allclose(fit.predict(), X @ fit.coef["b"].values)
 
 
 def test_masked_values_that_are_not_linear_are_refused():
