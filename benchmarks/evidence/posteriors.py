@@ -62,7 +62,7 @@ class Samplers:
         return np.split(trace["posterior"]["beta"].values, 2, axis=1)
 
     def approximate(self, signed, rng):
-        """Return 4 x 1,000 draws of a mean-field fit, and their log importance ratios."""
+        """Return 4 x 1,000 draws of a mean-field fit."""
         pm.set_data({"signed": signed}, model=self.model)
         optimizer = pm.variational.adagrad_window(learning_rate=0.01)
         fitted = pm.fit(
@@ -70,8 +70,7 @@ class Samplers:
         )
         values = fitted.groups[0].shared_params
         mean, sd = values["mu"].get_value(), np.logaddexp(0, values["rho"].get_value())
-        draws = rng.normal(mean, sd, (4, 1_000, len(mean)))
-        return draws, log_density(draws, signed, False) + (((draws - mean) / sd) ** 2).sum(-1) / 2
+        return rng.normal(mean, sd, (4, 1_000, len(mean)))
 
 
 class Split(NamedTuple):
@@ -84,7 +83,6 @@ class Split(NamedTuple):
     y_test: np.ndarray
     draws: np.ndarray
     advi: np.ndarray
-    log_ratios: np.ndarray
 
 
 def clean_splits(sizes=(20, 50, 100), n_splits=2, most_rows=600):
@@ -99,7 +97,7 @@ def clean_splits(sizes=(20, 50, 100), n_splits=2, most_rows=600):
                 signed = X[train] * (2 * y[train] - 1)[:, None]
                 draws = samplers.exact(signed, False, int(rng.integers(2**31)))[0]
                 rows, advi = X[np.append(train, unlabelled)], samplers.approximate(signed, rng)
-                yield Split(name, size, rows, X[test], y[test], draws, *advi)
+                yield Split(name, size, rows, X[test], y[test], draws, advi)
 
 
 def _model(size, cauchy):

@@ -57,7 +57,7 @@ def one_split(samplers, X, y, size, rng):
     away, stuck = rng.normal(size=X.shape[1]), draws.copy()
     stuck[0] += 50 * draws.std(axis=(0, 1)) * away / np.linalg.norm(away)
     yield "stuck chain", score(stuck, reference, False, *data)
-    yield "ADVI", score(samplers.approximate(signed, rng)[0], reference, False, *data)
+    yield "ADVI", score(samplers.approximate(signed, rng), reference, False, *data)
     if separable(signed):
         heavy = samplers.exact(signed, True, int(rng.integers(2**31)))
         yield "Cauchy prior, separated", score(*heavy, True, *data)

@@ -42,7 +42,7 @@ def one_split(split):
         return pmd.median(draws, split.rows, family="bernoulli", progressbar=False, **options)
 
     fit, new = median(), split.X_test
-    proba, weighted = fit.predict_proba(new)[:, 1], median(split.advi, log_weights=split.log_ratios)
+    proba = fit.predict_proba(new)[:, 1]
     some = np.random.default_rng(0).permutation(split.draws.reshape(-1, new.shape[1]))[:250]
     random = expit(new @ some.T).mean(axis=1)
     methods = {
@@ -55,11 +55,9 @@ def one_split(split):
         "250 random draws": scores(split, random, lambda r: random > 1 / (1 + r)),
         "`predictive` and `decide`": by_draws(split, fit),
         "The same from ADVI": by_draws(split, median(split.advi)),
-        "The same from reweighted ADVI": by_draws(split, weighted),
     }
     scaled = new * np.r_[1, [WRONG_UNITS] * (new.shape[1] - 1)]
     other = {
-        "k": weighted.pareto_k,
         "ordinary": fit.predictive(new)["unfamiliar"].mean(),
         "scaled": fit.predictive(scaled)["unfamiliar"].mean(),
         "quiet": "keep using" in pmd.monitor(fit, new).attrs["advice"],
@@ -87,8 +85,7 @@ def write_up(results):
         f"ordinary test rows {other['ordinary'].mean():.1%} were unfamiliar (at worst "
         f"{other['ordinary'].max():.1%}), and of the same rows in units {WRONG_UNITS} times "
         f"smaller never fewer than {other['scaled'].min():.0%}. `monitor` saw nothing to act on in "
-        f"{other['quiet'].sum()} of the ordinary test sets. The reweighting's Pareto k was above "
-        f"0.7, and so warned of, in {(other['k'] > 0.7).sum()} runs.",
+        f"{other['quiet'].sum()} of the ordinary test sets.",
     ]
     path = Path(__file__).parents[2] / "docs" / "evidence" / "uncertainty.md"
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")

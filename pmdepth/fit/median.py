@@ -47,6 +47,7 @@ def median(
     log_weights: Any = None,
     approx: Any = None,
     smooth: bool = True,
+    random_seed: Any = 0,
     progressbar: bool = True,
     max_terms: int | None = None,
     keep: Any = None,
@@ -107,11 +108,16 @@ def median(
         ``set_aside`` names the rows.
     log_weights : array, DataArray or str, optional
         For draws from an approximation q of the posterior p: log p - log q of each, up to a
-        constant, or the name of the trace's variable that holds it.
-    approx : pymc.Approximation, optional
-        The result of ``pm.fit`` that the draws came from. The weights are then worked out.
+        constant, or the name of the trace's variable that holds it. Unreliable weights are refused.
+    approx : pymc.Approximation or bool, optional
+        The result of ``pm.fit`` that the draws came from. They are then reweighted to the
+        posterior: in one importance step if that is reliable, and otherwise in stages, which give
+        new draws. Laplace, DADVI and Pathfinder traces are recognised without it. True reweights
+        any draws of the model in stages, and False uses them as they are.
     smooth : bool, default True
-        Pareto-smooth the weights. False uses them as they are.
+        Pareto-smooth the weights. False insists on one step with the weights as they are.
+    random_seed : int, Generator or None, default 0
+        The seed of reweighting in stages. None gives other draws at each call.
     progressbar : bool, default True
         Show a bar once the work has taken two seconds.
     max_terms : int, optional
@@ -129,7 +135,7 @@ def median(
     -----
     UserWarning
         If chains vote differently, the depth is below 1/e, the draws are too few to span the
-        coefficients, or importance weights cannot be trusted.
+        coefficients, or weights that ``smooth=False`` insists on are unreliable.
 
     Examples
     --------
@@ -160,6 +166,7 @@ def median(
         log_weights=log_weights,
         approx=approx,
         smooth=smooth,
+        random_seed=random_seed,
         progressbar=progressbar,
         max_terms=max_terms,
         keep=keep,

@@ -43,13 +43,14 @@ class PredicateMedian(LinearModel):
     def pareto_k(self) -> float | None:
         """The Pareto shape of the importance weights; None without weights.
 
-        It is NaN where none can be fitted: for equal weights, or fewer than 25 draws.
+        It is NaN where none can be fitted: for equal weights, as after reweighting in stages, or
+        for fewer than 25 draws.
         """
         return getattr(self._data.importance, "pareto_k", None)
 
     @property
     def ess(self) -> float | None:
-        """The effective sample size of the importance weights; None without weights."""
+        """The effective sample size after reweighting; None if there was none."""
         return getattr(self._data.importance, "ess", None)
 
     def on_design(self) -> Self:

@@ -13,7 +13,11 @@ from pmdepth.model.frames import as_table
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES, GENERIC
 from pmdepth.model.rows import RowOptions
-from pmdepth.readers.approximations.choice import read_importance, require_approximation
+from pmdepth.readers.approximations.choice import (
+    WeightOptions,
+    read_importance,
+    require_approximation,
+)
 from pmdepth.readers.log_density import read_log_density
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, is_trace, read_trace
@@ -22,7 +26,7 @@ from pmdepth.readers.without_model import label_array, read_draws_and_design
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputOptions:
+class InputOptions(WeightOptions):
     """The options that say how to read the draws and the rows. `pmdepth.median` describes each."""
 
     model: Any = None
@@ -39,10 +43,6 @@ class InputOptions:
     errors: str = "raise"
     y: Any = None
     map_point: Any = None
-    log_weights: Any = None
-    approx: Any = None
-    smooth: bool = True
-    progressbar: bool = True
 
     @property
     def of_rows(self) -> RowOptions:
@@ -56,19 +56,17 @@ class InputOptions:
 
 def read(data: Any, X: Any, options: InputOptions) -> ModelData:
     """Reduce the arguments of `pmdepth.median` to draws, a design and a family."""
-    require_approximation(options.approx, data, options.model, options.log_weights)
+    require_approximation(data, options.model, options)
     model, X = _find_model(options), as_table(X)
     trace = read_trace(data) if model is not None or is_trace(data) else {}
-    if model is None:
-        found = _read_without_model(trace, data, X, options)
-    else:
-        found = _read_with_model(trace, model, X, options)
+    found = _read_draws(trace, data, model, X, options)
     if options.classes is not None and found.classes is None:
         raise ValueError(f"A {found.family.name} model has no classes. Leave classes= out.")
     log_weights = beside_draws(options.log_weights, data)
-    importance = read_importance(
-        found, trace, log_weights, options.approx, options.smooth, options.progressbar
-    )
+    importance, repaired = read_importance(found, trace, log_weights, options)
+    if repaired is not None:
+        trace = _with_posterior(trace, repaired, model)
+        found = _read_draws(trace, data, model, X, options)
     y, map_point = options.y, options.map_point
     return replace(
         found,
@@ -79,6 +77,22 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
         map_point=None if map_point is None else found.read_point(map_point, "map_point"),
         log_density=read_log_density(trace, found.draws),
     )
+
+
+def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptions) -> ModelData:
+    if model is None:
+        return _read_without_model(trace, data, X, options)
+    return _read_with_model(trace, model, X, options)
+
+
+def _with_posterior(trace: Trace, posterior: Any, model: Any) -> Trace:
+    """Return a trace of the same data, with new draws of the PyMC model's variables."""
+    if _is_bambi(model):
+        from pmdepth.readers.bambi.backend import Backend
+
+        posterior = Backend.of(model).from_backend(posterior)
+    data = {name: trace[name] for name in ("observed_data", "constant_data") if name in trace}
+    return {**data, "posterior": posterior}
 
 
 def _find_model(options: InputOptions) -> Any:
@@ -94,7 +108,7 @@ def _find_model(options: InputOptions) -> Any:
     if options.model is not None or described or "pymc" not in sys.modules:
         return options.model
     context = sys.modules["pymc"].Model.get_context(error_if_none=False)
-    return options.approx.model if context is None and options.approx is not None else context
+    return getattr(options.approx, "model", None) if context is None else context
 
 
 def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) -> ModelData:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class ImportanceWeights:
     kl
         KL(q || prior), where both are Gaussian. It is of the approximation q, not of the
         reweighted draws.
+    doubt
+        Why the weights are unreliable, if they are.
+    gradients
+        The cost of reweighting in stages; None if there were none. Stages leave new draws of equal
+        weight, with an independent run for each chain, and ``ess`` is then that of those draws.
     """
 
     weights: Array | None = None
@@ -46,6 +51,8 @@ class ImportanceWeights:
     ess: float | None = None
     log_ratios: Array | None = None
     kl: float | None = None
+    doubt: str | None = None
+    gradients: int | None = None
 
 
 def read_weights(
@@ -58,7 +65,37 @@ def read_weights(
     if log_weights is None:
         return _unweighted(trace)
     require_not_resampled(trace, "log_weights")
-    return weigh(_log_ratios(log_weights, trace, tuple(shape)), smooth, "by log_weights")
+    return _given(_log_ratios(log_weights, trace, tuple(shape)), smooth)
+
+
+def _given(log_ratios: Array, smooth: bool) -> ImportanceWeights:
+    """Weight by the user's ratios. With no model to move the draws, unreliable ones are refused."""
+    found = weigh(log_ratios, smooth, "by log_weights")
+    if found.doubt is None:
+        return found
+    cure = smoothing.cure(found.pareto_k or 0, log_ratios.size)
+    if log_ratios.flat[0] == 0 and found.weights is not None and found.weights.flat[0] > 0.5:
+        cure += " If these come from CmdStan's ADVI, drop the first row: it is no draw."
+    if not smooth:
+        return insisted(found, cure)
+    raise ValueError(
+        f"These log_weights are unreliable, and would make the result worse: {found.doubt}. {cure} "
+        "Draws from PyMC can be repaired in stages: pass pmd.median approx= in place of the "
+        "weights. Or leave log_weights= out, to use the draws as they are. For weights that are "
+        "exact, such as counts, pass smooth=False."
+    )
+
+
+def insisted(found: ImportanceWeights, cure: str) -> ImportanceWeights:
+    """Keep weights that the user insists on, with a warning if they are unreliable."""
+    if found.doubt is None:
+        return found
+    warning = (
+        f"The result cannot be trusted: {found.doubt}. {cure} The unweighted fit may be better "
+        "than this one."
+    )
+    warn(warning)
+    return replace(found, notes=(*found.notes, warning))
 
 
 def require_not_resampled(trace: Trace, argument: str) -> None:
@@ -72,7 +109,7 @@ def require_not_resampled(trace: Trace, argument: str) -> None:
 
 
 def weigh(log_ratios: Array, smooth: bool, source: str) -> ImportanceWeights:
-    """Turn (chain, draw) log ratios into weights, warning if they cannot be trusted."""
+    """Turn (chain, draw) log ratios into weights, and say if they are unreliable."""
     if not isinstance(smooth, bool | np.bool_):
         raise TypeError(f"smooth must be True or False; got {smooth!r}.")
     possible = log_ratios > -np.inf
@@ -91,51 +128,40 @@ def weigh(log_ratios: Array, smooth: bool, source: str) -> ImportanceWeights:
 
     done = "Pareto-smoothed" if smooth and math.isfinite(k) else "not smoothed"
     tail = "no Pareto k (too few distinct weights)" if math.isnan(k) else f"Pareto k {k:.2f}"
-    notes = [
+    note = (
         f"Draws reweighted {source}, {done}: {tail}, effective sample size {ess:,.0f} of "
         f"{weights.size:,}."
-    ]
-    if doubt := smoothing.distrust(k, len(raw)) or _too_few(ess, weights.size):
-        doubt += " The unweighted fit may be better than this one."
-        if log_ratios.flat[0] == 0 and weights.flat[0] > 0.5:
-            doubt += " If these come from CmdStan's ADVI, drop the first row: it is no draw."
-        warn(doubt)
-        notes.append(doubt)
-    return ImportanceWeights(weights, tuple(notes), k, ess, log_ratios)
-
-
-def _too_few(ess: float, n_draws: int) -> str | None:
-    if ess >= min(smoothing.FEWEST_EFFECTIVE_WEIGHTS, n_draws / 10):
-        return None
-    return (
-        f"The result cannot be trusted: the weights leave an effective sample size of {ess:.0f} "
-        f"from {n_draws:,} draws. {smoothing.BETTER_FIT}"
     )
+    doubt = smoothing.distrust(k, ess, len(raw), weights.size)
+    return ImportanceWeights(weights, (note,), k, ess, log_ratios, doubt=doubt)
 
 
 def _unweighted(trace: Trace) -> ImportanceWeights:
-    """Say so where the trace is known to be approximate."""
-    if note := markers.unweighted_note(trace):
-        return ImportanceWeights(notes=(note,))
+    """Describe draws that are used as they are, and refuse those that are known to be poor."""
     found = markers.pathfinder(trace)
-    if found is None:
-        return ImportanceWeights()
-    if not found.resampled:
+    if found is not None and found.resampled and found.pareto_k > smoothing.HIGHEST_K:
+        raise ValueError(
+            f"Pathfinder's Pareto k is {found.pareto_k:.2f}, above {smoothing.HIGHEST_K}, so its "
+            "draws do not stand for the posterior. Given model=, pmd.median repairs them in "
+            "stages. Or sample with NUTS. To use the draws as they are, pass the posterior group "
+            "alone."
+        )
+    if found is not None and found.resampled:
+        tail = "" if math.isnan(found.pareto_k) else f" (its Pareto k {found.pareto_k:.2f})"
         note = (
-            "Pathfinder draws, neither resampled nor reweighted. Fit with "
-            "importance_sampling='psis' to correct them."
+            f"Pathfinder has already resampled these draws{tail}, so they are not weighted again."
         )
-        return ImportanceWeights(notes=(note,))
-    tail = "" if math.isnan(found.pareto_k) else f" (its Pareto k {found.pareto_k:.2f})"
-    notes = [f"Pathfinder has already resampled these draws{tail}, so they are not weighted again."]
-    # Its k is of a pool of proposals, which is at least as large as the sample kept.
-    if found.pareto_k > smoothing.HIGHEST_K:
-        notes.append(
-            f"The result cannot be trusted: Pathfinder's Pareto k is {found.pareto_k:.2f}, above "
-            f"{smoothing.HIGHEST_K}. Run more paths, or check it against NUTS."
-        )
-        warn(notes[-1])
-    return ImportanceWeights(notes=tuple(notes), pareto_k=found.pareto_k)
+        return ImportanceWeights(notes=(note,), pareto_k=found.pareto_k)
+    return as_drawn(markers.approximation(trace))
+
+
+def as_drawn(source: str | None) -> ImportanceWeights:
+    """Leave draws unweighted, with a note if they come from the approximation ``source``."""
+    note = (
+        f"Approximate draws from {source}, not reweighted: the result is the median of the "
+        "approximation. Reweighting takes the model, or log_weights=."
+    )
+    return ImportanceWeights(notes=() if source is None else (note,))
 
 
 def _log_ratios(given: Any, trace: Trace, shape: tuple[int, ...]) -> Array:

@@ -35,7 +35,7 @@ from pmdepth.tables.arguments import (
     row_options,
 )
 from pmdepth.tables.table import Comparison, aside_note
-from pmdepth.tables.verdict import Doubts, small_verdict, verdict, weights_doubt
+from pmdepth.tables.verdict import Doubts, small_verdict, verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class DrawsSource:
                 "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
             )
         doubts = Doubts(
-            weights=weights_doubt(problem.data.notes),
+            weights=problem.data.importance.doubt if problem.data.importance else None,
             chains=None if disagreement is None else disagreement.chains,
             effective_draws=effective if slow else None,
         )

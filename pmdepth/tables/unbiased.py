@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pmdepth.core.depth import insensitive
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import read_point
 from pmdepth.fit.statistics.unbiased import checked_ratios, hoeffding_bound, ratio_depths
 from pmdepth.model.designs import with_blank_rows
@@ -70,10 +71,15 @@ def unbiased_depth(
     {'depth': 0.8, 'error_bound': 0.049}
     """
     _require_options(cap, log_evidence, prob)
+    if not isinstance(fit, PredicateMedian):
+        kwargs = {"smooth": False} | kwargs
     problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
     model_data = problem.data
     if model_data.importance is None or model_data.importance.log_ratios is None:
-        raise ValueError("These draws have no density ratios. Pass log_weights= or approx=.")
+        raise ValueError(
+            "These draws have no density ratios, and reweighting in stages leaves none. Pass the "
+            "approximation's own draws, with log_weights= or approx=."
+        )
     log_ratios = model_data.importance.log_ratios
     ratios = checked_ratios(log_ratios - log_evidence, cap)
     vector = read_point(problem, point)

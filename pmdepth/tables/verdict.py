@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,9 +10,6 @@ import pandas as pd
 from pmdepth.fit.cautions import DEEP, named
 from pmdepth.fit.statistics.verdict import VERDICT_ERRORS, Judgement, judge
 from pmdepth.messages import joined
-
-#: How the note on unreliable importance weights begins.
-_DISTRUST = "The result cannot be trusted: "
 
 _TOO_FEW = "the draws are too few to tell a real difference in depth from noise"
 
@@ -40,12 +37,6 @@ class Doubts(NamedTuple):
     weights: str | None = None
     chains: Sequence[int] | None = None
     effective_draws: float | None = None
-
-
-def weights_doubt(notes: Iterable[str]) -> str | None:
-    """Return the reason that a fit's notes give for distrusting its importance weights."""
-    reasons = (x.removeprefix(_DISTRUST).split(". ")[0] for x in notes if x.startswith(_DISTRUST))
-    return next(reasons, None)
 
 
 def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pmdepth.readers.seeds import read_seed
 from pmdepth.tukey import refined
 from pmdepth.tukey.depth import Method, default_method
 from pmdepth.tukey.reading import Sample
@@ -30,12 +31,7 @@ def prepare(
         raise TypeError(f"n_directions must be a whole number; got {n_directions!r}.")
     if not 1 <= n_directions <= MAX_DIRECTIONS:
         raise ValueError(f"n_directions must be from 1 to {MAX_DIRECTIONS:,}; got {n_directions}.")
-    try:
-        rng = np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise type(error)(
-            f"random_seed must be a whole number from 0, a Generator or None; got {random_seed!r}."
-        ) from error
+    rng = read_seed(random_seed)
 
     whitened = WhitenedDraws.of(sample.draws, sample.weights)
     n_draws, rank = whitened.white.shape

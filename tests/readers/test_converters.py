@@ -113,13 +113,15 @@ def test_the_best_draw_of_numpyro_through_pymc(data):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_dadvi_draws_get_a_note(data):
+def test_dadvi_draws_are_reweighted(data):
     from pymc_extras.inference import fit_dadvi
 
     X, y = data
     with pm.Model() as model:
         pm.Normal("y", X @ pm.Normal("beta", shape=2), observed=y)
         trace = fit_dadvi(n_draws=50, random_seed=0, progressbar=False)
-    assert (
-        "from DADVI or another optimiser, not reweighted" in pmd.median(trace, model=model).notes[0]
-    )
+    table = pmd.summary(trace, model=model)
+    assert "from DADVI or another optimiser to the posterior in stages" in table.attrs["notes"][0]
+    covariance = np.linalg.inv(X.T @ X + np.eye(2))
+    np.testing.assert_allclose(table["mean"], covariance @ X.T @ y, atol=0.015)
+    np.testing.assert_allclose(table["sd"], np.sqrt(np.diag(covariance)), rtol=0.08)

@@ -241,7 +241,7 @@ def test_draws_meet_their_weights():
 
 
 def test_a_failed_reweighting_points_to_the_unweighted_fit():
-    with pytest.warns(UserWarning, match="unweighted fit may be better"):
+    with pytest.raises(ValueError, match="leave log_weights= out"):
         pmd.tukey_depth(FIT.vector, DRAWS, log_weights=np.arange(60.0) ** 2)
 
 

@@ -153,16 +153,25 @@ def pareto_log_weights(shape, size):
     ("log_weights", "advice"),
     [
         (pareto_log_weights(1.2, 4000), "Pareto k is 1.*NUTS"),
-        (pareto_log_weights(0.62, 100), "above the 0.50 that 100 draws allow. Take at least"),
+        (pareto_log_weights(0.62, 100), "above the 0.50 allowed.*Take at least"),
         (-100 * np.arange(500.0), "Pareto k is inf"),
         (np.where(np.arange(500) < 3, 0, -np.inf), "effective sample size of 3 from 500"),
     ],
 )
-def test_weights_that_cannot_be_trusted_warn_and_say_so_in_every_table(rng, log_weights, advice):
+def test_unreliable_weights_are_refused_unless_insisted_on(rng, log_weights, advice):
+    draws = rng.normal(size=(len(log_weights), 1))
+    with pytest.raises(ValueError, match=f"unreliable.*{advice}.*smooth=False") as refusal:
+        centre(draws, log_weights)
+    assert "effective sample size of" in str(refusal.value)
     with pytest.warns(UserWarning, match=f"cannot be trusted.*{advice}"):
-        fit = centre(rng.normal(size=(len(log_weights), 1)), log_weights)
+        fit = centre(draws, log_weights, smooth=False)
     for notes in (fit.notes, pmd.summary(fit).attrs["notes"], pmd.compare(fit).attrs["notes"]):
         assert any("cannot be trusted" in note for note in notes)
+
+
+def test_a_heavy_tail_of_tiny_differences_is_no_reason_to_refuse(rng):
+    fit = centre(rng.normal(size=(4000, 1)), 1e-6 * np.exp(pareto_log_weights(1.0, 4000)))
+    assert fit.pareto_k > 0.7 and fit.ess > 3990
 
 
 def test_more_draws_allow_a_higher_k(rng):
@@ -192,8 +201,11 @@ def test_pathfinder_draws_that_cmdstan_resampled_are_not_weighted_twice(rng):
         centre(trace, "lp_approx")
 
 
-def test_pathfinders_own_pareto_k_is_reported_and_may_warn(rng):
+def test_pathfinders_own_pareto_k_is_refused_if_bad_and_there_is_no_model(rng):
     trace = trace_of(rng.normal(size=(1, 200, 1)))
     trace["pathfinder"] = xr.Dataset({"importance_sampling_method": "psis", "pareto_k": 1.4})
-    with pytest.warns(UserWarning, match="cannot be trusted: Pathfinder's Pareto k is 1.40"):
-        assert centre(trace, None).pareto_k == 1.4
+    with pytest.raises(ValueError, match=r"Pareto k is 1\.40.*posterior group alone"):
+        centre(trace, None)
+    assert centre(trace["posterior"], None).pareto_k is None
+    trace["pathfinder"]["pareto_k"] = 0.4
+    assert centre(trace, None).pareto_k == 0.4

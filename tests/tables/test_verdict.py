@@ -106,7 +106,8 @@ def test_a_slow_row_whose_vote_is_unanimous_does_not_matter(rng):
 
 def test_bad_weights_lead_the_verdict(rng):
     draws = rng.normal(size=(1, 1000, 2))
-    verdict = verdict_of(draws, np.eye(2), family="gaussian", log_weights=2 * draws[..., 0] ** 2)
+    weights = {"log_weights": 2 * draws[..., 0] ** 2, "smooth": False}
+    verdict = verdict_of(draws, np.eye(2), family="gaussian", **weights)
     assert re.match(r"Verdict: do not rely on this comparison: Pareto k is \d\.\d\d", verdict)
     assert verdict.endswith("Sample again, with NUTS or a better approximation.")
 

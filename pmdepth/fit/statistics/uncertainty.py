@@ -69,7 +69,8 @@ def replicate_errors(
 def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
     """Fit on one half of every chain and count on the other; return the mean of both ways.
 
-    Points that do not come from the draws stay as they are. None if the draws are too few.
+    After reweighting in stages, each half is instead half of the independent runs. Points that do
+    not come from the draws stay as they are. None if the draws are too few.
     """
     halves = _halves(problem)
     if halves is None:
@@ -91,7 +92,9 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
     model_data = problem.data
     chains, length = model_data.draws.shape[:2]
-    if length > 1:
+    # The draws of one run of the stages share ancestors. Only other runs are independent of them.
+    staged = model_data.importance is not None and model_data.importance.gradients is not None
+    if length > 1 and not staged:
         parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]
     else:
         parts = np.s_[: chains // 2, :], np.s_[chains // 2 :, :]

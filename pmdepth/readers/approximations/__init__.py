@@ -1,6 +1,7 @@
-"""Reweight draws from an approximate posterior towards the true one.
+"""Take draws from an approximate posterior to the true one.
 
-`choice` decides where the weights come from, and `markers` recognises the method that made a trace.
-`fitted` reads the approximation as a `gaussian`, `target` evaluates the model's own density,
-`reweight` takes the ratio of the two, and `smoothing` Pareto-smooths it.
+`choice` decides what is done, and `markers` recognises the method that made a trace. `fitted` reads
+the approximation as a `gaussian`. `target` finds the model's own density, which `evaluation` works
+out at many points. `reweight` takes one importance step, with `smoothing`, or else goes on in
+`stages`, which move `particles`.
 """

@@ -1,31 +1,64 @@
-"""Decide where the draws' importance weights come from."""
+"""Decide whether draws are used as they are, weighted, or replaced by reweighting in stages."""
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from pmdepth.readers.approximations.fitted import is_variational
-from pmdepth.readers.approximations.markers import is_laplace
+import xarray as xr
+
+from pmdepth.readers.approximations import markers, smoothing
+from pmdepth.readers.approximations.fitted import is_variational, read_laplace, read_variational
+from pmdepth.readers.approximations.stages import KEPT_SHARE, StagesError
 from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.seeds import read_seed
 from pmdepth.readers.traces import Trace, is_trace
-from pmdepth.readers.weights import ImportanceWeights, read_weights
+from pmdepth.readers.weights import (
+    ImportanceWeights,
+    as_drawn,
+    insisted,
+    read_weights,
+    require_not_resampled,
+)
+
+if TYPE_CHECKING:
+    from pmdepth.readers.approximations.reweight import ApproximateDraws
+
+#: One step is kept if it leaves this many effective draws, so that a vote is uncertain by 0.025,
+#: and as large a share of the draws as a stage does. Below that share, Pareto k often misses a
+#: side of the posterior that no draw has reached, and a vote can be off by 0.15.
+FEWEST_FOR_ONE_STEP = 400
 
 
-def require_approximation(approx: Any, data: Any, model: Any, log_weights: Any) -> None:
-    """Check ``approx`` against the other arguments, before any slow work."""
+@dataclass(frozen=True, kw_only=True)
+class WeightOptions:
+    """The options that say how to reweight the draws. `pmdepth.median` describes each."""
+
+    log_weights: Any = None
+    approx: Any = None
+    smooth: bool = True
+    random_seed: Any = 0
+    progressbar: bool = True
+
+
+def require_approximation(data: Any, model: Any, options: WeightOptions) -> None:
+    """Check the options against the draws and the model, before any slow work."""
+    approx = options.approx
+    read_seed(options.random_seed)
     if is_variational(data):
         raise TypeError(
             "The first argument is an approximation, not draws. Pass approx.sample(4000), and the "
             "approximation itself as approx=."
         )
-    if approx is None:
+    if approx is None or approx is False:
         return
-    if not is_variational(approx):
+    if approx is not True and not is_variational(approx):
         raise TypeError(
-            f"approx must be the result of pm.fit; got {type(approx).__name__}. A Laplace trace "
-            "needs only model=, and other approximations go in through log_weights=."
+            f"approx must be the result of pm.fit, True or False; got {type(approx).__name__}. A "
+            "trace from Laplace, DADVI or Pathfinder needs only model=."
         )
-    if log_weights is not None:
+    if options.log_weights is not None:
         raise ValueError("approx= works out the log weights. Pass it or log_weights=, not both.")
     if not is_trace(data):
         raise TypeError(
@@ -33,24 +66,82 @@ def require_approximation(approx: Any, data: Any, model: Any, log_weights: Any) 
             f"returned; got {type(data).__name__}."
         )
     # Bambi's PyMC model has centred predictors, so its intercept is not the user's.
-    if model is None and "__obs__" in approx.model.coords:
+    if model is None and approx is not True and "__obs__" in approx.model.coords:
         raise ValueError("This approximation is of a Bambi model. Pass that model with model=.")
 
 
 def read_importance(
-    model_data: ModelData,
-    trace: Trace,
-    log_weights: Any,
-    approx: Any,
-    smooth: bool,
-    progressbar: bool,
-) -> ImportanceWeights:
-    """Weight by what the user passed, or else by a Laplace approximation that the trace holds."""
-    laplace = log_weights is None and model_data.model is not None and is_laplace(trace)
-    if approx is None and not laplace:
-        return read_weights(log_weights, trace, model_data.draws.shape[:2], smooth)
-    from pmdepth.readers.approximations import reweight
+    found: ModelData, trace: Trace, log_weights: Any, options: WeightOptions
+) -> tuple[ImportanceWeights, xr.Dataset | None]:
+    """Return the draws' weights; and after stages, the PyMC model's draws that replace them.
 
-    if approx is None:
-        return reweight.reweight_laplace(trace, model_data.model, smooth, progressbar)
-    return reweight.reweight_variational(approx, trace, model_data.model, smooth, progressbar)
+    ``log_weights`` is that of the options, in the order of the draws.
+    """
+    approx, source = options.approx, markers.approximation(trace)
+    if log_weights is None and approx is False:
+        return as_drawn(source), None
+    if approx is True and found.model is None:
+        raise ValueError("approx=True needs the posterior's density. Pass the model with model=.")
+    recognised = source is not None and found.model is not None and not _is_corrected(trace)
+    if log_weights is not None or (approx is None and not recognised):
+        return read_weights(log_weights, trace, found.draws.shape[:2], options.smooth), None
+
+    from pmdepth.readers.approximations.reweight import ApproximateDraws
+    from pmdepth.readers.approximations.target import density_of
+    from pmdepth.readers.pymc.density import NoDensityError
+
+    gaussian = None
+    if is_variational(approx):
+        require_not_resampled(trace, "approx")
+        gaussian, source = read_variational(approx)
+    source = source or "an approximation"
+    opt_out = "pass approx=False" if recognised else "leave approx= out"
+    try:
+        density = density_of(approx.model, trace) if found.model is None else found.model.density
+        draws = ApproximateDraws.of(source, density, options.progressbar)
+    except NoDensityError as reason:
+        raise ValueError(
+            f"Reweighting needs the model's density at each draw, but {reason}. Pass the whole "
+            f"trace of this model, or {opt_out} to use the draws as they are."
+        ) from None
+
+    step = _one_step(draws, gaussian, trace, options.smooth)
+    if step is not None and not options.smooth:
+        return insisted(step, "Leave smooth= out, to reweight in stages."), None
+    enough = max(FEWEST_FOR_ONE_STEP, KEPT_SHARE * len(draws.points))
+    if step is not None and step.doubt is None and (step.ess or 0) >= enough:
+        return step, None
+    derived = [x.name for x in density.model.deterministics if x.name in found.coefficients.dims]
+    old = density.posterior[[name for name in derived if name in density.posterior]]
+    try:
+        return draws.in_stages(step, old, read_seed(options.random_seed))
+    except StagesError as reason:
+        raise ValueError(
+            f"Reweighting from {source} failed: {reason}. Sample with NUTS, or {opt_out} to get "
+            "the median of the approximation itself."
+        ) from None
+
+
+def _is_corrected(trace: Trace) -> bool:
+    """Whether Pathfinder has resampled the draws by weights that it found reliable."""
+    found = markers.pathfinder(trace)
+    return found is not None and found.resampled and found.pareto_k <= smoothing.HIGHEST_K
+
+
+def _one_step(
+    draws: ApproximateDraws, gaussian: Any, trace: Trace, smooth: bool
+) -> ImportanceWeights | None:
+    """Weight by the Gaussian of `pm.fit`, or by one that the trace holds; None if there is none."""
+    if gaussian is not None:
+        if (step := draws.one_step(gaussian, smooth)) is None:
+            raise ValueError(
+                f"The draws do not follow {draws.source}, so its density cannot weight them. Pass "
+                "draws taken from it after its last fit, as with approx.sample(4000), none picked "
+                "by value."
+            )
+        return step
+    if markers.is_laplace(trace):
+        # The stages need only the draws, and so can do without a Gaussian that is unusable.
+        with suppress(ValueError):
+            return draws.one_step(read_laplace(trace["fit"], list(draws.target.examples)), smooth)
+    return None

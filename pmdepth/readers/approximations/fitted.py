@@ -18,8 +18,8 @@ def is_variational(candidate: Any) -> bool:
     return module is not None and isinstance(candidate, module.Approximation)
 
 
-def read_variational(approx: Any) -> tuple[GaussianApproximation, str]:
-    """Return the Gaussian of an ADVI fit as it stands now, and the name of its kind."""
+def read_variational(approx: Any) -> tuple[GaussianApproximation | None, str]:
+    """Return the Gaussian of a fit as it stands now, None if it is not ADVI, and its name."""
     import pytensor
     from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
 
@@ -29,10 +29,7 @@ def read_variational(approx: Any) -> tuple[GaussianApproximation, str]:
     sizes: dict[str, int] = {}
     for group in approx.groups:
         if not isinstance(group, MeanFieldGroup | FullRankGroup):
-            raise ValueError(
-                f"An approximation of kind {type(group).__name__} has no density to reweight by. "
-                "Fit with method='advi' or 'fullrank_advi', or leave approx= out."
-            )
+            return None, "a particle approximation"
         spread = group.L if isinstance(group, FullRankGroup) else group.std
         mean, scale = pytensor.function([], [group.mean, spread], mode=INTERPRETED)()
         means.append(mean.astype(float))
@@ -56,11 +53,6 @@ def read_laplace(fit: xr.Dataset, names: list[str]) -> GaussianApproximation:
         for name in names
     }
     covariance = fit["covariance_matrix"].values.astype(float)
-    try:
-        scale = np.linalg.cholesky((covariance + covariance.T) / 2)
-    except np.linalg.LinAlgError:
-        raise ValueError(
-            "The Laplace covariance is not positive definite. Check that the optimiser converged."
-        ) from None
+    scale = np.linalg.cholesky((covariance + covariance.T) / 2)
     places = {name: at for name, at in places.items() if len(at)}
     return GaussianApproximation(fit["mean_vector"].values.astype(float), scale, places)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -17,6 +17,10 @@ FALSE_REJECTION = 1e-9
 
 #: Correlations are checked among this many coordinates, since their number grows as its square.
 MOST_PAIRED = 200
+
+#: A Gaussian that is fitted to points has a full covariance in up to this many dimensions, and
+#: beyond that a diagonal one. The cost of a fit grows with their cube.
+MOST_CORRELATED = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +38,47 @@ class GaussianApproximation:
 
     mean: Array
     scale: Array
-    places: Mapping[str, Array]
+    places: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of_draws(cls, points: Array) -> GaussianApproximation:
+        """Return a Gaussian with about the mean and covariance of (draws, size) points."""
+        count, size = points.shape
+        mean, sd = points.mean(axis=0), points.std(axis=0)
+        sd = np.where(np.ptp(points, axis=0) > 0, sd, 1)
+        if size > MOST_CORRELATED:
+            return cls(mean, sd)
+        # Resampled draws may repeat a few points, whose covariance alone would be singular.
+        standard, shrinkage = (points - mean) / sd, 1 / len(np.unique(points, axis=0))
+        correlation = standard.T @ standard / count + shrinkage * np.eye(size)
+        return cls(mean, sd[:, None] * np.linalg.cholesky(correlation))
+
+    def matched(self, points: Array, gradients: Array) -> GaussianApproximation:
+        """Return the Gaussian whose gradients best match those of a log density at some points.
+
+        Its covariance C solves C cov(gradients) C = cov(points), which minimises the Fisher
+        divergence. That recovers a Gaussian density from few points, wherever they lie. In
+        directions that the points say little about, the covariance stays as it is in this one.
+        """
+        normals, slopes = self.whiten(points), self.whiten_gradients(gradients)
+        centre, pull = normals.mean(axis=0), slopes.mean(axis=0)
+        normals, slopes = normals - centre, slopes - pull
+        count, size = points.shape
+        if self.scale.ndim == 1:
+            spread, steepness = (np.square(x).sum(axis=0) + 1 for x in (normals, slopes))
+            variances = np.sqrt(spread / steepness)
+            return GaussianApproximation(
+                self.colour(centre + variances * pull), self.scale * np.sqrt(variances)
+            )
+        # The rows of the identity act as further points, at which the two densities agree.
+        prior = np.eye(size) * size / np.sqrt(count) / 2
+        spread, steepness = (np.linalg.qr(np.vstack([x, prior]), "r") for x in (normals, slopes))
+        _, singular, directions = np.linalg.svd(steepness @ spread.T)
+        root = spread.T @ directions.T / np.sqrt(np.maximum(singular, 1e-16 * singular[0]))
+        scale = np.linalg.qr((self.scale @ root).T, mode="r").T
+        return GaussianApproximation(
+            self.colour(centre + root @ (root.T @ pull)), scale * np.sign(np.diag(scale))
+        )
 
     def marginal(self, sizes: Mapping[str, int]) -> GaussianApproximation:
         """Return the distribution of some variables, in the order given."""
@@ -55,7 +99,25 @@ class GaussianApproximation:
         """Return the standard normals that give these (draws, size) points."""
         if self.scale.ndim == 1:
             return (points - self.mean) / self.scale
-        return solve_triangular(self.scale, (points - self.mean).T, lower=True).T
+        return solve_triangular(
+            self.scale, (points - self.mean).T, lower=True, check_finite=False
+        ).T
+
+    def colour(self, normals: Array) -> Array:
+        """Return the points that these standard normals give. It is the inverse of `whiten`."""
+        return self.mean + (
+            normals * self.scale if self.scale.ndim == 1 else normals @ self.scale.T
+        )
+
+    def whiten_gradients(self, gradients: Array) -> Array:
+        """Turn gradients with respect to the points into those with respect to the normals."""
+        return gradients * self.scale if self.scale.ndim == 1 else gradients @ self.scale
+
+    def gradients(self, normals: Array) -> Array:
+        """Return the log density's gradients at the points that `whiten` took to ``normals``."""
+        if self.scale.ndim == 1:
+            return -normals / self.scale
+        return -solve_triangular(self.scale.T, normals.T, check_finite=False).T
 
     def log_density(self, normals: Array) -> Array:
         """Return the log density of the points that `whiten` took to ``normals``."""

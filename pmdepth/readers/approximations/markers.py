@@ -36,21 +36,14 @@ def pathfinder(trace: Trace) -> Pathfinder | None:
     return None
 
 
-def unweighted_note(trace: Trace) -> str | None:
-    """Return a note for approximate draws that were not reweighted, other than Pathfinder's."""
+def approximation(trace: Trace) -> str | None:
+    """Name the approximation that made a trace; None if it shows no sign of one."""
     if not trace:
         return None
     if is_laplace(trace):
-        return "Laplace draws, not reweighted: that takes the model, or log_weights."
-    if pathfinder(trace) or not (source := _approximation(trace)):
-        return None
-    return (
-        f"Approximate draws from {source}, not reweighted: the result is the median of the "
-        "approximation. Pass log_weights=, or check it against NUTS."
-    )
-
-
-def _approximation(trace: Trace) -> str | None:
+        return "the Laplace approximation"
+    if pathfinder(trace):
+        return "Pathfinder"
     posterior = trace["posterior"]
     if "optimizer_result" in trace and posterior.sizes["draw"] > 1:
         return "DADVI or another optimiser"

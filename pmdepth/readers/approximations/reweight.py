@@ -1,97 +1,128 @@
-"""Working out the weights of draws from ADVI or a Laplace approximation."""
+"""Taking approximate draws to the posterior: in one importance step, or else in stages."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from pmdepth.messages import warn
+from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import own_threads
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.progress import progress
-from pmdepth.readers.approximations.fitted import read_laplace, read_variational
+from pmdepth.readers.approximations.evaluation import PointDensity
 from pmdepth.readers.approximations.gaussian import GaussianApproximation, are_standard_normal
-from pmdepth.readers.approximations.target import (
-    density_of,
-    gaussian_prior,
-    log_densities,
-    require_all_data,
-)
+from pmdepth.readers.approximations.stages import RUNS, StagesError, in_stages
+from pmdepth.readers.approximations.target import gaussian_prior, require_all_data
 from pmdepth.readers.pymc.density import Density, NoDensityError
 from pmdepth.readers.pymc.variables import variable_draws
-from pmdepth.readers.traces import Trace
-from pmdepth.readers.weights import ImportanceWeights, require_not_resampled, weigh
+from pmdepth.readers.weights import ImportanceWeights, weigh
 
 
-def reweight_variational(
-    approx: Any, trace: Trace, model: Any, smooth: bool, progressbar: bool
-) -> ImportanceWeights:
-    """Weight the draws of a `pm.fit` result towards the posterior.
+@dataclass(frozen=True, eq=False)
+class ApproximateDraws:
+    """An approximation's draws on the unconstrained scale, and the posterior that they stand for.
 
-    The posterior is that of ``model``, a `Model`, or if that is None of the fit's own model.
+    Attributes
+    ----------
+    source
+        The approximation's name, as in "mean-field ADVI".
+    target
+    points : (draws, size)
+        A draw that rounding has put on the edge of its support is infinite here.
+    progressbar
     """
-    require_not_resampled(trace, "approx")
-    gaussian, kind = read_variational(approx)
-    try:
-        density = density_of(approx.model, trace) if model is None else model.density
-        return _reweight(gaussian, kind, density, smooth, progressbar)
-    except NoDensityError as reason:
-        raise ValueError(_incomplete(reason)) from None
 
+    source: str
+    target: PointDensity
+    points: Array
+    progressbar: bool
 
-def reweight_laplace(
-    trace: Trace, model: Any, smooth: bool, progressbar: bool
-) -> ImportanceWeights:
-    """Weight the draws of a Laplace trace, or warn that they are used as they are."""
-    try:
-        density = model.density
-        gaussian = read_laplace(trace["fit"], [x.name for x in density.model.value_vars])
-        return _reweight(gaussian, "the Laplace approximation", density, smooth, progressbar)
-    except ValueError as error:
-        reason = _incomplete(error) if isinstance(error, NoDensityError) else error
-        note = f"The Laplace draws could not be reweighted, and are used as they are. {reason}"
-        warn(note)
-        return ImportanceWeights(notes=(note,))
-
-
-def _reweight(
-    gaussian: GaussianApproximation, kind: str, density: Density, smooth: bool, progressbar: bool
-) -> ImportanceWeights:
-    require_all_data(density)
-    draws = _unconstrained(density)
-    gaussian = gaussian.marginal({name: values[0].size for name, values in draws.items()})
-    points = np.hstack([values.reshape(len(values), -1) for values in draws.values()])
-    # A draw that rounding has put on the edge of its support has no unconstrained value.
-    inside = np.isfinite(points).all(axis=1)
-    normals = gaussian.whiten(points[inside])
-    if inside.mean() < 0.5 or not are_standard_normal(normals):
-        raise ValueError(
-            f"The draws do not follow {kind}, so its density cannot weight them. Pass draws "
-            "taken from it after its last fit, as with approx.sample(4000), none picked by value."
+    @classmethod
+    def of(cls, source: str, density: Density, progressbar: bool) -> ApproximateDraws:
+        """Match the density's draws to the model by their labels, and transform them."""
+        require_all_data(density)
+        if discrete := [x.name for x in density.variables if "float" not in x.dtype]:
+            raise NoDensityError(f"{discrete[0]!r} is discrete")
+        names = [x.name for x in density.variables if x.name in density.posterior]
+        density = replace(
+            density, posterior=variable_draws(density.model, density.posterior, names)
         )
-    with progress("Importance weights", progressbar) as report:
-        log_p = log_densities(density, {name: x[inside] for name, x in draws.items()}, report)
-    log_ratios = np.full(len(points), np.nan)
-    log_ratios[inside] = log_p - gaussian.log_density(normals)
-    lost = ~(log_ratios < np.inf)
-    log_ratios[lost] = -np.inf
+        draws = density.unconstrained()
+        points = np.hstack([x.reshape(len(x), -1) for x in draws.values()]).astype(float)
+        if not len(inside := np.flatnonzero(np.isfinite(points).all(axis=1))):
+            raise NoDensityError("no draw lies inside the support of the model's priors")
+        examples = {name: values[inside[:3]] for name, values in draws.items()}
+        return cls(source, PointDensity(density, examples), points, progressbar)
 
-    shape = [density.posterior.sizes[dim] for dim in SAMPLE_DIMS]
-    importance = weigh(log_ratios.reshape(shape), smooth, f"from {kind} to the posterior")
-    notes = importance.notes
-    if lost.any():
-        notes += (f"The density overflows at {lost.sum():,} draws, which were given no weight.",)
-    prior = gaussian_prior(density, draws)
-    return replace(importance, notes=notes, kl=None if prior is None else gaussian.kl(prior))
+    def one_step(self, gaussian: GaussianApproximation, smooth: bool) -> ImportanceWeights | None:
+        """Weight each draw by p / q; return None if the draws do not follow the Gaussian q."""
+        density, examples = self.target.density, self.target.examples
+        gaussian = gaussian.marginal({name: values[0].size for name, values in examples.items()})
+        inside = np.isfinite(self.points).all(axis=1)
+        normals = gaussian.whiten(self.points[inside])
+        if inside.mean() < 0.5 or not are_standard_normal(normals):
+            return None
+        with progress("Importance weights", self.progressbar) as report:
+            log_p = self.target.values(self.points[inside], report)
+        log_ratios = np.full(len(self.points), np.nan)
+        log_ratios[inside] = log_p - gaussian.log_density(normals)
+        lost = ~(log_ratios < np.inf)
+        log_ratios[lost] = -np.inf
 
+        shape = [density.posterior.sizes[dim] for dim in SAMPLE_DIMS]
+        found = weigh(log_ratios.reshape(shape), smooth, f"from {self.source} to the posterior")
+        notes = found.notes
+        if lost.any():
+            notes += (
+                f"The density overflows at {lost.sum():,} draws, which were given no weight.",
+            )
+        prior = gaussian_prior(density, examples)
+        return replace(found, notes=notes, kl=None if prior is None else gaussian.kl(prior))
 
-def _unconstrained(density: Density) -> dict[str, Any]:
-    """Return the draws on the approximation's scale, matched to the model by their labels."""
-    names = [x.name for x in density.variables if x.name in density.posterior]
-    posterior = variable_draws(density.model, density.posterior, names)
-    return replace(density, posterior=posterior).unconstrained()
+    @own_threads()
+    def in_stages(
+        self, step: ImportanceWeights | None, derived: xr.Dataset, rng: np.random.Generator
+    ) -> tuple[ImportanceWeights, xr.Dataset]:
+        """Return an account of the stages, and new draws with a chain for each run.
 
+        ``step`` is the single step that fell short, if one was tried. The new draws are of the
+        free variables, and of the Deterministics whose old draws are in ``derived``.
+        """
+        start = GaussianApproximation.of_draws(self.points[np.isfinite(self.points).all(axis=1)])
+        try:
+            with progress("Reweighting in stages", self.progressbar) as report:
+                staged = in_stages(self.target.with_gradients, start, rng, report)
+        except NotImplementedError as reason:
+            raise StagesError(f"the model has no gradient ({reason})") from None
+        note = (
+            f"Draws reweighted from {self.source} to the posterior in stages: {RUNS} independent "
+            f"runs of at most {staged.stages} stage{'s' * (staged.stages > 1)} took "
+            f"{staged.gradients:,} gradients, and agree (R-hat {staged.r_hat:.3f}, effective "
+            f"sample size {staged.ess:,.0f} of {staged.points[..., 0].size:,} new draws)."
+        )
+        if step is not None:
+            note += (
+                f" One importance step was not enough: Pareto k {step.pareto_k:.2f}, effective "
+                f"sample size {step.ess:,.0f} of {len(self.points):,}."
+            )
+        account = ImportanceWeights(None, (note,), math.nan, staged.ess, gradients=staged.gradients)
+        return account, self._labelled(staged.points, derived)
 
-def _incomplete(reason: NoDensityError) -> str:
-    return f"The weights need every free variable of the model, and {reason}. Pass the whole trace."
+    def _labelled(self, points: Array, derived: xr.Dataset) -> xr.Dataset:
+        """Turn (run, draw, size) points into a posterior with the labels of the old draws."""
+        density, shape = self.target.density, points.shape[:2]
+        old: dict[Any, xr.DataArray] = dict(density.posterior.data_vars)
+        old |= variable_draws(density.model, derived, list(map(str, derived))).data_vars
+        values = density.constrained(self.target.split(np.concatenate(points)), list(old))
+        coords: dict[Any, Array] = dict(zip(SAMPLE_DIMS, map(np.arange, shape), strict=True))
+        for like in old.values():
+            coords |= {dim: like[dim].values for dim in like.dims[2:] if dim in like.coords}
+        variables = {
+            name: (like.dims, values[name].reshape(*shape, *like.shape[2:]))
+            for name, like in old.items()
+        }
+        return xr.Dataset(variables, coords)

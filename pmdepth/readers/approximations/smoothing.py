@@ -21,7 +21,9 @@ FEWEST_EFFECTIVE_WEIGHTS = 100
 #: Past this Pareto k, no practical number of draws is enough (Vehtari et al., 2024).
 HIGHEST_K = 0.7
 
-BETTER_FIT = "Fit the approximation for longer, try a full-rank one, or sample with NUTS."
+#: Pareto k describes the shape of the weights' tail and not its size. Weights that keep this share
+#: of the draws' effective size differ too little for that shape to matter.
+NEARLY_EQUAL = 0.95
 
 
 def pareto_smooth(log_ratios: Array) -> tuple[Array, float]:
@@ -42,18 +44,25 @@ def pareto_smooth(log_ratios: Array) -> tuple[Array, float]:
     return smoothed, float(k)
 
 
-def distrust(k: float, n_draws: int) -> str | None:
-    """Say why a Pareto k is too high for this many draws, and what to do; None if it is not."""
-    limit = min(1 - 1 / math.log10(max(n_draws, FEWEST_TO_SMOOTH)), HIGHEST_K)
-    if not k > limit:
-        return None
-    cure = BETTER_FIT
-    if k <= HIGHEST_K:
-        cure = f"Take at least {math.ceil(10 ** (1 / (1 - k))):,} draws, or improve the fit."
-    return (
-        f"The result cannot be trusted: Pareto k is {k:.2f}, above the {limit:.2f} that "
-        f"{n_draws:,} draws allow. {cure}"
-    )
+def distrust(k: float, ess: float, n_possible: int, n_draws: int) -> str | None:
+    """Say why weights are unreliable; None if they are not.
+
+    ``n_possible`` counts those of the draws that have any weight.
+    """
+    limit = min(1 - 1 / math.log10(max(n_possible, FEWEST_TO_SMOOTH)), HIGHEST_K)
+    size = f"an effective sample size of {ess:,.0f} from {n_draws:,} draws"
+    if k > limit and ess < NEARLY_EQUAL * n_possible:
+        return f"Pareto k is {k:.2f}, above the {limit:.2f} allowed, with {size}"
+    if ess < min(FEWEST_EFFECTIVE_WEIGHTS, n_draws / 10):
+        return f"the weights leave {size}" + ("" if math.isnan(k) else f", with Pareto k {k:.2f}")
+    return None
+
+
+def cure(k: float, n_draws: int) -> str:
+    """Say what would make unreliable weights reliable."""
+    if 0 < k <= HIGHEST_K and (needed := math.ceil(10 ** (1 / (1 - k)))) > n_draws:
+        return f"Take at least {needed:,} draws, or improve the fit."
+    return "Fit the approximation for longer, try a full-rank one, or sample with NUTS."
 
 
 def _tied(log_ratios: Array) -> bool:

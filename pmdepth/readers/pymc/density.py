@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -84,6 +84,12 @@ class Density:
         values = batch_evaluator(self.graphs.copy(forward), draws)({**self.data, **draws})
         keys = [self.model.rvs_to_values[x].name for x in self.variables]
         return dict(zip(keys, values, strict=True))
+
+    def constrained(self, points: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """Return free variables or Deterministics at points such as `unconstrained` gives."""
+        graphs = self.graphs.copy(self.model.replace_rvs_by_values([self.model[x] for x in names]))
+        values = batch_evaluator(graphs, points)({**self.data, **points})
+        return dict(zip(names, values, strict=True))
 
 
 def gradients(log_density: Node, variables: list[Node]) -> list[Node]:

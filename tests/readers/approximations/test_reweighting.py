@@ -1,4 +1,4 @@
-"""Weights that are worked out from ADVI, Laplace and Pathfinder fits."""
+"""The single importance step, with weights worked out from ADVI, Laplace and Pathfinder fits."""
 
 import tracemalloc
 
@@ -12,25 +12,13 @@ from scipy import special, stats
 from sklearn.datasets import load_breast_cancer
 
 import pmdepth as pmd
+from tests.readers.approximations.fits import gaussian
 
 UNTRUSTED = "ignore:The result cannot be trusted"
 
 RNG = np.random.default_rng(4)
 X = RNG.normal(size=(40, 2))
 Y = X @ [1, -1] + RNG.normal(size=40)
-
-
-def gaussian(model, mean, sd):
-    """An ADVI result with a given mean and deviations, or lower Cholesky factor."""
-    sd = np.array(sd, dtype=float)
-    approx = (pm.MeanField if sd.ndim == 1 else pm.FullRank)(model=model)
-    approx.shared_params["mu"].set_value(np.array(mean, dtype=float))
-    if sd.ndim == 1:
-        approx.shared_params["rho"].set_value(np.log(np.expm1(sd)))
-    else:
-        np.fill_diagonal(sd, np.log(np.expm1(np.diag(sd))))
-        approx.shared_params["L_tril"].set_value(sd[np.tril_indices(len(sd))])
-    return approx
 
 
 def importance(fit):
@@ -71,7 +59,7 @@ def test_the_jacobian_is_included():
     fit = pmd.median(trace, [[1.0]], coef="rate", family="gaussian", approx=approx)
     assert fit.vector[0] == pytest.approx(stats.gamma.median(4, scale=1 / 3), abs=0.04)
     assert pmd.summary(fit)["mean"].item() == pytest.approx(4 / 3, abs=0.04)
-    assert "mean-field ADVI" in repr(fit)
+    assert "mean-field ADVI to the posterior, Pareto-smoothed" in repr(fit)
 
 
 @pytest.mark.parametrize("minibatch", [False, True])
@@ -83,7 +71,7 @@ def test_the_ratios_are_those_of_both_densities_on_all_the_data(minibatch):
     log_p, points = regression_log_density(trace.posterior)
     expected = log_p - stats.multivariate_normal(MEAN, FACTOR @ FACTOR.T).logpdf(points)
     for way in ({}, {"model": regression()}, {"X": X, "coef": "b", "family": "gaussian"}):
-        fit = pmd.median(trace, approx=approx, **way)
+        fit = pmd.median(trace, approx=approx, smooth=False, **way)
         assert np.allclose(importance(fit).log_ratios[0], expected, rtol=0, atol=1e-5)
     assert importance(fit).kl is None
 
@@ -96,9 +84,10 @@ def test_a_model_that_holds_only_one_batch_is_refused():
 
 def test_draws_are_matched_to_the_model_by_label_and_may_be_thinned(advi):
     approx, trace = advi
-    whole = importance(pmd.median(trace, approx=approx)).log_ratios
+    whole = importance(pmd.median(trace, approx=approx, smooth=False)).log_ratios
     changed = trace.posterior.isel(feature=[1, 0], draw=slice(None, None, 2))
-    assert np.allclose(importance(pmd.median(changed, approx=approx)).log_ratios, whole[:, ::2])
+    thinned = pmd.median(changed, approx=approx, smooth=False)
+    assert np.allclose(importance(thinned).log_ratios, whole[:, ::2])
 
 
 def test_missing_responses_are_integrated_out():
@@ -109,7 +98,9 @@ def test_missing_responses_are_integrated_out():
     trace = approx.sample(1000, random_seed=0)
     log_p, points = regression_log_density(trace.posterior)
     expected = log_p - stats.multivariate_normal(MEAN, FACTOR @ FACTOR.T).logpdf(points)
-    assert np.allclose(importance(pmd.median(trace, approx=approx)).log_ratios[0], expected)
+    fit = pmd.median(trace, approx=approx, smooth=False)
+    assert np.allclose(importance(fit).log_ratios[0], expected)
+    assert "in stages" in repr(pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx))
 
 
 @pytest.mark.filterwarnings(UNTRUSTED)
@@ -119,7 +110,7 @@ def test_a_zero_sum_prior_has_the_models_own_density():
         effect = pm.ZeroSumNormal("effect", pm.HalfNormal("scale"), shape=3)
         pm.Normal("y", effect[np.arange(40) % 3], observed=Y)
     approx = gaussian(model, [0, 0, 0], [0.5, 0.5, 0.5])
-    fit = pmd.median(approx.sample(20, random_seed=0), approx=approx)
+    fit = pmd.median(approx.sample(20, random_seed=0), approx=approx, smooth=False)
     points, log_p = (
         approx.sample(20, random_seed=0, return_inferencedata=False),
         model.compile_logp(),
@@ -138,7 +129,7 @@ def test_the_divergence_from_a_gaussian_prior_is_exact(factor):
         a, b = pm.Normal("a", 1, 3), pm.MvNormal("b", [0.5, 0], covariance)
         pm.Normal("y", a + X @ b, 1, observed=Y)
     approx = gaussian(model, MEAN, factor)
-    fit = pmd.median(approx.sample(100, random_seed=0), approx=approx)
+    fit = pmd.median(approx.sample(100, random_seed=0), approx=approx, smooth=False)
     own = np.diag(factor**2) if factor.ndim == 1 else factor @ factor.T
     prior = np.pad(covariance, (1, 0)) + np.diag([9, 0, 0])
     gap, ratio = np.subtract(MEAN, [1, 0.5, 0]), np.linalg.solve(prior, own)
@@ -156,21 +147,22 @@ def test_draws_of_another_approximation_are_refused(advi, mean, factor):
         pmd.median(advi[1], approx=gaussian(advi[0].model, mean, factor))
 
 
+def test_a_particle_approximation_has_no_density_and_so_goes_in_stages(advi):
+    particles = pm.Empirical(size=20, model=advi[0].model, random_seed=0)
+    assert "in stages" in repr(pmd.median(particles.sample(50, random_seed=0), approx=particles))
+
+
 def test_misuse_of_approx_is_refused(advi):
     approx, trace = advi
     plain = {"X": X, "family": "gaussian"}
     with pm.Model() as other:
         pm.Normal("y", X @ pm.Normal("c", shape=2), observed=Y)
-    with pm.Model():
-        pm.Normal("b", shape=2)
-        particles = pm.Empirical(size=5)
     for data, arguments, error, message in [
         (approx, {}, TypeError, r"approx.sample\(4000\)"),
         (trace, {"approx": trace}, TypeError, "result of pm.fit"),
         (trace, {"approx": approx, "log_weights": "lp"}, ValueError, "not both"),
         (np.ones((9, 2)), {"approx": approx, **plain}, TypeError, "by name"),
         (trace.posterior["b"], {"approx": approx, **plain}, ValueError, "no draws of 'sigma'"),
-        (trace, {"approx": particles, "coef": "b", **plain}, ValueError, "no density"),
         (trace, {"approx": pm.MeanField(model=other), "model": approx.model}, ValueError, "cover"),
     ]:
         with pytest.raises(error, match=message):
@@ -184,9 +176,9 @@ def test_the_density_never_holds_draws_times_rows(rng):
         pm.Normal("y", rows @ pm.Normal("b", shape=2), observed=rng.normal(size=6000))
     approx = gaussian(model, [0, 0], [0.02, 0.02])
     trace = approx.sample(4000, random_seed=0)
-    pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx)
+    pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx, smooth=False)
     tracemalloc.start()
-    pmd.median(trace, rows[:5], coef="b", family="gaussian", approx=approx)
+    pmd.median(trace, rows[:5], coef="b", family="gaussian", approx=approx, smooth=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4000 * 6000 * 8 / 4
@@ -251,8 +243,9 @@ def test_a_laplace_trace_that_is_not_reweighted_says_so(laplace):
     assert "not reweighted" in repr(pmd.median(trace, X, coef="b", family="gaussian"))
     partial = trace.copy()
     del partial.posterior["sigma"]
-    with pytest.warns(UserWarning, match="could not be reweighted.*no draws of 'sigma'"):
-        assert pmd.median(partial, model=model).ess is None
+    with pytest.raises(ValueError, match=r"no draws of 'sigma'.*pass approx=False"):
+        pmd.median(partial, model=model)
+    assert "not reweighted" in repr(pmd.median(partial, model=model, approx=False))
 
 
 @pytest.mark.filterwarnings(UNTRUSTED, "ignore:::pymc_extras", "ignore:::pytensor")
@@ -272,9 +265,9 @@ def test_pathfinder_is_not_weighted_twice(advi, method):
         **quiet,
     )
     fit = pmd.median(trace, model=model)
-    assert np.array_equal(fit.vector, pmd.median(trace.posterior, model=model).vector)
-    assert ("already resampled" if method else "neither resampled nor reweighted") in repr(fit)
+    assert ("already resampled" if method else "from Pathfinder to the posterior") in repr(fit)
     if method:
+        assert np.array_equal(fit.vector, pmd.median(trace.posterior, model=model).vector)
         assert np.isfinite(fit.pareto_k)
         for twice in ({"log_weights": np.zeros(100)}, {"approx": advi[0]}):
             with pytest.raises(ValueError, match="count them twice"):
@@ -306,7 +299,7 @@ def test_bambi_group_effects_have_the_density_of_the_backend():
     model = bmb.Model("y ~ x + (1 | g)", FRAME)
     approx = model.fit(inference_method="vi", n=5, random_seed=1, progressbar=False)
     trace, backend = approx.sample(30, random_seed=0), model.backend.model
-    fit = pmd.median(trace, model=model, approx=approx)
+    fit = pmd.median(trace, model=model, approx=approx, smooth=False)
     own = stats.norm(approx.mean.eval(), approx.std.eval())
     log_density = backend.compile_logp()
     for draw in (0, 29):

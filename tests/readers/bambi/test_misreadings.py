@@ -184,12 +184,12 @@ def test_levels_are_matched_whatever_their_order_and_type():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.slow
-def test_laplace_draws_get_a_note_and_sampled_ones_do_not(monkeypatch):
+def test_laplace_draws_are_reweighted_and_sampled_ones_are_not(monkeypatch):
     # Bambi 0.17 leaves out an argument that late releases of PyMC 5 require.
     monkeypatch.setattr(NDArray, "record", partialmethod(NDArray.record, in_warmup=False))
     model = bmb.Model("y ~ x", TRAIN)
     laplace = model.fit(inference_method="laplace", draws=50)
-    assert "Bambi's Laplace fit, not reweighted" in pmd.median(laplace, model=model).notes[0]
+    assert "Bambi's Laplace fit to the posterior" in pmd.median(laplace, model=model).notes[0]
     options = {"chains": 1, "random_seed": 0, "compute_convergence_checks": False}
     sampled = model.fit(draws=20, tune=20, progressbar=False, **options)
     for trace in (sampled, sampled["posterior"]):

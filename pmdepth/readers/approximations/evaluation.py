@@ -1,0 +1,158 @@
+"""A model's log density and its gradient, at many unconstrained points at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import Mode
+from pytensor.graph import FunctionGraph, ancestors, graph_inputs, rewrite_graph, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.scalar.math import Softplus
+from pytensor.tensor.elemwise import Elemwise
+
+from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.blocks import Report, silent
+from pmdepth.readers.pymc.density import Density, gradients
+from pmdepth.readers.pymc.graphs import Node, evaluator, input_names
+
+#: NumPy needs no compiling, and evaluates a batch of points at a time. Once one point takes arrays
+#: longer than this, compiled code is so much quicker that it repays the compiling.
+LONGEST_INTERPRETED = 2_000
+
+#: The cells of one array of a batch. A graph holds dozens of them, which should stay in the cache.
+CACHED_CELLS = 2**15
+
+
+@dataclass(frozen=True, eq=False)
+class PointDensity:
+    """The log density, Jacobian included, of points that join all the unconstrained variables.
+
+    Attributes
+    ----------
+    density
+    examples
+        A few values of each variable, along a first axis. They give the variables' order and
+        shapes, and the points at which a batched graph is tested.
+    """
+
+    density: Density
+    examples: Mapping[str, Array]
+
+    def values(self, points: Array, report: Report = silent) -> Array:
+        """Return the log density of each of (points, size)."""
+        return self._in_batches(self._value, points, report)[:, 0]
+
+    def with_gradients(self, points: Array) -> tuple[Array, Array]:
+        """Return the log density of each of (points, size), and its gradients in that shape."""
+        found = self._in_batches(self._value_and_gradient, points, silent)
+        return found[:, 0], found[:, 1:]
+
+    def split(self, points: Array) -> dict[str, Array]:
+        """Cut (points, size) into the values of each variable."""
+        ends = np.cumsum([x[0].size for x in self.examples.values()])[:-1]
+        parts = zip(self.examples.items(), np.split(points, ends, axis=1), strict=True)
+        return {name: part.reshape(len(part), *like.shape[1:]) for (name, like), part in parts}
+
+    def _in_batches(self, function: Callable[..., Array], points: Array, report: Report) -> Array:
+        parts, found = list(chunks(len(points), self._longest_array, CACHED_CELLS)), []
+        for done, part in enumerate(parts, 1):
+            found.append(function(self.split(points[part])))
+            report(done, len(parts))
+        return np.concatenate(found).astype(float)
+
+    @cached_property
+    def _graph(self) -> Node:
+        # With no compiler, constants are folded by NumPy and not each built as C.
+        with pytensor.config.change_flags(cxx=""):
+            return self.density.log_density(jacobian=True)
+
+    @cached_property
+    def _value(self) -> Callable[[Mapping[str, Array]], Array]:
+        return self._function([self._graph])
+
+    @cached_property
+    def _value_and_gradient(self) -> Callable[[Mapping[str, Array]], Array]:
+        variables = [self.density.graphs.inputs[name] for name in self.examples]
+        with pytensor.config.change_flags(cxx=""):
+            slopes = gradients(self._graph, variables)
+        return self._function([self._graph, *slopes])
+
+    @cached_property
+    def _longest_array(self) -> int:
+        """The size of the largest array that the graph works out anew for each point."""
+        sizes = [
+            x.size
+            for x in ancestors([self._graph])
+            if isinstance(x.type, pt.TensorType) and x.ndim
+            if set(input_names([x])) & set(self.examples)
+        ]
+        first = {name: values[0] for name, values in self.examples.items()}
+        return int(max(evaluator(sizes)({**self.density.data, **first}))) if sizes else 1
+
+    def _function(self, outputs: list[Node]) -> Callable[[Mapping[str, Array]], Array]:
+        """Return a function of several points, with the flattened outputs of each in a row.
+
+        PyTensor cannot vectorise every graph, so the vectorised one is used only if it agrees with
+        a loop over the examples.
+        """
+        if self._longest_array <= LONGEST_INTERPRETED:
+            with suppress(ValueError, TypeError, IndexError, NotImplementedError, AssertionError):
+                batched, looped = self._batched(outputs), self._looped(outputs, compiled=False)
+                if np.allclose(batched(self.examples), looped(self.examples), 1e-4, 1e-6, True):
+                    return batched
+        return self._looped(outputs, compiled=True)
+
+    def _looped(
+        self, outputs: list[Node], compiled: bool
+    ) -> Callable[[Mapping[str, Array]], Array]:
+        evaluate = evaluator(outputs, None) if compiled else evaluator(outputs)
+
+        def looped(some: Mapping[str, Array]) -> Array:
+            points = (dict(zip(some, x, strict=True)) for x in zip(*some.values(), strict=True))
+            found = (evaluate({**self.density.data, **point}) for point in points)
+            return np.array([np.concatenate([x.ravel() for x in each]) for each in found])
+
+        return looped
+
+    def _batched(self, outputs: list[Node]) -> Callable[[Mapping[str, Array]], Array]:
+        replaced = {}
+        for x in graph_inputs(outputs):
+            if x.name in self.examples:
+                shape = (None, *self.examples[x.name].shape[1:])
+                replaced[x] = pt.TensorType(x.dtype, shape)(name=x.name)
+            elif x.name in self.density.data:
+                replaced[x] = pt.constant(np.asarray(self.density.data[x.name], x.dtype))
+        with pytensor.config.change_flags(cxx="", on_opt_error="raise"):
+            graph = FunctionGraph(outputs=vectorize_graph(outputs, replaced), clone=True)
+            rewrite_graph(graph, include=("canonicalize", "stabilize", "specialize"))
+            in2out(_spell_out_softplus).rewrite(graph)
+            evaluate = evaluator(graph.outputs, Mode(linker="py", optimizer="merge"))
+        shapes = [(), *(x.shape[1:] for x in self.examples.values())]
+
+        def batched(some: Mapping[str, Array]) -> Array:
+            count = len(next(iter(some.values())))
+            # An output that is the same at every point comes back with no axis of points.
+            return np.hstack(
+                [
+                    np.broadcast_to(x, (count, *shape)).reshape(count, math.prod(shape))
+                    for x, shape in zip(evaluate(some), shapes, strict=False)
+                ]
+            )
+
+        return batched
+
+
+@node_rewriter([Elemwise])
+def _spell_out_softplus(_: FunctionGraph, step: Node) -> list[Node] | None:
+    """Rewrite softplus, which PyTensor would otherwise interpret one entry at a time."""
+    if not isinstance(step.op.scalar_op, Softplus):
+        return None
+    x = step.inputs[0].astype(step.outputs[0].dtype)
+    return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]

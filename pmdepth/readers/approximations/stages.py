@@ -1,0 +1,266 @@
+"""Reweighting in stages, from a Gaussian q to the posterior p.
+
+This is sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006). Each of several independent
+runs refits q to the posterior's gradients, and then raises the power t of q^(1 - t) p^t from 0 to
+1. A stage weights the particles, resamples them and moves them. At t = 1 the particles go on
+moving, and their states are kept once the runs agree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import Report, silent
+from pmdepth.readers.approximations.gaussian import GaussianApproximation
+from pmdepth.readers.approximations.particles import LogPosterior, Mover, Particles
+
+#: The independent runs, the particles of each, and the states that are kept of each particle.
+RUNS, PARTICLES, STATES = 4, 125, 8
+
+#: The most gradients that all the runs together may take.
+MOST_GRADIENTS = 2_000_000
+
+#: Each stage goes as far as leaves this share of the effective sample size.
+KEPT_SHARE = 0.5
+
+#: The moves after each resampling.
+MOVES = 2
+
+#: The most times that q is refitted, and the shares of a full refit that are tried in turn.
+MOST_REFITS, REFIT_POWERS = 30, (1, 1 / 4, 1 / 16, 1 / 256)
+
+#: Where the log density varies among the draws of q by more than this, as it does far up the
+#: exponential of a count model, its gradients say little of the posterior's shape. The refits then
+#: start from a mode, with q's spread times the best of these factors.
+DISTANT, NARROWINGS = 10_000, (1, 0.1, 0.01)
+
+#: The runs agree if no R-hat is above this (Vehtari et al., 2021).
+HIGHEST_R_HAT = 1.01
+
+#: This many effective draws leave a vote uncertain by 0.016. They are twice as many as the
+#: particles, so they also show that each particle has forgotten where the last stage left it.
+FEWEST_EFFECTIVE_STATES = 2 * RUNS * PARTICLES
+
+
+class StagesError(ValueError):
+    """The stages did not reach the posterior, for the reason given."""
+
+
+class Staged(NamedTuple):
+    """Draws of the posterior, and how they were reached.
+
+    Attributes
+    ----------
+    points : (run, draw, size)
+        A particle's states are consecutive, and so are particles that share an ancestor. Their
+        dependence therefore shows as autocorrelation, as that of a Markov chain does.
+    stages
+        The most stages that a run took.
+    gradients
+        The number of points at which the gradient was evaluated.
+    r_hat, ess
+        The worst over the coordinates and the log density.
+    """
+
+    points: Array
+    stages: int
+    gradients: int
+    r_hat: float
+    ess: float
+
+
+@dataclass(eq=False)
+class _Budgeted:
+    """The log posterior, with a count of its gradients that stops at the budget."""
+
+    posterior: LogPosterior
+    spent: int = 0
+    shortfall: str = "the stages had not reached the posterior"
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        self.require(len(points))
+        self.spent += len(points)
+        return self.posterior(points)
+
+    def require(self, gradients: int) -> None:
+        if self.spent + gradients > MOST_GRADIENTS:
+            raise StagesError(
+                f"after {self.spent:,} gradients {self.shortfall}, and going on would exceed the "
+                f"budget of {MOST_GRADIENTS:,}"
+            )
+
+
+class _Start(NamedTuple):
+    """A Gaussian q that a run might start from, draws of it, and log p - log q at each."""
+
+    gaussian: GaussianApproximation
+    particles: Particles
+    log_ratios: Array
+
+    @property
+    def possible(self) -> Particles:
+        """The draws at which the posterior has any density."""
+        kept = np.flatnonzero(self.log_ratios > -np.inf)
+        if len(kept) < PARTICLES / 10:
+            raise StagesError("the posterior's density is zero at nearly all of the draws")
+        return self.particles.take(kept)
+
+    @property
+    def is_distant(self) -> bool:
+        return bool(np.ptp(self.possible.log_p) > DISTANT)
+
+    @property
+    def nearness(self) -> float:
+        """The evidence lower bound, with the worst tenth of the ratios raised to the rest.
+
+        Otherwise one draw of no density would make every Gaussian equally bad.
+        """
+        floor = np.quantile(self.log_ratios, 0.1, method="lower")
+        return float(np.maximum(self.log_ratios, floor).mean())
+
+
+def in_stages(
+    posterior: LogPosterior,
+    start: GaussianApproximation,
+    rng: np.random.Generator,
+    report: Report = silent,
+) -> Staged:
+    """Return draws of the posterior on which independent runs agree, or raise `StagesError`."""
+    budgeted, movers, runs, stages = _Budgeted(posterior), [], [], 0
+    # A step that diverges overflows, and is then rejected.
+    with np.errstate(all="ignore"):
+        for done, seed in enumerate(rng.integers(2**63, size=RUNS), 1):
+            own = np.random.default_rng(seed)
+            gaussian, particles = _refit(budgeted, start, own)
+            movers.append(Mover(budgeted, own, gaussian, gaussian))
+            particles, count = _temper(movers[-1], particles)
+            runs.append(particles)
+            stages = max(stages, count)
+            report(done, RUNS)
+        spacing = 1
+        while True:
+            before, states = budgeted.spent, []
+            for at, mover in enumerate(movers):
+                runs[at], kept = _keep_states(mover, runs[at], spacing)
+                states.append(kept)
+                report(at + 1, RUNS)
+            r_hat, ess = _agreement(states)
+            if r_hat <= HIGHEST_R_HAT and ess >= FEWEST_EFFECTIVE_STATES:
+                points = np.array([x.points for x in states])
+                return Staged(points, stages, budgeted.spent, r_hat, ess)
+            budgeted.shortfall = (
+                f"its {RUNS} independent runs did not agree closely enough (R-hat {r_hat:.3f}, at "
+                f"most {HIGHEST_R_HAT} wanted; effective sample size {ess:,.0f}, at least "
+                f"{FEWEST_EFFECTIVE_STATES:,} wanted)"
+            )
+            budgeted.require(2 * (budgeted.spent - before))
+            spacing *= 2
+
+
+def _refit(
+    posterior: LogPosterior, gaussian: GaussianApproximation, rng: np.random.Generator
+) -> tuple[GaussianApproximation, Particles]:
+    """Refit a Gaussian to the gradients at its own draws, for as long as that brings it nearer.
+
+    This saves most of the stages where the posterior is nearly Gaussian, as it is with many rows.
+    Return the best Gaussian, and draws of it.
+    """
+    # The same normals serve every Gaussian, so that two of them differ by little noise.
+    normals = rng.normal(size=(PARTICLES, len(gaussian.mean)))
+
+    def drawn(trial: GaussianApproximation) -> _Start:
+        particles = Particles.at(trial.colour(normals), posterior)
+        return _Start(trial, particles, particles.log_ratios(trial))
+
+    best = drawn(gaussian)
+    if best.is_distant:
+        mode = _mode(posterior, gaussian, best.possible.points[0])
+        trials = [drawn(GaussianApproximation(mode, gaussian.scale * x)) for x in NARROWINGS]
+        best = max([best, *trials], key=lambda start: start.nearness)
+    for _ in range(MOST_REFITS):
+        possible = best.possible
+        if _effective_share(best.log_ratios) >= KEPT_SHARE:
+            break
+        for power in REFIT_POWERS:
+            gradients = possible.tempered(best.gaussian, power)[1]
+            trial = drawn(best.gaussian.matched(possible.points, gradients))
+            if trial.nearness > best.nearness:
+                best = trial
+                break
+        else:
+            break
+    return best.gaussian, best.particles
+
+
+def _mode(posterior: LogPosterior, gaussian: GaussianApproximation, point: Array) -> Array:
+    """Climb the posterior from a point, on the scale of a Gaussian."""
+
+    def loss(normals: Array) -> tuple[float, Array]:
+        found = Particles.at(gaussian.colour(normals[None]), posterior)
+        return -found.log_p[0], -gaussian.whiten_gradients(found.gradients)[0]
+
+    first, options = gaussian.whiten(point[None])[0], {"maxfun": 2 * PARTICLES}
+    return gaussian.colour(minimize(loss, first, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _temper(mover: Mover, particles: Particles) -> tuple[Particles, int]:
+    """Take draws of q to the posterior. Return them, and the number of stages."""
+    power, stages = 0.0, 0
+    while power < 1:
+        log_ratios = particles.log_ratios(mover.start)
+        rise = _rise(log_ratios, 1 - power)
+        power, stages = 1.0 if rise == 1 - power else power + rise, stages + 1
+        # Systematic resampling keeps the particles in order, so relatives stay side by side.
+        levels = (np.arange(PARTICLES) + mover.rng.random()) / PARTICLES
+        shares = np.cumsum(softmax(rise * log_ratios))
+        particles = particles.take(np.searchsorted(shares, levels * shares[-1], side="right"))
+        for _ in range(MOVES):
+            mover.precondition(particles, power)
+            particles, accepted = mover.move(particles, power)
+            mover.tune(accepted)
+    return particles, stages
+
+
+def _rise(log_ratios: Array, most: float) -> float:
+    """Return about the largest rise in the power that keeps enough of the effective size."""
+    possible, rise = log_ratios[log_ratios > -np.inf], most
+    while _effective_share(rise * possible) < KEPT_SHARE:
+        rise *= 0.9
+    return rise
+
+
+def _effective_share(log_weights: Array) -> float:
+    return float(1 / np.square(softmax(log_weights)).sum() / len(log_weights))
+
+
+def _keep_states(mover: Mover, particles: Particles, spacing: int) -> tuple[Particles, Particles]:
+    """Move the particles on, and keep a state of each after every ``spacing`` moves.
+
+    Return the particles as they end, and all the states. The moves are tuned only afterwards, for
+    a further attempt, so that they leave the posterior exactly as it is.
+    """
+    kept, accepted = [], []
+    for _ in range(STATES):
+        for _ in range(spacing):
+            particles, share = mover.move(particles, 1)
+            accepted.append(share)
+        kept.append(particles)
+    by_particle = np.arange(STATES * PARTICLES).reshape(STATES, PARTICLES).T.ravel()
+    states = Particles(*map(np.concatenate, zip(*kept, strict=True))).take(by_particle)
+    mover.precondition(states, 1)
+    mover.tune(float(np.mean(accepted)))
+    return particles, states
+
+
+def _agreement(runs: list[Particles]) -> tuple[float, float]:
+    """Return the highest R-hat and the lowest bulk ESS of the coordinates and the log density."""
+    from arviz_stats.base import array_stats
+
+    series = np.stack([np.vstack([x.points.T, x.log_p]) for x in runs], axis=1)
+    return float(np.max(array_stats.rhat(series))), float(np.min(array_stats.ess(series)))
