@@ -1,4 +1,4 @@
-"""Scoring raw rows with a live and a loaded fit, as ratios measured in one run."""
+"""Scoring rows in Python, DuckDB and ONNX Runtime, as ratios measured in one run."""
 
 import logging
 import tempfile
@@ -7,10 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import bambi as bmb
+import duckdb
 import numpy as np
+import onnxruntime
 import pandas as pd
 import xarray as xr
-from common import peak_mib, report, seconds
+from common import peak_mib, report, seconds, standard_problem
+from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -26,6 +29,11 @@ from pmdepth.model import checks
 
 FORMULA = "y ~ scale(age) + np.log(income) + bs(tenure, df=5) + plan + (1|branch)"
 PRIORS = {"common": bmb.Prior("Normal", mu=0, sigma=1)}
+TERMS = "Intercept", "scale(age)", "np.log(income)", "bs(tenure, df=5)", "plan", "1|branch"
+GROUP_SD = 0.5
+
+#: ONNX Runtime holds a number for each row and draw, so it is given this many rows at a time.
+BATCH = 2_000
 
 
 def customers(n_rows, n_groups, seed):
@@ -37,9 +45,11 @@ def customers(n_rows, n_groups, seed):
         "tenure": rng.uniform(0, 20, n_rows),
         "plan": rng.choice(["basic", "plus", "family", "business"], n_rows),
         "branch": branches[rng.permutation(n_rows) % n_groups],
-        "y": rng.integers(0, 2, n_rows),
     }
-    return pd.DataFrame(columns)
+    rows = pd.DataFrame(columns)
+    effects = rng.normal(0, GROUP_SD, n_groups)[pd.factorize(rows.branch)[0]]
+    eta = (rows.age - 45) / 20 - np.log(rows.income / 2e4) + np.sin(rows.tenure / 4) + effects
+    return rows.assign(y=(rng.random(n_rows) < expit(eta - (rows.plan == "plus"))).astype(int))
 
 
 def live_and_loaded(trace, model):
@@ -49,30 +59,69 @@ def live_and_loaded(trace, model):
         return {"live": fit, "loaded": pmd.load(Path(folder, "median.json"))}
 
 
-def made_up_trace(model, n_draws):
-    """Return random draws, since the cost of scoring does not depend on their values."""
+def trace_of(model, flat):
+    """Return (draws, coefficients) as a trace of four chains."""
     model.build()
-    rng, built, draws = np.random.default_rng(0), model.backend.model, {}
-    for name in (
-        "Intercept",
-        "scale(age)",
-        "np.log(income)",
-        "bs(tenure, df=5)",
-        "plan",
-        "1|branch",
-    ):
+    built, draws = model.backend.model, {}
+    for name in TERMS:
         coords = {dim: list(built.coords[dim]) for dim in built.named_vars_to_dims.get(name, ())}
-        values = rng.normal(0, 0.1, (4, n_draws // 4, *map(len, coords.values())))
-        draws[name] = xr.DataArray(values, coords, ("chain", "draw", *coords))
-    posterior = xr.Dataset(draws, {"chain": range(4), "draw": range(n_draws // 4)})
+        shape = tuple(map(len, coords.values()))
+        values, flat = np.split(flat, [int(np.prod(shape))], axis=1)
+        draws[name] = xr.DataArray(
+            values.reshape(4, -1, *shape), coords, ("chain", "draw", *coords)
+        )
+    posterior = xr.Dataset(draws, {"chain": range(4), "draw": range(len(flat) // 4)})
     return xr.DataTree.from_dict({"posterior": posterior})
+
+
+def made_up_trace(model, n_draws):
+    """Return random draws, for work whose cost does not depend on their values."""
+    size = 11 + model.data.branch.nunique()
+    return trace_of(model, np.random.default_rng(0).normal(0, 0.1, (n_draws, size)))
+
+
+def fitted(n_groups):
+    """Return a model of 10,000 rows, and 4,000 draws of its posterior in Laplace's approximation.
+
+    The spread of the posterior decides how many draws an average takes, so it must be realistic.
+    """
+    model = bmb.Model(FORMULA, customers(10_000, n_groups, 0), family="bernoulli", priors=PRIORS)
+    design = pmd.median(made_up_trace(model, 40), model=model, progressbar=False).design()
+    X, y = np.column_stack([np.ones(len(design)), design]), model.data.y.to_numpy()
+    prior = np.r_[1e-4, np.ones(10), np.full(n_groups, GROUP_SD**-2)]
+    mode = np.zeros(len(prior))
+    for _ in range(8):
+        p = expit(X @ mode)
+        precision = (X.T * p * (1 - p)) @ X + np.diag(prior)
+        mode += np.linalg.solve(precision, X.T @ (y - p) - prior * mode)
+    draws = np.random.default_rng(0).multivariate_normal(mode, np.linalg.inv(precision), 4_000)
+    return model, trace_of(model, draws)
+
+
+def in_duckdb(fit, rows):
+    """Return a call that gives the probabilities of rows that are in the database already."""
+    database = duckdb.connect()
+    database.from_df(rows).create("t")
+    query = f"SELECT probability FROM ({fit.to_sql('t', outputs=['probability'])})"
+    return lambda: database.sql(query).fetchnumpy()["probability"]
+
+
+def in_onnx(fit, rows):
+    with tempfile.TemporaryDirectory() as folder:
+        fit.to_onnx(Path(folder, "median.onnx"), outputs=["probability"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(Path(folder, "median.onnx"), options)
+    columns = {x.name: rows[x.name].to_numpy() for x in session.get_inputs()}
+    starts = range(0, len(rows), BATCH)
+    batches = [{name: x[at : at + BATCH] for name, x in columns.items()} for at in starts]
+    return lambda: np.concatenate([session.run(None, batch)[0] for batch in batches])
 
 
 def speed():
     """Time one row against Bambi with 4,000 draws, and a million against scikit-learn."""
-    train, new = customers(1_000, 50, 0), customers(1_000_000, 50, 1)
-    model = bmb.Model(FORMULA, train, family="bernoulli", priors=PRIORS)
-    trace = made_up_trace(model, 4_000)
+    model, trace = fitted(50)
+    train, new = model.data, customers(1_000_000, 50, 1)
     steps = make_column_transformer(
         (StandardScaler(), ["age"]),
         (FunctionTransformer(np.log), ["income"]),
@@ -89,9 +138,36 @@ def speed():
     for kind, fit in live_and_loaded(trace, model).items():
         for form, X in {"a frame": row, "a record": row.to_dict("records")[0]}.items():
             ours = seconds(partial(fit.predict, X), 2_000)
-            report(f"one raw row as {form}, {kind}", ours / bambi, "x Bambi", most=0.01)
+            report(f"one row as {form}, {kind}", ours / bambi, "x Bambi", most=0.01)
         ours = seconds(partial(fit.predict_proba, new))
-        report(f"a million raw rows, {kind}", ours / sklearn, "x Pipeline", most=1)
+        report(f"a million probabilities, {kind}", ours / sklearn, "x Pipeline", most=2)
+    report("the draws that they average", len(fit._draws.averaged.weights), "")
+    for name, prepare in {"DuckDB": in_duckdb, "ONNX Runtime": in_onnx}.items():
+        call = prepare(fit, new)
+        np.testing.assert_allclose(call(), fit.predict_proba(new)[:, 1], rtol=1e-9)
+        report(f"a million probabilities, {name}", seconds(call, 2) / sklearn, "x Pipeline")
+
+
+def sizes():
+    """Report the size of each form of a model, with its default outputs."""
+    model, trace = fitted(1_000)
+    fits = {
+        "50 coefficients": pmd.median(*standard_problem(2_000), family="bernoulli"),
+        "1,000 groups": pmd.median(trace, model=model, progressbar=False),
+    }
+    for what, fit in fits.items():
+        report(f"{what}, draws kept", len(fit._draws.weights), "")
+        report(f"{what}, draws averaged", len(fit._draws.averaged.weights), "")
+        with tempfile.TemporaryDirectory() as folder:
+            fit.save(Path(folder, "median.json"))
+            fit.to_onnx(Path(folder, "median.onnx"))
+            Path(folder, "prediction.sql").write_text(fit.to_sql("t", outputs=["prediction"]))
+            try:
+                Path(folder, "median.sql").write_text(fit.to_sql("t"))
+            except ValueError as refusal:
+                print(f"{what}, median.sql: {refusal}")
+            for path in sorted(Path(folder).iterdir()):
+                report(f"{what}, {path.name}", path.stat().st_size / 1e3, "kB")
 
 
 def memory():
@@ -114,4 +190,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
     warnings.filterwarnings("ignore", "The draws span only")
     speed()
+    sizes()
     memory()

@@ -147,7 +147,7 @@ class Query:
         sources = [self._table, *map(self._stage, range(1, len(self._stages) + 1))]
         # The steps come first, so that they keep their names if the table has the same ones.
         tables = [
-            f"{sources[at + 1]} AS (SELECT\n{_columns(stage)},\n  *\nFROM {sources[at]} AS t)"
+            f"{sources[at + 1]} AS (SELECT\n{_columns(stage)},\n  t.*\nFROM {sources[at]} AS t)"
             for at, stage in enumerate(self._stages)
         ]
         own = f"* EXCLUDE ({', '.join(self._depths)})"
