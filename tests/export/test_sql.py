@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+import sqlglot
 
 import pmdepth as pmd
 from pmdepth.model.expressions import Factor, Input, Polynomial, apply
@@ -167,6 +168,18 @@ def test_a_view_keeps_the_table_s_index(database):
         "mysql": "'const', 'PRIMARY'",
     }
     assert by_key[dialect] in plan
+
+
+def test_the_manual_s_recipe_for_other_databases(database):
+    model = model_of(apply("log", X), (ONE, Factor("g", "g", ("a", "b"))))
+    rows = grid(x=[0.5, 0, -1, None], g=["a", "b", "new"])
+    text = model.to_sql("t", dialect="duckdb", outputs=["prediction"])
+    text = text.replace(' COLLATE "C"', "").replace("CAST('inf' AS DOUBLE)", "1e308")
+    query = sqlglot.parse_one(text, read="duckdb")
+    database.create(rows)
+    transpiled = query.select("id", *query.selects[1:], append=False).sql(database.dialect)
+    found = database.fetch(transpiled)["prediction"].to_numpy(float)
+    np.testing.assert_allclose(found, model.predict(rows, errors="coerce"))
 
 
 @pytest.mark.slow

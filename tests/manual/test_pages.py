@@ -127,12 +127,18 @@ def labels(page):
     assert page.fit.vector == pytest.approx([3, -1], abs=0.01)
 
 
+def sql(page):
+    assert page.scored["probability"].values == pytest.approx(page.fit.predict_proba()[:, 1])
+    assert (page.scored["decision"] == page.fit.decide(costs=page.costs)).all()
+    assert 0 < page.found.isna().sum() < 20
+
+
 #: A page with code needs a check of the same name.
 CHECKS = {
     check.__name__: check
     for check in (
         *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
-        *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models),
+        *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models, sql),
     )
 }
 
