@@ -1,4 +1,4 @@
-"""`plot_forest`: ArviZ's forest of credible intervals, with the estimators marked."""
+"""`plot_forest`: a forest of credible intervals, with the estimators marked."""
 
 from __future__ import annotations
 
@@ -7,17 +7,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.canvas import Canvas, apply_ratios, figure_options
+from pmdepth.plots.canvas import Canvas
 from pmdepth.plots.legend import CHARACTER_WIDTH, LegendEntry
 from pmdepth.plots.marginals import marginals
-from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, escape, estimator_styles
+from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, estimator_styles
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
 MAX_FOREST_ROWS = 500
+
+#: Coefficients get an axis of their own if they are this many times as large as the next.
+SIZE_GAP = 3.0
+MAX_AXES = 4
 
 
 def plot_forest(
@@ -35,8 +40,9 @@ def plot_forest(
     figure_kwargs: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> PlotCollection:
-    """Plot each coefficient's credible intervals on one axis, with the estimators on them.
+    """Plot each coefficient's credible intervals, with the estimators on them.
 
+    Coefficients of very different sizes, such as an intercept and its slopes, get separate axes.
     Draws with importance weights are pooled over chains and resampled by the weights, at evenly
     spaced quantiles. A figure holds up to 500 coefficients.
 
@@ -56,7 +62,7 @@ def plot_forest(
     Returns
     -------
     PlotCollection
-        It has one variable, ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
+        It has a plot for each axis. Its rows have `summary`'s labels.
 
     Examples
     --------
@@ -66,8 +72,8 @@ def plot_forest(
     >>> pc.get_viz("estimate", "artist", name="mean")["x"]
     array([22.])
     """
-    import arviz_plots
     from arviz_base import rcParams
+    from arviz_stats.base import array_stats
 
     backend = backend_name(backend)
     if ci_probs is None:
@@ -79,54 +85,52 @@ def plot_forest(
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_FOREST_ROWS)
 
-    count, combined = len(shown.labels), combined or shown.draws.sizes["chain"] == 1
-    widths = [CHARACTER_WIDTH * max(map(len, shown.labels)) + 20, 560]
-    size = (sum(widths) + 220, max((26 if combined else 44) * count + 120, 260))
-    trunk = Style(PALE_GREY, width=7) if combined else Style(GREY, width=3)
-    options = figure_options(size, figure_kwargs, width_ratios=widths)
-    pc = arviz_plots.plot_forest(
-        # arviz-plots 0.8 ignores a labeller here, so the coordinates themselves are escaped.
-        shown.draws.assign_coords(coefficient=[escape(x, backend) for x in shown.labels]),
-        sample_dims=["chain", "draw"],
-        combined=combined,
-        ci_probs=ci_probs,
-        ci_kind=ci_kind,
-        labels=["coefficient"],
-        backend=backend,
-        visuals={
-            "trunk": {"color": trunk.color, "width": trunk.width},
-            "twig": {"color": GREY, "width": 1},
-            "labels": {"horizontal_align": "right", "size": 10 if backend == "matplotlib" else 13},
-            "point_estimate": False,
-            "ticklabels": False,
-        },
-        figure_kwargs=options,
+    draws = shown.draws["coef"].transpose("coefficient", ...).values
+    draws = draws.reshape(len(draws), 1, -1) if combined else draws
+    interval = getattr(array_stats, ci_kind or rcParams["stats.ci_kind"])
+    inner, outer = (interval(draws, prob, axis=-1) for prob in ci_probs)
+    panels, styles = _by_size(np.abs(outer).max(axis=(1, 2))), estimator_styles(shown.points)
+    # Estimators often coincide, so each has a height of its own within a row.
+    row_height = 9 * max(len(styles), draws.shape[1]) + 10
+    ratios = [row_height * len(rows) + 20 for rows in panels]
+    size = (
+        CHARACTER_WIDTH * max(map(len, shown.labels)) + 800,
+        sum(ratios) + 30 * len(ratios) + 90,
     )
-    apply_ratios(pc, options)
-
-    canvas, styles = Canvas(pc, pc.viz["plot"].values.ravel()), estimator_styles(shown.points)
-    names, forest = canvas.plots
-    heights = pc.aes["y"]["mapping" if "mapping" in pc.aes["y"] else "coef"]
-    heights = heights.mean([dim for dim in heights.dims if dim != "coefficient"]).values
-    # Estimators often coincide, so each has a height of its own, and the median lies on top.
-    shifts = np.linspace(0.2, -0.2, len(styles))
-    for shift, name in reversed(list(zip(shifts, styles, strict=True))):
-        style = styles[name]._replace(size=0.85 * styles[name].size)
-        canvas.scatter("estimate", name, forest, shown.points[name], heights + shift, style)
-    canvas.limit(names, x=(-1, 0.02))
-    for plot in canvas.plots:
-        canvas.limit(plot, y=(heights.min() - 0.7, heights.max() + 0.7))
-    if backend == "bokeh":
-        # A limit replaces Bokeh's shared range, which keeps the names in step as one zooms.
-        names.y_range = forest.y_range
-        names.grid.visible, names.outline_line_color = False, None
-    canvas.backend.remove_axis(names, axis="both")
-    canvas.label(forest, xlabel=f"Credible intervals of the {shown.note}")
+    canvas = Canvas.blank(
+        backend, size, figure_kwargs, len(panels), height_ratios=ratios, sharex=False
+    )
+    trunk = Style(PALE_GREY, width=7) if draws.shape[1] == 1 else Style(GREY, width=3)
+    twig = Style(GREY, width=1)
+    for at, (plot, rows) in enumerate(zip(canvas.plots, panels, strict=True)):
+        heights, suffix = -np.arange(len(rows)), f", axis {at + 1}" if at else ""
+        y = np.repeat(heights[:, None] + _lanes(draws.shape[1], row_height), 3)
+        for visual, ends, style in (("twig", outer, twig), ("trunk", inner, trunk)):
+            x = np.pad(ends[rows].reshape(-1, 2), [(0, 0), (0, 1)], constant_values=np.nan)
+            canvas.line(visual, f"posterior{suffix}", plot, x.ravel(), y, style)
+        for lane, (name, style) in zip(
+            _lanes(len(styles), row_height), styles.items(), strict=True
+        ):
+            marks, small = shown.points[name][rows], style._replace(size=0.8 * style.size)
+            canvas.scatter("estimate", f"{name}{suffix}", plot, marks, heights + lane, small)
+        canvas.name_rows(plot, heights, np.array(shown.labels)[rows])
+        canvas.limit(plot, y=(heights[-1] - 0.7, 0.7))
+    canvas.label(canvas.plots[-1], xlabel=f"Credible intervals of the {shown.note}")
     entries = [LegendEntry(name, style) for name, style in styles.items()]
-    entries.append(LegendEntry(f"{100 * ci_probs[0]:g}% interval", trunk, marker=False, line=True))
-    entries.append(
-        LegendEntry(
-            f"{100 * ci_probs[1]:g}% interval", Style(GREY, width=1), marker=False, line=True
-        )
-    )
+    for prob, style in zip(ci_probs, (trunk, twig), strict=True):
+        entries.append(LegendEntry(f"{100 * prob:g}% interval", style, marker=False, line=True))
     return canvas.finish(entries)
+
+
+def _lanes(count: int, row_height: int) -> Array:
+    """Return heights about 0, in rows, that are eight pixels apart from the top down."""
+    return ((count - 1) / 2 - np.arange(count)) * 8 / row_height
+
+
+def _by_size(sizes: Array) -> list[Array]:
+    """Split the positions of coefficients at the widest gaps in size, and keep them in order."""
+    rising = np.unique(sizes[sizes > 0])
+    gaps = rising[1:] / rising[:-1]
+    widest = np.argsort(-gaps)[: MAX_AXES - 1]
+    axis = np.searchsorted(np.sort(rising[widest[gaps[widest] > SIZE_GAP]]), sizes)
+    return [np.flatnonzero(axis == each) for each in dict.fromkeys(axis)]

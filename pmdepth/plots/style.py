@@ -57,7 +57,9 @@ class Style(NamedTuple):
     def for_line(self, backend: str) -> dict[str, Any]:
         """Return the keywords of a backend's ``line``."""
         linestyle = _spelt(self.linestyle, backend)
-        return {"color": self.color, "linestyle": linestyle, "width": self.width}
+        # Matplotlib would lengthen a line by its width, and so an interval.
+        ends = {"solid_capstyle": "butt"} if backend == "matplotlib" else {}
+        return {"color": self.color, "linestyle": linestyle, "width": self.width, **ends}
 
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -68,6 +68,16 @@ def multiclass(output, folder):
     assert rows(output, "predicate_median")[0][-3] < 0.25  # the error on the test rows
 
 
+def sleep_study(output, folder):
+    assert depths(output)[0] > 0.45
+    for label in ("line[308, start]", "line[335, per_day]"):
+        _, mode, mean, _, sd, *_ = rows(output, label)[0]
+        assert abs(mode - mean) < 0.7 * sd
+    assert rows(output, "typical[per_day]")[0][0] == pytest.approx(10.5, abs=0.5)  # lme4's slope
+    assert "'spread' held at its posterior median" in output
+    assert (folder / "sleep_study.png").read_bytes().startswith(b"\x89PNG")
+
+
 def survival(output, folder):
     assert depths(output)[0] > 0.42
     assert "Scores are left out, because the response is censored." in " ".join(output.split())
@@ -85,6 +95,7 @@ CHECKS = {
         distil,
         linear_regression,
         multiclass,
+        sleep_study,
         survival,
     )
 }

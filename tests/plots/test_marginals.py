@@ -31,16 +31,26 @@ def test_dist_shows_a_fixed_coefficient_by_its_markers(kind, rng):
 @pytest.mark.parametrize("combined", [True, False])
 def test_forest_puts_each_estimate_beside_its_label(case, combined):
     pc = case.plot(pmd.plot_forest, ci_probs=(0.5, 0.9), ci_kind="eti", combined=combined)
-    heights = {x["string"]: x["y"].item() for x in of_kind(pc, 0, "text")}
-    heights = np.array([heights[label] for label in pmd.summary(case.fit).index])
-    assert (np.diff(heights) < 0).all()
+    (ticks,) = of_kind(pc, 0, "yticks")
+    assert list(ticks["labels"]) == list(pmd.summary(case.fit).index)
+    lanes = []
     for name, point in case.points.items():
         marks = drawn(pc, "estimate", name)
         assert marks["x"] == pytest.approx(point)
-        assert marks["y"] == pytest.approx(heights, abs=0.21)
-    twig = pc.viz["twig"]["coef"].sel(coefficient="coef[2]").values.flat[0]
+        assert marks["y"] == pytest.approx(ticks["ticks"], abs=0.35)
+        lanes.append(marks["y"][0])
+    assert (np.diff(lanes) < -0.1).all()
+    twigs = drawn(pc, "twig", "posterior")["x"].reshape(4, -1, 3)
     sample = case.flat if combined else case.draws[0]
-    assert twig["x"] == pytest.approx(np.quantile(sample[:, 2], [0.05, 0.95]))
+    assert twigs[2, 0, :2] == pytest.approx(np.quantile(sample[:, 2], [0.05, 0.95]))
+
+
+def test_a_large_intercept_gets_an_axis_of_its_own(rng):
+    fit = pmd.median(rng.normal([1, 250, -2], 0.5, (200, 3)), np.eye(3), family="gaussian")
+    pc = pmd.plot_forest(fit, backend="none")
+    labels = [list(of_kind(pc, at, "yticks")[0]["labels"]) for at in range(2)]
+    assert labels == [["coef[0]", "coef[2]"], ["coef[1]"]]
+    assert drawn(pc, "estimate", "predicate_median, axis 2")["x"] == pytest.approx(fit.vector[1])
 
 
 def test_selection_is_arvizs(rng):
@@ -53,7 +63,7 @@ def test_selection_is_arvizs(rng):
     )
     fit = pmd.median(posterior, rng.normal(size=(9, 3)), coef="b", intercept="a", family="gaussian")
     pc = pmd.plot_forest(fit, var_names="~a", coords={"model": ["w", "mg/dl"]}, backend="none")
-    assert [x["string"] for x in of_kind(pc, 0, "text")] == ["b[w]", "b[mg/dl]"]
+    assert list(of_kind(pc, 0, "yticks")[0]["labels"]) == ["b[w]", "b[mg/dl]"]
     assert drawn(pc, "estimate", "predicate_median")["x"] == pytest.approx(fit.vector[[3, 2]])
 
 
@@ -64,7 +74,7 @@ def test_weights_move_the_density_and_the_intervals(tilted):
     assert curve["y"] == pytest.approx(stats.norm(1).pdf(curve["x"]), abs=0.04)
     assert "weighted posterior" in legend(pc)
     pc = pmd.plot_forest(tilted, ci_probs=(0.5, 0.8), combined=False, backend="none")
-    assert pc.viz["twig"]["coef"].item()["x"] == pytest.approx(wanted, abs=0.05)
+    assert drawn(pc, "twig", "posterior")["x"][:2] == pytest.approx(wanted, abs=0.05)
     band = drawn(pmd.plot_boundary(tilted, ci_prob=0.8, backend="none"), "band", "posterior")
     assert band["y_bottom"] / band["x"] == pytest.approx(wanted[0], abs=0.05)
     assert band["y_top"] / band["x"] == pytest.approx(wanted[1], abs=0.05)
