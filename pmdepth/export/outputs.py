@@ -75,7 +75,7 @@ class ExportedOutputs:
         """Return each output's value by its name. That of ``linear_predictor`` is a list."""
         model, f = self.model, translator.apply
         slopes = translator.terms.with_averages(model.slopes)
-        predictors = translator.predictors(slopes)
+        predictors = translator.predictors(slopes)[: self._n_main]
         values: dict[str, dict[str, Any]] = {"linear_predictor": {"linear_predictor": predictors}}
         if "prediction" in self.names:
             values["prediction"] = {"prediction": self._prediction(translator, predictors)}
@@ -92,6 +92,11 @@ class ExportedOutputs:
         if "unfamiliar" in self.names:
             values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator, predictors[0])}
         return {name: value for each in self.names for name, value in values[each].items()}
+
+    @property
+    def _n_main(self) -> int:
+        """The number of linear predictors, without those of other parameters."""
+        return len(self.model.slopes) - len(self.model.parameters)
 
     def _named(self, probabilities: list[Any]) -> dict[str, Any]:
         if self.model.classes is None or len(probabilities) == 2:
@@ -121,11 +126,12 @@ class ExportedOutputs:
             means = _inverse_link(translator, [f("add", x, even) for x in shrunk])
         else:
             slopes = draws.slopes(model.columns.layout, translator.terms)
-            each = _inverse_link(
-                translator, translator.draw_predictors(slopes, draws.weights, True)
-            )
+            each = translator.draw_predictors(slopes, draws.weights, True)
+            others = zip(model.parameters.items(), each[self._n_main :], strict=True)
+            auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
+            each = _inverse_link(translator, each[: self._n_main])
             means = translator.averages(
-                [model.family.response_mean(x, draws.auxiliary, f) for x in each]
+                [model.family.response_mean(x, draws.auxiliary | auxiliary, f) for x in each]
             )
         if model.classes is None or model.family.unordered:
             return means
@@ -140,7 +146,7 @@ class ExportedOutputs:
             slopes = slopes - slopes.mean(axis=1, keepdims=True)
         centred = slopes - np.tensordot(draws.weights, slopes, 1)
         deviations = translator.draw_predictors(centred, draws.weights, False)
-        variances = translator.averages([f("multiply", x, x) for x in deviations])
+        variances = translator.averages([f("multiply", x, x) for x in deviations[: self._n_main]])
         largest = f("maximum", *variances) if len(variances) > 1 else variances[0]
         if translator.has_exposure:  # Nothing is uncertain on a row without exposure.
             largest = f("where", f("greater", predictor, -np.inf), largest, 0.0)
@@ -200,7 +206,7 @@ def _why_not(name: str, model: Scorer, draws: RepresentativeDraws | None) -> str
             "that needs draws of the posterior, and it has none. Export a result of pmd.median, "
             "or a file that was saved with its draws"
         )
-    if name != "unfamiliar" and (reason := family.why_no_mean(draws.auxiliary, draws.bounds)):
+    if name != "unfamiliar" and (reason := family.why_no_mean(draws.known, draws.bounds)):
         return (
             f'its expected response is not known, because {reason}. Ask for "prediction", which '
             f"rests on {family.location}"

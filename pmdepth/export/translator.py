@@ -22,6 +22,7 @@ from pmdepth.model.expressions import (
     Polynomial,
     walk,
 )
+from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, averages_groups
 
@@ -84,19 +85,20 @@ class Translator(ABC):
             self._known[expression] = value
         return self._known[expression]
 
-    def inverse_link(self, predictor: Any) -> Any:
-        """Apply the inverse link to a value."""
-        inverse, argument = self.model.family.link_function.expression, Input("")
+    def inverse_link(self, predictor: Any, family: Family | None = None) -> Any:
+        """Apply an inverse link to a value, by default that of the model's own family."""
+        inverse, argument = (family or self.model.family).link_function.expression, Input("")
         assert inverse is not None
         self._known[argument] = predictor
         return self.value(inverse(argument))
 
     def apply(self, function: str, *arguments: Any) -> Any:
         """Apply one of `FUNCTIONS` to values. An array stands for a number in each draw."""
-        values = [self.per_draw(x) if isinstance(x, np.ndarray) else x for x in arguments]
-        if function in FUNCTIONS and all(isinstance(x, float) for x in values):
+        if function in FUNCTIONS and all(isinstance(x, float | np.ndarray) for x in arguments):
             with np.errstate(all="ignore"):
-                return float(FUNCTIONS[function].compute(*values))
+                known = FUNCTIONS[function].compute(*arguments)
+            return known if np.ndim(known) else float(known)
+        values = [self.per_draw(x) if isinstance(x, np.ndarray) else x for x in arguments]
         if function in _DERIVED:
             return _DERIVED[function](self.apply, *values)
         return self.primitive(function, values)

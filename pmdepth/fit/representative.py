@@ -16,6 +16,7 @@ from pmdepth.fit.problem import Problem
 from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
+from pmdepth.model.joint import can_join, joined, joint_design
 from pmdepth.model.profiles import private_profile
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
@@ -48,14 +49,20 @@ ROUNDING_ERROR = 1e-4
 def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> RepresentativeDraws:
     """Choose the draws to keep, ``most`` if that is given, and profile the fit's rows with them."""
     whole, design = _whole_posterior(problem, model), problem.data.design
-    rows = _rows_to_check(Predictive(model, whole.take(resampled(whole.weights, 32))), design)
+    joint = joined(model, whole.parameters)
+    if whole.parameters:
+        # Only the training rows are sure to have the inputs of the other parameters.
+        training = problem.data.parameters[next(iter(whole.parameters))].design
+        design = joint_design(joint, training).without_blanks()
+    rows = _rows_to_check(Predictive(joint, whole.take(resampled(whole.weights, 32))), design)
     draws = whole
     if len(whole.weights) > (most or FEWEST_KEPT):
-        draws = _shortest_accurate(Predictive(model, whole), rows, most)
-    if _survives_rounding(Predictive(model, draws), rows):
+        draws = _shortest_accurate(Predictive(joint, whole), rows, most)
+    if _survives_rounding(Predictive(joint, draws), rows):
         draws = draws.in_single_precision()
     decides = model.family.classifies or problem.predicates == "decision"
-    return replace(draws, profile=private_profile(Predictive(model, draws, decides), design))
+    main = Predictive(model, draws.without_parameters, decides)
+    return replace(draws, profile=private_profile(main, problem.data.design))
 
 
 def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
@@ -64,12 +71,18 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     vectors, weights = posterior.draws, posterior.weights / posterior.total
     if model.dropped:
         vectors = projected_draws(model, vectors, weights, data.design)
+    others = {x: y for x, y in data.parameters.items() if can_join(model) and can_join(y.scorer)}
+    if others:
+        vectors = np.hstack(
+            [vectors, *(with_weight(x.draws, data.weights)[0] for x in others.values())]
+        )
     auxiliary = {
         name: with_weight(np.asarray(data.auxiliary[name], float)[..., None], data.weights)[0][:, 0]
         for name in data.family.auxiliary
-        if data.family.knows_mean(data.auxiliary)
+        if name in data.auxiliary
     }
-    return RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
+    draws = RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
+    return replace(draws, parameters={name: x.scorer for name, x in others.items()})
 
 
 def _rows_to_check(few: Predictive, design: Design) -> Design:
@@ -174,7 +187,7 @@ def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
     if model.family.classifies:
         assert whole.draws.mean is not None
         eta = replace(model, vector=whole.draws.mean).outputs(rows)
-        eta = eta if model.family.unordered else eta.mean(axis=1, keepdims=True)
+        eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
         harder.append(replace(rows, offset=rows.offset - eta))
     return harder
 

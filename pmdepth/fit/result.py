@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import choose_draws
 from pmdepth.fit.small import TermPath
+from pmdepth.model.joint import joint_design
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.rows import RowOptions, RowsToScore
@@ -97,7 +98,7 @@ class PredicateMedian(LinearModel):
     @cached_property
     def _draws(self) -> RepresentativeDraws:
         if self._on_rows is not None:
-            return self._on_rows._draws
+            return self._on_rows._draws.without_parameters
         return choose_draws(self._problem, self._own_inputs)
 
     @property
@@ -108,7 +109,8 @@ class PredicateMedian(LinearModel):
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws:
         if count is None:
             return self._draws
-        return choose_draws(self._problem, (self._on_rows or self)._own_inputs, int(count))
+        draws = choose_draws(self._problem, (self._on_rows or self)._own_inputs, int(count))
+        return draws if self._on_rows is None else draws.without_parameters
 
     def _read(self, model: Scorer, X: Any, options: RowOptions) -> tuple[RowsToScore, bool]:
         if X is not None:
@@ -116,7 +118,10 @@ class PredicateMedian(LinearModel):
         if options.offset is not None:
             raise ValueError("offset= describes the rows X. Pass those too.")
         design = self._data.design
-        return design.whole or design, options.coerce or design.whole is not None
+        rows = design.whole or design
+        if model.parameters:
+            return rows.changed(partial(joint_design, model)), True
+        return rows, options.coerce or design.whole is not None
 
     def _sample_in_words(self) -> str:
         return f", over {len(self._data.design):,} rows and {self._data.draws[..., 0].size:,} draws"

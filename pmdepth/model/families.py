@@ -128,7 +128,10 @@ class Family:
         if self.name == GENERIC:
             return "its linear predictor does not drive the mean of a family that pmdepth knows"
         if missing := [name for name in self.auxiliary if name not in auxiliary]:
-            return f"that also needs {listed(missing)}, read from model= and the same on every row"
+            return (
+                f"that also needs {listed(missing)} from model=, as one number for all rows or as "
+                "a linear predictor of named data"
+            )
         return f"a {self.name} response has no mean"
 
     def response_mean(

@@ -20,6 +20,7 @@ from pmdepth.messages import optional
 from pmdepth.model.costs import read_costs
 from pmdepth.model.designs import Design
 from pmdepth.model.files import File
+from pmdepth.model.joint import joined
 from pmdepth.model.predictive import least_cost_labels, predictive_table, read_ci_prob
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.rows import (
@@ -155,7 +156,7 @@ class LinearModel(Displayed):
             return self._score(X, options, Scorer.probabilities)
         predictive = self._predictive_of_mean
         rows, blanks = self._read(predictive.model, X, options)
-        return score_rows(self._scorer, rows, predictive.mean, blanks)
+        return score_rows(predictive.model, rows, predictive.mean, blanks)
 
     def linear_predictor(
         self,
@@ -212,7 +213,7 @@ class LinearModel(Displayed):
         """
         options, ci_prob = RowOptions(offset, new_groups, errors), read_ci_prob(ci_prob)
         rows, blanks = self._read(self._predictive_of_mean.model, X, options)
-        return predictive_table(self._predictive, rows, ci_prob, blanks)
+        return predictive_table(self._predictive_of_mean, rows, ci_prob, blanks)
 
     def decide(
         self,
@@ -239,8 +240,9 @@ class LinearModel(Displayed):
         matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
         options = RowOptions(offset, new_groups, errors)
         function = partial(least_cost_labels, self._predictive_of_mean, matrix)
-        rows, blanks = self._read(self._predictive.model, X, options)
-        return score_rows(self._scorer, rows, function, blanks)
+        model = self._predictive_of_mean.model
+        rows, blanks = self._read(model, X, options)
+        return score_rows(model, rows, function, blanks)
 
     def design(
         self,
@@ -261,7 +263,8 @@ class LinearModel(Displayed):
 
     def on_design(self) -> Self:
         """Return the same model, reading the columns of `design` in place of rows."""
-        return replace(self, _scorer=self._scorer.on_design())
+        draws = self._saved_draws and self._saved_draws.without_parameters
+        return replace(self, _scorer=self._scorer.on_design(), _saved_draws=draws)
 
     def save(
         self, path: File, *, draws: int | None = None, metadata: Mapping[str, Any] | None = None
@@ -376,7 +379,8 @@ class LinearModel(Displayed):
 
         if not needs_draws(outputs) or self._draws is None or self._is_tempered:
             return ExportedOutputs.of(self._own_inputs, outputs, costs, None, None)
-        return ExportedOutputs.of(self._widest, outputs, costs, self._draws.averaged, self._draws)
+        model = joined(self._widest, self._draws.parameters)
+        return ExportedOutputs.of(model, outputs, costs, self._draws.averaged, self._draws)
 
     @classmethod
     def _decode(cls, content: dict[str, Any]) -> Self:
@@ -384,7 +388,9 @@ class LinearModel(Displayed):
         return cls(
             **DepthFacts.of_fields(content)._asdict(),
             _scorer=decode_scorer(content),
-            _saved_draws=RepresentativeDraws.decode(content),
+            _saved_draws=RepresentativeDraws.decode(
+                content, {x["name"]: decode_scorer(x) for x in content["parameters"]}
+            ),
             _metadata=content["metadata"],
         )
 
@@ -428,19 +434,20 @@ class LinearModel(Displayed):
                 "pmd.median with the default draws."
             )
         decides = self._scorer.family.classifies or self.predicates == "decision"
-        return Predictive(self._widest, self._draws, decides)
+        return Predictive(self._widest, self._draws.without_parameters, decides)
 
-    @property
+    @cached_property
     def _predictive_of_mean(self) -> Predictive:
-        """`_predictive`, for a model whose expected response is known."""
-        draws, family = self._predictive.draws, self._scorer.family
-        if reason := family.why_no_mean(draws.auxiliary, draws.bounds):
+        """`_predictive` with the other parameters, for a model whose expected response is known."""
+        own, draws, family = self._predictive, self._draws, self._scorer.family
+        assert draws is not None
+        if reason := family.why_no_mean(draws.known, draws.bounds):
             raise ValueError(
                 f"This model's expected response is not known, because {reason}. predict and "
                 f"linear_predictor describe {family.location}. For the response itself, use "
                 "pm.sample_posterior_predictive."
             )
-        return self._predictive
+        return Predictive(joined(own.model, draws.parameters), draws, own.decides)
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
         if count is not None and count < len(self._predictive.draws.weights):

@@ -25,7 +25,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    content = content | {"version": 3, "metadata": {}}
+    content = content | {"version": 3, "metadata": {}, "parameters": []}
     if content.get("untranslated"):
         note = f"This model takes design columns, because {content['untranslated']}."
         content["notes"] = [*content["notes"], note]

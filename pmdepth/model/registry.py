@@ -17,16 +17,19 @@ class LocationFormula(NamedTuple):
     needs
         The names of the other parameters, which are PyMC's.
     compute
-        Takes ``f``, the location, and an array of draws for each of ``needs``. The location is
-        touched only through ``f(name, *arguments)``, which applies one of `expressions.FUNCTIONS`,
-        so that NumPy and ONNX share the formula.
+        Takes ``f``, the location, and a value for each of ``needs``. They are touched only through
+        ``f(name, *arguments)``, which applies one of `expressions.FUNCTIONS`, so that NumPy and the
+        exports share the formula.
     text
         The formula in the manual's words.
+    by_row
+        False if it needs a function that the exports lack, so that ``needs`` cannot vary by row.
     """
 
     needs: tuple[str, ...]
     compute: Callable[..., Any]
     text: str
+    by_row: bool = True
 
 
 class Definition(NamedTuple):
@@ -114,7 +117,7 @@ def _positive(bambi: str | None = None, **fields: Any) -> Definition:
 
 
 def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> LocationFormula:
-    return LocationFormula(needs, lambda f, mu, *others: f("add", mu, shift(*others)), text)
+    return LocationFormula(needs, lambda f, mu, *others: f("add", mu, shift(f, *others)), text)
 
 
 def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
@@ -205,7 +208,9 @@ FAMILIES = {
         "AsymmetricLaplace",
         location="the quantile mu",
         mean=_shifted(
-            ("b", "kappa"), lambda b, kappa: (1 / kappa - kappa) / b, "mu + (1/kappa - kappa) / b"
+            ("b", "kappa"),
+            lambda f, b, kappa: f("divide", f("subtract", f("divide", 1.0, kappa), kappa), b),
+            "mu + (1/kappa - kappa) / b",
         ),
         pymc="asymmetriclaplace",
         pymc_mean=lambda b, kappa, mu: mu,
@@ -215,7 +220,9 @@ FAMILIES = {
         location="the location mu",
         mean=_shifted(
             ("sigma", "alpha"),
-            lambda sigma, alpha: sigma * alpha * np.sqrt(2 / np.pi / (1 + alpha**2)),
+            lambda f, sigma, alpha: f(
+                "multiply", sigma, f("sin", f("arctan", alpha)), (2 / np.pi) ** 0.5
+            ),
             "mu + sigma * alpha * sqrt(2 / pi / (1 + alpha**2))",
         ),
         pymc="skewnormal",
@@ -225,14 +232,16 @@ FAMILIES = {
     "exgaussian": _real(
         "ExGaussian",
         location="the normal part's mean mu",
-        mean=_shifted(("nu",), lambda nu: nu, "mu + nu"),
+        mean=_shifted(("nu",), lambda f, nu: nu, "mu + nu"),
         pymc="exgaussian",
         pymc_mean=lambda mu, sigma, nu: mu,
         pymc_classes="ExGaussian",
     ),
     "gumbel": _real(
         location="the mode mu",
-        mean=_shifted(("beta",), lambda beta: np.euler_gamma * beta, "mu + 0.5772 * beta"),
+        mean=_shifted(
+            ("beta",), lambda f, beta: f("multiply", np.euler_gamma, beta), "mu + 0.5772 * beta"
+        ),
         pymc="gumbel",
         pymc_mean=lambda mu, beta: mu,
         pymc_classes="Gumbel",
@@ -243,7 +252,7 @@ FAMILIES = {
         on_response_scale=False,
         mean=LocationFormula(
             ("sigma",),
-            lambda f, mu, sigma: f("exp", f("add", mu, sigma**2 / 2)),
+            lambda f, mu, sigma: f("exp", f("add", mu, f("multiply", sigma, sigma, 0.5))),
             "exp(mu + sigma**2 / 2)",
         ),
         pymc="lognormal",
@@ -287,7 +296,7 @@ FAMILIES = {
         nonzero=LocationFormula(
             ("alpha",),
             lambda f, mu, alpha: _one_less_exp(
-                f, f("multiply", f("log1p", f("divide", mu, alpha)), -alpha)
+                f, f("multiply", f("log1p", f("divide", mu, alpha)), f("negative", alpha))
             ),
             "1 - (1 + mu/alpha)**-alpha",
         ),
@@ -319,6 +328,7 @@ FAMILIES = {
             ("alpha",),
             lambda f, beta, alpha: f("multiply", beta, special.gamma(1 + 1 / alpha)),
             "beta * gamma(1 + 1/alpha)",
+            by_row=False,
         ),
         pymc="weibull",
         pymc_mean=lambda alpha, beta: beta,

@@ -68,6 +68,9 @@ class RepresentativeDraws:
         Of the rows that the median was found on. It is None only while these draws work it out.
     recentred
         Whether `slopes` shifts the draws so that their mean is `mean`.
+    parameters
+        The model of each other parameter that is itself a linear predictor. Its coefficients
+        follow the main ones in ``vectors``.
     """
 
     vectors: Array
@@ -79,6 +82,20 @@ class RepresentativeDraws:
     error: float = 0.0
     profile: RowProfile | None = None
     recentred: bool = False
+    parameters: dict[str, Scorer] = field(default_factory=dict)
+
+    @property
+    def known(self) -> list[str]:
+        """The names of the other parameters that the draws have, as numbers or as predictors."""
+        return [*self.auxiliary, *self.parameters]
+
+    @property
+    def without_parameters(self) -> RepresentativeDraws:
+        """The draws of the main coefficients alone."""
+        if not self.parameters or self.mean is None:
+            return self
+        own = slice(-sum(len(x.vector) for x in self.parameters.values()))
+        return replace(self, vectors=self.vectors[:, own], mean=self.mean[own], parameters={})
 
     @property
     def averaged(self) -> RepresentativeDraws:
@@ -146,7 +163,9 @@ class RepresentativeDraws:
         }
 
     @classmethod
-    def decode(cls, content: dict[str, Any]) -> RepresentativeDraws | None:
+    def decode(
+        cls, content: dict[str, Any], parameters: dict[str, Scorer]
+    ) -> RepresentativeDraws | None:
         """Read the fields that `encode` wrote, if the file has them."""
         if (draws := content["draws"]) is None:
             return None
@@ -165,6 +184,7 @@ class RepresentativeDraws:
             profile._replace(
                 means=np.array(profile.means, float), sds=np.array(profile.sds, float)
             ),
+            parameters=parameters,
         )
 
 
@@ -202,7 +222,7 @@ class Predictive:
     @property
     def n_classes(self) -> int:
         """The number of classes that the draws vote between."""
-        return self.model.family.n_classes(self.model.columns.layout.outputs)
+        return self.model.family.n_classes(len(self.model.slopes) - len(self.model.parameters))
 
     @cached_property
     def averaged(self) -> Predictive:
@@ -237,20 +257,26 @@ class Predictive:
         return self.model.family.of_each_class(np.concatenate(means))
 
     def _of_each_output(self, eta: Array) -> Array:
-        family, auxiliary = self.model.family, self.draws.auxiliary
+        family, others = self.model.family, self.model.parameters
+        auxiliary = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
         with np.errstate(all="ignore"):
-            return family.response_mean(
-                family.mean(eta), {name: values[:, None] for name, values in auxiliary.items()}
-            )
+            for at, (name, own) in enumerate(others.items(), 1):
+                auxiliary[name] = own.mean(eta[..., at, None])
+            return family.response_mean(family.mean(self._main(eta)), auxiliary)
+
+    def _main(self, eta: Array) -> Array:
+        """Leave out the predictors of other parameters."""
+        return eta[..., :1] if self.model.parameters else eta
 
     def votes(self, eta: Array) -> Array:
         """Return the (rows, classes) share of the draws that predicts each class."""
-        decided = self.model.family.decide(eta, self.model.threshold)
+        decided = self.model.family.decide(self._main(eta), self.model.threshold)
         shares = [(decided == at) @ self.draws.weights for at in range(self.n_classes)]
         return np.column_stack(shares).round(14)
 
     def spread(self, eta: Array) -> Array:
         """Return the posterior standard deviation of each row's most uncertain output."""
+        eta = self._main(eta)
         eta = np.where(eta > -np.inf, eta, 0)  # Nothing is uncertain on a row without exposure.
         if self.model.family.unordered:  # A softmax ignores what all classes have in common.
             eta = eta - eta.mean(axis=2, keepdims=True)

@@ -107,11 +107,10 @@ def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | I
     terms, log_link = model.terms, model.family.link_function.multiplicative
     if terms is None and model.through_model is None:
         return read_design(model.columns, X, offset, options.coerce, log_link)
-    if terms and isinstance(X, np.ndarray | list) and terms.only_copy_inputs and not terms.matrices:
-        # Its design columns are its inputs, and give the order of an array's columns.
+    if _reads_arrays(model) and isinstance(X, np.ndarray | list):
         return _read(model.on_design(), options, X, offset)
     if _lacks_inputs(model, X) and set(model.on_design().columns.needed) <= given_names(X).keys():
-        if terms is None or not terms.only_copy_inputs:
+        if terms is None or not terms.only_copy_inputs or model.parameters:
             raise ValueError(
                 f"X holds design columns, and this model reads {listed(model.inputs)}. Pass X to "
                 "the model that on_design() returns, as in fit.on_design().predict(X)."
@@ -128,6 +127,12 @@ def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | I
             )
         return model.through_model.design(X)
     return InputRows.of(terms, X, averages_groups(options.new_groups), options.coerce, log_link)
+
+
+def _reads_arrays(model: Scorer) -> bool:
+    """Whether the design columns are the inputs, and so give the order of an array's columns."""
+    terms = model.terms
+    return terms is not None and terms.only_copy_inputs and not (terms.matrices or model.parameters)
 
 
 def _lacks_inputs(model: Scorer, X: Any) -> bool:

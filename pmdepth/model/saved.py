@@ -56,7 +56,10 @@ def write_saved(
     metadata: Mapping[str, Any],
 ) -> None:
     """Write a model, and any draws, so that no reader sees half a file."""
-    fields = _encode(model, facts) | ({"draws": None} if draws is None else draws.encode())
+    others = {} if draws is None else draws.parameters
+    fields = facts._asdict() | _encode(model)
+    fields["parameters"] = [{"name": name, **_encode(x)} for name, x in others.items()]
+    fields |= {"draws": None} if draws is None else draws.encode()
     write_fields(path, fields, metadata, "Save fewer draws with draws=.")
 
 
@@ -119,7 +122,7 @@ def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
+def _encode(model: Scorer) -> dict[str, Any]:
     names, columns = model.coefficients, model.columns
     terms = zip(
         names.labels, model.vector, columns.layout.columns, columns.layout.loadings, strict=True
@@ -132,7 +135,6 @@ def _encode(model: Scorer, facts: DepthFacts) -> dict[str, Any]:
         "temperature": model.temperature,
         "classes": classes,
         "class_type": class_type,
-        **facts._asdict(),
         "columns": list(columns.names),
         "match_by_name": bool(columns.by_name),
         "column_dims": list(columns.dims),

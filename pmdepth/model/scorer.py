@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -61,6 +62,8 @@ class Scorer:
         Reads the rows that the terms cannot.
     kept_terms, dropped
         The terms of a small model, and the positions of the design columns that it does not use.
+    parameters
+        In a joined model, the link of each parameter whose predictor is one of the last outputs.
     """
 
     vector: Array
@@ -75,6 +78,7 @@ class Scorer:
     through_model: RowReader | None = None
     kept_terms: tuple[str, ...] | None = None
     dropped: tuple[int, ...] = ()
+    parameters: Mapping[str, Family] = field(default_factory=dict)
 
     @property
     def inputs(self) -> tuple[str, ...]:

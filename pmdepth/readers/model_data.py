@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -70,6 +71,8 @@ class ModelData:
     auxiliary
         The (chain, draw) values of the parameters that `Family.auxiliary` names, such as "sigma"
         or "psi". One that varies by row, or is unknown, is left out.
+    parameters
+        Those of them that are linear predictors themselves, each read as a model of its own.
     bounds
         Whether the observed response is censored or truncated. The family is then that of the
         response without bounds, and ``labelled`` is None unless the user gives a plain ``y``.
@@ -95,6 +98,7 @@ class ModelData:
     notes: tuple[str, ...] = ()
     importance: ImportanceWeights | None = None
     auxiliary: Mapping[str, Array] = field(default_factory=dict)
+    parameters: Mapping[str, ModelData] = field(default_factory=dict)
     bounds: Literal["censored", "truncated"] | None = None
     on_design: bool = False
     posterior: xr.Dataset | None = None
@@ -143,13 +147,22 @@ class ModelData:
             return Optimum(None, f"The MAP is left out: its {labels} lies outside the draws.")
         return found
 
+    def with_parameters(self, read: Callable[[str], ModelData]) -> ModelData:
+        """Add the other parameters of the expected response that ``read`` finds to be linear."""
+        formula, found = self.family.definition.mean, {}
+        for name in self.family.auxiliary if formula is None or formula.by_row else ():
+            if name not in self.auxiliary:
+                with suppress(ValueError):
+                    found[name] = read(name)
+        return replace(self, parameters=found)
+
     @property
     def family_notes(self) -> tuple[str, ...]:
         """Say what is predicted, unless that is the expected response or the family is unknown."""
         family = self.family
         if family.predicts_mean or family.name == GENERIC:
             return ()
-        reason = family.why_no_mean(self.auxiliary, self.bounds)
+        reason = family.why_no_mean([*self.auxiliary, *self.parameters], self.bounds)
         mean = f"is not known, because {reason}" if reason else "is the mean of predictive"
         return (f"The median describes {family.location}. The expected response {mean}.",)
 

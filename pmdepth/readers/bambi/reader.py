@@ -79,7 +79,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
-    return ModelData(
+    found = ModelData(
         draws,
         names,
         columns,
@@ -93,6 +93,13 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         bounds=response.bounds,
         posterior=posterior,
     )
+
+    def read_parameter(name: str) -> ModelData:
+        if read_target(model, name).inverse_link is not None:
+            raise ValueError(f"The link of {name!r} is not one that pmdepth knows.")
+        return read_bambi(trace, model, observed, name)
+
+    return found.with_parameters(read_parameter)
 
 
 def _require_supported(

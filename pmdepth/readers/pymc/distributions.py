@@ -9,7 +9,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pmdepth.model.registry import HURDLE, ZERO_INFLATED
 from pmdepth.readers.pymc.graphs import Node, substituted
-from pmdepth.readers.pymc.operations import constant_value
+from pmdepth.readers.pymc.operations import constant_value, operation
 
 
 class Distribution(NamedTuple):
@@ -59,12 +59,21 @@ def distribution_of(variable: Node) -> Distribution:
         return Distribution(kind, parameters)
     zeros = [x.kind == "diracdelta" and constant_value(x.parameters[0]) == 0 for x in parts]
     if sorted(zeros) == [False, True] and parts[zeros.index(False)].zeros is None:
-        own, psi = parts[zeros.index(False)], parameters[0][..., zeros.index(False)]
+        own, psi = parts[zeros.index(False)], _weight(parameters[0], zeros.index(False))
         if "_HurdleRV" in classes:
             return own._replace(bounds=None, zeros=HURDLE, psi=psi)
         return own._replace(zeros=ZERO_INFLATED, psi=psi)
     others = [x for x in parameters if not _is_component(x)]
     return Distribution(None, [*others, *(x for part in parts for x in all_parameters(part))])
+
+
+def _weight(weights: Node, at: int) -> Node:
+    """Return one of a mixture's two weights, as it was before PyMC stacked them."""
+    if operation(weights) == "Join":
+        part = weights.owner.inputs[at - 2]
+        if operation(part) == "DimShuffle" and part.owner.op.augment == [part.ndim - 1]:
+            return part.owner.inputs[0]
+    return weights[..., at]
 
 
 def all_parameters(distribution: Distribution) -> list[Node]:

@@ -22,6 +22,7 @@ from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.frames import MISSING_CURE
 from pmdepth.model.outcomes import read_classes, read_outcomes
+from pmdepth.model.registry import GENERIC
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.pymc.choice import choose, of_latent
 from pmdepth.readers.pymc.data import TrainingData
@@ -33,7 +34,7 @@ from pmdepth.readers.pymc.graphs import (
     whole_model,
 )
 from pmdepth.readers.pymc.latent import LatentRowsError, find_coefficients
-from pmdepth.readers.pymc.likelihood import Likelihood, observed_in_root
+from pmdepth.readers.pymc.likelihood import Likelihood, families_named, observed_in_root
 from pmdepth.readers.pymc.linear import (
     InputRoles,
     LinearPredictor,
@@ -72,7 +73,15 @@ def read_pymc(
     observed, model = observed_in_root(model, observed), whole_model(model)
     _require_own_trace(model, trace)
     source = Source.of(model, trace)
-    return _read(source, unmasked(source, choose(source, observed, predictor, family)))
+    likelihood = choose(source, observed, predictor, family)
+
+    def read_parameter(name: str) -> ModelData:
+        if name not in likelihood.auxiliary:
+            raise ValueError(f"The likelihood does not show its {name!r}.")
+        mean, families = likelihood.auxiliary[name], families_named(GENERIC)
+        return _read(source, unmasked(source, likelihood._replace(mean=mean, families=families)))
+
+    return _read(source, unmasked(source, likelihood)).with_parameters(read_parameter)
 
 
 def _read(source: Source, likelihood: Likelihood) -> ModelData:

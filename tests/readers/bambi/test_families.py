@@ -111,18 +111,19 @@ def test_a_sigma_that_is_fixed_or_has_only_an_intercept(formula, options, sigma)
 def test_each_part_of_a_zero_inflated_model(tmp_path):
     formula = bmb.Formula("count ~ x", "psi ~ z + (1|g)")
     model, trace, fit = fitted(formula, family="zero_inflated_poisson")
-    with pytest.warns(UserWarning, match="describes the mean without the zero part.*'psi'"):
-        table = fit.predictive(NEW)
-    np.testing.assert_allclose(table["mean"], their_mean(model, trace, NEW).mean(axis=0))
+    truth = (their_mean(model, trace, NEW) * their_mean(model, trace, NEW, "psi")).mean(axis=0)
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, pmd.load(tmp_path / "fit.json")):
+        np.testing.assert_allclose(each.predictive(NEW)["mean"], truth, rtol=1e-6)
+        np.testing.assert_array_equal(each.predict(NEW[["x"]]), fit.predict(NEW))
+        with pytest.raises(ValueError, match="also needs 'psi'"):
+            each.on_design().predictive(fit.design(NEW))
 
     zeros = pmd.median(trace, model=model, predictor="psi")
     assert (zeros.family, zeros.link) == ("generic", "logit")
     np.testing.assert_allclose(zeros.predict(NEW), at_the_median(model, zeros, "psi"))
-    zeros.save(tmp_path / "fit.json")
-    np.testing.assert_allclose(
-        pmd.load(tmp_path / "fit.json").predictive(NEW)["mean"],
-        their_mean(model, trace, NEW, "psi").mean(axis=0),
-    )
+    with pytest.raises(ValueError, match="does not drive the mean"):
+        zeros.predictive(NEW)
     assert "rmse" not in compared(model, trace, zeros, NEW, NEW["count"], predictor="psi")
 
 
@@ -138,7 +139,13 @@ def test_the_call_that_a_refusal_gives_works(predictor, cause):
     np.testing.assert_array_equal(advised.vector, fit.vector)
 
 
-def test_the_call_for_a_gaussian_process_works():
+def test_the_call_for_a_gaussian_process_works(monkeypatch):
+    def without_drop_first(self, *arguments, drop_first=False, **options):
+        return build(self, *arguments, **options)
+
+    # Bambi 0.21 passes an argument that PyMC 6.5 no longer takes.
+    build = pm.gp.HSGP.__init__
+    monkeypatch.setattr(pm.gp.HSGP, "__init__", without_drop_first)
     model = bmb.Model("y ~ z + hsgp(x, m=5, c=2)", TRAIN)
     trace = models.trace_of(model)
     weights = "hsgp(x, m=5, c=2)_weights"

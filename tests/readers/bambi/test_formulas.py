@@ -50,7 +50,7 @@ def test_terms(terms):
             our_predictor(fit, data), their_mean(model, trace, data), atol=1e-12
         )
     whole = fit.linear_predictor(NEW)
-    np.testing.assert_array_equal(fit.linear_predictor(fit.design(NEW)), whole)
+    np.testing.assert_array_equal(fit.on_design().linear_predictor(fit.design(NEW)), whole)
     np.testing.assert_array_equal(fit.linear_predictor(NEW.iloc[[4]]), whole[[4]])
     for name, values in fit.coef.items():
         xr.testing.assert_equal(values * 0, trace["posterior"][name].mean(["chain", "draw"]) * 0)
@@ -151,7 +151,9 @@ def test_offsets_that_bambis_predict_misreads(formula, family):
     else:
         expected = expected[..., None] - trace["posterior"]["threshold"].values.reshape(-1, 1, 3)
     np.testing.assert_allclose(our_predictor(fit, NEW), expected)
-    np.testing.assert_array_equal(fit.linear_predictor(fit.design(NEW)), fit.linear_predictor(NEW))
+    np.testing.assert_array_equal(
+        fit.on_design().linear_predictor(fit.design(NEW)), fit.linear_predictor(NEW)
+    )
     with pytest.raises(ValueError, match="would not reproduce the median"):
         fit.to_posterior()
 

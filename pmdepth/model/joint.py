@@ -1,0 +1,62 @@
+"""One model for the linear predictors of several parameters, as of a rate and a share of zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pmdepth.core.layout import Layout
+from pmdepth.model.designs import Design
+from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import Terms
+
+
+def can_join(model: Scorer) -> bool:
+    """Whether a model has one linear predictor, and terms that give it on any row."""
+    terms, layout = model.terms, model.columns.layout
+    whole = model.untranslated is None and not model.dropped and not layout.further
+    return terms is not None and whole and layout.outputs == 1 and not terms.own_effects
+
+
+def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
+    """Give a model a further output for each parameter, whose design columns follow its own."""
+    if not parameters:
+        return model
+    parts = [model, *parameters.values()]
+    each = [x.terms for x in parts if x.terms is not None]
+    starts = np.cumsum([0, *(x.width for x in each)]).tolist()
+    terms = Terms(
+        tuple(
+            replace(term, columns=np.asarray(term.columns + start))
+            for own, start in zip(each, starts, strict=False)
+            for term in own.terms
+        ),
+        tuple(x.offsets[0] for x in each),
+        starts[-1],
+        {name: columns for x in each for name, columns in x.matrices.items()},
+        {name: dim for x in each for name, dim in x.matrix_dims.items()},
+        tuple(name for x in each for name in x.booleans),
+        tuple(name for x in each for name in x.fixed),
+    )
+    layouts = [x.columns.layout for x in parts]
+    layout = Layout(
+        np.concatenate([x.columns + start for x, start in zip(layouts, starts, strict=False)]),
+        np.vstack([x.loadings * own for x, own in zip(layouts, np.eye(len(parts)), strict=True)]),
+    )
+    return replace(
+        model,
+        vector=np.concatenate([x.vector for x in parts]),
+        columns=replace(model.columns, layout=layout),
+        terms=terms,
+        through_model=None,
+        parameters={name: x.family for name, x in parameters.items()},
+    )
+
+
+def joint_design(model: Scorer, design: Design) -> Design:
+    """Read again, for a joined model, the columns that a design was made from."""
+    found = read_sample(model, design.columns(), RowOptions(None, "population", "coerce"))
+    return replace(found.whole or found, index=design.index)
