@@ -71,7 +71,10 @@ def _weight(weights: Node, at: int) -> Node:
     """Return one of a mixture's two weights, as it was before PyMC stacked them."""
     if operation(weights) == "Join":
         part = weights.owner.inputs[at - 2]
-        if operation(part) == "DimShuffle" and part.owner.op.augment == [part.ndim - 1]:
+        if operation(part) == "DimShuffle" and part.owner.op.new_order == (
+            *range(part.ndim - 1),
+            "x",
+        ):
             return part.owner.inputs[0]
     return weights[..., at]
 
