@@ -1,4 +1,4 @@
-"""Score raw rows with the fit that main_job.py saved, where PyMC is not installed."""
+"""Score rows with the fit that main_job.py saved, where PyMC is not installed."""
 
 import json
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""Fit a hierarchical logistic model with Bambi, and predict from a raw data frame with its median.
+"""Fit a hierarchical logistic model with Bambi, and predict from a data frame with its median.
 
 Data: the diabetes study of Efron, Hastie, Johnstone and Tibshirani, as bundled with scikit-learn.
 """

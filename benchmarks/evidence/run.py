@@ -42,7 +42,7 @@ def score(draws, reference, cauchy, signed, rows, X_test, y_test):
     decided["posterior"] = expit(draws @ X_test.T).mean(axis=(0, 1)) > 0.5
     vote = (reference @ X_test.T > 0).mean(axis=(0, 1)) > 0.5
     table["against_vote"] = {name: np.mean(each != vote) for name, each in decided.items()}
-    columns = ["against_vote", "error", "log_loss", "log_loss_calibrated"]
+    columns = ["against_vote", "error", "log_loss"]
     return pd.DataFrame(table[columns]).rename(index={"best draw": "best_draw"})
 
 

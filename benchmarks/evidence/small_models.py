@@ -60,17 +60,18 @@ def one_split(split):
     for size in SIZES:
         fit = pmd.median(draws, rows, family="bernoulli", max_terms=size, progressbar=False)
         points = {
-            "`max_terms`": fit.vector / fit.temperature,
+            "`max_terms`": fit.vector,
             "Forward projection": forward[size],
             "L1 penalty": penalised[size],
         }
         for method, point in points.items():
+            own = fit.predict_proba(new)[:, 1] if method == "`max_terms`" else expit(new @ point)
             yield {
                 "size": size,
                 "method": method,
                 "depth": np.where(rows @ point > 0, vote, 1 - vote).min(),
                 "against": np.mean(np.where(new @ point > 0, new_vote, 1 - new_vote) < 0.5),
-                "loss": log_loss(expit(new @ point), split.y_test),
+                "loss": log_loss(own, split.y_test),
             }
 
 

@@ -1,4 +1,4 @@
-"""What do 250 draws add to one vector of coefficients? Writes docs/evidence/uncertainty.md."""
+"""What do the draws add to one vector of coefficients? Writes docs/evidence/uncertainty.md."""
 
 import logging
 import warnings
@@ -42,23 +42,27 @@ def one_split(split):
         return pmd.median(draws, split.rows, family="bernoulli", progressbar=False, **options)
 
     fit, new = median(), split.X_test
-    proba = fit.predict_proba(new)[:, 1]
+    proba, exact = expit(fit.linear_predictor(new)), expit(split.draws @ new.T).mean(axis=(0, 1))
+    table = fit.predictive(new)
     some = np.random.default_rng(0).permutation(split.draws.reshape(-1, new.shape[1]))[:250]
     random = expit(new @ some.T).mean(axis=1)
     methods = {
         "`predict` at the matching threshold": scores(
             split, None, lambda r: median(threshold=1 / (1 + r)).predict(new)
         ),
-        "`predict_proba`, cut at that threshold": scores(
+        "The median's own probability, cut at that threshold": scores(
             split, proba, lambda r: proba > 1 / (1 + r)
         ),
         "250 random draws": scores(split, random, lambda r: random > 1 / (1 + r)),
-        "`predictive` and `decide`": by_draws(split, fit),
+        "`predict_proba` and `decide`": by_draws(split, fit),
         "The same from ADVI": by_draws(split, median(split.advi)),
     }
     scaled = new * np.r_[1, [WRONG_UNITS] * (new.shape[1] - 1)]
     other = {
-        "ordinary": fit.predictive(new)["unfamiliar"].mean(),
+        "draws": table.attrs["draws"],
+        "relative": np.abs(table["mean"] / exact - 1)[exact > 1e-9].max(),
+        "total": abs(table["mean"].sum() / exact.sum() - 1),
+        "ordinary": table["unfamiliar"].mean(),
         "scaled": fit.predictive(scaled)["unfamiliar"].mean(),
         "quiet": "keep using" in pmd.monitor(fit, new).attrs["advice"],
     }
@@ -81,7 +85,10 @@ def write_up(results):
         lines.append(f"| {name} | {' | '.join(cells)} |")
     lines += [
         "",
-        f"Each cell is the mean over {len(results)} posteriors, with the worst in brackets. Of "
+        f"Each cell is the mean over {len(results)} posteriors, with the worst in brackets. "
+        f"`predict_proba` used {other['draws'].min():,} to {other['draws'].max():,} draws. At "
+        f"worst it was off by {other['relative'].max():.0%} of a probability, and by "
+        f"{other['total'].max():.1%} of a total. Of "
         f"ordinary test rows {other['ordinary'].mean():.1%} were unfamiliar (at worst "
         f"{other['ordinary'].max():.1%}), and of the same rows in units {WRONG_UNITS} times "
         f"smaller never fewer than {other['scaled'].min():.0%}. `monitor` saw nothing to act on in "

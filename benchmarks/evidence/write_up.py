@@ -16,8 +16,7 @@ NAMES = {
 MEASURES = {
     "against_vote": ("Against the vote, %", 100, 2),
     "error": ("Error, %", 100, 1),
-    "log_loss": ("Log loss, plain", 1, 3),
-    "log_loss_calibrated": ("Log loss, calibrated", 1, 3),
+    "log_loss": ("Log loss", 1, 3),
 }
 SETTINGS = ["clean", "Cauchy prior, separated", "stuck chain", "ADVI"]
 
@@ -38,7 +37,7 @@ def tables(frame):
         heads = [head for head, _, _ in MEASURES.values()]
         heads.insert(1, "Less the median's")
         lines += [f"## {setting[0].upper()}{setting[1:]} ({len(ours)} runs)", ""]
-        lines += ["| Estimator | " + " | ".join(heads) + " |", "|---" * 6 + "|"]
+        lines += ["| Estimator | " + " | ".join(heads) + " |", "|---" * 5 + "|"]
         for estimator, name in NAMES.items():
             own = runs.loc[estimator]
             cells = [_cell(own[key], *form) for key, (_, *form) in MEASURES.items()]

@@ -8,7 +8,7 @@ from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.problem import Problem
 
 #: A search that is forecast to take more seconds than this is announced.
-LONG = 120.0
+LONG_SEARCH = 120.0
 
 #: Seconds of one core for each unit of the four kinds of work in `forecast`. They are set from
 #: the cases of docs/reference/benchmarks.md, and can be out by a factor of three.
@@ -39,7 +39,7 @@ def forecast(problem: Problem) -> float:
 
 def long_search(problem: Problem) -> str | None:
     """Return a warning if the search will take minutes."""
-    if (seconds := forecast(problem)) < LONG:
+    if (seconds := forecast(problem)) < LONG_SEARCH:
         return None
     data, size = problem.data, problem.data.coefficients.size
     return (

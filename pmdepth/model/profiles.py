@@ -38,7 +38,7 @@ ALARM_ERRORS = 3.0
 
 
 #: A statistic that is saved rests on at least this many rows.
-FEWEST_ROWS = 5
+FEWEST_SUMMARISED = 5
 
 #: The rows on which one design column is looked for within another.
 ROWS_SEARCHED = 1_000
@@ -82,16 +82,16 @@ def profile_of(predictive: Predictive, rows: Any) -> RowProfile:
 def private_profile(predictive: Predictive, rows: Any) -> RowProfile:
     """Summarise a fit's rows so that no row's value can be worked out from the summary.
 
-    A column has no moments if fewer than `FEWEST_ROWS` rows differ from the rest. Nor has a
+    A column has no moments if fewer than `FEWEST_SUMMARISED` rows differ from the rest. Nor has a
     covariate within a level, since the parts and the whole would give away a small level between
     them. The largest spread belongs to one row, so it is rounded up to a power of the root of 2.
     """
     model, profile = predictive.model, profile_of(predictive, rows)
     # If all but a few rows have one value, that is the median of any few more than twice as many.
-    first = rows.take(np.arange(min(len(rows), 2 * FEWEST_ROWS - 1)))
+    first = rows.take(np.arange(min(len(rows), 2 * FEWEST_SUMMARISED - 1)))
     usual = np.median(dense(_profiled(model, first)), axis=0)
     unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
-    withheld = ((unusual > 0) & (unusual < FEWEST_ROWS)) | (len(rows) < FEWEST_ROWS)
+    withheld = ((unusual > 0) & (unusual < FEWEST_SUMMARISED)) | (len(rows) < FEWEST_SUMMARISED)
     if model.terms is None:
         sample = rows.take(np.arange(0, len(rows), len(rows) // ROWS_SEARCHED + 1))
         withheld[_parts_of_other_columns(abs(dense(sample.matrix)))] = True

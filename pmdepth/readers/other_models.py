@@ -31,7 +31,7 @@ from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 
 #: A linear predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
-FAR = 1e3
+SATURATED = 1e3
 
 #: The rows on which a model's predictor is written in terms of the draws' coefficients, and by what
 #: share of its size it may then be off.
@@ -90,7 +90,7 @@ class OtherModel:
                 raise ValueError(
                     f"{self.what} has means that the {ours.link} link cannot give. Leave it out."
                 )
-        eta = np.nan_to_num(eta, posinf=FAR, neginf=-FAR)
+        eta = np.nan_to_num(eta, posinf=SATURATED, neginf=-SATURATED)
         return np.where(np.isfinite(design.offset), eta - design.offset, 0)
 
     def coefficients(self, design: Design, start: Array) -> Array:

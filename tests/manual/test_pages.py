@@ -104,7 +104,7 @@ def shipping(page):
         np.log(theirs / (1 - theirs))
     )
     assert page.scored["probability"].to_numpy() == pytest.approx(page.risk, abs=1e-9)
-    assert page.pipeline.predict_proba(page.patients)[:, 1] == pytest.approx(page.risk)
+    assert page.estimator.predict_proba(page.patients)[:, 1] == pytest.approx(page.risk)
     assert np.mean(page.scored["prediction"].to_numpy() == page.data.course[300:]) > 0.7
     assert page.blanks.tolist() == [page.fit.predict(page.untidy[:1])[0], None, None]
 

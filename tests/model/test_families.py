@@ -177,7 +177,7 @@ def test_names():
 
 def manual_row(name):
     entry, family = FAMILIES[name], Family.named(name)
-    predictive = "the mean" if family.predicts_mean else "the same"
+    predictive = "the mean" if family.predicts_mean else "nothing: it refuses"
     cells = [entry.location, f"`{entry.mean.text}`" if entry.mean else predictive]
     if family.classifies:
         cells = ["a class", "the probability"]

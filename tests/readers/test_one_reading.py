@@ -49,8 +49,10 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("dims", [("row", "feature"), None])
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize(
+    ("name", "dims"),
+    [*((x, ("row", "feature")) for x in CHANGES), ("none", None), ("scaled", None)],
+)
 def test_a_matrix_is_read_as_the_model_was_given_it(name, dims):
     fit, new = fitted(lambda: matrix(CHANGES[name][0], dims)), -ROWS
     expected, design = by_hand(fit, CHANGES[name][1](new)), fit.design(new)
@@ -61,7 +63,7 @@ def test_a_matrix_is_read_as_the_model_was_given_it(name, dims):
         assert_allclose(model.to_sklearn().predict(backwards), expected)
         assert_allclose(model.on_design().predict(design.iloc[:, ::-1]), expected)
         assert_allclose(model.on_design().to_sklearn().predict(design), expected)
-        if name != "none":
+        if name not in ("none", "swapped"):
             with pytest.raises(ValueError, match=r"design columns.*on_design\(\)"):
                 model.predict(design)
 

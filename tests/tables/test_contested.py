@@ -87,7 +87,9 @@ def test_new_rows_may_be_a_models_data_or_its_design(rng):
     a, b = (trace["posterior"][name].values.reshape(-1, 1) for name in "ab")
     votes = (a + b * new["x"] ** 2 > 0).mean(axis=0)
     np.testing.assert_allclose(table["vote"].sort_index(), np.maximum(votes, 1 - votes))
-    pd.testing.assert_frame_equal(pmd.contested(fit, fit.design(new), majority=1), table)
+    pd.testing.assert_frame_equal(
+        pmd.contested(fit.on_design(), fit.design(new), majority=1), table
+    )
 
 
 def test_contested_rows_come_under_the_users_index(rng):

@@ -42,7 +42,7 @@ def test_a_gaussian_rule_is_saved(rng, tmp_path, classes):
     fit = pmd.median_from_votes(shares, X, hypotheses="kernel", classes=classes, delta=0.1)
     fit.save(path := tmp_path / "rule.json")
     loaded, expected = pmd.load(path), fit.predict(new)
-    assert json.loads(path.read_text())["version"] == 2 and set(expected) == set(classes)
+    assert json.loads(path.read_text())["version"] == 3 and set(expected) == set(classes)
     assert (loaded.depth, loaded.delta, loaded.exact) == (fit.depth, 0.1, fit.exact)
     assert loaded.classes.tolist() == classes
     for rows in (new, new.iloc[:, ::-1], new.to_numpy(), new.to_dict("records")):
@@ -67,7 +67,7 @@ def test_a_kernel_cut_short_proves_nothing(rng, monkeypatch):
 
 
 @pytest.mark.slow
-def test_kernel_rules_pickled_by_the_first_release_load_in_a_fresh_process():
+def test_kernel_rules_pickled_by_each_release_load_in_a_fresh_process():
     saved = Path(__file__).parents[1] / "saved"
     expected = json.loads((saved / "kernel_rule_predictions.json").read_text())
     code = (
@@ -76,6 +76,9 @@ def test_kernel_rules_pickled_by_the_first_release_load_in_a_fresh_process():
         "rules = [pickle.load(open(path, 'rb')) for path in sys.argv[1:]]\n"
         "print(json.dumps([rule.predict(rows).tolist() for rule in rules]))"
     )
-    paths = [saved / f"kernel_rule_{name}.pkl" for name in ("default", "rbf")]
+    names = ("default", "rbf", "gaussian", "laplacian", "loaded")
+    paths = [saved / f"kernel_rule_{name}.pkl" for name in names]
     printed = subprocess.check_output([sys.executable, "-c", code, *paths], text=True)
-    assert json.loads(printed) == [expected["default"], expected["rbf"]]
+    assert json.loads(printed) == [expected[name] for name in names]
+    loaded = pmd.load(saved / "version_2_kernel.json")
+    assert loaded.predict(expected["rows"]).tolist() == expected["loaded"]
