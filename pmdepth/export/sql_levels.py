@@ -23,6 +23,9 @@ from pmdepth.model.levels import (
 #: The keys that are tried one by one. A longer table is halved first. DuckDB searches a list.
 _LONGEST_CASE, _LONGEST_LIST = 16, 128
 
+#: A table is halved into about this many parts at most, so that a formula seldom repeats its key.
+_MOST_CASES = 128
+
 #: SQLite's parser limits how many functions may be nested.
 _MOST_NESTED = 12
 
@@ -210,7 +213,7 @@ class LevelReader:
             return dialect.constant(x) if is_exact else dialect.literal(x)
 
         def search(keys: list[Any]) -> str:
-            if len(keys) <= _LONGEST_CASE:
+            if len(keys) <= max(_LONGEST_CASE, len(table) / _MOST_CASES):
                 cases = "".join(f" WHEN {written(x)} THEN {table[x]}" for x in keys)
                 return f"CASE {key}{cases} END" if keys else "NULLIF(0, 0)"
             if dialect.name == "duckdb" and len(keys) <= _LONGEST_LIST:

@@ -8,6 +8,7 @@ of each output, and DuckDB as added columns that are left out at the end.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -55,6 +56,7 @@ class Query:
         #: The draws that a stage averages over, by the stage's depth.
         self._averaged: dict[int, _Draws] = {}
         self._n_numbers = self._earliest = 0
+        self._references = Counter[int]()
 
     def source(self, name: str) -> str:
         """Return a column of the table, qualified, or SQLite would take an absent one for text."""
@@ -70,7 +72,8 @@ class Query:
                 self._add(own, self._for_each_draw(formula))
                 own += f"[{self._index}]"
             elif used & self._draw_depths.keys():
-                _place(own, formula, used, self._draws.stages, self._draw_depths)
+                at = max(self._draw_depths.get(x, 0) for x in used)
+                _place(own, formula, at, self._draws.stages, self._draw_depths)
             else:
                 self._add(own, formula)
             self._known[formula] = own
@@ -232,7 +235,14 @@ class Query:
         return f"list_transform({self._draws.weight}, lambda _, {self._index}: {formula})"
 
     def _add(self, name: str, formula: str) -> None:
-        _place(name, formula, self._used([formula]), self._stages, self._depths, self._earliest)
+        at = max([self._earliest, *(self._depths.get(x, 0) for x in self._used([formula]))])
+        if self.dialect.name == "postgres":
+            # It may cache a stage's result under a key that has a column for each reference.
+            count = formula.count(self._prefix) + formula.count('t."')
+            while 0 < self._references[at] > self.dialect.most_columns - count:
+                at += 1
+            self._references[at] += count
+        _place(name, formula, at, self._stages, self._depths)
 
     def _used(self, formulas: Iterable[str]) -> set[str]:
         return set(re.findall(rf"\b{self._prefix}\w+", _QUOTED.sub("", " ".join(formulas))))
@@ -252,7 +262,9 @@ class Query:
     def _require_small(self) -> None:
         name, most = self.dialect.name, self.dialect.most_columns
         widths = [*map(len, self._stages), *(len(x.columns) for x in self._averaged.values())]
-        width = len(self._depths) if name == "sqlite" else max(widths)
+        width = (
+            len(self._depths) if name == "sqlite" else max(*widths, *self._references.values(), 0)
+        )
         excess = f"{width:,} columns at once, and {name} allows {most:,}" if width > most else ""
         if name == "mysql" and len(self._stages) > _MOST_MYSQL_STAGES:
             excess = (
@@ -266,15 +278,8 @@ class Query:
 
 
 def _place(
-    name: str,
-    formula: str,
-    used: set[str],
-    stages: list[dict[str, str]],
-    depths: dict[str, int],
-    earliest: int = 0,
+    name: str, formula: str, at: int, stages: list[dict[str, str]], depths: dict[str, int]
 ) -> None:
-    """Put a step in the first stage after those that it uses."""
-    at = max([earliest, *(depths.get(x, 0) for x in used)])
     if at == len(stages):
         stages.append({})
     stages[at][name], depths[name] = formula, at + 1

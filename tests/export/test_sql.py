@@ -192,9 +192,15 @@ def test_thousands_of_groups(database, rng):
 
 @pytest.mark.slow
 def test_hundreds_of_terms(database, rng):
-    rows = pd.DataFrame(rng.normal(size=(3, 300))).add_prefix("x")
+    rows = pd.DataFrame(rng.normal(size=(3, 600))).add_prefix("x")
     inputs = [Input(name) for name in rows]
-    check(database, model_of(*inputs, *(apply("negative", x) for x in inputs), n_draws=2), rows)
+    check(database, model_of(*inputs, *(apply("negative", x) for x in inputs[:99]), n_draws=2), rows)
+
+
+@pytest.mark.slow
+def test_costs_between_fifty_classes(database):
+    model = model_of(X, ONE, family="categorical", classes=list(range(50)), outputs=50, n_draws=2)
+    check(database, model, grid(x=np.linspace(-3, 3, 8)), costs=1 - np.eye(50))
 
 
 def test_past_the_limit_of_size_the_suggested_outputs_fit(monkeypatch):
