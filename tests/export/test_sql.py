@@ -194,7 +194,9 @@ def test_thousands_of_groups(database, rng):
 def test_hundreds_of_terms(database, rng):
     rows = pd.DataFrame(rng.normal(size=(3, 600))).add_prefix("x")
     inputs = [Input(name) for name in rows]
-    check(database, model_of(*inputs, *(apply("negative", x) for x in inputs[:99]), n_draws=2), rows)
+    check(
+        database, model_of(*inputs, *(apply("negative", x) for x in inputs[:99]), n_draws=2), rows
+    )
 
 
 @pytest.mark.slow
