@@ -26,7 +26,7 @@ bench: $(VENV)/.test
 	for name in speed models shipping small scale tukey verdict reweighting; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 evidence: $(VENV)/.test
-	for name in run uncertainty small_models; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
+	for name in run uncertainty small_models monitoring; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
 
 docs: $(VENV)/.docs
 	$(BIN)/python -m sphinx -W docs docs/_build

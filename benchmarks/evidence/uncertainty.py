@@ -64,7 +64,6 @@ def one_split(split):
         "total": abs(table["mean"].sum() / exact.sum() - 1),
         "ordinary": table["unfamiliar"].mean(),
         "scaled": fit.predictive(scaled)["unfamiliar"].mean(),
-        "quiet": "keep using" in pmd.monitor(fit, new).attrs["advice"],
     }
     return pd.DataFrame(methods).T, other
 
@@ -91,8 +90,7 @@ def write_up(results):
         f"{other['total'].max():.1%} of a total. Of "
         f"ordinary test rows {other['ordinary'].mean():.1%} were unfamiliar (at worst "
         f"{other['ordinary'].max():.1%}), and of the same rows in units {WRONG_UNITS} times "
-        f"smaller never fewer than {other['scaled'].min():.0%}. `monitor` saw nothing to act on in "
-        f"{other['quiet'].sum()} of the ordinary test sets.",
+        f"smaller never fewer than {other['scaled'].min():.0%}.",
     ]
     path = Path(__file__).parents[2] / "docs" / "evidence" / "uncertainty.md"
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")

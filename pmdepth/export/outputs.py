@@ -206,7 +206,7 @@ def _why_not(name: str, model: Scorer, draws: RepresentativeDraws | None) -> str
             "that needs draws of the posterior, and it has none. Export a result of pmd.median, "
             "or a file that was saved with its draws"
         )
-    if name != "unfamiliar" and (reason := family.why_no_mean(draws.known, draws.bounds)):
+    if name != "unfamiliar" and (reason := family.why_unknown(draws.known, draws.bounds)):
         return (
             f'its expected response is not known, because {reason}. Ask for "prediction", which '
             f"rests on {family.location}"

@@ -28,7 +28,9 @@ from pmdepth.export.sql_levels import LevelReader, read_number
 from pmdepth.export.sql_query import Query
 from pmdepth.export.translator import TermTable, Translator
 from pmdepth.messages import listed
+from pmdepth.model.explanations import slopes_of
 from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, Polynomial
+from pmdepth.model.representative import Part
 from pmdepth.model.scorer import Scorer
 
 #: Up to this many coefficients of a term each stand on a line, beside their levels.
@@ -36,9 +38,14 @@ _MOST_LINES = 50
 
 
 def to_sql(
-    chosen: ExportedOutputs, table: str | Sequence[str], dialect: str, new_groups: str
+    chosen: ExportedOutputs,
+    table: str | Sequence[str],
+    dialect: str,
+    new_groups: str,
+    explained: Sequence[Part] = (),
+    n_reasons: int = 0,
 ) -> str:
-    """Return a query for the table's columns and the chosen outputs."""
+    """Return a query for the table's columns, the chosen outputs and a row's largest parts."""
     parts = _table_parts(table)
     translator = _SqlTranslator(chosen.model, parts, dialect_named(dialect), new_groups)
     formulas: dict[str, str] = {}
@@ -48,6 +55,8 @@ def to_sql(
             formulas |= {own: x.sql for own, x in zip(names, value, strict=True)}
         else:
             formulas[name] = f"{value.sql} = 1" if name == "unfamiliar" else value.sql
+    for at, reason in enumerate(translator.reasons(explained, n_reasons), 1):
+        formulas[f"reason_{at}"] = reason
     _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
     return translator.query.select(formulas)
 
@@ -149,6 +158,47 @@ class _SqlTranslator(Translator):
             for (low, high), label in zip(pairs, labels, strict=True)
         ]
         return SqlNumber(f"CASE{''.join(cases)} END")
+
+    def reasons(self, parts: Sequence[Part], count: int) -> Iterator[str]:
+        """Yield the name of each row's largest part, then of the next largest, and so on."""
+        sizes, taken = [self._size(part) for part in parts], list[str]()
+        names = [f"WHEN {at} THEN {self._dialect.constant(x.name)}" for at, x in enumerate(parts)]
+        for _ in range(min(count, len(parts))):
+            left = [
+                f"CASE WHEN {at} IN ({', '.join(taken)}) THEN -1e0 ELSE {x} END" if taken else x
+                for at, x in enumerate(sizes)
+            ]
+            greatest = "MAX" if self._dialect.name == "sqlite" else "GREATEST"
+            largest = left[0]
+            for start in range(1, len(left), _MOST_LINES):
+                largest = f"{greatest}({', '.join([largest, *left[start : start + _MOST_LINES]])})"
+            largest = self.query.step(largest, "largest")
+            cases = "".join(f"\n    WHEN {x} >= {largest} THEN {at}" for at, x in enumerate(left))
+            blank = f"CASE WHEN {self._predictors[0].sql} IS NULL THEN NULL"
+            taken.append(self.query.step(f"{blank}{cases} END", "reason"))
+            yield f"CASE {taken[-1]} {' '.join(names)} END"
+
+    def _size(self, part: Part) -> str:
+        """Return a part's absolute value, as `Explanation.largest` takes it."""
+        model = self.model
+        slopes, each = slopes_of(model, part.columns), []
+        tables = [x for x in self.tables if np.isin(x.term.columns, part.columns).any()]
+        for own, offset, mean in zip(slopes, self._offsets, part.mean, strict=False):
+            summands = [] if part.columns else [offset.sql]
+            for table in tables:
+                value, effects, _ = self._term(table, own)
+                effect = self._by_levels(table.factors, effects)
+                summands.append(effect if value is None else f"{effect} * {value}")
+            each.append(_total([*summands, self._dialect.literal(-mean)]))
+        if not model.family.unordered:
+            return self.query.step(f"ABS({each[0]})", f"size {part.name}")
+        each = [self.query.step(x, f"part {part.name}") for x in each]
+        best = self._arithmetic.named(self.apply("maximum", *self._predictors)).sql
+        cases = (
+            f"WHEN {x.sql} >= {best} THEN {y}" for x, y in zip(self._predictors, each, strict=True)
+        )
+        centre = f"({' + '.join(each)}) / {len(each)}e0"
+        return self.query.step(f"ABS(CASE {' '.join(cases)} END - {centre})", f"size {part.name}")
 
     def _term(self, table: TermTable, slopes: Array) -> tuple[str | None, Array, float]:
         """Return a term's value unless it is constant, its coefficients, and the product's size."""

@@ -63,7 +63,7 @@ class Translator(ABC):
         self.tables = [self._table(*each) for each in self.terms.flat_tables]
         self.table_factors = {x for table in self.tables for x in table.factors}
         #: A comparison or a bound can hide a missing number, so these inputs are checked as well.
-        self.finite_inputs = () if model.terms is None else self.terms.numbers
+        self.finite_inputs = () if model.terms is None else self.terms.finite_inputs
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
         self.has_exposure = model.family.link_function.multiplicative
         self._known: dict[Expression, Any] = {}

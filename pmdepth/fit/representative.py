@@ -20,6 +20,7 @@ from pmdepth.model.joint import can_join, joined, joint_design
 from pmdepth.model.profiles import private_profile
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
+from pmdepth.readers.model_terms import explained_terms
 
 #: The fewest draws that are kept, for the intervals.
 FEWEST_KEPT = 256
@@ -61,8 +62,9 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
     if _survives_rounding(Predictive(joint, draws), rows):
         draws = draws.in_single_precision()
     decides = model.family.classifies or problem.predicates == "decision"
-    main = Predictive(model, draws.without_parameters, decides)
-    return replace(draws, profile=private_profile(main, problem.data.design))
+    main = Predictive(model, draws.with_parameters(), decides)
+    terms = explained_terms(problem.data.alone or problem.data, model)
+    return replace(draws, profile=private_profile(main, problem.data.design, terms))
 
 
 def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
@@ -78,7 +80,7 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
         )
     auxiliary = {
         name: with_weight(np.asarray(data.auxiliary[name], float)[..., None], data.weights)[0][:, 0]
-        for name in data.family.auxiliary
+        for name in data.family.all_parameters
         if name in data.auxiliary
     }
     draws = RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)

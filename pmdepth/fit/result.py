@@ -98,7 +98,7 @@ class PredicateMedian(LinearModel):
     @cached_property
     def _draws(self) -> RepresentativeDraws:
         if self._on_rows is not None:
-            return self._on_rows._draws.without_parameters
+            return self._on_rows._draws.with_parameters()
         return choose_draws(self._problem, self._own_inputs)
 
     @property
@@ -110,7 +110,7 @@ class PredicateMedian(LinearModel):
         if count is None:
             return self._draws
         draws = choose_draws(self._problem, (self._on_rows or self)._own_inputs, int(count))
-        return draws if self._on_rows is None else draws.without_parameters
+        return draws if self._on_rows is None else draws.with_parameters()
 
     def _read(self, model: Scorer, X: Any, options: RowOptions) -> tuple[RowsToScore, bool]:
         if X is not None:

@@ -12,6 +12,7 @@ from scipy import special
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
+from pmdepth.model.distributions import DISTRIBUTIONS
 from pmdepth.model.expressions import FUNCTIONS
 from pmdepth.model.links import LINKS, Link
 from pmdepth.model.registry import (
@@ -95,7 +96,12 @@ class Family:
     @property
     def definition(self) -> Definition:
         """The family's entry in the registry."""
-        return FAMILIES[self.name.removeprefix(f"{self.zeros}_")]
+        return FAMILIES[self.without_zeros]
+
+    @property
+    def without_zeros(self) -> str:
+        """The name of the family to which any zeros are added."""
+        return self.name.removeprefix(f"{self.zeros}_")
 
     @property
     def predicts_mean(self) -> bool:
@@ -114,25 +120,34 @@ class Family:
         needs = [name for each in self._formulas if each is not None for name in each.needs]
         return (*needs, *["psi"] * (self.zeros is not None))
 
+    @property
+    def all_parameters(self) -> tuple[str, ...]:
+        """The names of the other parameters on which a new observation depends."""
+        needs = DISTRIBUTIONS[self.without_zeros][0] if self.without_zeros in DISTRIBUTIONS else ()
+        return tuple(dict.fromkeys([*self.auxiliary, *needs]))
+
     def knows_mean(self, auxiliary: Collection[str]) -> bool:
         """Whether the expected response follows from the predictor and these parameters."""
         has_formula = self.definition.location == MEAN or self.definition.mean is not None
         return has_formula and set(self.auxiliary) <= set(auxiliary)
 
-    def why_no_mean(self, auxiliary: Collection[str], bounds: str | None) -> str | None:
-        """Say why the expected response is not known, given these parameters; None if it is."""
+    def why_unknown(
+        self, known: Collection[str], bounds: str | None, observed: bool = False
+    ) -> str | None:
+        """Say why the expected response, or a new observation, does not follow from parameters."""
+        needs = self.all_parameters if observed else self.auxiliary
         if bounds == "truncated":
             return "its response is truncated, which moves its mean"
-        if self.knows_mean(auxiliary):
-            return None
         if self.name == GENERIC:
             return "its linear predictor does not drive the mean of a family that pmdepth knows"
-        if missing := [name for name in self.auxiliary if name not in auxiliary]:
+        if missing := [name for name in needs if name not in known]:
             return (
                 f"that also needs {listed(missing)} from model=, as one number for all rows or as "
                 "a linear predictor of named data"
             )
-        return f"a {self.name} response has no mean"
+        if observed and self.without_zeros not in DISTRIBUTIONS:
+            return f"pmdepth does not keep what a {self.name} distribution needs, such as trials"
+        return None if observed or self.knows_mean(known) else f"a {self.name} response has no mean"
 
     def response_mean(
         self, location: Any, auxiliary: Mapping[str, Array], f: Callable[..., Any] | None = None

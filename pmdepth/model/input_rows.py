@@ -103,7 +103,7 @@ class InputRows:
         matrix, offset = self.terms.design(self._evaluation(part), len(index), self.average_groups)
         cells = matrix.data.reshape(len(index), -1)
         # A comparison or a bound can hide a missing number, so the inputs are checked as well.
-        needed = [cells, *(self.columns[x][part, None] for x in self.terms.numbers)]
+        needed = [cells, *(self.columns[x][part, None] for x in self.terms.finite_inputs)]
         bad = ~is_usable_offset(offset, self.log_link).all(axis=1)
         for finite in map(np.isfinite, needed):
             if not finite.all():
@@ -113,7 +113,8 @@ class InputRows:
         cells[bad], offset[bad] = 0, np.nan
         if self.terms.overlap:
             matrix.sum_duplicates()
-        return Design(matrix, offset, index), np.flatnonzero(bad)
+        table = {name: values[part] for name, values in self.columns.items()}
+        return Design(matrix, offset, index).with_table(table), np.flatnonzero(bad)
 
     def _refusal(self, bad: Array) -> ValueError:
         with np.errstate(all="ignore"):
@@ -140,7 +141,7 @@ class InputRows:
         row, evaluation = f"row {listed(self.index[[at]])}", self._evaluation(slice(at, at + 1))
         for name in (*self.terms.numbers, *(name for name, _ in self.codes.values())):
             value = self.columns[name][at]
-            if pd.isna(value) or (name in self.terms.numbers and np.isinf(value)):
+            if pd.isna(value) or (name in self.terms.finite_inputs and np.isinf(value)):
                 held = "NaN" if pd.isna(value) else "infinity"
                 yield f"X holds {held} at {row}, column {name!r}."
         for factor, (name, codes) in self.codes.items():

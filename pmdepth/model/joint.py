@@ -59,4 +59,6 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
 def joint_design(model: Scorer, design: Design) -> Design:
     """Read again, for a joined model, the columns that a design was made from."""
     found = read_sample(model, design.columns(), RowOptions(None, "population", "coerce"))
-    return replace(found.whole or found, index=design.index)
+    return replace(
+        found.whole or found, index=design.index, table=design.table, positions=design.positions
+    )

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,10 @@ from pmdepth.display import Displayed
 from pmdepth.messages import optional
 from pmdepth.model.costs import read_costs
 from pmdepth.model.designs import Design
+from pmdepth.model.explanations import Explanation, read_count, table_of_parts, table_of_reasons
 from pmdepth.model.files import File
 from pmdepth.model.joint import joined
-from pmdepth.model.predictive import least_cost_labels, predictive_table, read_ci_prob
+from pmdepth.model.predictive import least_cost_labels, read_ci_prob, table_of_rows, table_of_totals
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.rows import (
     ErrorHandling,
@@ -29,6 +30,7 @@ from pmdepth.model.rows import (
     RowOptions,
     RowsToScore,
     design_table,
+    read_groups,
     read_rows,
     score_rows,
 )
@@ -178,11 +180,13 @@ class LinearModel(Displayed):
         X: Any = None,
         ci_prob: float | None = None,
         *,
+        kind: Literal["mean", "response"] = "mean",
+        total: bool | str = False,
         offset: Any = None,
         new_groups: NewGroups = "error",
         errors: ErrorHandling = "raise",
     ) -> pd.DataFrame:
-        """Say how sure the posterior is of each row.
+        """Say how sure the posterior is of each row, or of a total.
 
         The figures come from draws that stand for the whole posterior, as many as accuracy needs.
         They are chosen on first use, and saved with the model.
@@ -194,26 +198,72 @@ class LinearModel(Displayed):
             draws, which widens its interval. Rows in Dask are computed.
         ci_prob : float, optional
             The probability of the equal-tailed interval. By default ArviZ's, which is 0.89.
+        kind : {"mean", "response"}, default "mean"
+            Whether the interval is that of the probability or the expected response, or that of a
+            new observation. A total of new observations is simulated, from a fixed seed.
+        total : bool or str, default False
+            True describes the sum over the rows, and the name of a column of ``X`` the sum for each
+            of its values. Blank rows are left out.
 
         Returns
         -------
         pandas.DataFrame
-            Under the rows' own index: the posterior ``mean`` of the probability or the expected
-            response; the ends of its interval, such as ``eti89_lb`` and ``eti89_ub``; the ``vote``,
-            which is the share of the draws that predict the class; and ``unfamiliar``, where the
-            linear predictor is less certain than on any of the fit's rows. Of two classes the
-            second is described. With more, ``table[label]`` is the block of columns of one class.
+            The posterior ``mean``, and the ends of the interval, such as ``eti89_lb`` and
+            ``eti89_ub``. A total has its number of ``rows``. A single row has the ``vote``, which
+            is the share of the draws that predict the class, and ``unfamiliar``, where the linear
+            predictor is less certain than on any of the fit's rows. Of two classes the second is
+            described. With more, ``table[label]`` is the block of columns of one class.
             ``attrs["draws_error"]`` is how far the mean is from the whole posterior's, on the worst
             of the fit's rows that were checked.
 
         Raises
         ------
         ValueError
-            If the expected response does not follow from the model's linear predictor.
+            If what is asked for does not follow from the model's linear predictors.
         """
-        options, ci_prob = RowOptions(offset, new_groups, errors), read_ci_prob(ci_prob)
-        rows, blanks = self._read(self._predictive_of_mean.model, X, options)
-        return predictive_table(self._predictive_of_mean, rows, ci_prob, blanks)
+        if kind not in ("mean", "response"):
+            raise ValueError(f"kind must be 'mean' or 'response'; got {kind!r}.")
+        observed, ci_prob = kind == "response", read_ci_prob(ci_prob)
+        predictive = self._predictive_of(observed) if observed else self._predictive_of_mean
+        rows, blanks = self._read(predictive.model, X, RowOptions(offset, new_groups, errors))
+        if total is False:
+            return table_of_rows(predictive, rows, ci_prob, observed, blanks)
+        return table_of_totals(predictive, rows, read_groups(X, rows, total), ci_prob, observed)
+
+    def explain(
+        self,
+        X: Any = None,
+        top: int | None = None,
+        *,
+        offset: Any = None,
+        new_groups: NewGroups = "error",
+        errors: ErrorHandling = "raise",
+    ) -> pd.DataFrame:
+        """Split each row's linear predictor into a part for each term.
+
+        A part is measured from its average on the fit's rows. A factor or a spline is one term.
+
+        Parameters
+        ----------
+        X, offset, new_groups, errors
+            As for `predict`. Rows in Dask are computed.
+        top : int, optional
+            Give only so many parts of each row: those that are largest in absolute value.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column for each term, and the ``baseline``; a row adds up to its linear predictor.
+            With several predictors, ``table[label]`` is the block of one class. With ``top``, the
+            name ``reason_1``, its value ``part_1``, the share of the draws that agree on its sign
+            as ``agreement_1``, and so on. For unordered classes these are about the predicted one.
+        """
+        count = None if top is None else read_count(top, "top", 1)
+        explanation = self._explanation
+        rows, _ = self._read(explanation.model, X, RowOptions(offset, new_groups, errors))
+        if count is None:
+            return table_of_parts(explanation, rows)
+        return table_of_reasons(explanation, rows, count)
 
     def decide(
         self,
@@ -263,7 +313,7 @@ class LinearModel(Displayed):
 
     def on_design(self) -> Self:
         """Return the same model, reading the columns of `design` in place of rows."""
-        draws = self._saved_draws and self._saved_draws.without_parameters
+        draws = self._saved_draws and self._saved_draws.with_parameters()
         return replace(self, _scorer=self._scorer.on_design(), _saved_draws=draws)
 
     def save(
@@ -322,6 +372,7 @@ class LinearModel(Displayed):
         new_groups: NewGroups = "error",
         outputs: Sequence[str] | None = None,
         costs: Any = None,
+        reasons: int = 0,
     ) -> str:
         """Return a SELECT that scores the rows of a table.
 
@@ -342,11 +393,14 @@ class LinearModel(Displayed):
             the median's. The others rest on draws, which make the query longer and slower.
         costs : optional
             As for `decide`, whose label is the output "decision".
+        reasons : int, default 0
+            Add ``reason_1``, ``reason_2`` and so on: the names that `explain` gives with ``top``.
         """
         optional("sqlglot", "sql")
         from pmdepth.export.sql import to_sql
 
-        return to_sql(self._exported(outputs, costs), table, dialect, new_groups)
+        parts = self._explanation.parts if read_count(reasons, "reasons", 0) else ()
+        return to_sql(self._exported(outputs, costs), table, dialect, new_groups, parts, reasons)
 
     def to_onnx(
         self,
@@ -379,8 +433,9 @@ class LinearModel(Displayed):
 
         if not needs_draws(outputs) or self._draws is None or self._is_tempered:
             return ExportedOutputs.of(self._own_inputs, outputs, costs, None, None)
-        model = joined(self._widest, self._draws.parameters)
-        return ExportedOutputs.of(model, outputs, costs, self._draws.averaged, self._draws)
+        draws = self._draws.with_parameters(self._scorer.family.auxiliary)
+        model = joined(self._widest, draws.parameters)
+        return ExportedOutputs.of(model, outputs, costs, draws.averaged, draws)
 
     @classmethod
     def _decode(cls, content: dict[str, Any]) -> Self:
@@ -434,20 +489,28 @@ class LinearModel(Displayed):
                 "pmd.median with the default draws."
             )
         decides = self._scorer.family.classifies or self.predicates == "decision"
-        return Predictive(self._widest, self._draws.without_parameters, decides)
+        return Predictive(self._widest, self._draws.with_parameters(), decides)
 
     @cached_property
     def _predictive_of_mean(self) -> Predictive:
-        """`_predictive` with the other parameters, for a model whose expected response is known."""
+        return self._predictive_of(observed=False)
+
+    def _predictive_of(self, observed: bool) -> Predictive:
+        """Return `_predictive` with the parameters that a mean, or a new observation, needs."""
         own, draws, family = self._predictive, self._draws, self._scorer.family
         assert draws is not None
-        if reason := family.why_no_mean(draws.known, draws.bounds):
+        if reason := family.why_unknown(draws.known, draws.bounds, observed):
             raise ValueError(
-                f"This model's expected response is not known, because {reason}. predict and "
-                f"linear_predictor describe {family.location}. For the response itself, use "
-                "pm.sample_posterior_predictive."
+                f"This model's {'distribution' if observed else 'expected response'} is not known, "
+                f"because {reason}. predict and linear_predictor describe {family.location}. For "
+                "the response itself, use pm.sample_posterior_predictive."
             )
+        draws = draws.with_parameters(family.all_parameters if observed else family.auxiliary)
         return Predictive(joined(own.model, draws.parameters), draws, own.decides)
+
+    @cached_property
+    def _explanation(self) -> Explanation:
+        return Explanation(self._predictive.model, self._predictive.draws)
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
         if count is not None and count < len(self._predictive.draws.weights):

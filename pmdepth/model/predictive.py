@@ -1,14 +1,17 @@
-"""The table of `LinearModel.predictive`, and the labels of `LinearModel.decide`."""
+"""The table of `LinearModel.predictive`, for each row or for totals, and the labels of `decide`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
@@ -18,6 +21,9 @@ from pmdepth.model.rows import RowsToScore
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89
+
+#: The totals of new observations that are simulated, unless that takes more observations than this.
+SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**25
 
 
 def read_ci_prob(ci_prob: float | None) -> float:
@@ -31,40 +37,137 @@ def read_ci_prob(ci_prob: float | None) -> float:
     return CI_PROB if ci_prob is None else float(ci_prob)
 
 
-def predictive_table(
-    predictive: Predictive, rows: RowsToScore, ci_prob: float, coerce: bool
+def table_of_rows(
+    predictive: Predictive, rows: RowsToScore, ci_prob: float, observed: bool, coerce: bool
 ) -> pd.DataFrame:
-    """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index."""
-    cells = np.concatenate(rows.in_blocks(partial(_summary, predictive, ci_prob)))
-    percent = int(ci_prob * 100)
-    names = ["mean", f"eti{percent}_lb", f"eti{percent}_ub", *["vote"] * predictive.decides]
-    columns = pd.Index(names)
-    if predictive.model.classes is not None and predictive.n_classes > 2:
-        columns = pd.MultiIndex.from_product(
-            [pd.Index(predictive.model.classes, dtype=object), names]
-        )
-    table = pd.DataFrame(cells[:, :-1], index=rows.index, columns=columns)
-    last = "unfamiliar" if columns.nlevels == 1 else ("unfamiliar", "")
-    table[last] = pd.array(cells[:, -1], dtype="boolean") if coerce else cells[:, -1] > 0
-    draws, family = predictive.averaged.draws, predictive.model.family
-    what = "the probability" if family.classifies else "the expected response"
-    what += f", had it not been {draws.bounds}" if draws.bounds else ""
-    table.attrs.update(describes=what, draws=len(draws.weights), draws_error=draws.error)
-    if (outside := np.isnan(cells[:, 0]) & ~np.isnan(cells[:, -1])).any():
+    """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index.
+
+    The interval is that of a new observation if ``observed``, and otherwise that of the mean.
+    """
+    blocks = rows.in_blocks(partial(_of_rows, predictive, ci_prob, observed))
+    cells, unfamiliar = map(np.concatenate, zip(*blocks, strict=True))
+    table = _table(predictive, cells, rows.index, ci_prob, observed)
+    last = "unfamiliar" if table.columns.nlevels == 1 else ("unfamiliar", "")
+    table[last] = pd.array(unfamiliar, dtype="boolean") if coerce else unfamiliar > 0
+    if (outside := np.isnan(cells[:, 0, 0]) & ~np.isnan(unfamiliar)).any():
         warn(
-            f"On {outside.sum():,} rows some draws give no valid mean under the {family.link} "
-            "link, so predictive is NaN there. A log link gives one on every row."
+            f"On {outside.sum():,} rows some draws give no valid mean under the "
+            f"{predictive.model.family.link} link, so predictive is NaN there. A log link gives "
+            "one on every row."
         )
     return table
 
 
+def table_of_totals(
+    predictive: Predictive, rows: RowsToScore, groups: pd.Series, ci_prob: float, observed: bool
+) -> pd.DataFrame:
+    """Return the mean and the interval of a sum over each group of rows, and its number of rows."""
+    codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
+    blocks, weights = rows.in_blocks(replace), predictive.draws.weights
+    repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
+    repeats, rng = repeats if observed else 1, np.random.default_rng(0)
+    means = sizes = totals = 0
+    for design, members in in_groups(blocks, codes, len(labels)):
+        means, sizes = means + members @ predictive.mean(design), sizes + members.sum(axis=1)
+        each = [
+            sums_by_draw(predictive, design, members, rng if observed else None)
+            for _ in range(repeats)
+        ]
+        totals = totals + np.concatenate(each, axis=1)
+    ends = _quantiles(totals, np.tile(weights, repeats), ci_prob, observed)
+    cells = np.stack([means, *ends], axis=2)[:, _shown(predictive)]
+    table = _table(predictive, cells, pd.Index(labels, name=groups.name), ci_prob, observed)
+    table["rows" if table.columns.nlevels == 1 else ("rows", "")] = np.asarray(sizes, int)
+    return table
+
+
+def in_groups(
+    blocks: Sequence[Design], codes: Array, n_groups: int, weights: Array | None = None
+) -> Iterator[tuple[Design, Any]]:
+    """Yield each block's rows that are not blank, with the (groups, rows) weights of their sums."""
+    weights, start = np.ones(len(codes)) if weights is None else weights, 0
+    for design in blocks:
+        if len(kept := np.flatnonzero(~design.blank)):
+            cells = weights[start + kept], (codes[start + kept], np.arange(len(kept)))
+            yield design.take(kept), sparse.csc_array(cells, shape=(n_groups, len(kept)))
+        start += len(design)
+
+
+def sums_by_draw(
+    predictive: Predictive, design: Design, members: Any, rng: np.random.Generator | None = None
+) -> Array:
+    """Return (groups, draws, classes) sums of the means, or with ``rng`` of new observations."""
+    sums, start = np.zeros(()), 0
+    for eta in predictive.predictors(design):
+        if rng is None:
+            each = predictive.responses(eta)
+        else:
+            each = np.stack([x.sample(rng) for x in predictive.observations(eta)], axis=2)
+        sums = sums + members[:, start : start + len(eta)] @ each.reshape(len(eta), -1)
+        start += len(eta)
+    return sums.reshape(len(sums), *each.shape[1:])
+
+
 def least_cost_labels(predictive: Predictive, costs: Array, design: Design) -> Array:
-    """Return the label of the decision of least expected cost on each row."""
+    """Return the label of the decision of least expected cost, by (truth, decision) costs."""
     assert predictive.model.classes is not None
     return predictive.model.classes[predictive.decisions(design, costs)]
 
 
-def _summary(predictive: Predictive, ci_prob: float, design: Design) -> Array:
-    blank = design.blank[:, None]
-    cells = predictive.summary(replace(design, offset=np.where(blank, 0, design.offset)), ci_prob)
-    return np.where(blank, np.nan, cells)
+def _of_rows(
+    predictive: Predictive, ci_prob: float, observed: bool, design: Design
+) -> tuple[Array, Array]:
+    """Return the (rows, classes, statistics) cells of a block, and whether a row is unfamiliar."""
+    blank, shown, weights = design.blank, _shown(predictive), predictive.draws.weights
+    design, blocks, flags = (
+        replace(design, offset=np.where(blank[:, None], 0, design.offset)),
+        [],
+        [],
+    )
+    for eta in predictive.predictors(design):
+        if observed:
+            each = predictive.observations(eta)[shown]
+            ends = [
+                np.column_stack([x.quantile(q, weights) for x in each]) for q in _tails(ci_prob)
+            ]
+        else:
+            ends = list(_quantiles(predictive.responses(eta)[..., shown], weights, ci_prob, False))
+        votes = [predictive.votes(eta)[:, shown]] if predictive.decides else []
+        blocks.append(np.stack([*ends, *votes], axis=2))
+        flags.append(predictive.unfamiliar(predictive.spread(eta)))
+    cells = np.dstack([predictive.mean(design)[:, shown], np.concatenate(blocks)])
+    cells[blank] = np.nan
+    return cells, np.where(blank, np.nan, np.concatenate(flags))
+
+
+def _table(
+    predictive: Predictive, cells: Array, index: pd.Index, ci_prob: float, observed: bool
+) -> pd.DataFrame:
+    """Label (rows, classes, statistics) cells. A response that has no mean gets no such column."""
+    model, draws, percent = predictive.model, predictive.averaged.draws, int(ci_prob * 100)
+    names = ["mean", f"eti{percent}_lb", f"eti{percent}_ub", "vote"][: cells.shape[2]]
+    columns = pd.Index(names)
+    if model.classes is not None and predictive.n_classes > 2:
+        columns = pd.MultiIndex.from_product([pd.Index(model.classes, dtype=object), names])
+    table = pd.DataFrame(cells.reshape(len(cells), -1), index=index, columns=columns)
+    what = "the probability" if model.family.classifies else "the expected response"
+    what = "a new observation" if observed else what
+    what += f", had it not been {draws.bounds}" if draws.bounds else ""
+    table.attrs.update(describes=what, draws=len(draws.weights), draws_error=draws.error)
+    return table if model.family.knows_mean(draws.known) else table.drop(columns="mean")
+
+
+def _shown(predictive: Predictive) -> slice:
+    """Return the classes that a table describes: of two, only the second."""
+    return slice(-1, None) if predictive.n_classes == 2 else slice(None)
+
+
+def _tails(ci_prob: float) -> list[float]:
+    return [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
+
+
+def _quantiles(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
+    """Return an interval's ends along the second axis. Those of observations are among them."""
+    if weights.min() == weights.max() and not observed:
+        return np.quantile(values, _tails(ci_prob), axis=1)
+    return np.quantile(values, _tails(ci_prob), axis=1, weights=weights, method="inverted_cdf")

@@ -302,7 +302,7 @@ FAMILIES = {
         ),
     ),
     "gamma": _positive(
-        "Gamma", pymc="gamma", pymc_mean=lambda shape, scale: shape * scale, pymc_classes="Gamma"
+        "Gamma", pymc="gamma", pymc_mean=lambda alpha, scale: alpha * scale, pymc_classes="Gamma"
     ),
     "exponential": _positive(
         "Exponential", pymc="exponential", pymc_mean=lambda scale: scale, pymc_classes="Exponential"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ import numpy as np
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.layout import Layout
+from pmdepth.model.distributions import Observations
+from pmdepth.model.registry import HURDLE
 from pmdepth.model.scorer import DesignRows, Scorer
 from pmdepth.model.terms import Terms
 
@@ -21,6 +23,14 @@ SPREAD_TIE = 1e-9
 
 #: The most draws that a file may hold. Choosing them takes memory in proportion to their number.
 MOST_SAVED_DRAWS = 8_000
+
+
+class Part(NamedTuple):
+    """A term as a user would count it: its design columns, and its average for each output."""
+
+    name: str
+    columns: tuple[int, ...]
+    mean: tuple[float, ...]
 
 
 class RowProfile(NamedTuple):
@@ -35,6 +45,12 @@ class RowProfile(NamedTuple):
         Of each design column, each offset, and each of `Terms.slopes_by_level`. NaN if withheld.
     largest_spread
         A posterior standard deviation that no row's linear predictor exceeds.
+    edges, bands
+        For each score, some values that cut it into bands, and the number of rows in each band.
+    levels
+        For each factor that is a column, the rows of each level. The last counts all other rows.
+    parts
+        The terms that explain a row. None in a file of format version 2.
     """
 
     n_rows: int
@@ -42,6 +58,27 @@ class RowProfile(NamedTuple):
     means: Array
     sds: Array
     largest_spread: float
+    edges: Sequence[Sequence[float]] = ()
+    bands: Sequence[Sequence[int]] = ()
+    levels: Sequence[Sequence[int]] = ()
+    parts: tuple[Part, ...] | None = None
+
+    def encode(self) -> dict[str, Any]:
+        """Return the fields of the saved file."""
+        means, sds = ([None if np.isnan(x) else x for x in own.tolist()] for own in self[2:4])
+        parts = self.parts and [part._asdict() for part in self.parts]
+        return self._asdict() | {"means": means, "sds": sds, "parts": parts}
+
+    @classmethod
+    def decode(cls, content: dict[str, Any]) -> RowProfile:
+        """Read the fields that `encode` wrote."""
+        moments = {name: np.array(content[name], float) for name in ("means", "sds")}
+        parts = content.get("parts") and tuple(
+            Part(x["name"], tuple(map(int, x["columns"])), tuple(x["mean"]))
+            for x in content["parts"]
+        )
+        fields: dict[str, Any] = content | moments | {"parts": parts}
+        return cls(**fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +91,7 @@ class RepresentativeDraws:
     weights : (draws,)
         They sum to 1.
     auxiliary
-        The (draws,) values of the other parameters on which the expected response depends.
+        The (draws,) values of the other parameters on which the response depends.
     bounds
         Whether the observed response was "censored" or "truncated".
     mean
@@ -89,13 +126,15 @@ class RepresentativeDraws:
         """The names of the other parameters that the draws have, as numbers or as predictors."""
         return [*self.auxiliary, *self.parameters]
 
-    @property
-    def without_parameters(self) -> RepresentativeDraws:
-        """The draws of the main coefficients alone."""
-        if not self.parameters or self.mean is None:
+    def with_parameters(self, names: Collection[str] = ()) -> RepresentativeDraws:
+        """Keep the main coefficients, and those of the named `parameters`."""
+        if self.mean is None or all(name in names for name in self.parameters):
             return self
-        own = slice(-sum(len(x.vector) for x in self.parameters.values()))
-        return replace(self, vectors=self.vectors[:, own], mean=self.mean[own], parameters={})
+        sizes = [len(x.vector) for x in self.parameters.values()]
+        wanted = [True, *(name in names for name in self.parameters)]
+        kept = np.repeat(wanted, [len(self.mean) - sum(sizes), *sizes])
+        others = {name: x for name, x in self.parameters.items() if name in names}
+        return replace(self, vectors=self.vectors[:, kept], mean=self.mean[kept], parameters=others)
 
     @property
     def averaged(self) -> RepresentativeDraws:
@@ -141,9 +180,6 @@ class RepresentativeDraws:
     def encode(self) -> dict[str, Any]:
         """Return the fields of the saved file."""
         assert self.profile is not None
-        means, sds = (
-            [None if np.isnan(x) else x for x in own.tolist()] for own in self.profile[2:4]
-        )
         values = self.vectors.astype("<f8", copy=False)
         if self.mean is not None and np.array_equal(self.in_single_precision().vectors, values):
             values = (values - self.mean).astype("<f4")
@@ -151,7 +187,7 @@ class RepresentativeDraws:
             "draws_error": self.error,
             "auxiliary": {name: values.tolist() for name, values in self.auxiliary.items()},
             "bounds": self.bounds,
-            "profile": self.profile._asdict() | {"means": means, "sds": sds},
+            "profile": self.profile.encode(),
             "draws": {
                 "count": len(values),
                 "averaged": self.n_averaged,
@@ -169,7 +205,7 @@ class RepresentativeDraws:
         """Read the fields that `encode` wrote, if the file has them."""
         if (draws := content["draws"]) is None:
             return None
-        count, profile = int(draws["count"]), RowProfile(**content["profile"])
+        count = int(draws["count"])
         kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
         values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
         mean = None if draws["mean"] is None else np.array(draws["mean"], float)
@@ -181,9 +217,7 @@ class RepresentativeDraws:
             mean,
             draws["averaged"] and int(draws["averaged"]),
             float(content["draws_error"]),
-            profile._replace(
-                means=np.array(profile.means, float), sds=np.array(profile.sds, float)
-            ),
+            RowProfile.decode(content["profile"]),
             parameters=parameters,
         )
 
@@ -256,13 +290,29 @@ class Predictive:
         means = [own.draws.weights @ own._of_each_output(eta) for eta in own.predictors(design)]
         return self.model.family.of_each_class(np.concatenate(means))
 
+    def decisions(self, design: DesignRows, costs: Array) -> Array:
+        """Return the position of the class of least expected cost, by (truth, decision) costs."""
+        return (self.mean(design) @ costs).argmin(axis=1)
+
+    def observations(self, eta: Array) -> list[Observations]:
+        """Return the distribution of a new observation, or of the indicator of each class."""
+        family, others = self.model.family, self._others(eta)
+        location = self.responses(eta) if family.classifies else family.mean(self._main(eta))
+        others = {name: values[..., 0] for name, values in others.items()}
+        name, hurdle = family.without_zeros, family.zeros == HURDLE
+        return [Observations.of(name, x, others, hurdle) for x in np.moveaxis(location, 2, 0)]
+
     def _of_each_output(self, eta: Array) -> Array:
-        family, others = self.model.family, self.model.parameters
-        auxiliary = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
+        family = self.model.family
         with np.errstate(all="ignore"):
-            for at, (name, own) in enumerate(others.items(), 1):
-                auxiliary[name] = own.mean(eta[..., at, None])
-            return family.response_mean(family.mean(self._main(eta)), auxiliary)
+            return family.response_mean(family.mean(self._main(eta)), self._others(eta))
+
+    def _others(self, eta: Array) -> dict[str, Array]:
+        """Return the other parameters, in a shape that broadcasts against the main predictor."""
+        found = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
+        for at, (name, own) in enumerate(self.model.parameters.items(), 1):
+            found[name] = own.mean(eta[..., at, None])
+        return found
 
     def _main(self, eta: Array) -> Array:
         """Leave out the predictors of other parameters."""
@@ -287,28 +337,3 @@ class Predictive:
         """Mark the rows whose predictor is less certain than that of any of the fit's rows."""
         assert self.draws.profile is not None
         return spread > self.draws.profile.largest_spread * (1 + SPREAD_TIE)
-
-    def summary(self, design: DesignRows, ci_prob: float) -> Array:
-        """Return a row of numbers for each row. The last is 1 if the row is unfamiliar.
-
-        The others are the mean, the interval's ends and any vote, for each class in turn. Of two
-        classes only the second is given.
-        """
-        tails, weights = [(1 - ci_prob) / 2, (1 + ci_prob) / 2], self.draws.weights
-        shown = slice(-1, None) if self.n_classes == 2 else slice(None)
-        blocks, unfamiliar = [], []
-        for eta in self.predictors(design):
-            each = self.responses(eta)[..., shown]
-            if weights.min() == weights.max():
-                ends = np.quantile(each, tails, axis=1)
-            else:
-                ends = np.quantile(each, tails, axis=1, weights=weights, method="inverted_cdf")
-            votes = [self.votes(eta)[:, shown]] if self.decides else []
-            blocks.append(np.stack([*ends, *votes], axis=2))
-            unfamiliar.append(self.unfamiliar(self.spread(eta)))
-        cells = np.concatenate([self.mean(design)[:, shown, None], np.concatenate(blocks)], axis=2)
-        return np.column_stack([cells.reshape(len(cells), -1), np.concatenate(unfamiliar)])
-
-    def decisions(self, design: DesignRows, costs: Array) -> Array:
-        """Return the position of the class of least expected cost, by (truth, decision) costs."""
-        return (self.mean(design) @ costs).argmin(axis=1)

@@ -19,7 +19,7 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed
 from pmdepth.model.dask.designs import LazyDesign, in_partitions
 from pmdepth.model.designs import Design, read_design
-from pmdepth.model.frames import as_table, compact, upright
+from pmdepth.model.frames import as_table, compact, per_row, upright
 from pmdepth.model.input_rows import InputRows
 from pmdepth.model.outcomes import by_class
 from pmdepth.model.scorer import ON_DESIGN, Scorer
@@ -83,6 +83,21 @@ def design_table(model: Scorer, rows: RowsToScore) -> pd.DataFrame:
         for name, values in zip(columns.offset_names, offset.T, strict=False):
             table[name] = values
     return table[[name for name in table if name not in columns.unused]]
+
+
+def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
+    """Return the group of each row, for the argument ``total``. X is None for a fit's own rows."""
+    if total is True:
+        return pd.Series("total", index=range(len(rows)))
+    table = rows.columns() if X is None and isinstance(rows, Design) else as_table(X)
+    if not isinstance(total, str) or total not in (names := given_names(table)):
+        raise ValueError(
+            f"total must be True, or name one of the columns {listed(given_names(table))}; got "
+            f"{total!r}."
+        )
+    values = table[names[total]]
+    values = [values] * len(rows) if pd.api.types.is_scalar(values) else values
+    return pd.Series(per_row(values, rows.index, repr(total)), name=total).infer_objects()
 
 
 def columns_last(model: Scorer, X: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -16,6 +16,7 @@ from scipy import sparse
 from pmdepth.core.arrays import Array
 from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import (
+    Apply,
     Constant,
     Evaluation,
     Expression,
@@ -148,6 +149,13 @@ class Terms:
         return tuple(dict.fromkeys(x.name for x in self._parts() if isinstance(x, Input)))
 
     @cached_property
+    def finite_inputs(self) -> tuple[str, ...]:
+        """The `numbers` that must be finite: all but those that are only added to an offset."""
+        added = [y for x in self.offsets for y in _summands(x)]
+        others = replace(self, offsets=tuple(x for x in added if not isinstance(x, Input)))
+        return others.numbers
+
+    @cached_property
     def python_calls(self) -> tuple[PythonCall, ...]:
         """The parts that have no translation, and so cannot be saved or exported."""
         return tuple(dict.fromkeys(x for x in self._parts() if isinstance(x, PythonCall)))
@@ -278,6 +286,11 @@ def averages_groups(new_groups: str) -> bool:
     if new_groups not in ("error", "population"):
         raise ValueError(f"new_groups must be 'error' or 'population'; got {new_groups!r}.")
     return new_groups == "population"
+
+
+def _summands(expression: Expression) -> Sequence[Expression]:
+    is_sum = isinstance(expression, Apply) and expression.function == "add"
+    return expression.children if is_sum else [expression]
 
 
 def _positions(term: Term, evaluation: Evaluation, average_groups: bool) -> tuple[Any, Any]:

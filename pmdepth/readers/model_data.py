@@ -69,8 +69,8 @@ class ModelData:
     importance
         The weights' diagnostics; None unless the draws were reweighted or resampled.
     auxiliary
-        The (chain, draw) values of the parameters that `Family.auxiliary` names, such as "sigma"
-        or "psi". One that varies by row, or is unknown, is left out.
+        The (chain, draw) values of the parameters that `Family.all_parameters` names, such as
+        "sigma". One that varies by row, or is unknown, is left out.
     parameters
         Those of them that are linear predictors themselves, each read as a model of its own.
     bounds
@@ -148,9 +148,9 @@ class ModelData:
         return found
 
     def with_parameters(self, read: Callable[[str], ModelData]) -> ModelData:
-        """Add the other parameters of the expected response that ``read`` finds to be linear."""
+        """Add the family's other parameters that ``read`` finds to be linear."""
         formula, found = self.family.definition.mean, {}
-        for name in self.family.auxiliary if formula is None or formula.by_row else ():
+        for name in self.family.all_parameters if formula is None or formula.by_row else ():
             if name not in self.auxiliary:
                 with suppress(ValueError):
                     found[name] = read(name)
@@ -162,7 +162,7 @@ class ModelData:
         family = self.family
         if family.predicts_mean or family.name == GENERIC:
             return ()
-        reason = family.why_no_mean([*self.auxiliary, *self.parameters], self.bounds)
+        reason = family.why_unknown([*self.auxiliary, *self.parameters], self.bounds)
         mean = f"is not known, because {reason}" if reason else "is the mean of predictive"
         return (f"The median describes {family.location}. The expected response {mean}.",)
 

@@ -14,6 +14,8 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.labels import locate
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import Terms
 from pmdepth.readers.model_data import ModelData
 
 #: A variable in a formula's term: a word that is not a function, a module or a keyword argument.
@@ -96,6 +98,26 @@ def counted_terms(data: ModelData) -> CountedTerms:
     for name in spellings.keys() & formula.values():
         spellings[name].update(_VARIABLE.findall(name))
     return CountedTerms(terms, free, spellings)
+
+
+def explained_terms(data: ModelData, model: Scorer) -> dict[str, Array]:
+    """Return the columns of each term that a model uses.
+
+    These are the `counted_terms`, but that the columns of one variable are one term if they depend
+    on the same inputs, as the basis of a spline does, or are all picked by levels.
+    """
+    counted = counted_terms(data).columns
+    terms = {name: own for name, own in counted.items() if not np.isin(own, model.dropped).all()}
+    for variable, part in data.coefficients.slices.items():
+        columns = np.unique(data.columns.layout.columns[part])
+        split = [name for name, own in terms.items() if len(own) == 1 and own[0] in columns]
+        if model.terms is None or len(split) < 2:
+            continue
+        fillers = [x for x in model.terms.terms if np.isin(x.columns, columns).any()]
+        inputs = {frozenset(Terms((x,), (), 0).inputs) for x in fillers} - {frozenset()}
+        if len(inputs) == 1 or all(x.factors for x in fillers):
+            terms[variable] = np.concatenate([terms.pop(name) for name in split])
+    return dict(sorted(terms.items(), key=lambda term: term[1].min()))
 
 
 def _intercept(data: ModelData, names: Sequence[str], constant: Array) -> Array:

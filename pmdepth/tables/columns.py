@@ -52,8 +52,9 @@ COLUMNS = {
     # monitor
     "fit": Column(".4g", "The share, or the mean, among the rows that the median was found on."),
     "new": Column(".4g", "The same among the new rows."),
+    "moved": Column(".3f", "The share of the rows that would have to move for the two to agree."),
     "shift": Column(".3g", "How far the input has moved, in the fit's standard deviations."),
-    "measured_on": Column("", "The design column whose means are shown for the input."),
+    "measured_on": Column("", "The design column, level, range or rows that the figures are of."),
     # guarantees
     "theorem": Column("", "The number of the theorem in Gilad-Bachrach and Burges (2013)."),
     "bound": Column(".4f", "The value of the bound."),

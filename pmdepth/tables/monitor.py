@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pmdepth.messages import joined, listed
+from pmdepth.model.frames import as_table, has_row_labels
+from pmdepth.model.labels import without_labels
 from pmdepth.model.linear_model import LinearModel
-from pmdepth.model.profiles import (
-    CLEAR_LEAD,
-    MAJORITY,
+from pmdepth.model.outcomes import read_class_counts, read_outcomes
+from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
+from pmdepth.model.representative import RowProfile
+from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
+from pmdepth.tables.drift import (
     InputShift,
+    Movement,
+    Outcomes,
     has_moved,
     has_risen,
     input_shifts,
-    profile_of,
+    level_movements,
+    outcome_checks,
+    score_movements,
 )
-from pmdepth.model.representative import RowProfile
-from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.tables.table import table
 
 #: The inputs that the table lists.
@@ -31,6 +38,7 @@ _SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
 def monitor(
     fit: LinearModel,
     rows: Any,
+    y: Any = None,
     *,
     offset: Any = None,
     new_groups: NewGroups = "error",
@@ -38,23 +46,25 @@ def monitor(
 ) -> pd.DataFrame:
     """Set new rows beside those of the fit, and say whether the model still serves.
 
-    It needs no labels and no trace, so it works on a loaded fit. It cannot see a change in how the
-    response depends on the inputs: only labels show that.
+    It needs no trace, so it works on a loaded model. Only with ``y`` can it see a change in how the
+    response depends on the inputs.
 
     Parameters
     ----------
     fit : LinearModel
     rows, offset, new_groups, errors
         As for `LinearModel.predict`.
+    y : array, optional
+        The rows' outcomes. Binomial counts are the two columns successes and trials.
 
     Returns
     -------
     pandas.DataFrame
         The columns ``fit`` and ``new`` hold the shares of the rows that are ``contested``,
         ``unfamiliar``, and decided by the median ``against_vote``; a regression has only the
-        second. Then come the inputs that moved most, with the means of the design column
-        ``measured_on`` and the ``shift`` in standard deviations. The last note says what to do,
-        and is also ``attrs["advice"]``.
+        second. Then come the ``score``, the factors and the inputs that moved most, and with ``y``
+        the expected and observed ``outcome``. ``attrs["alert"]`` says whether to act. The last
+        note says what to do, and is also ``attrs["advice"]``.
 
     Examples
     --------
@@ -69,54 +79,112 @@ def monitor(
     if not isinstance(fit, LinearModel):
         raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
     options, predictive = RowOptions(offset, new_groups, errors), fit._predictive
-    own = predictive.draws.profile
-    new = profile_of(predictive, fit._read(predictive.model, rows, options)[0])
+    model, own = predictive.model, predictive.draws.profile
     assert own is not None
-    shifts = input_shifts(predictive.model, own, new)
+    new = profile_of(predictive, fit._read(model, rows, options)[0], own.edges)
+    scores, levels = list(score_movements(model, own, new)), level_movements(model, own, new)
+    shifts = input_shifts(model, own, new)
+    outcomes = [] if y is None else _outcomes(fit, rows, y, options)
 
     names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
-    cells: list[Any] = [(own.shares[name], new.shares[name], np.nan, "") for name in names]
-    for shift in shifts[:INPUTS_SHOWN]:
-        names.append(f"{shift.name} (input)" if shift.name in _SHARES else shift.name)
-        cells.append((shift.fit, shift.new, shift.shift, shift.column))
-    frame = pd.DataFrame(cells, index=names, columns=["fit", "new", "shift", "measured_on"])
+    cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
+    cells |= {x.name: (x.fit, x.new, x.moved, np.nan, x.part) for x in scores}
+    cells |= {
+        f"{x.name}, levels": (x.fit, x.new, x.moved, np.nan, x.part) for x in levels[:INPUTS_SHOWN]
+    }
+    taken = {*_SHARES, *cells, *(x.name for x in outcomes)}
+    for x in shifts[:INPUTS_SHOWN]:
+        cells[f"{x.name} (input)" if x.name in taken else x.name] = (
+            x.fit,
+            x.new,
+            np.nan,
+            x.shift,
+            x.column,
+        )
+    cells |= {x.name: (x.expected, x.observed, np.nan, np.nan, x.part) for x in outcomes}
+    columns = ["fit", "new", "moved", "shift", "measured_on"]
+    frame = pd.DataFrame(list(cells.values()), index=list(cells), columns=columns)
     note = f"The fit has {own.n_rows:,} rows, and {new.n_rows:,} new ones were scored."
     if predictive.decides:
         note += (
             f" A row is contested if no class has {MAJORITY:.0%} of the vote, and against the vote "
             f"if another class leads the median's by more than {CLEAR_LEAD:g}."
         )
-    advice = _advice(own, new, shifts)
+    if outcomes:
+        note += " For an outcome, fit is the expected mean and new is the observed one."
+    alarms = list(_alarms(own, new, shifts, scores, levels, outcomes))
+    advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
+    # This is no alert, since the rows that a posterior was fitted to are always less contested.
+    if has_risen("contested", own, new):
+        advice += (
+            f" {new.shares['contested']:.0%} of the new rows are contested: read predictive before "
+            "acting on them, and label some for the next fit."
+        )
     result = table(frame, [note, advice])
-    result.attrs["advice"] = advice
+    result.attrs.update(advice=advice, alert=bool(alarms))
     return result
 
 
-def _advice(own: RowProfile, new: RowProfile, shifts: list[InputShift]) -> str:
+def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Outcomes]:
+    predictive, classes = fit._predictive_of_mean, fit._scorer.classes
+    if predictive.draws.bounds:
+        raise ValueError(
+            f"The response is {predictive.draws.bounds}, so its outcomes cannot be set beside the "
+            "model's means. Leave y out."
+        )
+    rows = fit._read(predictive.model, X, options)[0]
+    y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
+    if classes is not None and predictive.model.family.definition.counts_classes:
+        return outcome_checks(predictive, rows, read_class_counts(y, rows.index, classes))
+    return outcome_checks(predictive, rows, read_outcomes(y, rows.index, classes))
+
+
+def _alarms(
+    own: RowProfile,
+    new: RowProfile,
+    shifts: list[InputShift],
+    scores: list[Movement],
+    levels: list[Movement],
+    outcomes: list[Outcomes],
+) -> Iterator[str]:
+    """Yield a sentence for each reason to act. Of the signs of one change, it gives the first."""
+    if missed := [x for x in outcomes if x.alarms]:
+        worst = max(missed, key=lambda x: abs(x.errors))
+        yield (
+            f"The outcomes are not those expected, with {worst.observed:.3g} against "
+            f"{worst.expected:.3g} for {worst.name!r}: fit the model again on recent rows."
+        )
+    changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
+    for each in changed:
+        yield (
+            f"{each.name!r} has {each.new:.0%} of the rows at {each.part}, against {each.fit:.0%} "
+            "in the fit: check how it is recorded, and that the change is expected."
+        )
     moved = [shift.name for shift in shifts if has_moved(shift, own, new)][:INPUTS_SHOWN]
+    unexplained = [name for name in moved if name not in [x.name for x in changed]]
     if has_risen("unfamiliar", own, new):
         suspects = listed(moved) if moved else "the inputs"
         cause = f"check the units and the coding of {suspects}; if they are right, "
-        return (
+        yield (
             f"{new.shares['unfamiliar']:.0%} of the new rows are unfamiliar: "
             f"{cause if moved or not new.shares['unseen_group'] else ''}fit the model again on "
             "rows like these."
         )
-    if moved:
-        return (
-            f"{joined(map(repr, moved))} moved, though the rows are not unfamiliar: "
+    elif unexplained:
+        yield (
+            f"{joined(map(repr, unexplained))} moved, though the rows are not unfamiliar: "
             "check the units and the coding, and that the change is expected."
         )
-    if has_risen("against_vote", own, new):
-        return (
+    elif drifted := next((x for x in scores if x.alarms), None):
+        yield (
+            f"The scores have moved: {drifted.new:.0%} of the rows have a {drifted.name} "
+            f"{drifted.part}, against {drifted.fit:.0%} in the fit. Check the inputs, and pass "
+            "outcomes as y to see whether the model still holds."
+        )
+    elif has_risen("against_vote", own, new):
+        yield (
             f"The median leaves the vote on {new.shares['against_vote']:.1%} of the new rows: find "
             "it again with these rows as X, which needs no labels, or use decide."
         )
-    if has_risen("contested", own, new):
-        return (
-            f"{new.shares['contested']:.0%} of the new rows are contested: read predictive before "
-            "acting on them, and label some for the next fit."
-        )
     if new.shares["blank"]:
-        return f"{new.shares['blank']:.1%} of the rows could not be scored: mend those."
-    return "The new rows look like those of the fit: keep using the model."
+        yield f"{new.shares['blank']:.1%} of the rows could not be scored: mend those."

@@ -8,6 +8,7 @@ import pmdepth as pmd
 from pmdepth.model.expressions import Constant, Factor, Input, Lookup, apply
 from tests.export.builders import OF_THE_MEDIAN, ONE, X, Y, formula_fit, grid, model_of, reloaded
 from tests.export.engines import OnnxRuntime, check
+from tests.readers.bambi import models
 
 COSTS = {"false_negative": 4, "false_positive": 1}
 KIND, SHOP = Factor("kind", "kind", ("a", "b")), Factor("shop", "shop", (3, 5, 8), True)
@@ -191,3 +192,26 @@ def test_refusals(tmp_path, fields, options, message):
 @pytest.mark.parametrize("fields", [{}, {"family": "lognormal", "n_draws": 3}])
 def test_an_expected_response_that_is_not_known_is_left_out(fields):
     assert list(OnnxRuntime().score(model_of(X, **fields), grid(x=[1.0]))) == OF_THE_MEDIAN
+
+
+@pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("kind", "categorical")])
+def test_reasons_are_those_of_explain(database, response, family):
+    formula = f"{response} ~ bs(z, df=4) + c + (x|g)"
+    fit = models.fitted(
+        formula + " + offset(np.log(hours))" * (family == "poisson"), family=family
+    )[2]
+    rows = models.rows(40, 3)[["x", "z", "c", "g", "hours"]].reset_index(drop=True)
+    rows.loc[0, "g"], rows.loc[1, "x"], rows.loc[2, "hours"] = "new", np.nan, 0
+    found = database.score(fit, rows, new_groups="population", reasons=3)
+    expected = fit.explain(rows, 3, new_groups="population", errors="coerce")
+    for name in ("reason_1", "reason_2", "reason_3"):
+        assert found[name].fillna("").tolist() == expected[name].fillna("").tolist()
+    assert expected["reason_1"].nunique() > 2 and pd.isna(expected.loc[1, "reason_1"])
+
+
+def test_a_column_that_is_the_log_of_no_exposure(engine):
+    model = model_of(ONE, X, family="poisson", offset=Input("log_time"), n_draws=12)
+    rows = pd.DataFrame({"x": [1.0, 2.0], "log_time": [0.5, -np.inf]})
+    assert model.predict(rows)[1] == 0
+    if getattr(engine, "dialect", None) != "mysql":  # It cannot store an infinity.
+        check(engine, model, rows)

@@ -114,6 +114,10 @@ def uncertainty(page):
     assert page.fit.predictive(page.X.iloc[page.new])["mean"].values == pytest.approx(
         each.mean(axis=1), abs=0.02
     )
+    assert page.parts.sum(axis=1).values == pytest.approx(
+        page.fit.linear_predictor(page.X.iloc[page.new])
+    )
+    assert page.counted["mean"].item() == pytest.approx(each.mean(axis=1).sum(), rel=0.01)
     assert np.mean((page.labels == "benign") == (each.mean(axis=1) > 0.95)) > 0.97
 
 

@@ -80,7 +80,7 @@ def test_metadata_that_would_not_come_back_is_refused(metadata, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "term", ["I(name == 'case 0')", "binary(name, 'case 0')", "np.isin(name, ['case 0', 'case 1'])"]
+    "term", ["I(name == 'case 0')", "binary(name, 'case 0')", "I(name != 'case 0')"]
 )
 def test_a_compared_column_leaves_its_other_values_behind(term, tmp_path):
     fit = fitted(f"y ~ x + {term}", TRAIN.assign(name=[f"case {at % 6}" for at in range(48)]))[2]

@@ -88,7 +88,7 @@ def read_target(model: Any, predictor: Any) -> Target:
 def read_auxiliary(model: Any, family: Family, posterior: xr.Dataset) -> dict[str, Array]:
     """Return the draws of those of the family's other parameters that are alike on all rows."""
     shape, found = tuple(posterior.sizes[dim] for dim in SAMPLE_DIMS), {}
-    for name in family.auxiliary:
+    for name in family.all_parameters:
         parameter = parameters(model)[name]
         if not _has_formula(parameter) and isinstance(parameter.prior, int | float):
             found[name] = np.full(shape, float(parameter.prior))

@@ -44,7 +44,14 @@ from pmdepth.readers.pymc.linear import (
 from pmdepth.readers.pymc.masks import unmasked
 from pmdepth.readers.pymc.matrix import DesignReader, make_probe
 from pmdepth.readers.pymc.names import with_short_names
-from pmdepth.readers.pymc.operations import REARRANGING, as_formula, operation, valued_inputs
+from pmdepth.readers.pymc.operations import (
+    REARRANGING,
+    as_formula,
+    constant_value,
+    operation,
+    unpadded,
+    valued_inputs,
+)
 from pmdepth.readers.pymc.predictor import GraphModel
 from pmdepth.readers.pymc.refusals import refusal
 from pmdepth.readers.pymc.source import Source
@@ -73,7 +80,7 @@ def read_pymc(
     observed, model = observed_in_root(model, observed), whole_model(model)
     _require_own_trace(model, trace)
     source = Source.of(model, trace)
-    likelihood = choose(source, observed, predictor, family)
+    likelihood = _with_usual_parameters(source, choose(source, observed, predictor, family))
 
     def read_parameter(name: str) -> ModelData:
         if name not in likelihood.auxiliary:
@@ -184,10 +191,27 @@ def _has_no_log(
     return not (all(np.isfinite(x).all() for x in drawn) and (eta[0] < np.inf).all())
 
 
+def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood:
+    """Find a beta's concentration, which PyMC multiplies out, and disown a Wald that is shifted."""
+    name, found = likelihood.families[0].without_zeros, dict(likelihood.auxiliary)
+    if name == "beta" and operation(found["alpha"]) == operation(found["beta"]) == "Mul":
+        total = source.value(found["alpha"] + found["beta"])
+        for factor in found["alpha"].owner.inputs:
+            if _shares(factor, found["beta"]) and np.allclose(source.value(factor), total):
+                found["kappa"] = factor
+    if name == "wald" and constant_value(found["alpha"]) != 0:
+        del found["lam"]
+    return likelihood._replace(auxiliary=found)
+
+
+def _shares(factor: Node, product: Node) -> bool:
+    return any(unpadded(x) is unpadded(factor) for x in product.owner.inputs)
+
+
 def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
     """Return the draws of those other parameters that are one number for all rows, old or new."""
     found, posterior = {}, source.trace["posterior"]
-    for name in set(family.auxiliary) & set(likelihood.auxiliary):
+    for name in set(family.all_parameters) & set(likelihood.auxiliary):
         node = likelihood.auxiliary[name]
         while operation(node) in ("Alloc", "Second"):
             node = valued_inputs(node)[0]
