@@ -16,6 +16,7 @@ from scipy.stats import norm
 import pmdepth as pmd
 
 SIZE, N_ROWS = 5, 200
+CLAIMS = ("deeper", "shallower", "does better")
 
 
 def problem(rng, shape, slow):
@@ -53,7 +54,7 @@ def main(runs):
         for shape in ((4, 1000), (2, 300)):
             for slow in (False, True):
                 said = verdicts(runs, family, shape, slow)
-                share = np.mean(["deeper" in text or "shallower" in text for text in said])
+                share = np.mean([any(claim in text for claim in CLAIMS) for text in said])
                 what = f"{sense}, {shape[0]} x {shape[1]:,}{', slow coefficient' * slow}"
                 report(f"False claims: {what}", share, "of runs", most=0.05)
     said = verdicts(runs, "gaussian", (4, 1000), miss=0.18)

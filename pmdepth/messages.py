@@ -34,10 +34,10 @@ def listed(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
-def joined(phrases: Iterable[str]) -> str:
+def joined(phrases: Iterable[str], word: str = "and") -> str:
     """Join phrases as a sentence would: "a, b and c"."""
     *first, last = phrases
-    return f"{', '.join(first)} and {last}" if first else last
+    return f"{', '.join(first)} {word} {last}" if first else last
 
 
 def optional(module: str, extra: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
 from pmdepth.fit.problem import Problem
@@ -18,6 +19,28 @@ LOW_ESS = 100
 
 #: Draws are slow to mix if it takes more than this many to make an effective one.
 SLOW = 10
+
+
+class Doubts(NamedTuple):
+    """The reasons not to take the depths at face value.
+
+    Attributes
+    ----------
+    draws, divergences
+        The number of draws, and of those that ended in a divergence if that is known.
+    weights
+        Why the importance weights are unreliable, if they are.
+    chains
+        The chains that vote unlike the others, if any do.
+    effective_draws
+        The effective sample size, if slow mixing makes it low.
+    """
+
+    draws: int
+    divergences: int | None = None
+    weights: str | None = None
+    chains: ChainDisagreement | None = None
+    effective_draws: float | None = None
 
 
 def cautions(problem: Problem, depth: float) -> list[str]:

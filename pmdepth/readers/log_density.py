@@ -1,4 +1,4 @@
-"""The log density of each draw, from a sampler's statistics.
+"""A sampler's statistics: its divergences, and the log density of each draw.
 
 PyMC's own sampler, BlackJAX, nutpie and Stan write the log density. NumPyro has the potential
 energy, which is minus the log density. PyMC and some of ArviZ's converters file that under ``lp``
@@ -32,6 +32,12 @@ def read_log_density(trace: Trace, draws: Array) -> Array | None:
     if any(group.attrs.get("inference_library") == "numpyro" for group in trace.values()):
         return sign * values if sign else None
     return None if sign < 0 else values
+
+
+def count_divergences(trace: Trace, draws: Array) -> int | None:
+    """Return how many of these very draws ended in a divergence; None if the trace does not say."""
+    diverging = _statistic(trace, "diverging", draws)
+    return None if diverging is None else int(np.count_nonzero(diverging))
 
 
 def _statistic(trace: Trace, name: str, draws: Array) -> Array | None:

@@ -64,6 +64,8 @@ class ModelData:
         A MAP that the user passed.
     log_density : (chain, draw)
         The sampler's log density, where the trace has it.
+    divergences
+        The number of draws that ended in a divergence, where the trace says.
     notes
         What the user should know about how the input was read.
     importance
@@ -95,6 +97,7 @@ class ModelData:
     weights: Array | None = None
     map_point: Array | None = None
     log_density: Array | None = None
+    divergences: int | None = None
     notes: tuple[str, ...] = ()
     importance: ImportanceWeights | None = None
     auxiliary: Mapping[str, Array] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from pmdepth.readers.approximations.choice import (
     read_importance,
     require_approximation,
 )
-from pmdepth.readers.log_density import read_log_density
+from pmdepth.readers.log_density import count_divergences, read_log_density
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, is_trace, read_trace
 from pmdepth.readers.weights import beside_draws
@@ -76,6 +76,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
         labelled=found.labelled if y is None else found.label(found.design, y, X),
         map_point=None if map_point is None else found.read_point(map_point, "map_point"),
         log_density=read_log_density(trace, found.draws),
+        divergences=count_divergences(trace, found.draws),
     )
 
 

@@ -25,6 +25,7 @@ COLUMNS = {
     "depth_heldout": Column(
         ".4f", "The depth under half of the draws, when fitted to the other half."
     ),
+    "depth_value": Column(".4f", "The depth at every threshold at once, and not only the fit's."),
     "depth_class": Column(
         ".4f", "The least share of the draws that predicts the same class on a row."
     ),

@@ -47,7 +47,8 @@ def compare(
         A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
         is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
         print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
-        whether the median matters, which is also ``attrs["verdict"]``.
+        whether the median matters, which is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
+        the estimators that may be shipped, and is empty if the draws cannot be relied on.
         The manual's page :doc:`compare` describes each row and column.
 
     Warns

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.fit.cautions import disagreeing_chains, slow_mixing, worded
+from pmdepth.fit.cautions import Doubts, disagreeing_chains, slow_mixing, worded
 from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
@@ -35,7 +35,7 @@ from pmdepth.tables.arguments import (
     row_options,
 )
 from pmdepth.tables.table import Comparison, aside_note
-from pmdepth.tables.verdict import Doubts, small_verdict, verdict
+from pmdepth.tables.verdict import verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,19 +65,16 @@ class DrawsSource:
             named, notes = _estimators(fit, problem, points)
             disagreement = disagreeing_chains(problem)
             effective = uncertainty.effective_draws(problem)
-        cautions = worded(problem, disagreement, fit._full_depth)
         # Chains that disagree have few effective draws too, and one cause is enough to name.
         slow = slow_mixing(problem, effective) if disagreement is None else []
-        cautions += slow
-        # A result that carries a caution in its notes has warned of it already.
-        for caution in cautions:
-            if caution not in fit.notes:
-                warn(caution)
+        for caution in slow:  # Finding the median has warned of the others.
+            warn(caution)
+        cautions = worded(problem, disagreement, fit._full_depth) + slow
         if disagreement is not None:
             cautions.append("depth_mcse counts only the noise within each chain.")
 
         with progress("Comparing", problem.progressbar) as report:
-            statistics = EstimatorStatistics(problem, named, report)
+            statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
             statistics.add_depths(within_chains=disagreement is not None)
             if problem.predicates == "decision" and test is not None:
                 statistics.add_test_differences(test)
@@ -106,13 +103,16 @@ class DrawsSource:
                 "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
             )
         doubts = Doubts(
+            draws=problem.data.draws[..., 0].size,
+            divergences=problem.data.divergences,
             weights=problem.data.importance.doubt if problem.data.importance else None,
-            chains=None if disagreement is None else disagreement.chains,
+            chains=disagreement,
             effective_draws=effective if slow else None,
         )
-        judged = of_estimators.assign(**statistics.beside_median)
-        conclusion = (verdict if fit.terms is None else small_verdict)(judged, doubts)
-        return Comparison(frame, [*notes, *cautions, conclusion], {"verdict": conclusion})
+        advice = verdict(
+            of_estimators.assign(**statistics.beside_median), doubts, statistics.median
+        )
+        return Comparison(frame, [*notes, *cautions, advice.verdict], advice._asdict())
 
     def depth(
         self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]

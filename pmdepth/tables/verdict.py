@@ -2,152 +2,168 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pmdepth.fit.cautions import DEEP, named
-from pmdepth.fit.statistics.verdict import VERDICT_ERRORS, Judgement, judge
+from pmdepth.fit.cautions import DEEP, Doubts, named
+from pmdepth.fit.statistics.verdict import Judgement, judge
 from pmdepth.messages import joined
 
-_TOO_FEW = "the draws are too few to tell a real difference in depth from noise"
+#: If more of the draws than this diverged, the sampler may have missed a part of the posterior
+#: that is as large as the differences in depth that the verdict tells apart.
+MANY_DIVERGENCES = 0.01
 
 _IN_WORDS = {
+    "predicate_median": "the median",
     "map": "the MAP",
     "mean": "the mean",
     "marginal_median": "the marginal median",
     "best_draw": "the best draw",
 }
+_BESIDE_SMALL = {"predicate_median": "the small model", "full_median": "the full median"}
 
 
-class Doubts(NamedTuple):
-    """The reasons not to take the depths at face value. Each is None if it is absent.
+class Advice(NamedTuple):
+    """The verdict, and the names of the estimators that it allows to be shipped."""
 
-    Attributes
-    ----------
-    weights
-        Why the importance weights are unreliable.
-    chains
-        The chains that vote unlike the others.
-    effective_draws
-        The effective sample size, where slow mixing makes it low.
-    """
-
-    weights: str | None = None
-    chains: Sequence[int] | None = None
-    effective_draws: float | None = None
+    verdict: str
+    ship: list[Any]
 
 
-def verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
-    """Judge each estimator of `compare`'s table against the median, which comes first.
-
-    Besides the table's columns, ``frame`` holds ``lead_error``, the paired error of the median's
-    lead over each estimator, and for decisions ``rows_unlike``, the number of rows on which the
-    two decide differently, with ``test_rows_unlike`` if there are test rows.
-    """
-    median, others = frame.iloc[0], frame.iloc[1:]
-    reasons = _reasons(doubts)
-    judged = judge(median, others, doubts.effective_draws)
+def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median") -> Advice:
+    """Judge each estimator against the median that may use every term. `judge` describes frame."""
+    small, judged = median == "full_median", judge(frame, median, doubts.effective_draws)
+    words = _Wording(frame, median, _IN_WORDS | (_BESIDE_SMALL if small else {}))
+    reasons, sentences = _reasons(doubts), []
     if judged is None:
-        reasons.append(_TOO_FEW)
-    sentences = [f"Do not rely on this comparison: {joined(reasons)}."] if reasons else []
-    if median["depth"] < DEEP:
+        reasons.append("the draws are too few to tell a real difference in depth from noise")
+    if reasons:
+        sentences.append(f"Do not rely on this comparison: {joined(reasons)}.")
+    if 0 < (doubts.divergences or 0) <= MANY_DIVERGENCES * doubts.draws:
+        sentences.append(f"The sampler had {_divergences(doubts)}: find out why before you ship.")
+    if shallow := frame["depth"].max() < DEEP:
+        sentences.append("No single model here stands for the posterior: each depth is below 1/e.")
+    if small:
+        depths = frame.loc[["predicate_median", median], "depth"]
         sentences.append(
-            "No single model stands for this posterior, whose best depth is below 1/e."
+            "The small model has depth {:.4f}, and the full median {:.4f}.".format(*depths)
         )
     if judged is not None:
-        sentences += _findings(median, judged)
-    if judged is None or reasons or len(judged.better):
+        sentences += words.findings(judged)
+    ship = [] if judged is None or reasons else judged.ship
+    if ship:
+        start = "Predict with all the draws if you can; otherwise ship" if shallow else "Ship"
+        either = ("", "either ", "any of ")[min(len(ship), 3) - 1]
+        sentences.append(f"{start} {either}{words.of(ship, 'or')}.")
+    else:
         sentences.append(_how_to_sample_again(doubts))
-    elif median["depth"] < DEEP:
-        sentences.append("Predict with all the draws if you can; otherwise ship the median.")
-    else:
-        sentences.append("Ship the median." if len(judged.beaten) else "Ship either.")
+    if small and ship and "predicate_median" not in ship:
+        sentences.append(
+            "If only a small model will do, pmd.plot_terms shows what each term gains."
+        )
     text = " ".join(sentences)
-    return f"Verdict: {text[0].lower()}{text[1:]}"
+    return Advice(f"Verdict: {text[0].lower()}{text[1:]}", ship)
 
 
-def small_verdict(frame: pd.DataFrame, doubts: Doubts) -> str:
-    """Judge a small model, which comes first, against the full median alone."""
-    small, full = frame.iloc[0], frame.loc["full_median"]
-    reasons = _reasons(doubts)
-    if "lead_error" not in frame:
-        reasons.append(_TOO_FEW)
-    text = f"do not rely on this comparison: {joined(reasons)}. The" if reasons else "the"
-    text += f" small model has depth {small['depth']:.4f}, and the full median {full['depth']:.4f}."
-    if "differs" in frame:
-        text += (
-            f" They depart from the posterior's vote on {small['differs']:,.0f} and "
-            f"{full['differs']:,.0f} rows."
-        )
-    if reasons:
-        advice = _how_to_sample_again(doubts)
-    elif full["depth"] - small["depth"] > VERDICT_ERRORS * full["lead_error"]:
-        advice = "pmd.plot_terms shows what each term gains."
-    else:
-        advice = "On these rows the other terms add no depth beyond noise."
-    return f"Verdict: {text} {advice}"
+class _Wording(NamedTuple):
+    """Puts a `Judgement` into sentences, given the median's name and the words for each name."""
+
+    frame: pd.DataFrame
+    median: str
+    words: dict[str, str]
+
+    def of(self, names: Iterable[Any], word: str = "and") -> str:
+        return joined((self.words.get(name, str(name)) for name in names), word)
+
+    def findings(self, judged: Judgement) -> list[str]:
+        sentences = self.wins(judged.beaten) if len(judged.beaten) else []
+        if len(better := judged.better):
+            behind = (better["depth"] > self.frame.loc[self.median, "depth"]).all()
+            where = "" if behind else " on held-out draws"
+            sentences.append(f"{self.subject} is shallower than {self.of(better.index)}{where}.")
+        sentences += self.ties(judged.tied)
+        if len(values := judged.tie_break):
+            first, rest = self.with_values(values.iloc[:1]), self.with_values(values.iloc[1:])
+            measure = (
+                "the agreement at every threshold" if values.name == "depth_value" else "all rows"
+            )
+            sentences.append(
+                f"Judged by {measure} ({values.name}), {first} does better than {rest}."
+            )
+        return sentences
+
+    @property
+    def subject(self) -> str:
+        return self.words[self.median].capitalize()
+
+    def with_values(self, values: pd.Series) -> str:
+        return joined(f"{self.of([name])} ({value:.4f})" for name, value in values.items())
+
+    def wins(self, beaten: pd.DataFrame) -> list[str]:
+        """Say which estimators the median beats, and on how many rows each leaves the vote."""
+        depth, median = self.frame.loc[self.median, "depth"], self.words[self.median]
+        sentences = [
+            f"At {depth:.4f}, {median} is deeper than {self.with_values(beaten['depth'])}."
+        ]
+        if "differs" in beaten and beaten["differs"].any():
+            counts = self.frame.loc[[*beaten.index, self.median], "differs"]
+            (first, rows), *rest = ((self.of([x]), _counted(n)) for x, n in counts.items() if n)
+            first = first.replace("the", "The", 1) if first in self.words.values() else first
+            clauses = [
+                f"{first} departs from the posterior's vote on {rows}",
+                *map(" on ".join, rest),
+            ]
+            sentences.append(f"{joined(clauses)}.")
+        return sentences
+
+    def ties(self, tied: pd.DataFrame) -> list[str]:
+        """Say which estimators are as deep as the median, and which also decide as it does."""
+        same, differing, sentences = [], {}, []
+        own = self.frame.loc[self.median].filter(["differs", "differs_test"])
+        for name, row in tied.iterrows() if "rows_unlike" in tied else ():
+            if row["rows_unlike"]:
+                differing[name] = _counted(row["rows_unlike"])
+            elif row.get("test_rows_unlike"):
+                differing[name] = _counted(row["test_rows_unlike"], "test row")
+            # With several classes, two estimators can predict the same one and rank the rest apart.
+            elif row[own.index].equals(own):
+                same.append(name)
+        if same:
+            gap = ", so any gap in held-out depth is within noise" * ("depth_heldout" in tied)
+            sentences.append(f"{self.subject} makes the same decisions as {self.of(same)}{gap}.")
+        if differing:
+            clauses = joined(f"from {self.of([name])} on {x}" for name, x in differing.items())
+            sentences.append(
+                f"{self.subject} differs {clauses}, and depth cannot tell them apart"
+                f"{_within_noise(tied.loc[list(differing)], ': the gap is')}."
+            )
+        if len(rest := tied.drop(index=[*same, *differing])):
+            noise = _within_noise(rest, ",")
+            sentences.append(f"{self.subject} is as deep as {self.of(rest.index)}{noise}.")
+        return sentences
 
 
-def _findings(median: pd.Series, judged: Judgement) -> list[str]:
-    beaten, better, tied = judged
-    sentences = _wins(median["depth"], beaten) if len(beaten) else []
-    if len(better):
-        sentences.append(f"The median is shallower than {_all_in_words(better)}.")
-    if "rows_unlike" in tied:
-        sentences += _tied_classifiers(median, tied)
-    elif len(tied):
-        sentences.append(
-            f"The median is as deep as {_all_in_words(tied)}, within noise "
-            f"({tied['noise'].max():.2g})."
-        )
-    return sentences
-
-
-def _tied_classifiers(median: pd.Series, tied: pd.DataFrame) -> list[str]:
-    """Say which of the estimators that are as deep as the median also decide as it does."""
-    counts = {}
-    for name, row in tied.iterrows():
-        if row["rows_unlike"]:
-            counts[name] = _rows(row["rows_unlike"])
-        elif row.get("test_rows_unlike"):
-            counts[name] = _rows(row["test_rows_unlike"], "test row")
-    sentences = []
-    if len(same := tied.drop(index=list(counts))):
-        # With several classes, two estimators can predict the same one yet differ in depth.
-        equal = (same["depth"] == median["depth"]).all()
-        gap = ", so any gap in held-out depth is within noise" if equal else ""
-        sentences.append(f"The median makes the same decisions as {_all_in_words(same)}{gap}.")
-    if counts:
-        clauses = joined(f"from {_in_words(name)} on {rows}" for name, rows in counts.items())
-        sentences.append(
-            f"The median differs {clauses}, and the draws cannot tell which is right: the depths "
-            f"are within noise ({tied.loc[list(counts), 'noise'].max():.2g})."
-        )
-    return sentences
-
-
-def _wins(depth: float, beaten: pd.DataFrame) -> list[str]:
-    """Say which estimators the median beats, and on how many rows they leave the vote."""
-    depths = joined(f"{_in_words(name)} ({each:.4f})" for name, each in beaten["depth"].items())
-    sentences = [f"At {depth:.4f}, the median is deeper than {depths}."]
-    counts = [(_in_words(x), f"on {_rows(n)}") for x, n in beaten.get("differs", {}).items() if n]
-    if counts:
-        (first, rows), *rest = counts
-        first = "The" + first[3:] if first in _IN_WORDS.values() else first
-        clauses = [f"{first} departs from the posterior's vote {rows}", *map(" ".join, rest)]
-        sentences.append(f"{joined(clauses)}.")
-    return sentences
+def _within_noise(tied: pd.DataFrame, start: str) -> str:
+    return f"{start} within noise ({tied['noise'].max():.2g})" if tied["noise"].any() else ""
 
 
 def _reasons(doubts: Doubts) -> list[str]:
     reasons = [] if doubts.weights is None else [doubts.weights]
     if doubts.chains is not None:
-        reasons.append(f"the chains disagree, with {named(doubts.chains)} apart from the rest")
+        reasons.append(
+            f"the chains disagree, with {named(doubts.chains.chains)} apart from the rest"
+        )
     if doubts.effective_draws is not None:
         reasons.append(f"the effective sample size is only {doubts.effective_draws:.0f}")
+    if (doubts.divergences or 0) > MANY_DIVERGENCES * doubts.draws:
+        reasons.append(f"the sampler had {_divergences(doubts)}")
     return reasons
+
+
+def _divergences(doubts: Doubts) -> str:
+    return f"{_counted(doubts.divergences or 0, 'divergence')} in {doubts.draws:,} draws"
 
 
 def _how_to_sample_again(doubts: Doubts) -> str:
@@ -155,16 +171,10 @@ def _how_to_sample_again(doubts: Doubts) -> str:
         return "Sample again, with NUTS or a better approximation."
     if doubts.chains is not None:
         return "Sample again, or drop a stuck chain."
+    if doubts.divergences:
+        return "Sample again, with a higher target_accept or a reparameterised model."
     return "Sample again, with more draws."
 
 
-def _rows(count: float, noun: str = "row") -> str:
+def _counted(count: float, noun: str = "row") -> str:
     return f"{count:,.0f} {noun}{'s' * int(count > 1)}"
-
-
-def _in_words(name: object) -> str:
-    return _IN_WORDS.get(str(name), str(name))
-
-
-def _all_in_words(estimators: pd.DataFrame) -> str:
-    return joined(map(_in_words, estimators.index))

@@ -11,18 +11,26 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.cautions import Doubts
 from pmdepth.fit.statistics.depths import RowDepths
 from pmdepth.fit.statistics.estimators import named_points
 from pmdepth.messages import listed
 from pmdepth.model.frames import Frame
 from pmdepth.model.outcomes import read_outcomes
 from pmdepth.tables.table import Comparison, aside_note
+from pmdepth.tables.verdict import verdict
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import LinearSearch
 from pmdepth.votes.problem import Candidate
 from pmdepth.votes.reading import read_test_votes
 from pmdepth.votes.result import VoteMedian
-from pmdepth.votes.statistics import PluralityCounts, agreement, error_rates, risk_bounds
+from pmdepth.votes.statistics import (
+    PluralityCounts,
+    agreement,
+    beside_median,
+    error_rates,
+    risk_bounds,
+)
 
 #: The confidence of the finite-class bound.
 RISK_CONFIDENCE = 0.95
@@ -90,7 +98,15 @@ class VotesSource:
         elif fit._outcomes is not None:
             columns["error"] = error_rates(decided, fit._outcomes)
             notes.append("Errors are on the rows whose labels came with the fit.")
-        return Comparison(pd.DataFrame(columns, index=list(decided)), notes, bounds)
+        frame = pd.DataFrame(columns, index=list(decided))
+        judged, own = frame.drop("vote"), {name: decided[name] for name in named}
+        judged = judged.assign(**beside_median(votes, own, judged["depth"].to_numpy()))
+        if test is not None:
+            unlike = [(on_test[name] != on_test["predicate_median"]).sum() for name in named]
+            judged["test_rows_unlike"] = unlike
+        draws = 0 if votes.predictions is None else votes.predictions[..., 0].size
+        advice = verdict(judged, Doubts(draws, votes.divergences, votes.doubt))
+        return Comparison(frame, [*notes, advice.verdict], bounds | advice._asdict())
 
     def depth(
         self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]

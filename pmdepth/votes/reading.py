@@ -18,6 +18,7 @@ from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.frames import Frame, as_table, per_row
 from pmdepth.model.labels import align, is_default, labels_of, locate, match
 from pmdepth.model.outcomes import read_classes, require_few_classes
+from pmdepth.readers.log_density import count_divergences
 from pmdepth.readers.traces import Trace, is_trace, read_trace
 from pmdepth.readers.weights import beside_draws, read_weights
 from pmdepth.votes.shares import VoteShares, positions
@@ -63,7 +64,10 @@ def read_votes(
         vote_shares = VoteShares.of_predictions(
             vote_shares.predictions, vote_shares.classes, index, importance.weights
         )
-        notes += importance.notes
+        vote_shares, notes = replace(vote_shares, doubt=importance.doubt), notes + importance.notes
+    if vote_shares.predictions is not None:
+        divergences = count_divergences(trace, vote_shares.predictions)
+        vote_shares = replace(vote_shares, divergences=divergences)
     return replace(vote_shares, threshold=threshold, notes=notes)
 
 

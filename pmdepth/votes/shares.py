@@ -31,6 +31,10 @@ class VoteShares:
         The score above which a draw votes positive, if the user gave one.
     weights : (chain, draw), or None if the draws count equally
     notes
+    doubt
+        Why the weights are unreliable, if they are.
+    divergences
+        The number of draws that ended in a divergence, where a trace says.
     """
 
     shares: Array
@@ -40,6 +44,8 @@ class VoteShares:
     threshold: float | None = None
     weights: Array | None = None
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    divergences: int | None = None
 
     @classmethod
     def of_predictions(

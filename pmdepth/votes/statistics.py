@@ -9,9 +9,11 @@ import numpy as np
 
 from pmdepth.core import losses
 from pmdepth.core.arrays import Array
+from pmdepth.core.chains import Chains
 from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
+from pmdepth.core.noise import PROBES
 from pmdepth.votes.shares import VoteShares
 
 
@@ -43,6 +45,35 @@ def agreement(
         "excess_risk": behind.mean(axis=1),
     }
     return {name: dict(zip(decided, values, strict=True)) for name, values in columns.items()}
+
+
+def beside_median(
+    votes: VoteShares, decided: Mapping[str, Array], depths: Array
+) -> dict[str, Array]:
+    """Return the extra columns that the verdict needs. The median comes first."""
+    decisions, draws = np.array(list(decided.values())), _effective_draws(votes)
+    unlike = (decisions != decisions[0]).sum(axis=1)
+    errors = np.sqrt(np.maximum(depths * (1 - depths), 1 / draws) / draws)
+    return {
+        "rows_unlike": unlike,
+        "depth_mcse": errors,
+        "lead_error": np.hypot(errors, errors[0]),
+        # On a row that two rules decide differently, the gap between their shares has a variance
+        # of at most 1 over the draws. The other rows cancel.
+        "tie_break_error": unlike / len(votes.index) / np.sqrt(draws),
+    }
+
+
+def _effective_draws(votes: VoteShares) -> float:
+    """Return the least effective sample size of the closest votes. Bare shares count as exact."""
+    from arviz_stats.base import array_stats
+
+    if votes.predictions is None:
+        return np.inf
+    closest = np.argsort(votes.ceiling, kind="stable")[:PROBES]
+    chains = Chains.of(votes.predictions[..., closest] == votes.leading[closest], votes.weights)
+    sizes = array_stats.ess(np.moveaxis(chains.draws, -1, 0).astype(float), method="mean")
+    return chains.size * float(np.nanmin([1, *(sizes / chains.weights.size)]))
 
 
 def error_rates(decided: Mapping[str, Array], outcomes: Array) -> dict[str, float]:

@@ -5,6 +5,7 @@ import warnings
 
 import arviz_base
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from hypothesis import given
@@ -18,12 +19,18 @@ from pmdepth.readers.traces import as_trace
 from tests import reference
 from tests.tables.builders import REFERENCE, chains, weighted
 
-ADVICE = r"(Ship the median|Ship either|Sample again[^.]*|ship the median)\.$"
+ADVICE = r"([Ss]hip|Sample again)[^.]*\.$"
+WORDS = {"predicate_median": "the median", "map": "the MAP", "mean": "the mean"}
+WORDS |= {"marginal_median": "the marginal median"}
+
+
+def compared(*args, **kwargs):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return pmd.compare(*args, **kwargs)
 
 
 def verdict_of(*args, **kwargs):
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return pmd.compare(*args, **kwargs).attrs["verdict"]
+    return compared(*args, **kwargs).attrs["verdict"]
 
 
 def with_a_slow_coefficient(rng, shape=(4, 1000), n_rows=3000):
@@ -46,13 +53,17 @@ def test_the_rows_that_differ_are_counted_as_the_predictions_do(seed, outputs, n
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         fit = pmd.median(draws, X, family=family, map_point=centre.ravel())
     decided = X @ centre > 0 if outputs == 1 else (X @ centre).argmax(axis=1)
-    unlike, verdict = (fit.predict() != decided).sum(), verdict_of(fit)
+    unlike, table = (fit.predict() != decided).sum(), compared(fit)
+    verdict, differs = table.attrs["verdict"], table["differs"]
     (sentence, *_) = (each for each in verdict.split(". ") if "the MAP" in each)
-    assert ("same decisions" in sentence) == (unlike == 0)
+    if "same decisions" in sentence or outputs == 1:
+        same = unlike == 0 and differs["map"] == differs["predicate_median"]
+        assert ("same decisions" in sentence) == same
     if unlike and "deeper" not in sentence and "shallower" not in sentence:
         assert f"from the MAP on {unlike} row" in sentence
         assert "cannot tell" in sentence
-    assert re.search(ADVICE, verdict)
+    advice = re.search(ADVICE, verdict)[0]
+    assert {name for name, words in WORDS.items() if words in advice} == set(table.attrs["ship"])
 
 
 def test_decisions_that_differ_only_on_test_rows_are_not_the_same(rng):
@@ -70,7 +81,7 @@ def test_the_true_centre_is_seldom_called_different(rng, family, slow):
     for _ in range(12):
         draws, X = with_a_slow_coefficient(rng, (2, 300), 60)
         verdict = verdict_of(draws, X if slow else X[:-3], family=family, map_point=np.zeros(4))
-        claims += "deeper" in verdict or "shallower" in verdict
+        claims += any(word in verdict for word in ("deeper", "shallower", "better"))
     assert claims <= 3
 
 
@@ -80,7 +91,7 @@ def test_a_small_lead_is_seen(rng):
     for _ in range(5):
         draws, X = rng.normal(size=(4, 1000, 5)), rng.normal(size=(200, 5))
         verdict = verdict_of(draws, X, family="gaussian", map_point=[0.18, 0, 0, 0, 0])
-        seen += "deeper than the MAP" in verdict and verdict.endswith("Ship the median.")
+        seen += "deeper than the MAP" in verdict and "MAP" not in re.search(ADVICE, verdict)[0]
     assert seen >= 4
 
 
@@ -204,3 +215,77 @@ def test_three_modes_leave_no_deep_hypothesis(rng):
     with pytest.warns(UserWarning, match="No deep hypothesis"):
         table = pmd.compare(draws, rng.normal(size=(100, 2)), family="gaussian")
     assert table.loc["predicate_median", "depth"] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("family", REFERENCE)
+def test_a_tie_with_the_mean_is_advised_as_a_tie(rng, family):
+    table = pmd.compare(
+        chains(rng, 4) + 1, rng.normal(size=(80, 4)), family=family, map_point=[3, -1, 0, 0]
+    )
+    assert table.attrs["ship"] == ["predicate_median", "mean", "marginal_median"]
+    assert table.attrs["verdict"].endswith("any of the median, the mean or the marginal median.")
+
+
+@pytest.mark.parametrize(("family", "delta"), [("bernoulli", 0), ("binomial", 0.1)])
+def test_reversed_slopes_are_seen_where_no_row_is_near_the_threshold(rng, family, delta):
+    X = np.column_stack([np.ones(100), rng.normal(size=(100, 2))])
+    draws, wrong = [-6, 0.6, -0.5] + 0.1 * chains(rng, 3), np.array([-6, -0.6, 0.5])
+    fit = pmd.median(draws, X, family=family, map_point=wrong, delta=delta)
+    table, flat = pmd.compare(fit), draws.reshape(-1, 3)
+    assert (table["depth"].dropna() == 1).all()
+    for name, point in {"predicate_median": fit.vector, "map": wrong, "mean": flat.mean(0)}.items():
+        counted = np.sort(reference.value_depths(flat, X, point))[int(delta * 100)]
+        assert table.loc[name, "depth_value"] == pytest.approx(counted)
+    assert table.attrs["ship"] == ["predicate_median", "mean", "marginal_median"]
+    assert "does better than the MAP (0.0000)" in table.attrs["verdict"]
+
+
+def test_another_models_threshold_does_not_move_its_values(rng):
+    draws, X = chains(rng, 2), pd.DataFrame(rng.normal(size=(50, 2)), columns=["u", "v"])
+    other = pmd.median(draws + 0.1, X, family="bernoulli", threshold=0.9)
+    table = pmd.compare(draws, X, family="bernoulli", points={"other": other})
+    counted = reference.value_depths(draws.reshape(-1, 2), X.to_numpy(), other.vector).min()
+    assert table.loc["other", "depth_value"] == pytest.approx(counted)
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_divergences_are_mentioned_and_many_withhold_the_advice(rng, count):
+    diverging = (np.arange(1000) < count).reshape(4, 250)
+    draws, X = chains(rng, 2), rng.normal(size=(30, 2))
+    posterior = {"b": draws, "vote": draws @ X.T > 0}
+    trace = arviz_base.from_dict({"posterior": posterior, "sample_stats": {"diverging": diverging}})
+    of_votes = pmd.median_from_votes(trace, X, var_name="vote")
+    for table in (pmd.compare(trace, X, coef="b", family="gaussian"), pmd.compare(of_votes)):
+        assert (f"{count} divergence" in table.attrs["verdict"]) == (count > 0)
+        assert bool(table.attrs["ship"]) == (count < 200)
+
+
+@pytest.mark.parametrize(("size", "enough"), [(0, False), (1, True)])
+def test_a_small_model_is_advised_only_if_it_loses_nothing(rng, size, enough):
+    X = np.column_stack([np.ones(100), rng.normal(size=(100, 2))])
+    draws = [-6, 0.6, 0] + 0.1 * chains(rng, 3)
+    keep = ["coef[1]"] * size
+    table = pmd.compare(pmd.median(draws, X, family="bernoulli", max_terms=size, keep=keep))
+    assert (table["depth"].dropna() == 1).all()
+    assert ("predicate_median" in table.attrs["ship"]) == enough
+    assert "full_median" in table.attrs["ship"]
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_a_median_from_votes_gets_advice(rng, shares):
+    X = rng.normal(size=(60, 2))
+    votes = (chains(rng, 2) + 3) @ X.T > 0
+    fit = pmd.median_from_votes(votes.mean(axis=(0, 1)) if shares else votes.reshape(-1, 60), X)
+    table = pmd.compare(fit, points={"reversed": lambda rows: 1 - fit.predict(rows), "copy": fit})
+    assert {"predicate_median", "copy"} <= set(table.attrs["ship"])
+    assert "reversed" not in table.attrs["ship"]
+    assert table.attrs["notes"][-1] == table.attrs["verdict"]
+
+
+def test_an_estimator_that_beats_the_median_is_the_one_advised(rng):
+    X = rng.normal(size=(60, 2))
+    truth = (np.abs(X[:, 0]) > 0.7).astype(float)
+    fit = pmd.median_from_votes(0.1 + 0.8 * truth, X)
+    table = pmd.compare(fit, points={"band": lambda rows: np.abs(np.asarray(rows)[:, 0]) > 0.7})
+    assert table.attrs["ship"] == ["band"]
+    assert table.attrs["verdict"].endswith("Ship band.")
