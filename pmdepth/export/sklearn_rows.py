@@ -49,6 +49,9 @@ class _Estimator(BaseEstimator):
         bare = isinstance(X, np.ndarray) and X.shape[1:] == (self.n_features_in_,)
         return pd.DataFrame(X, columns=self.feature_names_in_) if bare else X
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{type(self).__name__}({self.model.family}, {self.n_features_in_} inputs)"
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 

@@ -1,19 +1,20 @@
 """Projecting the posterior's draws on the terms that a small model keeps.
 
-In each draw, the part of the linear predictor that the dropped terms carry is regressed on the kept
-columns. All draws are then shifted alike, until the averaged predictions have the same sums against
-every kept column as the whole posterior's. So with an intercept, totals on the fit's rows agree.
+The projected draws' averaged predictions have the same sum against every kept column as the whole
+posterior's, as in a fit by Kullback-Leibler divergence. So with an intercept, totals on the fit's
+rows agree. Each draw deviates from the others as far as such a fit to it would, to first order.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix, chunks, dense
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import Predicates, predicates_of
 from pmdepth.core.thinning import resampled
@@ -26,6 +27,10 @@ PROJECTED_CELLS = 2**22
 
 #: The step of the linear predictor over which the slope of the inverse link is taken.
 STEP = 1e-4
+
+#: The most steps of Newton's method. It stops at a step whose squared length is this share of a
+#: draw's squared deviation, or is lost in the rounding of the coefficients.
+NEWTON_STEPS, CONVERGED = 100, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +47,18 @@ class _Sums:
         return self._means(rows, draws, 0.0) @ rows.matrix[:, self.kept]
 
     def of_products(self, draws: Array, design: Design) -> Array:
-        """Return the (kept, all) cross products, weighted by the slope of the inverse link."""
+        """Return the derivative of `of_means` by each coefficient, as (kept, all)."""
         rows = self._outputs(design)
         if self.family.unordered:
-            slopes = (shares := self._means(rows, draws, 0.0)) * (1 - shares)
+            slopes = self._means(rows, draws, 0.0)
         else:
             slopes = (self._means(rows, draws, STEP) - self._means(rows, draws, -STEP)) / 2 / STEP
-        weighted: Matrix = sparse.diags_array(abs(slopes)) @ rows.matrix[:, self.kept]
-        products = weighted.T @ rows.matrix
-        return products if isinstance(products, np.ndarray) else dense(products.tocsr())
+        weighted = sparse.diags_array(slopes) @ rows.matrix
+        products = weighted[:, self.kept].T @ rows.matrix
+        if self.family.unordered:
+            by_row = sparse.kron(sparse.eye_array(len(design)), np.ones((1, rows.per_row)), "csr")
+            products = products - (means := by_row @ weighted)[:, self.kept].T @ means
+        return products if isinstance(products, np.ndarray) else products.toarray()
 
     def _outputs(self, design: Design) -> Predicates:
         return predicates_of(self.layout, design.matrix, design.offset, np.eye(self.layout.outputs))
@@ -69,40 +77,48 @@ def projected_draws(model: Scorer, draws: Array, weights: Array, design: Design)
     """Return the draws with zeros for the model's dropped columns, and the others adjusted."""
     layout, family = model.columns.layout, model.family
     dropped = np.isin(layout.columns, model.dropped)
-    kept, projected = np.flatnonzero(~dropped), np.where(dropped, 0.0, draws)
-    if not len(kept):
-        return projected
+    if not len(kept := np.flatnonzero(~dropped)):
+        return np.zeros(draws.shape)
     sums = _Sums(layout, family, kept)
     some = resampled(weights, min(len(draws), max(PROJECTED_CELLS // len(design), 64)))
-    products = sum(design.in_blocks(partial(sums.of_products, draws[some])))
-    root = _inverse_root(np.asarray(products)[:, kept])
-    projected[:, kept] += draws[:, dropped] @ np.asarray(products)[:, dropped].T @ root @ root.T
-    target = sum(design.in_blocks(partial(sums.of_means, draws[some])))
+    sign = -1 if family.link_function.decreasing else 1
 
-    def shifted(vectors: Array, step: Array) -> Array:
-        vectors = vectors.copy()
-        vectors[:, kept] += root @ step
-        return vectors
+    def total(function: Callable[[Array, Design], Array], vectors: Array) -> Array:
+        return sign * np.sum(design.in_blocks(partial(function, vectors)), axis=0)
 
-    def gaps(step: Array) -> Array:
-        found = sum(design.in_blocks(partial(sums.of_means, shifted(projected[some], step))))
-        return (found - target) @ root * (-1 if family.link_function.decreasing else 1)
-
-    if family.link == "identity" or not root.shape[1]:
-        return projected  # The regression has matched the sums already.
-    options = {"ftol": 1e-4, "fatol": 1e-3, "maxfev": 1000}
-    solution = optimize.root(gaps, np.zeros(root.shape[1]), method="df-sane", options=options)
-    if not solution.success:
-        raise ValueError(
-            "The posterior's draws could not be projected on this small model's terms, so it has "
-            "no probabilities or expected values. Allow more terms with max_terms=."
-        )
-    return shifted(projected, solution.x)
+    target, products = total(sums.of_means, draws[some]), total(sums.of_products, draws[some])
+    mean = weights @ draws
+    moves = (draws - mean) @ products.T
+    centre, curvature = np.where(dropped, 0.0, mean), products[:, kept]
+    # The deviations depend on the small model's curvature, which is known once it has been fitted.
+    for _ in range(2):
+        root, deviations = _inverse_root(curvature), np.where(dropped, 0.0, draws - mean)
+        deviations[:, kept] += (moves - deviations[:, kept] @ curvature) @ root @ root.T
+        for _ in range(NEWTON_STEPS):
+            vectors = centre + deviations[some]
+            gaps = total(sums.of_means, vectors) - target
+            root = _inverse_root(curvature := total(sums.of_products, vectors)[:, kept])
+            step = np.zeros(len(centre))
+            step[kept] = -root @ (root.T @ gaps)
+            ends = np.vstack([deviations[some], 1e-4 * centre])[:, kept]
+            if -(slope := gaps @ step[kept]) <= CONVERGED * np.mean(ends @ curvature * ends):
+                break
+            # The problem is convex, so a step is too long if it ends on a steep upward slope.
+            while not (total(sums.of_means, vectors + step) - target) @ step[kept] <= -slope / 2:
+                step, slope = step / 2, slope / 2
+            centre = centre + step
+        else:
+            raise ValueError(
+                "The posterior's draws could not be projected on this small model's terms, so it "
+                "has no probabilities or expected values. Allow more terms with max_terms=."
+            )
+        centre = centre + step
+    return centre + deviations
 
 
 def _inverse_root(products: Array) -> Array:
     """Return the directions that the rows identify, each scaled to a cross product of 1."""
-    scale = np.sqrt(np.diag(products))
+    scale = np.sqrt(np.diag(products).clip(min=0))
     scale = np.where(scale > 0, scale, np.inf)
     values, axes = np.linalg.eigh(products / scale / scale[:, None])
     identified = values > 1e-13 * values.max()

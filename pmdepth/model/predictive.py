@@ -74,6 +74,8 @@ def table_of_totals(
             for _ in range(repeats)
         ]
         totals = totals + np.concatenate(each, axis=1)
+    if not np.any(sizes):
+        raise ValueError('None of these rows can be scored. Leave errors="coerce" out to see why.')
     ends = _quantiles(totals, np.tile(weights, repeats), ci_prob, observed)
     cells = np.stack([means, *ends], axis=2)[:, _shown(predictive)]
     table = _table(predictive, cells, pd.Index(labels, name=groups.name), ci_prob, observed)

@@ -12,6 +12,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import pmdepth as pmd
 from pmdepth.core.thinning import balanced_order, prefix_lengths
@@ -119,6 +120,36 @@ def test_a_small_model_keeps_the_total_and_needs_only_its_terms(rng, tmp_path, f
     own = reloaded(small, tmp_path).predictive(X[["one", "a", "b"]])["mean"]
     for column in ("one", "a", "b"):
         assert own @ X[column] == pytest.approx(whole @ X[column], rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:No useful depth")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", ["bernoulli", "categorical", "poisson"])
+def test_a_small_model_keeps_the_totals_of_a_wide_or_separated_posterior(seed, family):
+    rng, classes = np.random.default_rng(seed), (3,) * (family == "categorical")
+    X = pd.DataFrame(rng.normal(size=(120, 3)) * [1, 50, 1e-3], columns=list("abc")).assign(one=1.0)
+    size = 0.7 if family == "poisson" else 6
+    draws = rng.normal(rng.normal(size=(4, *classes)), 0.3, size=(200, 4, *classes)) * size
+    draws = np.moveaxis(np.moveaxis(draws, 1, -1) / [1, 50, 1e-3, 1], -1, 1)
+    small, whole = (pmd.median(draws, X, family=family, max_terms=k) for k in (1, None))
+    means = [x.predictive(total=True).filter(like="mean").to_numpy() for x in (small, whole)]
+    np.testing.assert_allclose(*means, rtol=0.002)
+
+
+def test_a_projected_draw_is_near_the_regression_on_that_draw(rng):
+    X = pd.DataFrame(rng.normal(size=(300, 2)), columns=list("ab")).assign(one=1.0)
+    draws = rng.normal([2, 3, 0.5], 0.15, size=(60, 3))
+    with warnings.catch_warnings(action="ignore"):
+        small = pmd.median(draws, X, family="bernoulli", max_terms=1, keep="a")
+    learner, twice = LogisticRegression(C=1e9, tol=1e-9), np.tile(X[["a"]], (2, 1))
+    each = [
+        learner.fit(twice, np.repeat([1, 0], 300), np.append(p, 1 - p)).predict_proba(twice[:300])[
+            :, 1
+        ]
+        for p in expit(draws @ X.T.values)
+    ]
+    expected = [np.mean(each, axis=0), *np.quantile(each, [0.1, 0.9], axis=0)]
+    np.testing.assert_allclose(small.predictive(ci_prob=0.8).iloc[:, :3].T, expected, atol=0.004)
 
 
 @pytest.mark.parametrize("name", ["wells", "cancer", "cancer_separated"])
