@@ -25,7 +25,6 @@ from sklearn.preprocessing import (
 )
 
 import pmdepth as pmd
-from pmdepth.model import checks
 
 FORMULA = "y ~ scale(age) + np.log(income) + bs(tenure, df=5) + plan + (1|branch)"
 PRIORS = {"common": bmb.Prior("Normal", mu=0, sigma=1)}
@@ -172,7 +171,6 @@ def sizes():
 
 def memory():
     """Compare the memory of scoring a million rows with 50 groups and with 10,000."""
-    checks.MAX_COEFFICIENTS = 11_000  # That limit guards the search, which is not measured here.
     peaks = {}
     for n_groups in (50, 10_000):
         model = bmb.Model(

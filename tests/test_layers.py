@@ -56,7 +56,7 @@ def test_the_bottom_layers_need_only_numerical_libraries():
     assert libraries("model", eagerly=True) <= {"numpy", "scipy", "pandas", "xarray"}
     check = "import sys, pmdepth; sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
-    assert libraries("core") == {"numpy", "scipy", "daqp", "threadpoolctl"}
+    assert libraries("core") == {"numpy", "scipy", "daqp", "piqp", "threadpoolctl"}
 
 
 def test_no_class_or_constant_shares_its_name_with_another():

@@ -5,7 +5,8 @@ it is a decision. Each draw gives it a value. A hypothesis's *depth* on it is th
 that agree with the hypothesis's own value. A *level* is a depth that the search tries to reach, and
 a *band* is the interval of values on one predicate that reach a level.
 
-`draws` and `predicates` hold the data. `decisions` and `values` are the two kinds of agreement,
-behind the interface in `kinds`. `depth` counts, `search` maximises, and `trimming` maximises with
-the worst rows set aside. `blocks` runs all of these over the rows a block at a time.
+`draws` and `predicates` hold the data, and `groups` describes draws of many group effects.
+`decisions` and `values` are the two kinds of agreement, behind the interface in `kinds`. `depth`
+counts, `search` maximises, and `trimming` maximises with the worst rows set aside. `blocks` runs
+all of these over the rows a block at a time.
 """

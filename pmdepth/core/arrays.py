@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -19,6 +21,16 @@ CHUNK_CELLS = 2**19
 def dense(matrix: Matrix) -> Array:
     """Return the matrix as a NumPy array."""
     return matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+
+
+def by_column(*matrices: Array) -> Array:
+    """Copy matrices side by side into one that is stored by column, in tiles that fit the cache."""
+    stored = np.empty((len(matrices[0]), sum(x.shape[1] for x in matrices)), order="F")
+    targets = np.split(stored, np.cumsum([x.shape[1] for x in matrices]), axis=1)
+    for target, matrix in zip(targets, matrices, strict=False):
+        for tile in product(*(chunks(length, 1, 256) for length in matrix.shape)):
+            target[tile] = matrix[tile]
+    return stored
 
 
 def chunks(n_rows: int, width: int, cells: int = CHUNK_CELLS) -> Iterator[slice]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, dense
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
@@ -22,13 +22,15 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
 
     Unlike the mean it survives a stuck chain, and unlike marginal medians a rotation.
     """
+    if posterior.residuals is not None:  # No subset of the rows has every group.
+        return posterior.origin + posterior.residuals.middle
     predicates = thinned(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if not len(varying):
         return posterior.origin
-    matrix, sd = dense(predicates.matrix)[varying], moments.sd[varying]
-    parts = list(row_chunks(len(matrix), len(posterior.draws)))
+    matrix, sd = predicates.matrix[varying], moments.sd[varying]
+    parts = list(row_chunks(len(varying), len(posterior.draws)))
 
     def middle(at: int) -> Array:
         ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import Array
-from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
+from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks
+from pmdepth.core.groups import Groups, Residuals, split
+from pmdepth.core.outliers import ROUNDING, pull_in_outliers, require_whitenable, span
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import products
 
@@ -20,7 +21,8 @@ SHARE_TIE = 1e-11
 class Moments(NamedTuple):
     """The mean and standard deviation of each predicate over the draws, and its rounding error.
 
-    Outlying draws are pulled in for these.
+    Outlying draws are pulled in for these. Where a row has several group effects, ``sd`` is a bound
+    from above.
     """
 
     mean: Array
@@ -57,6 +59,8 @@ class WeightedDraws:
         The farthest that a draw lies from the origin.
     single_precision : (coefficients, draws)
         The deviations from the origin, divided by ``reach``, for `project_roughly`.
+    residuals
+        With many group effects ``basis`` covers only the common coefficients, and these the rest.
     """
 
     draws: Array
@@ -68,23 +72,39 @@ class WeightedDraws:
     rounding: Array
     reach: Array
     single_precision: Array
+    residuals: Residuals | None = None
 
     @classmethod
-    def of(cls, draws: Array, weights: Array | None = None) -> WeightedDraws:
+    def of(
+        cls, draws: Array, weights: Array | None = None, groups: Groups | None = None
+    ) -> WeightedDraws:
         """Describe draws of shape (..., coefficients), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)
-        shares = weights / weights.sum()
+        draws, shares = (
+            draws if draws.flags.f_contiguous else by_column(draws),
+            weights / weights.sum(),
+        )
         pulled_in, outlying = pull_in_outliers(draws, weights)
-        # Summing about a draw leaves a fixed coefficient exactly as it is.
-        anchor = pulled_in[weights.argmax()]
-        origin = anchor + shares @ (pulled_in - anchor)
+        columns, anchor = pulled_in.T, pulled_in[weights.argmax()]
+        origin, magnitude, reach = np.empty((3, len(columns)))
+        single_precision = np.empty(columns.shape, np.float32)
+        for part in chunks(len(columns), len(draws), CHUNK_CELLS // 8):
+            # Summing about a draw leaves a fixed coefficient exactly as it is.
+            origin[part] = anchor[part] + (columns[part] - anchor[part, None]) @ shares
+            magnitude[part] = np.abs(columns[part]) @ shares
+            centred = columns[part] - origin[part, None]
+            reach[part] = np.abs(centred).max(axis=1)
+            single_precision[part] = centred / np.where(reach[part] > 0, reach[part], 1)[:, None]
         mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
-        centred = pulled_in - origin
-        basis, rounding = span(centred * np.sqrt(shares)[:, None], shares @ np.abs(pulled_in))
-        reach = np.abs(centred).max(axis=0)
-        single_precision = (centred / np.where(reach > 0, reach, 1)).T.astype(np.float32, order="C")
-        draws, basis = np.asfortranarray(draws), np.ascontiguousarray(basis)
-        return cls(draws, weights, mean, outlying, origin, basis, rounding, reach, single_precision)
+        parts = None if groups is None else split(columns, shares, origin, magnitude, groups)
+        if parts is None:
+            require_whitenable(*draws.shape)
+        basis, rounding, residuals = parts or (
+            *span((pulled_in - origin) * np.sqrt(shares)[:, None], magnitude),
+            None,
+        )
+        scales = np.ascontiguousarray(basis), rounding, reach, single_precision, residuals
+        return cls(draws, weights, mean, outlying, origin, *scales)
 
     @property
     def outlying_share(self) -> float:
@@ -93,8 +113,9 @@ class WeightedDraws:
 
     @property
     def rank(self) -> int:
-        """The dimension of the span."""
-        return self.basis.shape[1]
+        """The number of directions in which hypotheses are sought."""
+        own = 0 if self.residuals is None else int(np.count_nonzero(self.residuals.sd))
+        return self.basis.shape[1] + own
 
     @property
     def total(self) -> float:
@@ -111,7 +132,10 @@ class WeightedDraws:
         variance = np.empty(len(predicates))
         for part, white in products(predicates.matrix, self.basis):
             variance[part] = np.einsum("ij,ij->i", white, white)
-        rounding = abs(predicates.matrix) @ self.rounding + ROUNDING * np.abs(predicates.offset)
+        sizes = abs(predicates.matrix)
+        if self.residuals is not None:
+            variance += np.square(sizes @ self.residuals.sd)
+        rounding = sizes @ self.rounding + ROUNDING * np.abs(predicates.offset)
         return Moments(predicates.at(self.origin), np.sqrt(variance), rounding)
 
     def project(self, predicates: Predicates) -> Iterator[tuple[slice | Array, Array]]:
@@ -129,9 +153,11 @@ class WeightedDraws:
         scaled = predicates.matrix.astype(float)
         if isinstance(scaled, np.ndarray):
             scaled *= self.reach
+            terms = scaled.shape[1]
         else:
             scaled.data *= self.reach[scaled.indices]
-        error = (len(self.mean) + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
+            terms = np.diff(scaled.indptr)
+        error = (terms + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
         for part, deviations in products(scaled.astype(np.float32), self.single_precision):
             yield part, deviations, error[part]
 

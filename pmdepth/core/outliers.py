@@ -25,6 +25,12 @@ FAR = 10.0
 #: The draws, for each coefficient, that it takes to trust the covariance of the central half.
 DRAWS_A_COEFFICIENT = 16
 
+#: The most directions that are whitened. The time grows with their cube.
+MAX_RANK = 5_000
+
+#: The most coefficients in which the distance of a draw is measured.
+MEASURED = 500
+
 #: From here on a singular value decomposition is slow, and is avoided where it can be.
 MANY_COEFFICIENTS = 1_000
 
@@ -34,18 +40,28 @@ def pull_in_outliers(draws: Array, weights: Array) -> tuple[Array, Array]:
 
     Each moves along the line to a central draw, so the span of the draws stays as it is.
     """
-    middle = _median(draws, weights)
-    anchor = draws[_marginal_distances(draws - middle, weights).argmin()]
-    deviations = draws - anchor
+    seen = draws if draws.shape[1] <= MEASURED else draws[:, _widest_ranging(draws, weights)]
+    central = _marginal_distances(seen - _median(seen, weights), weights).argmin()
+    deviations = seen - seen[central]
     distances = _marginal_distances(deviations, weights)
-    if len(draws) >= DRAWS_A_COEFFICIENT * draws.shape[1]:
+    if seen is draws and len(draws) >= DRAWS_A_COEFFICIENT * draws.shape[1]:
         distances = np.maximum(distances, _joint_distances(draws, deviations, weights, distances))
     mean_square = weights @ np.square(distances.clip(max=1e100)) / weights.sum()
     outlying = (distances > FAR) & (mean_square > INFLATION**2)
     if outlying.any():
-        draws = draws.copy()
-        draws[outlying] = anchor + deviations[outlying] / distances[outlying, None]
+        draws, anchor = np.array(draws), draws[central]
+        draws[outlying] = anchor + (draws[outlying] - anchor) / distances[outlying, None]
     return draws, outlying
+
+
+def require_whitenable(n_draws: int, size: int) -> None:
+    """Refuse a span that would take hours to find and to search."""
+    if min(n_draws, size) > MAX_RANK:
+        raise ValueError(
+            f"The model has {size:,} coefficients and {n_draws:,} draws. Unless the coefficients "
+            f"are group effects, of which a row uses few, either must be at most {MAX_RANK:,}. "
+            "Thin the draws, as with idata.sel(draw=slice(None, None, 10))."
+        )
 
 
 def span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
@@ -77,6 +93,14 @@ def _surely_full_rank(triangle: Array, magnitude: Array) -> bool:
     inverse, singular = lapack.dtrtri(triangle)
     most = np.abs(inverse).max() * len(inverse)  # No singular value of the inverse exceeds this.
     return not singular and bool(most < 1 / (ROUNDING * np.linalg.norm(magnitude)))
+
+
+def _widest_ranging(draws: Array, weights: Array) -> Array:
+    """Return the coefficients whose range is widest, against the spread of a few typical draws."""
+    few = draws[np.searchsorted(np.cumsum(weights), weights.sum() * (np.arange(31) + 0.5) / 31)]
+    typical = np.median(np.abs(few - np.median(few, axis=0)), axis=0)
+    ranges = np.ptp(draws, axis=0)
+    return np.argsort(-ranges / (typical + 1e-12 * ranges + 1e-300))[: MEASURED // 4]
 
 
 def _marginal_distances(deviations: Array, weights: Array) -> Array:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +16,9 @@ from pmdepth.core.layout import Layout
 #: Predicates that use less than this share of the coefficients are stored as a sparse matrix. A
 #: pair of classes uses only those two classes' coefficients.
 SPARSE = 0.15
+
+#: Past so many coefficients, sparse rows stay sparse throughout the search.
+MANY = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +51,8 @@ class Predicates:
         return Predicates(taken.matrix, taken.offset, self.per_row)
 
     def take_whole(self, which: Array) -> Predicates:
-        """Select users' rows as `take_rows` does, and store them as a dense matrix."""
-        taken = self.take_rows(which)
-        return Predicates(dense(taken.matrix), taken.offset, self.per_row)
+        """Select users' rows as `take_rows` does, and store them as `stack` does."""
+        return stack([self.take_rows(which)])
 
     def by_row(self, values: Array) -> Array:
         """Fold a last axis of predicates into (users' rows, predicates of each)."""
@@ -56,8 +60,12 @@ class Predicates:
 
 
 def stack(parts: Sequence[Predicates]) -> Predicates:
-    """Join sets of predicates into a dense one."""
-    matrix = np.concatenate([dense(part.matrix) for part in parts])
+    """Join sets of predicates into a dense one, unless they are sparse and of many coefficients."""
+    matrices = [part.matrix for part in parts]
+    if matrices[0].shape[1] > MANY and any(map(sparse.issparse, matrices)):
+        matrix = sparse.vstack([sparse.csr_array(each) for each in matrices], format="csr")
+    else:
+        matrix = np.concatenate([dense(each) for each in matrices])
     return Predicates(matrix, np.concatenate([part.offset for part in parts]), parts[0].per_row)
 
 
@@ -79,7 +87,7 @@ def predicates_of(
     if layout.further:
         layouts = (Layout(layout.columns, layout.loadings), *layout.further)
         each = [predicates_of(part, matrix, offset, contrasts, cut) for part in layouts]
-        whole = np.sum([dense(part.matrix) for part in each], axis=0)
+        whole = reduce(add, [part.matrix for part in each])
         return Predicates(whole, each[0].offset, each[0].per_row)
     loadings = contrasts @ layout.loadings.T
     offset = (offset @ contrasts.T - cut).ravel()

@@ -18,6 +18,12 @@ MOST_CELLS = 2**22
 #: Sparse rows are multiplied in groups if so many of them, on average, use the same columns.
 GROUP = 4
 
+#: Otherwise the columns that one row in so many uses are multiplied as a dense matrix.
+COMMON = 8
+
+#: Neither pays for an array of fewer columns than this.
+NARROW = 32
+
 
 def row_chunks(n_rows: int, width: int) -> Iterator[slice]:
     """Cut rows into the slices that multiply an array of this width fastest."""
@@ -31,8 +37,19 @@ def products(matrix: Matrix, right: Array) -> Iterator[tuple[slice | Array, Arra
     together as a small dense matrix. That is several times faster than a sparse product.
     """
     parts = row_chunks(matrix.shape[0], right.shape[1])
-    if isinstance(matrix, np.ndarray) or (groups := _grouped(matrix)) is None:
+    if isinstance(matrix, np.ndarray) or right.shape[1] < NARROW:
         yield from ((part, matrix[part] @ right) for part in parts)
+        return
+    if (groups := _grouped(matrix)) is None:
+        usage = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        common = np.flatnonzero(COMMON * usage > matrix.shape[0])
+        cells, theirs, rest = matrix[:, common].toarray(), right[common], matrix.copy()
+        rest.data[COMMON * usage[rest.indices] > matrix.shape[0]] = 0
+        rest.eliminate_zeros()
+        for part in parts:
+            product = rest[part] @ right
+            product += cells[part] @ theirs if len(common) else 0
+            yield part, product
         return
     order, columns, cells, first = groups
     for part in parts:

@@ -78,10 +78,12 @@ def deepest(
     bounds the depth from above. A pass over all the rows then either finds that the point
     reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
     """
-    affordable = max(BATCH_CELLS // len(posterior.draws), posterior.rank + 8)
-    start, batch = (
-        thinned(posterior, start).take(slice(affordable)),
-        min(4 * posterior.rank + 64, affordable),
+    rank = posterior.basis.shape[1]
+    affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
+    start = thinned(posterior, start).take(slice(affordable))
+    # Few group effects are bound by any row, and those by few.
+    batch = min(
+        4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12, affordable
     )
     working = _WorkingSet([start], [kind.tally(posterior, start)])
     level, point, known = 1.0, posterior.origin, None

@@ -9,9 +9,10 @@ non-negative least squares, as in the least-distance method of Lawson and Hanson
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import linprog, nnls
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, Matrix
 
 #: The violation that the solver may leave, in posterior standard deviations. It is well inside
 #: both the margin of decisions and the tie of values.
@@ -64,7 +65,7 @@ class ShortestSteps:
         while True:
             along = self._directions @ step
             slack = np.where(working, np.inf, np.minimum(along - lower, upper - along))
-            if solved and slack.min() >= -_allowed_miss(step):
+            if solved and slack.min() >= -allowed_miss(step):
                 self._step, self._multipliers = step, multipliers
                 return step
             working[np.argsort(slack)[:batch]] = True
@@ -106,7 +107,7 @@ def _solve(
     step = np.asarray(step) if np.isfinite(step).all() else np.zeros(rank)
     along = directions @ step
     slack = np.concatenate([along - lower, upper - along])
-    if status > 0 and slack.min() >= -_allowed_miss(step):
+    if status > 0 and slack.min() >= -allowed_miss(step):
         multipliers[bounded] = details["lam"]
         return step, nothing, multipliers
     # From here on each end of a band is an inequality of its own: matrix @ step >= floor.
@@ -129,12 +130,12 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
             return None, active
         step = np.linalg.lstsq(matrix[active], floor[active], rcond=CANCELLED)[0]
         slack = matrix @ step - floor
-        missed = np.flatnonzero(slack < -_allowed_miss(step))
+        missed = np.flatnonzero(slack < -allowed_miss(step))
         if not len(missed):
             return step, missed
         missed = np.setdiff1d(missed, working)
         if not len(missed):
-            return _roomiest_step(matrix, floor), np.arange(len(floor))
+            return roomiest_step(matrix, floor), np.arange(len(floor))
         working = np.append(working, missed[np.argsort(slack[missed])[:batch]])
 
 
@@ -153,12 +154,12 @@ def _contradicts(matrix: Array, floor: Array, multipliers: Array) -> bool:
     return bool(multipliers @ floor > 0 and residual <= CANCELLED * multipliers.sum())
 
 
-def _roomiest_step(matrix: Array, floor: Array) -> Array | None:
+def roomiest_step(matrix: Matrix, floor: Array) -> Array | None:
     """Ask HiGHS for a step that meets every inequality, though it may not be the shortest."""
     rank = matrix.shape[1]
     found = linprog(
         np.append(np.zeros(rank), -1),
-        np.column_stack([-matrix, np.ones(len(floor))]),
+        sparse.hstack([-sparse.csr_array(matrix), np.ones((len(floor), 1))]),
         -floor,
         bounds=[(None, None)] * rank + [(None, SOLVER_TOLERANCE)],
         method="highs" if rank < WIDE else "highs-ipm",
@@ -173,8 +174,9 @@ def _roomiest_step(matrix: Array, floor: Array) -> Array | None:
     if found.x is None:
         return None
     step = found.x[:-1]
-    return step if (matrix @ step - floor).min() >= -_allowed_miss(step) else None
+    return step if (matrix @ step - floor).min() >= -allowed_miss(step) else None
 
 
-def _allowed_miss(step: Array) -> float:
+def allowed_miss(step: Array) -> float:
+    """Return the violation of an inequality that the solver and rounding explain."""
     return 2 * SOLVER_TOLERANCE + CANCELLED * float(np.linalg.norm(step))

@@ -49,11 +49,13 @@ def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
 
 
 def _size(posterior: WeightedDraws) -> int:
-    return max(SUBSET_SIZE, 3 * posterior.rank)
+    return max(SUBSET_SIZE, 3 * posterior.basis.shape[1])
 
 
 def _reference_point(posterior: WeightedDraws) -> Array:
     """Return a point that moves with the draws under any affine map, and is seldom 0."""
+    if posterior.residuals is not None:
+        return posterior.origin + posterior.residuals.middle
     scale = np.where(posterior.reach > 0, posterior.reach, 1)[:, None]
     draws, weights = posterior.draws[~posterior.outlying], posterior.weights[~posterior.outlying]
     axes, triangle = np.linalg.qr(posterior.basis / scale)

@@ -20,8 +20,9 @@ from pmdepth.core.quantiles import SortedValues
 #: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
 VALUE_TIE = 1e-8
 
-#: Bins of the histogram that screens a row. Each then holds a few of 4,000 draws.
-BINS = 128
+#: The histogram that screens a row has a bin for so many draws, within these limits. It covers only
+#: the middle of the draws, so a bin holds a few.
+DRAWS_A_BIN, BINS = 40, (16, 128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,8 @@ class ValueCounts:
 
 def tally(posterior: WeightedDraws, predicates: Predicates) -> ValueCounts:
     """Sort the draws on every predicate. This holds rows x draws numbers: pass few rows."""
-    projected = predicates.matrix @ posterior.draws.T + predicates.offset[:, None]
+    projected = predicates.matrix @ posterior.draws.T
+    projected += predicates.offset[:, None]
     return ValueCounts(SortedValues.of(projected, posterior.weights), posterior.spread(predicates))
 
 
@@ -148,11 +150,12 @@ def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Ar
     Few draws fall in the window, so this is quicker than sorting, and weights cost little more.
     """
     n_rows, size = values.shape
-    sample = np.sort(values[:, :: max(size // 128, 1)], axis=1)
+    n_bins = int(np.clip(size // DRAWS_A_BIN, *BINS))
+    sample = np.sort(values[:, :: max(size // max(n_bins, 64), 1)], axis=1)
     quarter = sample[:, 5 * sample.shape[1] // 8] - sample[:, 3 * sample.shape[1] // 8]
     half = 4 * quarter * np.clip(2 * (0.5 - level) + 0.03, 0.03, 0.25)
     start, end = (near - half).astype(np.float32), (near + half).astype(np.float32)
-    step = (end.astype(float) - start) / BINS
+    step = (end.astype(float) - start) / n_bins
 
     before = values < start[:, None]
     inside = np.flatnonzero((values < end[:, None]) ^ before)
@@ -160,15 +163,15 @@ def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Ar
     per_step = 1 / np.where(step > 0, step, 1)
     bins = np.repeat(per_step, each)
     bins *= values.take(inside)
-    bins += np.repeat((BINS + 2) * np.arange(n_rows) + 1 - start * per_step, each)
+    bins += np.repeat((n_bins + 2) * np.arange(n_rows) + 1 - start * per_step, each)
     weights = None if posterior.uniform else posterior.weights.take(inside - inside // size * size)
-    counts = np.bincount(bins.astype(int), weights, n_rows * (BINS + 2))
+    counts = np.bincount(bins.astype(int), weights, n_rows * (n_bins + 2))
     counts = counts.reshape(n_rows, -1)[:, :-1]
     below_edge = posterior.share(before)[:, None] + np.cumsum(counts, axis=1) / posterior.total
 
     first, last = (below_edge < level).sum(axis=1), (below_edge <= 1 - level).sum(axis=1) - 1
     return Band(
-        np.where(first <= BINS, start + (first + 0.01) * step, np.inf),
+        np.where(first <= n_bins, start + (first + 0.01) * step, np.inf),
         np.where(last >= 0, start + (last - 0.01) * step, -np.inf),
     )
 

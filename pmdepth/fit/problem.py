@@ -8,16 +8,19 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, Groups
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
-from pmdepth.core.predicates import Predicates, cells_a_row, predicates_of
+from pmdepth.core.outliers import MAX_RANK
+from pmdepth.core.predicates import MANY, Predicates, cells_a_row, predicates_of
 from pmdepth.core.search import DeepestPoint, deepest
 from pmdepth.core.subset import subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
@@ -72,6 +75,11 @@ class Problem:
                 f"A {family.name} model is compared at every cut at once, so threshold has no "
                 "effect. Add predicates='decision' to decide whether the mean exceeds it."
             )
+        if found.coefficients.size > MAX_RANK and (options.delta or options.max_terms is not None):
+            raise ValueError(
+                f"The model has {found.coefficients.size:,} coefficients, and the limit with delta "
+                f"or max_terms is {MAX_RANK:,}. Leave those out."
+            )
         return cls(
             data=found,
             predicates=predicates,
@@ -109,12 +117,14 @@ class Problem:
     @cached_property
     def posterior(self) -> WeightedDraws:
         """The weighted draws."""
-        return WeightedDraws.of(self.data.draws, self.data.weights)
+        return WeightedDraws.of(self.data.draws, self.data.weights, self._groups())
 
     def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
         """Return the predicates of a design, by default the sample."""
         design = self.data.design if design is None else design
         width = cells_a_row(self.data.columns.layout, self._contrasts)
+        if isinstance(matrix := getattr(design, "matrix", None), sparse.csr_array):
+            width = width * (matrix.nnz + 1) // (matrix.shape[1] * max(len(design), 1)) + 1
         return design.blocks(self.rows, max(BLOCK_CELLS // width, 1), report)
 
     @cached_property
@@ -170,8 +180,8 @@ class Problem:
     @cached_property
     def oracle(self) -> NearestPointOracle:
         """Finds the point nearest the centre that reaches a level."""
-        return NearestPointOracle(
-            self.posterior.basis, centre(self.posterior, self.subset), self._cutpoint_gaps()
+        return NearestPointOracle.of(
+            self.posterior, centre(self.posterior, self.subset), self._cutpoint_gaps()
         )
 
     @cached_property
@@ -197,14 +207,33 @@ class Problem:
     def _cut(self) -> float:
         return self.data.family.cut(self.threshold) if self.predicates == "decision" else 0.0
 
+    def _groups(self) -> Groups | None:
+        """Describe the coefficients if they are many, and the rows use few of them."""
+        names, design = self.data.coefficients, self.data.design
+        # Setting rows or terms aside works on whitened rows.
+        if names.size <= MANY or self.delta or self.max_terms is not None:
+            return None
+        counts = [_usage(design)] if isinstance(design, Design) else design.in_blocks(_usage)
+        usage = sparse.vstack(counts).sum(axis=0)[self.data.columns.layout.columns] / len(design)
+        if np.sort(usage)[:-MOST_COMMON].sum() > COMMON_SHARE * names.size:
+            return None
+        positions = np.arange(names.size)
+        return Groups(
+            usage, [positions[x].reshape(names.shape(y)) for y, x in names.slices.items()]
+        )
+
     def _cutpoint_gaps(self) -> Predicates | None:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
         if not self.data.family.ordered:
             return None
         first = self.subset.take_whole(np.arange(1))
-        gaps = Predicates(-np.diff(first.matrix, axis=0), -np.diff(first.offset))
+        gaps = Predicates(first.matrix[:-1] - first.matrix[1:], -np.diff(first.offset))
         spread = self.posterior.spread(gaps)
         return gaps.take((spread.mean > 0) & ~spread.constant)
+
+
+def _usage(design: Design) -> sparse.csr_array:
+    return sparse.csr_array((design.matrix != 0).sum(axis=0)[None])
 
 
 def _chain_selection(data: Any) -> str:

@@ -11,7 +11,8 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 
-MAX_COEFFICIENTS = 5_000
+#: Room for 100,000 group effects and the rest of their model.
+MAX_COEFFICIENTS = 101_000
 MAX_DRAWS = 1_000_000
 MAX_CLASSES = 50
 #: Tukey depth decomposes matrices of this order, and no feasible sample has deep points beyond it.

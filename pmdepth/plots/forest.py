@@ -113,7 +113,7 @@ def plot_forest(
         ):
             marks, small = shown.points[name][rows], style._replace(size=0.8 * style.size)
             canvas.scatter("estimate", f"{name}{suffix}", plot, marks, heights + lane, small)
-        canvas.name_rows(plot, heights, np.array(shown.labels)[rows])
+        canvas.name_rows(plot, heights, np.take(shown.labels, rows).tolist())
         canvas.limit(plot, y=(heights[-1] - 0.7, 0.7))
     canvas.label(canvas.plots[-1], xlabel=f"Credible intervals of the {shown.note}")
     entries = [LegendEntry(name, style) for name, style in styles.items()]

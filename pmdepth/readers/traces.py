@@ -7,11 +7,10 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, by_column
 from pmdepth.messages import listed
 from pmdepth.model.checks import (
     MAX_CELLS,
@@ -151,6 +150,6 @@ def flatten(posterior: xr.Dataset) -> tuple[Coefficients, Array]:
     names = Coefficients(dims, coords)
     leading = [posterior.sizes.get(dim, 0) for dim in SAMPLE_DIMS]
     require_size(math.prod(leading), names.size)
-    flat = [posterior[name].values.reshape(*leading, -1) for name in dims]
-    # One memory order for every trace, so that sums round alike.
-    return names, np.ascontiguousarray(np.concatenate(flat, axis=-1))
+    # One memory order for every trace, so that sums round alike. The search uses it too.
+    flat = by_column(*(posterior[name].values.reshape(math.prod(leading), -1) for name in dims))
+    return names, flat.reshape(*leading, -1)

@@ -144,7 +144,7 @@ def _other_variables(
     if not (asked := [x for x in asked if x in posterior.data_vars and x not in own.dims]):
         return Coefficients({}, {}), data.draws[..., :0]
     chosen = select(posterior, asked)
-    for dim in set(chosen.dims) & set(own.coords):
+    for dim in own.coords.keys() & chosen.dims:
         order = locate(chosen.get_index(dim), own.coords[dim])
         chosen = chosen.isel({dim: order}).assign_coords({dim: own.coords[dim]})
     return flatten(chosen)

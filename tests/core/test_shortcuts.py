@@ -92,7 +92,7 @@ def test_a_solver_that_runs_out_of_time_is_not_taken_for_a_proof(monkeypatch):
 
     monkeypatch.setattr(shortest_step, "linprog", out_of_time)
     with pytest.raises(RuntimeError, match="greatest depth is unknown"):
-        shortest_step._roomiest_step(np.eye(2), np.ones(2))
+        shortest_step.roomiest_step(np.eye(2), np.ones(2))
 
 
 def test_the_highest_of_very_many_levels_is_found(rng):

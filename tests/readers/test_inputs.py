@@ -183,7 +183,7 @@ def test_bad_input_names_the_cause(case, message):
         pmd.median(trace, X, **NAMED | arguments)
 
 
-@pytest.mark.parametrize("shape", [(2, 5001), (1_000_001, 1)])
+@pytest.mark.parametrize("shape", [(2, 101_001), (1_000_001, 1)])
 def test_limits_of_size(shape):
     with pytest.raises(ValueError, match="limit"):
         pmd.median(np.zeros(shape), np.ones((1, shape[1])), family="gaussian")
@@ -199,7 +199,7 @@ TOO_LARGE = {
     "long trace": lambda: pmd.median(
         xr.DataArray(vast(2, 10**6, 9), dims=("chain", "draw", "f")), np.eye(9), family="t"
     ),
-    "wide trace": lambda: pmd.median({"b": vast(2, 900, 6000)}, np.ones((1, 6000)), family="t"),
+    "wide trace": lambda: pmd.median({"b": vast(2, 90, 10**6)}, vast(1, 10**6), family="t"),
     "tukey": lambda: pmd.tukey_median(vast(20_000, 501)),
     "tukey trace": lambda: pmd.tukey_median({"b": vast(2, 9000, 501)}),
     "classes of votes": lambda: pmd.median_from_votes(vast(9000, 30, 51), np.ones((30, 1))),

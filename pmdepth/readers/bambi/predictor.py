@@ -115,7 +115,8 @@ class FormulaModel(Cloudpickled):
             return found
         free = [x.name for x in self.backend.model.free_RVs]
         values = self.backend.from_backend(self.backend.label(found.variables, free))
-        return found._replace(variables={**found.variables, **values.squeeze(SAMPLE_DIMS)})
+        labelled = {str(name): x.squeeze(SAMPLE_DIMS) for name, x in values.items()}
+        return found._replace(variables={**found.variables, **labelled})
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace for Bambi's ``predict``, its other variables at their medians."""

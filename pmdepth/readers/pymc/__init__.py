@@ -9,7 +9,7 @@
 4. `linear` proves that the predictor is linear and finds its coefficients, if need be after
    `products` has multiplied it out. `latent` makes sure that these are not values for each row,
    `names` shortens their names, and `variables` collects their draws. `refusals` words a failure.
-5. `matrix` evaluates the predictor, one coefficient at a time, to build the design matrix.
+5. `probing` measures each coefficient's effect on the rows, and `matrix` builds the design.
 6. `predictor` checks the design against the model's own mean, and answers later questions.
 
 `translation` turns the predictor into terms, by which new rows are read, after `batch` has fixed

@@ -1,4 +1,4 @@
-"""Build the design matrix by evaluating a linear predictor, one coefficient at a time.
+"""Build the design matrix from the effect of each coefficient on a linear predictor.
 
 A model of several classes has several linear predictors a row, called outputs. A coefficient's
 loading on an output is the multiple of its design column that it adds to that output.
@@ -6,9 +6,9 @@ loading on an output is the multiple of its design column that it adds to that o
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,9 @@ from pmdepth.core.layout import Layout
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.frames import compact
 from pmdepth.readers.agreement import FORMULA_PRECISION
-from pmdepth.readers.pymc.graphs import Evaluate, evaluator
-from pmdepth.readers.pymc.linear import LinearPredictor, placeholder_name
-
-#: The value given to one coefficient. It is so large that subtracting the offset loses no digits,
-#: and a power of two so that dividing by it is exact.
-PROBE = 2.0**60
+from pmdepth.readers.pymc.graphs import evaluator
+from pmdepth.readers.pymc.linear import LinearPredictor
+from pmdepth.readers.pymc.probing import Probe
 
 
 class _Column(NamedTuple):
@@ -33,38 +30,6 @@ class _Column(NamedTuple):
     coefficient: int
     output: int
     loading: float
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """Evaluates a predictor as (rows, outputs), with all coefficients but one at zero."""
-
-    evaluate: Evaluate
-    coefficients: Coefficients
-    several_outputs: bool
-
-    def effects(
-        self, values: Mapping[str, Any], shape: tuple[int, ...], which: Any
-    ) -> Iterator[Array]:
-        """Yield the offset, then the effect of a unit of each of the coefficients ``which``."""
-        point = np.zeros(self.coefficients.size)
-        placeholders = {
-            placeholder_name(name): point[part].reshape(self.coefficients.shape(name))
-            for name, part in self.coefficients.slices.items()
-        }
-
-        def predictor() -> Array:
-            eta = self.evaluate({**values, **placeholders})[0]
-            eta = eta if self.several_outputs else eta[..., None]
-            return np.broadcast_to(eta, (*shape, eta.shape[-1])).reshape(-1, eta.shape[-1]).copy()
-
-        offset = predictor()
-        yield offset
-        for at in which:
-            point[at] = PROBE
-            with np.errstate(invalid="ignore"):
-                yield np.where(offset == -np.inf, 0, predictor() - offset) / PROBE
-            point[at] = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +61,8 @@ class DesignReader:
     ) -> DesignReader:
         """Work out the layout from the training rows."""
         names = probe.coefficients
-        outputs = next(probe.effects(values, shape, [])).shape[1]
+        offset = probe.at(values, shape, np.zeros(names.size))
+        outputs, exposed = offset.shape[1], np.flatnonzero(offset[:, 0] > -np.inf)
         places, loadings = np.zeros(names.size, int), np.ones((names.size, outputs))
         class_dims: dict[str, str | None] = {}
         columns: list[_Column] = []
@@ -105,9 +71,8 @@ class DesignReader:
             indices = np.arange(part.start, part.stop).reshape(names.shape(name))
             axis, loading = None, np.ones((1, 1))
             if outputs > 1 or (indices.size == 1 and name not in linear.scaled):
-                effects = probe.effects(values, shape, indices.ravel())
-                exposed = next(effects)[:, 0] > -np.inf
-                summary = np.array([_extremes(effect[exposed]) for effect in effects])
+                effects = probe.effects(values, shape, offset, indices.ravel())
+                summary = np.concatenate([_extremes(x, exposed, outputs) for x in effects])
                 if name not in linear.scaled and (summary[:, 0] == summary[:, 1]).all():
                     places[part], loadings[part] = -1, summary[:, 0]
                     continue
@@ -137,33 +102,37 @@ class DesignReader:
 
     def read(self, values: Mapping[str, Any], shape: tuple[int, ...]) -> tuple[Matrix, Array]:
         """Return the matrix and the offset."""
-        size = math.prod(shape)
-        effects = self.probe.effects(values, shape, [x.coefficient for x in self.columns])
-        offset = next(effects)
-        cells, rows = ([np.ones(size)], [np.arange(size)]) if self.constant else ([], [])
-        for column, effect in zip(self.columns, effects, strict=True):
-            rows.append(np.flatnonzero(effect[:, column.output]))
-            cells.append(effect[rows[-1], column.output] / column.loading)
-        starts = np.cumsum([0, *map(len, rows)])
-        matrix = sparse.csc_array(
-            (np.concatenate(cells), np.concatenate(rows), starts), shape=(size, len(rows))
-        )
-        return compact(matrix.tocsr()), offset
+        offset = self.probe.at(values, shape, np.zeros(self.probe.coefficients.size))
+        which, output, loading = np.array(self.columns).reshape(-1, 3).T
+        blocks, done = [sparse.csc_array(np.ones((len(offset), int(self.constant))))], 0
+        for effects in self.probe.effects(values, shape, offset, which.astype(int)):
+            cells = effects.tocoo()
+            (rows, outputs), columns = np.divmod(cells.row, offset.shape[1]), cells.col
+            own = outputs == output[done + columns]
+            entries = (cells.data / loading[done + columns])[own], (rows[own], columns[own])
+            blocks.append(sparse.csc_array(entries, (len(offset), effects.shape[1])))
+            done += effects.shape[1]
+        return compact(sparse.hstack(blocks, format="csc").tocsr()), offset
 
 
 def make_probe(linear: LinearPredictor, coefficients: Coefficients, several_outputs: bool) -> Probe:
-    """Prepare a predictor to be evaluated one coefficient at a time."""
+    """Prepare a predictor to be evaluated at chosen coefficients."""
     return Probe(evaluator([linear.predictor]), coefficients, several_outputs)
 
 
-def _extremes(effect: Array) -> Array:
-    """Return the least and greatest effect on each output, and a sketch of the effect's rows.
+def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
+    """Return each coefficient's least and greatest effect on each output, and a sketch of its rows.
 
     The sketch is the row with the largest effect, and then two random combinations of all rows.
     """
-    largest = effect[np.abs(effect).max(axis=1).argmax()]
-    mixes = np.random.default_rng(0).uniform(1, 2, (2, len(effect))) @ effect
-    return np.array([effect.min(axis=0), effect.max(axis=0), largest, *mixes])
+    each = [effects[rows * outputs + output] for output in range(outputs)]
+    largest = np.ravel(reduce(sparse.csc_array.maximum, map(abs, each)).argmax(axis=0))
+    mixes, every = np.random.default_rng(0).uniform(1, 2, (2, len(rows))), np.arange(len(largest))
+    parts = [
+        np.vstack([x.min(axis=0).toarray(), x.max(axis=0).toarray(), x[largest, every], mixes @ x])
+        for x in each
+    ]
+    return np.transpose(parts, (2, 1, 0))
 
 
 def _factor(sketches: Array) -> tuple[int | None, Array] | None:
