@@ -30,7 +30,7 @@ STEP = 1e-4
 
 #: The most steps of Newton's method. It stops at a step whose squared length is this share of a
 #: draw's squared deviation, or is lost in the rounding of the coefficients.
-NEWTON_STEPS, CONVERGED = 100, 1e-4
+NEWTON_STEPS, CONVERGED = 100, 1e-7
 
 
 @dataclass(frozen=True, eq=False)
