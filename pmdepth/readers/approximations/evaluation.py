@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pytensor
@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pytensor.compile import Mode
 from pytensor.graph import FunctionGraph, ancestors, graph_inputs, rewrite_graph, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.scalar import Add, Mul
 from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
 
@@ -131,8 +132,9 @@ class PointDensity:
                 replaced[x] = pt.constant(np.asarray(self.density.data[x.name], x.dtype))
         with pytensor.config.change_flags(cxx="", on_opt_error="raise"):
             graph = FunctionGraph(outputs=vectorize_graph(outputs, replaced), clone=True)
-            rewrite_graph(graph, include=("canonicalize", "stabilize", "specialize"))
-            in2out(_spell_out_softplus).rewrite(graph)
+            # Without ShapeOpt, the rewrites of PyTensor 2 can undo one another for minutes.
+            rewrite_graph(graph, include=("ShapeOpt", "canonicalize", "stabilize", "specialize"))
+            in2out(_for_numpy).rewrite(graph)
             evaluate = evaluator(graph.outputs, Mode(linker="py", optimizer="merge"))
         shapes = [(), *(x.shape[1:] for x in self.examples.values())]
 
@@ -150,9 +152,12 @@ class PointDensity:
 
 
 @node_rewriter([Elemwise])
-def _spell_out_softplus(_: FunctionGraph, step: Node) -> list[Node] | None:
-    """Rewrite softplus, which PyTensor would otherwise interpret one entry at a time."""
-    if not isinstance(step.op.scalar_op, Softplus):
-        return None
-    x = step.inputs[0].astype(step.outputs[0].dtype)
-    return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
+def _for_numpy(_: FunctionGraph, step: Node) -> list[Node] | None:
+    """Spell out the operations that PyTensor would otherwise interpret one entry at a time."""
+    operation, dtype = step.op.scalar_op, step.outputs[0].dtype
+    if isinstance(operation, Add | Mul) and len(step.inputs) > 2:
+        return [reduce(step.op, step.inputs).astype(dtype)]
+    if isinstance(operation, Softplus):
+        x = step.inputs[0].astype(dtype)
+        return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
+    return None
