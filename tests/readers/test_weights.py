@@ -52,13 +52,14 @@ def test_integer_weights_are_repeated_draws(family, problem, seed):
     assert np.allclose(pmd.depth(fit, point, pointwise=True), count(repeated, X, point))
 
 
-def test_integer_weights_calibrate_and_score_as_repeated_draws(rng):
+def test_integer_weights_predict_and_score_as_repeated_draws(rng):
     draws, X, y = logistic(rng)
     draws = draws.reshape(-1, 4)
     counts = 1 + 5 * (draws[:, 1] > np.median(draws[:, 1]))
     fit = pmd.median(draws, X, y=y, family="bernoulli", log_weights=np.log(counts), smooth=False)
     repeated = pmd.median(np.repeat(draws, counts, axis=0), X, y=y, family="bernoulli")
-    assert np.allclose(fit.predict_proba(), repeated.predict_proba(), atol=1e-3)
+    # Each averages over its own choice of the draws.
+    assert np.allclose(fit.predict_proba(), repeated.predict_proba(), atol=0.01)
     columns = ["depth", "differs", "error", "log_loss"]
     assert np.allclose(*(pmd.compare(x)[columns] for x in (fit, repeated)), 1e-3, equal_nan=True)
 

@@ -32,6 +32,10 @@ KEPT_SHARE = 0.5
 #: The moves after each resampling.
 MOVES = 2
 
+#: Particles are slow to fill a long tail, which would bias their first states. So they make further
+#: moves after the last stage, unless as many moves are accepted as on a nearly Gaussian posterior.
+SETTLING_MOVES, NEARLY_GAUSSIAN = 12, 0.9
+
 #: The most times that q is refitted, and the shares of a full refit that are tried in turn.
 MOST_REFITS, REFIT_POWERS = 30, (1, 1 / 4, 1 / 16, 1 / 256)
 
@@ -220,11 +224,21 @@ def _temper(mover: Mover, particles: Particles) -> tuple[Particles, int]:
         levels = (np.arange(PARTICLES) + mover.rng.random()) / PARTICLES
         shares = np.cumsum(softmax(rise * log_ratios))
         particles = particles.take(np.searchsorted(shares, levels * shares[-1], side="right"))
-        for _ in range(MOVES):
-            mover.precondition(particles, power)
-            particles, accepted = mover.move(particles, power)
-            mover.tune(accepted)
+        particles, accepted = _mix(mover, particles, power, MOVES)
+    if accepted < NEARLY_GAUSSIAN:
+        particles, _ = _mix(mover, particles, 1, SETTLING_MOVES)
     return particles, stages
+
+
+def _mix(mover: Mover, particles: Particles, power: float, moves: int) -> tuple[Particles, float]:
+    """Move the particles and tune the moves. Return them, and the least share that moved."""
+    least = 1.0
+    for _ in range(moves):
+        mover.precondition(particles, power)
+        particles, accepted = mover.move(particles, power)
+        mover.tune(accepted)
+        least = min(least, accepted)
+    return particles, least
 
 
 def _rise(log_ratios: Array, most: float) -> float:

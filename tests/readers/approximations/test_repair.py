@@ -11,6 +11,7 @@ from scipy import stats
 import pmdepth as pmd
 from pmdepth.readers.approximations import evaluation, stages
 from pmdepth.readers.approximations.target import density_of
+from tests.plots.builders import drawn
 from tests.readers.approximations.fits import gaussian
 
 RNG = np.random.default_rng(4)
@@ -65,8 +66,8 @@ def test_everything_follows_the_repaired_draws(fit, tmp_path):
     table = pmd.summary(fit, ci_prob=0.8)
     for column, level in {"eti80_lb": 0.1, "mean": 0.5, "eti80_ub": 0.9}.items():
         assert np.allclose(EXACT.cdf(table[column]), level, atol=0.04)
-    drawn = pmd.plot_forest(fit, ci_probs=(0.5, 0.8), backend="none").viz["twig"]["coef"]
-    ends = np.transpose([x["x"] for x in drawn.values.flat])
+    forest = pmd.plot_forest(fit, ci_probs=(0.5, 0.8), backend="none")
+    ends = drawn(forest, "twig", "posterior")["x"].reshape(2, 3)[:, :2].T
     assert np.allclose(EXACT.cdf(ends), [[0.1], [0.9]], atol=0.04)
     sigma = fit.to_posterior().posterior["sigma"].item()
     assert VARIANCE.cdf(sigma**2) == pytest.approx(0.5, abs=0.04)
@@ -139,9 +140,9 @@ def test_a_pathfinder_run_is_repaired_only_if_its_k_is_bad(poor):
         return {"posterior": posterior, "pathfinder": found}
 
     assert_exact(pmd.median(trace(1.4), model=model))
-    drawn = pmd.median(posterior, model=model).vector
-    assert np.array_equal(pmd.median(trace(0.4), model=model).vector, drawn)
-    assert np.array_equal(pmd.median(trace(1.4), model=model, approx=False).vector, drawn)
+    plain = pmd.median(posterior, model=model).vector
+    assert np.array_equal(pmd.median(trace(0.4), model=model).vector, plain)
+    assert np.array_equal(pmd.median(trace(1.4), model=model, approx=False).vector, plain)
 
 
 def test_a_budget_that_runs_out_is_refused_with_a_cure(poor, monkeypatch):

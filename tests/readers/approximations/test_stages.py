@@ -44,6 +44,17 @@ def test_a_distant_skewed_and_badly_scaled_posterior_is_reached(size, seed):
     assert worst_share_error(gammas, stats.gamma(shapes).cdf) < 0.06
 
 
+def test_the_error_of_a_vote_allows_for_shared_ancestors():
+    from arviz_stats.base import array_stats
+
+    posterior, scores = mixed_log_gammas(1, np.eye(2), 0), []
+    for seed in range(30):
+        found = in_stages(posterior, standard(2), np.random.default_rng(seed))
+        votes = 1.0 * (np.moveaxis(found.points, -1, 0) > np.log(np.log(2)))
+        scores.append((votes.mean(axis=(1, 2)) - 0.5) / array_stats.mcse(votes))
+    assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.3
+
+
 def test_a_diagonal_metric_serves_many_dimensions(rng, monkeypatch):
     monkeypatch.setattr(gaussian, "MOST_CORRELATED", 5)
     mixing = (np.eye(6) + 0.4) * np.logspace(-1, 1, 6)[:, None]
@@ -97,8 +108,8 @@ def test_particles_that_cannot_cross_between_modes_are_refused(rng, monkeypatch)
         slopes = special.softmax(parts, axis=1) * -100 * (points - [-2, 2])
         return special.logsumexp(parts, axis=1), slopes.sum(axis=1, keepdims=True)
 
-    monkeypatch.setattr(stages, "MOST_GRADIENTS", 200_000)
-    with pytest.raises(StagesError, match=r"runs did not agree.*R-hat.*budget of 200,000"):
+    monkeypatch.setattr(stages, "MOST_GRADIENTS", 600_000)
+    with pytest.raises(StagesError, match=r"runs did not agree.*R-hat.*budget of 600,000"):
         in_stages(posterior, standard(1), rng)
 
 
