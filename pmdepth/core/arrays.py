@@ -20,7 +20,12 @@ CHUNK_CELLS = 2**19
 
 def dense(matrix: Matrix) -> Array:
     """Return the matrix as a NumPy array."""
-    return matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def stored_width(matrix: Matrix) -> int:
+    """Return the number of cells that a row stores, on average."""
+    return matrix.size // max(matrix.shape[0], 1) + sparse.issparse(matrix)
 
 
 def by_column(*matrices: Array) -> Array:

@@ -8,9 +8,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.depth import row_depths
@@ -123,8 +122,8 @@ class Problem:
         """Return the predicates of a design, by default the sample."""
         design = self.data.design if design is None else design
         width = cells_a_row(self.data.columns.layout, self._contrasts)
-        if isinstance(matrix := getattr(design, "matrix", None), sparse.csr_array):
-            width = width * (matrix.nnz + 1) // (matrix.shape[1] * max(len(design), 1)) + 1
+        if isinstance(design, Design):
+            width = width * stored_width(design.matrix) // design.matrix.shape[1] or 1
         return design.blocks(self.rows, max(BLOCK_CELLS // width, 1), report)
 
     @cached_property
@@ -195,7 +194,7 @@ class Problem:
         rows = self.subset
         # A softmax's outputs come back from their differences up to a shift, which it ignores.
         back = np.linalg.pinv(self._contrasts)
-        matrix = back @ rows.matrix.reshape(-1, rows.per_row, rows.matrix.shape[1])
+        matrix = back @ dense(rows.matrix).reshape(-1, rows.per_row, rows.matrix.shape[1])
         offset = rows.by_row(rows.offset + self._cut) @ back.T
         return Predicates(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
 
@@ -213,8 +212,9 @@ class Problem:
         # Setting rows or terms aside works on whitened rows.
         if names.size <= MANY or self.delta or self.max_terms is not None:
             return None
-        counts = [_usage(design)] if isinstance(design, Design) else design.in_blocks(_usage)
-        usage = sparse.vstack(counts).sum(axis=0)[self.data.columns.layout.columns] / len(design)
+        usage = np.sum(design.in_blocks(_usage), axis=0)[self.data.columns.layout.columns] / len(
+            design
+        )
         if np.sort(usage)[:-MOST_COMMON].sum() > COMMON_SHARE * names.size:
             return None
         positions = np.arange(names.size)
@@ -232,8 +232,8 @@ class Problem:
         return gaps.take((spread.mean > 0) & ~spread.constant)
 
 
-def _usage(design: Design) -> sparse.csr_array:
-    return sparse.csr_array((design.matrix != 0).sum(axis=0)[None])
+def _usage(design: Design) -> Array:
+    return (design.matrix != 0).sum(axis=0)
 
 
 def _chain_selection(data: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix, chunks
+from pmdepth.core.arrays import Array, Matrix, chunks, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.core.predicates import Predicates
 from pmdepth.messages import listed
@@ -100,7 +100,7 @@ class Design:
 
     def in_blocks(self, function: Callable[[Design], T]) -> list[T]:
         """Return the function's result for each block of the rows."""
-        parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
+        parts = list(chunks(len(self), stored_width(self.matrix), BLOCK_CELLS))
         return in_threads(lambda at: function(self.take(parts[at])), len(parts))
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
@@ -111,7 +111,7 @@ class Design:
 
     def map(self, function: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
         """Return the function's result for each block of the rows, with the block's outcomes."""
-        parts = list(chunks(len(self), self.matrix.shape[1], BLOCK_CELLS))
+        parts = list(chunks(len(self), stored_width(self.matrix), BLOCK_CELLS))
         return in_threads(
             lambda at: function(self.take(parts[at]), outcomes[parts[at]]), len(parts)
         )

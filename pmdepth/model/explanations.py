@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import CHUNK_CELLS, Array, chunks
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Part, RepresentativeDraws
 from pmdepth.model.rows import RowsToScore
@@ -141,7 +141,12 @@ def table_of_parts(explanation: Explanation, rows: RowsToScore) -> pd.DataFrame:
 
 def table_of_reasons(explanation: Explanation, rows: RowsToScore, top: int) -> pd.DataFrame:
     """Return the name, the value and the draws' agreement for each row's largest parts."""
-    cells = np.concatenate(rows.in_blocks(lambda design: explanation.largest(top, design)))
+
+    def reasons(design: Design) -> Array:
+        parts = chunks(len(design), len(explanation.parts), 8 * CHUNK_CELLS)
+        return np.concatenate([explanation.largest(top, design.take(part)) for part in parts])
+
+    cells = np.concatenate(rows.in_blocks(reasons))
     names, columns = np.array([*(part.name for part in explanation.parts), None]), {}
     for at, (position, value, agreement) in enumerate(cells.transpose(1, 2, 0), 1):
         columns[f"reason_{at}"] = names[np.nan_to_num(position, nan=-1).astype(int)]

@@ -95,7 +95,8 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
     withheld = ((unusual > 0) & (unusual < FEWEST_SUMMARISED)) | (len(rows) < FEWEST_SUMMARISED)
     if model.terms is None:
-        withheld[_parts_of_other_columns(abs(dense(sample.matrix)))] = True
+        used = np.flatnonzero(abs(sample.matrix).sum(axis=0))
+        withheld[used[_parts_of_other_columns(abs(dense(sample.matrix[:, used])))]] = True
     for term in model.terms.slopes_by_level if model.terms else ():
         withheld[term.columns.ravel()] = True
     withheld[list(model.dropped)] = True

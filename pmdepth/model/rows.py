@@ -16,7 +16,9 @@ import pandas as pd
 from scipy import sparse
 
 from pmdepth.core.arrays import Array, dense
+from pmdepth.core.outliers import MAX_RANK
 from pmdepth.messages import listed
+from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.dask.designs import LazyDesign, in_partitions
 from pmdepth.model.designs import Design, read_design
 from pmdepth.model.frames import as_table, compact, per_row, upright
@@ -77,6 +79,11 @@ def score_rows(
 def design_table(model: Scorer, rows: RowsToScore) -> pd.DataFrame:
     """Return rows as the table of design columns that ``model.on_design()`` reads."""
     columns = model.on_design().columns
+    if len(columns.names) > MAX_RANK and len(rows) * len(columns.names) > MAX_CELLS:
+        raise ValueError(
+            f"A table of {len(rows):,} rows and {len(columns.names):,} design columns is past the "
+            f"limit of {MAX_CELLS:,} cells. Pass fewer rows."
+        )
     cells, offset = map(np.concatenate, zip(*rows.in_blocks(partial(_cells, model)), strict=True))
     table = pd.DataFrame(cells, index=rows.index, columns=list(columns.names))
     if columns.offset is None or ((offset != columns.offset) & ~np.isnan(offset)).any():

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array, dense
+from pmdepth.core.outliers import MAX_RANK
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.labels import locate
@@ -67,7 +68,8 @@ def counted_terms(data: ModelData) -> CountedTerms:
     """Return a formula's terms, or else the design's columns.
 
     In a PyMC model, a variable of which each row uses just one entry is a group effect, and counts
-    as one term. With no named intercept, a constant column is one.
+    as one term. So does any variable of thousands of entries. With no named intercept, a constant
+    column is one.
     """
     columns, layout = data.columns, data.columns.layout
     names: Sequence[str] = ("",) * columns.constant + columns.names
@@ -86,9 +88,8 @@ def counted_terms(data: ModelData) -> CountedTerms:
     terms: dict[str, Array] = {}
     for (variable, own), used in zip(by_variable.items(), most_used.max(axis=0), strict=True):
         own = np.setdiff1d(own, free)
-        if len(own) and (
-            variable in formula or (data.model is not None and len(own) > 1 and used <= 1)
-        ):
+        is_group = len(own) > MAX_RANK or (data.model is not None and len(own) > 1 and used <= 1)
+        if len(own) and (variable in formula or is_group):
             terms[formula.get(variable, variable)] = own
         else:
             terms |= {names[at]: np.array([at]) for at in own}
@@ -152,6 +153,6 @@ def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str,
 
 def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:
     """Return each column's least and greatest value, and the most cells a row has in each group."""
-    matrix = dense(design.matrix)
-    used = [int(np.count_nonzero(matrix[:, group], axis=1).max()) for group in groups]
-    return matrix.min(axis=0), matrix.max(axis=0), used
+    matrix = design.matrix
+    used = [int((matrix[:, group] != 0).sum(axis=1).max()) for group in groups]
+    return dense(matrix.min(axis=0)), dense(matrix.max(axis=0)), used

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, chunks, dense
+from pmdepth.core.arrays import Array, chunks, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import predicates_of
@@ -74,7 +74,7 @@ class OtherModel:
 
         The design's own offset is taken off, since it is added to every hypothesis.
         """
-        parts = chunks(len(design), design.matrix.shape[1], BLOCK_CELLS)
+        parts = chunks(len(design), stored_width(design.matrix), BLOCK_CELLS)
         try:
             eta = np.concatenate([self._outputs(design.take(part)) for part in parts])
         except (ValueError, TypeError) as error:

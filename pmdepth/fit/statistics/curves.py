@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, dense
+from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
@@ -58,11 +58,15 @@ class ColumnSummary(NamedTuple):
 
 
 def _summarise_columns(design: Design) -> tuple[int, Array, Array]:
-    matrix, offset = (
-        np.array([x.min(axis=0), x.max(axis=0), x.mean(axis=0), x.std(axis=0)])
-        for x in (dense(design.matrix), np.where(design.offset > -np.inf, design.offset, 0))
-    )
-    return len(design), matrix, offset
+    def summary(x: Matrix) -> Array:
+        mean = x.mean(axis=0)
+        if isinstance(x, np.ndarray):
+            return np.array([x.min(axis=0), x.max(axis=0), mean, x.std(axis=0)])
+        variance = ((x * x).mean(axis=0) - mean**2).clip(min=0)
+        return np.array([dense(x.min(axis=0)), dense(x.max(axis=0)), mean, np.sqrt(variance)])
+
+    offset = np.where(design.offset > -np.inf, design.offset, 0)
+    return len(design), summary(design.matrix), summary(offset)
 
 
 def strongest_columns(problem: Problem, free: list[int], sd: Array) -> list[int]:

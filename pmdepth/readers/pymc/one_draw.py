@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.graph import graph_inputs
 from scipy.optimize import approx_fprime
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from pmdepth.core.arrays import Array
+from pmdepth.core.predicates import MANY
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.readers.pymc.density import Density, is_imputed
-from pmdepth.readers.pymc.graphs import Evaluate, evaluator, input_names
+from pmdepth.readers.pymc.graphs import Node, evaluator, input_names
 from pmdepth.readers.pymc.linear import LinearPredictor
 from pmdepth.readers.pymc.variables import variable_draws
 
@@ -57,7 +60,7 @@ def one_draw(
         # An indicator of 0 would force its coefficient to 0, so indicators are set to 1.
         values |= {x: draws[x].max(SAMPLE_DIMS).values for x in parents if x not in real}
         precision = "float32" if any(model[x].dtype == "float32" for x in real) else "float64"
-        solve = partial(_solve, evaluator([flat]), goal, {**density.data, **values}, precision)
+        solve = partial(_solve, flat, goal, {**density.data, **values}, precision)
         moved = solve(unbounded) or solve(real)
         if not moved:
             raise ValueError(
@@ -85,10 +88,10 @@ def _middle(draws: xr.DataArray, dtype: str) -> Array:
 
 
 def _solve(
-    evaluate: Evaluate, goal: Array, start: dict[str, Any], precision: str, movable: list[str]
+    graph: Node, goal: Array, start: dict[str, Any], precision: str, movable: list[str]
 ) -> dict[str, Any] | None:
     """Take Gauss-Newton steps of least length until the coefficients are met, or give up."""
-    tolerance, step = REPRODUCED[precision]
+    (tolerance, step), evaluate = REPRODUCED[precision], evaluator([graph])
     sizes = np.cumsum([np.size(start[name]) for name in movable])[:-1]
     flat = np.concatenate([np.empty(0), *(np.ravel(start[name]) for name in movable)])
 
@@ -105,8 +108,35 @@ def _solve(
             return placed(flat)
         if not len(flat) or not np.isfinite(miss).all():
             break
+        if len(flat) > MANY:
+            flat = flat - _least_step(graph, placed(flat), movable, miss)
+            continue
         slopes = approx_fprime(
             flat, missed, step * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30
         )
         flat = flat - np.linalg.lstsq(slopes.reshape(len(goal), -1), miss, rcond=None)[0]
     return None
+
+
+def _least_step(graph: Node, values: dict[str, Any], movable: list[str], change: Array) -> Array:
+    """Solve for the shortest step that changes a graph's value, without forming its Jacobian."""
+    inputs = {x.name: x for x in graph_inputs([graph])}
+    along, step = pt.dvector("(along)"), pt.dvector("(step)")
+    slopes = pt.grad((graph * along).sum(), [inputs[name] for name in movable])
+    back = pt.concatenate([x.ravel() for x in slopes])
+    pull, push = evaluator([back]), evaluator([pt.grad((back * step).sum(), along)])
+    size = sum(np.size(values[name]) for name in movable)
+
+    def forward(x: Array) -> Array:
+        return push({**values, "(along)": change, "(step)": x})[0]
+
+    # Equations of one size converge in few iterations.
+    scale = np.std([forward(x) for x in np.random.default_rng(0).normal(size=(16, size))], axis=0)
+    scale[scale == 0] = 1
+    jacobian = LinearOperator(
+        (len(change), size),
+        lambda x: forward(x) / scale,
+        lambda x: pull({**values, "(along)": x / scale})[0],
+        dtype=float,
+    )
+    return lsqr(jacobian, change / scale, atol=1e-12, btol=1e-12, iter_lim=500)[0]

@@ -52,3 +52,52 @@ def test_effects_that_every_row_uses_are_refused_past_the_limit(monkeypatch):
     with pytest.raises(ValueError, match=r"name that difference with pm\.Deterministic"):
         median(lambda effects: effects)
     assert abs(median(lambda effects: pm.Deterministic("c", effects)).vector.sum()) < 1e-6
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """A non-centred hierarchy of more groups than draws, with draws from its exact posterior."""
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=GROUPS)[HOST] + X + rng.normal(size=ROWS)
+    with pm.Model() as model:
+        effects = pm.HalfNormal("s") * pm.Normal("z", shape=GROUPS)
+        eta = effects[pm.Data("shop", HOST)] + pm.Normal("b") * pm.Data("x", X)
+        pm.Normal("y", eta, observed=y)
+    design = np.column_stack([np.eye(GROUPS)[HOST], X])
+    covariance = np.linalg.inv(design.T @ design + np.eye(GROUPS + 1))
+    mode = covariance @ design.T @ y
+    draws = rng.multivariate_normal(mode, covariance, (2, 150), method="cholesky")
+    s = 1 + 0.01 * rng.permutation(np.linspace(-1, 1, 300)).reshape(2, 150)
+    trace = {"s": s, "z": draws[..., :-1] / s[..., None], "b": draws[..., -1]}
+    return model, trace, mode, pmd.median(trace, model=model)
+
+
+def test_the_tables_of_many_groups(shops):
+    _, _, mode, fit = shops
+    np.testing.assert_allclose(pmd.summary(fit, kind="stats")["map"], mode, atol=1e-4)
+    depths = pmd.compare(fit)["depth"]
+    assert depths["vote"] >= depths["predicate_median"] == fit.depth > depths["mean"]
+
+
+def test_many_groups_are_saved_and_handed_back_to_pymc(shops, tmp_path):
+    fit, rows = shops[-1], {"shop": HOST[:50], "x": X[50:100]}
+    fit.save(tmp_path / "shops.json")
+    loaded = pmd.load(tmp_path / "shops.json")
+    expected = fit.vector[HOST[:50]] + fit.vector[-1] * X[50:100]
+    np.testing.assert_allclose(loaded.predict(rows), expected, atol=1e-12)
+    np.testing.assert_allclose(loaded.explain(rows).sum(axis=1), expected, atol=1e-12)
+    draw = fit.to_posterior()["posterior"]
+    np.testing.assert_allclose((draw["s"] * draw["z"]).values.ravel(), fit.vector[:-1], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:The draws span only", "ignore:No useful depth")
+@pytest.mark.parametrize("option", [{"delta": 0.01}, {"max_terms": 1}])
+def test_rows_and_terms_can_be_set_aside_up_to_a_limit(shops, option, monkeypatch):
+    model, trace, _, _ = shops
+    few = {name: values[:, :20] for name, values in trace.items()}
+    rows = {"shop": HOST[:200], "x": X[:200]}
+    fit = pmd.median(few, rows, model=model, predicates="decision", **option)
+    assert fit.depth == pytest.approx(pmd.depth(fit))
+    monkeypatch.setattr("pmdepth.fit.problem.MAX_RANK", GROUPS)
+    with pytest.raises(ValueError, match="limit with delta or max_terms"):
+        pmd.median(few, model=model, **option)
