@@ -82,6 +82,8 @@ class ModelData:
         Whether new rows are design columns, whatever the model was given.
     posterior
         The draws of all the trace's variables, if there was a trace.
+    new_groups
+        How the sample's unseen groups were read, and so how another model should read them.
     others, alone
         The other models whose predictors are the last design columns, and the data without them.
     """
@@ -104,6 +106,7 @@ class ModelData:
     parameters: Mapping[str, ModelData] = field(default_factory=dict)
     bounds: Literal["censored", "truncated"] | None = None
     on_design: bool = False
+    new_groups: str = "error"
     posterior: xr.Dataset | None = None
     others: OtherModels | None = None
     alone: ModelData | None = None
@@ -202,7 +205,7 @@ class ModelData:
                 start = np.array(other.vector)
             if self.is_source_of(other):
                 return start
-            scoring = OtherModel(self.scorer, other._own_inputs, what)
+            scoring = OtherModel(self.scorer, other._own_inputs, what, self.new_groups)
             return scoring.coefficients(self.design, start)
         point = self.coefficients.rekeyed(point_values(point))
         if self.model is not None and isinstance(point, Mapping):

@@ -68,6 +68,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
         trace = _with_posterior(trace, repaired, model)
         found = _read_draws(trace, data, model, X, options)
     y, map_point = options.y, options.map_point
+    found = replace(found, new_groups=options.new_groups)
     return replace(
         found,
         weights=importance.weights,

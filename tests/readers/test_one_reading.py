@@ -15,6 +15,7 @@ from scipy.special import expit
 
 import pmdepth as pmd
 from tests.problems import prior_trace
+from tests.readers.bambi import models
 
 RNG = np.random.default_rng(3)
 ROWS = pd.DataFrame(RNG.uniform(1, 5, (20, 2)), columns=["age", "dose"])
@@ -154,6 +155,15 @@ def test_an_older_model_scores_the_rows_through_its_own_terms():
     )
     with pytest.raises(ValueError, match="cannot score these rows"):
         pmd.compare(formula_fit("y ~ age", ROWS[["age"]], Intercept=1, age=1), points={"old": old})
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, lambda rows: dd.from_pandas(rows, 2, sort=False)])
+def test_the_options_for_rows_reach_a_model_that_is_a_point(form):
+    model, trace, fit = models.fitted("y ~ scale(x) + (1|g)")
+    new = form(models.NEW.assign(g=["new", *models.NEW["g"][1:]]))
+    options = {"model": model, "new_groups": "population", "map_point": reloaded(fit)}
+    assert_allclose(pmd.summary(trace, new, kind="stats", **options)["map"], fit.vector)
+    pmd.plot_forest(trace, new, points={"old": fit}, backend="none", **options)
 
 
 DRAWS, X = RNG.normal([2, -1], 0.3, (2, 50, 2)), ROWS - 3

@@ -51,6 +51,7 @@ def estimators(
 def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
     """Return a problem in which each finished model among the points has its own predictor."""
     data = problem.data
+    new_groups = data.new_groups if new_groups == "error" else new_groups
     models = {
         name: OtherModel(data.scorer, model._own_inputs, _called(name), new_groups)
         for name, point in named_points(points, ()).items()

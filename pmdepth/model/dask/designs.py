@@ -65,7 +65,9 @@ class LazyDesign:
         matrix = np.concatenate([dense(piece.matrix) for piece in pieces])
         offset = np.concatenate([piece.offset for piece in pieces])
         index = pieces[0].index.append([piece.index for piece in pieces[1:]])
-        return Design(matrix, offset, index).take(order)
+        tables = [piece.columns() for piece in pieces]
+        table = {name: np.concatenate([x[name] for x in tables]) for name in tables[0]}
+        return Design(matrix, offset, index).with_table(table).take(order)
 
     def select(self, which: Array) -> LazyDesign:
         """Select rows by their positions, in rising order, and leave them where they are."""
