@@ -23,12 +23,10 @@ def depths(output):
 
 
 def advi_reweighting(output, folder):
-    pattern = r"Worst error in the votes: ([\d.]+) as drawn, ([\d.]+) reweighted"
-    poor, near = (tuple(map(float, pair)) for pair in re.findall(pattern, output))
-    assert min(poor) > 0.3
-    assert near[1] < near[0] / 2
-    assert output.count("cannot be trusted") == 1
-    assert rows(output, "advi_reweighted")[0] > rows(output, "advi")[0]
+    assert "to the posterior in stages" in " ".join(output.split())
+    drawn, reweighted = (rows(output, name) for name in ("as_drawn", "reweighted"))
+    assert reweighted[0][0] < 0.08 < drawn[0][0]  # the worst error in a vote
+    assert reweighted[1][0] > max(drawn[1][0], 0.45)  # the depth under NUTS
 
 
 def bambi_hierarchical(output, folder):

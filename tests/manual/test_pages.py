@@ -51,8 +51,8 @@ def samplers(page):
 
 
 def weights(page):
-    assert page.fit.pareto_k < 0.7
-    assert page.fit.vector == pytest.approx(np.linalg.lstsq(page.X, page.y)[0], abs=0.1)
+    assert "in stages" in page.fit.notes[-1]
+    assert page.fit.vector == pytest.approx(np.linalg.lstsq(page.X, page.y)[0], abs=0.03)
     assert page.moved.vector == pytest.approx([1], abs=0.1)
 
 
