@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import ndimage
 
 from pmdepth.core.arrays import Array, dense
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.median import as_fit
 from pmdepth.fit.statistics.estimators import estimators
-from pmdepth.plots.canvas import Canvas
+from pmdepth.messages import joined
+from pmdepth.plots.canvas import Canvas, figure_options
 from pmdepth.plots.legend import LegendEntry
 from pmdepth.plots.shading import shade
 from pmdepth.plots.slices import Slice
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
 SHADING_CELLS, CURVE_STEPS = 300, 100
 #: More rows than this would hide the lines, so a random subset of them is drawn.
 MAX_ROWS_DRAWN = 600
+#: In pixels: the part of a figure that is not the plot, and the room that a label and each of its
+#: characters take.
+FRAME, LABEL_ROOM, LETTER_ROOM = (300, 150), (30, 44), 11
 #: Each pair of classes costs a count over the whole plot.
 MAX_CLASSES_DRAWN = 20
 
@@ -46,7 +51,7 @@ def plot_boundary(
     X: Any = None,
     *,
     features: str | int | Sequence[str | int] | None = None,
-    at: Mapping[Any, float] | None = None,
+    at: Mapping[Any, Any] | None = None,
     points: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
     backend: str | None = None,
@@ -68,10 +73,12 @@ def plot_boundary(
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
     features : str, int or sequence of them, optional
-        Columns of ``fit.design()``, by name or position: one for a regression, one or two for a
-        classifier. By default, those that move the posterior mean's predictor most.
+        Inputs of the model that are numbers, by name or position: one for a regression, one or two
+        for a classifier. Each term follows them, so a square or an interaction is drawn as a curve.
+        By default, those that move the posterior mean's predictor most. For design columns, pass
+        ``fit.on_design()`` as the fit.
     at : dict, optional
-        Values for other features, in place of their means over the fit's rows.
+        Values for other inputs, in place of their means or commonest levels on the fit's rows.
     points : dict, optional
         More hypotheses by name, each as in :func:`depth`.
     ci_prob : float, optional
@@ -126,6 +133,7 @@ def _regions(
     leading, share = view.vote(SHADING_CELLS)
     values, outcomes, remark = _dots(view)
 
+    options = figure_options((880, 560), figure_kwargs)
     canvas = Canvas.blank(backend, (880, 560), figure_kwargs)
     (plot,) = canvas.plots
     codes = np.digitize(share + SHARE_TIE, _LEVELS)
@@ -146,20 +154,28 @@ def _regions(
         )
         entries.append(LegendEntry(label, style))
 
-    for at, name in reversed(list(enumerate(named))):
-        segments = view.boundary(named[name])
-        broken = np.pad(segments, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
-        x, y = broken.reshape(-1, 2).T
+    boundaries = view.boundaries(np.array(list(named.values())), SHADING_CELLS)
+    for at, (name, lines) in reversed(list(enumerate(zip(named, boundaries, strict=True)))):
+        gap = np.full((1, 2), np.nan)
+        x, y = np.vstack([gap[:0], *(part for line in lines for part in (line, gap))]).T
         canvas.line("boundary", name, plot, x, y, styles[name])
-        along = (at + 1) / (len(named) + 1)
-        x, y = ((1 - along) * segments[:, 0] + along * segments[:, 1]).T
+        marked = [line[len(line) * (at + 1) // (len(named) + 1)] for line in lines]
+        x, y = np.reshape(marked, (-1, 2)).T
         canvas.scatter("marker", name, plot, x, y, styles[name])
+    pixels = np.multiply(options["figsize"], 1 if options.get("figsize_units") == "dots" else 100)
+    crowded = []
     for at in np.unique(leading):
-        centre = (np.argwhere(leading == at).mean(axis=0)[::-1] + 0.5) / SHADING_CELLS
-        x, y = view.ends[:, 0] + centre * np.ptp(view.ends, axis=1)
-        canvas.write("region", _class(classes[at]), plot, x, y)
+        label = _class(classes[at])
+        box = np.add(LABEL_ROOM, (LETTER_ROOM * len(label), 0)) / (pixels - FRAME).clip(min=1)
+        if (place := _clear_place(view, leading == at, values, box)) is not None:
+            canvas.write("region", label, plot, *place)
+        else:
+            crowded.append(label)
     canvas.limit(plot, *view.ends)
-    canvas.label(plot, title=_title(view, remark), xlabel=view.names[0], ylabel=view.names[1])
+    unlabelled = f"No room to label the region of {joined(crowded)}" if crowded else ""
+    canvas.label(
+        plot, title=_title(view, remark, unlabelled), xlabel=view.names[0], ylabel=view.names[1]
+    )
     return canvas.finish(entries)
 
 
@@ -172,7 +188,8 @@ def _curves(
 ) -> PlotCollection:
     classes, styles = view.problem.data.classes, estimator_styles(named)
     x = np.linspace(view.ends[0, 0], view.ends[0, 1], CURVE_STEPS)
-    curves, band = view.curves(x, np.array(list(named.values()))), view.band(x, ci_prob)
+    curves = np.array(list(view.curves(x, np.array(list(named.values())))))
+    band = view.band(x, ci_prob)
     values, outcomes, remark = _dots(view)
     family = view.problem.data.family
     location = family.location.removeprefix("the ")
@@ -203,7 +220,7 @@ def _curves(
                 under=True,
             )
         for at, name in reversed(list(enumerate(named))):
-            y, style = curves[at, :, output], styles[name]
+            y, style = curves[:, at, output], styles[name]
             canvas.line("curve", f"{name}{suffix}", plot, x, y, style)
             marked = ((np.arange(2) + (at + 0.5) / len(named)) * CURVE_STEPS / 2).astype(int)
             canvas.scatter("marker", f"{name}{suffix}", plot, x[marked], y[marked], style)
@@ -225,13 +242,28 @@ def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     if len(design) > MAX_ROWS_DRAWN:
         which = np.sort(np.random.default_rng(0).choice(which, MAX_ROWS_DRAWN, replace=False))
         remark = f"Dots: {MAX_ROWS_DRAWN} of the {len(design):,} rows, picked at random"
-    values = dense(design.take(which).matrix[:, view.columns])
+    columns = [view.inputs.numbers.index(name) for name in view.names]
+    rows = design.select(which).changed(view.inputs.numeric).take(np.arange(len(which)))
+    values = dense(rows.matrix[:, columns])
     return values, None if outcomes is None else outcomes[which], remark
+
+
+def _clear_place(view: Slice, region: Array, dots: Array, box: Array) -> Array | None:
+    """Return the roomiest place at which a label lies within a region and covers no dot, if any.
+
+    ``region`` marks (y, x) cells, and ``box`` is the label's size as a share of each side.
+    """
+    size = len(region)
+    taken = np.histogram2d(dots[:, 1], dots[:, 0], size, view.ends[::-1])[0] > 0
+    window = (np.ceil(box[::-1].clip(max=1) * size).astype(int) + 2) | 1
+    clear = ~ndimage.maximum_filter(taken | ~region, window, mode="constant", cval=True)
+    y, x = np.unravel_index(ndimage.distance_transform_edt(clear).argmax(), clear.shape)
+    return view.centres(size)[[0, 1], [x, y]] if clear.any() else None
 
 
 def _class(label: Any) -> str:
     return label if isinstance(label, str) else f"class {label}"
 
 
-def _title(view: Slice, remark: str) -> str:
-    return "\n".join(textwrap.fill(part, 75) for part in (view.caption, remark) if part)
+def _title(view: Slice, *remarks: str) -> str:
+    return "\n".join(textwrap.fill(part, 75) for part in (view.caption, *remarks) if part)

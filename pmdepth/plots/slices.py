@@ -1,9 +1,9 @@
-"""The posterior and the estimators along one or two features, the others held fixed."""
+"""The posterior and the estimators along one or two inputs of the model, the others held fixed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from numbers import Real
 from typing import Any
@@ -11,176 +11,213 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.outliers import ROUNDING
+from pmdepth.core.predicates import Predicates
+from pmdepth.core.quantiles import SortedValues
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.statistics.curves import (
-    ColumnSummary,
-    credible_band,
-    response_curves,
-    strongest_columns,
-    values_at,
-)
+from pmdepth.fit.statistics.inputs import ColumnSummary, ModelInputs
 from pmdepth.messages import listed
-from pmdepth.model.designs import Design
-from pmdepth.plots.planes import positive_share, zero_segment
+from pmdepth.model.expressions import Constant
+from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.terms import Terms
 
-#: Room left on each side of the rows, as a share of their range.
+#: Room left on each side of the rows, as a share of their range, where the terms are straight.
 PADDING = 0.05
+
+#: The most votes, over cells, draws and predicates, that are counted for the shading.
+MAX_VOTES_SHADED = 2**29
 
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """A line or a rectangle of rows, which differ in the chosen columns alone.
+    """A line or a rectangle of rows, which differ in the chosen inputs alone.
 
     Attributes
     ----------
-    problem
-    names, columns
-        The chosen features, and their positions in the design's matrix.
-    ends : (features, 2)
+    problem, inputs
+    names
+        The chosen inputs.
+    ends : (names, 2)
         The range that each is drawn over.
-    held : (design's columns,)
-        The value at which each column is held, unless it is chosen.
-    offset : (outputs,)
-        The mean of the rows' offsets.
+    held
+        The value at which each input is held, unless it is chosen.
+    moving
+        The terms that use a chosen input, and the offset.
+    rest
+        The part of the linear predictors that the other terms give.
     caption
-        Says in words where the other features are held.
+        Says in words where the other inputs are held.
     """
 
     problem: Problem
+    inputs: ModelInputs
     names: list[str]
-    columns: list[int]
     ends: Array
-    held: Array
-    offset: Array
+    held: dict[str, Any]
+    moving: Terms
+    rest: Predicates
     caption: str
 
     @classmethod
-    def of(cls, problem: Problem, features: Any, at: Mapping[str, float] | None) -> Slice:
+    def of(cls, problem: Problem, features: Any, at: Mapping[str, Any] | None) -> Slice:
         """Read the user's choice of features, and of values for the others."""
-        model_data = problem.data
-        (low, high, mean, sd), offset = ColumnSummary.of(model_data.design)
-        names = dict(enumerate(model_data.columns.names, int(model_data.columns.constant)))
-        held = np.where(low == high, low, mean)
-        # A centred column's mean is 0, not what rounding leaves of it.
-        held[np.abs(held) <= ROUNDING * (high - low)] = 0
         if at is not None and not isinstance(at, Mapping):
             raise TypeError(f"at must be a dict of feature: value; got {type(at).__name__}.")
-        fixed = {_column(names, name): value for name, value in (at or {}).items()}
-        for column, value in fixed.items():
-            if not (isinstance(value, Real) and np.isfinite(float(value))):
-                raise ValueError(f"at must hold finite numbers; {names[column]!r} is {value!r}.")
-            held[column] = value
+        inputs = ModelInputs.of(problem.data)
+        (low, high, mean, _), offset = ColumnSummary.of(problem.data.design.changed(inputs.numeric))
+        # A centred input's mean is 0, not what rounding leaves of it.
+        mean = np.where(low == high, low, mean * (np.abs(mean) > ROUNDING * (high - low)))
+        means, levels = dict(zip(inputs.numbers, mean, strict=True)), inputs.commonest_levels()
+        fixed = {_named(inputs, name): value for name, value in (at or {}).items()}
+        for name, value in fixed.items():
+            if name in means and not (isinstance(value, Real) and np.isfinite(float(value))):
+                raise ValueError(f"at must hold finite numbers; {name!r} is {value!r}.")
+        for factor in inputs.terms.factors:
+            for name in factor.columns.keys() & fixed:
+                if factor.columns[name].code(fixed[name]) < 0:
+                    raise ValueError(f"at holds {fixed[name]!r}, which is no level of {name!r}.")
+                levels = {x: level for x, level in levels.items() if x not in factor.columns}
 
-        free = [column for column in names if low[column] < high[column] and column not in fixed]
+        free = [x for x, wide in zip(means, low < high, strict=True) if wide and x not in fixed]
         if features is None:
-            columns = strongest_columns(problem, free, sd)
+            names = inputs.strongest(free, problem.posterior.mean)
+            names = names[: 2 if problem.data.family.classifies else 1]
         else:
             several = isinstance(features, Sequence | np.ndarray | pd.Index)
             features = features if several and not isinstance(features, str) else [features]
-            columns = [_column(names, name) for name in features]
-        if not 0 < len(columns) == len(set(columns) & set(free)) <= 2:
+            names = [_named(inputs, name) for name in features]
+        if not 0 < len(names) == len(set(names) & set(free)) <= 2:
             raise ValueError(
-                "features must be one or two different columns that vary between rows and are not "
-                f"in at; got {listed(names[x] for x in columns) or 'none'}. Those that qualify: "
-                f"{listed(names[x] for x in free) or 'none'}."
+                "features must be one or two different inputs that are numbers, vary between rows "
+                f"and are not in at; got {listed(names) or 'none'}. Those that qualify: "
+                f"{listed(free) or 'none'}."
             )
-        room = PADDING * (high - low)
-        caption = _caption(
-            {names[x]: held[x] for x in fixed},
-            {names[x]: held[x] for x in free if x not in columns},
-            bool((offset.low < offset.high).any()),
+        terms, held = inputs.terms, means | levels | fixed
+        caption = _caption(fixed, {x: means[x] for x in free if x not in names}, levels)
+        if inputs.are_columns:
+            terms = replace(terms, offsets=tuple(map(Constant, offset.mean)))
+            caption += ["the offset at its mean"] * bool((offset.low < offset.high).any())
+        moving = tuple(x for x in terms.terms if set(names) & set(inputs.used_by(x)))
+        others = tuple(x for x in terms.terms if x not in moving)
+        no_offset = (Constant(0.0),) * len(terms.offsets)
+        rest = _outputs(problem, replace(terms, terms=others, offsets=no_offset), held, 1)
+        room = PADDING * (high - low) * inputs.are_columns
+        ends = np.column_stack([low - room, high + room])[[inputs.numbers.index(x) for x in names]]
+        text = f"Held fixed: {'; '.join(caption)}" if caption else ""
+        return cls(problem, inputs, names, ends, held, replace(terms, terms=moving), rest, text)
+
+    def centres(self, size: int) -> Array:
+        """Return the (names, size) values at the centres of so many cells along each side."""
+        return (
+            self.ends[:, :1] + (np.arange(size) + 0.5) / size * np.ptp(self.ends, axis=1)[:, None]
         )
-        ends = np.column_stack([low - room, high + room])[columns]
-        return cls(problem, [names[x] for x in columns], columns, ends, held, offset.mean, caption)
 
-    def design(self, values: Array) -> Design:
-        """Return the rows that have these (rows, features) values in the chosen columns."""
-        matrix = np.tile(self.held, (len(values), 1))
-        matrix[:, self.columns] = values
-        offset = np.tile(self.offset, (len(values), 1))
-        return Design(matrix, offset, pd.RangeIndex(len(values)))
-
-    def curves(self, x: Array, points: Array) -> Array:
-        """Return each point's mean response, or class probabilities, as (points, x, curves)."""
-        return response_curves(self.problem, *self._along(x), points)
+    def curves(self, x: Array, points: Array) -> Iterator[Array]:
+        """Yield, for each x, the (points, curves) mean response or class probabilities."""
+        family = self.problem.data.family
+        for block in self._predictors(x[:, None], points):
+            eta = block.swapaxes(1, 2)
+            with np.errstate(invalid="ignore"):
+                curves = np.exp(family.log_proba(eta)) if family.classifies else family.mean(eta)
+            yield from curves
 
     def band(self, x: Array, ci_prob: float) -> Array:
         """Return the equal-tailed interval of the draws' curves, as (2, x, curves)."""
-        return credible_band(self.problem, *self._along(x), ci_prob)
+        posterior, tail = self.problem.posterior, (1 - ci_prob) / 2
+        each = (SortedValues.of(y.T, posterior.weights) for y in self.curves(x, posterior.draws))
+        return np.swapaxes([values.band(tail) for values in each], 0, 1)
 
-    def vote(self, size: int) -> tuple[Array, Array]:
+    def vote(self, most: int) -> tuple[Array, Array]:
         """Return the leading class on (y, x) cells, and its share against the next best."""
-        posterior, centres = self.problem.posterior, (np.arange(size) + 0.5) / size
-        planes = self._planes(posterior.draws)
-        support = np.ones((len(self._classes), size, size))
-        for at, (against, favoured) in enumerate(self._sides):
-            share = positive_share(planes[:, :, at], posterior.weights, centres)
-            support[favoured] = np.minimum(support[favoured], share)
-            support[against] = np.minimum(support[against], 1 - share)
+        posterior, sides = self.problem.posterior, self._sides
+        size = min(most, int((MAX_VOTES_SHADED / len(sides) / len(posterior.draws)) ** 0.5))
+        shares = np.concatenate(
+            [
+                posterior.share(values.reshape(-1, len(posterior.draws)) > 0)
+                + 0 * values[..., 0].ravel()  # NaN where the terms have no value.
+                for values in self._predicates(size, posterior.draws)
+            ]
+        )
+        support = self._support(shares.reshape(size, size, -1))
         return support.argmax(axis=0), support.max(axis=0)
 
-    def boundary(self, point: Array) -> Array:
-        """Return the (segments, 2 ends, 2 features) across which a point's decision changes."""
-        planes = self._planes(point[None])[0].T
-        box = np.array([[0, 1, 0], [1, -1, 0], [0, 0, 1], [1, 0, -1]])
-        sides, segments = self._sides, []
-        for at, plane in enumerate(planes):
-            limits = list(box)
-            if self.problem.data.family.unordered:
-                # Two classes share a boundary only where both lead all the others.
-                own = sides[at][0]
-                signs = np.array([(won == own) - (lost == own) for lost, won in sides])
-                signs[at] = 0
-                limits += list(signs[:, None] * planes)
-            segments += zero_segment(plane, np.array(limits))
-        return self.ends[:, 0] + np.reshape(segments, (-1, 2, 2)) * np.ptp(self.ends, axis=1)
+    def boundaries(self, points: Array, size: int) -> Iterator[list[Array]]:
+        """Yield, for each point, the (vertices, 2) lines across which its decision changes."""
+        from contourpy import contour_generator
 
-    def _along(self, x: Array) -> tuple[Design, Array]:
-        """Return the rows at the two ends of the line, and how far between them each x lies."""
-        ends = self.ends[0]
-        return self.design(ends[:, None]), (x - ends[0]) / (ends[1] - ends[0])
-
-    @property
-    def _classes(self) -> range:
-        model_data = self.problem.data
-        return range(model_data.family.n_classes(model_data.columns.layout.outputs))
+        values = np.concatenate(list(self._predicates(size, points)))
+        for own in np.moveaxis(values, -1, 0).reshape(len(points), size, size, -1):
+            decided, lines = self._support(own > 0).argmax(axis=0), []
+            for at, (against, favoured) in enumerate(self._sides):
+                # Two classes share a boundary only where one of them leads all the others.
+                within = np.ma.masked_where(~np.isin(decided, against + favoured), own[..., at])
+                lines += contour_generator(*self.centres(size), within).lines(0.0)
+            yield lines
 
     @property
     def _sides(self) -> list[tuple[list[int], list[int]]]:
         """For each predicate, the classes that its negative and its positive side stand for."""
-        classes = list(self._classes)
-        if self.problem.data.family.unordered:
+        family = self.problem.data.family
+        classes = list(range(family.n_classes(len(self.rest))))
+        if family.unordered:
             return [([early], [late]) for early, late in combinations(classes, 2)]
         return [(classes[:cut], classes[cut:]) for cut in classes[1:]]
 
-    def _planes(self, points: Array) -> Array:
-        """Return (points, 3, predicates): the value at a corner, and the rise along x and y."""
-        (left, right), (bottom, top) = self.ends
-        corners = self.design(np.array([[left, bottom], [right, bottom], [left, top]]))
-        family = self.problem.data.family
-        eta = values_at(self.problem.outputs(corners), points)
-        planes = eta @ family.contrasts(eta.shape[-1]).T - family.cut(self.problem.threshold)
-        planes[:, 1:] -= planes[:, :1]
-        return planes
+    def _support(self, shares: Array) -> Array:
+        """Turn (y, x, predicates) shares into each class's share in its closest contest."""
+        support = np.ones((self.problem.data.family.n_classes(len(self.rest)), *shares.shape[:2]))
+        for at, (against, favoured) in enumerate(self._sides):
+            support[favoured] = np.minimum(support[favoured], shares[..., at])
+            support[against] = np.minimum(support[against], 1 - shares[..., at])
+        return support
+
+    def _predicates(self, size: int, points: Array) -> Iterator[Array]:
+        """Yield blocks of (cells, predicates, points), whose signs are the points' decisions."""
+        family, cells = self.problem.data.family, np.dstack(np.meshgrid(*self.centres(size)))
+        contrasts, cut = family.contrasts(len(self.rest)), family.cut(self.problem.threshold)
+        for eta in self._predictors(cells.reshape(-1, 2), points):
+            yield contrasts @ eta if family.unordered else np.subtract(eta, cut, out=eta)
+
+    def _predictors(self, values: Array, points: Array) -> Iterator[Array]:
+        """Yield blocks of (rows, outputs, points), at (rows, names) values of the chosen inputs."""
+        columns = self.held | dict(zip(self.names, values.T, strict=True))
+        rows, outputs = _outputs(self.problem, self.moving, columns, len(values)), len(self.rest)
+        points = np.ascontiguousarray(points.T)
+        rest = self.rest.matrix @ points + self.rest.offset[:, None]
+        for part in chunks(len(values), outputs * points.shape[1]):
+            some = rows.take(slice(part.start * outputs, part.stop * outputs))
+            eta = some.matrix @ points
+            eta += some.offset[:, None]
+            eta = eta.reshape(-1, *rest.shape)
+            yield np.add(eta, rest, out=eta)
 
 
-def _column(names: dict[int, str], feature: Any) -> int:
-    """Find a feature by its name, or else by its position among the user's columns."""
-    columns = {name: column for column, name in names.items()}
-    if str(feature) in columns:
-        return columns[str(feature)]
-    if isinstance(feature, int | np.integer) and 0 <= feature < len(names):
-        return list(names)[feature]
-    raise ValueError(f"There is no feature {feature!r}. Choose from {listed(columns)}.")
+def _outputs(problem: Problem, terms: Terms, columns: dict[str, Any], size: int) -> Predicates:
+    """Return the part of the linear predictors that some terms give, or NaN if they give none."""
+    table = {name: np.broadcast_to(values, size) for name, values in columns.items()}
+    model = replace(problem.data.scorer, terms=terms, through_model=None)
+    design = read_sample(model, table, RowOptions(new_groups="population", errors="coerce"))
+    return problem.outputs(design.whole or design)
 
 
-def _caption(given: dict[str, float], means: dict[str, float], offset: bool) -> str:
-    parts = [f"{name} at {value:.4g}" for name, value in given.items()]
+def _named(inputs: ModelInputs, feature: Any) -> str:
+    """Find an input by its name, or else by its position among those that are numbers."""
+    names = [*inputs.numbers, *inputs.categorical]
+    if str(feature) in names:
+        return str(feature)
+    if isinstance(feature, int | np.integer) and 0 <= feature < len(inputs.numbers):
+        return names[feature]
+    cure = "" if inputs.are_columns else " For a design column, plot fit.on_design()."
+    raise ValueError(f"There is no feature {feature!r}. Choose from {listed(names)}.{cure}")
+
+
+def _caption(given: dict[str, Any], means: dict[str, float], levels: dict[str, Any]) -> list[str]:
+    parts = [f"{x} at {at:{'.4g' * isinstance(at, float)}}" for x, at in given.items()]
     if len(means) > 2:
         parts.append(f"the {len(means):,} other features at their means")
     else:
         parts += [f"{name} at its mean, {value:.4g}" for name, value in means.items()]
-    parts += ["the offset at its mean"] * offset
-    return f"Held fixed: {'; '.join(parts)}" if parts else ""
+    if len(levels := {x: level for x, level in levels.items() if x not in given}) > 2:
+        return [*parts, f"{len(levels):,} factors at their commonest levels"]
+    return parts + [f"{name} at its commonest level, {level}" for name, level in levels.items()]
