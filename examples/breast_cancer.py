@@ -29,3 +29,6 @@ print(pmd.compare(fit, {"X": X_test}, y_test))
 
 pmd.plot_votes(fit, backend="matplotlib").savefig("pmdepth_demo.png")
 print("\nSaved the posterior's vote, and the rows decided against it, as pmdepth_demo.png.")
+
+pmd.report(fit, "pmdepth_demo.html", {"X": X_test}, y_test)
+print("Saved a report for a reviewer as pmdepth_demo.html.")

@@ -11,6 +11,7 @@ from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.dist import plot_dist
 from pmdepth.plots.forest import plot_forest
+from pmdepth.plots.report import report
 from pmdepth.plots.terms import plot_terms
 from pmdepth.plots.votes import plot_votes
 from pmdepth.tables.compare import compare
@@ -51,6 +52,7 @@ __all__ = [
     "plot_forest",
     "plot_terms",
     "plot_votes",
+    "report",
     "risk",
     "sample_size",
     "summary",

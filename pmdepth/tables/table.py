@@ -19,17 +19,19 @@ class Table(pd.DataFrame):
 
     def __repr__(self) -> str:
         notes = self.attrs.get("notes", ())
-        return as_text((), self._shown(), notes, pd.get_option("display.max_rows"))
+        return as_text((), shown(self), notes, pd.get_option("display.max_rows"))
 
     def _repr_html_(self) -> str:
         notes = self.attrs.get("notes", ())
-        return as_html((), self._shown(), notes, pd.get_option("display.max_rows"))
+        return as_html((), shown(self), notes, pd.get_option("display.max_rows"))
 
-    def _shown(self) -> pd.DataFrame:
-        specs = self.attrs.get("formats", {})
-        return pd.DataFrame(self).apply(
-            lambda column: [_text(cell, specs.get(column.name, "")) for cell in column]
-        )
+
+def shown(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a table's cells as text, each in the format of its column."""
+    specs = frame.attrs.get("formats", {})
+    return pd.DataFrame(frame).apply(
+        lambda column: [_text(cell, specs.get(column.name, "")) for cell in column]
+    )
 
 
 def table(

@@ -41,6 +41,7 @@ def breast_cancer(output, folder):
     assert median > 0.49 and mode < 0.35
     assert "the median is deeper than the MAP" in output
     assert (folder / "pmdepth_demo.png").read_bytes().startswith(b"\x89PNG")
+    assert "beta[mean radius]" in (folder / "pmdepth_demo.html").read_text(encoding="utf-8")
 
 
 def distil(output, folder):

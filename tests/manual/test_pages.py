@@ -4,6 +4,7 @@ import logging
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -121,6 +122,14 @@ def uncertainty(page):
     assert np.mean((page.labels == "benign") == (each.mean(axis=1) > 0.95)) > 0.97
 
 
+def sign_off(page):
+    report = Path("report.html").read_text(encoding="utf-8")
+    assert page.checksum in report and "0</td>" in report.partition("Divergences")[2][:20]
+    assert "predicate_median" in page.table.attrs["ship"]
+    assert np.mean(page.labels == page.later["malignant"]) > 0.85
+    assert not page.usual.attrs["alert"] and "radius" in page.changed.attrs["advice"]
+
+
 def small_models(page):
     assert page.small.depth == pytest.approx(agreement(page.draws, page.X, page.small.vector).min())
     assert np.count_nonzero(page.small.vector) <= 5 and "mean texture" in page.kept.terms
@@ -143,6 +152,7 @@ CHECKS = {
     for check in (
         *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
         *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models, sql),
+        sign_off,
     )
 }
 

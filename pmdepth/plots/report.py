@@ -1,0 +1,209 @@
+"""`report`: the tables and plots of a fit, arranged as one page for a reviewer."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.display import as_html
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.messages import listed
+from pmdepth.model.files import File, write_whole
+from pmdepth.model.terms import Terms
+from pmdepth.plots.compare import plot_compare
+from pmdepth.plots.delta import plot_delta
+from pmdepth.plots.forest import plot_forest
+from pmdepth.plots.votes import MAX_NAMED, plot_votes
+from pmdepth.readers.model_terms import counted_terms
+from pmdepth.tables.columns import COLUMNS
+from pmdepth.tables.compare import compare
+from pmdepth.tables.summary import summary
+from pmdepth.tables.table import shown
+from pmdepth.version import __version__
+
+#: The most coefficients that are shown at once. The largest variables, such as the effects of many
+#: groups, are folded away until the others fit.
+MAX_UNFOLDED = 60
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>Model report</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 70em; margin: 2em auto; }
+h2 { border-bottom: 1px solid #ccc; margin-top: 1.6em; }
+div { overflow-x: auto; }
+table { border: 0; border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
+th, td { border: 0; border-bottom: 1px solid #e4e4e4; padding: 3px 9px; text-align: right; }
+tbody th, .facts td { text-align: left; }
+.facts th { white-space: nowrap; }
+.facts td { overflow-wrap: anywhere; }
+.verdict { background: #f1f4f8; border-left: 4px solid #567; padding: 0.8em 1em; }
+img { display: block; width: 58em; max-width: 100%; margin: 1.5em 0; }
+summary { cursor: pointer; margin: 0.6em 0; }
+</style>
+<h1>Model report</h1>"""
+
+
+def report(
+    fit: PredicateMedian,
+    path: File,
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    draws: int | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> None:
+    """Write one self-contained HTML page on which a reviewer can judge a fit.
+
+    It has the verdict, the model's terms and inputs, the checksum of its saved file, the tables of
+    :func:`compare` and :func:`summary`, the sampler's health and the main plots. It has no script,
+    and shows no row's label, inputs or response.
+
+    Parameters
+    ----------
+    fit : PredicateMedian
+        A result of :func:`median`.
+    path : path or open file
+        A file at a path appears whole or not at all.
+    X_test, y_test, **kwargs
+        As for :func:`compare`, such as ``points={"old": pmd.load("old.json")}``.
+    draws, metadata
+        What you give to `LinearModel.save`. The checksum is that of the file saved with them.
+
+    Examples
+    --------
+    >>> import io, numpy as np, pmdepth as pmd
+    >>> draws = np.random.default_rng(0).normal(size=(4, 100, 2))
+    >>> pmd.report(pmd.median(draws, np.eye(2), family="gaussian"), page := io.StringIO())
+    >>> "Ship any of the median, the mean" in page.getvalue()
+    True
+    """
+    if not isinstance(fit, PredicateMedian):
+        raise TypeError(
+            f"A report needs draws of coefficients and their rows; got a {type(fit).__name__}. "
+            "Pass the result of pmd.median."
+        )
+    saved = _saved_file(fit, draws, metadata)
+    compared, coefficients = compare(fit, X_test, y_test, **kwargs), summary(fit)
+    *notes, verdict = compared.attrs["notes"]
+    # plot_votes names the rows if they are few.
+    has_votes = fit.predicates == "decision" and len(fit._data.design) > MAX_NAMED
+    parts = [
+        _HEAD,
+        as_html(fit._heading(), None, (), None),
+        f'<p class="verdict">{escape(verdict)}</p>',
+        "<h2>The model</h2>",
+        _facts(_terms(fit) | saved),
+        as_html((), None, fit.notes, None),
+        "<h2>The inputs that it needs</h2>",
+        _inputs(fit),
+        "<h2>The sampler's health</h2>",
+        _facts(_health(fit, coefficients)),
+        "<h2>The median beside other estimators</h2>",
+        as_html((), shown(compared), (x for x in notes if x not in fit.notes), None),
+        _folded("What the columns mean", _facts({x: COLUMNS[x].meaning for x in compared})),
+        _image(plot_compare, compared, "Each estimator's depth"),
+        _image(plot_votes if has_votes else plot_delta, fit, "Agreement with the draws, by row"),
+        "<h2>Coefficients</h2>",
+        *_coefficients(fit, shown(coefficients).filter(regex="^(?!mcse)")),
+        f"<p>Written by pmdepth {__version__}.</p>\n</html>\n",
+    ]
+    write_whole(path, "\n".join(parts).encode())
+
+
+def _saved_file(
+    fit: PredicateMedian, draws: int | None, metadata: Mapping[str, Any] | None
+) -> dict[str, str]:
+    """Describe the file that `save` writes, or say why there is none."""
+    if (reason := fit._own_inputs.untranslated) is not None:
+        return {"Saved file": f"This model cannot be saved with its terms, because {reason}."}
+    fit.save(file := io.BytesIO(), draws=draws, metadata=metadata)
+    content = json.loads(text := file.getvalue())
+    return {
+        "Saved file": f"{len(text):,} bytes",
+        "SHA-256 of the file": hashlib.sha256(text).hexdigest(),
+        'Its field "sha256"': content["sha256"],
+        **{f"Metadata: {name}": str(value) for name, value in content["metadata"].items()},
+    }
+
+
+def _terms(fit: PredicateMedian) -> dict[str, str]:
+    terms = (
+        name + f" ({len(columns):,} columns)" * (len(columns) > 1)
+        for name, columns in counted_terms(fit._data).columns.items()
+        if fit.terms is None or name in fit.terms
+    )
+    classes = (
+        {} if fit.classes is None else {"Classes, in order": listed(fit.classes, MAX_UNFOLDED)}
+    )
+    return {"Terms besides an intercept": ", ".join(terms) or "none", **classes}
+
+
+def _inputs(fit: PredicateMedian) -> str:
+    """List the columns that new rows need, by what they must hold."""
+    names, facts = dict[str, None](), {}
+    for model in (fit._own_inputs, *fit._draws.parameters.values()):
+        terms = model.terms or Terms.of_columns(model.columns)
+        names |= dict.fromkeys(model.inputs or terms.inputs)
+        for factor in (x for x in terms.factors if isinstance(x.source, str)):
+            levels = f"{len(factor.levels):,} known: {listed(factor.labels or factor.levels)}"
+            kind = "A level's position, from 0" if factor.labels else "A level"
+            facts[str(factor.source)] = f"{kind} ({levels})"
+    numbers = ", ".join(name for name in names if name not in facts)
+    return as_html((), None, [f"As numbers: {numbers}."] * bool(numbers), None) + _facts(facts)
+
+
+def _health(fit: PredicateMedian, coefficients: pd.DataFrame) -> dict[str, str]:
+    (chains, draws, _), divergences = fit._data.draws.shape, fit._data.divergences
+    facts = {
+        "Chains and draws in each": f"{chains:,} × {draws:,}",
+        "Divergences": "not recorded" if divergences is None else f"{divergences:,}",
+    }
+    for column, values in coefficients.filter(regex="^(r_hat|ess)").items():
+        if len(values := values.dropna().sort_values(ascending=column != "r_hat")):
+            worst = format(values.iloc[0], ".3f" if column == "r_hat" else ",.0f")
+            facts[f"Worst {column} of a coefficient"] = f"{worst}, for {values.index[0]}"
+    weights = {"Pareto k": fit.pareto_k, "Effective draws after reweighting": fit.ess}
+    return facts | {name: f"{x:.4g}" for name, x in weights.items() if not pd.isna(x)}
+
+
+def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
+    """Yield the table and plot of the smaller variables, and then a folded table for each other."""
+    parts = {x: np.arange(len(table))[part] for x, part in fit._data.coefficients.slices.items()}
+    sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
+    if small := [name for name in parts if sizes.cumsum()[name] <= MAX_UNFOLDED]:
+        yield as_html((), table.iloc[np.concatenate([parts[name] for name in small])], (), None)
+        yield _image(plot_forest, fit, "Credible intervals of the coefficients", var_names=small)
+    for name in (name for name in parts if name not in small):
+        body = as_html((), table.iloc[parts[name]], (), None)
+        yield _folded(f"The {sizes[name]:,} coefficients of {name}", body)
+
+
+def _facts(facts: Mapping[str, str]) -> str:
+    rows = (f"<tr><th>{escape(name)}</th><td>{escape(x)}</td></tr>" for name, x in facts.items())
+    return f'<table class="facts">{"".join(rows)}</table>'
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{escape(title)}</summary>{body}</details>"
+
+
+def _image(plot: Any, source: Any, description: str, **options: Any) -> str:
+    from matplotlib import pyplot
+
+    figure = plot(source, backend="matplotlib", **options).viz["figure"].item()
+    pyplot.close(figure)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+    encoded = b64encode(png.getvalue()).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{encoded}">'
