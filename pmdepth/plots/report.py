@@ -33,6 +33,9 @@ from pmdepth.version import __version__
 #: groups, are folded away until the others fit.
 MAX_UNFOLDED = 60
 
+#: Of a variable with more coefficients than this, only the first and the last are listed.
+MAX_LISTED = 5_000
+
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -186,7 +189,7 @@ def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
         yield as_html((), table.iloc[np.concatenate([parts[name] for name in small])], (), None)
         yield _image(plot_forest, fit, "Credible intervals of the coefficients", var_names=small)
     for name in (name for name in parts if name not in small):
-        body = as_html((), table.iloc[parts[name]], (), None)
+        body = as_html((), table.iloc[parts[name]], (), MAX_LISTED)
         yield _folded(f"The {sizes[name]:,} coefficients of {name}", body)
 
 

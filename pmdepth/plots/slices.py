@@ -67,7 +67,8 @@ class Slice:
         inputs = ModelInputs.of(problem.data)
         (low, high, mean, _), offset = ColumnSummary.of(problem.data.design.changed(inputs.numeric))
         # A centred input's mean is 0, not what rounding leaves of it.
-        mean = np.where(low == high, low, mean * (np.abs(mean) > ROUNDING * (high - low)))
+        mean[np.abs(mean) <= ROUNDING * (high - low)] = 0
+        mean = np.where(low == high, low, mean)
         means, levels = dict(zip(inputs.numbers, mean, strict=True)), inputs.commonest_levels()
         fixed = {_named(inputs, name): value for name, value in (at or {}).items()}
         for name, value in fixed.items():
@@ -146,13 +147,14 @@ class Slice:
         """Yield, for each point, the (vertices, 2) lines across which its decision changes."""
         from contourpy import contour_generator
 
+        x, y = self.centres(size)
         values = np.concatenate(list(self._predicates(size, points)))
         for own in np.moveaxis(values, -1, 0).reshape(len(points), size, size, -1):
-            decided, lines = self._support(own > 0).argmax(axis=0), []
+            decided, lines = self._support(own > 0).argmax(axis=0), list[Any]()
             for at, (against, favoured) in enumerate(self._sides):
                 # Two classes share a boundary only where one of them leads all the others.
                 within = np.ma.masked_where(~np.isin(decided, against + favoured), own[..., at])
-                lines += contour_generator(*self.centres(size), within).lines(0.0)
+                lines += contour_generator(x, y, within).lines(0.0)
             yield lines
 
     @property

@@ -59,7 +59,7 @@ def judge(frame: pd.DataFrame, name: str, effective: float | None) -> Judgement 
     # they are. So the error is at least twice that of an evenly split vote.
     least = 0.0 if effective is None else effective**-0.5
     noise, lead = VERDICT_ERRORS * errors.clip(lower=least), median["depth"] - frame["depth"]
-    beaten, better = lead > noise, lead < -noise
+    beaten, better = lead > noise + SHARE_TIE, lead < -noise - SHARE_TIE
     if "depth_heldout" in frame:
         # The median is fitted to the draws that score it, so its lead must survive on held-out
         # draws. There it is fitted to half the draws, which costs it about its own error, and
