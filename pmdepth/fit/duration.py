@@ -30,11 +30,10 @@ def forecast(problem: Problem) -> float:
     if isinstance(matrix := getattr(data.design, "matrix", None), sparse.csr_array):
         filled = matrix.nnz / (matrix.shape[0] * matrix.shape[1])
         cells, binding = cells * filled, binding * filled**0.5
-    return (
-        WHITENING * draws * size * min(size, draws)
-        + draws * (MULTIPLYING[kind] * cells + COUNTING[kind] * predicates)
-        + SOLVING[kind] * binding**2 * size
-    )
+    passes = draws * (MULTIPLYING[kind] * cells + COUNTING[kind] * predicates)
+    if problem.groups is not None:
+        return passes
+    return passes + size * (WHITENING * draws * min(size, draws) + SOLVING[kind] * binding**2)
 
 
 def long_search(problem: Problem) -> str | None:

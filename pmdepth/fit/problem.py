@@ -116,7 +116,7 @@ class Problem:
     @cached_property
     def posterior(self) -> WeightedDraws:
         """The weighted draws."""
-        return WeightedDraws.of(self.data.draws, self.data.weights, self._groups())
+        return WeightedDraws.of(self.data.draws, self.data.weights, self.groups)
 
     def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
         """Return the predicates of a design, by default the sample."""
@@ -206,7 +206,8 @@ class Problem:
     def _cut(self) -> float:
         return self.data.family.cut(self.threshold) if self.predicates == "decision" else 0.0
 
-    def _groups(self) -> Groups | None:
+    @cached_property
+    def groups(self) -> Groups | None:
         """Describe the coefficients if they are many, and the rows use few of them."""
         names, design = self.data.coefficients, self.data.design
         # Setting rows or terms aside works on whitened rows.
