@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from threading import Lock
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from pmdepth.core.predicates import Predicates
@@ -18,6 +19,10 @@ T = TypeVar("T")
 
 #: Cells of the predicates' matrix in a block: 4 MiB, so that copies of a block cost little.
 BLOCK_CELLS = 2**19
+
+#: NumPy copies a column to compare it with rows that are shorter than its buffer, which doubles
+#: the time. With a buffer of this size it seldom does.
+BUFFER = 512
 
 #: How many results are merged at a time.
 FAN_IN = 16
@@ -79,7 +84,9 @@ class LocalBlocks:
         results: list[T] = []
 
         def task(at: int) -> T:
-            states[at], result = function(self.makers[at](), states[at])
+            with np.errstate():  # This restores the size of the buffer.
+                np.setbufsize(BUFFER)
+                states[at], result = function(self.makers[at](), states[at])
             return result
 
         def keep(result: T) -> None:

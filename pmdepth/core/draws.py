@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +123,7 @@ class WeightedDraws:
         """The sum of the weights."""
         return float(self.weights.sum())
 
-    @property
+    @cached_property
     def uniform(self) -> bool:
         """Whether all draws weigh the same."""
         return bool(self.weights.min() == 1)
@@ -164,7 +165,10 @@ class WeightedDraws:
     def share(self, chosen: Array) -> Array:
         """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""
         if self.uniform:
-            return np.bitwise_count(np.packbits(chosen, axis=1)).sum(axis=1) / len(self.draws)
+            packed = np.zeros((len(chosen), -(-len(self.draws) // 64)), np.uint64)
+            bits = np.packbits(chosen, axis=1, bitorder="little")
+            packed.view(np.uint8)[:, : bits.shape[1]] = bits
+            return np.bitwise_count(packed).sum(axis=1) / len(self.draws)
         return chosen @ self.weights / self.total
 
 

@@ -22,6 +22,8 @@ TEMPERATURES = (1e-6, 1e6)
 
 def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) -> Array:
     """Return the posterior mean of each row's class probabilities, or of its mean response."""
+    if family.link_function.additive and not family.classifies:
+        return outputs.by_row(outputs.at(posterior.mean))
     width = outputs.per_row
     shares = posterior.weights / posterior.total
     positions = np.arange(len(outputs) // width)

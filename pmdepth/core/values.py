@@ -20,9 +20,9 @@ from pmdepth.core.quantiles import SortedValues
 #: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
 VALUE_TIE = 1e-8
 
-#: The histogram that screens a row has a bin for so many draws, within these limits. It covers only
-#: the middle of the draws, so a bin holds a few.
-DRAWS_A_BIN, BINS = 40, (16, 128)
+#: The parts of the way to the ends of a band that are tried in turn, to screen a row. The way is
+#: judged as for a normal density, which others exceed.
+TRIED = (0.7, 0.2, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +72,30 @@ def tally(posterior: WeightedDraws, predicates: Predicates) -> ValueCounts:
 
 
 def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
-    """Return a part of each band that is sure to be in it, from a histogram in single precision."""
+    """Return a part of each band that is sure to be in it, from three counts in single precision.
+
+    The count below ``near`` suggests where the band ends, and the counts at those ends confirm it.
+    Where they do not, the result is empty, and as far from ``near`` as the band seems to be.
+    """
     moments, level = posterior.spread(predicates), level + posterior.outlying_share
-    band = Band.empty(len(predicates))
+    ends, outwards = np.empty((2, len(predicates))), np.array([[-1], [1]])
     for part, deviations, error in posterior.project_roughly(predicates):
-        rough = _binned_band(posterior, deviations, level, near[part] - moments.mean[part])
-        band.lower[part], band.upper[part] = rough.widened(-error)
-    return Band(
-        np.where(moments.constant, -np.inf, band.lower + moments.mean),
-        np.where(moments.constant, np.inf, band.upper + moments.mean),
-    )
+        own = near[part] - moments.mean[part]
+        below = posterior.share(deviations < own.astype(np.float32)[:, None])
+        room = np.array([below - level, 1 - below - level]) * (2 * np.pi) ** 0.5 * moments.sd[part]
+        found = own + outwards * (room.min(axis=0).clip(max=0) - error - moments.rounding[part])
+        unsure = np.arange(len(own))
+        for way in TRIED:
+            tried = (own + outwards * (way * room + 2 * error))[:, unsure].astype(np.float32)
+            sure = posterior.share(deviations <= tried[0, :, None]) >= level
+            sure &= posterior.share(deviations >= tried[1, :, None]) >= level
+            found[:, unsure[sure]] = (tried - outwards * error[unsure])[:, sure]
+            again = ~sure & (room[:, unsure] > 0).all(axis=0)
+            if not again.any():
+                break
+            unsure, deviations = unsure[again], deviations[again]
+        ends[:, part] = found
+    return Band(*np.where(moments.constant, outwards * np.inf, ends + moments.mean))
 
 
 def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
@@ -142,38 +156,6 @@ def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None)
     gaps = values - (SortedValues.of(values, weights).median() if own is None else own)[:, None]
     tie = _tolerance(moments)[:, None]
     return np.stack([gaps <= tie, gaps >= -tie], axis=1)
-
-
-def _binned_band(posterior: WeightedDraws, values: Array, level: float, near: Array) -> Band:
-    """Return bands to within a bin, inside a window about ``near``.
-
-    Few draws fall in the window, so this is quicker than sorting, and weights cost little more.
-    """
-    n_rows, size = values.shape
-    n_bins = int(np.clip(size // DRAWS_A_BIN, *BINS))
-    sample = np.sort(values[:, :: max(size // max(n_bins, 64), 1)], axis=1)
-    quarter = sample[:, 5 * sample.shape[1] // 8] - sample[:, 3 * sample.shape[1] // 8]
-    half = 4 * quarter * np.clip(2 * (0.5 - level) + 0.03, 0.03, 0.25)
-    start, end = (near - half).astype(np.float32), (near + half).astype(np.float32)
-    step = (end.astype(float) - start) / n_bins
-
-    before = values < start[:, None]
-    inside = np.flatnonzero((values < end[:, None]) ^ before)
-    each = np.diff(np.searchsorted(inside, size * np.arange(n_rows + 1)))
-    per_step = 1 / np.where(step > 0, step, 1)
-    bins = np.repeat(per_step, each)
-    bins *= values.take(inside)
-    bins += np.repeat((n_bins + 2) * np.arange(n_rows) + 1 - start * per_step, each)
-    weights = None if posterior.uniform else posterior.weights.take(inside - inside // size * size)
-    counts = np.bincount(bins.astype(int), weights, n_rows * (n_bins + 2))
-    counts = counts.reshape(n_rows, -1)[:, :-1]
-    below_edge = posterior.share(before)[:, None] + np.cumsum(counts, axis=1) / posterior.total
-
-    first, last = (below_edge < level).sum(axis=1), (below_edge <= 1 - level).sum(axis=1) - 1
-    return Band(
-        np.where(first <= n_bins, start + (first + 0.01) * step, np.inf),
-        np.where(last >= 0, start + (last - 0.01) * step, -np.inf),
-    )
 
 
 def _tolerance(moments: Moments) -> Array:
