@@ -136,6 +136,13 @@ def small_models(page):
     assert (page.labels == (page.X @ page.small.vector > 0)).all()
 
 
+def hierarchies(page):
+    values, own = page.X @ page.draws.T, (page.X @ page.fit.vector)[:, None]
+    shares = np.minimum((values <= own).mean(axis=1), (values >= own).mean(axis=1))
+    assert page.fit.depth == pytest.approx(shares.min(), abs=1 / 400)
+    assert page.fit.depth > pmd.depth(page.fit, page.draws.mean(axis=0)) + 0.03
+
+
 def labels(page):
     assert page.fit.vector == pytest.approx([3, -1], abs=0.01)
 
@@ -152,7 +159,7 @@ CHECKS = {
     for check in (
         *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
         *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models, sql),
-        sign_off,
+        *(sign_off, hierarchies),
     )
 }
 
