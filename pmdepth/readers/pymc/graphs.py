@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -182,6 +183,8 @@ def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:
     match type(getattr(node.owner.op, "scalar_op", None)).__name__:
         case "Second":
             result = pt.switch(pt.eq(x, x), others[0], others[0])
+        case "Add" | "Mul" if len(others) > 1:
+            result = reduce(node.owner.op, others, x)
         case "Clip":
             result = pt.minimum(pt.maximum(x, others[0]), others[1])
         case "Softplus" if x.dtype == node.dtype:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 from pytensor.graph import ancestors, graph_inputs
 from scipy import sparse
 from scipy.optimize import minimize
@@ -93,7 +94,8 @@ def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -
     free = [x for x in graph_inputs([log_density]) if x.name in draws and x.name not in fixed]
     if not free:
         return middle
-    evaluate = evaluator([log_density, *gradients(log_density, free)])
+    differentiable = rewritten([log_density], _with_differences)[0]
+    evaluate = evaluator([log_density, *gradients(differentiable, free)])
     names = [x.name for x in free]
     flat = np.hstack([draws[name].reshape(len(draws[name]), -1) for name in names])
     flat = flat[np.isfinite(flat).all(axis=1)]
@@ -151,6 +153,23 @@ def _with_round_corners(
         return (length if operation(node) == "Abs" else x / length).astype(node.dtype)
 
     return rewritten([log_density], smooth)[0], ROUNDINGS
+
+
+def _with_differences(node: Node, *inputs: Node) -> Node | None:
+    """Give an incomplete gamma or beta function the slope of a central difference in its shapes.
+
+    The exact slope is a series, which the interpreter would sum for one row at a time.
+    """
+    if operation(node) not in ("GammaInc", "GammaIncC", "BetaInc"):
+        return None
+    function, (*shapes, x) = node.owner.op, inputs
+    held = [disconnected_grad(shape).astype("float64") for shape in shapes]
+    result = function(*held, x)
+    for at, shape in enumerate(shapes):
+        moved = ([*held[:at], held[at] * (1 + h), *held[at + 1 :]] for h in (1e-5, -1e-5))
+        up, down = (function(*each, x) for each in moved)
+        result += (shape - held[at]) * disconnected_grad((up - down) / (2e-5 * held[at]))
+    return result.astype(node.dtype)
 
 
 def _covariance_root(flat: Array) -> Any:

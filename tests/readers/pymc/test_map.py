@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import log_ndtr
 
@@ -112,6 +113,22 @@ def test_a_censored_model_has_the_mode_of_its_density():
     expected = minimize(loss, np.ones(4), bounds=[(None, None)] * 3 + [(0.1, None)], tol=1e-12)
     np.testing.assert_allclose(table["map"], expected.x[:3], atol=1e-4)
     assert not any("held" in note for note in table.attrs["notes"])
+
+
+def test_censored_student_errors_have_the_mode_of_their_density():
+    seen = Y.clip(max=2)
+    with pm.Model() as model:
+        latent = pm.StudentT.dist(pm.Gamma("nu", 2, 0.5), mu=X @ pm.Normal("b", shape=3), sigma=1)
+        pm.Censored("y", latent, lower=None, upper=2, observed=seen)
+
+    def loss(x):
+        errors = stats.t(x[3], X @ x[:3])
+        rows = np.where(seen < 2, errors.logpdf(seen), errors.logsf(seen))
+        return x[:3] @ x[:3] / 2 - rows.sum() - stats.gamma.logpdf(x[3], 2, scale=2)
+
+    table = table_of({"b": normal(3), "nu": 3 * positive()}, model, var_names=["b", "nu"])
+    expected = minimize(loss, np.ones(4), bounds=[(None, None)] * 3 + [(0.1, None)], tol=1e-12)
+    np.testing.assert_allclose(table["map"], expected.x, atol=1e-4)
 
 
 def test_a_mode_on_the_edge_of_the_support_is_kept():
