@@ -13,9 +13,9 @@ from pmdepth.fit.median import as_problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.messages import listed
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.style import DARK_GREY, GREY, Style
 from pmdepth.tables.sources import depth_source
 from pmdepth.tukey.interface import as_sample
 from pmdepth.tukey.median import median_vector
@@ -26,6 +26,8 @@ from pmdepth.tukey.whitening import WhitenedDraws
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+VISUALS = ("region", "outline", "draws", "estimator", "xlabel", "ylabel", "legend")
+
 #: More draws than this would hide the regions, so a random subset of them is drawn.
 MAX_DRAWS_DRAWN = 1_000
 
@@ -35,6 +37,7 @@ _LOOP = Style(GREY, linestyle="dotted")
 _LIGHT, _DARK = 232, 196
 
 
+@documented(VISUALS)
 def plot_bag(
     draws: Any,
     *,
@@ -46,13 +49,14 @@ def plot_bag(
     log_weights: Any = None,
     smooth: bool = True,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot the Tukey depth regions of two parameters, and mark the estimators.
 
     The region that holds half of the posterior is the bag. Draws outside the bag inflated three
-    times about the Tukey median are outliers, and the loop is the hull of all others. The median
-    is the exact one of these two parameters, which need not be part of the joint median of all.
+    times about the Tukey median are outliers, and the loop is the hull of all others. The Tukey
+    median is exact for these two parameters, and can differ from that of all parameters jointly.
 
     Parameters
     ----------
@@ -68,10 +72,7 @@ def plot_bag(
         For each, the smallest depth region that holds this share of the posterior is shaded.
     log_weights, smooth
         As for :func:`tukey_depth`. The regions and estimators are weighted; the dots are not.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
+    $appearance
 
     Returns
     -------
@@ -84,17 +85,18 @@ def plot_bag(
     >>> pc.get_viz("estimator", "artist", name="tukey_median")["x"].round(6)
     array([1.])
     """
-    backend, shares = backend_name(backend), _shares(ci_probs)
+    appearance, _ = read_arguments(backend, visuals, VISUALS, pc_kwargs, passed_to=())
+    shares = _shares(ci_probs)
     points = named_points(points, ("tukey_median", *RESERVED_NAMES))
     problem = as_problem(draws, {}) if depth_source(draws).finished else None
-    sample, labels = _chosen(draws, var_names, filter_vars, coords, log_weights, smooth)
+    sample, labels = _two_parameters(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]
     space = WhitenedDraws.of(pair, sample.weights)
     if space.rank < 2:
         raise ValueError(
             f"The draws of {listed(labels)} lie on one line, so they have no regions to draw. "
-            "Pick two parameters that vary apart."
+            "Pick two parameters that are not perfectly correlated."
         )
     named = {"tukey_median": median_vector(pair, sample.weights)}
     if problem is not None:
@@ -106,32 +108,28 @@ def plot_bag(
     named |= {name: vector[columns] for name, vector in vectors.items()}
     regions, outlying, loop = bagplot(space, named["tukey_median"], shares)
 
-    canvas = Canvas.blank(backend, (860, 560), figure_kwargs)
-    (plot,), styles = canvas.plots, estimator_styles(named)
-    entries = [LegendEntry(name, style) for name, style in styles.items()]
+    canvas = Canvas.blank(appearance, (860, 560))
+    (plot,), styles = canvas.plots, appearance.styles(named)
+    entries = [LegendEntry(name, style, "estimator") for name, style in styles.items()]
     greys = np.linspace(_DARK, _LIGHT, len(shares)).astype(int)[::-1]
     for share, (depth, corners), grey in zip(shares, regions, greys, strict=True):
         name, color = f"{100 * share:g}%", "#" + 3 * f"{grey:02x}"
-        filled = canvas.backend.fill_between_y(
-            *_lower_and_upper(corners), plot, color=color, alpha=1
-        )
-        canvas.keep("region", name, filled)
+        canvas.fill("region", name, plot, *_lower_and_upper(corners), color=color, alpha=1)
         canvas.line("outline", name, plot, *_closed(corners), Style(GREY))
-        entries.append(
-            LegendEntry(f"{name} region, depth {depth:.2g}", Style(color, "square", size=10))
-        )
+        swatch = Style(color, "square", size=10)
+        entries.append(LegendEntry(f"{name} region, depth {depth:.2g}", swatch, "region"))
     canvas.line("outline", "loop", plot, *_closed(loop), _LOOP)
-    entries.append(LegendEntry("loop", _LOOP, marker=False, line=True))
+    entries.append(LegendEntry("loop", _LOOP, line="outline"))
 
     inner, label = space.draws[~outlying], "draws"
     if len(inner) > MAX_DRAWS_DRAWN:
         label = f"{MAX_DRAWS_DRAWN:,} of {len(inner):,} draws"
         inner = np.random.default_rng(0).choice(inner, MAX_DRAWS_DRAWN, replace=False)
     _dots(canvas, "inner", inner, _DOT)
-    entries.append(LegendEntry(label, _DOT._replace(size=3)))
+    entries.append(LegendEntry(label, _DOT._replace(size=3), "draws"))
     if outlying.any():
         _dots(canvas, "outliers", space.draws[outlying], _OUTLIER)
-        entries.append(LegendEntry(f"outliers ({outlying.sum():,})", _OUTLIER))
+        entries.append(LegendEntry(f"outliers ({outlying.sum():,})", _OUTLIER, "draws"))
     for name in reversed(named):
         x, y = named[name]
         canvas.scatter("estimator", name, plot, x, y, styles[name])
@@ -140,14 +138,14 @@ def plot_bag(
 
 
 def _shares(ci_probs: Any) -> list[float]:
-    """Return the regions' shares, the widest first."""
+    """Return the probabilities of the regions, the largest first."""
     shares = np.ravel(ci_probs)
     if shares.dtype.kind != "f" or not len(shares) or not ((shares > 0) & (shares < 1)).all():
         raise ValueError(f"ci_probs must be numbers between 0 and 1; got {ci_probs!r}.")
     return sorted(set(shares.tolist()), reverse=True)
 
 
-def _chosen(
+def _two_parameters(
     draws: Any, var_names: Any, filter_vars: str | None, coords: Any, log_weights: Any, smooth: bool
 ) -> tuple[Sample, list[str]]:
     """Read the draws, and return them with the labels of the two values to plot."""

@@ -14,24 +14,38 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.median import as_fit
 from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.messages import joined
-from pmdepth.plots.canvas import Canvas, figure_options
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.shading import shade
+from pmdepth.plots.arguments import Appearance, Visuals, documented, read_arguments
+from pmdepth.plots.backends import figure_pixels
+from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.slices import Slice
-from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-#: Cells along each side of the shading, and values along a curve.
+VISUALS = (
+    "vote",
+    "boundary",
+    "region",
+    "band",
+    "curve",
+    "marker",
+    "rows",
+    "title",
+    "xlabel",
+    "ylabel",
+    "legend",
+)
+
+#: The number of cells along each side of the shading, and of points along a curve.
 SHADING_CELLS, CURVE_STEPS = 300, 100
 #: More rows than this would hide the lines, so a random subset of them is drawn.
 MAX_ROWS_DRAWN = 600
-#: In pixels: the part of a figure that is not the plot, and the room that a label and each of its
-#: characters take.
+#: In pixels: the width and height of the figure's margins and legend, those of an empty label,
+#: and the width that each character adds to a label.
 FRAME, LABEL_ROOM, LETTER_ROOM = (300, 150), (30, 44), 11
-#: Each pair of classes costs a count over the whole plot.
+#: The time to shade a plot grows with the number of pairs of classes.
 MAX_CLASSES_DRAWN = 20
 
 # The shares of the vote at which the shading changes, and its colours from contested to sure.
@@ -46,6 +60,7 @@ _CLASSES = [
 ]
 
 
+@documented(VISUALS)
 def plot_boundary(
     fit: Any,
     X: Any = None,
@@ -55,8 +70,8 @@ def plot_boundary(
     points: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot the estimators' decision boundaries over the vote, or their fitted lines in its band.
 
@@ -72,6 +87,7 @@ def plot_boundary(
     ----------
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
+    $X
     features : str, int or sequence of them, optional
         Inputs of the model that are numbers, by name or position: one for a regression, one or two
         for a classifier. Each term follows them, so a square or an interaction is drawn as a curve.
@@ -79,16 +95,10 @@ def plot_boundary(
         ``fit.on_design()`` as the fit.
     at : dict, optional
         Values for other inputs, in place of their means or commonest levels on the fit's rows.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
+    $points
     ci_prob : float, optional
         The probability of the equal-tailed band. By default, the one in ArviZ's ``rcParams``.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $appearance
 
     Returns
     -------
@@ -105,7 +115,7 @@ def plot_boundary(
     """
     from arviz_base import rcParams
 
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     require_interval(None, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     if fit.classes is not None and len(fit.classes) > MAX_CLASSES_DRAWN:
@@ -121,28 +131,27 @@ def plot_boundary(
         )
     named = estimators(problem, fit.vector, points).points
     if len(view.names) == 2:
-        return _regions(view, named, backend, figure_kwargs)
-    return _curves(view, named, ci_prob or rcParams["stats.ci_prob"], backend, figure_kwargs)
+        return _regions(view, named, appearance)
+    return _curves(view, named, ci_prob or rcParams["stats.ci_prob"], appearance)
 
 
-def _regions(
-    view: Slice, named: dict[str, Array], backend: str, figure_kwargs: Mapping[str, Any] | None
-) -> PlotCollection:
-    classes, styles = view.problem.data.classes, estimator_styles(named)
+def _regions(view: Slice, named: dict[str, Array], appearance: Appearance) -> PlotCollection:
+    """Draw each estimator's decision boundaries in the plane of two features."""
+    classes, styles = view.problem.data.classes, appearance.styles(named)
     assert classes is not None
     leading, share = view.vote(SHADING_CELLS)
     values, outcomes, remark = _dots(view)
 
-    options = figure_options((880, 560), figure_kwargs)
-    canvas = Canvas.blank(backend, (880, 560), figure_kwargs)
+    size = (880, 560)
+    canvas = Canvas.blank(appearance, size)
     (plot,) = canvas.plots
     codes = np.digitize(share + SHARE_TIE, _LEVELS)
-    canvas.keep("vote", "share", shade(backend, plot, view.ends, codes, _SHADES))
-    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
+    canvas.shade("vote", "share", plot, view.ends, codes, _SHADES)
+    entries = [LegendEntry(name, style, "marker", "boundary") for name, style in styles.items()]
     spans = zip((None, *_LEVELS), (*_LEVELS, 1), _SHADES[:-1], strict=False)
     for low, high, color in spans:
         label = f"vote {low:.0%} to {high:.0%}" if low else f"vote under {high:.0%}"
-        entries.append(LegendEntry(label, Style(color, "square", size=10)))
+        entries.append(LegendEntry(label, Style(color, "square", size=10), "vote"))
     if outcomes is None or len(classes) > len(_CLASSES):
         groups = [("rows", np.ones(len(values), bool), _DOT)]
     else:
@@ -152,7 +161,7 @@ def _regions(
         canvas.scatter(
             "rows", label, plot, values[members, 0], values[members, 1], style, under=True
         )
-        entries.append(LegendEntry(label, style))
+        entries.append(LegendEntry(label, style, "rows"))
 
     boundaries = view.boundaries(np.array(list(named.values())), SHADING_CELLS)
     for at, (name, lines) in reversed(list(enumerate(zip(named, boundaries, strict=True)))):
@@ -162,14 +171,14 @@ def _regions(
         marked = [line[len(line) * (at + 1) // (len(named) + 1)] for line in lines]
         x, y = np.reshape(marked, (-1, 2)).T
         canvas.scatter("marker", name, plot, x, y, styles[name])
-    pixels = np.multiply(options["figsize"], 1 if options.get("figsize_units") == "dots" else 100)
+    pixels = figure_pixels(appearance.figure_kwargs(size))
     crowded = []
     for at in np.unique(leading):
         label = _class(classes[at])
         box = np.add(LABEL_ROOM, (LETTER_ROOM * len(label), 0)) / (pixels - FRAME).clip(min=1)
-        if (place := _clear_place(view, leading == at, values, box)) is not None:
+        if (place := _label_position(view, leading == at, values, box)) is not None:
             canvas.write("region", label, plot, *place)
-        else:
+        elif canvas.shows("region"):
             crowded.append(label)
     canvas.limit(plot, *view.ends)
     unlabelled = f"No room to label the region of {joined(crowded)}" if crowded else ""
@@ -180,13 +189,10 @@ def _regions(
 
 
 def _curves(
-    view: Slice,
-    named: dict[str, Array],
-    ci_prob: float,
-    backend: str,
-    figure_kwargs: Mapping[str, Any] | None,
+    view: Slice, named: dict[str, Array], ci_prob: float, appearance: Appearance
 ) -> PlotCollection:
-    classes, styles = view.problem.data.classes, estimator_styles(named)
+    """Draw each estimator's mean response or class probabilities against one feature."""
+    classes, styles = view.problem.data.classes, appearance.styles(named)
     x = np.linspace(view.ends[0, 0], view.ends[0, 1], CURVE_STEPS)
     curves = np.array(list(view.curves(x, np.array(list(named.values())))))
     band = view.band(x, ci_prob)
@@ -196,29 +202,20 @@ def _curves(
     panels = {0: "Mean response" if family.predicts_mean else location[0].upper() + location[1:]}
     if classes is not None:
         panels = {at: f"Probability of {_class(label)}" for at, label in enumerate(classes)}
-        # Of two classes, one's curve mirrors the other's.
+        # With two classes the probabilities add up to 1, so only the second is drawn.
         panels = {1: panels[1]} if len(classes) == 2 else panels
         if outcomes is not None:
             outcomes = outcomes / outcomes.sum(axis=1, keepdims=True).clip(min=1)
 
     size = (880, 220 * len(panels) + 260)
-    canvas = Canvas.blank(backend, size, figure_kwargs, len(panels), sharex=True)
+    canvas = Canvas.blank(appearance, size, len(panels), sharex=True)
     for plot, (output, ylabel) in zip(canvas.plots, panels.items(), strict=True):
         suffix = f", {classes[output]}" if classes is not None and len(panels) > 1 else ""
-        filled = canvas.backend.fill_between_y(
-            x, *band[..., output], plot, color=PALE_GREY, alpha=0.8
-        )
-        canvas.keep("band", f"posterior{suffix}", filled)
+        low, high = band[..., output]
+        canvas.fill("band", f"posterior{suffix}", plot, x, low, high, color=PALE_GREY, alpha=0.8)
         if outcomes is not None:
-            canvas.scatter(
-                "rows",
-                f"observed{suffix}",
-                plot,
-                values[:, 0],
-                outcomes[:, output],
-                _DOT,
-                under=True,
-            )
+            observed = values[:, 0], outcomes[:, output]
+            canvas.scatter("rows", f"observed{suffix}", plot, *observed, _DOT, under=True)
         for at, name in reversed(list(enumerate(named))):
             y, style = curves[:, at, output], styles[name]
             canvas.line("curve", f"{name}{suffix}", plot, x, y, style)
@@ -227,13 +224,16 @@ def _curves(
         canvas.label(plot, ylabel=ylabel)
     canvas.label(canvas.plots[0], title=_title(view, "" if outcomes is None else remark))
     canvas.label(canvas.plots[-1], xlabel=view.names[0])
-    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
-    entries.append(LegendEntry(f"{100 * ci_prob:g}% band", Style(PALE_GREY, "square", size=10)))
-    return canvas.finish(entries if outcomes is None else [*entries, LegendEntry("observed", _DOT)])
+    entries = [LegendEntry(name, style, "marker", "curve") for name, style in styles.items()]
+    swatch = Style(PALE_GREY, "square", size=10)
+    entries.append(LegendEntry(f"{100 * ci_prob:g}% band", swatch, "band"))
+    if outcomes is not None:
+        entries.append(LegendEntry("observed", _DOT, "rows"))
+    return canvas.finish(entries)
 
 
 def _dots(view: Slice) -> tuple[Array, Array | None, str]:
-    """Return the chosen features of the rows to draw, their response if known, and a remark."""
+    """Return the features and any response of the rows to draw, and a note for the title."""
     model_data = view.problem.data
     design, outcomes = model_data.labelled or (model_data.design, None)
     if not model_data.family.definition.on_response_scale:
@@ -248,8 +248,8 @@ def _dots(view: Slice) -> tuple[Array, Array | None, str]:
     return values, None if outcomes is None else outcomes[which], remark
 
 
-def _clear_place(view: Slice, region: Array, dots: Array, box: Array) -> Array | None:
-    """Return the roomiest place at which a label lies within a region and covers no dot, if any.
+def _label_position(view: Slice, region: Array, dots: Array, box: Array) -> Array | None:
+    """Return the place in a region where a label is farthest from dots and edges, if it fits.
 
     ``region`` marks (y, x) cells, and ``box`` is the label's size as a share of each side.
     """

@@ -1,4 +1,4 @@
-"""`plot_compare`: the estimators' depths, with their noise and the ceiling."""
+"""`plot_compare`: the estimators' depths, with their Monte Carlo errors and their upper bound."""
 
 from __future__ import annotations
 
@@ -10,48 +10,47 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.fit.median import median
 from pmdepth.messages import listed
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style
 from pmdepth.tables.compare import compare
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+VISUALS = ("depth", "error_bar", "heldout", "ceiling", "title", "xlabel", "legend")
+
 #: The half-width of a bar in Monte Carlo standard errors, for about 95% coverage.
 BAR_ERRORS = 2
 
 
+@documented(VISUALS)
 def plot_compare(
     fit: Any,
     X: Any = None,
     *,
     points: Mapping[str, Any] | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot each estimator's depth with its Monte Carlo error, against the ceiling.
 
     The numbers are those of :func:`compare`. A bar reaches two ``depth_mcse`` either way, a hollow
     marker is ``depth_heldout``, and the ceiling is the depth of the vote, which no hypothesis
-    exceeds on the same draws. Bars and hollow markers are about other draws, which have another
-    ceiling, and a title says so when they pass this one. What the table leaves blank is not drawn.
+    exceeds on the same draws. Bars and hollow markers describe other samples of draws, so they
+    can pass the ceiling, and the title then says so. What the table leaves blank is not drawn.
 
     Parameters
     ----------
     fit : PredicateMedian, DataFrame or trace
         A result of :func:`median` or :func:`median_from_votes`, the table from :func:`compare`,
         or the first argument of :func:`median`.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $X
+    $points
+    $appearance
 
     Returns
     -------
@@ -65,13 +64,13 @@ def plot_compare(
     >>> pc.get_viz("depth", "artist", name="mean")["x"]
     array([0.25])
     """
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs, (compare, median))
     table, ceiling = _depths(fit, {"X": X, "points": points, **kwargs})
-    styles, heights = estimator_styles(table.index), -np.arange(len(table))
+    styles, heights = appearance.styles(table.index), -np.arange(len(table))
     remark = _past_ceiling(table, ceiling)
 
     height = 42 * len(table) + 150 + 20 * len(remark)
-    canvas = Canvas.blank(backend, (860, height), figure_kwargs)
+    canvas = Canvas.blank(appearance, (860, height))
     (plot,), ends = canvas.plots, (heights[-1] - 0.6, 0.6)
     if ceiling is not None:
         canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING_STYLE)
@@ -86,18 +85,17 @@ def plot_compare(
     canvas.name_rows(plot, heights, list(table.index))
     canvas.limit(plot, y=ends)
     canvas.label(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
-    if remark:
+    if remark or appearance.visuals["title"]:
         canvas.label(plot, title="\n".join(remark))
 
-    entries = [LegendEntry("depth", Style(DARK_GREY))]
-    if table["depth_mcse"].notna().any():
-        entries = [LegendEntry(f"depth ± {BAR_ERRORS} MCSE", Style(DARK_GREY), line=True)]
+    grey = Style(DARK_GREY)
+    entries = [LegendEntry("depth", grey, "depth")]
+    if table["depth_mcse"].notna().any() and canvas.shows("error_bar"):
+        entries = [LegendEntry(f"depth ± {BAR_ERRORS} MCSE", grey, "depth", "error_bar")]
     if table["depth_heldout"].notna().any():
-        entries.append(LegendEntry("on held-out draws", Style(DARK_GREY, hollow=True)))
+        entries.append(LegendEntry("on held-out draws", grey._replace(hollow=True), "heldout"))
     if ceiling is not None:
-        entries.append(
-            LegendEntry(f"ceiling, {ceiling:.4f}", CEILING_STYLE, marker=False, line=True)
-        )
+        entries.append(LegendEntry(f"ceiling, {ceiling:.4f}", CEILING_STYLE, line="ceiling"))
     return canvas.finish(entries)
 
 
@@ -115,9 +113,9 @@ def _past_ceiling(table: pd.DataFrame, ceiling: float | None) -> list[str]:
 
 
 def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | None]:
-    """Return the estimators' rows of the table, and the depth of its vote."""
+    """Return the estimators' rows of the table, and the depth of the majority vote."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    # A DataFrame could also hold draws, with a column called depth. Their rows are numbered.
+    # A table from compare has named rows, whereas a DataFrame of draws has numbered ones.
     named_rows = isinstance(fit, pd.DataFrame) and any(isinstance(x, str) for x in fit.index)
     if named_rows and given:
         raise TypeError(f"{listed(given)} cannot be given with a table. Pass them to pmd.compare.")

@@ -12,18 +12,21 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.fit.statistics.depths import depths_by_rows_set_aside
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style
 from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+VISUALS = ("depth", "marker", "ceiling", "delta", "xlabel", "ylabel", "legend")
+
 #: The most steps in a curve, which is more than a figure has pixels across.
 MAX_STEPS = 1_000
 
 
+@documented(VISUALS)
 def plot_delta(
     fit: Any,
     X: Any = None,
@@ -31,13 +34,13 @@ def plot_delta(
     points: Mapping[str, Any] | None = None,
     max_delta: float | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot each estimator's depth against delta, the share of its worst rows that is set aside.
 
-    A curve that soon meets the ceiling is shallow on a few rows only. Each estimator stays as it
-    is along its curve: the median is that of the fit's own ``delta``, and is not sought again.
+    A curve that soon meets the ceiling, the depth of the majority vote, has a low depth on a few
+    rows only. The estimators are fixed: the median is that of the fit's own ``delta`` throughout.
     Past 1,000 steps a curve is drawn at 1,000 evenly spaced deltas, and is exact at those.
 
     Parameters
@@ -45,17 +48,12 @@ def plot_delta(
     fit : PredicateMedian or trace
         A result of :func:`median` or :func:`median_from_votes`, or the first argument of
         :func:`median`.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
+    $X
+    $points
     max_delta : float, optional
         Where the axis ends. By default, a little past where all curves meet the ceiling, and at
         0.5 if they do not.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $appearance
 
     Returns
     -------
@@ -70,30 +68,30 @@ def plot_delta(
     >>> curve["x"].tolist(), curve["y"].tolist()
     ([0.0, 0.5, 0.5, 1.0], [0.25, 0.25, 1.0, 1.0])
     """
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
     names, counted, index, delta, _ = depth_source(fit).row_depths(points, {"X": X, **kwargs})
     edges, curves = _curves(counted, delta, max_delta)
-    styles = estimator_styles(names)
+    styles = appearance.styles(names)
 
-    canvas = Canvas.blank(backend, (860, 440), figure_kwargs)
+    canvas = Canvas.blank(appearance, (860, 440))
     (plot,) = canvas.plots
     x, steps = np.repeat(edges, 2)[1:-1], np.repeat(curves, 2, axis=1)
     wide = Style(PALE_GREY, width=7)
     canvas.line("ceiling", "vote", plot, x, steps[-1], wide)
     for at, name in reversed(list(enumerate(names))):
         canvas.line("depth", name, plot, x, steps[at], styles[name])
-        # Curves often coincide, so each has its markers at deltas of its own.
+        # Curves often coincide, so their markers are staggered.
         marked = (np.arange(3) + (at + 0.5) / len(names)) / 3 * edges[-1]
         heights = curves[at, np.searchsorted(edges, marked, side="right") - 1]
         canvas.scatter("marker", name, plot, marked, heights, styles[name])
-    entries = [LegendEntry(name, style, line=True) for name, style in styles.items()]
-    entries.append(LegendEntry("ceiling", wide, marker=False, line=True))
+    entries = [LegendEntry(name, style, "marker", "depth") for name, style in styles.items()]
+    entries.append(LegendEntry("ceiling", wide, line="ceiling"))
     if 0 < delta <= edges[-1]:
         style = Style(DARK_GREY, linestyle="dotted", width=1)
         canvas.line("delta", "fit", plot, [delta, delta], [curves.min(), curves.max()], style)
-        entries.append(LegendEntry(f"the fit's delta, {delta:g}", style, marker=False, line=True))
+        entries.append(LegendEntry(f"the fit's delta, {delta:g}", style, line="delta"))
     canvas.label(
         plot,
         xlabel=f"Delta: the share of the {len(index):,} rows that is set aside",
@@ -103,7 +101,10 @@ def plot_delta(
 
 
 def _curves(counted: DepthCounts, delta: float, max_delta: float | None) -> tuple[Array, Array]:
-    """Return the deltas that bound the steps, and each point's depth on each, the ceiling last."""
+    """Return the deltas at which the steps begin and end, and the (estimators, steps) depths.
+
+    The last row of depths is that of the majority vote.
+    """
     ranked = depths_by_rows_set_aside(counted)
     n_rows = ranked.shape[1]
     if max_delta is None:

@@ -12,18 +12,21 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.canvas import Canvas, figure_options
-from pmdepth.plots.legend import LegendEntry
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
-from pmdepth.plots.style import DARK_GREY, GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.style import DARK_GREY, GREY, Style
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+VISUALS = ("dist", "credible_interval", "estimate", "title", "legend")
+
 MAX_PANELS = 100
 
 
+@documented(VISUALS)
 def plot_dist(
     fit: Any,
     X: Any = None,
@@ -35,10 +38,9 @@ def plot_dist(
     kind: Literal["kde", "hist", "ecdf"] = "kde",
     ci_prob: float | None = None,
     ci_kind: Literal["eti", "hdi"] | None = None,
-    col_wrap: int | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot each coefficient's posterior and credible interval, with the estimators under it.
 
@@ -49,13 +51,12 @@ def plot_dist(
     ----------
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
-    var_names, filter_vars, coords, kind, ci_prob, ci_kind, col_wrap, backend, figure_kwargs
-        As in ``arviz_plots.plot_dist``. A density estimate cannot show a coefficient that is
-        fixed, so such a one gets its markers alone.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $X
+    $points
+    var_names, filter_vars, coords, kind, ci_prob, ci_kind
+        As in ``arviz_plots.plot_dist``. A coefficient that is the same in all draws has no
+        density, and gets only its markers.
+    $appearance
 
     Returns
     -------
@@ -73,17 +74,16 @@ def plot_dist(
     import arviz_plots
     from arviz_base import rc_context, rcParams
 
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     if kind not in ("kde", "hist", "ecdf"):
         raise ValueError(f"kind must be 'kde', 'hist' or 'ecdf'; got {kind!r}.")
-    if col_wrap is not None and col_wrap < 1:
-        raise ValueError(f"col_wrap is the number of plots in a row; got {col_wrap!r}.")
     require_interval(ci_kind, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_PANELS)
 
     count = len(shown.labels)
-    columns = min(count, col_wrap or max(3, min(math.ceil(count**0.5), 5)))
+    near_square = max(3, min(math.ceil(count**0.5), 5))
+    columns = min(count, appearance.pc_kwargs.get("col_wrap", near_square))
     size = (max(270 * columns, 450) + 220, 190 * math.ceil(count / columns) + 90)
     ci_prob = ci_prob or rcParams["stats.ci_prob"]
     # Resampling repeats draws, which the default bandwidth would take for sharp modes.
@@ -93,9 +93,10 @@ def plot_dist(
             shown.draws,
             cols=["__variable__", "coefficient"],
             col_wrap=columns,
-            backend=backend,
-            figure_kwargs=figure_options(size, figure_kwargs),
+            backend=appearance.backend,
+            figure_kwargs=appearance.figure_kwargs(size),
         )
+    canvas = Canvas(pc, pc.viz["plot"]["coef"].values, appearance)
     varies = np.ptp(shown.draws["coef"].values, axis=(0, 1)) > 0
     heights = np.ones(count)
     if varies.any():
@@ -110,8 +111,8 @@ def plot_dist(
             sample_dims=["chain", "draw"],
             stats={"dist": stats},
             visuals={
-                "dist": {"color": GREY},
-                "credible_interval": {"color": DARK_GREY},
+                "dist": canvas.restyled("dist", {"color": GREY}),
+                "credible_interval": canvas.restyled("credible_interval", {"color": DARK_GREY}),
                 "point_estimate": False,
                 "point_estimate_text": False,
                 "title": False,
@@ -119,23 +120,22 @@ def plot_dist(
             },
         )
 
-    canvas, styles = Canvas(pc, pc.viz["plot"]["coef"].values), estimator_styles(shown.points)
+    styles = appearance.styles(shown.points)
     for at, (label, plot) in enumerate(zip(shown.labels, canvas.plots, strict=True)):
-        for lane, (name, point) in enumerate(shown.points.items(), 1):
-            y = -0.11 * lane * heights[at]
+        for level, (name, point) in enumerate(shown.points.items(), 1):
+            y = -0.11 * level * heights[at]
             canvas.scatter("estimate", f"{name}, {label}", plot, point[at], y, styles[name])
         canvas.label(plot, title=textwrap.fill(label, 32))
-        if backend == "matplotlib":
-            plot.locator_params(axis="x", nbins=3)  # The default's long numbers collide.
+        if appearance.backend == "matplotlib":
+            plot.locator_params(axis="x", nbins=3)  # With more ticks, long numbers overlap.
         if kind == "ecdf":
             canvas.name_rows(plot, [0, 0.5, 1], [0, 0.5, 1])
         else:
             canvas.backend.remove_axis(plot, axis="y")
-    entries = [LegendEntry(name, style) for name, style in styles.items()]
-    entries.append(LegendEntry(shown.note, Style(GREY), marker=False, line=True))
-    entries.append(
-        LegendEntry(f"{100 * ci_prob:g}% interval", Style(DARK_GREY), marker=False, line=True)
-    )
+    entries = [LegendEntry(name, style, "estimate") for name, style in styles.items()]
+    entries.append(LegendEntry(shown.note, Style(GREY), line="dist"))
+    interval = f"{100 * ci_prob:g}% interval"
+    entries.append(LegendEntry(interval, Style(DARK_GREY), line="credible_interval"))
     return canvas.finish(entries)
 
 

@@ -9,14 +9,17 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import CHARACTER_WIDTH, LegendEntry
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.backends import CHARACTER_WIDTH
+from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
-from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.style import GREY, PALE_GREY, Style
 from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
+
+VISUALS = ("trunk", "twig", "estimate", "xlabel", "legend")
 
 MAX_FOREST_ROWS = 500
 
@@ -25,6 +28,7 @@ SIZE_GAP = 3.0
 MAX_AXES = 4
 
 
+@documented(VISUALS)
 def plot_forest(
     fit: Any,
     X: Any = None,
@@ -37,8 +41,8 @@ def plot_forest(
     ci_probs: tuple[float, float] | None = None,
     ci_kind: Literal["eti", "hdi"] | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot each coefficient's credible intervals, with the estimators on them.
 
@@ -50,14 +54,13 @@ def plot_forest(
     ----------
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
+    $X
+    $points
     combined : bool, default True
         Pool the chains. False draws intervals for each, which shows one that is stuck.
-    var_names, filter_vars, coords, ci_probs, ci_kind, backend, figure_kwargs
+    var_names, filter_vars, coords, ci_probs, ci_kind
         As in ``arviz_plots.plot_forest``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $appearance
 
     Returns
     -------
@@ -75,7 +78,7 @@ def plot_forest(
     from arviz_base import rcParams
     from arviz_stats.base import array_stats
 
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     if ci_probs is None:
         outer = rcParams["stats.ci_prob"]
         ci_probs = (0.5 if outer > 0.5 else outer / 2, outer)
@@ -89,7 +92,7 @@ def plot_forest(
     draws = draws.reshape(len(draws), 1, -1) if combined else draws
     interval = getattr(array_stats, ci_kind or rcParams["stats.ci_kind"])
     inner, outer = (interval(draws, prob, axis=-1) for prob in ci_probs)
-    panels, styles = _by_size(np.abs(outer).max(axis=(1, 2))), estimator_styles(shown.points)
+    panels, styles = _by_size(np.abs(outer).max(axis=(1, 2))), appearance.styles(shown.points)
     # Estimators often coincide, so each has a height of its own within a row.
     row_height = 9 * max(len(styles), draws.shape[1]) + 10
     ratios = [row_height * len(rows) + 20 for rows in panels]
@@ -97,38 +100,36 @@ def plot_forest(
         CHARACTER_WIDTH * max(map(len, shown.labels)) + 800,
         sum(ratios) + 30 * len(ratios) + 90,
     )
-    canvas = Canvas.blank(
-        backend, size, figure_kwargs, len(panels), height_ratios=ratios, sharex=False
-    )
+    canvas = Canvas.blank(appearance, size, len(panels), height_ratios=ratios, sharex=False)
     trunk = Style(PALE_GREY, width=7) if draws.shape[1] == 1 else Style(GREY, width=3)
     twig = Style(GREY, width=1)
     for at, (plot, rows) in enumerate(zip(canvas.plots, panels, strict=True)):
         heights, suffix = -np.arange(len(rows)), f", axis {at + 1}" if at else ""
-        y = np.repeat(heights[:, None] + _lanes(draws.shape[1], row_height), 3)
+        y = np.repeat(heights[:, None] + _offsets(draws.shape[1], row_height), 3)
         for visual, ends, style in (("twig", outer, twig), ("trunk", inner, trunk)):
             x = np.pad(ends[rows].reshape(-1, 2), [(0, 0), (0, 1)], constant_values=np.nan)
             canvas.line(visual, f"posterior{suffix}", plot, x.ravel(), y, style)
-        for lane, (name, style) in zip(
-            _lanes(len(styles), row_height), styles.items(), strict=True
+        for offset, (name, style) in zip(
+            _offsets(len(styles), row_height), styles.items(), strict=True
         ):
             marks, small = shown.points[name][rows], style._replace(size=0.8 * style.size)
-            canvas.scatter("estimate", f"{name}{suffix}", plot, marks, heights + lane, small)
+            canvas.scatter("estimate", f"{name}{suffix}", plot, marks, heights + offset, small)
         canvas.name_rows(plot, heights, np.take(shown.labels, rows).tolist())
         canvas.limit(plot, y=(heights[-1] - 0.7, 0.7))
     canvas.label(canvas.plots[-1], xlabel=f"Credible intervals of the {shown.note}")
-    entries = [LegendEntry(name, style) for name, style in styles.items()]
-    for prob, style in zip(ci_probs, (trunk, twig), strict=True):
-        entries.append(LegendEntry(f"{100 * prob:g}% interval", style, marker=False, line=True))
+    entries = [LegendEntry(name, style, "estimate") for name, style in styles.items()]
+    entries.append(LegendEntry(f"{100 * ci_probs[0]:g}% interval", trunk, line="trunk"))
+    entries.append(LegendEntry(f"{100 * ci_probs[1]:g}% interval", twig, line="twig"))
     return canvas.finish(entries)
 
 
-def _lanes(count: int, row_height: int) -> Array:
-    """Return heights about 0, in rows, that are eight pixels apart from the top down."""
+def _offsets(count: int, row_height: int) -> Array:
+    """Return vertical offsets within a row, eight pixels apart, as fractions of its height."""
     return ((count - 1) / 2 - np.arange(count)) * 8 / row_height
 
 
 def _by_size(sizes: Array) -> list[Array]:
-    """Split the positions of coefficients at the widest gaps in size, and keep them in order."""
+    """Group the coefficients by order of magnitude, and return the positions in each group."""
     rising = np.unique(sizes[sizes > 0])
     gaps = rising[1:] / rising[:-1]
     widest = np.argsort(-gaps)[: MAX_AXES - 1]

@@ -18,13 +18,14 @@ from pmdepth.tables.summary import selection
 
 
 class Marginals(NamedTuple):
-    """Draws of equal weight and each estimator's values, along one dimension of labels.
+    """The chosen coefficients, as unweighted draws and as each estimator's values.
 
     Attributes
     ----------
     draws : Dataset
         Its variable ``coef`` is (chain, draw, coefficient).
     points
+        Each estimator's values of the coefficients.
     note
         What the legend calls the draws.
     """

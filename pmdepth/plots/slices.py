@@ -22,16 +22,17 @@ from pmdepth.model.expressions import Constant
 from pmdepth.model.rows import RowOptions, read_sample
 from pmdepth.model.terms import Terms
 
-#: Room left on each side of the rows, as a share of their range, where the terms are straight.
+#: The margin on each side of the rows, as a share of their range. Only design columns get one,
+#: since a term such as a logarithm may have no value beyond the rows.
 PADDING = 0.05
 
-#: The most votes, over cells, draws and predicates, that are counted for the shading.
+#: The shading gets coarser to keep the product of cells, draws and predicates below this.
 MAX_VOTES_SHADED = 2**29
 
 
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """A line or a rectangle of rows, which differ in the chosen inputs alone.
+    """The model as a function of one or two chosen inputs, with the others held fixed.
 
     Attributes
     ----------
@@ -66,11 +67,11 @@ class Slice:
             raise TypeError(f"at must be a dict of feature: value; got {type(at).__name__}.")
         inputs = ModelInputs.of(problem.data)
         (low, high, mean, _), offset = ColumnSummary.of(problem.data.design.changed(inputs.numeric))
-        # A centred input's mean is 0, not what rounding leaves of it.
+        # The mean of a centred input is 0 up to rounding error, and the title should say 0.
         mean[np.abs(mean) <= ROUNDING * (high - low)] = 0
         mean = np.where(low == high, low, mean)
         means, levels = dict(zip(inputs.numbers, mean, strict=True)), inputs.commonest_levels()
-        fixed = {_named(inputs, name): value for name, value in (at or {}).items()}
+        fixed = {_input_name(inputs, name): value for name, value in (at or {}).items()}
         for name, value in fixed.items():
             if name in means and not (isinstance(value, Real) and np.isfinite(float(value))):
                 raise ValueError(f"at must hold finite numbers; {name!r} is {value!r}.")
@@ -87,7 +88,7 @@ class Slice:
         else:
             several = isinstance(features, Sequence | np.ndarray | pd.Index)
             features = features if several and not isinstance(features, str) else [features]
-            names = [_named(inputs, name) for name in features]
+            names = [_input_name(inputs, name) for name in features]
         if not 0 < len(names) == len(set(names) & set(free)) <= 2:
             raise ValueError(
                 "features must be one or two different inputs that are numbers, vary between rows "
@@ -109,7 +110,7 @@ class Slice:
         return cls(problem, inputs, names, ends, held, replace(terms, terms=moving), rest, text)
 
     def centres(self, size: int) -> Array:
-        """Return the (names, size) values at the centres of so many cells along each side."""
+        """Cut each input's range into ``size`` cells, and return their (names, size) centres."""
         return (
             self.ends[:, :1] + (np.arange(size) + 0.5) / size * np.ptp(self.ends, axis=1)[:, None]
         )
@@ -130,7 +131,7 @@ class Slice:
         return np.swapaxes([values.band(tail) for values in each], 0, 1)
 
     def vote(self, most: int) -> tuple[Array, Array]:
-        """Return the leading class on (y, x) cells, and its share against the next best."""
+        """Return each (y, x) cell's leading class, and its vote against the runner-up."""
         posterior, sides = self.problem.posterior, self._sides
         size = min(most, int((MAX_VOTES_SHADED / len(sides) / len(posterior.draws)) ** 0.5))
         shares = np.concatenate(
@@ -140,17 +141,17 @@ class Slice:
                 for values in self._predicates(size, posterior.draws)
             ]
         )
-        support = self._support(shares.reshape(size, size, -1))
+        support = self._lowest_shares(shares.reshape(size, size, -1))
         return support.argmax(axis=0), support.max(axis=0)
 
     def boundaries(self, points: Array, size: int) -> Iterator[list[Array]]:
-        """Yield, for each point, the (vertices, 2) lines across which its decision changes."""
+        """Yield each estimator's decision boundaries, as a list of (vertices, 2) lines."""
         from contourpy import contour_generator
 
         x, y = self.centres(size)
         values = np.concatenate(list(self._predicates(size, points)))
         for own in np.moveaxis(values, -1, 0).reshape(len(points), size, size, -1):
-            decided, lines = self._support(own > 0).argmax(axis=0), list[Any]()
+            decided, lines = self._lowest_shares(own > 0).argmax(axis=0), list[Any]()
             for at, (against, favoured) in enumerate(self._sides):
                 # Two classes share a boundary only where one of them leads all the others.
                 within = np.ma.masked_where(~np.isin(decided, against + favoured), own[..., at])
@@ -166,8 +167,8 @@ class Slice:
             return [([early], [late]) for early, late in combinations(classes, 2)]
         return [(classes[:cut], classes[cut:]) for cut in classes[1:]]
 
-    def _support(self, shares: Array) -> Array:
-        """Turn (y, x, predicates) shares into each class's share in its closest contest."""
+    def _lowest_shares(self, shares: Array) -> Array:
+        """From (y, x, predicates) votes, return each class's lowest share against another class."""
         support = np.ones((self.problem.data.family.n_classes(len(self.rest)), *shares.shape[:2]))
         for at, (against, favoured) in enumerate(self._sides):
             support[favoured] = np.minimum(support[favoured], shares[..., at])
@@ -196,14 +197,14 @@ class Slice:
 
 
 def _outputs(problem: Problem, terms: Terms, columns: dict[str, Any], size: int) -> Predicates:
-    """Return the part of the linear predictors that some terms give, or NaN if they give none."""
+    """Return what ``terms`` add to the linear predictors, with NaN where they are undefined."""
     table = {name: np.broadcast_to(values, size) for name, values in columns.items()}
     model = replace(problem.data.scorer, terms=terms, through_model=None)
     design = read_sample(model, table, RowOptions(new_groups="population", errors="coerce"))
     return problem.outputs(design.whole or design)
 
 
-def _named(inputs: ModelInputs, feature: Any) -> str:
+def _input_name(inputs: ModelInputs, feature: Any) -> str:
     """Find an input by its name, or else by its position among those that are numbers."""
     names = [*inputs.numbers, *inputs.categorical]
     if str(feature) in names:

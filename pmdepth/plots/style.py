@@ -1,12 +1,9 @@
-"""The colour and marker of each estimator, and the escaping of users' text on each backend."""
+"""The colour, marker and line of each estimator, and their names on each backend."""
 
 from __future__ import annotations
 
-import html
-import re
 import zlib
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any, NamedTuple
 
 BACKENDS = ("matplotlib", "bokeh", "plotly", "none")
@@ -24,7 +21,7 @@ _SPELLINGS = {
     "star": ("*", "star", "star"),
     "hexagon": ("h", "hex", "hexagon"),
     "plus": ("P", "plus", "cross"),
-    "cross": ("X", "x", "x"),
+    "thick_x": ("X", "x", "x"),
     "solid": ("-", "solid", "solid"),
     "dashed": ("--", "dashed", "dash"),
     "dotted": (":", "dotted", "dot"),
@@ -47,17 +44,17 @@ class Style(NamedTuple):
         # Bokeh takes a diameter and the others an area; the web backends count in pixels.
         size = {"bokeh": 1.5 * self.size, "plotly": 2 * self.size**2}.get(backend, self.size**2)
         return {
-            "marker": _spelt(self.marker, backend),
+            "marker": _backend_name(self.marker, backend),
             "size": size,
-            "facecolor": "#ffffff" if self.hollow else self.color,
-            "edgecolor": self.color,
-            "width": 1.2 if self.hollow or self.marker == "cross" else 0.5,
+            "color": self.color,
+            **({"facecolor": "#ffffff"} if self.hollow else {}),
+            "width": 1.2 if self.hollow or self.marker == "thick_x" else 0.5,
         }
 
     def for_line(self, backend: str) -> dict[str, Any]:
         """Return the keywords of a backend's ``line``."""
-        linestyle = _spelt(self.linestyle, backend)
-        # Matplotlib would lengthen a line by its width, and so an interval.
+        linestyle = _backend_name(self.linestyle, backend)
+        # Matplotlib's default line ends would make an interval look longer than it is.
         ends = {"solid_capstyle": "butt"} if backend == "matplotlib" else {}
         return {"color": self.color, "linestyle": linestyle, "width": self.width, **ends}
 
@@ -73,12 +70,12 @@ STYLES = {
     "tukey_median": Style("#e69f00", "star", "solid", 11.0),
 }
 
-#: The depth of the posterior's own vote, which no hypothesis exceeds.
+#: For the depth of the majority vote, which no hypothesis exceeds.
 CEILING_STYLE = Style(GREY)
 
 # For users' points: darker colours, and markers that no estimator above has.
 _SPARE_COLORS = ("#332288", "#999933", "#882255", "#000000", "#aa4499", "#663300", "#225555")
-_SPARE_MARKERS = ("plus", "cross")
+_SPARE_MARKERS = ("plus", "thick_x")
 
 
 def estimator_styles(names: Iterable[Any]) -> dict[Any, Style]:
@@ -102,37 +99,6 @@ def estimator_styles(names: Iterable[Any]) -> dict[Any, Style]:
     return {name: found[name] for name in names}
 
 
-def escape(text: Any, backend: str) -> str:
-    """Return what a backend must be given to show ``text`` as it is, not as TeX or HTML."""
-    text = str(text)
-    if backend == "matplotlib":
-        from matplotlib import rcParams
-
-        return text.replace("$", r"\$") if rcParams["text.parse_math"] else text
-    if backend == "plotly":
-        return html.escape(text, quote=False).replace("$", "&#36;")
-    if backend == "bokeh":
-        # Bokeh has no escape, so a space of no width splits each of its delimiters of TeX.
-        return re.sub(r"\$(?=\$)|\\(?=[(\[])", "\\g<0>\u200b", text)
-    return text
-
-
-def backend_name(backend: str | None) -> str:
-    """Check the user's choice of backend; None stands for ArviZ's ``rcParams``."""
-    from arviz_base import rcParams
-
-    backend = rcParams["plot.backend"] if backend is None else backend
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be 'matplotlib', 'bokeh' or 'plotly'; got {backend!r}.")
-    try:
-        import_module(f"arviz_plots.backend.{backend}")
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"The {backend} backend needs {error.name}. Run: pip install 'arviz-plots[{backend}]'",
-            name=error.name,
-        ) from error
-    return backend
-
-
-def _spelt(name: str, backend: str) -> str:
-    return name if backend == "none" else _SPELLINGS[name][BACKENDS.index(backend)]
+def _backend_name(name: str, backend: str) -> str:
+    """Return a backend's name for a marker or a line style. The user's own names pass as given."""
+    return dict(zip(BACKENDS, _SPELLINGS.get(name, ()), strict=False)).get(backend, name)

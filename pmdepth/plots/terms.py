@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,27 +9,30 @@ import numpy as np
 
 from pmdepth.core.depth import rows_against_vote
 from pmdepth.fit.median import as_fit, solve
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.style import PALE_GREY, STYLES, Style, backend_name
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.style import PALE_GREY, Style
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-#: The largest size that is drawn for a fit that was given no ``max_terms``.
+VISUALS = ("depth", "differs", "distance", "marker", "term", "guide", "title", "xlabel", "legend")
+
+#: The most terms that are drawn, if the fit has no ``max_terms``.
 DEFAULT_TERMS = 10
 
 #: The heights, in pixels, of a panel with a curve and of the row of one term.
 PANEL_HEIGHT, TERM_HEIGHT = 150, 20
 
 
+@documented(VISUALS)
 def plot_terms(
     fit: Any,
     X: Any = None,
     *,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot the best model of each number of terms, beside the full median.
 
@@ -41,14 +43,10 @@ def plot_terms(
     Parameters
     ----------
     fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument. The sizes run up to its ``max_terms``,
-        or up to 10 if it has none.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+        A result of :func:`median`, or its first argument. Models are drawn up to its ``max_terms``,
+        or up to 10 terms if it has none.
+    $X
+    $appearance
 
     Returns
     -------
@@ -63,7 +61,7 @@ def plot_terms(
     >>> pc.get_viz("depth", "artist", name="predicate_median")["y"].tolist()
     [0.25, 0.25, 0.75]
     """
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     if kwargs.get("keep") is not None and kwargs.get("max_terms") is None:
         kwargs["max_terms"] = DEFAULT_TERMS
     fit, problem = as_fit(fit, {"X": X, **kwargs})
@@ -82,16 +80,10 @@ def plot_terms(
 
     sizes = path.first_size + np.arange(len(path.models))
     names = list(dict.fromkeys(name for model in path.models for name in model.terms))
-    room = max(len(names), 3) * TERM_HEIGHT
-    canvas = Canvas.blank(
-        backend,
-        (900, 2 * PANEL_HEIGHT + room + 120),
-        figure_kwargs,
-        panels=3,
-        sharex=True,
-        height_ratios=[PANEL_HEIGHT, PANEL_HEIGHT, room],
-    )
-    small, full = STYLES["predicate_median"], STYLES["full_median"]
+    heights = [PANEL_HEIGHT, PANEL_HEIGHT, max(len(names), 3) * TERM_HEIGHT]
+    size = (900, sum(heights) + 120)
+    canvas = Canvas.blank(appearance, size, 3, sharex=True, height_ratios=heights)
+    small, full = appearance.styles(["predicate_median", "full_median"]).values()
     ends = sizes[0] - 0.5, sizes[-1] + 0.5
     for plot, (visual, (title, values)) in zip(canvas.plots, panels.items(), strict=False):
         canvas.line(visual, "full_median", plot, ends, [values[-1]] * 2, full)
@@ -111,9 +103,12 @@ def plot_terms(
     canvas.backend.xticks(ticks, list(map(str, ticks)), plot, rotation=0)
     canvas.label(plot, title="Terms used", xlabel="Number of terms allowed")
     canvas.limit(plot, x=ends, y=(0.4 - max(len(names), 1), 0.6))
+    full_label = f"full median, {len(path.columns)} terms"
+    # The key of a line follows the first panel that shows it.
+    line = next(filter(canvas.shows, panels), None)
     return canvas.finish(
         [
-            LegendEntry("small model", small, line=True),
-            LegendEntry(f"full median, {len(path.columns)} terms", full, marker=False, line=True),
+            LegendEntry("small model", small, "marker", line),
+            LegendEntry(full_label, full, line=line),
         ]
     )

@@ -8,33 +8,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.plots.canvas import Canvas
-from pmdepth.plots.legend import LegendEntry
-from pmdepth.plots.style import GREY, PALE_GREY, Style, backend_name, estimator_styles
+from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.style import GREY, PALE_GREY, Style
 from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-#: Each axis is cut into this many cells. Two rows are drawn in a cell, since they hide the rest.
+VISUALS = ("vote", "tie", "differs", "lane", "title", "xlabel", "ylabel", "legend")
+
+#: Each axis is cut into this many cells. At most two dots are drawn in a cell, as more overlap.
 AXIS_CELLS = 1_000
 #: The rows are named on the axis if there are no more than this.
 MAX_NAMED = 20
 
 
+@documented(VISUALS)
 def plot_votes(
     fit: Any,
     X: Any = None,
     *,
     points: Mapping[str, Any] | None = None,
     backend: str | None = None,
-    figure_kwargs: Mapping[str, Any] | None = None,
-    **kwargs: Any,
+    visuals: Visuals | None = None,
+    **pc_kwargs: Any,
 ) -> PlotCollection:
     """Plot the posterior's vote on each row, and the rows that each estimator decides against it.
 
     The upper plot has a dot for each row, in order of the share that votes positive. Under it each
-    estimator has a lane, with a marker at the vote of each row on which it opposes the majority:
+    estimator has a line, with a marker at the vote of each row on which it opposes the majority:
     the farther from 0.5, the larger that majority. With more than two classes a row has several
     two-way votes, and the majority's share in the closest is drawn; for a median from votes, the
     share of the leading class is.
@@ -49,14 +52,9 @@ def plot_votes(
     fit : PredicateMedian or trace
         A result of :func:`median` or :func:`median_from_votes`, or the first argument of
         :func:`median`. Its predicates must be decisions.
-    points : dict, optional
-        More hypotheses by name, each as in :func:`depth`.
-    backend : {"matplotlib", "bokeh", "plotly"}, optional
-        By default, the one in ArviZ's ``rcParams``.
-    figure_kwargs : dict, optional
-        As in arviz-plots, such as ``{"figsize": (8, 4)}``.
-    X, **kwargs
-        With a trace, the other arguments of :func:`median`.
+    $X
+    $points
+    $appearance
 
     Returns
     -------
@@ -70,7 +68,7 @@ def plot_votes(
     >>> pc.get_viz("differs", "artist", name="mean")["x"]
     array([0.25, 0.75])
     """
-    backend = backend_name(backend)
+    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     names, counted, index, _, threshold = depth_source(fit).row_depths(points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
@@ -81,13 +79,11 @@ def plot_votes(
     votes = counted.votes[:, 0] if binary else counted.ceiling
     order = np.argsort(votes, kind="stable")
     votes, differs, ranks = votes[order], counted.differs[:, order], np.arange(len(votes)) + 1
-    styles, heights = estimator_styles(names), [300, 34 * len(names) + 20]
+    styles, heights = appearance.styles(names), [300, 34 * len(names) + 20]
 
     size = (900, sum(heights) + 110)
-    gap = {"vertical_spacing": 60 / size[1]} if backend == "plotly" else {}
-    canvas = Canvas.blank(
-        backend, size, figure_kwargs, 2, 1, sharex=True, height_ratios=heights, **gap
-    )
+    gap = {"vertical_spacing": 60 / size[1]} if appearance.backend == "plotly" else {}
+    canvas = Canvas.blank(appearance, size, 2, sharex=True, height_ratios=heights, **gap)
     rows, lanes = canvas.plots
     tie, ends = Style(PALE_GREY, width=1.2), (0.4 - len(names), 0.6)
     canvas.line("tie", "rows", rows, [0.5, 0.5], [0.5, len(votes) + 0.5], tie)
@@ -118,12 +114,13 @@ def plot_votes(
         if binary
         else "Share of the posterior that agrees with the row's vote",
     )
-    entries = [LegendEntry("a row", dot), LegendEntry("a tied vote", tie, marker=False, line=True)]
-    return canvas.finish([*entries, *(LegendEntry(name, style) for name, style in styles.items())])
+    entries = [LegendEntry("a row", dot, "vote"), LegendEntry("a tied vote", tie, line="tie")]
+    entries += [LegendEntry(name, style, "differs") for name, style in styles.items()]
+    return canvas.finish(entries)
 
 
 def _visible(*shares: Array) -> Array:
-    """Return the positions of the first and last of each run of rising points in one cell."""
+    """Of points with sorted coordinates in [0, 1], return the first and last in each cell."""
     cells = np.floor(np.array(shares) * AXIS_CELLS)
     moves = np.diff(cells, axis=1, prepend=-1, append=-1).any(axis=0)
     return np.flatnonzero(moves[:-1] | moves[1:])

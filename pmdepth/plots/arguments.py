@@ -1,0 +1,145 @@
+"""The arguments that every plot takes: how they are checked, and how they are documented."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
+from string import Template
+from typing import Any, NamedTuple, TypeVar
+
+from pmdepth.fit.median import median
+from pmdepth.messages import joined, listed
+from pmdepth.plots.style import BACKENDS, Style, estimator_styles
+
+Visuals = Mapping[str, Mapping[str, Any] | bool]
+Plot = TypeVar("Plot", bound=Callable[..., Any])
+
+#: The properties that ``aes=`` can vary from one estimator to the next.
+AESTHETICS = ("color", "marker", "linestyle")
+PC_KWARGS = ("figure_kwargs", "col_wrap", "aes", *AESTHETICS)
+
+_POINTS = """\
+points : dict, optional
+    More hypotheses by name, each as in :func:`depth`."""
+
+_APPEARANCE = """\
+backend : {{"matplotlib", "bokeh", "plotly"}}, optional
+    By default, the one in ArviZ's ``rcParams``.
+visuals : dict, optional
+    For each part of the figure, keyword arguments for the backend, or False to leave it out.
+    The parts are {names}.
+**pc_kwargs
+    ``figure_kwargs``, ``col_wrap`` and ``aes``, as in ``arviz_plots.PlotCollection.wrap``.
+    ``aes`` maps ``color``, ``marker`` or ``linestyle`` to the dimension ``"estimator"``."""
+
+_TRACE = """\
+X : optional
+    With a trace, as in :func:`median`, whose other arguments can be given by name too."""
+
+
+def documented(visuals: Sequence[str]) -> Callable[[Plot], Plot]:
+    """Fill in ``$X``, ``$points`` and ``$appearance`` in the docstring of a plot."""
+    appearance = _APPEARANCE.format(names=joined(f"``{name}``" for name in visuals))
+
+    def fill_in(plot: Plot) -> Plot:
+        template = Template(inspect.getdoc(plot) or "")
+        plot.__doc__ = template.substitute(X=_TRACE, points=_POINTS, appearance=appearance)
+        return plot
+
+    return fill_in
+
+
+class Appearance(NamedTuple):
+    """The user's checked ``backend``, ``visuals`` and ``**pc_kwargs``."""
+
+    backend: str
+    visuals: dict[str, Any]
+    pc_kwargs: dict[str, Any]
+
+    def styles(self, names: Iterable[Any]) -> dict[Any, Style]:
+        """Return the style of each estimator, with the values that ``aes=`` maps to it."""
+        styles = estimator_styles(names)
+        backend = import_module(f"arviz_plots.backend.{self.backend}")
+        for key in self.pc_kwargs.get("aes", {}):
+            values = backend.get_default_aes(key, len(styles), self.pc_kwargs)
+            for name, value in zip(styles, values, strict=True):
+                styles[name] = styles[name]._replace(**{key: value})
+        return styles
+
+    def figure_kwargs(self, size: tuple[float, float], **defaults: Any) -> dict[str, Any]:
+        """Return the user's ``figure_kwargs``, completed by defaults and a size in pixels."""
+        given = self.pc_kwargs.get("figure_kwargs", {})
+        if "figsize" not in given:
+            defaults |= {"figsize": (round(size[0]), round(size[1])), "figsize_units": "dots"}
+        return {**defaults, **given}
+
+
+def read_arguments(
+    backend: str | None,
+    visuals: Visuals | None,
+    known_visuals: Sequence[str],
+    keywords: Mapping[str, Any],
+    passed_to: Sequence[Callable[..., Any]] = (median,),
+) -> tuple[Appearance, dict[str, Any]]:
+    """Check how a plot should look, and return that with the keywords meant for ``passed_to``."""
+    others = {name: value for name, value in keywords.items() if name not in PC_KWARGS}
+    accepted = {name for function in passed_to for name in inspect.signature(function).parameters}
+    if unknown := [name for name in others if name not in accepted]:
+        also = "".join(f", and the arguments of pmd.{function.__name__}" for function in passed_to)
+        raise TypeError(
+            f"This plot does not take {listed(unknown)}. Besides its own arguments it takes "
+            f"{listed(PC_KWARGS)}{also}."
+        )
+    pc_kwargs = {name: keywords[name] for name in PC_KWARGS if keywords.get(name) is not None}
+    _check_pc_kwargs(pc_kwargs)
+    return Appearance(_backend(backend), _visuals(visuals, known_visuals), pc_kwargs), others
+
+
+def _check_pc_kwargs(pc_kwargs: dict[str, Any]) -> None:
+    if (col_wrap := pc_kwargs.get("col_wrap", 1)) < 1:
+        raise ValueError(f"col_wrap is the number of plots in a row; got {col_wrap!r}.")
+    aes = pc_kwargs.get("aes", {})
+    if not isinstance(aes, Mapping) or any(
+        key not in AESTHETICS or dims not in (["estimator"], ("estimator",))
+        for key, dims in aes.items()
+    ):
+        raise ValueError(f"aes maps any of {listed(AESTHETICS)} to ['estimator']; got {aes!r}.")
+    for key in pc_kwargs.keys() & AESTHETICS:
+        if key not in aes or isinstance(pc_kwargs[key], str):
+            raise ValueError(
+                f"{key} is a list with a value for each estimator, and needs "
+                f"aes={{{key!r}: ['estimator']}}. To restyle one part of the figure, use visuals=."
+            )
+
+
+def _visuals(visuals: Visuals | None, known: Sequence[str]) -> dict[str, Any]:
+    """Return a dict of keyword arguments, or False, for every known visual."""
+    visuals = {} if visuals is None else visuals
+    if not isinstance(visuals, Mapping) or not all(
+        isinstance(value, Mapping | bool) for value in visuals.values()
+    ):
+        raise TypeError(
+            f"visuals must map each name to a dict of keyword arguments or False; got {visuals!r}."
+        )
+    if unknown := [name for name in visuals if name not in known]:
+        raise ValueError(
+            f"This plot has no visual {listed(unknown)}. Choose from {listed(known, len(known))}."
+        )
+    return {name: {} if visuals.get(name, True) is True else visuals[name] for name in known}
+
+
+def _backend(backend: str | None) -> str:
+    from arviz_base import rcParams
+
+    backend = rcParams["plot.backend"] if backend is None else backend
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be 'matplotlib', 'bokeh' or 'plotly'; got {backend!r}.")
+    try:
+        import_module(f"arviz_plots.backend.{backend}")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"The {backend} backend needs {error.name}. Run: pip install 'arviz-plots[{backend}]'",
+            name=error.name,
+        ) from error
+    return backend
