@@ -88,19 +88,22 @@ def plot_dist(
     ci_prob = ci_prob or rcParams["stats.ci_prob"]
     # Resampling repeats draws, which the default bandwidth would take for sharp modes.
     stats = {"bw": "silverman"} if kind == "kde" and problem.data.weights is not None else {}
+    chains, draws, _ = shown.draws.shape
+    axes = {"chain": np.arange(chains), "draw": np.arange(draws), "coefficient": shown.labels}
+    posterior = xr.Dataset({"coef": (tuple(axes), shown.draws)}, axes)
     with rc_context({"plot.max_subplots": MAX_PANELS}):
         pc = arviz_plots.PlotCollection.wrap(
-            shown.draws,
+            posterior,
             cols=["__variable__", "coefficient"],
             col_wrap=columns,
             backend=appearance.backend,
             figure_kwargs=appearance.figure_kwargs(size),
         )
     canvas = Canvas(pc, pc.viz["plot"]["coef"].values, appearance)
-    varies = np.ptp(shown.draws["coef"].values, axis=(0, 1)) > 0
+    varies = np.ptp(shown.draws, axis=(0, 1)) > 0
     heights = np.ones(count)
     if varies.any():
-        varying = shown.draws.isel(coefficient=varies)
+        varying = posterior.isel(coefficient=varies)
         heights[varies] = _heights(varying["coef"], kind, stats)
         arviz_plots.plot_dist(
             varying,

@@ -88,7 +88,7 @@ def plot_forest(
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_FOREST_ROWS)
 
-    draws = shown.draws["coef"].transpose("coefficient", ...).values
+    draws = np.moveaxis(shown.draws, -1, 0)
     draws = draws.reshape(len(draws), 1, -1) if combined else draws
     interval = getattr(array_stats, ci_kind or rcParams["stats.ci_kind"])
     inner, outer = (interval(draws, prob, axis=-1) for prob in ci_probs)

@@ -1,4 +1,4 @@
-"""The chosen coefficients' draws and estimates, in the form that ArviZ's plots take."""
+"""The chosen coefficients' draws and estimates, for `plot_dist` and `plot_forest`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.fit.statistics.weighted import resampled
-from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.tables.summary import selection
 
 
@@ -22,22 +20,19 @@ class Marginals(NamedTuple):
 
     Attributes
     ----------
-    draws : Dataset
-        Its variable ``coef`` is (chain, draw, coefficient).
+    draws : (chain, draw, coefficient)
+    labels
+        The label of each coefficient, as in `summary`.
     points
         Each estimator's values of the coefficients.
     note
         What the legend calls the draws.
     """
 
-    draws: xr.Dataset
+    draws: Array
+    labels: list[str]
     points: dict[str, Array]
     note: str
-
-    @property
-    def labels(self) -> list[str]:
-        """The label of each coefficient, as in `summary`."""
-        return self.draws["coefficient"].values.tolist()
 
 
 def marginals(
@@ -58,13 +53,6 @@ def marginals(
     draws, note = model_data.draws[..., positions], "posterior"
     if model_data.weights is not None:
         draws, note = resampled(draws, model_data.weights), "weighted posterior"
-    labels = np.array(model_data.coefficients.labels)[positions]
-    coords = {dim: np.arange(size) for dim, size in zip(SAMPLE_DIMS, draws.shape, strict=False)}
+    labels = np.take(model_data.coefficients.labels, positions).tolist()
     named = estimators(problem, fit.vector, points).points
-    return Marginals(
-        xr.Dataset(
-            {"coef": ((*SAMPLE_DIMS, "coefficient"), draws)}, {**coords, "coefficient": labels}
-        ),
-        {name: point[positions] for name, point in named.items()},
-        note,
-    )
+    return Marginals(draws, labels, {name: x[positions] for name, x in named.items()}, note)
