@@ -15,6 +15,7 @@ from pmdepth.model.levels import (
     LONG,
     LONG_IN_SINGLE,
     MISSING,
+    SPACES,
     SPLITTER,
     Levels,
     in_single_precision,
@@ -65,7 +66,10 @@ class LevelReader:
             known = {x: code for x, code in rule.texts.items() if code != MISSING}
             return self._step(self._lookup(text, known), "")
         text = self._step(text, "text")
-        trimmed = f"TRIM({text})" if dialect.name == "mysql" else f"TRIM({text}, ' ')"
+        character = "CHAR" if dialect.name == "sqlite" else "CHR"
+        trimmed = f"TRIM({text}, {' || '.join(f'{character}({ord(x)})' for x in SPACES)})"
+        if dialect.name == "mysql":
+            trimmed = f"REGEXP_REPLACE({text}, '^[[:space:]]+|[[:space:]]+$', '')"
         inner = text if self._unseen is None else self._step(trimmed, "trimmed")
         spelt = [self._instant_code(inner)] if rule.instants else []
         if rule.numbers:

@@ -17,7 +17,7 @@ from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.joint import can_join, joined, joint_design
-from pmdepth.model.profiles import private_profile
+from pmdepth.model.privacy import private_profile
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_terms import explained_terms
@@ -64,15 +64,25 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
     decides = model.family.classifies or problem.predicates == "decision"
     main = Predictive(model, draws.with_parameters(), decides)
     terms = explained_terms(problem.data.alone or problem.data, model)
-    return replace(draws, profile=private_profile(main, problem.data.design, terms))
+    profile = private_profile(main, _as_new_rows(model, problem.data.design), terms)
+    others = {
+        name: private_profile(draws.of_parameter(name), problem.data.parameters[name].design, {})
+        for name in draws.parameters
+    }
+    return replace(draws, profile=profile._replace(parameters=others))
+
+
+def _as_new_rows(model: Scorer, design: Design) -> Design:
+    """Read the rows without any effect that they have of their own, which new rows will lack."""
+    if model.terms is None or not model.terms.own_effects:
+        return design
+    return design.changed(partial(joint_design, model))
 
 
 def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     """Return all the draws of positive weight, with what the expected response needs."""
     data, posterior = problem.data, problem.posterior
     vectors, weights = posterior.draws, posterior.weights / posterior.total
-    if model.dropped:
-        vectors = projected_draws(model, vectors, weights, data.design)
     others = {x: y for x, y in data.parameters.items() if can_join(model) and can_join(y.scorer)}
     if others:
         vectors = np.hstack(
@@ -83,6 +93,8 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
         for name in data.family.all_parameters
         if name in data.auxiliary
     }
+    if model.dropped:
+        vectors = projected_draws(model, vectors, weights, auxiliary, data.design)
     draws = RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
     return replace(draws, parameters={name: x.scorer for name, x in others.items()})
 

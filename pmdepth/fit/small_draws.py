@@ -7,7 +7,7 @@ rows agree. Each draw deviates from the others as far as such a fit to it would,
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,6 +40,7 @@ class _Sums:
     layout: Layout
     family: Family
     kept: Array
+    auxiliary: Mapping[str, Array]
 
     def of_means(self, draws: Array, design: Design) -> Array:
         """Return the sum of each kept column times the draws' average prediction."""
@@ -69,18 +70,24 @@ class _Sums:
             some = rows.take_rows(positions[part])
             eta = some.by_row((some.matrix @ draws.T).T + some.offset + shift)
             with np.errstate(all="ignore"):
-                means.append(self.family.mean(eta).mean(axis=0).ravel())
+                means.append(
+                    self.family.response_mean(self.family.mean(eta), self.auxiliary)
+                    .mean(axis=0)
+                    .ravel()
+                )
         return np.nan_to_num(np.concatenate(means), posinf=1e100, neginf=-1e100)
 
 
-def projected_draws(model: Scorer, draws: Array, weights: Array, design: Design) -> Array:
+def projected_draws(
+    model: Scorer, draws: Array, weights: Array, auxiliary: Mapping[str, Array], design: Design
+) -> Array:
     """Return the draws with zeros for the model's dropped columns, and the others adjusted."""
     layout, family = model.columns.layout, model.family
     dropped = np.isin(layout.columns, model.dropped)
     if not len(kept := np.flatnonzero(~dropped)):
         return np.zeros(draws.shape)
-    sums = _Sums(layout, family, kept)
     some = resampled(weights, min(len(draws), max(PROJECTED_CELLS // len(design), 64)))
+    sums = _Sums(layout, family, kept, {x: y[some, None, None] for x, y in auxiliary.items()})
     sign = -1 if family.link_function.decreasing else 1
 
     def total(function: Callable[[Array, Design], Array], vectors: Array) -> Array:

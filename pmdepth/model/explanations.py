@@ -115,10 +115,15 @@ class Explanation:
         return self.draws.slopes(self.model.columns.layout, self.model.terms) - self.slopes
 
     def _mean_deviations(self, at: int) -> Array:
-        """Return how far a part's average is from the median's in each draw, as far as is known."""
+        """Return how far a part's average is from the median's in each draw.
+
+        The saved means of its columns are rounded, so they are first made to give its average.
+        """
         assert self.draws.profile is not None
         columns = list(self.parts[at].columns)
-        return self._deviations[..., columns] @ np.nan_to_num(self.draws.profile.means[columns])
+        means, slopes = np.nan_to_num(self.draws.profile.means[columns]), self.slopes[:, columns]
+        gaps = self.parts[at].mean - slopes @ means
+        return self._deviations[..., columns] @ (means + np.linalg.pinv(slopes) @ gaps)
 
 
 def slopes_of(model: Scorer, columns: Any) -> Array:

@@ -40,6 +40,9 @@ LONG, LONG_IN_SINGLE = 2**53, 2**24
 #: The factor with which `in_single_precision` keeps 24 of a double's 53 bits.
 SPLITTER = 2.0**29 + 1
 
+#: What counts as a space around text.
+SPACES = " \t\n\r\xa0"
+
 #: How an absent value looks once it has been turned into text, in lower case.
 _ABSENT = ("", "nan", "-nan", "inf", "-inf", "infinity", "-infinity")
 
@@ -127,7 +130,7 @@ class Levels:
     def _of_text(self, text: str) -> int:
         if text in self.texts:
             return self.texts[text]
-        inner = text.strip(" ")
+        inner = text.strip(SPACES)
         code = self.instants.get(instant(inner), UNSEEN) if self.instants else UNSEEN
         if self.numbers and (number := spelt_number(inner)) is not None:
             code = self._of_number(number)
@@ -187,7 +190,7 @@ def instant(text: str) -> str:
 
 def fold(text: str) -> str:
     """Return text in lower case, with one form of sigma, and without outer spaces."""
-    return text.strip(" ").lower().replace("ς", "σ")
+    return text.strip(SPACES).lower().replace("ς", "σ")
 
 
 def _whole(number: int | float) -> int | float:

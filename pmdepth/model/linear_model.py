@@ -345,7 +345,13 @@ class LinearModel(Displayed):
             )
         facts = DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
         kept = None if draws == 0 else self._draws_to_save(draws)
-        write_saved(path, model, facts, kept, self._metadata if metadata is None else metadata)
+        write_saved(
+            path,
+            model.without_row_labels(),
+            facts,
+            kept,
+            self._metadata if metadata is None else metadata,
+        )
 
     def to_sklearn(self, *, new_groups: NewGroups = "error") -> Any:
         """Return a fitted scikit-learn estimator, with the same rows and the same numbers.
@@ -499,7 +505,10 @@ class LinearModel(Displayed):
         """Return `_predictive` with the parameters that a mean, or a new observation, needs."""
         own, draws, family = self._predictive, self._draws, self._scorer.family
         assert draws is not None
-        if reason := family.why_unknown(draws.known, draws.bounds, observed):
+        reason = family.why_unknown(draws.known, draws.bounds, observed)
+        if observed and self._scorer.dropped and not family.classifies:
+            reason = "the terms that a small model has dropped add to the scatter of its response"
+        if reason:
             raise ValueError(
                 f"This model's {'distribution' if observed else 'expected response'} is not known, "
                 f"because {reason}. predict and linear_predictor describe {family.location}. For "

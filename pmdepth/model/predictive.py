@@ -18,6 +18,7 @@ from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import RowsToScore
+from pmdepth.model.scorer import Scorer
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89
@@ -62,8 +63,15 @@ def table_of_totals(
     predictive: Predictive, rows: RowsToScore, groups: pd.Series, ci_prob: float, observed: bool
 ) -> pd.DataFrame:
     """Return the mean and the interval of a sum over each group of rows, and its number of rows."""
+    definition = predictive.model.family.definition
+    if definition.has_trials or definition.counts_classes:
+        raise ValueError(
+            "A total of counts needs each row's trials, which the model does not keep. Multiply "
+            "the mean of predictive() by the trials, and add that up."
+        )
     codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
     blocks, weights = rows.in_blocks(replace), predictive.draws.weights
+    _require_known_groups(predictive.model, blocks, codes, groups.name)
     repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
     repeats, rng = repeats if observed else 1, np.random.default_rng(0)
     means = sizes = totals = 0
@@ -81,6 +89,20 @@ def table_of_totals(
     table = _table(predictive, cells, pd.Index(labels, name=groups.name), ci_prob, observed)
     table["rows" if table.columns.nlevels == 1 else ("rows", "")] = np.asarray(sizes, int)
     return table
+
+
+def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array, name: Any) -> None:
+    """Refuse a total over several unseen groups, since they all share one effect in a draw."""
+    width = model.slopes.shape[1]
+    unseen = np.concatenate([abs(x.matrix[:, width:]).sum(axis=1) > 0 for x in blocks])
+    factors = [x for x in model.terms.factors if x.is_group] if model.terms else []
+    if np.bincount(codes[unseen]).max(initial=0) > 1 and any(
+        name not in x.columns for x in factors
+    ):
+        raise ValueError(
+            "The interval of a total over several rows of unseen groups is not known. Total by the "
+            "model's one column of groups, or add up the mean of predictive(), which is right."
+        )
 
 
 def in_groups(
@@ -146,7 +168,7 @@ def _table(
     predictive: Predictive, cells: Array, index: pd.Index, ci_prob: float, observed: bool
 ) -> pd.DataFrame:
     """Label (rows, classes, statistics) cells. A response that has no mean gets no such column."""
-    model, draws, percent = predictive.model, predictive.averaged.draws, int(ci_prob * 100)
+    model, draws, percent = predictive.model, predictive.averaged.draws, int(ci_prob * 100 + 1e-9)
     names = ["mean", f"eti{percent}_lb", f"eti{percent}_ub", "vote"][: cells.shape[2]]
     columns = pd.Index(names)
     if model.classes is not None and predictive.n_classes > 2:

@@ -1,20 +1,20 @@
-"""Summarising a set of rows under the representative draws, without giving any row away."""
+"""Summarising a set of rows under the representative draws."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix, dense
+from pmdepth.core.arrays import Array, Matrix
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Factor
 from pmdepth.model.input_rows import InputRows
-from pmdepth.model.representative import Part, Predictive, RowProfile
+from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import absent_inputs
 from pmdepth.model.terms import Term
@@ -25,16 +25,6 @@ MAJORITY = 0.75
 #: The median leaves the vote where another class leads its own by more than this. The margin is
 #: above the error of a vote that is counted from the representative draws.
 CLEAR_LEAD = 0.1
-
-
-#: A statistic that is saved rests on at least this many rows.
-FEWEST_SUMMARISED = 5
-
-#: The bands of a score, if the rows are enough.
-SCORE_BANDS = 10
-
-#: The rows on which the bands are placed, and one design column is looked for within another.
-ROWS_SEARCHED = 1_000
 
 
 class _Sums(NamedTuple):
@@ -79,89 +69,6 @@ def column_factors(model: Scorer) -> list[Factor]:
     return [x for x in model.terms.factors if x.columns] if model.terms else []
 
 
-def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array]) -> RowProfile:
-    """Summarise a fit's rows so that no row's value can be worked out from the summary.
-
-    A column has no moments if fewer than `FEWEST_SUMMARISED` rows differ from the rest. Nor has a
-    covariate within a level, since the parts and the whole would give away a small level between
-    them. The largest spread belongs to one row, so it is rounded up to a power of the root of 2.
-    """
-    model = predictive.model
-    sample = rows.take(np.arange(0, len(rows), len(rows) // ROWS_SEARCHED + 1))
-    profile = profile_of(predictive, rows, [_edges(x) for x in scores(model, sample).T])
-    # If all but a few rows have one value, that is the median of any few more than twice as many.
-    first = rows.take(np.arange(min(len(rows), 2 * FEWEST_SUMMARISED - 1)))
-    usual = np.median(dense(_profiled(model, first)), axis=0)
-    unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
-    withheld = ((unusual > 0) & (unusual < FEWEST_SUMMARISED)) | (len(rows) < FEWEST_SUMMARISED)
-    if model.terms is None:
-        used = np.flatnonzero(abs(sample.matrix).sum(axis=0))
-        withheld[used[_parts_of_other_columns(abs(dense(sample.matrix[:, used])))]] = True
-    for term in model.terms.slopes_by_level if model.terms else ():
-        withheld[term.columns.ravel()] = True
-    withheld[list(model.dropped)] = True
-    means, sds = (np.where(withheld, np.nan, x) for x in (profile.means, profile.sds))
-    largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
-    usual = np.where(unusual < FEWEST_SUMMARISED, usual, 0) * (len(rows) >= FEWEST_SUMMARISED)
-    parts = tuple(_parts(model, terms, profile, withheld, unusual, usual))
-    levels = list(map(_with_rare_levels_pooled, profile.levels))
-    return profile._replace(
-        means=means, sds=sds, largest_spread=float(largest), levels=levels, parts=parts
-    )
-
-
-def _edges(values: Array) -> list[float]:
-    """Cut scores into bands of about equal size, at round numbers that are no row's score."""
-    values = np.sort(values[np.isfinite(values)])
-    if len(values) < 2 * FEWEST_SUMMARISED:
-        return []
-    step = 2.0 ** np.floor(np.log2((values.std() or 1.0) / 32))
-    cuts = np.quantile(values, np.arange(1, SCORE_BANDS) / SCORE_BANDS)
-    edges: list[float] = []
-    passed = 0
-    for edge in np.unique((np.floor(cuts / step) + 0.5) * step).tolist():
-        below = int(values.searchsorted(edge))
-        if min(below - passed, len(values) - below) >= FEWEST_SUMMARISED:
-            edges, passed = [*edges, edge], below
-    return edges
-
-
-def _with_rare_levels_pooled(counts: Sequence[int]) -> list[int]:
-    common = [count * (count >= FEWEST_SUMMARISED) for count in counts[:-1]]
-    return [*common, sum(counts) - sum(common)]
-
-
-def _parts(
-    model: Scorer,
-    terms: Mapping[str, Array],
-    profile: RowProfile,
-    withheld: Array,
-    unusual: Array,
-    usual: Array,
-) -> Iterator[Part]:
-    """Yield each term with its average, which must not give away a mean that is withheld.
-
-    It could if few of the term's columns are withheld, and one of those rests on few rows. They
-    then count at their ``usual`` values. The mean of an indicator is no row's value.
-    """
-    means, width = profile.means, model.slopes.shape[1]
-    secret = withheld & ~np.isclose(profile.sds**2, means * (1 - means), atol=0)
-
-    def shown(columns: Array) -> Array:
-        counts = unusual[columns[secret[columns]]]
-        counts = np.append(counts, profile.n_rows - counts.sum())
-        rare = ((counts > 0) & (counts < FEWEST_SUMMARISED)).any()
-        exposed = rare and len(counts) <= FEWEST_SUMMARISED
-        return np.where(secret[columns] & exposed, usual[columns], means[columns])
-
-    for name, columns in terms.items():
-        mean = model.slopes[:, columns] @ shown(columns)
-        yield Part(name, tuple(columns.tolist()), tuple(mean.tolist()))
-    if model.columns.offset is None:
-        mean = shown(width + np.arange(len(model.slopes)))
-        yield Part(model.columns.offset_names[0], (), tuple(mean.tolist()))
-
-
 def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Design) -> _Sums | None:
     model, design = predictive.model, design.take(~design.blank) if design.blank.any() else design
     width = model.slopes.shape[1]
@@ -184,7 +91,7 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
         counts["contested"] = int((shares.max(axis=1) < MAJORITY - SHARE_TIE).sum())
         counts["against_vote"] = int((shares.max(axis=1) - own > CLEAR_LEAD).sum())
     counts["unseen_group"] = int(np.count_nonzero(abs(design.matrix[:, width:]).sum(axis=1)))
-    matrix = _profiled(model, design)
+    matrix = profiled(model, design)
     width = matrix.shape[1]
     means = matrix.sum(axis=0) / len(design)
     if isinstance(matrix, np.ndarray):
@@ -219,7 +126,7 @@ def pooled_terms(model: Scorer) -> list[Term]:
     return [x for x in model.terms.slopes_by_level if x.weights is None] if model.terms else []
 
 
-def _profiled(model: Scorer, design: Design) -> Matrix:
+def profiled(model: Scorer, design: Design) -> Matrix:
     """Return the design columns, then the offsets, then the covariate of each pooled term."""
     matrix, width = design.matrix, model.slopes.shape[1]
     added = [np.where(np.isfinite(design.offset), design.offset, 0)]
@@ -229,24 +136,3 @@ def _profiled(model: Scorer, design: Design) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return np.hstack([matrix[:, :width], *added])
     return sparse.hstack([matrix[:, :width], sparse.csr_array(np.hstack(added))], format="csr")
-
-
-def _count_unusual(model: Scorer, usual: Array, design: Design) -> Array:
-    """Count the rows on which each profiled column does not have its usual value."""
-    matrix = _profiled(model, design)
-    counts, others = np.asarray((matrix != 0).sum(axis=0)), np.flatnonzero(usual)
-    counts[others] = (~np.isclose(dense(matrix[:, others]), usual[others], 1e-9, 0)).sum(axis=0)
-    return counts
-
-
-def _parts_of_other_columns(matrix: Array) -> list[int]:
-    """Find the covariates that equal another column on some rows, and are 0 on the rest."""
-    found = []
-    for at in np.flatnonzero((matrix == 0).any(axis=0)).tolist():
-        rows = np.flatnonzero(matrix[:, at])
-        if len(rows) and np.ptp(matrix[rows, at]):
-            alike = np.flatnonzero(matrix[rows[0]] == matrix[rows[0], at])
-            found += [at] * bool(
-                (matrix[np.ix_(rows, alike)] == matrix[rows, at, None]).all(0).sum() > 1
-            )
-    return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -51,6 +51,10 @@ class RowProfile(NamedTuple):
         For each factor that is a column, the rows of each level. The last counts all other rows.
     parts
         The terms that explain a row. None in a file of format version 2.
+    tails
+        By the position of each long-tailed column, its standard deviation over its mean deviation.
+    parameters
+        The profile under each other parameter that is a linear predictor, of the training rows.
     """
 
     n_rows: int
@@ -62,12 +66,15 @@ class RowProfile(NamedTuple):
     bands: Sequence[Sequence[int]] = ()
     levels: Sequence[Sequence[int]] = ()
     parts: tuple[Part, ...] | None = None
+    tails: Mapping[str, float] = {}
+    parameters: Mapping[str, RowProfile] = {}
 
     def encode(self) -> dict[str, Any]:
         """Return the fields of the saved file."""
         means, sds = ([None if np.isnan(x) else x for x in own.tolist()] for own in self[2:4])
         parts = self.parts and [part._asdict() for part in self.parts]
-        return self._asdict() | {"means": means, "sds": sds, "parts": parts}
+        others = {name: own.encode() for name, own in self.parameters.items()}
+        return self._asdict() | {"means": means, "sds": sds, "parts": parts, "parameters": others}
 
     @classmethod
     def decode(cls, content: dict[str, Any]) -> RowProfile:
@@ -77,7 +84,8 @@ class RowProfile(NamedTuple):
             Part(x["name"], tuple(map(int, x["columns"])), tuple(x["mean"]))
             for x in content["parts"]
         )
-        fields: dict[str, Any] = content | moments | {"parts": parts}
+        others = {name: cls.decode(x) for name, x in content.get("parameters", {}).items()}
+        fields: dict[str, Any] = content | moments | {"parts": parts, "parameters": others}
         return cls(**fields)
 
 
@@ -135,6 +143,17 @@ class RepresentativeDraws:
         kept = np.repeat(wanted, [len(self.mean) - sum(sizes), *sizes])
         others = {name: x for name, x in self.parameters.items() if name in names}
         return replace(self, vectors=self.vectors[:, kept], mean=self.mean[kept], parameters=others)
+
+    def of_parameter(self, name: str) -> Predictive:
+        """Return the predictions of one of the other `parameters`, as a model of its own."""
+        model, both = self.parameters[name], self.with_parameters([name])
+        own, profile = (
+            slice(-len(model.vector), None),
+            self.profile and self.profile.parameters[name],
+        )
+        mean = None if both.mean is None else both.mean[own]
+        draws = RepresentativeDraws(both.vectors[:, own], self.weights, mean=mean, profile=profile)
+        return Predictive(model, draws)
 
     @property
     def averaged(self) -> RepresentativeDraws:

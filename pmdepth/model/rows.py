@@ -104,7 +104,8 @@ def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
         )
     values = table[names[total]]
     values = [values] * len(rows) if pd.api.types.is_scalar(values) else values
-    return pd.Series(per_row(values, rows.index, repr(total)), name=total).infer_objects()
+    groups = pd.Series(per_row(values, rows.index, repr(total)), name=total)
+    return groups if groups.hasnans else groups.infer_objects()
 
 
 def columns_last(model: Scorer, X: Any) -> Any:

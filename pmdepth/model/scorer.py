@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from pmdepth.core.arrays import Array, Matrix
 from pmdepth.core.layout import linear_predictor
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
-from pmdepth.model.expressions import Input
+from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.families import Family
 from pmdepth.model.terms import Terms
 
@@ -90,6 +91,40 @@ class Scorer:
     def on_design(self) -> Scorer:
         """Return the model that reads design columns. One that is not an input lacks its name."""
         return self._on_design
+
+    def without_row_labels(self) -> Scorer:
+        """Return the model with numbers for the labels of any effects of single training rows."""
+        if self.terms is None or not self.terms.own_effects:
+            return self
+        names, old = self.coefficients, self.columns
+        own = [x for x in self.terms.terms if x.name in self.terms.own_effects]
+        places = np.concatenate([x.columns.ravel() for x in own])
+        sizes = {
+            len(x.levels) for term in own for x in term.factors if isinstance(x.source, Constant)
+        }
+        used = np.isin(old.layout.columns, places)
+        dims = {
+            dim for x, part in names.slices.items() if used[part].any() for dim in names.dims[x]
+        }
+        numbered = {x: pd.RangeIndex(len(names.coords[x]), name=x) for x in dims}
+        numbered = {x: index for x, index in numbered.items() if len(index) in sizes}
+        names = replace(names, coords={**names.coords, **numbered})
+        labels = dict(
+            zip(old.layout.columns[used], np.array(names.labels)[used].tolist(), strict=True)
+        )
+        columns = tuple(labels.get(at, x) for at, x in enumerate(old.names, old.constant))
+        plain = {
+            x: replace(x, labels=()) for x in self.terms.factors if isinstance(x.source, Constant)
+        }
+        terms = (
+            replace(x, factors=tuple(plain.get(y, y) for y in x.factors)) for x in self.terms.terms
+        )
+        return replace(
+            self,
+            coefficients=names,
+            columns=replace(old, names=columns),
+            terms=replace(self.terms, terms=tuple(terms)),
+        )
 
     @cached_property
     def with_own_inputs(self) -> Scorer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from scipy import special
 from pmdepth.core.arrays import Array
 from pmdepth.model.families import Family
 from pmdepth.model.predictive import in_groups, sums_by_draw
+from pmdepth.model.privacy import FEWEST_SUMMARISED
 from pmdepth.model.profiles import column_factors, pooled_terms
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
@@ -22,7 +23,7 @@ from pmdepth.model.terms import Term, Terms
 NOTABLE_RISE, NOTABLE_SHIFT = 0.05, 0.5
 
 #: One row in the tail of a skewed column can change its standard deviation by this factor, so only
-#: what goes beyond it counts towards a shift.
+#: what goes beyond it counts towards a shift. A column with a longer tail is allowed more.
 USUAL_STRETCH = 2.0
 
 #: The standard errors by which a share must rise. A shift needs twice as many, since it is the
@@ -113,16 +114,16 @@ def level_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> list[Mov
 def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> Movement:
     """Compare the (2, levels) counts of the fit's rows and of the new ones."""
     sizes = counts.sum(axis=1, keepdims=True)
-    before, after = shares = counts / sizes
-    shown, stuck = int((after - before).argmax()), np.count_nonzero(after) == 1
-    # Levels that were rare in the fit were pooled there, so they are pooled here too.
-    shares[:, -1] += shares[:, :-1] @ (before[:-1] == 0)
-    shares[:, :-1] *= counts[0, :-1] > 0
-    # Neighbours in size are then joined until each cell expects about five rows in both sets.
-    order = np.argsort(both := (shares * sizes).sum(axis=0) / sizes.sum(), kind="stable")
-    cells = np.floor(np.cumsum(both[order]) * sizes.min() / 5).astype(int)
-    cells = np.unique(np.maximum(cells, 1), return_inverse=True)[1]
-    first, second, both = (np.bincount(cells, x[order]) for x in (*shares, both))
+    shown, stuck = int(np.diff(counts / sizes, axis=0).argmax()), np.count_nonzero(counts[1]) == 1
+    # The fit's rare levels were pooled, so they share its last count. Then neighbouring levels are
+    # joined, whatever their sizes, until each cell expects about ten rows in both sets.
+    shares, rare = counts / sizes, np.append(counts[0, :-1] == 0, False)
+    pooled = min(counts[0, -1], (FEWEST_SUMMARISED - 1) * rare.sum()) / sizes[0, 0]
+    shares[0, rare], shares[0, -1] = pooled / max(rare.sum(), 1), shares[0, -1] - pooled
+    both = (shares * sizes).sum(axis=0) / sizes.sum()
+    middles = np.floor((np.cumsum(both) - both / 2) * sizes.min() / 10)
+    cells = np.unique(middles, return_inverse=True)[1]
+    first, second, both = (np.bincount(cells, x) for x in (*shares, both))
     statistic = ((first - second) ** 2 / both.clip(min=1e-300)).sum() / (1 / sizes).sum()
     chance = special.chdtrc(max(len(both) - 1, 1), statistic) * n_tests
     moved = float(abs(first - second).sum() / 2)
@@ -138,11 +139,14 @@ def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> 
     )
 
 
-def outcome_checks(predictive: Predictive, rows: Any, outcomes: Array) -> list[Outcomes]:
+def outcome_checks(
+    predictive: Predictive, rows: Any, outcomes: Array, plausible: Callable[[Array, float], bool]
+) -> list[Outcomes]:
     """Compare outcomes with the posterior's means, on all the rows and in bands of the mean.
 
     The error of a gap has two parts: the scatter of the outcomes, as in a quasi-likelihood, and
-    the posterior's own uncertainty about the total.
+    the posterior's own uncertainty about the total. That understates a long tail, so a gap is no
+    alarm if ``plausible(marked rows, their total)`` says that the model itself often gives it.
     """
     family, classes, blocks = (
         predictive.model.family,
@@ -174,9 +178,10 @@ def outcome_checks(predictive: Predictive, rows: Any, outcomes: Array) -> list[O
             error = np.sqrt(variances[own].sum() + predictive.draws.weights @ deviations**2)
             expected, observed, count = trials[own] @ mean[own], seen[own].sum(), trials[own].sum()
             errors = _standardised(observed, expected, error, family, count)
-            alarms = (
-                abs(errors) > limit and abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
-            )
+            notable = abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
+            marked = np.zeros(len(kept), bool)
+            marked[kept] = own
+            alarms = abs(errors) > limit and notable and not plausible(marked, observed)
             found.append(
                 Outcomes(
                     name if band is None else f"{name}, band {bands.index(band) + 1}",
@@ -263,9 +268,12 @@ def _term_shifts(
     names = ("intercept",) * model.columns.constant + model.columns.names
     # A column that was constant has moved infinitely far if it has moved at all.
     sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
+    usual = np.full(len(sds), USUAL_STRETCH)
+    for at, tail in fit.tails.items():
+        usual[int(at)] *= tail**1.5
     with np.errstate(over="ignore"):
         moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
-        stretched = np.maximum(ratio / USUAL_STRETCH - 1, 1 - ratio * USUAL_STRETCH).clip(0) ** 2
+        stretched = np.maximum(ratio / usual - 1, 1 - ratio * usual).clip(0) ** 2
     # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
     stretched[(fit.sds < sds) & (ratio < 1)] = 0
     stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.messages import joined, listed
 from pmdepth.model.frames import as_table, has_row_labels
 from pmdepth.model.labels import without_labels
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
+from pmdepth.model.predictive import table_of_totals
 from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
-from pmdepth.model.representative import RowProfile
+from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.tables.drift import (
     InputShift,
@@ -79,29 +81,23 @@ def monitor(
     if not isinstance(fit, LinearModel):
         raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
     options, predictive = RowOptions(offset, new_groups, errors), fit._predictive
-    model, own = predictive.model, predictive.draws.profile
-    assert own is not None
-    new = profile_of(predictive, fit._read(model, rows, options)[0], own.edges)
-    scores, levels = list(score_movements(model, own, new)), level_movements(model, own, new)
-    shifts = input_shifts(model, own, new)
     outcomes = [] if y is None else _outcomes(fit, rows, y, options)
-
-    names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
-    cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
-    cells |= {x.name: (x.fit, x.new, x.moved, np.nan, x.part) for x in scores}
-    cells |= {
-        f"{x.name}, levels": (x.fit, x.new, x.moved, np.nan, x.part) for x in levels[:INPUTS_SHOWN]
-    }
-    taken = {*_SHARES, *cells, *(x.name for x in outcomes)}
-    for x in shifts[:INPUTS_SHOWN]:
-        cells[f"{x.name} (input)" if x.name in taken else x.name] = (
-            x.fit,
-            x.new,
-            np.nan,
-            x.shift,
-            x.column,
-        )
+    own, new, cells, alarms = _compared(fit, predictive, rows, options)
+    draws = fit._draws
+    assert draws is not None
+    for name in draws.parameters.keys() & set(predictive.model.family.auxiliary):
+        *_, more_cells, more_alarms = _compared(fit, draws.of_parameter(name), rows, options)
+        cells |= {f"{row}, for {name}": x for row, x in more_cells.items()}
+        alarms += [f"For {name}: {x[0].lower()}{x[1:]}" for x in more_alarms]
+    cells = {f"{x} (input)" if x.partition(",")[0] == "outcome" else x: y for x, y in cells.items()}
     cells |= {x.name: (x.expected, x.observed, np.nan, np.nan, x.part) for x in outcomes}
+    if missed := [x for x in outcomes if x.alarms]:
+        worst = max(missed, key=lambda x: abs(x.errors))
+        alarms.insert(
+            0,
+            f"The outcomes are not those expected: for {worst.name!r} their mean is off by "
+            f"{worst.observed - worst.expected:+.3g}. Fit the model again on recent rows.",
+        )
     columns = ["fit", "new", "moved", "shift", "measured_on"]
     frame = pd.DataFrame(list(cells.values()), index=list(cells), columns=columns)
     note = f"The fit has {own.n_rows:,} rows, and {new.n_rows:,} new ones were scored."
@@ -112,7 +108,6 @@ def monitor(
         )
     if outcomes:
         note += " For an outcome, fit is the expected mean and new is the observed one."
-    alarms = list(_alarms(own, new, shifts, scores, levels, outcomes))
     advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
     # This is no alert, since the rows that a posterior was fitted to are always less contested.
     if has_risen("contested", own, new):
@@ -125,6 +120,25 @@ def monitor(
     return result
 
 
+def _compared(
+    fit: LinearModel, predictive: Predictive, X: Any, options: RowOptions
+) -> tuple[RowProfile, RowProfile, dict[str, Any], list[str]]:
+    """Return both profiles under one linear predictor, the table's rows, and the reasons to act."""
+    model, own = predictive.model, predictive.draws.profile
+    assert own is not None
+    new = profile_of(predictive, fit._read(model, X, options)[0], own.edges)
+    scores, levels = list(score_movements(model, own, new)), level_movements(model, own, new)
+    shifts = input_shifts(model, own, new)
+    names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
+    cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
+    for x in (*scores, *levels[:INPUTS_SHOWN]):
+        cells[x.name + ", levels" * (x not in scores)] = x.fit, x.new, x.moved, np.nan, x.part
+    for shift in shifts[:INPUTS_SHOWN]:
+        name = shift.name + " (input)" * (shift.name in (*_SHARES, *cells))
+        cells[name] = shift.fit, shift.new, np.nan, shift.shift, shift.column
+    return own, new, cells, list(_alarms(own, new, shifts, scores, levels))
+
+
 def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Outcomes]:
     predictive, classes = fit._predictive_of_mean, fit._scorer.classes
     if predictive.draws.bounds:
@@ -134,9 +148,22 @@ def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Out
         )
     rows = fit._read(predictive.model, X, options)[0]
     y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
-    if classes is not None and predictive.model.family.definition.counts_classes:
-        return outcome_checks(predictive, rows, read_class_counts(y, rows.index, classes))
-    return outcome_checks(predictive, rows, read_outcomes(y, rows.index, classes))
+
+    def plausible(marked: Array, total: float) -> bool:
+        if classes is not None:
+            return False
+        try:
+            simulating = fit._predictive_of(observed=True)
+            own = fit._read(simulating.model, X, options)[0]
+            totals = table_of_totals(simulating, own, pd.Series(marked), 0.999, True)
+        except ValueError:  # The distribution of an observation is not known.
+            return False
+        low, high = totals.filter(like="eti").loc[True]
+        return bool(low <= total <= high)
+
+    counts = predictive.model.family.definition.counts_classes
+    read = read_class_counts if counts and classes is not None else read_outcomes
+    return outcome_checks(predictive, rows, read(y, rows.index, classes), plausible)  # type: ignore[arg-type]
 
 
 def _alarms(
@@ -145,15 +172,8 @@ def _alarms(
     shifts: list[InputShift],
     scores: list[Movement],
     levels: list[Movement],
-    outcomes: list[Outcomes],
 ) -> Iterator[str]:
     """Yield a sentence for each reason to act. Of the signs of one change, it gives the first."""
-    if missed := [x for x in outcomes if x.alarms]:
-        worst = max(missed, key=lambda x: abs(x.errors))
-        yield (
-            f"The outcomes are not those expected, with {worst.observed:.3g} against "
-            f"{worst.expected:.3g} for {worst.name!r}: fit the model again on recent rows."
-        )
     changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
     for each in changed:
         yield (

@@ -77,3 +77,12 @@ def test_a_small_model_explains_with_its_own_terms(rng):
     X = pd.DataFrame(rng.normal(size=(80, 3)), columns=list("abc"))
     fit = pmd.median(rng.normal([2, -2, 0], 0.1, (99, 3)), X, family="bernoulli", max_terms=2)
     assert list(fit.explain(X[["a", "b"]])) == ["a", "b", "baseline"]
+
+
+def test_the_draws_of_a_slope_for_each_level_are_centred_too():
+    rows = models.rows(300, 0).assign(x=lambda table: table["x"] + 3)
+    model, trace, fit = models.fitted("y ~ 0 + x:b", rows)
+    each = models.their_mean(model, trace, rows)
+    signs = np.sign(each - each.mean(axis=1, keepdims=True))
+    expected = (signs == np.sign(fit.explain()["x:b"].to_numpy())).mean(axis=0)
+    assert abs(fit.explain(top=1)["agreement_1"] - expected).mean() < 0.03

@@ -95,3 +95,27 @@ def test_an_unknown_distribution_is_refused(rng, family, reason):
     fit = pmd.median(rng.normal(size=(30, 1)), [[1.0]], family=family)
     with pytest.raises(ValueError, match=f"distribution is not known.*{reason}"):
         fit.predictive(kind="response")
+
+
+def test_a_total_that_would_be_wrong_is_refused(rng):
+    X = pd.DataFrame(rng.normal(size=(40, 2)), columns=["a", "b"])
+    draws = rng.normal(1, 0.1, size=(50, 2))
+    with pytest.raises(ValueError, match="needs each row's trials"):
+        pmd.median(draws, X, family="binomial").predictive(total=True)
+    with pytest.warns(UserWarning, match="No useful depth"):
+        small = pmd.median(draws, X, family="poisson", max_terms=1)
+    with pytest.raises(ValueError, match="dropped add to the scatter"):
+        small.predictive(kind="response")
+
+
+@pytest.mark.filterwarnings("ignore:No useful depth")
+def test_a_small_lognormal_keeps_the_total_of_the_response():
+    model, trace, whole = models.fitted("y ~ z + I(3 * x)", family="lognormal")
+    small = pmd.median(trace, model=model, max_terms=1, keep="z")
+    assert_allclose(*(x.predictive(total=True)["mean"] for x in (small, whole)), rtol=1e-3)
+
+
+def test_long_identifiers_stay_apart_beside_a_missing_one(rng):
+    rows = pd.DataFrame({"x": 1.0, "id": pd.array([2**60 + 1, 2**60 + 2, None], dtype="Int64")})
+    fit = pmd.median(rng.normal(size=(30, 1)), rows[["x"]], family="gaussian")
+    assert fit.predictive(rows, total="id").index[:2].tolist() == [2**60 + 1, 2**60 + 2]

@@ -8,11 +8,13 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import pmdepth as pmd
+from tests.problems import prior_trace
 from tests.readers.bambi.models import TRAIN, fitted
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -90,12 +92,40 @@ def test_a_compared_column_leaves_its_other_values_behind(term, tmp_path):
         assert b"case 0" in content and b"case 4" not in content
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + (0 + x|own)", "y ~ x + x:own", "y ~ z + rare"])
-def test_no_statistic_gives_away_the_value_of_a_rare_row(formula):
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x + (0 + x|own)",
+        "x + x:own",
+        "z + rare",
+        "x + x:flag",
+        "x + np.minimum(x, 8)",
+        "x + I(x * flag)",
+    ],
+)
+def test_no_statistic_gives_away_the_value_of_a_rare_row(terms):
     first = np.arange(48) == 0
-    rows = TRAIN.assign(own=np.where(first, "alone", TRAIN["b"]), rare=first * TRAIN["x"])
-    means = np.array(json.loads(text_of(fitted(formula, rows)[2]))["profile"]["means"], float)
-    sums = 48 * np.append(means[np.isfinite(means)], 0)
+    x = np.where(first, 9.137, TRAIN["x"])
+    rows = TRAIN.assign(x=x, own=np.where(first, "alone", "rest"), rare=first * x, flag=1.0 - first)
+    fit = fitted(f"y ~ {terms}", rows)[2]
+    profile = json.loads(text_of(fit))["profile"]
+    means = [x["mean"][0] / fit.vector[at] for x in profile["parts"] for at in x["columns"]]
+    sums = 48 * np.array([0, *means, *(x for x in profile["means"] if x is not None)])
     # A total, less any two of its parts, is what is left for the rest.
-    remainders = sums[:, None, None] - sums[:, None] - sums
-    assert len(sums) > 2 and not np.isclose(abs(remainders), TRAIN["x"].iloc[0], rtol=1e-9).any()
+    remainders = abs(sums[:, None, None] - sums[:, None] - sums)[..., None]
+    assert len(sums) > 3 and not np.isclose(remainders, [9.137, 1.137], rtol=1e-6).any()
+    parts = fit.explain().drop(columns="baseline")
+    assert (abs(parts.mean()) < abs(parts).max() / 4).all()
+
+
+def test_the_effects_of_single_rows_are_saved_without_their_labels():
+    with pm.Model(coords={"case": [f"patient-{at}" for at in range(48)]}) as model:
+        eta = pm.Normal("b") * pm.Data("x", TRAIN["x"], dims="case") + pm.Normal("e", dims="case")
+        pm.Normal("y", eta, observed=TRAIN["y"], dims="case")
+    fit = pmd.median(prior_trace(model), model=model)
+    assert "patient-" not in text_of(fit) and b"patient-" not in pickle.dumps(fit.to_sklearn())
+    loaded, rows = pmd.load(io.StringIO(text_of(fit))), TRAIN[["x"]]
+    assert_allclose(loaded.predict(rows, **POPULATION), fit.predict(rows, **POPULATION))
+    assert not pmd.monitor(loaded, rows, **POPULATION).attrs["alert"]
+    with pytest.raises(ValueError, match="several rows of unseen groups"):
+        loaded.predictive(rows, total=True, **POPULATION)

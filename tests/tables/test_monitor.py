@@ -1,5 +1,7 @@
 """`monitor` raises an alert on each kind of change, and none on rows like the fit's."""
 
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -69,3 +71,24 @@ def test_the_outcomes_of_several_classes_and_of_blank_rows(rng):
     X[0] = np.nan
     table = pmd.monitor(fit, X, y, errors="coerce")
     assert table.loc["outcome b", "new"] == pytest.approx(np.mean(y[1:] == "b"))
+
+
+def test_many_small_groups_and_a_long_tailed_input_raise_no_alert(rng):
+    def batch(size):
+        groups = rng.integers(200, size=size).astype(str)
+        return pd.DataFrame(
+            {"g": groups, "x": rng.lognormal(0, 2, size), "y": rng.normal(size=size)}
+        )
+
+    rows = batch(800)
+    with warnings.catch_warnings(action="ignore"):
+        fit = models.fitted("y ~ x + (1|g)", rows)[2]
+    new = (batch(size) for size in [100, 800] * 10)
+    assert sum(pmd.monitor(fit, x[x["g"].isin(rows["g"])]).attrs["alert"] for x in new) <= 1
+
+
+def test_the_inputs_of_a_second_predictor_are_watched():
+    formula, rows = models.bmb.Formula("count ~ x", "psi ~ z"), models.rows(200, 0)
+    fit = models.fitted(formula, rows, family="zero_inflated_poisson")[2]
+    assert not pmd.monitor(fit, rows).attrs["alert"]
+    assert "For psi:" in pmd.monitor(fit, rows.assign(z=rows["z"] - 100)).attrs["advice"]
