@@ -1,6 +1,6 @@
 """Time and memory of the in-memory path, as ratios measured in one run.
 
-Name cases to run only those. With --release each is then run on release 3385657 too.
+Name cases to run only those. With --release each is then run on release 9512e46 too.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from tukey import cloud
 
 import pmdepth as pmd
 
-RELEASE = "3385657"
+RELEASE = "9512e46"
 
 #: Seconds after which the release's run of a case is given up.
 RELEASE_PATIENCE = 300

@@ -170,6 +170,14 @@ def _read_whole(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Desi
     if isinstance(rows, Design):
         own = () if model.through_model else model.columns.names
         return rows.with_table(copied_columns(X, rows.index, without=own))
+    if (width := model.slopes.shape[1]) > MAX_RANK:
+        unseen = sum(rows.in_blocks(lambda design: design.matrix[:, width:].count_nonzero()))
+        if unseen * width > MAX_CELLS:
+            raise ValueError(
+                f"The rows use unseen groups {unseen:,} times. Each such row takes the average of "
+                f"all the groups, so the limit for this model is {MAX_CELLS // width:,}. Find the "
+                "median on fewer of them; it can still predict them all."
+            )
     matrices, offsets = zip(*rows.in_blocks(partial(_groups_spread, model)), strict=True)
     design = Design(compact(sparse.vstack(matrices, "csr")), np.concatenate(offsets), rows.index)
     inputs = {name: values.copy() for name, values in rows.columns.items()}

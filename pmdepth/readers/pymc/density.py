@@ -22,7 +22,9 @@ from pmdepth.readers.pymc.graphs import (
     GraphCopier,
     Node,
     batch_evaluator,
+    rewritten,
 )
+from pmdepth.readers.pymc.operations import operation
 from pmdepth.readers.pymc.variables import variable_draws
 
 
@@ -95,13 +97,19 @@ class Density:
 def gradients(log_density: Node, variables: list[Node]) -> list[Node]:
     """Differentiate, and keep the unused branch of a switch out of the result, as compiling would.
 
-    Otherwise a probability that rounds to 1 gives 0/0.
+    Otherwise a probability that rounds to 1, or a row with an exposure of 0, gives 0/0.
     """
     slopes = pt.grad(log_density, variables, disconnected_inputs="ignore")
     sinks = EquilibriumGraphRewriter(
         [local_div_switch_sink, local_mul_switch_sink], max_use_ratio=100
     )
-    return rewrite_graph(slopes, include=(), custom_rewrite=sinks)
+
+    def zero_over_zero(node: Node, above: Node, *below: Node) -> Node | None:
+        if operation(node) != "TrueDiv":
+            return None
+        return pt.switch(pt.eq(above, 0), 0, above / below[0]).astype(node.dtype)
+
+    return rewritten(rewrite_graph(slopes, include=(), custom_rewrite=sinks), zero_over_zero)
 
 
 def is_imputed(variable: Node) -> bool:

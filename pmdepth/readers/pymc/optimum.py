@@ -110,7 +110,8 @@ def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -
 
     def descent(step: Array, rounding: float) -> tuple[float, Array]:
         value, *slope = evaluate({**place(step), "(rounding)": rounding})
-        gradient = metric.T @ np.concatenate([np.ravel(x) for x in slope])
+        with np.errstate(all="ignore"):
+            gradient = metric.T @ np.concatenate([np.ravel(x) for x in slope])
         if not np.isfinite(value) or not np.isfinite(gradient).all():
             return 1e100, np.zeros_like(step)
         return -float(value), -gradient

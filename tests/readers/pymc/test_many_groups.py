@@ -101,3 +101,16 @@ def test_rows_and_terms_can_be_set_aside_up_to_a_limit(shops, option, monkeypatc
     monkeypatch.setattr("pmdepth.fit.problem.MAX_RANK", GROUPS)
     with pytest.raises(ValueError, match="limit with delta or max_terms"):
         pmd.median(few, model=model, **option)
+
+
+def test_what_would_take_rows_times_groups_is_refused(shops, monkeypatch):
+    model, trace, _, fit = shops
+    monkeypatch.setattr("pmdepth.model.rows.MAX_RANK", 100)
+    monkeypatch.setattr("pmdepth.model.rows.MAX_CELLS", 10**5)
+    rows = {"shop": HOST + GROUPS, "x": X}
+    with pytest.raises(ValueError, match="unseen groups 3,000 times"):
+        pmd.median(trace, rows, model=model, new_groups="population")
+    with pytest.raises(ValueError, match="Pass fewer rows"):
+        fit.design()
+    expected = fit.vector[:-1].mean() + fit.vector[-1] * X
+    np.testing.assert_allclose(fit.predict(rows, new_groups="population"), expected, atol=1e-12)

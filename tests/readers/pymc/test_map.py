@@ -131,6 +131,12 @@ def test_censored_student_errors_have_the_mode_of_their_density():
     np.testing.assert_allclose(table["map"], expected.x, atol=1e-4)
 
 
+def test_rows_without_exposure_leave_the_mode_as_it_is():
+    with pm.Model() as model:
+        pm.Poisson("y", np.array([0.0, 1, 3]) * pt.exp(pm.Flat("a")), observed=[0, 3, 5])
+    assert table_of({"a": normal()}, model)["map"].item() == pytest.approx(np.log(2), abs=1e-5)
+
+
 def test_a_mode_on_the_edge_of_the_support_is_kept():
     with pm.Model() as model:
         pm.Normal("y", pm.HalfNormal("b") * -X[:, 0], observed=Y)
