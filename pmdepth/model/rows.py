@@ -171,7 +171,7 @@ def _read_whole(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Desi
         own = () if model.through_model else model.columns.names
         return rows.with_table(copied_columns(X, rows.index, without=own))
     if (width := model.slopes.shape[1]) > MAX_RANK:
-        unseen = sum(rows.in_blocks(lambda design: design.matrix[:, width:].count_nonzero()))
+        unseen = sum(rows.in_blocks(lambda design: (design.matrix[:, width:] != 0).sum()))
         if unseen * width > MAX_CELLS:
             raise ValueError(
                 f"The rows use unseen groups {unseen:,} times. Each such row takes the average of "
