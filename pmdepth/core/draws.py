@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks
-from pmdepth.core.groups import Groups, Residuals, split
+from pmdepth.core.groups import GroupUsage, Residuals, split
 from pmdepth.core.outliers import ROUNDING, pull_in_outliers, require_whitenable, span
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import products
@@ -77,7 +77,7 @@ class WeightedDraws:
 
     @classmethod
     def of(
-        cls, draws: Array, weights: Array | None = None, groups: Groups | None = None
+        cls, draws: Array, weights: Array | None = None, groups: GroupUsage | None = None
     ) -> WeightedDraws:
         """Describe draws of shape (..., coefficients), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)

@@ -28,7 +28,7 @@ FIXED = 1e-5
 TESTED = 1_024
 
 
-class Groups(NamedTuple):
+class GroupUsage(NamedTuple):
     """The share of the rows that use each coefficient, and the positions of each variable."""
 
     usage: Array
@@ -53,7 +53,7 @@ class Residuals(NamedTuple):
 
 
 def split(
-    draws: Array, shares: Array, origin: Array, magnitude: Array, groups: Groups
+    draws: Array, shares: Array, origin: Array, magnitude: Array, groups: GroupUsage
 ) -> tuple[Array, Array, Residuals] | None:
     """Return the loadings on the whitened common coefficients, rounding errors, and the residuals.
 

@@ -14,7 +14,7 @@ from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.depth import row_depths
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, Groups
+from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, GroupUsage
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
@@ -207,7 +207,7 @@ class Problem:
         return self.data.family.cut(self.threshold) if self.predicates == "decision" else 0.0
 
     @cached_property
-    def groups(self) -> Groups | None:
+    def groups(self) -> GroupUsage | None:
         """Describe the coefficients if they are many, and the rows use few of them."""
         names, design = self.data.coefficients, self.data.design
         # Setting rows or terms aside works on whitened rows.
@@ -219,7 +219,7 @@ class Problem:
         if np.sort(usage)[:-MOST_COMMON].sum() > COMMON_SHARE * names.size:
             return None
         positions = np.arange(names.size)
-        return Groups(
+        return GroupUsage(
             usage, [positions[x].reshape(names.shape(y)) for y, x in names.slices.items()]
         )
 
