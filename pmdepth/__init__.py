@@ -1,6 +1,15 @@
 """The predicate median of a posterior: one model to ship, and how well it stands for the rest."""
 
 from pmdepth import aliases  # noqa: F401
+from pmdepth.diagnostics.compare import compare
+from pmdepth.diagnostics.contested import contested
+from pmdepth.diagnostics.depth import depth
+from pmdepth.diagnostics.guarantees import guarantees
+from pmdepth.diagnostics.monitor import monitor
+from pmdepth.diagnostics.risk import risk
+from pmdepth.diagnostics.sample_size import sample_size
+from pmdepth.diagnostics.summary import summary
+from pmdepth.diagnostics.unbiased import unbiased_depth
 from pmdepth.fit.median import median
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.loading import load
@@ -14,15 +23,6 @@ from pmdepth.plots.forest import plot_forest
 from pmdepth.plots.report import report
 from pmdepth.plots.terms import plot_terms
 from pmdepth.plots.votes import plot_votes
-from pmdepth.tables.compare import compare
-from pmdepth.tables.contested import contested
-from pmdepth.tables.depth import depth
-from pmdepth.tables.guarantees import guarantees
-from pmdepth.tables.monitor import monitor
-from pmdepth.tables.risk import risk
-from pmdepth.tables.sample_size import sample_size
-from pmdepth.tables.summary import summary
-from pmdepth.tables.unbiased import unbiased_depth
 from pmdepth.tukey.interface import TukeyDepth, TukeyMedian, tukey_depth, tukey_median
 from pmdepth.version import __version__ as __version__
 from pmdepth.votes.median import median_from_votes

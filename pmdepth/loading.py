@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pmdepth.model.files import File
 from pmdepth.model.linear_model import LinearModel
-from pmdepth.model.saved import read_saved
+from pmdepth.model.saved import File, read_saved
 from pmdepth.votes.kernels import LoadedKernelRule
 from pmdepth.votes.saved_kernel import decode_kernel_rule
 

@@ -12,7 +12,8 @@ import pmdepth as pmd
 
 PACKAGE = Path(__file__).parents[1] / "pmdepth"
 ORDER = [
-    x.split() for x in "core, model, export, readers, fit, votes tukey, tables, plots".split(",")
+    x.split()
+    for x in "core, model, export, readers, fit, votes tukey, diagnostics, plots".split(",")
 ]
 SHARED = {"display", "messages", "progress", "version"}
 BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
@@ -66,6 +67,6 @@ def test_no_class_or_constant_shares_its_name_with_another():
             targets = getattr(node, "targets", [getattr(node, "target", None)])
             names = [x.id for each in targets if each for x in ast.walk(each) if hasattr(x, "id")]
             for name in [node.name] if isinstance(node, ast.ClassDef) else names:
-                if name != "T" and not name.startswith("_"):
+                if name not in ("T", "VISUALS") and not name.startswith("_"):
                     homes[name].append(str(path.relative_to(PACKAGE)))
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -1,21 +1,58 @@
-"""The search for the deepest hypothesis: Algorithms 2 and 4, with constraint generation."""
+"""The search for the deepest hypothesis, and the robust centre that it stays nearest."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Blocks
+from pmdepth.core.blocks import Blocks, Report, in_threads
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.products import row_chunks
 from pmdepth.core.subset import thinned
+from pmdepth.core.values import SortedValues
+
+#: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
+#: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
+CENTRE_RIDGE = 1e-2
+
+
+def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
+    """Return the least-squares fit to each predicate's median, weighted by its quartiles.
+
+    Unlike the mean it survives a stuck chain, and unlike marginal medians a rotation.
+    """
+    if posterior.residuals is not None:  # No subset of the rows has every group.
+        return posterior.origin + posterior.residuals.middle
+    predicates = thinned(posterior, predicates)
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
+    if not len(varying):
+        return posterior.origin
+    matrix, sd = predicates.matrix[varying], moments.sd[varying]
+    parts = list(row_chunks(len(varying), len(posterior.draws)))
+
+    def middle(at: int) -> Array:
+        ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
+        lower, upper = ordered.band(0.25)
+        return np.array([ordered.median(), upper - lower])
+
+    median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
+    width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
+    design = matrix @ posterior.basis / width[:, None]
+    ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
+    # The ridge bounds the condition of the normal equations, so they lose nothing.
+    normal = design.T @ design + ridge * np.eye(posterior.rank)
+    target = (median - matrix @ posterior.origin) / width
+    return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
+
 
 Hypothesis = TypeVar("Hypothesis")
 
@@ -200,3 +237,18 @@ def _missed_in_block(
         if len(missed) >= min(limit / 2, len(predicates) / 8):
             break
     return known, _Missed(predicates.take(missed), depths)
+
+
+def bisect(
+    levels: Array, consistent: Callable[[float], Hypothesis | None], report: Report
+) -> Hypothesis:
+    """Return the hypothesis of `highest_level`, reporting each question to the oracle."""
+    asked, most = count(), len(levels).bit_length() + 1
+
+    def ask(level: float) -> Hypothesis | None:
+        report(min(next(asked), most - 1), most)
+        return consistent(level)
+
+    best = highest_level(levels, ask)[1]
+    report(most, most)
+    return best

@@ -12,7 +12,7 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
-from pmdepth.model.costs import read_costs
+from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import SPREAD_TIE, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 

@@ -13,8 +13,7 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.small.projection import Projection
-from pmdepth.core.small.restricted import WorkingRows
-from pmdepth.core.small.selection import SmallPoint, TermSearch
+from pmdepth.core.small.selection import SmallPoint, TermSearch, WorkingRows
 from pmdepth.fit.problem import Problem, Solution
 from pmdepth.messages import listed
 from pmdepth.readers.model_terms import counted_terms

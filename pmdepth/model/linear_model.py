@@ -17,11 +17,10 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.messages import optional
-from pmdepth.model.costs import read_costs
 from pmdepth.model.designs import Design
 from pmdepth.model.explanations import Explanation, read_count, table_of_parts, table_of_reasons
-from pmdepth.model.files import File
 from pmdepth.model.joint import joined
+from pmdepth.model.outcomes import read_costs
 from pmdepth.model.predictive import least_cost_labels, read_ci_prob, table_of_rows, table_of_totals
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.rows import (
@@ -34,7 +33,7 @@ from pmdepth.model.rows import (
     read_rows,
     score_rows,
 )
-from pmdepth.model.saved import DepthFacts, decode_scorer, write_saved
+from pmdepth.model.saved import DepthFacts, File, decode_scorer, write_saved
 from pmdepth.model.scorer import ON_DESIGN, Scorer
 
 

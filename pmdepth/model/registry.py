@@ -52,8 +52,6 @@ class Definition(NamedTuple):
         Whether each row counts successes in a number of trials, which is PyMC's first parameter.
     sklearn
         The estimator of scikit-learn that stands for it under a log link.
-    pymc_classes
-        What PyMC's users call it, for the list of supported likelihoods. By default, ``pymc``.
     other_links
         The links that it may also have.
     location
@@ -78,7 +76,6 @@ class Definition(NamedTuple):
     aliases: tuple[str, ...] = ()
     has_trials: bool = False
     sklearn: str = "PoissonRegressor"
-    pymc_classes: str | None = None
     other_links: tuple[str, ...] = ()
     location: str = "the mean"
     mean: LocationFormula | None = None
@@ -125,17 +122,9 @@ def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
 
 
 FAMILIES = {
-    "bernoulli": Definition(
-        "binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli", pymc_classes="Bernoulli"
-    ),
+    "bernoulli": Definition("binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli"),
     "binomial": Definition(
-        "binary",
-        _OF_PROBABILITY,
-        "binomial",
-        lambda trials, p: p,
-        "Binomial",
-        has_trials=True,
-        pymc_classes="Binomial",
+        "binary", _OF_PROBABILITY, "binomial", lambda trials, p: p, "Binomial", has_trials=True
     ),
     "betabinomial": Definition(
         "binary",
@@ -144,16 +133,8 @@ FAMILIES = {
         has_trials=True,
         pymc="beta_binomial",
         pymc_mean=lambda trials, alpha, beta: alpha / (alpha + beta),
-        pymc_classes="BetaBinomial",
     ),
-    "categorical": Definition(
-        "unordered",
-        ("softmax",),
-        "categorical",
-        lambda p: p,
-        "Categorical",
-        pymc_classes="Categorical",
-    ),
+    "categorical": Definition("unordered", ("softmax",), "categorical", lambda p: p, "Categorical"),
     "multinomial": Definition(
         "unordered",
         ("softmax",),
@@ -161,7 +142,6 @@ FAMILIES = {
         counts_classes=True,
         pymc="multinomial",
         pymc_mean=lambda n, p: p,
-        pymc_classes="Multinomial",
     ),
     # The expected shares are the softmax of the logarithms of the concentrations.
     "dirichlet_multinomial": Definition(
@@ -171,7 +151,6 @@ FAMILIES = {
         counts_classes=True,
         pymc="dirichlet_multinomial",
         pymc_mean=lambda n, a: a / a.sum(axis=-1, keepdims=True),
-        pymc_classes="DirichletMultinomial",
     ),
     "ordinal": Definition(
         "ordered",
@@ -180,30 +159,14 @@ FAMILIES = {
         lambda p: p,
         "Cumulative",
         aliases=("cumulative",),
-        pymc_classes="OrderedLogistic, OrderedProbit",
     ),
     "gaussian": _real(
-        "Gaussian",
-        pymc="normal",
-        pymc_mean=lambda mu, sigma: mu,
-        aliases=("normal",),
-        pymc_classes="Normal",
+        "Gaussian", pymc="normal", pymc_mean=lambda mu, sigma: mu, aliases=("normal",)
     ),
-    "t": _real(
-        "StudentT",
-        pymc="t",
-        pymc_mean=lambda nu, mu, sigma: mu,
-        aliases=("studentt",),
-        pymc_classes="StudentT",
-    ),
-    "laplace": _real("Laplace", pymc="laplace", pymc_mean=lambda mu, b: mu, pymc_classes="Laplace"),
-    "logistic_errors": _real(pymc="logistic", pymc_mean=lambda mu, s: mu, pymc_classes="Logistic"),
-    "cauchy": _real(
-        location="the median",
-        pymc="cauchy",
-        pymc_mean=lambda alpha, beta: alpha,
-        pymc_classes="Cauchy",
-    ),
+    "t": _real("StudentT", pymc="t", pymc_mean=lambda nu, mu, sigma: mu, aliases=("studentt",)),
+    "laplace": _real("Laplace", pymc="laplace", pymc_mean=lambda mu, b: mu),
+    "logistic_errors": _real(pymc="logistic", pymc_mean=lambda mu, s: mu),
+    "cauchy": _real(location="the median", pymc="cauchy", pymc_mean=lambda alpha, beta: alpha),
     "asymmetriclaplace": _real(
         "AsymmetricLaplace",
         location="the quantile mu",
@@ -214,7 +177,6 @@ FAMILIES = {
         ),
         pymc="asymmetriclaplace",
         pymc_mean=lambda b, kappa, mu: mu,
-        pymc_classes="AsymmetricLaplace",
     ),
     "skewnormal": _real(
         location="the location mu",
@@ -227,7 +189,6 @@ FAMILIES = {
         ),
         pymc="skewnormal",
         pymc_mean=lambda mu, sigma, alpha: mu,
-        pymc_classes="SkewNormal",
     ),
     "exgaussian": _real(
         "ExGaussian",
@@ -235,7 +196,6 @@ FAMILIES = {
         mean=_shifted(("nu",), lambda f, nu: nu, "mu + nu"),
         pymc="exgaussian",
         pymc_mean=lambda mu, sigma, nu: mu,
-        pymc_classes="ExGaussian",
     ),
     "gumbel": _real(
         location="the mode mu",
@@ -244,7 +204,6 @@ FAMILIES = {
         ),
         pymc="gumbel",
         pymc_mean=lambda mu, beta: mu,
-        pymc_classes="Gumbel",
     ),
     "lognormal": _real(
         "LogNormal",
@@ -257,7 +216,6 @@ FAMILIES = {
         ),
         pymc="lognormal",
         pymc_mean=lambda mu, sigma: mu,
-        pymc_classes="LogNormal",
     ),
     "vonmises": Definition(
         "number",
@@ -266,7 +224,6 @@ FAMILIES = {
         location="the unwrapped mean direction",
         pymc="vonmises",
         pymc_mean=lambda mu, kappa: mu,
-        pymc_classes="VonMises",
     ),
     "beta": Definition(
         "number",
@@ -274,13 +231,11 @@ FAMILIES = {
         bambi="Beta",
         pymc="beta",
         pymc_mean=lambda alpha, beta: alpha / (alpha + beta),
-        pymc_classes="Beta",
     ),
     "poisson": _positive(
         "Poisson",
         pymc="poisson",
         pymc_mean=lambda mu: mu,
-        pymc_classes="Poisson",
         sklearn="PoissonRegressor",
         nonzero=LocationFormula(
             (), lambda f, mu: _one_less_exp(f, f("negative", mu)), "1 - exp(-mu)"
@@ -290,7 +245,6 @@ FAMILIES = {
         "NegativeBinomial",
         pymc="negative_binomial",
         pymc_mean=lambda alpha, p: alpha * (1 - p) / p,
-        pymc_classes="NegativeBinomial",
         sklearn="PoissonRegressor",
         other_links=(*_OF_NUMBER, "cloglog"),
         nonzero=LocationFormula(
@@ -301,27 +255,17 @@ FAMILIES = {
             "1 - (1 + mu/alpha)**-alpha",
         ),
     ),
-    "gamma": _positive(
-        "Gamma", pymc="gamma", pymc_mean=lambda alpha, scale: alpha * scale, pymc_classes="Gamma"
-    ),
-    "exponential": _positive(
-        "Exponential", pymc="exponential", pymc_mean=lambda scale: scale, pymc_classes="Exponential"
-    ),
+    "gamma": _positive("Gamma", pymc="gamma", pymc_mean=lambda alpha, scale: alpha * scale),
+    "exponential": _positive("Exponential", pymc="exponential", pymc_mean=lambda scale: scale),
     "wald": _positive(
         "Wald",
         aliases=("inversegaussian",),
         other_links=(*_OF_NUMBER, "inverse_squared"),
         pymc="wald",
         pymc_mean=lambda mu, lam, alpha: mu + alpha,
-        pymc_classes="Wald",
     ),
     # Bambi's predictor drives a Weibull's mean, and most PyMC models' its scale.
-    "weibull": _positive(
-        "Weibull",
-        pymc="weibull",
-        pymc_mean=lambda alpha, mean: mean,
-        pymc_classes="Weibull",
-    ),
+    "weibull": _positive("Weibull", pymc="weibull", pymc_mean=lambda alpha, mean: mean),
     "weibull_scale": _positive(
         location="the scale beta",
         mean=LocationFormula(
@@ -332,7 +276,6 @@ FAMILIES = {
         ),
         pymc="weibull",
         pymc_mean=lambda alpha, beta: beta,
-        pymc_classes="Weibull",
     ),
     GENERIC: Definition(
         "number",

@@ -2,26 +2,123 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import os
+import shutil
+import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from pmdepth.core.layout import Layout
-from pmdepth.model.class_labels import decode_classes, encode_classes, plain_labels
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
-from pmdepth.model.files import File, read_start, write_whole
-from pmdepth.model.migrations import migrated
+from pmdepth.model.levels import spelt_number
 from pmdepth.model.representative import RepresentativeDraws
-from pmdepth.model.saved_terms import decode_terms, encode_terms
+from pmdepth.model.saved_terms import (
+    decode_classes,
+    decode_terms,
+    encode_classes,
+    encode_terms,
+    plain_labels,
+)
 from pmdepth.model.scorer import Scorer
 from pmdepth.version import __version__
+
+#: A path, or a file that is open in text or binary mode.
+File: TypeAlias = str | os.PathLike[str] | IO[Any]
+
+
+def write_whole(path: File, content: bytes) -> None:
+    """Write beside the target and rename. A file that is replaced keeps its permissions."""
+    if not isinstance(path, str | os.PathLike):
+        if not hasattr(path, "write"):
+            raise TypeError(f"Expected a path or an open file; got {type(path).__name__}.")
+        path.write(content.decode() if hasattr(path, "encoding") else content)
+        return
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save in. Make it.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_start(path: File, size: int) -> bytes | str:
+    """Return a file's content, up to some size."""
+    if isinstance(path, str | os.PathLike):
+        with open(path, "rb") as file:
+            return file.read(size)
+    if not hasattr(path, "read"):
+        raise TypeError(f"Expected a path or an open file; got {type(path).__name__}.")
+    return path.read(size)
+
+
+def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Return a file's fields as the present version would have written them."""
+    if content["version"] == 1:
+        content = _from_version_1(content)
+    if content["version"] == 2:
+        content = _from_version_2(content)
+    return content
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    absent = dict.fromkeys(["class_type", "untranslated", "terms", "kept_terms", "draws"])
+    return content | absent | {"version": 2, "column_dims": [], "dropped_columns": []}
+
+
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    content = content | {"version": 3, "metadata": {}, "parameters": []}
+    if content.get("untranslated"):
+        note = f"This model takes design columns, because {content['untranslated']}."
+        content["notes"] = [*content["notes"], note]
+    if content.get("terms") is not None:
+        content["factors"] = [_factor_of_version_2(x, content) for x in content["factors"]]
+    if draws := content.get("draws"):
+        values = np.array([draw["values"] for draw in draws], "<f8")
+        content["draws"] = {
+            "count": len(draws),
+            "averaged": None,
+            "weights": [draw["weight"] for draw in draws],
+            "mean": None,
+            "type": "float64",
+            "values": base64.b64encode(values.tobytes()),
+        }
+    return {"auxiliary": {}, "bounds": None, "draws": None} | content
+
+
+def _factor_of_version_2(factor: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
+    """Find the dimension that a factor's labels came from.
+
+    Its own input held labels as well as codes, and still may unless a label spells a code.
+    """
+    labels = factor["labels"]
+    spelt = [spelt_number(str(label)) for label in labels]
+    if not labels or not isinstance(factor["source"], str):
+        return factor | {"dimension": None, "codes_only": False}
+    dims = [dim for dim, coords in content["coords"].items() if coords == labels]
+    shared = sum(other["labels"] == labels for other in content["factors"]) > 1
+    taken = not dims or shared or dims[0] in content["inputs"]
+    return factor | {
+        "dimension": f"{factor['source']}_label" if taken else dims[0],
+        "codes_only": spelt != factor["levels"] and not set(spelt).isdisjoint(factor["levels"]),
+    }
+
 
 T = TypeVar("T")
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
+from pmdepth.diagnostics.compare import depth_source
+from pmdepth.diagnostics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.fit.statistics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, GREY, Style
-from pmdepth.tables.sources import depth_source
 from pmdepth.tukey.interface import as_sample
 from pmdepth.tukey.median import median_vector
 from pmdepth.tukey.reading import Sample

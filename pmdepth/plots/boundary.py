@@ -11,15 +11,15 @@ from scipy import ndimage
 
 from pmdepth.core.arrays import Array, dense
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.diagnostics.arguments import require_interval
+from pmdepth.diagnostics.estimators import estimators
 from pmdepth.fit.median import as_fit
-from pmdepth.fit.statistics.estimators import estimators
 from pmdepth.messages import joined
 from pmdepth.plots.arguments import Appearance, Visuals, documented, read_arguments
 from pmdepth.plots.backends import figure_pixels
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.slices import Slice
 from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style
-from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.diagnostics.compare import compare
 from pmdepth.fit.median import median
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style
-from pmdepth.tables.compare import compare
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

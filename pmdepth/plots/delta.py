@@ -11,11 +11,11 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
-from pmdepth.fit.statistics.depths import depths_by_rows_set_aside
+from pmdepth.diagnostics.compare import depth_source
+from pmdepth.diagnostics.depths import depths_by_rows_set_aside
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style
-from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -11,12 +11,12 @@ import numpy as np
 import xarray as xr
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.fit.median import as_fit
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import DARK_GREY, GREY, Style
-from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.fit.median import as_fit
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.backends import CHARACTER_WIDTH
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, PALE_GREY, Style
-from pmdepth.tables.arguments import require_interval
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.estimators import estimators
+from pmdepth.diagnostics.summary import resampled, selection
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
-from pmdepth.fit.statistics.estimators import estimators
-from pmdepth.fit.statistics.weighted import resampled
-from pmdepth.tables.summary import selection
 
 
 class Marginals(NamedTuple):

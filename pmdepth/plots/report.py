@@ -13,20 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmdepth.diagnostics.compare import compare
+from pmdepth.diagnostics.summary import summary
+from pmdepth.diagnostics.table import COLUMNS, shown
 from pmdepth.display import as_html
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
-from pmdepth.model.files import File, write_whole
+from pmdepth.model.saved import File, write_whole
 from pmdepth.model.terms import Terms
 from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.forest import plot_forest
 from pmdepth.plots.votes import MAX_NAMED, plot_votes
 from pmdepth.readers.model_terms import counted_terms
-from pmdepth.tables.columns import COLUMNS
-from pmdepth.tables.compare import compare
-from pmdepth.tables.summary import summary
-from pmdepth.tables.table import shown
 from pmdepth.version import __version__
 
 #: The most coefficients that are shown at once. The largest variables, such as the effects of many

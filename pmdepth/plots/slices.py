@@ -14,9 +14,9 @@ import pandas as pd
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.quantiles import SortedValues
+from pmdepth.core.values import SortedValues
+from pmdepth.diagnostics.inputs import ColumnSummary, ModelInputs
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.statistics.inputs import ColumnSummary, ModelInputs
 from pmdepth.messages import listed
 from pmdepth.model.expressions import Constant
 from pmdepth.model.rows import RowOptions, read_sample

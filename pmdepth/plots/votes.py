@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.compare import depth_source
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import GREY, PALE_GREY, Style
-from pmdepth.tables.sources import depth_source
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

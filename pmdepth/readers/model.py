@@ -6,11 +6,24 @@ from collections.abc import Mapping
 from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
+import cloudpickle
+
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
 from pmdepth.model.scorer import RowReader
 from pmdepth.model.terms import Terms
 from pmdepth.readers.traces import Trace
+
+
+class Cloudpickled:
+    """A mixin that pickles its attributes with cloudpickle, as PyMC does its own models."""
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
 
 #: A PyTensor function may run in only one thread at a time.
 PYTENSOR_LOCK = Lock()

@@ -18,9 +18,8 @@ from pmdepth.readers.approximations.choice import (
     read_importance,
     require_approximation,
 )
-from pmdepth.readers.log_density import count_divergences, read_log_density
 from pmdepth.readers.model_data import ModelData
-from pmdepth.readers.traces import Trace, is_trace, read_trace
+from pmdepth.readers.traces import Trace, count_divergences, is_trace, read_log_density, read_trace
 from pmdepth.readers.weights import beside_draws
 from pmdepth.readers.without_model import label_array, read_draws_and_design
 

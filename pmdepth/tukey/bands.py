@@ -8,8 +8,8 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.kinds import Band
-from pmdepth.core.quantiles import SortedValues
-from pmdepth.core.shortest_step import shortest_step
+from pmdepth.core.nearest import shortest_step
+from pmdepth.core.values import SortedValues
 from pmdepth.tukey.whitening import WhitenedDraws
 
 

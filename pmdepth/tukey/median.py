@@ -9,12 +9,11 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.search import highest_level
+from pmdepth.core.values import SortedValues
 from pmdepth.tukey import exact, refined, sweep
 from pmdepth.tukey.bands import Bands
-from pmdepth.tukey.depth import N_DIRECTIONS, Method, default_method, depths
-from pmdepth.tukey.directions import random_directions
+from pmdepth.tukey.depth import N_DIRECTIONS, Method, default_method, depths, random_directions
 from pmdepth.tukey.whitening import WhitenedDraws
 
 #: The final count of an approximate median uses this many times the directions of its search.

@@ -13,10 +13,10 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_TUKEY_VALUES, as_numbers, require_finite, require_size
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.readers.draws import choose, read_array
 from pmdepth.readers.points import as_vectors
 from pmdepth.readers.traces import flatten, is_trace, read_trace, select, size_of
 from pmdepth.readers.weights import beside_draws, read_weights
+from pmdepth.readers.without_model import choose, read_array
 
 
 @dataclass(frozen=True, eq=False)

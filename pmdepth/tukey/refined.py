@@ -9,7 +9,7 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.tukey.bands import Bands
-from pmdepth.tukey.directions import STAGES, random_directions, search_directions
+from pmdepth.tukey.depth import STAGES, random_directions, search_directions
 from pmdepth.tukey.whitening import MOST_DRAWS, WhitenedDraws
 
 ROUNDS = 40

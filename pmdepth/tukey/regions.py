@@ -10,7 +10,7 @@ from scipy.spatial import ConvexHull
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.kinds import Band
-from pmdepth.core.quantiles import SortedValues
+from pmdepth.core.values import SortedValues
 from pmdepth.tukey.bands import Bands
 from pmdepth.tukey.whitening import WhitenedDraws, unit
 

@@ -14,11 +14,11 @@ from scipy.linalg import helmert
 from scipy.special import log_softmax, softmax
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.outliers import ROUNDING
+from pmdepth.core.search import bisect
 from pmdepth.core.trimming.constraints import RowConstraints, best_ways, distinct
 from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
 

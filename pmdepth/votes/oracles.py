@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.bisection import bisect
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.search import bisect
 from pmdepth.core.trimming.search import AT_CEILING
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 

@@ -18,10 +18,9 @@ from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.frames import Frame, as_table, per_row
 from pmdepth.model.labels import align, is_default, labels_of, locate, match
 from pmdepth.model.outcomes import read_classes, require_few_classes
-from pmdepth.readers.log_density import count_divergences
-from pmdepth.readers.traces import Trace, is_trace, read_trace
+from pmdepth.readers.traces import Trace, count_divergences, is_trace, read_trace
 from pmdepth.readers.weights import beside_draws, read_weights
-from pmdepth.votes.shares import VoteShares, positions
+from pmdepth.votes.problem import VoteShares, positions
 
 #: Shares may miss [0, 1], or a sum of 1, by this much, as they do in single precision.
 SHARE_ROUNDING = 1e-6

@@ -12,9 +12,8 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.messages import listed
-from pmdepth.model.files import File
 from pmdepth.model.linear_model import LinearModel
-from pmdepth.model.saved import DepthFacts
+from pmdepth.model.saved import DepthFacts, File
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
 from pmdepth.votes.saved_kernel import write_kernel_rule

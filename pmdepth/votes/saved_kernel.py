@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.model.class_labels import decode_classes, encode_classes
-from pmdepth.model.files import File
-from pmdepth.model.saved import DepthFacts, write_fields
+from pmdepth.model.saved import DepthFacts, File, write_fields
+from pmdepth.model.saved_terms import decode_classes, encode_classes
 from pmdepth.votes.kernels import GaussianKernel, KernelFeatures, KernelRule, LoadedKernelRule
 
 

@@ -6,13 +6,13 @@ from scipy import sparse
 from scipy.optimize import OptimizeResult
 
 import pmdepth as pmd
-from pmdepth.core import decisions, depth, shortest_step, values
+from pmdepth.core import decisions, depth, nearest, values
 from pmdepth.core.blocks import LocalBlocks
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import products
-from pmdepth.core.quantiles import SortedValues
 from pmdepth.core.search import highest_level
+from pmdepth.core.values import SortedValues
 from tests.problems import SHAPES, cloud
 
 
@@ -76,10 +76,10 @@ def test_many_classes_are_as_deep_as_with_every_pair_stored_in_full(rng, monkeyp
 def test_a_series_of_steps_equals_steps_found_afresh(rng):
     directions = rng.normal(size=(400, 48))
     directions /= np.linalg.norm(directions, axis=1)[:, None]
-    middles, series, possible = rng.normal(size=400), shortest_step.ShortestSteps(directions), []
+    middles, series, possible = rng.normal(size=400), nearest.ShortestSteps(directions), []
     for width in (1, 3, 2.2, 1.3, 2, 5, 2.1, 0):
         lower, upper = middles - width, np.where(middles > 2, np.inf, middles + width)
-        step, afresh = series(lower, upper), shortest_step.shortest_step(directions, lower, upper)
+        step, afresh = series(lower, upper), nearest.shortest_step(directions, lower, upper)
         possible.append(afresh is not None)
         assert step == pytest.approx(afresh, abs=1e-7) if possible[-1] else step is None
     assert 2 <= sum(possible) <= 6
@@ -87,12 +87,12 @@ def test_a_series_of_steps_equals_steps_found_afresh(rng):
 
 def test_a_solver_that_runs_out_of_time_is_not_taken_for_a_proof(monkeypatch):
     def out_of_time(*_, options, **__):
-        assert options["time_limit"] == shortest_step.TIME_LIMIT
+        assert options["time_limit"] == nearest.TIME_LIMIT
         return OptimizeResult(status=1, x=None)
 
-    monkeypatch.setattr(shortest_step, "linprog", out_of_time)
+    monkeypatch.setattr(nearest, "linprog", out_of_time)
     with pytest.raises(RuntimeError, match="greatest depth is unknown"):
-        shortest_step.roomiest_step(np.eye(2), np.ones(2))
+        nearest.roomiest_step(np.eye(2), np.ones(2))
 
 
 def test_the_highest_of_very_many_levels_is_found(rng):

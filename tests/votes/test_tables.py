@@ -7,7 +7,7 @@ from scipy.special import ndtr, softmax
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
-from pmdepth.tables.sources import depth_source
+from pmdepth.diagnostics.compare import depth_source
 
 
 def sample(rng, rows):

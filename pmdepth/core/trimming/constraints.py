@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.shortest_step import SOLVER_TOLERANCE, step_or_conflict
+from pmdepth.core.nearest import SOLVER_TOLERANCE, step_or_conflict
 
 #: An inequality that is missed by less than this is met: the solver leaves so much.
 TOLERATED_MISS = 10 * SOLVER_TOLERANCE

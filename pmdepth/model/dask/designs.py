@@ -19,8 +19,15 @@ import pandas as pd
 from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, stateless
 from pmdepth.core.predicates import Predicates
-from pmdepth.model.dask.partitions import aligned, split_mapping, split_table
-from pmdepth.model.dask.tasks import Delayed, as_task, compute, persist
+from pmdepth.model.dask.partitions import (
+    Delayed,
+    aligned,
+    as_task,
+    compute,
+    persist,
+    split_mapping,
+    split_table,
+)
 from pmdepth.model.designs import Design
 from pmdepth.model.frames import Frame, is_lazy
 

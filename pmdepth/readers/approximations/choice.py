@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from pmdepth.readers.approximations import markers, smoothing
-from pmdepth.readers.approximations.fitted import is_variational, read_laplace, read_variational
+from pmdepth.readers.approximations.gaussian import is_variational, read_laplace, read_variational
 from pmdepth.readers.approximations.stages import KEPT_SHARE, StagesError
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.seeds import read_seed
@@ -86,8 +86,7 @@ def read_importance(
     if log_weights is not None or (approx is None and not recognised):
         return read_weights(log_weights, trace, found.draws.shape[:2], options.smooth), None
 
-    from pmdepth.readers.approximations.reweight import ApproximateDraws
-    from pmdepth.readers.approximations.target import density_of
+    from pmdepth.readers.approximations.reweight import ApproximateDraws, density_of
     from pmdepth.readers.pymc.density import NoDensityError
 
     gaussian = None

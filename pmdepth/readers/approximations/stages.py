@@ -1,5 +1,7 @@
 """Reweighting in stages, from a Gaussian q to the posterior p.
 
+At a power t the particles follow the density q^(1 - t) p^t.
+
 This is sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006). Each of several independent
 runs refits q to the posterior's gradients, and then raises the power t of q^(1 - t) p^t from 0 to
 1. A stage weights the particles, resamples them and moves them. At t = 1 the particles go on
@@ -8,8 +10,10 @@ moving, and their states are kept once the runs agree.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,7 +22,123 @@ from scipy.special import softmax
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report, silent
 from pmdepth.readers.approximations.gaussian import GaussianApproximation
-from pmdepth.readers.approximations.particles import LogPosterior, Mover, Particles
+
+#: Takes (points, size). Returns the posterior's log density at each, and its gradients.
+LogPosterior: TypeAlias = Callable[[Array], tuple[Array, Array]]
+
+#: A quarter turn takes a draw of a Gaussian to an independent one.
+QUARTER_TURN = math.pi / 2
+
+#: The share of moves that the step size is tuned to have accepted.
+ACCEPTANCE = 0.8
+
+#: The most steps in one move. More would spend the budget on a step size that is still wrong.
+MOST_STEPS = 64
+
+
+class Particles(NamedTuple):
+    """Points of shape (particles, size), with the posterior's log density and its gradients."""
+
+    points: Array
+    log_p: Array
+    gradients: Array
+
+    @classmethod
+    def at(cls, points: Array, posterior: LogPosterior) -> Particles:
+        """Evaluate the posterior. Where that overflows, the density is taken to be zero."""
+        log_p, gradients = posterior(points)
+        finite = np.isfinite(log_p) & np.isfinite(gradients).all(axis=1)
+        return cls(
+            points, np.where(finite, log_p, -np.inf), np.where(finite[:, None], gradients, 0)
+        )
+
+    def take(self, which: Array) -> Particles:
+        """Select particles by position."""
+        return Particles(*(field[which] for field in self))
+
+    def log_ratios(self, start: GaussianApproximation) -> Array:
+        """Return log p - log q."""
+        return self.log_p - start.log_density(start.whiten(self.points))
+
+    def tempered(self, start: GaussianApproximation, power: float) -> tuple[Array, Array]:
+        """Return the log of q^(1 - power) p^power, and its gradients."""
+        if power == 1:
+            return self.log_p, self.gradients
+        normals = start.whiten(self.points)
+        return (
+            power * self.log_p + (1 - power) * start.log_density(normals),
+            power * self.gradients + (1 - power) * start.gradients(normals),
+        )
+
+
+@dataclass(eq=False)
+class Mover:
+    """Hamiltonian Monte Carlo on all the particles at once, preconditioned by a Gaussian.
+
+    The motion under that Gaussian is a rotation, which is followed exactly, and only the rest of
+    the gradient is integrated in steps (Shahbaba, Lan, Johnson and Neal, 2014). So a posterior
+    that is nearly Gaussian takes one gradient a move.
+
+    Attributes
+    ----------
+    posterior, rng
+    start
+        The Gaussian q.
+    metric
+        The Gaussian that preconditions the moves.
+    step, duration
+        The angles of one step and of a whole move.
+    """
+
+    posterior: LogPosterior
+    rng: np.random.Generator
+    start: GaussianApproximation
+    metric: GaussianApproximation
+    step: float = QUARTER_TURN
+    duration: float = QUARTER_TURN
+
+    def precondition(self, particles: Particles, power: float) -> None:
+        """Fit the metric to the particles, and make a move long enough to cross them."""
+        gradients = particles.tempered(self.start, power)[1]
+        self.metric = self.metric.matched(particles.points, gradients)
+        normals = self.metric.whiten(particles.points)
+        # The divisor is about the largest singular value that standard normals would have.
+        widest = np.linalg.norm(normals - normals.mean(axis=0), 2) / np.sqrt(normals.shape).sum()
+        self.duration = QUARTER_TURN * max(float(widest), 1)
+
+    def tune(self, accepted: float) -> None:
+        """Change the step size towards the wanted share of accepted moves."""
+        self.step = min(self.step * math.exp(1.5 * (accepted - ACCEPTANCE)), QUARTER_TURN)
+
+    def move(self, particles: Particles, power: float) -> tuple[Particles, float]:
+        """Make one Metropolis-corrected move. Return the particles, and the share that moved."""
+        steps = min(max(round(self.duration / self.step), 1), MOST_STEPS)
+        # Steps of unequal sizes avoid periodic paths, and the short ones enter narrow regions.
+        angle = min(self.step, self.duration / steps)
+        angles = angle * self.rng.uniform(0.5, 1.3, (len(particles.points), 1))
+        cos, sin = np.cos(angles), np.sin(angles)
+        position = self.metric.whiten(particles.points)
+        momentum = self.rng.normal(size=position.shape)
+        log_density, force = self._remainder(particles, position, power)
+        before, proposed = log_density - np.square(momentum).sum(axis=1) / 2, particles
+        for _ in range(steps):
+            momentum = momentum + angles / 2 * force
+            position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
+            proposed = Particles.at(self.metric.colour(position), self.posterior)
+            log_density, force = self._remainder(proposed, position, power)
+            momentum = momentum + angles / 2 * force
+        after = log_density - np.square(momentum).sum(axis=1) / 2
+        accepted = -self.rng.exponential(size=len(before)) < after - before
+        both = Particles(*map(np.concatenate, zip(particles, proposed, strict=True)))
+        return both.take(np.arange(len(before)) + len(before) * accepted), float(accepted.mean())
+
+    def _remainder(
+        self, particles: Particles, position: Array, power: float
+    ) -> tuple[Array, Array]:
+        """Return the log density, and the part of its whitened gradient that the metric lacks."""
+        log_density, gradients = particles.tempered(self.start, power)
+        return log_density, self.metric.whiten_gradients(gradients) + position
+
 
 #: The independent runs, the particles of each, and the states that are kept of each particle.
 RUNS, PARTICLES, STATES = 4, 125, 8

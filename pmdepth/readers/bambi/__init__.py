@@ -1,10 +1,11 @@
 """Read a Bambi model as a generalised linear model. `reader.read_bambi` takes these steps.
 
 1. `response` reads the family, the link and the observed values.
-2. `formula` copies the terms, with `terms` and `calls`, so that they can be applied to new rows.
+2. `formula` copies the terms, with `terms`, so that they can be applied to new rows.
 3. `backend` converts between Bambi's trace and the variables of the PyMC model behind it.
-4. `mean` checks that our design reproduces that model's means.
-5. `predictor` answers later questions: designs of new rows, points and the MAP.
+4. `predictor` checks that our design reproduces that model's means, and answers later questions.
+
+`translate` turns the formula into terms, with `call_expressions` for the calls in it.
 
 Bambi is optional, so this package is imported only when one of its models is passed.
 """

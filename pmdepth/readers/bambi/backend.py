@@ -21,8 +21,8 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.labels import locate
 from pmdepth.readers.agreement import same_values
+from pmdepth.readers.pymc.data import current_values
 from pmdepth.readers.pymc.graphs import GraphCopier, batch_evaluator, input_names
-from pmdepth.readers.pymc.training import current_values
 from pmdepth.readers.traces import select
 
 #: Bambi's dimension of rows, and the attribute by which it marks its traces.

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,20 +18,180 @@ from formulae.terms.call_resolver import (
     LazyVariable,
     get_function_from_module,
 )
+from scipy import special
 
+from pmdepth.core.arrays import Array
 from pmdepth.model.expressions import (
+    FUNCTIONS,
     Constant,
     Expression,
     Factor,
     Input,
     Lookup,
     NotTranslatableError,
+    Polynomial,
     apply,
 )
 from pmdepth.model.levels import LONG
-from pmdepth.readers.bambi.bases import polynomial_basis, spline_basis
-from pmdepth.readers.bambi.calls import data_names
-from pmdepth.readers.bambi.functions import builder_of
+from pmdepth.readers.bambi.terms import data_names
+
+
+def spline_basis(transform: Any, argument: Expression) -> list[Expression]:
+    """Return the columns of ``bs``. As in formulae, the outer pieces go on past the boundary."""
+    knots, degree = np.asarray(transform._knots, dtype=float), transform._degree
+    first, last = degree, len(knots) - degree - 2
+    # An interval between tied knots holds no values, unless it is an outer one.
+    intervals = [
+        at for at in range(first, last + 1) if at in (first, last) or knots[at] < knots[at + 1]
+    ]
+    coefficients = np.zeros((last + 1, len(intervals), degree + 1))
+    for piece, at in enumerate(intervals):
+        coefficients[at - degree : at + 1, piece] = _splines_on(knots - knots[at], at, degree)
+    starts = knots[intervals]
+    if len(starts) > 1 and starts[0] == starts[1]:
+        starts[0] -= max(1.0, abs(starts[0]))  # That piece is constant, so it may start anywhere.
+    kept = coefficients if transform._intercept else coefficients[1:]
+    return [Polynomial(argument, starts, each) for each in kept]
+
+
+def polynomial_basis(transform: Any, argument: Expression) -> list[Expression]:
+    """Return the columns of ``poly``, by the recurrence whose constants it learnt in training."""
+    degree, alpha, norms = transform.degree, transform.alpha, transform.norms2
+    if transform.raw:
+        return [argument, *(apply("power", argument, power) for power in range(2, degree + 1))]
+    # Powers of the distance from the mean lose no digits when the values lie far from zero.
+    centre, rows = float(alpha[0]), np.eye(degree + 1)
+    for at in range(1, degree + 1):
+        rows[at] = _times_distance(rows[at - 1], alpha[at - 1] - centre)
+        if at > 1:
+            rows[at] -= norms[at - 1] / norms[at - 2] * rows[at - 2]
+    return [
+        Polynomial(argument, np.array([centre]), rows[[at], : at + 1] / np.sqrt(norms[at]))
+        for at in range(1, degree + 1)
+    ]
+
+
+def _splines_on(knots: Array, at: int, degree: int) -> Array:
+    """Return the coefficients of the B-splines that cover one interval (Cox and de Boor)."""
+    splines = np.eye(1, degree + 1)
+    for order in range(1, degree + 1):
+        lower, splines = splines, np.zeros((order + 1, degree + 1))
+        for place, spline in enumerate(lower):
+            left, right = knots[at + place + 1 - order], knots[at + place + 1]
+            if left < right:
+                splines[place] -= _times_distance(spline, right) / (right - left)
+                splines[place + 1] += _times_distance(spline, left) / (right - left)
+    return splines
+
+
+def _times_distance(coefficients: Array, point: float) -> Array:
+    """Multiply a polynomial in x, whose last coefficient is 0, by x less the point."""
+    return np.roll(coefficients, 1) - point * coefficients
+
+
+Builder = Callable[..., Expression]
+
+
+def builder_of(function: Any) -> Builder:
+    """Return what writes a function's value, given its arguments as expressions or numbers."""
+    if isinstance(function, np.vectorize):
+        function = function.pyfunc
+    for known, builder in _BUILDERS.items():
+        if known is function:
+            return builder
+    raise NotTranslatableError("a function has no translation")
+
+
+def _unchanged(x: Any) -> Expression:
+    return apply("add", x, 0)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    bounds = [("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)]
+    for function, bound in bounds:
+        a = a if bound is None else apply(function, a, bound)
+    return a
+
+
+def _round(a: Any, decimals: int = 0) -> Expression:
+    there, back = ("multiply", "divide") if decimals >= 0 else ("divide", "multiply")
+    unit = 10.0 ** abs(decimals)
+    return apply(back, apply("rint", apply(there, a, unit)), unit)
+
+
+def _floor_divide(a: Any, b: Any) -> Expression:
+    return apply("rint", apply("divide", apply("subtract", a, apply("mod", a, b)), b))
+
+
+def _logaddexp(a: Any, b: Any) -> Expression:
+    gap = apply("negative", apply("abs", apply("subtract", a, b)))
+    return apply("add", apply("maximum", a, b), apply("log1p", apply("exp", gap)))
+
+
+def _digitize(x: Any, bins: Any, right: bool = False) -> Expression:
+    if (np.diff(bins) < 0).any():
+        raise NotTranslatableError("the bins are not in rising order")
+    return apply("add", 0, *(apply("greater" if right else "greater_equal", x, at) for at in bins))
+
+
+def _square(x: Any) -> Expression:
+    return apply("multiply", x, x)
+
+
+_OTHER_NAMES: dict[str, tuple[Any, ...]] = {
+    "add": (operator.add,),
+    "subtract": (operator.sub,),
+    "multiply": (operator.mul,),
+    "divide": (operator.truediv,),
+    "power": (operator.pow, np.float_power, math.pow),
+    "negative": (operator.neg,),
+    "equal": (operator.eq,),
+    "not_equal": (operator.ne,),
+    "less": (operator.lt,),
+    "less_equal": (operator.le,),
+    "greater": (operator.gt,),
+    "greater_equal": (operator.ge,),
+    "abs": (abs, np.fabs, math.fabs),
+    "trunc": (np.fix,),
+    "expit": (special.expit,),
+    "log1p": (special.log1p,),
+    "expm1": (special.expm1,),
+}
+
+_BUILDERS: dict[Any, Builder] = {
+    **{
+        function: partial(apply, name)
+        for name in FUNCTIONS
+        for function in (
+            getattr(np, name, None),
+            getattr(math, name.replace("arc", "a"), None),
+            *_OTHER_NAMES.get(name, ()),
+        )
+        if function is not None
+    },
+    **dict.fromkeys([transforms.I, operator.pos, np.positive, np.float64], _unchanged),
+    **dict.fromkeys([np.asarray, np.array], _unchanged),
+    **dict.fromkeys([np.round, np.around], _round),
+    **dict.fromkeys([np.deg2rad, np.radians], lambda x: apply("multiply", x, np.pi / 180)),
+    **dict.fromkeys([np.rad2deg, np.degrees], lambda x: apply("multiply", x, 180 / np.pi)),
+    np.clip: _clip,
+    np.square: _square,
+    np.floor_divide: _floor_divide,
+    np.logaddexp: _logaddexp,
+    np.digitize: _digitize,
+    np.exp2: partial(apply, "power", 2),
+    np.reciprocal: partial(apply, "divide", 1),
+    np.cbrt: lambda x: apply("multiply", apply("sign", x), apply("power", apply("abs", x), 1 / 3)),
+    np.hypot: lambda a, b: apply("sqrt", apply("add", _square(a), _square(b))),
+    np.heaviside: lambda x, at_zero: apply(
+        "where", apply("equal", x, 0), at_zero, apply("maximum", apply("sign", x), 0)
+    ),
+    np.logical_xor: lambda a, b: apply(
+        "not_equal", apply("logical_not", a), apply("logical_not", b)
+    ),
+    special.logit: lambda p: apply("log", apply("divide", p, apply("subtract", 1, p))),
+}
+
 
 _BASES = {transforms.BSpline: spline_basis, transforms.Polynomial: polynomial_basis}
 _ENCODERS = (transforms.C, transforms.S, transforms.T, transforms.I)

@@ -18,8 +18,7 @@ from pmdepth.model.frames import MISSING_CURE
 from pmdepth.model.outcomes import read_class_counts, read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.readers.bambi.backend import response_term
-from pmdepth.readers.bambi.calls import copy_call
-from pmdepth.readers.bambi.terms import FormulaFactor
+from pmdepth.readers.bambi.terms import FormulaFactor, copy_call
 
 
 class Trials(NamedTuple):

@@ -25,9 +25,8 @@ from pmdepth.model.expressions import (
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.agreement import require_same_design, same_values
 from pmdepth.readers.bambi.call_expressions import CallTranslator
-from pmdepth.readers.bambi.calls import data_names
 from pmdepth.readers.bambi.formula import Formula, batch_error, joined_rows
-from pmdepth.readers.bambi.terms import FormulaFactor, FormulaTerm
+from pmdepth.readers.bambi.terms import FormulaFactor, FormulaTerm, data_names
 
 #: Some adjacent design columns: the terms that fill them, and how many columns there are.
 Block = tuple[list[Term], int]

@@ -18,8 +18,18 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pmdepth.core.arrays import Array
 from pmdepth.readers.pymc.data import TrainingData
-from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, length_name, rebuilt
-from pmdepth.readers.pymc.operations import PRODUCTS, REARRANGING, SUMS, operation, valued_inputs
+from pmdepth.readers.pymc.graphs import (
+    PRODUCTS,
+    REARRANGING,
+    SUMS,
+    Node,
+    evaluator,
+    input_names,
+    length_name,
+    operation,
+    rebuilt,
+    valued_inputs,
+)
 
 #: How far rounding may move a row's predictor in another batch, relative to the largest one.
 BATCH_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}

@@ -22,9 +22,9 @@ from pmdepth.readers.pymc.graphs import (
     GraphCopier,
     Node,
     batch_evaluator,
+    operation,
     rewritten,
 )
-from pmdepth.readers.pymc.operations import operation
 from pmdepth.readers.pymc.variables import variable_draws
 
 

@@ -15,12 +15,17 @@ from pytensor.graph import Constant, ancestors, graph_inputs
 from pmdepth.model.families import Family
 from pmdepth.model.registry import GENERIC
 from pmdepth.readers.pymc.density import is_imputed
-from pmdepth.readers.pymc.distributions import distribution_of
-from pmdepth.readers.pymc.graphs import Evaluate, Node, evaluator, input_names
-from pmdepth.readers.pymc.likelihood import Likelihood
+from pmdepth.readers.pymc.graphs import (
+    REARRANGING,
+    Evaluate,
+    Node,
+    evaluator,
+    input_names,
+    operation,
+)
+from pmdepth.readers.pymc.likelihood import Likelihood, distribution_of
 from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.readers.pymc.links import find_predictor
-from pmdepth.readers.pymc.operations import REARRANGING, operation
 
 _LATENT = "is a latent variable with one value a row"
 

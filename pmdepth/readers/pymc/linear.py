@@ -20,13 +20,15 @@ from pytensor.graph import Constant, graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 
-from pmdepth.readers.pymc.graphs import Node, input_names, rebuilt
-from pmdepth.readers.pymc.operations import (
+from pmdepth.readers.pymc.graphs import (
     LINEAR_IN_FIRST,
     PRODUCTS,
     SUMS,
+    Node,
     as_formula,
+    input_names,
     operation,
+    rebuilt,
     valued_inputs,
 )
 

@@ -19,11 +19,18 @@ from pytensor.graph.traversal import toposort
 from pmdepth.core.arrays import Array
 from pmdepth.model.families import Family
 from pmdepth.readers.agreement import FORMULA_PRECISION, implied_mean, link_tolerance
-from pmdepth.readers.pymc.graphs import Node, evaluator, rebuilt, substituted
+from pmdepth.readers.pymc.graphs import (
+    REARRANGING,
+    Node,
+    as_formula,
+    evaluator,
+    operation,
+    rebuilt,
+    substituted,
+    unpadded,
+)
 from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor, NotLinearError, linearise
-from pmdepth.readers.pymc.logarithms import log_of_factors, log_of_product
-from pmdepth.readers.pymc.operations import REARRANGING, as_formula, operation, unpadded
-from pmdepth.readers.pymc.products import multiplied_out
+from pmdepth.readers.pymc.products import log_of_factors, log_of_product, multiplied_out
 
 #: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
 MOST_TRIED_NODES = 300

@@ -12,9 +12,8 @@ from pytensor.graph.traversal import toposort
 
 from pmdepth.core.arrays import Array
 from pmdepth.readers.pymc.batch import SHAPE_ERRORS
-from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, rebuilt
+from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, operation, rebuilt
 from pmdepth.readers.pymc.likelihood import Likelihood
-from pmdepth.readers.pymc.operations import operation
 from pmdepth.readers.pymc.source import Source
 
 

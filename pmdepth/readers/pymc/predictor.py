@@ -21,8 +21,7 @@ from pmdepth.model.families import Family
 from pmdepth.model.frames import MISSING_CURE
 from pmdepth.model.terms import Terms
 from pmdepth.readers.agreement import implied_mean, reproduces_mean
-from pmdepth.readers.model import Optimum
-from pmdepth.readers.pickling import Cloudpickled
+from pmdepth.readers.model import Cloudpickled, Optimum
 from pmdepth.readers.pymc.batch import Frozen, freeze_statistics
 from pmdepth.readers.pymc.data import TrainingData
 from pmdepth.readers.pymc.density import Density
@@ -30,12 +29,11 @@ from pmdepth.readers.pymc.graphs import Evaluate, evaluator, input_names
 from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor, placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
-from pmdepth.readers.pymc.new_rows import GraphRows
+from pmdepth.readers.pymc.new_rows import GraphRows, transforms_rows
 from pmdepth.readers.pymc.one_draw import one_draw
 from pmdepth.readers.pymc.optimum import find_optimum
 from pmdepth.readers.pymc.translation.flat_table import with_rows
 from pmdepth.readers.pymc.translation.translate import translate
-from pmdepth.readers.pymc.unnamed_rows import transforms_rows
 from pmdepth.readers.pymc.variables import variable_draws
 from pmdepth.readers.traces import Trace
 

@@ -1,4 +1,4 @@
-"""Multiply out the products in a predictor, so that free variables meet before they meet data.
+"""Rewriting a predictor so that it is plainly linear: logarithms of factors, and products of sums.
 
 ``b * (x - c)`` becomes ``b*x - (b*c)``, which is linear in the coefficients ``b`` and ``b*c``.
 """
@@ -18,7 +18,20 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
-from pmdepth.readers.pymc.graphs import Node, evaluator, rebuilt, substituted
+from pmdepth.readers.pymc.graphs import (
+    PRODUCTS,
+    REARRANGING,
+    SUMS,
+    Node,
+    as_formula,
+    constant_value,
+    evaluator,
+    operation,
+    rebuilt,
+    substituted,
+    unpadded,
+    valued_inputs,
+)
 from pmdepth.readers.pymc.linear import (
     InputRoles,
     NotLinearError,
@@ -27,16 +40,68 @@ from pmdepth.readers.pymc.linear import (
     not_linear_in,
     placeholder_name,
 )
-from pmdepth.readers.pymc.logarithms import log_of_factors
-from pmdepth.readers.pymc.operations import (
-    PRODUCTS,
-    REARRANGING,
-    SUMS,
-    as_formula,
-    constant_value,
-    operation,
-    valued_inputs,
-)
+
+_POWERS = {"Reciprocal": -1.0, "Sqr": 2.0, "Sqrt": 0.5}
+
+
+def log_of_product(
+    node: Node, random: set[Node], data: set[Node], powers: bool = False
+) -> Node | None:
+    """Take the log of a product such as ``exposure * rate[group] * exp(eta)``; None if it is none.
+
+    With ``powers``, factors such as ``x**b`` and ``10**eta`` are allowed too.
+    """
+    name = operation(node)
+    if node not in random:
+        return pt.log(node.astype("float64"))
+    if name == "Exp":
+        return node.owner.inputs[0]
+    if name not in REARRANGING | {"Mul", "TrueDiv"} and node not in data:
+        return pt.log(node)
+    inputs = node.owner.inputs
+    if powers and name == "Exp2":
+        return inputs[0] * pt.log(2.0)
+    outer = name == "Dot" and inputs[0].ndim == 2 and inputs[0].type.broadcastable[1]
+    of_first = name in REARRANGING or (powers and name in ("Pow", *_POWERS))
+    if not (of_first or name in ("Mul", "TrueDiv") or (powers and outer)):
+        return None
+    logs = [log_of_product(x, random, data, powers) for x in (inputs[:1] if of_first else inputs)]
+    parts = [x for x in logs if x is not None]
+    if len(parts) < len(logs):
+        return None
+    if name in REARRANGING:
+        return rebuilt(node.owner, [*parts, *inputs[1:]])[0]
+    if of_first:
+        return parts[0] * (inputs[1] if name == "Pow" else _POWERS[name])
+    return parts[0] - parts[1] if name == "TrueDiv" else reduce(add, parts)
+
+
+def log_of_factors(node: Node, roles: InputRoles) -> Node | None:
+    """Take the log of a product of powers, once equal factors above and below have cancelled."""
+    random, data = roles.mark(node)
+    kept: list[tuple[Node, int]] = []
+    pending = [(node, 1)]
+    while pending:
+        factor, sign = pending.pop()
+        name = operation(factor) if factor in random else ""
+        signs = {"TrueDiv": (1, -1), "Reciprocal": (-1,)}.get(name)
+        if name == "Mul" or signs or (name == "ViewOp" and factor in data):
+            inputs = factor.owner.inputs
+            pending += [(x, sign * (signs[at] if signs else 1)) for at, x in enumerate(inputs)]
+            continue
+        for at, (other, its_sign) in enumerate(kept):
+            if its_sign != sign and equal_computations([unpadded(other)], [unpadded(factor)]):
+                del kept[at]
+                break
+        else:
+            kept.append((factor, sign))
+    terms = []
+    for factor, sign in reversed(kept):
+        if (logged := log_of_product(factor, random, data, powers=True)) is None:
+            return None
+        terms.append(logged if sign > 0 else -logged)
+    return reduce(add, terms) if terms else pt.zeros((1,) * node.ndim)
+
 
 #: The most coefficients that the smaller factor of a product may have. Each copies the other's.
 MAX_FACTOR_SIZE = 50

@@ -25,12 +25,18 @@ from pmdepth.model.outcomes import read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.pymc.choice import choose, of_latent
-from pmdepth.readers.pymc.data import TrainingData
+from pmdepth.readers.pymc.data import TrainingData, lost_data, same_response
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import (
+    REARRANGING,
     Node,
+    as_formula,
+    constant_value,
     evaluator,
     input_names,
+    operation,
+    unpadded,
+    valued_inputs,
     whole_model,
 )
 from pmdepth.readers.pymc.latent import LatentRowsError, find_coefficients
@@ -43,22 +49,13 @@ from pmdepth.readers.pymc.linear import (
 )
 from pmdepth.readers.pymc.masks import unmasked
 from pmdepth.readers.pymc.matrix import DesignReader, make_probe
-from pmdepth.readers.pymc.names import with_short_names
-from pmdepth.readers.pymc.operations import (
-    REARRANGING,
-    as_formula,
-    constant_value,
-    operation,
-    unpadded,
-    valued_inputs,
-)
 from pmdepth.readers.pymc.predictor import GraphModel
 from pmdepth.readers.pymc.refusals import refusal
 from pmdepth.readers.pymc.source import Source
-from pmdepth.readers.pymc.training import lost_data, same_response
 from pmdepth.readers.pymc.variables import (
     coefficient_draws,
     model_order,
+    with_short_names,
 )
 from pmdepth.readers.traces import Trace, flatten
 from pmdepth.readers.without_model import column_names

@@ -10,10 +10,9 @@ import pymc as pm
 import xarray as xr
 
 from pmdepth.core.arrays import Array
-from pmdepth.readers.pymc.data import TrainingData
+from pmdepth.readers.pymc.data import TrainingData, training_data
 from pmdepth.readers.pymc.graphs import GraphCopier, Node, batch_evaluator, evaluator, input_names
 from pmdepth.readers.pymc.linear import InputRoles
-from pmdepth.readers.pymc.training import training_data
 from pmdepth.readers.pymc.variables import given_deterministics, variable_draws
 from pmdepth.readers.traces import Trace
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import pmdepth as pmd
 from pmdepth.readers.approximations import evaluation, stages
-from pmdepth.readers.approximations.target import density_of
+from pmdepth.readers.approximations.reweight import density_of
 from tests.plots.builders import drawn
 from tests.readers.approximations.fits import gaussian
 

@@ -8,8 +8,7 @@ from scipy import special, stats
 
 from pmdepth.readers.approximations import gaussian, stages
 from pmdepth.readers.approximations.gaussian import GaussianApproximation
-from pmdepth.readers.approximations.particles import Mover, Particles
-from pmdepth.readers.approximations.stages import StagesError, in_stages
+from pmdepth.readers.approximations.stages import Mover, Particles, StagesError, in_stages
 
 
 def standard(size):

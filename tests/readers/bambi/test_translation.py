@@ -11,7 +11,7 @@ from scipy import special
 
 import pmdepth as pmd
 from pmdepth.model.expressions import Evaluation, Input
-from pmdepth.readers.bambi.bases import polynomial_basis, spline_basis
+from pmdepth.readers.bambi.call_expressions import polynomial_basis, spline_basis
 from pmdepth.readers.traces import as_trace
 from tests.readers.bambi.models import NEW, TRAIN, fitted, their_mean
 

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pmdepth as pmd
-from pmdepth.readers.pymc.probing import Probe
+from pmdepth.readers.pymc.matrix import Probe
 
 GROUPS, ROWS = 700, 3_000
 RNG = np.random.default_rng(0)
@@ -40,8 +40,8 @@ def test_the_design_takes_fewer_evaluations_than_there_are_groups(form, monkeypa
 
 
 def test_effects_that_every_row_uses_are_refused_past_the_limit(monkeypatch):
-    monkeypatch.setattr("pmdepth.readers.pymc.probing.MAX_RANK", 100)
-    monkeypatch.setattr("pmdepth.readers.pymc.probing.MAX_CELLS", 10**6)
+    monkeypatch.setattr("pmdepth.readers.pymc.matrix.MAX_RANK", 100)
+    monkeypatch.setattr("pmdepth.readers.pymc.matrix.MAX_CELLS", 10**6)
 
     def median(named):
         with pm.Model() as model:

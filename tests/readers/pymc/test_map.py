@@ -11,7 +11,7 @@ from scipy.special import log_ndtr
 
 import pmdepth as pmd
 from pmdepth.readers.pymc.density import Density
-from pmdepth.readers.pymc.scales import prior_scales
+from pmdepth.readers.pymc.optimum import prior_scales
 
 RNG = np.random.default_rng(0)
 GROUP, X = np.arange(60) % 6, RNG.normal(size=(60, 3))

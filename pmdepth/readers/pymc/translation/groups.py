@@ -15,7 +15,6 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, apply
 from pmdepth.model.labels import is_invented
 from pmdepth.model.levels import spelt_number
-from pmdepth.readers.pymc.translation.arrays import require_small
 from pmdepth.readers.pymc.translation.cells import (
     Cell,
     Choice,
@@ -25,6 +24,7 @@ from pmdepth.readers.pymc.translation.cells import (
     inputs_of,
     is_number,
     parts,
+    require_small,
     times,
     total,
     written,

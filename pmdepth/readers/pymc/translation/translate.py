@@ -32,8 +32,19 @@ from pmdepth.readers.pymc.data import TrainingData
 from pmdepth.readers.pymc.graphs import length_name
 from pmdepth.readers.pymc.linear import placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
-from pmdepth.readers.pymc.translation.arrays import CONSTANT_ROWS, MAX_SIZE, ROWS, Symbolic, filled
-from pmdepth.readers.pymc.translation.cells import Cell, Choice, Known, inputs_of, parts, written
+from pmdepth.readers.pymc.translation.cells import (
+    CONSTANT_ROWS,
+    MAX_SIZE,
+    ROWS,
+    Cell,
+    Choice,
+    Known,
+    Symbolic,
+    filled,
+    inputs_of,
+    parts,
+    written,
+)
 from pmdepth.readers.pymc.translation.flat_table import has_names, matrix_columns
 from pmdepth.readers.pymc.translation.graph import evaluate
 from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups

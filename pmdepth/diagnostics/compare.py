@@ -1,0 +1,386 @@
+"""`compare`: a row for each estimator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import Blocks, Report
+from pmdepth.core.classes import class_depths, disagreements, outvoted
+from pmdepth.core.depth import DepthSummary, rows_against_vote, set_aside, summarise_depths
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.diagnostics import scores, uncertainty
+from pmdepth.diagnostics.arguments import (
+    describe_rows,
+    read_fit_and_test_rows,
+    read_problem_and_rows,
+    row_options,
+)
+from pmdepth.diagnostics.depths import RowDepths, depth_on_each_row, overall_depth
+from pmdepth.diagnostics.estimators import (
+    Estimators,
+    beside_models,
+    estimators,
+    named_points,
+    read_point,
+)
+from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
+from pmdepth.diagnostics.table import Comparison, aside_note, in_order, table
+from pmdepth.diagnostics.verdict import verdict
+from pmdepth.diagnostics.votes import VotesSource
+from pmdepth.fit.cautions import Doubts, disagreeing_chains, slow_mixing, worded
+from pmdepth.fit.median import as_fit, solve
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian, scorer_at
+from pmdepth.messages import listed, warn
+from pmdepth.model.designs import Design, with_blank_rows
+from pmdepth.progress import progress
+from pmdepth.readers.model_data import LabelledRows
+from pmdepth.votes.result import VoteMedian
+
+
+class EstimatorStatistics:
+    """Works out the columns of `compare` in groups, each of which shares a pass over the rows."""
+
+    def __init__(
+        self, problem: Problem, named: dict[str, Array], small: bool, report: Report
+    ) -> None:
+        self.problem, self.named, self.report = problem, named, report
+        self.points = np.array(list(named.values()))
+        self.classifiers = DrawClassifiers.of(problem)
+        #: The values by column, and within it by row. A row that is left out stays blank.
+        self.columns: dict[str, dict[str, float]] = defaultdict(dict)
+        self.row_names = [*named, "vote", "posterior"]
+        #: Extra columns for the verdict, which compare each estimator with the median.
+        self.beside_median: dict[str, Array] = {}
+        #: The name of the median that may use every term.
+        self.median = "full_median" if small else "predicate_median"
+        self._predicted: dict[Design, tuple[Array, Array]] = {}
+
+    @property
+    def subsamples(self) -> list[tuple[int, int]]:
+        """The rows used and the rows given, wherever the posterior predictive used only some."""
+        sizes = ((len(which), len(design)) for design, (which, _) in self._predicted.items())
+        return [(used, given) for used, given in sizes if used < given]
+
+    def add_depths(self, within_chains: bool) -> None:
+        """Add the depths, their errors, and the rows decided against the vote."""
+        problem, design = self.problem, self.problem.data.design
+        blocks, aside = problem.blocks(self.report), set_aside(problem.delta, len(design))
+        summary, errors, self.beside_median["lead_error"] = self._count(
+            problem, self.points, within_chains
+        )
+        heldout = uncertainty.heldout_depths(problem, self.named, self.report)
+        self._fill("depth", summary.depths)
+        self._fill("depth_mcse", errors)
+        self._fill("depth_heldout", [np.nan] if heldout is None else heldout)
+
+        if problem.data.classes is not None and len(problem.data.classes) > 2:
+            decoder = self.classifiers.decoder(problem.predicates)
+            self._fill(
+                "depth_class", class_depths(problem.posterior, blocks, decoder, self.points, aside)
+            )
+        if problem.predicates == "decision":
+            self._add_differences("differs", design, summary.differs)
+            self.beside_median["rows_unlike"] = self._unlike_median(blocks)
+            points = self.points.copy()
+            if problem.data.others is not None:
+                points[:, -1] = 0  # Another model's own threshold is no part of its values.
+            summary, errors, _ = self._count(
+                replace(problem, predicates="value"), points, within_chains
+            )
+            self._fill("depth_value", summary.depths)
+            self.beside_median["tie_break_error"] = errors[:-1]
+
+    def add_test_differences(self, test: Design) -> None:
+        """Add the number of test rows that are decided against the vote."""
+        blocks = self.problem.blocks(self.report, test)
+        counts = rows_against_vote(self.problem.posterior, blocks, self.points)
+        self._add_differences("differs_test", test, [*counts, 0])
+        self.beside_median["test_rows_unlike"] = self._unlike_median(blocks)
+
+    def add_scores(self, labelled: LabelledRows) -> None:
+        """Add the scores against a known response."""
+        problem = self.problem
+        models = {name: scorer_at(problem, point) for name, point in self.named.items()}
+        voting = problem.data.family.classifies and problem.predicates == "decision"
+        classifiers = self.classifiers if voting else None
+        scored = scores.model_scores(models, classifiers, labelled)
+        which, mean = self._predict(labelled.design)
+        outcomes = labelled.take(which).outcomes
+        scored["posterior"] = scores.posterior_scores(problem, mean, outcomes)
+        for name, cells in scored.items():
+            for column, value in cells.items():
+                self.columns[column][name] = value
+
+    def _count(
+        self, problem: Problem, points: Array, within_chains: bool
+    ) -> tuple[DepthSummary, Array, Array]:
+        """Return the depths, their errors, and the error of the median's lead over each point."""
+        aside = set_aside(problem.delta, len(problem.data.design))
+        blocks, keep = problem.blocks(self.report), uncertainty.near_binding(self.problem)
+        summary = summarise_depths(problem.posterior, blocks, problem.kind, points, aside, keep)
+        noise = uncertainty.monte_carlo_error(problem, within_chains)
+        if noise is None:
+            return summary, np.full(len(points) + 1, np.nan), np.full(len(points), np.nan)
+        replicates = uncertainty.replicate_errors(problem, noise, points, summary)
+        leads = replicates[:-1] - replicates[self.row_names.index(self.median)]
+        return summary, noise.size_of(replicates), noise.size_of(leads)
+
+    def _unlike_median(self, blocks: Blocks) -> Array:
+        points, decoder = (
+            np.vstack([self.named[self.median], self.points]),
+            self.classifiers.decoder(),
+        )
+        return disagreements(self.problem.posterior, blocks, decoder, points)[1:]
+
+    def _add_differences(self, column: str, design: Design, counts: Any) -> None:
+        self._fill(column, counts)
+        family = self.problem.data.family
+        if family.classifies:
+            which, mean = self._predict(design)
+            decided = family.decide_by_proba(mean, self.problem.threshold)
+            against = outvoted(family, decided, self.classifiers.majorities(design.take(which)))
+            self.columns[column]["posterior"] = round(against.mean() * len(design))
+
+    def _fill(self, column: str, values: Any) -> None:
+        self.columns[column].update(zip(self.row_names, values, strict=False))
+
+    def _predict(self, design: Design) -> tuple[Array, Array]:
+        if design not in self._predicted:
+            self._predicted[design] = posterior_predictive(self.problem, design)
+        return self._predicted[design]
+
+
+@dataclass(frozen=True, eq=False)
+class DrawsSource:
+    """The `DepthSource` of a result of `median`, or of its first argument."""
+
+    fit: Any
+
+    @property
+    def finished(self) -> bool:
+        """Whether the median has been found already."""
+        return isinstance(self.fit, PredicateMedian)
+
+    def compare(
+        self,
+        X_test: Any,
+        y_test: Any,
+        offset_test: Any,
+        points: Mapping[str, Any] | None,
+        arguments: dict[str, Any],
+    ) -> Comparison:
+        """Set the median beside the other estimators, the vote and the whole posterior."""
+        fit, problem, test, labelled = read_fit_and_test_rows(
+            self.fit, X_test, y_test, offset_test, points, arguments
+        )
+        with progress("Preparing to compare", problem.progressbar):
+            named, notes = _estimators(fit, problem, points)
+            disagreement = disagreeing_chains(problem)
+            effective = uncertainty.effective_draws(problem)
+        # Chains that disagree have few effective draws too, and one cause is enough to name.
+        slow = slow_mixing(problem, effective) if disagreement is None else []
+        for caution in slow:  # Finding the median has warned of the others.
+            warn(caution)
+        cautions = worded(problem, disagreement, fit._full_depth) + slow
+        if disagreement is not None:
+            cautions.append("depth_mcse counts only the noise within each chain.")
+
+        with progress("Comparing", problem.progressbar) as report:
+            statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
+            statistics.add_depths(within_chains=disagreement is not None)
+            if problem.predicates == "decision" and test is not None:
+                statistics.add_test_differences(test)
+            if labelled is not None and problem.data.family.predicts_mean:
+                statistics.add_scores(labelled)
+            notes += _score_notes(problem, labelled)
+        frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
+        of_estimators = frame.iloc[: len(named)]
+        notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
+        if fit.terms is None:
+            notes += _deeper_notes(of_estimators["depth"], fit.exact)
+        else:
+            notes.append(
+                f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
+                "The other estimators use all the terms."
+            )
+        notes += [
+            f"The posterior's row is estimated from {used:,} of the {given:,} rows, "
+            "picked at random."
+            for used, given in statistics.subsamples
+        ]
+        if problem.data.family.classifies and problem.threshold != 0.5:
+            notes.append(
+                f"At threshold {problem.threshold:g} every estimator follows the vote, which is "
+                "not the decision of least expected cost. If the threshold stands for unequal "
+                "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
+            )
+        doubts = Doubts(
+            draws=problem.data.draws[..., 0].size,
+            divergences=problem.data.divergences,
+            weights=problem.data.importance.doubt if problem.data.importance else None,
+            chains=disagreement,
+            effective_draws=effective if slow else None,
+        )
+        advice = verdict(
+            of_estimators.assign(**statistics.beside_median), doubts, statistics.median
+        )
+        return Comparison(frame, [*notes, *cautions, advice.verdict], advice._asdict())
+
+    def depth(
+        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
+    ) -> float | pd.Series:
+        """Return the depth of ``point``, by default the median, overall or on each row."""
+        problem, design = read_problem_and_rows(self.fit, X, {"point": point}, arguments)
+        if point is None:
+            point = self.fit if self.finished else solve(problem)
+        vector = read_point(problem, point)
+        if pointwise:
+            depths = depth_on_each_row(problem, design, vector)
+            return with_blank_rows(pd.Series(depths, index=design.index, name="depth"), design)
+        return overall_depth(problem, design, vector, problem.delta if delta is None else delta)
+
+    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
+        """Return the depth of each estimator on each of the fit's rows."""
+        fit, problem = as_fit(self.fit, arguments)
+        problem = beside_models(problem, points, row_options(arguments).new_groups)
+        return RowDepths.of(problem, _estimators(fit, problem, points).points)
+
+
+def _estimators(
+    fit: PredicateMedian, problem: Problem, points: Mapping[str, Any] | None
+) -> Estimators:
+    """Return the usual estimators, with the full median next to a small one."""
+    named, notes = estimators(problem, fit.vector, points)
+    if fit._path is not None:
+        named_points(points, ["full_median"])
+        first = {
+            "predicate_median": fit.vector,
+            "full_median": problem.padded(fit._path.full.point),
+        }
+        named = first | named
+    return Estimators(named, notes)
+
+
+def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
+    """Say which rows were scored, or why a score would be wrong."""
+    family, bounds = problem.data.family, problem.data.bounds
+    if labelled is None:
+        return [f"Scores are left out, because the response is {bounds}."] if bounds else []
+    if not family.predicts_mean:
+        return [
+            f"Scores are left out, because a {family.name} fit predicts {family.location}, and "
+            "not the expected response."
+        ]
+    plain = f", and are right only if that response is not {bounds}" if bounds else ""
+    return [f"Scores are on the {describe_rows(problem, labelled)}{plain}."]
+
+
+def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
+    """Explain each estimator that is deeper than the median, which comes first."""
+    why = "whose search with delta stopped early"
+    if exact:
+        why = (
+            "which is sought only within the span of the draws and among hypotheses that do not "
+            "sit exactly on a row's cut"
+        )
+    deeper = depths.index[depths > depths.iloc[0] + SHARE_TIE]
+    return [f"{name} is deeper than the median, {why}." for name in deeper]
+
+
+class DepthSource(Protocol):
+    """What the tables and plots ask of their first argument.
+
+    ``arguments`` are the user's other keywords. With a trace, they are those of `median`.
+    """
+
+    @property
+    def finished(self) -> bool:
+        """Whether the user passed a result, rather than draws whose median is yet to be found."""
+
+    def compare(
+        self,
+        X_test: Any,
+        y_test: Any,
+        offset_test: Any,
+        points: Mapping[str, Any] | None,
+        arguments: dict[str, Any],
+    ) -> Comparison:
+        """Return a row of statistics for each estimator, with notes."""
+
+    def depth(
+        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
+    ) -> float | pd.Series:
+        """Return the depth of ``point``, by default the median, overall or on each row."""
+
+    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
+        """Return the depth of each estimator on each of the fit's rows."""
+
+
+def depth_source(fit: Any) -> DepthSource:
+    """Wrap the first argument of a table or plot. Only here are votes told apart from draws."""
+    return VotesSource(fit) if isinstance(fit, VoteMedian) else DrawsSource(fit)
+
+
+def compare(
+    fit: Any,
+    X_test: Any = None,
+    y_test: Any = None,
+    points: Mapping[str, Any] | None = None,
+    *,
+    offset_test: Any = None,
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Compare the predicate median with the MAP, the mean and the marginal median.
+
+    Parameters
+    ----------
+    fit : PredicateMedian, VoteMedian or trace
+        A result of :func:`median`, or its first argument. A result of :func:`median_from_votes`
+        is set beside the ordinary fits of its own class.
+    X_test : optional
+        Other rows, in the form that :func:`median` takes. Given draws with no model and no ``X``,
+        they are also the rows that the median is found on.
+    y_test : array, optional
+        The response on ``X_test``. Without it, scores use the model's own response, or ``y``.
+    points : dict, optional
+        More hypotheses by name, each as in :func:`depth`.
+    offset_test : float, array or str, optional
+        The offset of ``X_test``, if :func:`median` was given one for each row.
+    **kwargs
+        With a trace, the other arguments of :func:`median`. With a median from votes,
+        ``votes_test``: the votes on ``X_test``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
+        is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
+        print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
+        whether the median matters, which is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
+        the estimators that may be shipped, and is empty if the draws cannot be relied on.
+        The manual's page :doc:`compare` describes each row and column.
+
+    Warns
+    -----
+    UserWarning
+        If chains vote differently or mix slowly, or if the median's depth is below 1/e.
+
+    Examples
+    --------
+    >>> import numpy as np, pmdepth as pmd
+    >>> draws = np.array([[1.0], [2.0], [3.0], [-100.0]])
+    >>> pmd.compare(draws, [[1.0]], family="bernoulli")["depth"].dropna().to_dict()
+    {'predicate_median': 0.75, 'mean': 0.25, 'marginal_median': 0.75, 'vote': 0.75}
+    """
+    frame, notes, attrs = depth_source(fit).compare(X_test, y_test, offset_test, points, kwargs)
+    result = table(frame[in_order(frame.columns)], notes)
+    result.attrs.update(attrs)
+    return result

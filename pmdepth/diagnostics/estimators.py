@@ -1,0 +1,126 @@
+"""The point estimates that every table and plot sets side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmdepth.core.arrays import Array
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.values import SortedValues
+from pmdepth.fit.problem import Problem
+from pmdepth.messages import listed
+from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
+
+RESERVED_NAMES = (
+    "predicate_median",
+    "map",
+    "best_draw",
+    "mean",
+    "marginal_median",
+    "vote",
+    "posterior",
+)
+
+
+class Estimators(NamedTuple):
+    """Vectors of coefficients by name, and what the user should know about them."""
+
+    points: dict[str, Array]
+    notes: list[str]
+
+
+def estimators(
+    problem: Problem, median: Array, more: Mapping[str, Any] | None = None
+) -> Estimators:
+    """Return the median, the MAP or the best draw, the mean, the marginal median, and ``more``."""
+    extra = {
+        name: read_point(problem, point, name)
+        for name, point in named_points(more, RESERVED_NAMES).items()
+    }
+    mode = _mode(problem)
+    points = {"predicate_median": median, **mode.points, **averages(problem.posterior), **extra}
+    padded = {name: problem.padded(point) for name, point in points.items()}
+    return Estimators(padded, [*problem.data.notes, *mode.notes])
+
+
+def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
+    """Return a problem in which each finished model among the points has its own predictor."""
+    data = problem.data
+    new_groups = data.new_groups if new_groups == "error" else new_groups
+    models = {
+        name: OtherModel(data.scorer, model._own_inputs, _called(name), new_groups)
+        for name, point in named_points(points, ()).items()
+        if (model := model_of(point)) is not None and not data.is_source_of(model)
+    }
+    return (
+        replace(problem, data=data.beside(OtherModels(data.scorer, models))) if models else problem
+    )
+
+
+def read_point(problem: Problem, point: Any, name: str = "point") -> Array:
+    """Read one of the user's points as coefficients of a problem, which may be `beside_models`."""
+    data, others = problem.data, problem.data.others
+    if others is None or name not in others.models:
+        return problem.padded((data.alone or data).read_point(point, _called(name)))
+    shift, model = 0.0, model_of(point)
+    assert model is not None
+    if problem.predicates == "decision" and (
+        model.classes is not None or model.predicates == "decision"
+    ):
+        shift = data.family.cut(problem.threshold) - data.family.cut(others.models[name].threshold)
+    return others.vector(name, shift)
+
+
+def _called(name: str) -> str:
+    return name if name == "point" else f"The point {name!r}"
+
+
+def averages(posterior: WeightedDraws) -> dict[str, Array]:
+    """Return the estimators that need nothing but the draws."""
+    return {
+        "mean": posterior.mean,
+        "marginal_median": SortedValues.of(posterior.draws.T, posterior.weights).median(),
+    }
+
+
+def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
+    """Return ``points``, with those that depend on the draws worked out from this problem's."""
+    again = {**points, "predicate_median": median, **averages(problem.posterior)}
+    if "best_draw" in points:
+        again["best_draw"] = _best_draw(problem.data)
+    return again
+
+
+def _best_draw(model_data: ModelData) -> Array:
+    assert model_data.log_density is not None
+    return model_data.draws[
+        np.unravel_index(model_data.log_density.argmax(), model_data.log_density.shape)
+    ]
+
+
+def _mode(problem: Problem) -> Estimators:
+    model_data = problem.data
+    vector, note, _ = model_data.optimum
+    if vector is not None:
+        return Estimators({"map": vector}, [note] if note else [])
+    note = f"{note} Pass a MAP of your own with map_point=."
+    if model_data.log_density is None:
+        return Estimators({}, [note])
+    note += " best_draw is the draw of highest density, which can lie far from the MAP."
+    return Estimators({"best_draw": _best_draw(model_data)}, [note])
+
+
+def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:
+    """Return the user's points by name, none of which may be reserved."""
+    if points is None:
+        return {}
+    if not isinstance(points, Mapping):
+        raise TypeError(f"points must be a dict of name: point; got {type(points).__name__}.")
+    if taken := [name for name in points if name in reserved]:
+        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
+    return points

@@ -1,0 +1,533 @@
+"""`guarantees`: each of the theory's bounds for one fit, with what it assumes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmdepth.core import bounds, decisions
+from pmdepth.core.arrays import Array
+from pmdepth.core.bounds import gaussian_kl
+from pmdepth.core.classes import class_depths
+from pmdepth.core.depth import LowestDepths, merged_min, set_aside, trimmed_depths
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates
+from pmdepth.diagnostics.arguments import (
+    describe_rows,
+    read_fit_and_test_rows,
+    read_prior,
+    require_kl,
+    require_share,
+)
+from pmdepth.diagnostics.sample_size import SampleSizes
+from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
+from pmdepth.diagnostics.table import table
+from pmdepth.fit.cautions import DEEP, cautions, slow_mixing
+from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
+from pmdepth.messages import warn
+from pmdepth.model.designs import Design
+from pmdepth.readers.model_data import LabelledRows
+
+
+class Divergence(NamedTuple):
+    """A KL divergence from the prior, and the problem that holds the draws it applies to."""
+
+    kl: float
+    source: Literal["given", "estimated", "exact"]
+    problem: Problem
+
+
+def divergence(
+    problem: Problem, kl: float | None, prior: tuple[Array, Array] | None
+) -> Divergence | None:
+    """Return the divergence that the user gave, or an estimate, or that of an approximation.
+
+    ``prior`` is the mean of a Gaussian prior and the Cholesky factor of its covariance.
+    """
+    if kl is not None:
+        return Divergence(float(kl), "given", problem)
+    if prior is not None:
+        posterior = problem.posterior
+        mean, root = prior
+        # Draws confined to a subspace have no density, and so are infinitely far from the prior.
+        estimate = math.inf
+        if posterior.rank == len(mean):
+            covariance = np.cov(posterior.draws.T, aweights=posterior.weights, ddof=0)
+            estimate = gaussian_kl(posterior.mean, np.atleast_2d(covariance), mean, root)
+        return Divergence(estimate, "estimated", problem)
+    importance = problem.data.importance
+    exact = None if importance is None else importance.kl
+    if exact is None:
+        return None
+    # It is the divergence of the approximation itself, whose draws carry no weights.
+    return Divergence(exact, "exact", replace(problem, data=replace(problem.data, weights=None)))
+
+
+class ErrorRates(NamedTuple):
+    """The errors on some rows, each row counting once, and the depths on the same rows.
+
+    ``gibbs`` is the error of a draw picked at random for each row. A depth here is the least
+    share of the draws that predicts the same class; ``insensitive_depth`` sets some rows aside.
+    """
+
+    size: int
+    gibbs: float
+    median: float
+    mean: float
+    depth: float
+    insensitive_depth: float
+    mean_depth: float
+
+    @classmethod
+    def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> ErrorRates:
+        """Score the median, the mean and the draws against counts or probabilities of classes."""
+        size = len(rows.design)
+        aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])
+        of_block = partial(_errors, DrawClassifiers.of(problem), points, aside)
+        sums, median_lowest, mean_lowest = zip(
+            *rows.design.map(of_block, rows.outcomes), strict=True
+        )
+        gibbs, of_median, of_mean = (np.sum(sums, axis=0) / size).tolist()
+        depths = (
+            merged_min(median_lowest, 0),
+            merged_min(median_lowest, aside),
+            merged_min(mean_lowest, 0),
+        )
+        return cls(size, gibbs, of_median, of_mean, *depths)
+
+    @property
+    def bound(self) -> float:
+        """Theorem 4's bound on the median's error."""
+        return bounds.from_gibbs(self.gibbs, self.depth)
+
+    def insensitive_bound(self, delta: float) -> float:
+        """Return the same bound with the worst ``delta`` of the rows counted as errors."""
+        return bounds.from_gibbs(self.gibbs, self.insensitive_depth, delta)
+
+    @property
+    def mean_bound(self) -> float:
+        """The bound on the mean's error, which takes its depth to be 1/e or more (Theorem 6)."""
+        return bounds.from_gibbs(self.gibbs, DEEP)
+
+
+class PacBayesBounds(NamedTuple):
+    """The bounds on the error on new rows: Theorem 5 for the median, Conclusion 1 for the mean.
+
+    The median's ``bound`` is ``gibbs``, a bound on a random draw's error, over ``depth``, a lower
+    bound on its true depth, plus ``missed``, the share of rows where that depth may not hold.
+    """
+
+    errors: ErrorRates
+    gibbs: float
+    depth: float
+    missed: float
+    bound: float
+    mean_bound: float
+
+    @classmethod
+    def of(
+        cls,
+        divergence: Divergence,
+        median: Array,
+        labelled: LabelledRows,
+        prob: float,
+        n_classes: int,
+    ) -> PacBayesBounds:
+        """Work out bounds that hold with probability ``prob``.
+
+        The chance of failure is shared equally by all that is estimated: the Gibbs error on the
+        labelled rows, that on new rows, and for the median also ``depth`` and ``missed``.
+        """
+        problem = divergence.problem
+        errors, sizes = ErrorRates.of(problem, median, labelled, 0), SampleSizes.of(problem)
+
+        def gibbs(failure: float) -> float:
+            counted = errors.gibbs + bounds.share_error(sizes.draws, 1, failure)
+            return bounds.pac_bayes(counted, divergence.kl, errors.size, failure)
+
+        failure = (1 - prob) / 4
+        decoder = DrawClassifiers.of(problem).decoder(problem.predicates)
+        depth = class_depths(problem.posterior, problem.blocks(), decoder, median[None], 0)[0]
+        depth -= sizes._replace(per_row=1 if n_classes == 2 else n_classes).share_error(failure)
+        # Theorem 14 covers every level of depth at once. On a sample of twice these rows, the
+        # levels split the rows in at most one way for each row, and one more.
+        missed = sizes.missed(failure / (2 * sizes.rows + 1))
+        bound = bounds.from_gibbs(gibbs(failure), depth, missed)
+        mean_bound = bounds.from_gibbs(gibbs(2 * failure), DEEP)
+        return cls(errors, gibbs(failure), depth, missed, bound, mean_bound)
+
+
+class DepthBounds(NamedTuple):
+    """The bounds of Theorems 9, 14, 17 and 19.
+
+    Attributes
+    ----------
+    depth
+        The median's depth with no rows set aside.
+    error
+        The most by which any depth on the fit's rows is miscounted.
+    missed
+        The greatest share of new rows on which that depth may not hold.
+    shortfall
+        The most by which the median's true depth falls short of the greatest.
+    breakdown
+        The least share of the posterior that must move before any hypothesis can be the median.
+    """
+
+    depth: float
+    error: float
+    missed: float
+    shortfall: float
+    breakdown: float
+
+    @classmethod
+    def of(
+        cls, problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
+    ) -> DepthBounds:
+        """Work out the bounds. The draws and the rows share the chance of failure equally."""
+        error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
+        depth, points = fit.depth, fit.vector[None]
+        if problem.delta:
+            depth = trimmed_depths(problem.posterior, problem.blocks(), problem.kind, points, 0)[0]
+        return cls(
+            depth, error, missed, 2 * error, bounds.breakdown(depth, _smallest_side(problem))
+        )
+
+
+def _errors(
+    classifiers: DrawClassifiers, points: Array, aside: int, design: Design, outcomes: Array
+) -> tuple[Array, LowestDepths, LowestDepths]:
+    predicates, decoder = classifiers.predicates(design), classifiers.decoder()
+    shares, decided = (
+        decoder.shares(classifiers.posterior, predicates),
+        decoder.decide(classifiers.posterior, predicates, points),
+    )
+    trials = outcomes.sum(axis=1, keepdims=True)
+    wrong = (trials - outcomes) / np.where(trials > 0, trials, 1)
+    sums = np.append((shares * wrong).sum(), np.take_along_axis(wrong.T, decided, 0).sum(axis=1))
+    median, mean = np.take_along_axis(shares.T, decided, axis=0)
+    return sums, LowestDepths.of(median, aside), LowestDepths.of(mean, 0)
+
+
+def _smallest_side(problem: Problem) -> float:
+    """Return the least share on either side of a predicate that hypotheses can differ on."""
+    # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
+    if problem.predicates == "value" or not _smallest_side_of_block(
+        problem.posterior, problem.subset
+    ):
+        return 0.0
+    return min(problem.blocks().map(partial(_smallest_side_of_block, problem.posterior)))
+
+
+def _smallest_side_of_block(posterior: WeightedDraws, predicates: Predicates) -> float:
+    votes = decisions.tally(posterior, predicates)
+    sides: Array = np.minimum(votes.positive, 1 - votes.positive)
+    return float(sides[votes.margin > 0].min(initial=1))
+
+
+_KL_SOURCES = {
+    "given": "The KL divergence is your {:.4g}.",
+    "estimated": (
+        "The KL divergence, {:.4g}, is estimated from the draws' mean and covariance. "
+        "That is too low unless the posterior is Gaussian, so these bounds are estimates too."
+    ),
+    "exact": (
+        "The KL divergence, {:.4g}, is exact for the Gaussian approximation, so the "
+        "PAC-Bayes bounds count the approximation's draws without their importance weights."
+    ),
+}
+
+
+class Guarantee(NamedTuple):
+    """A row of `guarantees`. ``claim`` puts the bound into words, or says why there is none."""
+
+    theorem: str
+    assumes: str
+    claim: str
+    bound: float = math.nan
+    observed: float = math.nan
+    status: str = "unavailable"
+
+
+def against_gibbs(errors: ErrorRates, delta: float, n_classes: int) -> dict[str, Guarantee]:
+    """Return Theorem 4 for the median, with and without delta, and for the mean."""
+    gibbs = f"the Gibbs error, {errors.gibbs:.4f},"
+    rows = {
+        "error": _with_status(
+            "4",
+            "nothing: these rows, these draws",
+            f"the median's error is at most {gibbs} over its depth there, {errors.depth:.4f}.",
+            errors.bound,
+            errors.median,
+            n_classes,
+        ),
+        "error_delta": _with_status(
+            "4",
+            "nothing: these rows, these draws",
+            f"the same with the worst {100 * delta:g}% of the rows given up, which leaves a depth "
+            f"of {errors.insensitive_depth:.4f}.",
+            errors.insensitive_bound(delta),
+            errors.median,
+            n_classes,
+        ),
+    }
+    claim = "the mean's error is at most e times the Gibbs error."
+    assumes = "log-concave posterior"
+    return rows | {
+        "error_of_mean": _of_mean("4, 6", assumes, claim, errors.mean_bound, errors, n_classes)
+    }
+
+
+def by_pac_bayes(
+    divergence: Divergence, median: Array, labelled: LabelledRows, prob: float, n_classes: int
+) -> dict[str, Guarantee]:
+    """Return Theorem 5 and Conclusion 1, which bound the error on new rows."""
+    assumes = f"iid rows, fixed prior, KL {divergence.source}"
+    errors, gibbs, depth, missed, bound, mean_bound = PacBayesBounds.of(
+        divergence, median, labelled, prob, n_classes
+    )
+    claim = (
+        f"the median's error on new rows is at most the Gibbs error's bound, {gibbs:.4g}, "
+        f"over a depth of at least {max(depth, 0):.4f}, plus the {min(missed, 1):.1%} of rows "
+        f"where that depth may fail. {_KL_SOURCES[divergence.source].format(divergence.kl)}"
+    )
+    of_mean = "the mean's error on new rows is at most e times the Gibbs error's bound."
+    return {
+        "pac_bayes": _with_status("5, 14", assumes, claim, bound, errors.median, n_classes),
+        "pac_bayes_of_mean": _of_mean(
+            "Conclusion 1",
+            f"{assumes}, log-concave",
+            of_mean,
+            mean_bound,
+            errors,
+            n_classes,
+        ),
+    }
+
+
+def _of_mean(
+    theorem: str, assumes: str, claim: str, bound: float, errors: ErrorRates, n_classes: int
+) -> Guarantee:
+    if n_classes > 2:
+        return Guarantee(theorem, assumes, "a mean is sure to be deep only with two classes.")
+    judged = _with_status(theorem, assumes, claim, bound, errors.mean, 2)
+    if errors.mean_depth >= DEEP:
+        return judged
+    claim += f" But its depth is {errors.mean_depth:.4f}, below the 1/e that this rests on."
+    return judged._replace(claim=claim, status="assumption fails")
+
+
+def _with_status(
+    theorem: str, assumes: str, claim: str, bound: float, observed: float, n_classes: int
+) -> Guarantee:
+    status = "informative" if bound < 1 - 1 / n_classes else "no better than chance"
+    return Guarantee(theorem, assumes, claim, bound, observed, status if bound < 1 else "vacuous")
+
+
+#: The share of rows that ``error_delta`` counts as errors, unless the fit or the user gives one.
+DEFAULT_DELTA = 0.05
+
+
+def guarantees(
+    fit: Any,
+    X_test: Any = None,
+    y_test: Any = None,
+    *,
+    offset_test: Any = None,
+    delta: float | None = None,
+    prob: float = 0.95,
+    kl: float | None = None,
+    prior: Any = None,
+    **kwargs: Any,
+) -> pd.DataFrame:
+    """Work out the bounds of Gilad-Bachrach and Burges (2013), and say which are vacuous.
+
+    Parameters
+    ----------
+    fit : PredicateMedian or trace
+        A result of :func:`median`, or its first argument.
+    X_test, y_test, offset_test : optional
+        The rows on which errors are counted, as in :func:`compare`. With no response at all,
+        Theorem 4 takes it to follow the posterior predictive, and there is no PAC-Bayes bound.
+    delta : float, optional
+        The share of rows that ``error_delta`` gives up. By default the fit's own, or else 0.05.
+    prob : float, default 0.95
+        The probability with which each bound that is not certain holds.
+    kl : float, optional
+        The KL divergence of the posterior from a prior chosen before the labelled rows were
+        seen, in nats. A fit to a Gaussian approximation with a Gaussian prior knows its own.
+    prior : (mean, scale), optional
+        Instead of ``kl``, a Gaussian prior on the coefficients, from which it is estimated. The
+        scale is one standard deviation, one for each coefficient, or a covariance matrix.
+    **kwargs
+        With a trace, the other arguments of :func:`median`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns are the ``theorem``, its ``bound``, the ``observed`` error, the ``status`` and
+        what it ``assumes``. The notes put each row into words. A regression has only the last four.
+
+        - ``error``, ``error_delta``, ``error_of_mean``: the most error on the given rows.
+        - ``pac_bayes``, ``pac_bayes_of_mean``: the most error on new rows.
+        - ``breakdown``: the least change of the posterior that could force every hypothesis.
+        - ``depth_error``: the most by which a depth on the fit's rows is miscounted.
+        - ``rows_missed``: the greatest share of new rows on which that depth may fail.
+        - ``median_shortfall``: the most by which the median falls short of the deepest hypothesis.
+
+    See Also
+    --------
+    sample_size : The draws and rows that a wanted accuracy takes.
+
+    Examples
+    --------
+    >>> import pmdepth as pmd
+    >>> draws = [[-1.0], [1.0], [2.0], [3.0], [4.0]]
+    >>> table = pmd.guarantees(draws, [[1.0], [-1.0]], [1, 0], family="bernoulli")
+    >>> table.loc[["error", "breakdown"], "bound"].round(2).to_dict()
+    {'error': 0.25, 'breakdown': 0.3}
+    >>> table.loc["rows_missed", "status"]
+    'vacuous'
+    """
+    require_share(prob, "prob")
+    require_kl(kl, prior)
+    set_aside(0 if delta is None else delta, 1)
+    fit, problem, test, labelled = read_fit_and_test_rows(
+        fit, X_test, y_test, offset_test, None, kwargs
+    )
+    model_data, sizes, notes = problem.data, SampleSizes.of(problem), list(problem.data.notes)
+    rows: dict[str, Guarantee] = {}
+    if model_data.classes is not None:
+        delta = (problem.delta or DEFAULT_DELTA) if delta is None else delta
+        judged, where = _judged_rows(problem, test, labelled)
+        errors = ErrorRates.of(problem, fit.vector, judged, delta)
+        rows |= against_gibbs(errors, delta, len(model_data.classes))
+        gaussian = None if prior is None else read_prior(prior, len(problem.posterior.mean))
+        rows |= _pac_bayes(
+            divergence(problem, kl, gaussian), fit, labelled, prob, len(model_data.classes)
+        )
+        notes.append(f"Errors are on the {where}.")
+    elif test is not None or kl is not None or prior is not None:
+        raise ValueError(
+            f"X_test, kl and prior serve the bounds on a classifier's error, and a "
+            f"{model_data.family.name} model has no classes. Leave them out."
+        )
+    rows |= _of_depth(problem, fit, sizes, prob)
+
+    frame = pd.DataFrame(list(rows.values()), index=list(rows))
+    notes += [f"{name}: {row.claim}" for name, row in rows.items()]
+    weighted = "" if model_data.weights is None else "weighted "
+    notes.append(
+        f"Each bound that assumes iid holds with probability {prob:g}, for the distribution that "
+        f"the {weighted}draws come from. They count as {sizes.draws:,.0f} independent ones. It is "
+        "approximate unless the draws are independent and the fit's rows unseen by the posterior."
+    )
+    for caution in (slow := slow_mixing(problem, sizes.draws)):
+        warn(caution)
+    notes += cautions(problem, fit._full_depth) + slow
+    frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
+    result = table(frame, notes)
+    result.attrs["effective_draws"] = float(sizes.draws)
+    return result
+
+
+def _judged_rows(
+    problem: Problem, test: Design | None, labelled: LabelledRows | None
+) -> tuple[LabelledRows, str]:
+    """Return the rows for Theorem 4, with their response or else its predictive distribution."""
+    if labelled is not None and (test is None or labelled.design is test):
+        return labelled, describe_rows(problem, labelled)
+    design = problem.data.design if test is None else test
+    which, proba = posterior_predictive(problem, design)
+    some = f" picked at random from {len(design):,}" * (len(which) < len(design))
+    where = f"{len(which):,} rows{some}, with the posterior predictive in place of a response"
+    return LabelledRows(design.take(which), proba), where
+
+
+def _pac_bayes(
+    known: Divergence | None,
+    fit: PredicateMedian,
+    labelled: LabelledRows | None,
+    prob: float,
+    n_classes: int,
+) -> dict[str, Guarantee]:
+    if known is not None and labelled is not None:
+        return by_pac_bayes(known, fit.vector, labelled, prob, n_classes)
+    needs = ["a response (y= or y_test=)"] * (labelled is None) + ["kl= or prior="] * (
+        known is None
+    )
+    why, assumes = f"it needs {', and '.join(needs)}.", "iid rows, fixed prior"
+    return {
+        "pac_bayes": Guarantee("5, 14", assumes, why),
+        "pac_bayes_of_mean": Guarantee("Conclusion 1", f"{assumes}, log-concave", why),
+    }
+
+
+def _of_depth(
+    problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
+) -> dict[str, Guarantee]:
+    """Return the rows for Theorems 9, 14, 17 and 19."""
+    depth, error, missed, most_short, breakdown = DepthBounds.of(problem, fit, sizes, prob)
+
+    def row(theorem: str, assumes: str, claim: str, bound: float, informative: bool) -> Guarantee:
+        return Guarantee(
+            theorem, assumes, claim, bound, np.nan, "informative" if informative else "vacuous"
+        )
+
+    on_new_rows = (
+        f"on all but {missed:.1%} of new rows, the median's true depth reaches "
+        f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows."
+    )
+    shortfall = (
+        f"with those rows set aside, the median is within {most_short:.4f} of the true depth of "
+        "the deepest hypothesis in the span of the draws."
+    )
+    if missed >= 1:
+        on_new_rows = (
+            "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
+        )
+        shortfall = "it holds only where rows_missed vouches for new rows, so it says nothing here."
+    rows = {
+        "breakdown": row(
+            "9",
+            "nothing: these rows, these draws",
+            f"some hypothesis cannot be made the median without moving {breakdown:.1%} of the "
+            "posterior or more. Less than that can change single predictions.",
+            breakdown,
+            breakdown > 0,
+        ),
+        "depth_error": row(
+            "14",
+            "iid draws",
+            f"every hypothesis's depth on the fit's rows is within {error:.4f} of its true depth "
+            "on them.",
+            error,
+            error < depth,
+        ),
+        "rows_missed": row(
+            "17",
+            "iid draws, iid rows",
+            on_new_rows,
+            missed,
+            missed < 1 and error < depth,
+        ),
+        "median_shortfall": row(
+            "19",
+            "iid draws, iid rows",
+            shortfall,
+            most_short,
+            missed < 1 and most_short < depth,
+        ),
+    }
+    for name in ("breakdown", "median_shortfall") if problem.delta or fit._path else ():
+        why = "the theorem is about the median with no rows set aside. Fit with delta=0."
+        if fit._path:
+            why = "the theorem is about the median with all terms. Fit without max_terms."
+        rows[name] = Guarantee(rows[name].theorem, rows[name].assumes, why)
+    return rows

@@ -1,0 +1,485 @@
+"""`monitor`: new rows beside those that the median was found on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.table import table
+from pmdepth.messages import joined, listed
+from pmdepth.model.families import Family
+from pmdepth.model.frames import as_table, has_row_labels
+from pmdepth.model.labels import without_labels
+from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.outcomes import read_class_counts, read_outcomes
+from pmdepth.model.predictive import in_groups, sums_by_draw, table_of_totals
+from pmdepth.model.privacy import FEWEST_SUMMARISED
+from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, column_factors, pooled_terms, profile_of
+from pmdepth.model.representative import Predictive, RowProfile
+from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import Term, Terms
+
+#: The least rise in a share, and the least shift of an input in standard deviations, that call for
+#: action. For rows against the vote, which are rare, a fifth of that rise does.
+NOTABLE_RISE, NOTABLE_SHIFT = 0.05, 0.5
+
+#: One row in the tail of a skewed column can change its standard deviation by this factor, so only
+#: what goes beyond it counts towards a shift. A column with a longer tail is allowed more.
+USUAL_STRETCH = 2.0
+
+#: The standard errors by which a share must rise. A shift needs twice as many, since it is the
+#: largest of several and rests on a standard deviation too.
+ALARM_ERRORS = 3.0
+
+#: The chance of a false alarm from the scores, from the levels, and from the outcomes.
+FALSE_ALARMS = 0.003
+
+#: The least share of the rows that must have moved: across an edge of the score's bands, and
+#: between the levels of a factor.
+NOTABLE_SCORES, NOTABLE_LEVELS = 0.05, 0.1
+
+#: The least miss of the outcomes that calls for action: a share of the expected total, or for a
+#: response of either sign of the residuals' standard deviation.
+NOTABLE_MISS = 0.1
+
+#: The bands of the score in which outcomes are compared, and the fewest rows in one.
+OUTCOME_BANDS, ROWS_IN_A_BAND = 5, 20
+
+
+class InputShift(NamedTuple):
+    """How far an input has moved, and the design column that shows it best, with its two means."""
+
+    name: str
+    shift: float
+    column: str
+    fit: float
+    new: float
+
+
+class Movement(NamedTuple):
+    """The share of the rows that has moved, and the shares in the part that shows it best."""
+
+    name: str
+    moved: float
+    part: str
+    fit: float
+    new: float
+    alarms: bool
+
+
+class Outcomes(NamedTuple):
+    """The mean outcome of some rows beside the expected one, and their gap in standard errors."""
+
+    name: str
+    part: str
+    expected: float
+    observed: float
+    errors: float
+    alarms: bool
+
+
+def score_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> Iterator[Movement]:
+    """Compare the distributions of each score at its bands' edges, by Kolmogorov's test."""
+    noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
+    for at, edges in enumerate(fit.edges):
+        if not edges:
+            continue
+        before, after = (1 - np.cumsum(x.bands[at])[:-1] / x.n_rows for x in (fit, new))
+        worst = int(abs(after - before).argmax())
+        gap = abs(after - before)[worst]
+        chance = special.kolmogorov(gap / noise) * len(fit.edges)
+        name = (
+            "score"
+            if model.classes is None or len(fit.edges) == 1
+            else f"score {model.classes[at]}"
+        )
+        alarms = gap > NOTABLE_SCORES and chance < FALSE_ALARMS
+        yield Movement(name, gap, f"above {edges[worst]:.3g}", before[worst], after[worst], alarms)
+
+
+def level_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> list[Movement]:
+    """Compare the shares of each factor's levels, and of each column of 0 and 1, by chi-square."""
+    tables = [
+        (factor.name, [*(factor.labels or factor.levels), "other"], np.array(counts, float))
+        for factor, *counts in zip(column_factors(model), fit.levels, new.levels, strict=False)
+    ]
+    for at, name in (model.terms or Terms.of_columns(model.columns)).copied_inputs.items():
+        binary = (np.isclose(x.sds[at] ** 2, x.means[at] * (1 - x.means[at])) for x in (fit, new))
+        if fit.sds[at] > 0 and all(binary):
+            counts = [x.n_rows * np.array([x.means[at], 1 - x.means[at]]) for x in (fit, new)]
+            tables.append((name, [1, 0], np.array(counts).round()))
+    found = [_movement(*each, len(tables)) for each in tables]
+    return sorted(found, key=lambda x: (not x.alarms, -x.moved))
+
+
+def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> Movement:
+    """Compare the (2, levels) counts of the fit's rows and of the new ones."""
+    sizes = counts.sum(axis=1, keepdims=True)
+    shown, stuck = int(np.diff(counts / sizes, axis=0).argmax()), np.count_nonzero(counts[1]) == 1
+    # The fit's rare levels were pooled, so they share its last count. Then neighbouring levels are
+    # joined, whatever their sizes, until each cell expects about ten rows in both sets.
+    shares, rare = counts / sizes, np.append(counts[0, :-1] == 0, False)
+    pooled = min(counts[0, -1], (FEWEST_SUMMARISED - 1) * rare.sum()) / sizes[0, 0]
+    shares[0, rare], shares[0, -1] = pooled / max(rare.sum(), 1), shares[0, -1] - pooled
+    both = (shares * sizes).sum(axis=0) / sizes.sum()
+    middles = np.floor((np.cumsum(both) - both / 2) * sizes.min() / 10)
+    cells = np.unique(middles, return_inverse=True)[1]
+    first, second, both = (np.bincount(cells, x) for x in (*shares, both))
+    statistic = ((first - second) ** 2 / both.clip(min=1e-300)).sum() / (1 / sizes).sum()
+    chance = special.chdtrc(max(len(both) - 1, 1), statistic) * n_tests
+    moved = float(abs(first - second).sum() / 2)
+    alarms = chance < FALSE_ALARMS and (moved > NOTABLE_LEVELS or stuck)
+    part = f"level {labels[shown]}"
+    return Movement(
+        name,
+        moved,
+        part,
+        counts[0, shown] / sizes[0, 0],
+        counts[1, shown] / sizes[1, 0],
+        bool(alarms),
+    )
+
+
+def outcome_checks(
+    predictive: Predictive, rows: Any, outcomes: Array, plausible: Callable[[Array, float], bool]
+) -> list[Outcomes]:
+    """Compare outcomes with the posterior's means, on all the rows and in bands of the mean.
+
+    The error of a gap has two parts: the scatter of the outcomes, as in a quasi-likelihood, and
+    the posterior's own uncertainty about the total. That understates a long tail, so a gap is no
+    alarm if ``plausible(marked rows, their total)`` says that the model itself often gives it.
+    """
+    family, classes, blocks = (
+        predictive.model.family,
+        predictive.model.classes,
+        rows.in_blocks(replace),
+    )
+    kept = ~np.concatenate([design.blank for design in blocks])
+    scored = [design.take(~design.blank) for design in blocks if not design.blank.all()]
+    means, outcomes = np.concatenate(list(map(predictive.mean, scored))), outcomes[kept]
+    trials = outcomes.sum(axis=1) if family.classifies else np.ones(len(means))
+    n_bands = int(np.clip(len(means) // ROWS_IN_A_BAND, 1, OUTCOME_BANDS))
+    shown = range(means.shape[1])[-1 if means.shape[1] == 2 else 0 :]
+    limit = -special.ndtri(FALSE_ALARMS / 2 / len(shown) / (n_bands + 1))
+    found = []
+    for at in shown:
+        mean, seen = means[:, at], outcomes[:, at]
+        codes = np.unique(np.quantile(mean, np.arange(1, n_bands) / n_bands)).searchsorted(mean)
+        totals = sum(
+            sums_by_draw(predictive, design, members)[..., at]
+            for design, members in in_groups(scored, codes, n_bands, trials)
+        )
+        variances, sizes = _scatter(family, mean, seen, trials)
+        name = "outcome" if classes is None or len(shown) == 1 else f"outcome {classes[at]}"
+        bands = np.unique(codes).tolist()
+        for band in [None, *bands[: len(bands) * (len(bands) > 1)]]:
+            own = np.ones(len(codes), bool) if band is None else codes == band
+            total = np.asarray(totals).sum(axis=0) if band is None else np.asarray(totals)[band]
+            deviations = total - predictive.draws.weights @ total
+            error = np.sqrt(variances[own].sum() + predictive.draws.weights @ deviations**2)
+            expected, observed, count = trials[own] @ mean[own], seen[own].sum(), trials[own].sum()
+            errors = _standardised(observed, expected, error, family, count)
+            notable = abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
+            marked = np.zeros(len(kept), bool)
+            marked[kept] = own
+            alarms = abs(errors) > limit and notable and not plausible(marked, observed)
+            found.append(
+                Outcomes(
+                    name if band is None else f"{name}, band {bands.index(band) + 1}",
+                    f"{own.sum():,} rows, {mean[own].min():.3g} to {mean[own].max():.3g}",
+                    expected / count,
+                    observed / count,
+                    errors,
+                    bool(alarms),
+                )
+            )
+    return found
+
+
+def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[Array, Array]:
+    """Return the variance of each row's outcome, and the size against which its miss is judged."""
+    squares = (seen - trials * mean) ** 2
+    if family.classifies:
+        variances, sizes = trials * mean * (1 - mean), trials * np.minimum(mean, 1 - mean)
+        return variances * (
+            1 if trials.max() == 1 else max(squares.sum() / variances.sum(), 1)
+        ), sizes
+    if not _is_positive(family):
+        return np.maximum(squares, squares.mean()), np.full(len(mean), np.sqrt(squares.mean()))
+    counts = mean * (family.definition.nonzero is not None)
+    excess = max((squares - counts).sum(), 0) / (mean @ mean)
+    return (counts + excess * mean**2 + squares) / 2, mean
+
+
+def _is_positive(family: Family) -> bool:
+    return family.definition.positive or not family.definition.on_response_scale
+
+
+def _standardised(
+    observed: float, expected: float, error: float, family: Family, count: float
+) -> float:
+    """Return a gap in standard errors. A skewed total is compared by its signed root deviance."""
+    if family.classifies and expected > count / 2:
+        return -_standardised(count - observed, count - expected, error, family, count)
+    if not (family.classifies or _is_positive(family)) or observed < 0:
+        return (observed - expected) / (error or 1e-300)
+    deviance = 2 * special.kl_div(observed, expected) * expected
+    return float(np.sign(observed - expected) * np.sqrt(deviance) / (error or 1e-300))
+
+
+def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputShift]:
+    """Return the shift of each input, in the fit's standard deviations, the largest first.
+
+    An input is judged by the terms that use the fewest other inputs.
+    """
+    # A fit on design columns, or from a file of version 2, lacks the last moments.
+    means, sds = (np.append(x, np.full(len(new.means), np.nan))[: len(new.means)] for x in fit[2:4])
+    fit = fit._replace(means=means, sds=sds)
+    found: dict[str, tuple[int, InputShift]] = {}
+    for inputs, shift in _term_shifts(model, fit, new):
+        for name in inputs:
+            others, best = found.get(name, (np.inf, shift))
+            if (-len(inputs), shift.shift) >= (-others, best.shift):
+                found[name] = len(inputs), shift._replace(name=name)
+    return sorted((shift for _, shift in found.values()), key=lambda x: -x.shift)
+
+
+def has_risen(name: str, fit: RowProfile, new: RowProfile) -> bool:
+    """Whether a share is higher on the new rows, by more than chance and by enough to matter."""
+    if name not in new.shares:
+        return False
+    # By chance alone one new row in n + 1 is less certain than all n rows of the fit.
+    expected = max(fit.shares[name], 1 / (fit.n_rows + 1))
+    pooled = np.average([expected, new.shares[name]], weights=[fit.n_rows, new.n_rows])
+    noise = np.sqrt(pooled * (1 - pooled) * (1 / fit.n_rows + 1 / new.n_rows))
+    least = NOTABLE_RISE / 5 if name == "against_vote" else NOTABLE_RISE
+    return bool(new.shares[name] - expected > max(ALARM_ERRORS * noise, least))
+
+
+def has_moved(shift: InputShift, fit: RowProfile, new: RowProfile) -> bool:
+    """Whether an input has shifted by more than chance, and by enough to matter."""
+    noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
+    return bool(shift.shift > max(NOTABLE_SHIFT, 2 * ALARM_ERRORS * noise))
+
+
+def _term_shifts(
+    model: Scorer, fit: RowProfile, new: RowProfile
+) -> Iterator[tuple[tuple[str, ...], InputShift]]:
+    terms = model.terms or Terms.of_columns(model.columns)
+    names = ("intercept",) * model.columns.constant + model.columns.names
+    # A column that was constant has moved infinitely far if it has moved at all.
+    sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
+    usual = np.full(len(sds), USUAL_STRETCH)
+    for at, tail in fit.tails.items():
+        usual[int(at)] *= tail**1.5
+    with np.errstate(over="ignore"):
+        moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
+        stretched = np.maximum(ratio / usual - 1, 1 - ratio * usual).clip(0) ** 2
+    # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
+    stretched[(fit.sds < sds) & (ratio < 1)] = 0
+    stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0
+    # The moments of the offsets follow those of the design columns.
+    offsets = [Term("offset", x, np.array(len(names) + at)) for at, x in enumerate(terms.offsets)]
+    names += ("offset",) * len(offsets)
+    pooled = [
+        Term(x.name, x.value, np.array(at)) for at, x in enumerate(pooled_terms(model), len(names))
+    ]
+    names += tuple(term.name for term in pooled)
+    for term in (*terms.terms, *offsets, *pooled):
+        columns = np.unique(term.columns)
+        if len(columns) == 1 and not np.isnan(fit.means[columns[0]]):
+            square = float((moved + stretched)[columns[0]])
+        elif len(columns := columns[fit.sds[columns] > 0]):
+            # Among many levels some always move by chance, so the expected part is taken off.
+            square = max(float(moved[columns].mean()) - 1 / fit.n_rows - 1 / new.n_rows, 0)
+        else:
+            continue
+        at = columns[moved[columns].argmax()]
+        inputs = Terms((term,), (), terms.width).inputs
+        yield inputs, InputShift("", square**0.5, names[at], fit.means[at], new.means[at])
+
+
+#: The inputs that the table lists.
+INPUTS_SHOWN = 3
+
+_SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
+
+
+def monitor(
+    fit: LinearModel,
+    rows: Any,
+    y: Any = None,
+    *,
+    offset: Any = None,
+    new_groups: NewGroups = "error",
+    errors: ErrorHandling = "raise",
+) -> pd.DataFrame:
+    """Set new rows beside those of the fit, and say whether the model still serves.
+
+    It needs no trace, so it works on a loaded model. Only with ``y`` can it see a change in how the
+    response depends on the inputs.
+
+    Parameters
+    ----------
+    fit : LinearModel
+    rows, offset, new_groups, errors
+        As for `LinearModel.predict`.
+    y : array, optional
+        The rows' outcomes. Binomial counts are the two columns successes and trials.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns ``fit`` and ``new`` hold the shares of the rows that are ``contested``,
+        ``unfamiliar``, and decided by the median ``against_vote``; a regression has only the
+        second. Then come the ``score``, the factors and the inputs that moved most, and with ``y``
+        the expected and observed ``outcome``. ``attrs["alert"]`` says whether to act. The last
+        note says what to do, and is also ``attrs["advice"]``.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd, pmdepth as pmd
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame(rng.normal(5, 1, size=(200, 2)), columns=["dose", "age"])
+    >>> fit = pmd.median(rng.normal([1, -1], 0.1, size=(400, 2)), X, family="bernoulli")
+    >>> table = pmd.monitor(fit, X.assign(dose=1000 * X["dose"]))
+    >>> float(table.loc["unfamiliar", "new"]), table["shift"].idxmax()
+    (1.0, 'dose')
+    """
+    if not isinstance(fit, LinearModel):
+        raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
+    options, predictive = RowOptions(offset, new_groups, errors), fit._predictive
+    outcomes = [] if y is None else _outcomes(fit, rows, y, options)
+    own, new, cells, alarms = _compared(fit, predictive, rows, options)
+    draws = fit._draws
+    assert draws is not None
+    for name in draws.parameters.keys() & set(predictive.model.family.auxiliary):
+        *_, more_cells, more_alarms = _compared(fit, draws.of_parameter(name), rows, options)
+        cells |= {f"{row}, for {name}": x for row, x in more_cells.items()}
+        alarms += [f"For {name}: {x[0].lower()}{x[1:]}" for x in more_alarms]
+    cells = {f"{x} (input)" if x.partition(",")[0] == "outcome" else x: y for x, y in cells.items()}
+    cells |= {x.name: (x.expected, x.observed, np.nan, np.nan, x.part) for x in outcomes}
+    if missed := [x for x in outcomes if x.alarms]:
+        worst = max(missed, key=lambda x: abs(x.errors))
+        alarms.insert(
+            0,
+            f"The outcomes are not those expected: for {worst.name!r} their mean is off by "
+            f"{worst.observed - worst.expected:+.3g}. Fit the model again on recent rows.",
+        )
+    columns = ["fit", "new", "moved", "shift", "measured_on"]
+    frame = pd.DataFrame(list(cells.values()), index=list(cells), columns=columns)
+    note = f"The fit has {own.n_rows:,} rows, and {new.n_rows:,} new ones were scored."
+    if predictive.decides:
+        note += (
+            f" A row is contested if no class has {MAJORITY:.0%} of the vote, and against the vote "
+            f"if another class leads the median's by more than {CLEAR_LEAD:g}."
+        )
+    if outcomes:
+        note += " For an outcome, fit is the expected mean and new is the observed one."
+    advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
+    # This is no alert, since the rows that a posterior was fitted to are always less contested.
+    if has_risen("contested", own, new):
+        advice += (
+            f" {new.shares['contested']:.0%} of the new rows are contested: read predictive before "
+            "acting on them, and label some for the next fit."
+        )
+    result = table(frame, [note, advice])
+    result.attrs.update(advice=advice, alert=bool(alarms))
+    return result
+
+
+def _compared(
+    fit: LinearModel, predictive: Predictive, X: Any, options: RowOptions
+) -> tuple[RowProfile, RowProfile, dict[str, Any], list[str]]:
+    """Return both profiles under one linear predictor, the table's rows, and the reasons to act."""
+    model, own = predictive.model, predictive.draws.profile
+    assert own is not None
+    new = profile_of(predictive, fit._read(model, X, options)[0], own.edges)
+    scores, levels = list(score_movements(model, own, new)), level_movements(model, own, new)
+    shifts = input_shifts(model, own, new)
+    names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
+    cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
+    for x in (*scores, *levels[:INPUTS_SHOWN]):
+        cells[x.name + ", levels" * (x not in scores)] = x.fit, x.new, x.moved, np.nan, x.part
+    for shift in shifts[:INPUTS_SHOWN]:
+        name = shift.name + " (input)" * (shift.name in (*_SHARES, *cells))
+        cells[name] = shift.fit, shift.new, np.nan, shift.shift, shift.column
+    return own, new, cells, list(_alarms(own, new, shifts, scores, levels))
+
+
+def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Outcomes]:
+    predictive, classes = fit._predictive_of_mean, fit._scorer.classes
+    if predictive.draws.bounds:
+        raise ValueError(
+            f"The response is {predictive.draws.bounds}, so its outcomes cannot be set beside the "
+            "model's means. Leave y out."
+        )
+    rows = fit._read(predictive.model, X, options)[0]
+    y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
+
+    def plausible(marked: Array, total: float) -> bool:
+        if classes is not None:
+            return False
+        try:
+            simulating = fit._predictive_of(observed=True)
+            own = fit._read(simulating.model, X, options)[0]
+            totals = table_of_totals(simulating, own, pd.Series(marked), 0.999, True)
+        except ValueError:  # The distribution of an observation is not known.
+            return False
+        low, high = totals.filter(like="eti").loc[True]
+        return bool(low <= total <= high)
+
+    counts = predictive.model.family.definition.counts_classes
+    read = read_class_counts if counts and classes is not None else read_outcomes
+    return outcome_checks(predictive, rows, read(y, rows.index, classes), plausible)  # type: ignore[arg-type]
+
+
+def _alarms(
+    own: RowProfile,
+    new: RowProfile,
+    shifts: list[InputShift],
+    scores: list[Movement],
+    levels: list[Movement],
+) -> Iterator[str]:
+    """Yield a sentence for each reason to act. Of the signs of one change, it gives the first."""
+    changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
+    for each in changed:
+        yield (
+            f"{each.name!r} has {each.new:.0%} of the rows at {each.part}, against {each.fit:.0%} "
+            "in the fit: check how it is recorded, and that the change is expected."
+        )
+    moved = [shift.name for shift in shifts if has_moved(shift, own, new)][:INPUTS_SHOWN]
+    unexplained = [name for name in moved if name not in [x.name for x in changed]]
+    if has_risen("unfamiliar", own, new):
+        suspects = listed(moved) if moved else "the inputs"
+        cause = f"check the units and the coding of {suspects}; if they are right, "
+        yield (
+            f"{new.shares['unfamiliar']:.0%} of the new rows are unfamiliar: "
+            f"{cause if moved or not new.shares['unseen_group'] else ''}fit the model again on "
+            "rows like these."
+        )
+    elif unexplained:
+        yield (
+            f"{joined(map(repr, unexplained))} moved, though the rows are not unfamiliar: "
+            "check the units and the coding, and that the change is expected."
+        )
+    elif drifted := next((x for x in scores if x.alarms), None):
+        yield (
+            f"The scores have moved: {drifted.new:.0%} of the rows have a {drifted.name} "
+            f"{drifted.part}, against {drifted.fit:.0%} in the fit. Check the inputs, and pass "
+            "outcomes as y to see whether the model still holds."
+        )
+    elif has_risen("against_vote", own, new):
+        yield (
+            f"The median leaves the vote on {new.shares['against_vote']:.1%} of the new rows: find "
+            "it again with these rows as X, which needs no labels, or use decide."
+        )
+    if new.shares["blank"]:
+        yield f"{new.shares['blank']:.1%} of the rows could not be scored: mend those."

@@ -1,0 +1,117 @@
+"""The Monte Carlo error of a depth, and the depth on held-out draws."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import Report
+from pmdepth.core.chains import Chains, slowest_predicates
+from pmdepth.core.depth import DepthSummary, set_aside, trimmed_depths
+from pmdepth.core.noise import MonteCarloError
+from pmdepth.diagnostics.estimators import refitted
+from pmdepth.fit.median import solve
+from pmdepth.fit.problem import Problem
+
+#: With fewer draws than this, after weighting, an error bar would itself be mostly noise.
+MIN_DRAWS_FOR_MCSE = 20
+
+#: The error of a depth is simulated on about this many of the shallowest predicates.
+NEAR_BINDING = 256
+
+
+def monte_carlo_error(problem: Problem, within_chains: bool = False) -> MonteCarloError | None:
+    """Return the simulator of Monte Carlo errors, or None if the draws are too few for one."""
+    chains = Chains.of(problem.data.draws, problem.data.weights)
+    if round(chains.size, 6) < MIN_DRAWS_FOR_MCSE:
+        return None
+    return MonteCarloError(problem.posterior, chains, problem.kind, _ess, within_chains)
+
+
+def near_binding(problem: Problem) -> int:
+    """Return the number of each point's shallowest rows that `replicate_errors` needs."""
+    return max(NEAR_BINDING // problem.subset.per_row, 32)
+
+
+def effective_draws(problem: Problem) -> float:
+    """Return the least effective sample size of any predicate that could change a depth."""
+    noise = monte_carlo_error(problem)
+    if noise is None:
+        return Chains.of(problem.data.draws, problem.data.weights).size
+    decisions = problem.predicates == "decision"
+    return noise.effective_draws(
+        slowest_predicates(problem.posterior, noise.chains, problem.blocks(), decisions)
+    )
+
+
+def replicate_errors(
+    problem: Problem, noise: MonteCarloError, points: Array, summary: DepthSummary
+) -> Array:
+    """Return paired, simulated errors of each point's depth and then of the vote's, a row each."""
+    design, most = problem.data.design, near_binding(problem)
+    aside, positions = set_aside(problem.delta, len(design)), summary.shallowest
+    if aside > most // 2:
+        # The depth is then a quantile of the rows, and moves as that of a sample of them does.
+        sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
+        aside, positions = set_aside(problem.delta, len(sample)), [sample] * len(positions)
+    return np.array(
+        [
+            noise.replicate_errors(problem.rows(design.take(np.sort(which))), point, aside)
+            for point, which in zip([*points, None], positions, strict=True)
+        ]
+    )
+
+
+def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
+    """Fit on one half of every chain and count on the other; return the mean of both ways.
+
+    After reweighting in stages, each half is instead half of the independent runs. Points that do
+    not come from the draws stay as they are. None if the draws are too few.
+    """
+    halves = _halves(problem)
+    if halves is None:
+        return None
+    aside, depths = set_aside(problem.delta, len(problem.data.design)), []
+    for fitted, scored in (halves, halves[::-1]):
+        # The user has been warned about all the draws. Warnings about half would mislead.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            fit = solve(fitted.alone)
+        full = {} if fit._path is None else {"full_median": fit._path.full.point}
+        found = refitted(fitted, fit.vector, points | full)
+        again = np.array([problem.padded(point) for point in found.values()])
+        depths.append(
+            trimmed_depths(scored.posterior, problem.blocks(report), problem.kind, again, aside)
+        )
+    return np.mean(depths, axis=0)
+
+
+def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
+    model_data = problem.data
+    chains, length = model_data.draws.shape[:2]
+    # The draws of one run of the stages share ancestors. Only other runs are independent of them.
+    staged = model_data.importance is not None and model_data.importance.gradients is not None
+    if length > 1 and not staged:
+        parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]
+    else:
+        parts = np.s_[: chains // 2, :], np.s_[chains // 2 :, :]
+    halves = []
+    for part in parts:
+        draws = model_data.draws[part]
+        weights = None if model_data.weights is None else model_data.weights[part]
+        density = None if model_data.log_density is None else model_data.log_density[part]
+        if not draws.size or (weights is not None and not weights.any()):
+            return None
+        if round(Chains.of(draws, weights).size, 6) < MIN_DRAWS_FOR_MCSE // 2:
+            return None
+        half = replace(model_data, draws=draws, weights=weights, log_density=density)
+        halves.append(replace(problem, data=half, progressbar=False))
+    return halves[0], halves[1]
+
+
+def _ess(series: Array) -> Array:
+    from arviz_stats.base import array_stats
+
+    return np.asarray(array_stats.ess(series, method="mean"))

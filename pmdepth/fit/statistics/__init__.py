@@ -1,1 +1,0 @@
-"""The numbers behind the tables and plots, worked out from the draws and the rows."""

@@ -1,1 +1,0 @@
-"""Tables of the median beside the other estimators."""
