@@ -1,17 +1,12 @@
 """Time and memory of the in-memory path, as ratios measured in one run.
 
-Name cases to run only those. With --release each is then run on release 9512e46 too.
+Name cases to run only those.
 """
 
 import argparse
-import os
 import resource
-import subprocess
-import sys
-import tempfile
 import warnings
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from common import peak_mib, product_seconds, report, seconds, skewed_problem, standard_problem
@@ -19,11 +14,6 @@ from scipy.optimize import linprog
 from tukey import cloud
 
 import pmdepth as pmd
-
-RELEASE = "9512e46"
-
-#: Seconds after which the release's run of a case is given up.
-RELEASE_PATIENCE = 300
 
 
 def as_printed(draws, X):
@@ -176,33 +166,15 @@ USUAL = [
 CASES = {case.__name__: case for case in [*USUAL, limit_decisions, limit_values]}
 
 
-def on_release(name):
-    """Run a case in a process that imports the release."""
-    print(f"Release {RELEASE}:", flush=True)
-    archive = ["git", "-C", Path(__file__).parents[1], "archive", RELEASE, "pmdepth"]
-    with tempfile.TemporaryDirectory() as folder:
-        source = subprocess.run(archive, capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-xC", folder], input=source, check=True)
-        command, environment = [sys.executable, __file__, name], os.environ | {"PYTHONPATH": folder}
-        try:
-            subprocess.run(command, env=environment, check=True, timeout=RELEASE_PATIENCE)
-        except subprocess.TimeoutExpired:
-            print(f"  unfinished after {RELEASE_PATIENCE} s")
-    print(flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {' '.join(CASES)}")
-    parser.add_argument("--release", action="store_true")
     given = parser.parse_args()
     if unknown := set(given.names) - set(CASES):
         parser.error(f"no case is named {' or '.join(unknown)}")
     warnings.simplefilter("ignore", UserWarning)
     for name in given.names or [case.__name__ for case in USUAL]:
         CASES[name]()
-        if given.release:
-            on_release(name)
 
 
 if __name__ == "__main__":

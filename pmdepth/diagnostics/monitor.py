@@ -168,7 +168,7 @@ def outcome_checks(
     n_bands = int(np.clip(len(means) // ROWS_IN_A_BAND, 1, OUTCOME_BANDS))
     shown = range(means.shape[1])[-1 if means.shape[1] == 2 else 0 :]
     limit = -special.ndtri(FALSE_ALARMS / 2 / len(shown) / (n_bands + 1))
-    found = []
+    found: list[Outcomes] = []
     for at in shown:
         mean, seen = means[:, at], outcomes[:, at]
         codes = np.unique(np.quantile(mean, np.arange(1, n_bands) / n_bands)).searchsorted(mean)
@@ -189,7 +189,8 @@ def outcome_checks(
             notable = abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
             marked = np.zeros(len(kept), bool)
             marked[kept] = own
-            alarms = abs(errors) > limit and notable and not plausible(marked, observed)
+            alarms = abs(errors) > limit and notable
+            alarms = alarms and (any(x.alarms for x in found) or not plausible(marked, observed))
             found.append(
                 Outcomes(
                     name if band is None else f"{name}, band {bands.index(band) + 1}",

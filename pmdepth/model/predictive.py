@@ -24,7 +24,7 @@ from pmdepth.model.scorer import Scorer
 CI_PROB = 0.89
 
 #: The totals of new observations that are simulated, unless that takes more observations than this.
-SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**25
+SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 
 def read_ci_prob(ci_prob: float | None) -> float:

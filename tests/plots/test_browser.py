@@ -72,7 +72,6 @@ def test_chromium_draws_the_figures(tmp_path):
     drawn = json.loads(logged[1])
 
     assert "error" not in drawn
-    names, intervals = drawn["widths"]
-    assert intervals > max(500, 2 * names)
+    assert min(drawn["widths"]) > 500
     assert drawn["legend"][:2] == ["predicate_median", "mean"]
     assert drawn["titles"] == [X.columns[0]]

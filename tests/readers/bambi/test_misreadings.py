@@ -102,9 +102,9 @@ def test_structured_priors(name):
 
     # The MAP's coefficients give the means that the PyMC model has at its own optimum.
     predictor = fit._problem.data.model
-    point, built = maximise(predictor.density)[0], model.backend.model
+    point, built = maximise(predictor.density, None)[0], model.backend.model
     means = built["mu"].eval({built[key]: x for key, x in point.items()}, on_unused_input="ignore")
-    found = pmd.summary(fit, round_to="none")["map"].to_numpy()
+    found = predictor.find_map(None).vector
     assert_allclose(found[0] + fit.design().to_numpy() @ found[1:], means, atol=1e-8)
 
 
