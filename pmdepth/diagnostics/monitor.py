@@ -95,11 +95,8 @@ def score_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> Iterator
         worst = int(abs(after - before).argmax())
         gap = abs(after - before)[worst]
         chance = special.kolmogorov(gap / noise) * len(fit.edges)
-        name = (
-            "score"
-            if model.classes is None or len(fit.edges) == 1
-            else f"score {model.classes[at]}"
-        )
+        several = model.classes is not None and len(fit.edges) > 1
+        name = f"score {np.asarray(model.classes)[at]}" if several else "score"
         alarms = gap > NOTABLE_SCORES and chance < FALSE_ALARMS
         yield Movement(name, gap, f"above {edges[worst]:.3g}", before[worst], after[worst], alarms)
 
@@ -136,15 +133,8 @@ def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> 
     chance = special.chdtrc(max(len(both) - 1, 1), statistic) * n_tests
     moved = float(abs(first - second).sum() / 2)
     alarms = chance < FALSE_ALARMS and (moved > NOTABLE_LEVELS or stuck)
-    part = f"level {labels[shown]}"
-    return Movement(
-        name,
-        moved,
-        part,
-        counts[0, shown] / sizes[0, 0],
-        counts[1, shown] / sizes[1, 0],
-        bool(alarms),
-    )
+    before, after = counts[:, shown] / sizes[:, 0]
+    return Movement(name, moved, f"level {labels[shown]}", before, after, bool(alarms))
 
 
 def outcome_checks(
@@ -156,11 +146,8 @@ def outcome_checks(
     the posterior's own uncertainty about the total. That understates a long tail, so a gap is no
     alarm if ``plausible(marked rows, their total)`` says that the model itself often gives it.
     """
-    family, classes, blocks = (
-        predictive.model.family,
-        predictive.model.classes,
-        rows.in_blocks(replace),
-    )
+    family, classes = predictive.model.family, predictive.model.classes
+    blocks = rows.in_blocks(replace)
     kept = ~np.concatenate([design.blank for design in blocks])
     scored = [design.take(~design.blank) for design in blocks if not design.blank.all()]
     means, outcomes = np.concatenate(list(map(predictive.mean, scored))), outcomes[kept]
@@ -209,9 +196,8 @@ def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[A
     squares = (seen - trials * mean) ** 2
     if family.classifies:
         variances, sizes = trials * mean * (1 - mean), trials * np.minimum(mean, 1 - mean)
-        return variances * (
-            1 if trials.max() == 1 else max(squares.sum() / variances.sum(), 1)
-        ), sizes
+        dispersion = 1 if trials.max() == 1 else max(squares.sum() / variances.sum(), 1)
+        return dispersion * variances, sizes
     if not _is_positive(family):
         return np.maximum(squares, squares.mean()), np.full(len(mean), np.sqrt(squares.mean()))
     counts = mean * (family.definition.nonzero is not None)
@@ -220,6 +206,7 @@ def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[A
 
 
 def _is_positive(family: Family) -> bool:
+    """Whether the response is a count or an amount, whose scatter grows with its mean."""
     return family.definition.positive or not family.definition.on_response_scale
 
 
@@ -277,9 +264,7 @@ def _term_shifts(
     names = ("intercept",) * model.columns.constant + model.columns.names
     # A column that was constant has moved infinitely far if it has moved at all.
     sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
-    usual = np.full(len(sds), USUAL_STRETCH)
-    for at, tail in fit.tails.items():
-        usual[int(at)] *= tail**1.5
+    usual = USUAL_STRETCH * np.array([fit.tails.get(str(at), 1) for at in range(len(sds))]) ** 1.5
     with np.errstate(over="ignore"):
         moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
         stretched = np.maximum(ratio / usual - 1, 1 - ratio * usual).clip(0) ** 2
