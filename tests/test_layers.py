@@ -70,3 +70,9 @@ def test_no_class_or_constant_shares_its_name_with_another():
                 if name not in ("T", "VISUALS") and not name.startswith("_"):
                     homes[name].append(str(path.relative_to(PACKAGE)))
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
+
+
+def test_importing_needs_only_the_libraries_of_an_installation_that_scores():
+    absent = "cloudpickle daqp piqp rich h5py h5netcdf arviz_base arviz_stats contourpy".split()
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import pmdepth"
+    subprocess.run([sys.executable, "-c", code], check=True)

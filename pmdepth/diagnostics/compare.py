@@ -34,7 +34,14 @@ from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
 from pmdepth.diagnostics.table import Comparison, aside_note, in_order, table
 from pmdepth.diagnostics.verdict import verdict
 from pmdepth.diagnostics.votes import VotesSource
-from pmdepth.fit.cautions import Doubts, disagreeing_chains, slow_mixing, worded
+from pmdepth.fit.cautions import (
+    Doubts,
+    disagreeing_chains,
+    disagreeing_on_parameters,
+    disagreeing_on_values,
+    slow_mixing,
+    worded,
+)
 from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian, scorer_at
@@ -183,13 +190,17 @@ class DrawsSource:
         )
         with progress("Preparing to compare", problem.progressbar):
             named, notes = _estimators(fit, problem, points)
-            disagreement = disagreeing_chains(problem)
+            known = disagreeing_chains(problem)
+            disagreement = known or disagreeing_on_parameters(problem.data)
             effective = uncertainty.effective_draws(problem)
+        if disagreement is None and slow_mixing(problem, effective):
+            disagreement = disagreeing_on_values(problem)
         # Chains that disagree have few effective draws too, and one cause is enough to name.
         slow = slow_mixing(problem, effective) if disagreement is None else []
-        for caution in slow:  # Finding the median has warned of the others.
-            warn(caution)
         cautions = worded(problem, disagreement, fit._full_depth) + slow
+        # Finding the median has warned of the others.
+        for caution in cautions[:1] if disagreement is not known else slow:
+            warn(caution)
         if disagreement is not None:
             cautions.append("depth_mcse counts only the noise within each chain.")
 

@@ -121,6 +121,8 @@ def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:
         return {}
     if not isinstance(points, Mapping):
         raise TypeError(f"points must be a dict of name: point; got {type(points).__name__}.")
+    if None in points:
+        raise TypeError("A point needs a name other than None.")
     if taken := [name for name in points if name in reserved]:
         raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
     return points

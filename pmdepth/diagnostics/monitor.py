@@ -438,8 +438,9 @@ def _alarms(
     changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
     for each in changed:
         yield (
-            f"{each.name!r} has {each.new:.0%} of the rows at {each.part}, against {each.fit:.0%} "
-            "in the fit: check how it is recorded, and that the change is expected."
+            f"The levels of {each.name!r} have changed on {each.moved:.0%} of the rows. It has "
+            f"{100 * each.new:.3g}% of the rows at {each.part}, against {100 * each.fit:.3g}% in "
+            "the fit: check how it is recorded, and that the change is expected."
         )
     moved = [shift.name for shift in shifts if has_moved(shift, own, new)][:INPUTS_SHOWN]
     unexplained = [name for name in moved if name not in [x.name for x in changed]]

@@ -235,6 +235,7 @@ def summary(
         raise ValueError(f"kind must be 'all', 'stats' or 'diagnostics'; got {kind!r}.")
     require_interval(ci_kind, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
+    var_names = var_names if var_names is None or isinstance(var_names, str) else list(var_names)
     others, their_draws = _other_variables(problem.data, var_names, filter_vars)
     own = problem.data.coefficients
     names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords}, own.formulas)
@@ -281,7 +282,7 @@ def selection(
             keep_dataset=True,
         ).sel(names.rekeyed(dict(coords or {})))
         return np.concatenate([x.values.ravel() for x in chosen.values()])
-    except (KeyError, ValueError) as error:
+    except (KeyError, ValueError, re.error) as error:
         raise ValueError(
             f"var_names and coords must pick from {listed(names.labels)} ({error})."
         ) from error
@@ -296,7 +297,10 @@ def _other_variables(
     asked = [x for x in asked if not str(x).startswith("~")]
     if filter_vars:
         pattern = re.escape if filter_vars == "like" else str
-        asked = [x for x in posterior if any(re.search(pattern(y), str(x)) for y in asked)]
+        try:
+            asked = [x for x in posterior if any(re.search(pattern(y), str(x)) for y in asked)]
+        except re.error as error:
+            raise ValueError(f"var_names is no regular expression ({error}). Mend it.") from error
     if not (asked := [x for x in asked if x in posterior.data_vars and x not in own.dims]):
         return Coefficients({}, {}), data.draws[..., :0]
     chosen = select(posterior, asked)

@@ -6,9 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
+from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.subset import SUBSET_SIZE
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import joined
+from pmdepth.readers.model_data import ModelData
 
 #: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
 DEEP = 1 / math.e
@@ -54,6 +60,27 @@ def disagreeing_chains(problem: Problem) -> ChainDisagreement | None:
     return chain_disagreement(
         problem.posterior, model_data.draws, model_data.weights, problem.subset, about_mean
     )
+
+
+def disagreeing_on_values(problem: Problem) -> ChainDisagreement | None:
+    """Return the chains that differ in the rows' predictors, though they may decide alike."""
+    data = problem.data
+    return chain_disagreement(problem.posterior, data.draws, data.weights, problem.subset, True)
+
+
+def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
+    """Return the chains that differ in another linear predictor, or in what the mean needs."""
+    needed = (x for name, x in data.auxiliary.items() if name in data.family.auxiliary)
+    each = [(x[..., None], Predicates(np.ones((1, 1)), np.zeros(1))) for x in needed]
+    for other in data.parameters.values():
+        rows = other.design.take(slice(None, None, len(other.design) // SUBSET_SIZE + 1))
+        layout, offset = other.columns.layout, np.zeros(rows.offset.shape)
+        each.append((other.draws, predicates_of(layout, rows.matrix, offset, np.eye(1))))
+    found = (
+        chain_disagreement(WeightedDraws.of(draws, data.weights), draws, data.weights, rows, True)
+        for draws, rows in each
+    )
+    return next(filter(None, found), None)
 
 
 def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:

@@ -6,7 +6,7 @@ import hashlib
 import io
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.diagnostics.compare import compare
-from pmdepth.diagnostics.summary import summary
+from pmdepth.diagnostics.summary import arviz_statistics, summary
 from pmdepth.diagnostics.table import COLUMNS, shown
 from pmdepth.display import as_html
 from pmdepth.fit.result import PredicateMedian
@@ -25,6 +25,7 @@ from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.forest import plot_forest
 from pmdepth.plots.votes import MAX_NAMED, plot_votes
+from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.model_terms import counted_terms
 from pmdepth.version import __version__
 
@@ -98,7 +99,7 @@ def report(
         )
     saved = _saved_file(fit, draws, metadata)
     compared, coefficients = compare(fit, X_test, y_test, **kwargs), summary(fit)
-    *notes, verdict = compared.attrs["notes"]
+    (*notes, verdict), others = compared.attrs["notes"], _other_parameters(fit)
     # plot_votes names the rows if they are few.
     has_votes = fit.predicates == "decision" and len(fit._data.design) > MAX_NAMED
     parts = [
@@ -111,7 +112,7 @@ def report(
         "<h2>The inputs that it needs</h2>",
         _inputs(fit),
         "<h2>The sampler's health</h2>",
-        _facts(_health(fit, coefficients)),
+        _facts(_health(fit, pd.concat([coefficients, others]))),
         "<h2>The median beside other estimators</h2>",
         as_html((), shown(compared), (x for x in notes if x not in fit.notes), None),
         _folded("What the columns mean", _facts({x: COLUMNS[x].meaning for x in compared})),
@@ -119,6 +120,8 @@ def report(
         _image(plot_votes if has_votes else plot_delta, fit, "Agreement with the draws, by row"),
         "<h2>Coefficients</h2>",
         *_coefficients(fit, shown(coefficients).filter(regex="^(?!mcse)")),
+        *["<h2>Other parameters of the response</h2>"] * (not others.empty),
+        *[as_html((), others.map("{:.4g}".format), (), MAX_LISTED)] * (not others.empty),
         f"<p>Written by pmdepth {__version__}.</p>\n</html>\n",
     ]
     write_whole(path, "\n".join(parts).encode())
@@ -141,15 +144,36 @@ def _saved_file(
 
 
 def _terms(fit: PredicateMedian) -> dict[str, str]:
-    terms = (
-        name + f" ({len(columns):,} columns)" * (len(columns) > 1)
-        for name, columns in counted_terms(fit._data).columns.items()
-        if fit.terms is None or name in fit.terms
-    )
-    classes = (
-        {} if fit.classes is None else {"Classes, in order": listed(fit.classes, MAX_UNFOLDED)}
-    )
-    return {"Terms besides an intercept": ", ".join(terms) or "none", **classes}
+    def of(data: ModelData, kept: Sequence[str] | None = None) -> str:
+        terms = [
+            name + f" ({len(columns):,} columns)" * (len(columns) > 1)
+            for name, columns in counted_terms(data).columns.items()
+            if kept is None or name in kept
+        ]
+        if data.columns.offset is None or any(data.columns.offset):
+            own = data.scorer.terms or Terms.of_columns(data.columns)
+            inputs = Terms((), own.offsets, 0).inputs
+            terms.append(f"an offset from {listed(inputs)}" if inputs else "a constant offset")
+        return ", ".join(terms) or "none"
+
+    facts = {"Terms besides an intercept": of(fit._data, fit.terms)}
+    facts |= {f"Terms of {name}": of(fit._data.parameters[name]) for name in fit._draws.parameters}
+    if fit.classes is not None:
+        facts["Classes, in order"] = listed(fit.classes, MAX_UNFOLDED)
+    return facts
+
+
+def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
+    """Summarise the other parameters of the response whose draws are saved."""
+    data, draws = fit._data, {}
+    for name in fit._draws.parameters:
+        own = data.parameters[name]
+        draws |= dict(zip(own.coefficients.labels, np.moveaxis(own.draws, 2, 0), strict=True))
+    draws |= {name: x for name, x in data.auxiliary.items() if np.ptp(x)}
+    if not draws:
+        return pd.DataFrame()
+    values = np.stack(list(draws.values()), axis=2)
+    return arviz_statistics(values, data.weights, "all", None, None).set_axis(list(draws))
 
 
 def _inputs(fit: PredicateMedian) -> str:

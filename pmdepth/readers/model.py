@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping
 from threading import Lock
 from typing import Any, NamedTuple, Protocol
-
-import cloudpickle
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
@@ -19,10 +18,12 @@ class Cloudpickled:
     """A mixin that pickles its attributes with cloudpickle, as PyMC does its own models."""
 
     def __getstate__(self) -> bytes:
+        import cloudpickle  # An installation that only scores does not have it.
+
         return cloudpickle.dumps(vars(self))
 
     def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
+        vars(self).update(pickle.loads(state))
 
 
 #: A PyTensor function may run in only one thread at a time.

@@ -289,3 +289,12 @@ def test_an_estimator_that_beats_the_median_is_the_one_advised(rng):
     table = pmd.compare(fit, points={"band": lambda rows: np.abs(np.asarray(rows)[:, 0]) > 0.7})
     assert table.attrs["ship"] == ["band"]
     assert table.attrs["verdict"].endswith("Ship band.")
+
+
+def test_chains_in_two_modes_are_named_though_they_decide_alike(rng):
+    draws = rng.normal([-5, 0.6], 0.1, size=(4, 300, 2))
+    draws[3, :, 1] *= -1
+    rows = np.column_stack([np.ones(100), rng.normal(size=100)])
+    with pytest.warns(UserWarning, match="Chain 3 votes differently"):
+        table = pmd.compare(draws, rows, family="bernoulli")
+    assert table.attrs["verdict"].endswith("drop a stuck chain.")

@@ -1,9 +1,11 @@
 """Expected responses that rest on a second linear predictor, against SciPy's distributions."""
 
 import io
+import re
 import sqlite3
 from contextlib import closing
 
+import bambi as bmb
 import dask.dataframe as dd
 import duckdb
 import numpy as np
@@ -16,6 +18,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pmdepth as pmd
+from tests.readers.bambi import models
 
 RNG = np.random.default_rng(5)
 TRAIN, NEW = (
@@ -93,3 +96,15 @@ def test_the_median_needs_only_its_own_inputs():
     assert '"z"' not in fit.to_sql("new", outputs=["prediction"])
     with pytest.raises(ValueError, match="no column 'z', 'g'"):
         fit.predictive(NEW[["x"]])
+
+
+def test_chains_that_differ_in_the_second_predictor_alone_stop_the_advice():
+    model = bmb.Model(bmb.Formula("count ~ x", "psi ~ z"), models.TRAIN, "zero_inflated_poisson")
+    trace = models.trace_of(model, 400)
+    trace["posterior"]["psi_Intercept"].values[1] += 6
+    fit = pmd.median(trace, model=model)
+    with pytest.warns(UserWarning, match="The chains have not mixed"):
+        assert pmd.compare(fit).attrs["ship"] == []
+        pmd.report(fit, page := io.StringIO())
+    assert "Terms of psi</th><td>psi_z<" in page.getvalue()
+    assert re.search(r"Worst r_hat[^<]*</th><td>1\.[5-9]\d*, for psi_Intercept", page.getvalue())
