@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import pmdepth as pmd
-from pmdepth.core import shortest_step as solver
+from pmdepth.core import nearest as solver
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore:Chains? .* differently")
