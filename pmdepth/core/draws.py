@@ -11,7 +11,14 @@ import numpy as np
 
 from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks
 from pmdepth.core.groups import GroupUsage, Residuals, split
-from pmdepth.core.outliers import ROUNDING, pull_in_outliers, require_whitenable, span
+from pmdepth.core.outliers import (
+    ROUNDING,
+    clip_tails,
+    pull_in_outliers,
+    require_usable,
+    require_whitenable,
+    span,
+)
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.products import products
 
@@ -81,11 +88,34 @@ class WeightedDraws:
     ) -> WeightedDraws:
         """Describe draws of shape (..., coefficients), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)
-        draws, shares = (
-            draws if draws.flags.f_contiguous else by_column(draws),
-            weights / weights.sum(),
-        )
+        draws = draws if draws.flags.f_contiguous else by_column(draws)
         pulled_in, outlying = pull_in_outliers(draws, weights)
+        clipped, moved, inflation = clip_tails(pulled_in, weights)
+        if not moved.any():
+            return cls._scaled_by(pulled_in, outlying, draws, weights, groups)
+        if outlying.any():  # They were pulled towards a draw that has far entries of its own.
+            clipped, moved, _ = clip_tails(draws, weights)
+        clipped, far = pull_in_outliers(clipped, weights)
+        by_entry = cls._scaled_by(clipped, moved | far, draws, weights, groups)
+        if by_entry.residuals is not None:
+            return by_entry
+        by_draw = cls._scaled_by(pulled_in, outlying, draws, weights, None)
+        if by_draw.rank == by_entry.rank == by_draw.basis.any(axis=1).sum():
+            return by_entry
+        require_usable(inflation)
+        return by_draw
+
+    @classmethod
+    def _scaled_by(
+        cls,
+        pulled_in: Array,
+        outlying: Array,
+        draws: Array,
+        weights: Array,
+        groups: GroupUsage | None,
+    ) -> WeightedDraws:
+        """Describe draws by the moments of ``pulled_in``, which differs in the outlying ones."""
+        shares = weights / weights.sum()
         columns, anchor = pulled_in.T, pulled_in[weights.argmax()]
         origin, magnitude, reach = np.empty((3, len(columns)))
         single_precision = np.empty(columns.shape, np.float32)
@@ -97,7 +127,7 @@ class WeightedDraws:
             reach[part] = np.abs(centred).max(axis=1)
             single_precision[part] = centred / np.where(reach[part] > 0, reach[part], 1)[:, None]
         mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
-        parts = None if groups is None else split(columns, shares, origin, magnitude, groups)
+        parts = groups and split(columns, shares, origin, magnitude, groups, draws.T)
         if parts is None:
             require_whitenable(*draws.shape)
         basis, rounding, residuals = parts or (

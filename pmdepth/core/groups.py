@@ -45,20 +45,24 @@ class Residuals(NamedTuple):
         The point at the median of each whitened coefficient and of each residual, less the mean.
     sums : (sums, coefficients)
         Rows that take one value at every draw.
+    totals : (sums,)
+        Those values.
     """
 
     sd: Array
     middle: Array
     sums: sparse.csr_array
+    totals: Array
 
 
 def split(
-    draws: Array, shares: Array, origin: Array, magnitude: Array, groups: GroupUsage
+    draws: Array, shares: Array, origin: Array, magnitude: Array, groups: GroupUsage, unmoved: Array
 ) -> tuple[Array, Array, Residuals] | None:
     """Return the loadings on the whitened common coefficients, rounding errors, and the residuals.
 
-    ``draws`` is (coefficients, draws). The result is None if the coefficients depend on each other
-    in some other way than by fixed sums, so that only the span of the draws describes them.
+    ``draws`` is (coefficients, draws), with outliers pulled in, and ``unmoved`` is without that.
+    The result is None if the coefficients depend on each other in some other way than by fixed
+    sums, so that only the span of the draws describes them.
     """
     root = np.sqrt(shares)
     common = np.argsort(-groups.usage, kind="stable")[: min(MOST_COMMON, len(shares) // 4)]
@@ -82,10 +86,11 @@ def split(
     rounding = ROUNDING * magnitude + np.where(still, total, 0)
     rounding[common], loadings[still], middle[still] = own_rounding, 0, 0
     sd[still], sd[common] = 0, 0
-    sums, free = _fixed_sums(draws, total, groups.variables)
+    sums, free = _fixed_sums(unmoved, total, groups.variables)
     if not _independent(draws, white / root[:, None], np.flatnonzero(free & (sd > 0))):
         return None
-    return loadings, rounding, Residuals(sd, middle, sums[abs(sums) @ sd > 0])
+    sums = sums[abs(sums) @ sd > 0]
+    return loadings, rounding, Residuals(sd, middle, sums, np.median(sums @ unmoved, axis=1))
 
 
 def _rough_median(values: Array, shares: Array) -> Array:
@@ -108,13 +113,22 @@ def _fixed_sums(
         for axis in range(positions.ndim):
             lines = np.moveaxis(positions, axis, -1).reshape(-1, positions.shape[axis])
             size = np.linalg.norm(sd[lines], axis=1)
-            lines = lines[(some[lines].sum(axis=1).std(axis=1) <= FIXED * size) & (size > 0)]
+            lines = lines[_are_fixed(some[lines], size) & (size > 0)]
             cells = np.ones(lines.size), lines.ravel(), np.arange(len(lines) + 1) * lines.shape[1]
             sums = sparse.csr_array(cells, shape=(len(lines), len(draws)))
-            fixed = (sums @ draws).std(axis=1) <= FIXED * np.linalg.norm(sd[lines], axis=1)
+            fixed = _are_fixed(draws[lines], np.linalg.norm(sd[lines], axis=1))
             found.append(sums[fixed])
             free[lines[fixed, -1]] = False
     return sparse.vstack(found, format="csr"), free
+
+
+def _are_fixed(terms: Array, size: Array) -> Array:
+    """Tell which sums of (sums, terms, draws) vary by little, against their size or a far term."""
+    sums = terms.sum(axis=1)
+    gaps = np.abs(sums - np.median(sums, axis=1, keepdims=True))
+    far = np.maximum(terms.max(axis=1), -terms.min(axis=1))
+    far = (far - np.median(far, axis=1, keepdims=True)).clip(min=0)
+    return (gaps / (size[:, None] + far + 1e-300)).mean(axis=1) <= FIXED
 
 
 def _independent(draws: Array, white: Array, which: Array) -> bool:

@@ -295,7 +295,7 @@ class NearestPointOracle:
             return cls(posterior.basis, centre, always_positive)
         own = sparse.diags_array(residuals.sd, format="csr")
         basis = sparse.hstack([sparse.csr_array(posterior.basis), own], format="csr")
-        fixed = Predicates(residuals.sums, -(residuals.sums @ posterior.origin))
+        fixed = Predicates(residuals.sums, -residuals.totals)
         return cls(basis, centre, always_positive, fixed)
 
     def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, chunks
 
 #: Relative error granted to a sum of products: a few hundred units in the last place.
 ROUNDING = 1e-13
@@ -28,8 +28,11 @@ DRAWS_A_COEFFICIENT = 16
 #: The most directions that are whitened. The time grows with their cube.
 MAX_RANK = 5_000
 
-#: The most coefficients in which the distance of a draw is measured.
+#: Past so many coefficients, the distance of a draw is measured in those of widest range.
 MEASURED = 500
+
+#: A standard deviation of this many times the bulk of the draws makes distinct values tie.
+UNUSABLE = 1e5
 
 #: From here on a singular value decomposition is slow, and is avoided where it can be.
 MANY_COEFFICIENTS = 1_000
@@ -52,6 +55,45 @@ def pull_in_outliers(draws: Array, weights: Array) -> tuple[Array, Array]:
         draws, anchor = np.array(draws), draws[central]
         draws[outlying] = anchor + (draws[outlying] - anchor) / distances[outlying, None]
     return draws, outlying
+
+
+def clip_tails(draws: Array, weights: Array) -> tuple[Array, Array, float]:
+    """Return the draws with far entries moved in, which draws had any, and the worst inflation.
+
+    Among many heavy-tailed coefficients most draws are far out in one, so moving whole draws does
+    not help. Moving entries does, but leaves the span unless that has full rank. The inflation is
+    a coefficient's root mean square deviation, against the bulk: the least nine tenths of them.
+    """
+    clipped, moved, worst = draws, np.zeros(len(draws), bool), 1.0
+    wide, even = np.flatnonzero(_ranges(draws, weights) > INFLATION), _evenly(weights, len(draws))
+    for part in chunks(len(wide), len(draws)):
+        columns = draws[:, wide[part]]
+        middle = _median(columns, weights)
+        sizes = np.abs(columns - middle)
+        ordered = np.sort(sizes[even].T)
+        apart = (ordered > ROUNDING * np.abs(middle)[:, None]).sum(axis=1)
+        typical, bulk = (ordered[np.arange(len(apart)), -1 - apart // k] for k in (2, 10))
+        rms = np.hypot.reduce(sizes * np.sqrt(weights / weights.sum())[:, None])
+        far = (sizes > FAR * bulk) & (rms > INFLATION * typical) & (apart > 0)
+        if (which := far.any(axis=0)).any():
+            clipped = np.array(draws) if clipped is draws else clipped
+            clipped[:, wide[part]] = np.where(
+                far, middle + np.sign(columns - middle) * bulk, columns
+            )
+            moved |= far.any(axis=1)
+            worst = max(worst, (rms[which] / bulk[which]).max())
+    return clipped, moved, worst
+
+
+def require_usable(inflation: float) -> None:
+    """Refuse draws whose scale is so inflated that their depths cannot be counted."""
+    if inflation > UNUSABLE:
+        raise ValueError(
+            f"The tails of the draws make a coefficient's standard deviation {inflation:.0e} times "
+            "its usual deviation, and the draws do not vary in every direction, so their depths "
+            "cannot be counted exactly. Use priors with lighter tails, or more draws than "
+            "coefficients, with no coefficient that the others determine."
+        )
 
 
 def require_whitenable(n_draws: int, size: int) -> None:
@@ -96,11 +138,22 @@ def _surely_full_rank(triangle: Array, magnitude: Array) -> bool:
 
 
 def _widest_ranging(draws: Array, weights: Array) -> Array:
-    """Return the coefficients whose range is widest, against the spread of a few typical draws."""
-    few = draws[np.searchsorted(np.cumsum(weights), weights.sum() * (np.arange(31) + 0.5) / 31)]
-    typical = np.median(np.abs(few - np.median(few, axis=0)), axis=0)
+    """Return the coefficients whose range could inflate their scale, or else the widest."""
+    ranges = _ranges(draws, weights)
+    return np.argsort(-ranges)[: np.clip((ranges > INFLATION).sum(), MEASURED // 4, 4 * MEASURED)]
+
+
+def _evenly(weights: Array, size: int) -> Array:
+    """Return the positions of so many draws, taken at even steps of weight."""
+    return np.searchsorted(np.cumsum(weights), weights.sum() * (np.arange(size) + 0.5) / size)
+
+
+def _ranges(draws: Array, weights: Array) -> Array:
+    """Return each coefficient's range, against the spread of a few typical draws."""
+    few = draws[_evenly(weights, 31)]
+    typical = _median(np.abs(few - _median(few, np.ones(31))), np.ones(31))
     ranges = np.ptp(draws, axis=0)
-    return np.argsort(-ranges / (typical + 1e-12 * ranges + 1e-300))[: MEASURED // 4]
+    return ranges / (typical + 1e-12 * ranges + 1e-300)
 
 
 def _marginal_distances(deviations: Array, weights: Array) -> Array:

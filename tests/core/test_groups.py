@@ -156,3 +156,42 @@ def test_neither_order_nor_dense_storage_changes_the_median(rng):
     fit = median(draws, X, "gaussian")
     other = pmd.median(rng.permutation(draws), rng.permutation(X), family="gaussian")
     np.testing.assert_allclose(other.vector, fit.vector, atol=1e-4)
+
+
+def heavy_tailed(tails, n_draws):
+    """Draws of which nearly every one is far out in some effect."""
+    draws, X = hierarchy(7, n_draws, n_rows=2 * GROUPS)
+    if tails == "cubed Cauchy":
+        draws[:, 3:] = np.random.default_rng(0).standard_cauchy((n_draws, GROUPS)) ** 3
+    else:
+        draws[np.arange(3 * GROUPS), 3 + np.arange(3 * GROUPS) % GROUPS] = 1e9
+    return draws, X
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+@pytest.mark.parametrize("tails", ["cubed Cauchy", "wild"])
+@pytest.mark.parametrize("many", [20, 500])
+def test_heavy_tails_in_every_effect_do_not_set_the_scale(monkeypatch, family, tails, many):
+    monkeypatch.setattr(problem, "MANY", many)
+    draws, X = heavy_tailed(tails, 200)
+    fit = median(draws, X, family)
+    assert (fit._problem.posterior.residuals is None) == (many == 500)
+    assert fit.depth == pytest.approx(recount(draws, X, fit.vector, family))
+    assert not reachable(draws, X, round(fit.depth * 200) + 1, family)
+    assert np.abs(fit.vector[X.any(axis=0)]).max() < 10
+
+
+def test_heavy_tailed_effects_that_sum_to_zero_still_do():
+    draws, X = heavy_tailed("wild", 200)
+    draws[:, 3::2] = -draws[:, 4::2]
+    draws[:, 3:] += np.random.default_rng(0).dirichlet(np.ones(GROUPS), 200) - 1 / GROUPS
+    trace = {"b": draws[None, :, :3], "z": draws[None, :, 3:]}
+    fit = median(trace, X, "gaussian", coef=["b", "z"])
+    assert abs(fit.coef["z"].sum()) < 1e-6
+    assert fit.depth == pytest.approx(recount(draws, X, fit.vector, "gaussian"))
+
+
+def test_tails_that_cannot_be_kept_from_the_scale_are_refused():
+    draws, X = heavy_tailed("wild", 200)
+    with pytest.raises(ValueError, match="lighter tails"):
+        median(np.hstack([draws, draws]), np.hstack([X, X]), "gaussian")
