@@ -28,7 +28,7 @@ from pmdepth.model.rows import RowOptions, columns_last, read_sample
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model import PYTENSOR_LOCK, Model, Optimum
 from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
-from pmdepth.readers.points import as_vector, point_values
+from pmdepth.readers.points import as_vector, outside, point_values
 from pmdepth.readers.weights import ImportanceWeights
 
 
@@ -143,12 +143,7 @@ class ModelData:
             found = self.model.find_map(self.weights)
         if found.vector is None:
             return found
-        low, high = self.draws.min(axis=(0, 1)), self.draws.max(axis=(0, 1))
-        # A mode on the edge of the support lies just beyond the draws.
-        margin = (high - low) / 10 + 1e-6 * np.abs(high)
-        if len(
-            far := np.flatnonzero((found.vector < low - margin) | (found.vector > high + margin))
-        ):
+        if len(far := np.flatnonzero(outside(found.vector, self.draws))):
             labels = listed(self.coefficients.labels[at] for at in far)
             return Optimum(None, f"The MAP is left out: its {labels} lies outside the draws.")
         return found

@@ -179,3 +179,12 @@ def _flat(names: Coefficients, name: str, value: Any, what: str) -> Array:
             f"{name!r} in {what} has shape {array.shape}, and {names.shape(name)} in the trace."
         )
     return array.ravel()
+
+
+def outside(mode: Array, draws: Array) -> Array:
+    """Mark the entries of a mode that lie outside the draws, which are along the leading axes."""
+    leading = tuple(range(draws.ndim - np.ndim(mode)))
+    low, high = draws.min(axis=leading), draws.max(axis=leading)
+    # A mode on the edge of the support lies just beyond the draws.
+    margin = (high - low) / 10 + 1e-6 * np.abs(high)
+    return (mode < low - margin) | (mode > high + margin)

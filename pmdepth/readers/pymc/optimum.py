@@ -10,13 +10,13 @@ in the non-centred one. With the scales and correlations held, both forms have o
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
-from pytensor.graph import ancestors, graph_inputs
+from pytensor.graph import Constant, ancestors, graph_inputs
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 from scipy.optimize import minimize
@@ -25,7 +25,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.readers.model import Optimum
-from pmdepth.readers.points import as_vector
+from pmdepth.readers.points import as_vector, outside
 from pmdepth.readers.pymc.density import Density, NoDensityError, gradients
 from pmdepth.readers.pymc.graphs import (
     LINEAR_IN_FIRST,
@@ -46,18 +46,68 @@ from pmdepth.readers.pymc.graphs import (
 OTHER, POSITIVE_ARRAY, REAL, PREDICTOR = range(4)
 
 
-def prior_scales(density: Density) -> list[Node]:
-    """Return the free variables that set the spread of others."""
+#: Operations that divide their second input by their first.
+SOLVES = ("Solve", "SolveTriangular", "CholeskySolve")
+
+
+class Scales(NamedTuple):
+    """The names of the free variables that set the spread of others.
+
+    Attributes
+    ----------
+    held
+    unsigned
+        Those of them whose size alone is the scale, as in ``abs(s)``.
+    possible
+        Others that multiply or divide any function of an array, and so may be scales.
+    """
+
+    held: list[str]
+    unsigned: set[str]
+    possible: set[str]
+
+
+def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
+    """Find the scales of a model's priors. The draws tell which bounded variables change sign."""
     model, copy = density.model, density.graphs.copy
     values = {model.rvs_to_values[x].name: x for x in density.variables}
-    ranks, found = {x.name: _rank(density, x) for x in density.variables}, set()
+    ranks, found = {x.name: _rank(density, x, draws.get(x.name)) for x in density.variables}, set()
     priors = model.logp(density.variables, jacobian=False, sum=False)
     for name, prior in zip(values, copy(priors), strict=True):
         found |= {values[x].name for x in _spread_of(name, prior, set(values))}
     distributions = density.variables + model.observed_RVs
     parameters = [x for each in distributions for x in each.owner.inputs if hasattr(x, "dtype")]
-    found |= _multipliers(copy(parameters + model.potentials), ranks)
-    return [x for x in density.variables if x.name in found]
+    outputs = copy(parameters + model.potentials)
+    multipliers, real = _multipliers(outputs, ranks)
+    found |= multipliers
+    sources, possible = _sources(outputs[: len(parameters)], set(ranks)), set[str]()
+    effects = {name for name in ranks if ranks[name] > OTHER and model[name].ndim}
+    for node in sources:
+        inputs = valued_inputs(node) if operation(node) in PRODUCTS | {"TrueDiv", *SOLVES} else []
+        for effect in (x for x in inputs if sources[x] & effects):
+            possible.update(*(sources[x] - sources[effect] for x in inputs))
+    unsigned = real | {x.name for x in map(_squared, ancestors(outputs)) if x is not None}
+    return Scales([name for name in ranks if name in found], unsigned & found, possible - found)
+
+
+def _squared(node: Node) -> Node | None:
+    """Return the input of which a node takes the absolute value or the square, if there is one."""
+    name, inputs = operation(node), valued_inputs(node)
+    power = name == "Pow" and constant_value(inputs[1]) in (2, -2)
+    if not (power or name in ("Abs", "Sqr") or (name == "Mul" and len(set(inputs)) == 1)):
+        return None
+    return _origin(inputs[0])
+
+
+def _origin(node: Node) -> Node | None:
+    """Return the input of which a node is a part, or a multiple by a number."""
+    name, inputs = operation(node), valued_inputs(node)
+    varying = [x for x in inputs if constant_value(x) is None]
+    if name in ("Mul", "TrueDiv"):
+        return _origin(varying[0]) if len(varying) == 1 else None
+    if name in LINEAR_IN_FIRST:
+        return _origin(inputs[0])
+    return None if name else node
 
 
 def posterior_median(variable: Node, draws: Array, weights: Array | None) -> Array:
@@ -80,11 +130,14 @@ def posterior_median(variable: Node, draws: Array, weights: Array | None) -> Arr
     return (median(sd) * np.linalg.cholesky(correlation))[lower]
 
 
-def _rank(density: Density, variable: Node) -> int:
+def _rank(density: Density, variable: Node, draws: Array | None) -> int:
     transform = getattr(density.model.rvs_to_transforms[variable], "name", None)
-    if transform in (None, "zerosum"):
+    both_signs = draws is not None and draws.min(initial=0) < 0 < draws.max(initial=0)
+    if transform in (None, "zerosum") or (
+        both_signs and variable.ndim and "LKJ" not in operation(variable)
+    ):
         return REAL
-    return POSITIVE_ARRAY if transform == "log" and variable.ndim else OTHER
+    return POSITIVE_ARRAY if transform in ("log", "interval") and variable.ndim else OTHER
 
 
 def _sources(outputs: Sequence[Node], names: set[str]) -> dict[Node, frozenset[str]]:
@@ -110,20 +163,34 @@ def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
     return found - {value}
 
 
-def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> set[str]:
-    """Return the variables that multiply or divide a linear function of an effect."""
+def _is_effects(node: Node) -> bool:
+    """Whether a node is an array variable, or a sum of such, as opposed to terms on rows."""
+    if operation(node) in ("Add", "Sub", "Mul", "TrueDiv", "Neg"):
+        return all(_is_effects(x) for x in valued_inputs(node) if constant_value(x) is None)
+    return not operation(node) and not isinstance(node, Constant) and node.ndim > 0
+
+
+def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[str], set[str]]:
+    """Find the variables that multiply or divide a linear function of an effect.
+
+    Also return those of them that do so with their own sign.
+    """
     sources = _sources(outputs, set(ranks))
     rank: dict[Node, int] = {}
-    found: set[str] = set()
+    found, real = set[str](), set[str]()
+    arrays = {x.name for x in sources if x.owner is None and sources[x] and x.ndim}
     for node in filter(sources.get, sources):
         name, inputs = operation(node), valued_inputs(node)
+        name, inputs = ("TrueDiv", inputs[::-1]) if name in SOLVES else (name, inputs)
         random = [x for x in inputs if sources[x]]
         rank[node] = OTHER if name else ranks[node.name]
         if name in PRODUCTS or (name == "TrueDiv" and rank.get(inputs[0], OTHER) >= REAL):
+            # Of two real factors, a single number scales an array.
+            order = {x: (rank[x], rank[x] == REAL and bool(sources[x] & arrays)) for x in random}
             effect, *factors = (
-                random if name == "TrueDiv" else sorted(random, key=lambda x: -rank[x])
+                random if name == "TrueDiv" else sorted(random, key=order.__getitem__, reverse=True)
             )
-            if name == "TrueDiv" or all(rank[x] < rank[effect] for x in factors):
+            if name == "TrueDiv" or all(order[x] < order[effect] for x in factors):
                 rank[node] = rank[effect]
             # One slope times a vector of shares, as in a monotonic effect, is no hierarchy.
             if all(effect.type.broadcastable):
@@ -132,16 +199,17 @@ def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> set[str]:
             # Nor is a positive baseline times the exponential of a regression.
             positive = rank[node] == POSITIVE_ARRAY and all(ranks[x] < REAL for x in scales)
             found |= scales if rank[node] == REAL or positive else set()
+            real |= {x.name for x in map(_origin, factors) if x is not None and rank[node] == REAL}
         elif name in LINEAR_IN_FIRST and (name != "TrueDiv" or random == inputs[:1]):
             rank[node] = rank.get(inputs[0], OTHER)
         elif name in SUMS:
             offset = any(not sources[x] and constant_value(x) is None for x in inputs)
             several = len({sources[x] for x in random}) > 1 and not sources[node] & found
             lowest, highest = min(rank[x] for x in random), max(rank[x] for x in random)
-            if name in ("Add", "Sub") and (offset or several):
+            if name in ("Add", "Sub") and (offset or (several and not _is_effects(node))):
                 lowest, highest = lowest if lowest >= REAL else OTHER, PREDICTOR
             rank[node] = highest if lowest >= REAL else lowest
-    return found
+    return found, real
 
 
 #: The search has converged if the log density changes by less than this per posterior standard
@@ -185,9 +253,15 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
         raise NoDensityError("its data have changed shape since sampling")
     if discrete := [x.name for x in density.variables if "float" not in x.dtype]:
         raise NoDensityError(f"{listed(discrete)} is discrete, so the density has no gradient")
-    model, draws, scales = density.model, density.draws(), prior_scales(density)
+    model, draws = density.model, density.draws()
+    found = prior_scales(density, draws)
+    scales = [model[name] for name in found.held]
     middle = {name: np.median(values, axis=0) for name, values in draws.items()}
     middle |= {x.name: posterior_median(x, draws[x.name], weights) for x in scales}
+    for name in found.unsigned:
+        if "LKJ" not in operation(model[name]):
+            size = posterior_median(model[name], np.abs(draws[name]), weights)
+            middle[name] = np.copysign(size, middle[name])
     at_middle = density.unconstrained({name: value[None] for name, value in middle.items()})
     held = {model.rvs_to_values[x].name: at_middle[model.rvs_to_values[x].name][0] for x in scales}
     point = _ascend(
@@ -196,8 +270,10 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
     wanted = density.variables + model.deterministics
     graphs = zip(wanted, density.graphs.copy(model.replace_rvs_by_values(wanted)), strict=True)
     known = {x.name: graph for x, graph in graphs if set(input_names([graph])) <= set(point)}
-    values = evaluator(list(known.values()))(point)
-    return dict(zip(known, values, strict=True)), [x.name for x in scales]
+    values = dict(zip(known, evaluator(list(known.values()))(point), strict=True))
+    if far := [x for x in sorted(found.possible) if outside(values[x], draws[x]).any()]:
+        raise NoDensityError(f"at the joint mode {listed(far)} lies outside the draws")
+    return values, found.held
 
 
 def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -> dict[str, Any]:

@@ -187,7 +187,7 @@ def test_only_the_scales_of_priors_are_held(name):
     with pm.Model() as model:
         eta = build()[GROUP] + X @ pm.Normal("slopes", shape=3)
         pm.Normal("y", eta, pm.HalfNormal("noise"), observed=Y)
-    assert [x.name for x in prior_scales(Density(model, {}, None, 60))] == expected.split()
+    assert prior_scales(Density(model, {}, None, 60), {}).held == expected.split()
 
 
 def test_summary_gives_the_map_of_other_variables_by_label():
@@ -206,3 +206,41 @@ def test_summary_gives_the_map_of_other_variables_by_label():
     np.testing.assert_allclose(table["map"], expected, atol=1e-5)
     assert table.loc["z[c]", "mean"] == pytest.approx(z[..., 2].mean())
     assert table["predicate_median"].isna().all()
+
+
+def truncated():
+    return pm.TruncatedNormal("z", 0, 1, lower=-9, upper=9, shape=6)
+
+
+def solved():
+    return pt.linalg.solve_triangular(np.eye(6) / pm.HalfNormal("s"), effects(), lower=True)
+
+
+SPELLINGS = {
+    "sum": lambda: pm.HalfNormal("s") * (effects() + effects("w")) / 2**0.5,
+    "truncated": lambda: pm.HalfNormal("s") * truncated(),
+    "solved": solved,
+    "signed real": lambda: pm.Normal("s") * effects(),
+    "signed absolute": lambda: abs(pm.Normal("s")) * effects(),
+    "signed centred": lambda: pm.Normal("z", 0, abs(pm.Normal("s")), shape=6),
+    "signed precision": lambda: pm.Normal("z", 0, tau=pm.Normal("s") ** -2, shape=6),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_other_spellings_of_a_hierarchy_have_the_mode_given_the_size_of_its_scale(name):
+    tau, signs = positive(), RNG.choice([-1, 1], SAMPLES) if "signed" in name else 1
+    with pm.Model() as model:
+        pm.Normal("y", pm.Deterministic("a", SPELLINGS[name]())[GROUP], observed=Y)
+    trace = {"s": tau * signs, "z": normal(6).clip(-8, 8), "w": normal(6)}
+    table = table_of({x.name: trace[x.name] for x in model.free_RVs}, model)
+    np.testing.assert_allclose(table["map"], ridge(Z, np.median(tau) ** 2 * np.eye(6)), atol=1e-5)
+
+
+def test_a_mode_is_left_out_if_an_unrecognised_scale_lies_outside_its_draws():
+    with pm.Model() as model:
+        a = pm.Deterministic("a", pm.HalfNormal("s", 10) * pt.sinh(effects()))
+        pm.Normal("y", a[GROUP], observed=Y)
+    table = table_of({"s": positive() / 2, "z": normal(6)}, model)
+    assert "map" not in table
+    assert "'s' lies outside the draws" in table.attrs["notes"][0]
