@@ -165,7 +165,7 @@ def _terms(fit: PredicateMedian) -> dict[str, str]:
 
 def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
     """Summarise the other parameters of the response whose draws are saved."""
-    data, draws = fit._data, {}
+    data, draws = fit._data, dict[str, Any]()
     for name in fit._draws.parameters:
         own = data.parameters[name]
         draws |= dict(zip(own.coefficients.labels, np.moveaxis(own.draws, 2, 0), strict=True))

@@ -53,7 +53,12 @@ def test_a_new_observation_and_its_total_follow_the_posterior_predictive(name, r
     fit = reloaded(pmd.median(xr.Dataset(draws), model=model), tmp_path)
     a, b, s = (np.tile(x, 500)[:, None] for x in (a, b, s))
     kind, arguments = LIKELIHOODS[name](a + b * X, s)
-    seen = pm.draw(kind.dist(**arguments, size=(len(a), 4)), random_seed=1)
+    if name == "hurdle counts":  # PyMC's own sampler of it takes gigabytes.
+        counts = rng.poisson(np.exp(a + b * X)[..., None], size=(len(a), 4, 20))
+        first = np.take_along_axis(counts, (counts > 0).argmax(axis=2)[..., None], 2)[..., 0]
+        seen = first * (rng.random(first.shape) < 0.95)
+    else:
+        seen = pm.draw(kind.dist(**arguments, size=(len(a), 4)), random_seed=1)
 
     each = fit.predictive({"x": X}, 0.8, kind="response")
     total = fit.predictive({"x": X}, 0.8, kind="response", total=True)
@@ -110,7 +115,7 @@ def test_a_total_that_would_be_wrong_is_refused(rng):
 
 @pytest.mark.filterwarnings("ignore:No useful depth")
 def test_a_small_lognormal_keeps_the_total_of_the_response():
-    model, trace, whole = models.fitted("y ~ z + I(3 * x)", family="lognormal")
+    model, trace, whole = models.fitted("y ~ z + I(3 * x)", family="hurdle_lognormal")
     small = pmd.median(trace, model=model, max_terms=1, keep="z")
     assert_allclose(*(x.predictive(total=True)["mean"] for x in (small, whole)), rtol=1e-3)
 
