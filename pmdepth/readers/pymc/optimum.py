@@ -47,7 +47,7 @@ OTHER, POSITIVE_ARRAY, REAL, PREDICTOR = range(4)
 
 
 #: Operations that divide their second input by their first.
-SOLVES = ("Solve", "SolveTriangular", "CholeskySolve")
+LINEAR_SYSTEMS = ("Solve", "SolveTriangular", "CholeskySolve")
 
 
 class Scales(NamedTuple):
@@ -81,9 +81,13 @@ def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
     multipliers, real = _multipliers(outputs, ranks)
     found |= multipliers
     sources, possible = _sources(outputs[: len(parameters)], set(ranks)), set[str]()
-    effects = {name for name in ranks if ranks[name] > OTHER and model[name].ndim}
+    effects = {name for name in ranks if ranks[name] > OTHER and model[name].ndim} - found
     for node in sources:
-        inputs = valued_inputs(node) if operation(node) in PRODUCTS | {"TrueDiv", *SOLVES} else []
+        inputs = (
+            valued_inputs(node)
+            if operation(node) in PRODUCTS | {"TrueDiv", *LINEAR_SYSTEMS}
+            else []
+        )
         for effect in (x for x in inputs if sources[x] & effects):
             possible.update(*(sources[x] - sources[effect] for x in inputs))
     unsigned = real | {x.name for x in map(_squared, ancestors(outputs)) if x is not None}
@@ -181,7 +185,7 @@ def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[st
     arrays = {x.name for x in sources if x.owner is None and sources[x] and x.ndim}
     for node in filter(sources.get, sources):
         name, inputs = operation(node), valued_inputs(node)
-        name, inputs = ("TrueDiv", inputs[::-1]) if name in SOLVES else (name, inputs)
+        name, inputs = ("TrueDiv", inputs[::-1]) if name in LINEAR_SYSTEMS else (name, inputs)
         random = [x for x in inputs if sources[x]]
         rank[node] = OTHER if name else ranks[node.name]
         if name in PRODUCTS or (name == "TrueDiv" and rank.get(inputs[0], OTHER) >= REAL):
