@@ -23,6 +23,7 @@ from pmdepth.readers.pymc.graphs import (
     REARRANGING,
     SUMS,
     Node,
+    computed_nodes,
     evaluator,
     input_names,
     length_name,
@@ -199,7 +200,7 @@ def _may_mix_rows(predictor: Node, name: str) -> bool:
     """Whether any operation may combine rows of some data, whose length cannot be varied."""
     reached = {x for x in graph_inputs([predictor]) if x.name == name}
     by_value = set(reached)
-    for node in (each for step in toposort([predictor]) for each in step.outputs):
+    for node in computed_nodes([predictor]):
         op = node.owner.op
         if reached.isdisjoint(node.owner.inputs):
             continue

@@ -9,7 +9,6 @@ import numpy as np
 import pymc as pm
 from pytensor.graph import Constant, Variable, ancestors, graph_inputs
 from pytensor.graph.basic import equal_computations
-from pytensor.graph.traversal import toposort
 
 from pmdepth.messages import listed
 from pmdepth.model.families import Family
@@ -18,6 +17,7 @@ from pmdepth.readers.pymc.graphs import (
     REARRANGING,
     Node,
     as_formula,
+    computed_nodes,
     evaluator,
     operation,
     valued_inputs,
@@ -77,7 +77,7 @@ def find_candidates(source: Source, roots: Sequence[Node], densities: bool) -> C
     random, data = (set().union(*(each[at] for each in marks)) for at in (0, 1))
     mixed, linear = random & data, random - data
     outermost, complete = [], True
-    for node in (x for step in toposort(roots) for x in step.outputs if x in mixed):
+    for node in (x for x in computed_nodes(roots) if x in mixed):
         inputs = [x for x in valued_inputs(node) if x in random]
         if linear.issuperset(inputs) and _keeps_linear(node, random, mixed):
             linear.add(node)
@@ -103,7 +103,7 @@ def outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[
     They do not if another function, or a free factor, comes between it and the data.
     """
     alone = {predictor}
-    steps = [x for step in toposort(roots) for x in step.outputs]
+    steps = computed_nodes(roots)
     for node in steps:
         others = [x for x in valued_inputs(node) if x not in alone]
         joins = operation(node) in ("Join", "MakeVector")

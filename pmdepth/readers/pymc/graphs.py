@@ -153,6 +153,11 @@ def rewritten(outputs: Sequence[Node], rule: Callable[..., Node | None]) -> list
     return [done.get(x, x) for x in outputs]
 
 
+def computed_nodes(outputs: Sequence[Node]) -> list[Node]:
+    """Return the results of a graph's operations, each after those that it is computed from."""
+    return [node for step in toposort(outputs) for node in step.outputs]
+
+
 def input_names(outputs: Iterable[Node]) -> list[str]:
     """Return the names of the inputs that the outputs depend on."""
     return [node.name for node in _free(outputs)]

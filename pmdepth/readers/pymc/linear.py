@@ -18,7 +18,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Constant, graph_inputs
 from pytensor.graph.basic import equal_computations
-from pytensor.graph.traversal import toposort
 
 from pmdepth.readers.pymc.graphs import (
     LINEAR_IN_FIRST,
@@ -26,6 +25,7 @@ from pmdepth.readers.pymc.graphs import (
     SUMS,
     Node,
     as_formula,
+    computed_nodes,
     input_names,
     operation,
     rebuilt,
@@ -79,7 +79,7 @@ class InputRoles:
         inputs = list(graph_inputs([output]))
         random = {x for x in inputs if not isinstance(x, Constant) and x.name in self.random}
         data = {x for x in inputs if self.is_data(x)}
-        for node in (each for step in toposort([output]) for each in step.outputs):
+        for node in computed_nodes([output]):
             for marked in (random, data):
                 if not marked.isdisjoint(valued_inputs(node)):
                     marked.add(node)
@@ -152,7 +152,7 @@ class _Lineariser:
         if self.top not in self.random:
             raise NotLinearError("it depends on no free variable")
         # A predictor may sum a thousand terms, which is too deep for recursion, so we loop twice.
-        order = [node for step in toposort([self.top]) for node in step.outputs]
+        order = computed_nodes([self.top])
         order = [*graph_inputs([self.top]), *order]
         wanted = {self.top}
         for node in reversed(order):

@@ -28,6 +28,7 @@ from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     REARRANGING,
     Node,
+    computed_nodes,
     evaluator,
     input_names,
     operation,
@@ -76,7 +77,7 @@ def _multiplies_a_function_of(constants: list[Node], predictor: Node) -> bool:
     """Whether a coefficient multiplies a function such as ``abs(x)``, even one that equals x."""
     random = {x for x in graph_inputs([predictor]) if not isinstance(x, Constant)}
     plain, changed = set(constants), set[Node]()
-    for node in (each for step in toposort([predictor]) for each in step.outputs):
+    for node in computed_nodes([predictor]):
         inputs = valued_inputs(node)
         if not random.isdisjoint(inputs):
             random.add(node)

@@ -17,7 +17,6 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph import Constant, ancestors, graph_inputs
-from pytensor.graph.traversal import toposort
 from scipy import sparse
 from scipy.optimize import minimize
 
@@ -32,6 +31,7 @@ from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     SUMS,
     Node,
+    computed_nodes,
     constant_value,
     evaluator,
     input_names,
@@ -147,7 +147,7 @@ def _rank(density: Density, variable: Node, draws: Array | None) -> int:
 def _sources(outputs: Sequence[Node], names: set[str]) -> dict[Node, frozenset[str]]:
     """Return, for each node of a graph, those of the named inputs that its values depend on."""
     sources = {x: frozenset({x.name} & names) for x in ancestors(outputs) if x.owner is None}
-    for node in (x for step in toposort(outputs) for x in step.outputs):
+    for node in computed_nodes(outputs):
         sources[node] = frozenset().union(*(sources[x] for x in valued_inputs(node)))
     return sources
 

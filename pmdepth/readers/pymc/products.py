@@ -24,6 +24,7 @@ from pmdepth.readers.pymc.graphs import (
     SUMS,
     Node,
     as_formula,
+    computed_nodes,
     constant_value,
     evaluator,
     operation,
@@ -208,7 +209,7 @@ class _Expander:
 
     def _scaled(self, top: Node, scale: Node) -> Node:
         """Multiply each coefficient and each known term of a linear graph by a random scalar."""
-        order = [*graph_inputs([top]), *(x for step in toposort([top]) for x in step.outputs)]
+        order = [*graph_inputs([top]), *computed_nodes([top])]
         wanted: dict[Node, list[int]] = {top: []}
         for node in reversed(order):
             if node in wanted:
