@@ -44,7 +44,7 @@ def bound_holds(runs):
         draws, X, centre = problem(np.random.default_rng(seed), (4, 1000), slow=True)
         fit = pmd.median(draws, X, family="gaussian")
         true = norm.cdf(-np.abs(X @ (fit.vector - centre)) / np.linalg.norm(X, axis=1)).min()
-        worst = max(abs(fit.depth - true), abs(pmd.depth(fit, centre) - 0.5))
+        worst = max(abs(fit.depth - true), abs(pmd.depth(fit, point=centre) - 0.5))
         yield worst <= pmd.guarantees(fit).loc["depth_error", "bound"]
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pmdepth.core.depth import set_aside
@@ -12,10 +15,9 @@ from pmdepth.diagnostics.compare import depth_source
 
 def depth(
     fit: Any,
-    point_or_X: Any = None,
+    X: Any = None,
     *,
     point: Any = None,
-    X: Any = None,
     delta: float | None = None,
     pointwise: bool = False,
     **kwargs: Any,
@@ -28,13 +30,11 @@ def depth(
     ----------
     fit : PredicateMedian, VoteMedian or trace
         A result of :func:`median`, or its first argument.
-    point_or_X : optional
-        After a result, ``point``. After a trace, ``X``, as in :func:`median`.
+    X : optional
+        The rows to count on. By default, those that the median was found on.
     point : array, dict, Dataset or PredicateMedian, optional
         The hypothesis: a vector in the order of `summary`'s rows, or values by variable, such as
         ``pm.find_MAP`` returns. By default, the median.
-    X : optional
-        The rows to count on. By default, those that the median was found on.
     delta : float, optional
         Set aside the worst floor(delta x rows) rows (Definition 3). By default, the fit's own.
         It changes the count only: the median is not sought again.
@@ -56,9 +56,18 @@ def depth(
     0.25
     """
     source = depth_source(fit)
-    if point_or_X is not None:
-        if (point if source.finished else X) is not None:
-            raise TypeError("Got a value both by position and by name. Write point= and X=.")
-        point, X = (point_or_X, X) if source.finished else (point, point_or_X)
+    if source.finished and point is None and _is_flat(X):
+        raise TypeError(
+            "X is one list of numbers, which could be rows or a hypothesis. For a hypothesis, "
+            "write point=. For rows, pass a table, or name the hypothesis too with point=fit."
+        )
     set_aside(delta or 0, 1)
     return source.depth(point, X, delta, pointwise, kwargs)
+
+
+def _is_flat(X: Any) -> bool:
+    if isinstance(X, Mapping):
+        return all(np.ndim(x) == 0 for x in X.values())
+    if isinstance(X, list | tuple):
+        return all(isinstance(x, Real) for x in X)
+    return getattr(X, "ndim", None) == 1

@@ -238,7 +238,7 @@ def summary(
     var_names = var_names if var_names is None or isinstance(var_names, str) else list(var_names)
     others, their_draws = _other_variables(problem.data, var_names, filter_vars)
     own = problem.data.coefficients
-    names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords}, own.formulas)
+    names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords})
     chosen = selection(names, var_names, filter_vars, coords)
     points, notes = estimators(problem, fit.vector)
     if tukey:
@@ -275,12 +275,12 @@ def selection(
     try:
         chosen = extract(
             positions,
-            var_names=names.rekeyed(var_names),
+            var_names=var_names,
             filter_vars=filter_vars,
             sample_dims=list(SAMPLE_DIMS),
             combined=False,
             keep_dataset=True,
-        ).sel(names.rekeyed(dict(coords or {})))
+        ).sel(coords or {})
         return np.concatenate([x.values.ravel() for x in chosen.values()])
     except (KeyError, ValueError, re.error) as error:
         raise ValueError(
@@ -293,7 +293,7 @@ def _other_variables(
 ) -> tuple[Coefficients, Array]:
     """Return the names and draws of what ``var_names`` asks for besides the coefficients."""
     posterior, own = data.posterior or xr.Dataset(), data.coefficients
-    asked = own.rekeyed([var_names] if isinstance(var_names, str) else list(var_names or ()))
+    asked = [var_names] if isinstance(var_names, str) else var_names or ()
     asked = [x for x in asked if not str(x).startswith("~")]
     if filter_vars:
         pattern = re.escape if filter_vars == "like" else str

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,37 +23,11 @@ class Coefficients:
     """The dimensions of each variable, in the vector's order, and their coordinates.
 
     ``formulas`` gives the variable that each formula stands for, where that has a shorter name.
-    A formula serves as a key wherever the name does.
     """
 
     dims: Mapping[str, tuple[str, ...]]
     coords: Mapping[str, pd.Index]
     formulas: Mapping[str, str] = field(default_factory=dict)
-
-    def key(self, given: Any) -> Any:
-        """Put the name in place of a formula in a variable, a label or a dimension."""
-        for formula, name in self.formulas.items() if isinstance(given, str) else ():
-            for start in ("", "~"):
-                rest = given.removeprefix(start + formula)
-                if rest != given and (not rest or rest.startswith(("[", "_dim_"))):
-                    return start + name + rest
-        return given
-
-    def rekeyed(self, given: Any) -> Any:
-        """Apply `key` to a name, a list of them, or the labels of a table, a dict or a Dataset."""
-        if not self.formulas:
-            return given
-        if isinstance(given, xr.Dataset):
-            names = {x: self.key(x) for x in {*given.variables, *given.dims}}
-            return given.rename({old: new for old, new in names.items() if old != new})
-        if isinstance(given, dict):
-            return {self.key(name): value for name, value in given.items()}
-        if isinstance(given, pd.Series):
-            return given.rename(index=self.key)
-        if any(self.key(x) != x for x in getattr(given, "columns", ())):
-            names = {x: self.key(x) for x in given.columns}
-            return given.rename(columns=names) if hasattr(given, "index") else given.rename(names)
-        return [self.key(x) for x in given] if isinstance(given, list | tuple) else self.key(given)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return the shape of one variable."""
@@ -92,26 +65,6 @@ class Coefficients:
         return xr.Dataset(variables, coords=dict(self.coords))
 
     def for_user(self, vector: Array) -> xr.Dataset:
-        """Label a vector, as a Dataset in which formulas are keys too."""
-        plain = self.unpack(vector)
-        if not self.formulas:
-            return plain
+        """Label a vector, with the formula behind each short name among its attributes."""
         attrs = {f"formula of {name}": formula for formula, name in self.formulas.items()}
-        return _WithFormulas(plain.data_vars, plain.coords, attrs)
-
-
-class _WithFormulas(xr.Dataset):
-    """A Dataset whose variables can also be looked up by the formulas in its attributes."""
-
-    __slots__ = ()
-
-    def __getitem__(self, key: Any) -> Any:
-        keys = [self._name(x) for x in key] if isinstance(key, list) else self._name(key)
-        return super().__getitem__(keys)
-
-    def __contains__(self, key: object) -> bool:
-        return super().__contains__(self._name(key))
-
-    def _name(self, key: Any) -> Any:
-        found = (name for name, x in self.attrs.items() if isinstance(key, str) and x == key)
-        return next((name.removeprefix("formula of ") for name in found), key)
+        return self.unpack(vector).assign_attrs(attrs)

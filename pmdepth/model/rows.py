@@ -110,7 +110,7 @@ def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
 
 def columns_last(model: Scorer, X: Any) -> Any:
     """Return X as a table, transposed if it is a DataArray whose columns come first."""
-    columns, X = model.columns, model.coefficients.rekeyed(as_table(X))
+    columns, X = model.columns, as_table(X)
     return upright(
         X, len(columns.names), columns.names, (*columns.dims, *model.coefficients.coords)
     )

@@ -12,7 +12,6 @@ from pmdepth.core.draws import WeightedDraws
 from pmdepth.diagnostics.compare import depth_source
 from pmdepth.diagnostics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.fit.median import as_problem
-from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
@@ -149,8 +148,6 @@ def _two_parameters(
     draws: Any, var_names: Any, filter_vars: str | None, coords: Any, log_weights: Any, smooth: bool
 ) -> tuple[Sample, list[str]]:
     """Read the draws, and return them with the labels of the two values to plot."""
-    if isinstance(draws, PredicateMedian):
-        var_names = draws._scorer.coefficients.rekeyed(var_names)
     names = [var_names] if isinstance(var_names, str) else list(var_names or ())
     by_label = filter_vars is None and any(str(name).endswith("]") for name in names)
     sample = as_sample(

@@ -202,7 +202,7 @@ class ModelData:
                 return start
             scoring = OtherModel(self.scorer, other._own_inputs, what, self.new_groups)
             return scoring.coefficients(self.design, start)
-        point = self.coefficients.rekeyed(point_values(point))
+        point = point_values(point)
         if self.model is not None and isinstance(point, Mapping):
             names = self.coefficients
             complete = set(point) >= set(names.dims) or set(point) >= set(names.labels)

@@ -53,7 +53,7 @@ def as_vectors(names: Coefficients, points: Any, columns: pd.Index | None = None
 
     ``columns`` are the labels of a table of draws, where those are not the coefficients' names.
     """
-    points = names.rekeyed(point_values(points))
+    points = point_values(points)
     if isinstance(points, xr.DataTree):
         points = points.to_dataset()
     if isinstance(points, xr.DataArray) and list(names.dims) == [points.name]:

@@ -270,7 +270,6 @@ def as_sample(
         return read_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
     model_data = as_problem(draws, {"log_weights": log_weights}).data
     posterior = model_data.coefficients.unpack(model_data.draws, SAMPLE_DIMS)
-    var_names, coords = map(model_data.coefficients.rekeyed, (var_names, coords))
     chosen = read_sample(posterior, var_names, filter_vars, coords)
     return Sample(chosen.coefficients, chosen.draws, model_data.weights, model_data.notes)
 

@@ -70,9 +70,9 @@ def test_the_class_dimension_is_found_and_names_the_classes(rng):
 def test_delta_sets_aside_whole_rows(rng):
     draws, X = rng.exponential(size=(80, 2, 3)) - 1, rng.normal(size=(10, 2))
     fit = pmd.median(draws, X, family="categorical")
-    each = pmd.depth(fit, draws[0].ravel(), pointwise=True)
+    each = pmd.depth(fit, point=draws[0].ravel(), pointwise=True)
     assert len(each) == 10
-    assert pmd.depth(fit, draws[0].ravel(), delta=0.3) == np.sort(each)[3]
+    assert pmd.depth(fit, point=draws[0].ravel(), delta=0.3) == np.sort(each)[3]
 
 
 def test_sparse_multiclass(rng):

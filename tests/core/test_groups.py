@@ -132,7 +132,7 @@ def test_the_depth_is_that_of_the_whitened_search(monkeypatch, kind, family, see
     draws, X, options = awkward(kind, seed)
     fit, whitened = both_ways(monkeypatch, draws, X, family, **options)
     assert fit.depth == pytest.approx(whitened.depth, abs=1e-9)
-    assert pmd.depth(whitened, fit.vector) == pytest.approx(fit.depth, abs=1e-9)
+    assert pmd.depth(whitened, point=fit.vector) == pytest.approx(fit.depth, abs=1e-9)
 
 
 def test_classes_and_cutpoints(monkeypatch, rng, seed=0):

@@ -65,7 +65,7 @@ def test_axiom_of_non_triviality(problem, seed):
     fit = pmd.median(np.tile(point, (5, 1)), X, family="bernoulli")
     np.testing.assert_array_equal(fit.vector, point)
     assert fit.depth == 1
-    assert pmd.depth(fit, -point) == (0 if X.any() else 1)
+    assert pmd.depth(fit, point=-point) == (0 if X.any() else 1)
 
 
 @given(problems(), st.integers(0, 99), st.sampled_from(["decision", "value"]))

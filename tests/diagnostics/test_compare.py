@@ -81,10 +81,13 @@ def test_points_in_every_form(case):
         trace["posterior"].to_dataset().isel(chain=0, draw=0),
         pd.Series(point, index=pmd.summary(fit).index)[::-1],
     ):
-        got = pmd.depth(fit, form, pointwise=True)
+        got = pmd.depth(fit, point=form, pointwise=True)
         np.testing.assert_allclose(got, expected)
         assert got.index.equals(frame.index)
-    assert pmd.depth(fit, point, X=frame.iloc[:5]) == pytest.approx(expected[:5].min())
+        with pytest.raises((TypeError, ValueError)):
+            pmd.depth(fit, form)
+    assert pmd.depth(fit, frame.iloc[0].tolist(), point=fit) == pmd.depth(fit, frame.iloc[:1])
+    assert pmd.depth(fit, point=point, X=frame.iloc[:5]) == pytest.approx(expected[:5].min())
     assert pmd.depth(fit) == fit.depth
 
 
@@ -98,7 +101,7 @@ def test_bad_arguments(case):
         "Pass those too": lambda: pmd.compare(fit, y_test=y),
         "are taken": lambda: pmd.compare(fit, points={"mean": draws[0]}),
         "delta": lambda: pmd.depth(fit, delta=1),
-        "holds NaN at coefficient": lambda: pmd.depth(fit, [0, np.nan, 0, 0]),
+        "holds NaN at coefficient": lambda: pmd.depth(fit, point=[0, np.nan, 0, 0]),
     }.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()

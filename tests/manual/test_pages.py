@@ -140,7 +140,7 @@ def hierarchies(page):
     values, own = page.X @ page.draws.T, (page.X @ page.fit.vector)[:, None]
     shares = np.minimum((values <= own).mean(axis=1), (values >= own).mean(axis=1))
     assert page.fit.depth == pytest.approx(shares.min(), abs=1 / 400)
-    assert page.fit.depth > pmd.depth(page.fit, page.draws.mean(axis=0)) + 0.03
+    assert page.fit.depth > pmd.depth(page.fit, point=page.draws.mean(axis=0)) + 0.03
 
 
 def labels(page):

@@ -53,9 +53,11 @@ def test_every_form(problem, form, family):
     assert_same(fit, local)
     assert isinstance(fit.predict(), da.Array)
     np.testing.assert_array_equal(local.predict(FORMS[form](X)).compute(), local.predict())
-    assert pmd.depth(fit, draws[0, 0], delta=0.1) == pmd.depth(local, draws[0, 0], delta=0.1)
+    assert pmd.depth(fit, point=draws[0, 0], delta=0.1) == pmd.depth(
+        local, point=draws[0, 0], delta=0.1
+    )
     np.testing.assert_array_equal(
-        *(pmd.depth(x, draws[0, 0], pointwise=True) for x in (fit, local))
+        *(pmd.depth(x, point=draws[0, 0], pointwise=True) for x in (fit, local))
     )
     tables = pmd.compare(fit, FORMS[form](X), da.from_array(y, 1100)), pmd.compare(local, X, y)
     pd.testing.assert_frame_equal(*tables, atol=1e-6)

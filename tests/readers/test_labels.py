@@ -139,9 +139,9 @@ def test_columns_meet_their_coefficients(tmp_path, kind, spell):
     assert_allclose(fits[0].predict(lazy(table.iloc[:, ::-1])), expected, atol=1e-6)
 
     point = pd.Series(DRAWS[0, 0], spell(index)).iloc[turn]
-    depths = pmd.depth(fits[1], DRAWS[0, 0], pointwise=True)
+    depths = pmd.depth(fits[1], point=DRAWS[0, 0], pointwise=True)
     for form in (point, {"b": point}, {"b": xr.DataArray(point)}, xr.DataArray(point)):
-        assert_array_equal(pmd.depth(fits[1], form, pointwise=True), depths)
+        assert_array_equal(pmd.depth(fits[1], point=form, pointwise=True), depths)
     points = pd.DataFrame(DRAWS[0, :6], columns=spell(index)).iloc[:, turn]
     for draws in (trace, pd.DataFrame(DRAWS.reshape(-1, 3), columns=spell(index))):
         assert_array_equal(pmd.tukey_depth(points, draws), pmd.tukey_depth(DRAWS[0, :6], DRAWS))

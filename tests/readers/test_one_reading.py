@@ -188,7 +188,7 @@ def test_a_model_with_other_settings_keeps_its_own_labels_as_a_point(setting):
     )
     support = np.where(other.predict(X) == "yes", votes, 1 - votes)
     for point in (other, reloaded(other)):
-        assert pmd.depth(fit, point) == pytest.approx(support.min())
+        assert pmd.depth(fit, point=point) == pytest.approx(support.min())
         assert (
             pmd.compare(fit, points={"old": point}).loc["old", "differs"] == (support < 0.5).sum()
         )
@@ -197,4 +197,4 @@ def test_a_model_with_other_settings_keeps_its_own_labels_as_a_point(setting):
 def test_a_model_of_another_kind_of_response_is_no_point():
     other = pmd.median({"b": DRAWS}, X, family="gaussian")
     with pytest.raises(ValueError, match="another kind of response"):
-        pmd.depth(pmd.median({"b": DRAWS}, X, **USUAL), other)
+        pmd.depth(pmd.median({"b": DRAWS}, X, **USUAL), point=other)

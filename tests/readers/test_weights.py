@@ -49,7 +49,7 @@ def test_integer_weights_are_repeated_draws(family, problem, seed):
 
     point = rng.normal(size=X.shape[1])
     count = reference.decision_depths if family == "bernoulli" else reference.value_depths
-    assert np.allclose(pmd.depth(fit, point, pointwise=True), count(repeated, X, point))
+    assert np.allclose(pmd.depth(fit, point=point, pointwise=True), count(repeated, X, point))
 
 
 def test_integer_weights_predict_and_score_as_repeated_draws(rng):
@@ -70,7 +70,7 @@ def test_weights_move_a_normal_the_right_way(rng, smooth):
     log_weights = stats.norm.logpdf(draws[:, 0], 0.5) - stats.norm.logpdf(draws[:, 0])
     fit = centre(draws, log_weights + 1e4, smooth=smooth)
     assert fit.vector[0] == pytest.approx(0.5, abs=0.03)
-    assert pmd.depth(fit, [0.0]) == pytest.approx(stats.norm.cdf(-0.5), abs=0.01)
+    assert pmd.depth(fit, point=[0.0]) == pytest.approx(stats.norm.cdf(-0.5), abs=0.01)
     assert fit.ess == pytest.approx(20_000 * math.exp(-0.25), rel=0.02)
     assert ("Pareto-smoothed" if smooth else "not smoothed") in repr(fit)
 

@@ -23,7 +23,7 @@ def trace(**groups):
 def shares_read(votes, **options):
     fit = pmd.median_from_votes(votes, X, **options)
     everywhere = {f"{x}": lambda X, x=x: np.full(len(X), x) for x in fit.classes}
-    return pd.DataFrame({x: pmd.depth(fit, f, pointwise=True) for x, f in everywhere.items()})
+    return pd.DataFrame({x: pmd.depth(fit, point=f, pointwise=True) for x, f in everywhere.items()})
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,8 @@ def test_depth_of_coefficients_and_models(rng):
     fit = pmd.median_from_votes(votes, X, intercept=True, delta=0.1)
     by_hand = np.where(X["age"] > 1, votes, 1 - votes)
     for point in ([-1, 1, 0], {"intercept": -1, "coef": [1, 0]}, lambda X: X["age"] > 1):
-        np.testing.assert_allclose(pmd.depth(fit, point, pointwise=True), by_hand, atol=1e-13)
-    assert pmd.depth(fit) == pmd.depth(fit, fit) == fit.depth
+        np.testing.assert_allclose(pmd.depth(fit, point=point, pointwise=True), by_hand, atol=1e-13)
+    assert pmd.depth(fit) == pmd.depth(fit, point=fit) == fit.depth
     assert pmd.depth(fit, delta=0) < fit.depth
     with pytest.raises(ValueError, match="votes_test"):
         pmd.depth(fit, X=X)

@@ -1,7 +1,6 @@
 """Likelihoods, products and links as people write them, each checked against the model's graph."""
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -338,7 +337,7 @@ def test_tables_and_plots(build):
     assert pmd.plot_dist(fit, backend="none").viz["plot"]["coef"].size == len(table)
 
 
-def test_a_horseshoe_has_a_short_name_and_its_formula_is_a_key(tmp_path):
+def test_a_horseshoe_has_a_short_name_and_keeps_its_formula(tmp_path):
     def write():
         local = positive("local", 3)
         shrunk = free("z", 3) * positive("tau") * local / pt.sqrt(1 + local**2)
@@ -348,15 +347,10 @@ def test_a_horseshoe_has_a_short_name_and_its_formula_is_a_key(tmp_path):
     fit = checked(*built(write), tmp_path)
     assert set(fit.coef) == {"a", "b", "z_scaled"}
     formula = "(z*tau*local)÷sqrt(1+(local^2))"
-    design = fit.design()
-    by_formula = pd.DataFrame(
-        {x.replace("z_scaled", formula): design[x] for x in design.columns[::-1]}
-    )
     for each in (fit, pmd.load(tmp_path / "fit.json")):
-        assert formula in each.coef
-        assert_allclose(each.coef[formula], fit.coef["z_scaled"])
-        assert_allclose(each.predict(by_formula), fit.predict())
-    chosen = pmd.summary(fit, var_names=formula, kind="stats")
+        assert each.coef.attrs == {"formula of z_scaled": formula}
+        assert formula not in each.coef
+    chosen = pmd.summary(fit, var_names="z_scaled", kind="stats")
     assert list(chosen.index) == [f"z_scaled[{at}]" for at in range(3)]
-    point = {name: fit.coef[name].values for name in ("a", "b", formula)}
-    assert pmd.depth(fit, point) == pytest.approx(fit.depth)
+    point = {name: fit.coef[name].values for name in ("a", "b", "z_scaled")}
+    assert pmd.depth(fit, point=point) == pytest.approx(fit.depth)

@@ -200,7 +200,7 @@ def test_a_loaded_fit_with_dates_is_a_point(tmp_path):
     fit = fitted(gaussian(lambda: normal("a", "day")[G], Y, days))
     fit.save(tmp_path / "fit.json")
     assert_allclose(fit._problem.data.read_point(pmd.load(tmp_path / "fit.json")), fit.vector)
-    assert pmd.depth(fit, pmd.load(tmp_path / "fit.json")) == fit.depth
+    assert pmd.depth(fit, point=pmd.load(tmp_path / "fit.json")) == fit.depth
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda fit: pickle.loads(pickle.dumps(fit))])
