@@ -1,4 +1,4 @@
-"""Array types, and the cutting of large arrays into pieces of bounded size."""
+"""Array types, and small functions on arrays that the whole package uses."""
 
 from __future__ import annotations
 
@@ -42,3 +42,30 @@ def chunks(n_rows: int, width: int, cells: int = CHUNK_CELLS) -> Iterator[slice]
     """Cut ``n_rows`` rows of ``width`` columns into slices of about ``cells`` cells."""
     step = max(1, cells // max(width, 1))
     return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def weighted_median(values: Array, weights: Array | None) -> Array:
+    """Return the median along the first axis.
+
+    With weights it is the least value at which their cumulative sum reaches one half. With None it
+    is the usual median, which averages the two middle values.
+    """
+    if weights is not None and np.ptp(weights):
+        return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    ordered = np.sort(np.moveaxis(values, 0, -1))  # This is quicker than a partition.
+    lower, upper = ordered[..., (len(values) - 1) // 2], ordered[..., len(values) // 2]
+    return (lower + upper) / 2 if weights is None else lower.copy()
+
+
+def resampled(weights: Array, count: int) -> Array:
+    """Return the positions of ``count`` draws, by systematic resampling with a fixed start."""
+    ends = np.cumsum(weights)
+    return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count)
+
+
+def count_true(chosen: Array) -> Array:
+    """Count the true cells of each row. Counting bits is quicker than `numpy.count_nonzero`."""
+    packed = np.zeros((len(chosen), -(-chosen.shape[1] // 64)), np.uint64)
+    bits = np.packbits(chosen, axis=1, bitorder="little")
+    packed.view(np.uint8)[:, : bits.shape[1]] = bits
+    return np.bitwise_count(packed).sum(axis=1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks
+from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks, count_true
 from pmdepth.core.groups import GroupUsage, Residuals, split
 from pmdepth.core.outliers import (
     ROUNDING,
@@ -195,10 +195,7 @@ class WeightedDraws:
     def share(self, chosen: Array) -> Array:
         """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""
         if self.uniform:
-            packed = np.zeros((len(chosen), -(-len(self.draws) // 64)), np.uint64)
-            bits = np.packbits(chosen, axis=1, bitorder="little")
-            packed.view(np.uint8)[:, : bits.shape[1]] = bits
-            return np.bitwise_count(packed).sum(axis=1) / len(self.draws)
+            return count_true(chosen) / len(self.draws)
         return chosen @ self.weights / self.total
 
 

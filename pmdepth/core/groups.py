@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, weighted_median
 from pmdepth.core.outliers import ROUNDING, span
 
 #: A coefficient is common if it is among so many that most rows use, and this share of them do.
@@ -97,10 +97,7 @@ def _rough_median(values: Array, shares: Array) -> Array:
     """Return the median of each row, in single precision."""
     scale = np.abs(values[:, :64]).max(axis=1, keepdims=True, initial=0) + 1e-300
     values = (values / scale).astype(np.float32)
-    if np.ptp(shares):
-        return scale[:, 0] * np.quantile(values, 0.5, axis=1, weights=shares, method="inverted_cdf")
-    values.sort(axis=1)
-    return scale[:, 0] * values[:, [(len(shares) - 1) // 2, len(shares) // 2]].mean(axis=1)
+    return scale[:, 0] * weighted_median(values.T, shares if np.ptp(shares) else None)
 
 
 def _fixed_sums(

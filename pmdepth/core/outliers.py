@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import lapack
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, resampled, weighted_median
 
 #: Relative error granted to a sum of products: a few hundred units in the last place.
 ROUNDING = 1e-13
@@ -44,7 +44,7 @@ def pull_in_outliers(draws: Array, weights: Array) -> tuple[Array, Array]:
     Each moves along the line to a central draw, so the span of the draws stays as it is.
     """
     seen = draws if draws.shape[1] <= MEASURED else draws[:, _widest_ranging(draws, weights)]
-    central = _marginal_distances(seen - _median(seen, weights), weights).argmin()
+    central = _marginal_distances(seen - weighted_median(seen, weights), weights).argmin()
     deviations = seen - seen[central]
     distances = _marginal_distances(deviations, weights)
     if seen is draws and len(draws) >= DRAWS_A_COEFFICIENT * draws.shape[1]:
@@ -65,10 +65,10 @@ def clip_tails(draws: Array, weights: Array) -> tuple[Array, Array, float]:
     a coefficient's root mean square deviation, against the bulk: the least nine tenths of them.
     """
     clipped, moved, worst = draws, np.zeros(len(draws), bool), 1.0
-    wide, even = np.flatnonzero(_ranges(draws, weights) > INFLATION), _evenly(weights, len(draws))
+    wide, even = np.flatnonzero(_ranges(draws, weights) > INFLATION), resampled(weights, len(draws))
     for part in chunks(len(wide), len(draws)):
         columns = draws[:, wide[part]]
-        middle = _median(columns, weights)
+        middle = weighted_median(columns, weights)
         sizes = np.abs(columns - middle)
         ordered = np.sort(sizes[even].T)
         apart = (ordered > ROUNDING * np.abs(middle)[:, None]).sum(axis=1)
@@ -143,15 +143,10 @@ def _widest_ranging(draws: Array, weights: Array) -> Array:
     return np.argsort(-ranges)[: np.clip((ranges > INFLATION).sum(), MEASURED // 4, 4 * MEASURED)]
 
 
-def _evenly(weights: Array, size: int) -> Array:
-    """Return the positions of so many draws, taken at even steps of weight."""
-    return np.searchsorted(np.cumsum(weights), weights.sum() * (np.arange(size) + 0.5) / size)
-
-
 def _ranges(draws: Array, weights: Array) -> Array:
     """Return each coefficient's range, against the spread of a few typical draws."""
-    few = draws[_evenly(weights, 31)]
-    typical = _median(np.abs(few - _median(few, np.ones(31))), np.ones(31))
+    few = draws[resampled(weights, 31)]
+    typical = weighted_median(np.abs(few - weighted_median(few, np.ones(31))), np.ones(31))
     ranges = np.ptp(draws, axis=0)
     return ranges / (typical + 1e-12 * ranges + 1e-300)
 
@@ -179,15 +174,10 @@ def _joint_distances(draws: Array, deviations: Array, weights: Array, marginal: 
 def _relative(sizes: Array, weights: Array) -> Array:
     """Divide each column by its median. Where over half of it is zero, use the others' median."""
     columns = sizes.reshape(len(sizes), -1)
-    typical = _median(columns, weights)
+    typical = weighted_median(columns, weights)
     for at in np.flatnonzero(typical == 0):
         positive = columns[:, at] > 0
-        typical[at] = _median(columns[positive, at], weights[positive]) if positive.any() else 1
+        typical[at] = (
+            weighted_median(columns[positive, at], weights[positive]) if positive.any() else 1
+        )
     return (columns / typical).reshape(sizes.shape)
-
-
-def _median(values: Array, weights: Array) -> Array:
-    """Return the lower median along the first axis."""
-    if weights.min() == weights.max():
-        return np.sort(values.T, axis=-1)[..., (len(values) - 1) // 2].copy()
-    return np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf")

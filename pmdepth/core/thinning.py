@@ -41,9 +41,3 @@ def balanced_order(features: Array) -> Array:
                 stays[at], leaves[at] = leaves[at], stays[at]
         before = length
     return order
-
-
-def resampled(weights: Array, count: int) -> Array:
-    """Resample systematically, which repeats or leaves out no more draws than it must."""
-    ends = np.cumsum(weights)
-    return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / count)

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import with_weight
-from pmdepth.core.thinning import balanced_order, prefix_lengths, resampled
+from pmdepth.core.thinning import balanced_order, prefix_lengths
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn

@@ -14,10 +14,9 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, resampled
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import Predicates, predicates_of
-from pmdepth.core.thinning import resampled
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer

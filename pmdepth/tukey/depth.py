@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, count_true
 from pmdepth.core.blocks import Report, in_threads, silent
 from pmdepth.tukey import sweep
 from pmdepth.tukey.sweep import Halfspaces
@@ -41,7 +41,7 @@ def smaller_sides(differences: Array, weights: Array, tie: float, directions: Ar
     for part in chunks(len(directions), len(differences), 2**16):
         along = directions[part] @ columns
         for side, inside in zip(sides, (along >= -tie, along <= tie), strict=True):
-            side[part] = _count(inside) if uniform else inside @ weights
+            side[part] = count_true(inside) if uniform else inside @ weights
     return Halfspaces(
         sides.min(axis=0), np.where(sides[0] <= sides[1], 1, -1)[:, None] * directions
     )
@@ -95,7 +95,7 @@ def _descend(rays: Array, weights: Array, starts: Array, widths: Array) -> Array
     near = np.empty((len(starts), len(rays)), np.float32)
     for width in widths.tolist():
         np.matmul(normals / width, columns, out=near)
-        counts = _count(near >= 0) if uniform else (near >= 0) @ single
+        counts = count_true(near >= 0) if uniform else (near >= 0) @ single
         better = counts < least
         best[better], least[better] = normals[better], counts[better]
         # The slope of a smooth step, 1 / (1 + x^2)^2, worked out in place.
@@ -107,10 +107,6 @@ def _descend(rays: Array, weights: Array, starts: Array, widths: Array) -> Array
         velocity = MOMENTUM * velocity + unit(slope)
         normals = unit(normals - STEP_SIZE * width * velocity)
     return best
-
-
-def _count(inside: Array) -> Array:
-    return np.bitwise_count(np.packbits(inside, axis=1)).sum(axis=1)
 
 
 Method: TypeAlias = Literal["exact", "refined", "random"]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, weighted_median
 from pmdepth.core.draws import with_weight
 from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
 
@@ -65,7 +65,7 @@ class WhitenedDraws:
     def of(cls, draws: Array, weights: Array | None = None) -> WhitenedDraws:
         """Whiten draws of shape (..., coefficients), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)
-        middle = np.quantile(draws, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        middle = weighted_median(draws, weights)
         return cls._scaled_by(_pulled_in(draws, weights, middle, 0.5), draws, weights)
 
     @classmethod
