@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,37 +16,17 @@ from pmdepth.core.classes import class_depths, disagreements, outvoted
 from pmdepth.core.depth import DepthSummary, rows_against_vote, set_aside, summarise_depths
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.diagnostics import scores, uncertainty
-from pmdepth.diagnostics.arguments import (
-    describe_rows,
-    read_fit_and_test_rows,
-    read_problem_and_rows,
-    row_options,
-)
-from pmdepth.diagnostics.depths import RowDepths, depth_on_each_row, overall_depth
-from pmdepth.diagnostics.estimators import (
-    Estimators,
-    beside_models,
-    estimators,
-    named_points,
-    read_point,
-)
+from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
+from pmdepth.diagnostics.estimators import estimators_of
 from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
-from pmdepth.diagnostics.table import Comparison, aside_note, in_order, table
+from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
-from pmdepth.diagnostics.votes import VotesSource
-from pmdepth.fit.cautions import (
-    Doubts,
-    disagreeing_chains,
-    disagreeing_on_parameters,
-    disagreeing_on_values,
-    slow_mixing,
-    worded,
-)
-from pmdepth.fit.median import as_fit, solve
+from pmdepth.diagnostics.votes import compare_votes
+from pmdepth.fit import cautions
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.messages import listed, warn
-from pmdepth.model.designs import Design, with_blank_rows
+from pmdepth.model.designs import Design
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
 from pmdepth.votes.result import VoteMedian
@@ -68,13 +48,8 @@ class EstimatorStatistics:
         self.beside_median: dict[str, Array] = {}
         #: The name of the median that may use every term.
         self.median = "full_median" if small else "predicate_median"
-        self._predicted: dict[Design, tuple[Array, Array]] = {}
-
-    @property
-    def subsamples(self) -> list[tuple[int, int]]:
-        """The rows used and the rows given, wherever the posterior predictive used only some."""
-        sizes = ((len(which), len(design)) for design, (which, _) in self._predicted.items())
-        return [(used, given) for used, given in sizes if used < given]
+        #: The posterior predictive of each design, with the positions of the rows that it is for.
+        self.predicted: dict[Design, tuple[Array, Array]] = {}
 
     def add_depths(self, within_chains: bool) -> None:
         """Add the depths, their errors, and the rows decided against the vote."""
@@ -160,124 +135,74 @@ class EstimatorStatistics:
         self.columns[column].update(zip(self.row_names, values, strict=False))
 
     def _predict(self, design: Design) -> tuple[Array, Array]:
-        if design not in self._predicted:
-            self._predicted[design] = posterior_predictive(self.problem, design)
-        return self._predicted[design]
+        if design not in self.predicted:
+            self.predicted[design] = posterior_predictive(self.problem, design)
+        return self.predicted[design]
 
 
-@dataclass(frozen=True, eq=False)
-class DrawsSource:
-    """The `DepthSource` of a result of `median`, or of its first argument."""
-
-    fit: Any
-
-    @property
-    def finished(self) -> bool:
-        """Whether the median has been found already."""
-        return isinstance(self.fit, PredicateMedian)
-
-    def compare(
-        self,
-        X_test: Any,
-        y_test: Any,
-        offset_test: Any,
-        points: Mapping[str, Any] | None,
-        arguments: dict[str, Any],
-    ) -> Comparison:
-        """Set the median beside the other estimators, the vote and the whole posterior."""
-        fit, problem, test, labelled = read_fit_and_test_rows(
-            self.fit, X_test, y_test, offset_test, points, arguments
+def _compare_draws(
+    fit: PredicateMedian,
+    problem: Problem,
+    test: Design | None,
+    labelled: LabelledRows | None,
+    points: Mapping[str, Any] | None,
+) -> Table:
+    with progress("Preparing to compare", problem.progressbar):
+        named, notes = estimators_of(fit, problem, points)
+        doubts, warnings = _doubts(fit, problem)
+    with progress("Comparing", problem.progressbar) as report:
+        statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
+        statistics.add_depths(within_chains=doubts.chains is not None)
+        if problem.predicates == "decision" and test is not None:
+            statistics.add_test_differences(test)
+        if labelled is not None and problem.data.family.predicts_mean:
+            statistics.add_scores(labelled)
+    frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
+    of_estimators = frame.iloc[: len(named)]
+    notes += _score_notes(problem, labelled)
+    notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
+    if fit.terms is None:
+        notes += _deeper_notes(of_estimators["depth"], fit.exact)
+    else:
+        notes.append(
+            f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
+            "The other estimators use all the terms."
         )
-        with progress("Preparing to compare", problem.progressbar):
-            named, notes = _estimators(fit, problem, points)
-            known = disagreeing_chains(problem)
-            disagreement = known or disagreeing_on_parameters(problem.data)
-            effective = uncertainty.effective_draws(problem)
-        if disagreement is None and slow_mixing(problem, effective):
-            disagreement = disagreeing_on_values(problem)
-        # Chains that disagree have few effective draws too, and one cause is enough to name.
-        slow = slow_mixing(problem, effective) if disagreement is None else []
-        cautions = worded(problem, disagreement, fit._full_depth) + slow
-        # Finding the median has warned of the others.
-        for caution in cautions[:1] if disagreement is not known else slow:
-            warn(caution)
-        if disagreement is not None:
-            cautions.append("depth_mcse counts only the noise within each chain.")
-
-        with progress("Comparing", problem.progressbar) as report:
-            statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
-            statistics.add_depths(within_chains=disagreement is not None)
-            if problem.predicates == "decision" and test is not None:
-                statistics.add_test_differences(test)
-            if labelled is not None and problem.data.family.predicts_mean:
-                statistics.add_scores(labelled)
-            notes += _score_notes(problem, labelled)
-        frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
-        of_estimators = frame.iloc[: len(named)]
-        notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
-        if fit.terms is None:
-            notes += _deeper_notes(of_estimators["depth"], fit.exact)
-        else:
-            notes.append(
-                f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
-                "The other estimators use all the terms."
-            )
-        notes += [
-            f"The posterior's row is estimated from {used:,} of the {given:,} rows, "
-            "picked at random."
-            for used, given in statistics.subsamples
-        ]
-        if problem.data.family.classifies and problem.threshold != 0.5:
-            notes.append(
-                f"At threshold {problem.threshold:g} every estimator follows the vote, which is "
-                "not the decision of least expected cost. If the threshold stands for unequal "
-                "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
-            )
-        doubts = Doubts(
-            draws=problem.data.draws[..., 0].size,
-            divergences=problem.data.divergences,
-            weights=problem.data.importance.doubt if problem.data.importance else None,
-            chains=disagreement,
-            effective_draws=effective if slow else None,
+    notes += [
+        f"The posterior's row is estimated from {len(which):,} of the {len(design):,} rows, "
+        "picked at random."
+        for design, (which, _) in statistics.predicted.items()
+        if len(which) < len(design)
+    ]
+    if problem.data.family.classifies and problem.threshold != 0.5:
+        notes.append(
+            f"At threshold {problem.threshold:g} every estimator follows the vote, which is "
+            "not the decision of least expected cost. If the threshold stands for unequal "
+            "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
         )
-        advice = verdict(
-            of_estimators.assign(**statistics.beside_median), doubts, statistics.median
-        )
-        return Comparison(frame, [*notes, *cautions, advice.verdict], advice._asdict())
-
-    def depth(
-        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
-    ) -> float | pd.Series:
-        """Return the depth of ``point``, by default the median, overall or on each row."""
-        problem, design = read_problem_and_rows(self.fit, X, {"point": point}, arguments)
-        if point is None:
-            point = self.fit if self.finished else solve(problem)
-        vector = read_point(problem, point)
-        if pointwise:
-            depths = depth_on_each_row(problem, design, vector)
-            return with_blank_rows(pd.Series(depths, index=design.index, name="depth"), design)
-        return overall_depth(problem, design, vector, problem.delta if delta is None else delta)
-
-    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
-        """Return the depth of each estimator on each of the fit's rows."""
-        fit, problem = as_fit(self.fit, arguments)
-        problem = beside_models(problem, points, row_options(arguments).new_groups)
-        return RowDepths.of(problem, _estimators(fit, problem, points).points)
+    advice = verdict(of_estimators.assign(**statistics.beside_median), doubts, statistics.median)
+    return comparison(frame, notes + warnings, advice)
 
 
-def _estimators(
-    fit: PredicateMedian, problem: Problem, points: Mapping[str, Any] | None
-) -> Estimators:
-    """Return the usual estimators, with the full median next to a small one."""
-    named, notes = estimators(problem, fit.vector, points)
-    if fit._path is not None:
-        named_points(points, ["full_median"])
-        first = {
-            "predicate_median": fit.vector,
-            "full_median": problem.padded(fit._path.full.point),
-        }
-        named = first | named
-    return Estimators(named, notes)
+def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, list[str]]:
+    """Return the reasons not to rely on the draws, and the same in words. Warn of new ones."""
+    data, known = problem.data, cautions.disagreeing_chains(problem)
+    apart = known or cautions.disagreeing_on_parameters(data)
+    effective = uncertainty.effective_draws(problem)
+    slow = cautions.slow_mixing(problem, effective)
+    if apart is None and slow:
+        apart = cautions.disagreeing_on_values(problem)
+    # Chains that disagree have few effective draws too, and one cause is enough to name.
+    slow = slow if apart is None else []
+    texts = cautions.worded(problem, apart, fit._full_depth) + slow
+    # The user was warned of the rest when the median was found.
+    for text in texts[:1] if apart is not known else slow:
+        warn(text)
+    if apart is not None:
+        texts.append("depth_mcse counts only the noise within each chain.")
+    weights = data.importance.doubt if data.importance else None
+    size, slowest = data.draws[..., 0].size, effective if slow else None
+    return cautions.Doubts(size, data.divergences, weights, apart, slowest), texts
 
 
 def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
@@ -304,40 +229,6 @@ def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
         )
     deeper = depths.index[depths > depths.iloc[0] + SHARE_TIE]
     return [f"{name} is deeper than the median, {why}." for name in deeper]
-
-
-class DepthSource(Protocol):
-    """What the tables and plots ask of their first argument.
-
-    ``arguments`` are the user's other keywords. With a trace, they are those of `median`.
-    """
-
-    @property
-    def finished(self) -> bool:
-        """Whether the user passed a result, rather than draws whose median is yet to be found."""
-
-    def compare(
-        self,
-        X_test: Any,
-        y_test: Any,
-        offset_test: Any,
-        points: Mapping[str, Any] | None,
-        arguments: dict[str, Any],
-    ) -> Comparison:
-        """Return a row of statistics for each estimator, with notes."""
-
-    def depth(
-        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
-    ) -> float | pd.Series:
-        """Return the depth of ``point``, by default the median, overall or on each row."""
-
-    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
-        """Return the depth of each estimator on each of the fit's rows."""
-
-
-def depth_source(fit: Any) -> DepthSource:
-    """Wrap the first argument of a table or plot. Only here are votes told apart from draws."""
-    return VotesSource(fit) if isinstance(fit, VoteMedian) else DrawsSource(fit)
 
 
 def compare(
@@ -391,7 +282,9 @@ def compare(
     >>> pmd.compare(draws, [[1.0]], family="bernoulli")["depth"].dropna().to_dict()
     {'predicate_median': 0.75, 'mean': 0.25, 'marginal_median': 0.75, 'vote': 0.75}
     """
-    frame, notes, attrs = depth_source(fit).compare(X_test, y_test, offset_test, points, kwargs)
-    result = table(frame[in_order(frame.columns)], notes)
-    result.attrs.update(attrs)
-    return result
+    if isinstance(fit, VoteMedian):
+        if offset_test is not None:
+            raise TypeError("A median from votes has no offset. Leave offset_test= out.")
+        return compare_votes(fit, X_test, y_test, points, kwargs)
+    inputs = read_fit_and_test_rows(fit, X_test, y_test, offset_test, points, kwargs)
+    return _compare_draws(*inputs, points)

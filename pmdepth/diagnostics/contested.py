@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import Blocks
 from pmdepth.core.depth import count_block, depth_bounds, set_aside, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
 from pmdepth.diagnostics.arguments import read_problem_and_rows
 from pmdepth.diagnostics.estimators import estimators, named_points
-from pmdepth.diagnostics.table import AGREEING_SHARE, PREDICTED_CLASS, table
+from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian, scorer_at
-from pmdepth.model.designs import Design
 from pmdepth.progress import progress
 
 
@@ -56,64 +56,42 @@ class RowCriteria(NamedTuple):
         return kept[np.argsort(depths[0, kept], kind="stable")]
 
 
-class ContestedRows(NamedTuple):
-    """The rows to list, and their depths as (estimators and vote, rows).
+def _pick_rows(
+    blocks: Blocks, problem: Problem, points: Array, criteria: RowCriteria
+) -> tuple[Array, Array, Array]:
+    """Return the positions of the rows to list, their depths, and three counts over all the rows.
 
-    ``counts`` says how many of all the rows are split, bind the depth, and qualify for the list.
+    The counts are of the rows that are split, that bind the depth, and that qualify for the list.
     """
-
-    design: Design
-    depths: Array
-    criteria: RowCriteria
-    counts: Array
-
-
-def contested_rows(
-    problem: Problem, design: Design, points: Array, depth: float, majority: float | None, most: int
-) -> ContestedRows:
-    """Pick up to ``most`` rows. The first point is the median, whose own depth is ``depth``."""
-    posterior, kind = problem.posterior, problem.kind
-    with progress("Counting", problem.progressbar) as report:
-        blocks = problem.blocks(report, design)
-        if design is not problem.data.design:
-            aside = set_aside(problem.delta, len(design))
-            depth = float(trimmed_depths(posterior, blocks, kind, points[:1], aside)[0])
-        criteria = RowCriteria(depth, majority, most)
-        parts = blocks.map(partial(_of_block, posterior, kind, points, criteria))
-    starts = np.cumsum([0] + [part.size for part in parts[:-1]])
-    positions = np.concatenate([at + x.positions for at, x in zip(starts, parts, strict=True)])
-    depths = np.concatenate([part.depths for part in parts], axis=1)
-    kept, counts = criteria.first(depths), np.sum([part.counts for part in parts], axis=0)
-    return ContestedRows(design.take(positions[kept]), depths[:, kept], criteria, counts)
+    of_block = partial(_pick_in_block, problem.posterior, problem.kind, points, criteria)
+    sizes, within, of_blocks, counts = zip(*blocks.map(of_block), strict=True)
+    starts, depths = np.cumsum([0, *sizes[:-1]]), np.concatenate(of_blocks, axis=1)
+    positions = np.concatenate([start + x for start, x in zip(starts, within, strict=True)])
+    kept = criteria.first(depths)
+    return positions[kept], depths[:, kept], np.sum(counts, axis=0)
 
 
-class _BlockRows(NamedTuple):
-    size: int
-    positions: Array
-    depths: Array
-    counts: list[int]
-
-
-def _of_block(
+def _pick_in_block(
     posterior: WeightedDraws,
     kind: PredicateKind,
     points: Array,
     criteria: RowCriteria,
     predicates: Predicates,
-) -> _BlockRows:
+) -> tuple[int, Array, Array, list[int]]:
+    """Return a block's number of rows, and then the results of `_pick_rows` for it alone."""
     size = len(predicates) // predicates.per_row
     rows = np.arange(size)
     if criteria.majority is None:  # Only rows where the median is shallow can then be listed.
         bounds = depth_bounds(posterior, kind, points[:1], predicates)[0]
         rows = rows[bounds <= criteria.depth + SHARE_TIE]
         if not len(rows):
-            return _BlockRows(size, rows, np.empty((len(points) + 1, 0)), [0, 0, 0])
+            return size, rows, np.empty((len(points) + 1, 0)), [0, 0, 0]
         predicates = predicates.take_rows(rows)
     counted = count_block(posterior, kind, points, predicates)
     depths = np.vstack([counted.depths, counted.ceiling])
     kept = criteria.first(depths)
     counts = [test(depths).sum() for test in (criteria.split, criteria.binds, criteria.listed)]
-    return _BlockRows(size, rows[kept], depths[:, kept], counts)
+    return size, rows[kept], depths[:, kept], counts
 
 
 #: The table's other columns, whose names the user's points may not have.
@@ -177,14 +155,17 @@ def contested(
     fit = fit if isinstance(fit, PredicateMedian) else solve(problem.alone)
     named, notes = estimators(problem, fit.vector, points)
     decides = problem.predicates == "decision"
-    vectors, least = np.array(list(named.values())), float(majority) if decides else None
-    design, depths, criteria, counts = contested_rows(
-        problem, rows, vectors, fit.depth, least, max_rows
-    )
+    vectors, depth = np.array(list(named.values())), fit.depth
+    with progress("Counting", problem.progressbar) as report:
+        blocks = problem.blocks(report, rows)
+        if rows is not problem.data.design:
+            aside = set_aside(problem.delta, len(rows))
+            (depth,) = trimmed_depths(problem.posterior, blocks, problem.kind, vectors[:1], aside)
+        criteria = RowCriteria(depth, float(majority) if decides else None, max_rows)
+        positions, depths, counts = _pick_rows(blocks, problem, vectors, criteria)
+    design = rows.take(positions)
     frame = pd.DataFrame(depths.T, index=design.index, columns=[*named, "vote"])
-    general = dict.fromkeys(frame, AGREEING_SHARE)
-    if fit.classes is not None:
-        general["predicted"] = PREDICTED_CLASS
+    formats = dict.fromkeys(frame, ".4f") | ({"predicted": ".4g"} if fit.classes is None else {})
     frame["predicted"] = scorer_at(problem, vectors[0]).predict(design)
     if decides:
         frame["contested"] = criteria.split(depths)
@@ -197,7 +178,7 @@ def contested(
             "That is its depth on the rows given here. On the rows that it was found on, its "
             f"depth is {fit.depth:.4f}."
         )
-    return table(frame, notes, general)
+    return table(frame, notes, formats)
 
 
 def _counts_note(criteria: RowCriteria, n_rows: int, split: int, binding: int, listed: int) -> str:

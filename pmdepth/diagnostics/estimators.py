@@ -12,19 +12,12 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.values import SortedValues
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
 
-RESERVED_NAMES = (
-    "predicate_median",
-    "map",
-    "best_draw",
-    "mean",
-    "marginal_median",
-    "vote",
-    "posterior",
-)
+RESERVED_NAMES = "predicate_median map best_draw mean marginal_median vote posterior".split()
 
 
 class Estimators(NamedTuple):
@@ -48,8 +41,23 @@ def estimators(
     return Estimators(padded, [*problem.data.notes, *mode.notes])
 
 
+def estimators_of(
+    fit: PredicateMedian, problem: Problem, more: Mapping[str, Any] | None
+) -> Estimators:
+    """Return the same, with the median of all the terms next to a small model."""
+    named, notes = estimators(problem, fit.vector, more)
+    if fit._path is None:
+        return Estimators(named, notes)
+    named_points(more, ["full_median"])
+    first = {"predicate_median": fit.vector, "full_median": problem.padded(fit._path.full.point)}
+    return Estimators(first | named, notes)
+
+
 def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
-    """Return a problem in which each finished model among the points has its own predictor."""
+    """Add to a problem a design column for each finished model among the points.
+
+    The column holds that model's own linear predictor, so that it is scored through its own terms.
+    """
     data = problem.data
     new_groups = data.new_groups if new_groups == "error" else new_groups
     models = {
@@ -63,7 +71,7 @@ def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups
 
 
 def read_point(problem: Problem, point: Any, name: str = "point") -> Array:
-    """Read one of the user's points as coefficients of a problem, which may be `beside_models`."""
+    """Read one of the user's points as a vector of the problem's coefficients."""
     data, others = problem.data, problem.data.others
     if others is None or name not in others.models:
         return problem.padded((data.alone or data).read_point(point, _called(name)))
@@ -89,30 +97,27 @@ def averages(posterior: WeightedDraws) -> dict[str, Array]:
 
 
 def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
-    """Return ``points``, with those that depend on the draws worked out from this problem's."""
+    """Work out again, from this problem's draws, those of the points that depend on the draws."""
     again = {**points, "predicate_median": median, **averages(problem.posterior)}
     if "best_draw" in points:
         again["best_draw"] = _best_draw(problem.data)
     return again
 
 
-def _best_draw(model_data: ModelData) -> Array:
-    assert model_data.log_density is not None
-    return model_data.draws[
-        np.unravel_index(model_data.log_density.argmax(), model_data.log_density.shape)
-    ]
+def _best_draw(data: ModelData) -> Array:
+    assert data.log_density is not None
+    return data.draws[np.unravel_index(data.log_density.argmax(), data.log_density.shape)]
 
 
 def _mode(problem: Problem) -> Estimators:
-    model_data = problem.data
-    vector, note, _ = model_data.optimum
+    vector, note, _ = problem.data.optimum
     if vector is not None:
         return Estimators({"map": vector}, [note] if note else [])
     note = f"{note} Pass a MAP of your own with map_point=."
-    if model_data.log_density is None:
+    if problem.data.log_density is None:
         return Estimators({}, [note])
     note += " best_draw is the draw of highest density, which can lie far from the MAP."
-    return Estimators({"best_draw": _best_draw(model_data)}, [note])
+    return Estimators({"best_draw": _best_draw(problem.data)}, [note])
 
 
 def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:

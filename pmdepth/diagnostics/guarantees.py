@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,18 +13,11 @@ import pandas as pd
 
 from pmdepth.core import bounds, decisions
 from pmdepth.core.arrays import Array
-from pmdepth.core.bounds import gaussian_kl
 from pmdepth.core.classes import class_depths
 from pmdepth.core.depth import LowestDepths, merged_min, set_aside, trimmed_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.diagnostics.arguments import (
-    describe_rows,
-    read_fit_and_test_rows,
-    read_prior,
-    require_kl,
-    require_share,
-)
+from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, require_share
 from pmdepth.diagnostics.sample_size import SampleSizes
 from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
 from pmdepth.diagnostics.table import table
@@ -31,6 +25,7 @@ from pmdepth.fit.cautions import DEEP, cautions, slow_mixing
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import warn
+from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
 from pmdepth.readers.model_data import LabelledRows
 
@@ -43,23 +38,18 @@ class Divergence(NamedTuple):
     problem: Problem
 
 
-def divergence(
-    problem: Problem, kl: float | None, prior: tuple[Array, Array] | None
-) -> Divergence | None:
-    """Return the divergence that the user gave, or an estimate, or that of an approximation.
-
-    ``prior`` is the mean of a Gaussian prior and the Cholesky factor of its covariance.
-    """
+def divergence(problem: Problem, kl: float | None, prior: Any) -> Divergence | None:
+    """Return the divergence that the user gave, or an estimate, or that of an approximation."""
     if kl is not None:
         return Divergence(float(kl), "given", problem)
     if prior is not None:
         posterior = problem.posterior
-        mean, root = prior
+        mean, root = _read_prior(prior, len(posterior.mean))
         # Draws confined to a subspace have no density, and so are infinitely far from the prior.
         estimate = math.inf
         if posterior.rank == len(mean):
             covariance = np.cov(posterior.draws.T, aweights=posterior.weights, ddof=0)
-            estimate = gaussian_kl(posterior.mean, np.atleast_2d(covariance), mean, root)
+            estimate = bounds.gaussian_kl(posterior.mean, np.atleast_2d(covariance), mean, root)
         return Divergence(estimate, "estimated", problem)
     importance = problem.data.importance
     exact = None if importance is None else importance.kl
@@ -67,6 +57,26 @@ def divergence(
         return None
     # It is the divergence of the approximation itself, whose draws carry no weights.
     return Divergence(exact, "exact", replace(problem, data=replace(problem.data, weights=None)))
+
+
+def _read_prior(prior: Any, size: int) -> tuple[Array, Array]:
+    """Return a Gaussian prior's mean, and the Cholesky factor of its covariance."""
+    form = (
+        "prior must be a pair (mean, scale) for a Gaussian, in the order of summary's rows: the "
+        f"mean one number or {size}, the scale one sd, {size} sds or a {size} x {size} covariance"
+    )
+    if not isinstance(prior, tuple | list) or len(prior) != 2:
+        raise TypeError(f"{form}; got {type(prior).__name__}.")
+    mean, scale = (as_numbers(part, "prior") for part in prior)
+    if mean.shape not in ((), (size,)) or scale.shape not in ((), (size,), (size, size)):
+        raise ValueError(f"{form}; got shapes {mean.shape} and {scale.shape}.")
+    if not (np.isfinite(mean).all() and np.isfinite(scale).all()):
+        raise ValueError("prior holds NaN or infinity. A flat prior gives no PAC-Bayes bound.")
+    if scale.ndim < 2 and (scale > 0).all():
+        return np.broadcast_to(mean, size), np.diag(np.broadcast_to(scale, size))
+    if scale.ndim == 2 and np.allclose(scale, scale.T) and np.linalg.eigvalsh(scale)[0] > 0:
+        return np.broadcast_to(mean, size), np.linalg.cholesky(scale)
+    raise ValueError("The prior's sds must be positive, or its covariance positive definite.")
 
 
 class ErrorRates(NamedTuple):
@@ -90,124 +100,19 @@ class ErrorRates(NamedTuple):
         size = len(rows.design)
         aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])
         of_block = partial(_errors, DrawClassifiers.of(problem), points, aside)
-        sums, median_lowest, mean_lowest = zip(
-            *rows.design.map(of_block, rows.outcomes), strict=True
-        )
+        sums, median_low, mean_low = zip(*rows.design.map(of_block, rows.outcomes), strict=True)
         gibbs, of_median, of_mean = (np.sum(sums, axis=0) / size).tolist()
-        depths = (
-            merged_min(median_lowest, 0),
-            merged_min(median_lowest, aside),
-            merged_min(mean_lowest, 0),
-        )
+        depths = merged_min(median_low, 0), merged_min(median_low, aside), merged_min(mean_low, 0)
         return cls(size, gibbs, of_median, of_mean, *depths)
-
-    @property
-    def bound(self) -> float:
-        """Theorem 4's bound on the median's error."""
-        return bounds.from_gibbs(self.gibbs, self.depth)
-
-    def insensitive_bound(self, delta: float) -> float:
-        """Return the same bound with the worst ``delta`` of the rows counted as errors."""
-        return bounds.from_gibbs(self.gibbs, self.insensitive_depth, delta)
-
-    @property
-    def mean_bound(self) -> float:
-        """The bound on the mean's error, which takes its depth to be 1/e or more (Theorem 6)."""
-        return bounds.from_gibbs(self.gibbs, DEEP)
-
-
-class PacBayesBounds(NamedTuple):
-    """The bounds on the error on new rows: Theorem 5 for the median, Conclusion 1 for the mean.
-
-    The median's ``bound`` is ``gibbs``, a bound on a random draw's error, over ``depth``, a lower
-    bound on its true depth, plus ``missed``, the share of rows where that depth may not hold.
-    """
-
-    errors: ErrorRates
-    gibbs: float
-    depth: float
-    missed: float
-    bound: float
-    mean_bound: float
-
-    @classmethod
-    def of(
-        cls,
-        divergence: Divergence,
-        median: Array,
-        labelled: LabelledRows,
-        prob: float,
-        n_classes: int,
-    ) -> PacBayesBounds:
-        """Work out bounds that hold with probability ``prob``.
-
-        The chance of failure is shared equally by all that is estimated: the Gibbs error on the
-        labelled rows, that on new rows, and for the median also ``depth`` and ``missed``.
-        """
-        problem = divergence.problem
-        errors, sizes = ErrorRates.of(problem, median, labelled, 0), SampleSizes.of(problem)
-
-        def gibbs(failure: float) -> float:
-            counted = errors.gibbs + bounds.share_error(sizes.draws, 1, failure)
-            return bounds.pac_bayes(counted, divergence.kl, errors.size, failure)
-
-        failure = (1 - prob) / 4
-        decoder = DrawClassifiers.of(problem).decoder(problem.predicates)
-        depth = class_depths(problem.posterior, problem.blocks(), decoder, median[None], 0)[0]
-        depth -= sizes._replace(per_row=1 if n_classes == 2 else n_classes).share_error(failure)
-        # Theorem 14 covers every level of depth at once. On a sample of twice these rows, the
-        # levels split the rows in at most one way for each row, and one more.
-        missed = sizes.missed(failure / (2 * sizes.rows + 1))
-        bound = bounds.from_gibbs(gibbs(failure), depth, missed)
-        mean_bound = bounds.from_gibbs(gibbs(2 * failure), DEEP)
-        return cls(errors, gibbs(failure), depth, missed, bound, mean_bound)
-
-
-class DepthBounds(NamedTuple):
-    """The bounds of Theorems 9, 14, 17 and 19.
-
-    Attributes
-    ----------
-    depth
-        The median's depth with no rows set aside.
-    error
-        The most by which any depth on the fit's rows is miscounted.
-    missed
-        The greatest share of new rows on which that depth may not hold.
-    shortfall
-        The most by which the median's true depth falls short of the greatest.
-    breakdown
-        The least share of the posterior that must move before any hypothesis can be the median.
-    """
-
-    depth: float
-    error: float
-    missed: float
-    shortfall: float
-    breakdown: float
-
-    @classmethod
-    def of(
-        cls, problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
-    ) -> DepthBounds:
-        """Work out the bounds. The draws and the rows share the chance of failure equally."""
-        error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
-        depth, points = fit.depth, fit.vector[None]
-        if problem.delta:
-            depth = trimmed_depths(problem.posterior, problem.blocks(), problem.kind, points, 0)[0]
-        return cls(
-            depth, error, missed, 2 * error, bounds.breakdown(depth, _smallest_side(problem))
-        )
 
 
 def _errors(
     classifiers: DrawClassifiers, points: Array, aside: int, design: Design, outcomes: Array
 ) -> tuple[Array, LowestDepths, LowestDepths]:
+    """On one block, sum the errors of a random draw and of two points, and count the points."""
     predicates, decoder = classifiers.predicates(design), classifiers.decoder()
-    shares, decided = (
-        decoder.shares(classifiers.posterior, predicates),
-        decoder.decide(classifiers.posterior, predicates, points),
-    )
+    shares = decoder.shares(classifiers.posterior, predicates)
+    decided = decoder.decide(classifiers.posterior, predicates, points)
     trials = outcomes.sum(axis=1, keepdims=True)
     wrong = (trials - outcomes) / np.where(trials > 0, trials, 1)
     sums = np.append((shares * wrong).sum(), np.take_along_axis(wrong.T, decided, 0).sum(axis=1))
@@ -255,68 +160,87 @@ class Guarantee(NamedTuple):
     status: str = "unavailable"
 
 
-def against_gibbs(errors: ErrorRates, delta: float, n_classes: int) -> dict[str, Guarantee]:
+_CERTAIN = "nothing: these rows, these draws"
+
+
+def _against_gibbs(errors: ErrorRates, delta: float, n_classes: int) -> dict[str, Guarantee]:
     """Return Theorem 4 for the median, with and without delta, and for the mean."""
-    gibbs = f"the Gibbs error, {errors.gibbs:.4f},"
-    rows = {
-        "error": _with_status(
-            "4",
-            "nothing: these rows, these draws",
-            f"the median's error is at most {gibbs} over its depth there, {errors.depth:.4f}.",
-            errors.bound,
-            errors.median,
-            n_classes,
-        ),
-        "error_delta": _with_status(
-            "4",
-            "nothing: these rows, these draws",
-            f"the same with the worst {100 * delta:g}% of the rows given up, which leaves a depth "
-            f"of {errors.insensitive_depth:.4f}.",
-            errors.insensitive_bound(delta),
-            errors.median,
-            n_classes,
-        ),
-    }
+
+    def of_median(claim: str, depth: float, given_up: float) -> Guarantee:
+        bound = bounds.from_gibbs(errors.gibbs, depth, given_up)
+        return _with_status("4", _CERTAIN, claim, bound, errors.median, n_classes)
+
+    plain = (
+        f"the median's error is at most the Gibbs error, {errors.gibbs:.4f}, over its depth "
+        f"there, {errors.depth:.4f}."
+    )
+    trimmed = (
+        f"the same with the worst {100 * delta:g}% of the rows given up, which leaves a depth of "
+        f"{errors.insensitive_depth:.4f}."
+    )
     claim = "the mean's error is at most e times the Gibbs error."
-    assumes = "log-concave posterior"
-    return rows | {
-        "error_of_mean": _of_mean("4, 6", assumes, claim, errors.mean_bound, errors, n_classes)
-    }
-
-
-def by_pac_bayes(
-    divergence: Divergence, median: Array, labelled: LabelledRows, prob: float, n_classes: int
-) -> dict[str, Guarantee]:
-    """Return Theorem 5 and Conclusion 1, which bound the error on new rows."""
-    assumes = f"iid rows, fixed prior, KL {divergence.source}"
-    errors, gibbs, depth, missed, bound, mean_bound = PacBayesBounds.of(
-        divergence, median, labelled, prob, n_classes
-    )
-    claim = (
-        f"the median's error on new rows is at most the Gibbs error's bound, {gibbs:.4g}, "
-        f"over a depth of at least {max(depth, 0):.4f}, plus the {min(missed, 1):.1%} of rows "
-        f"where that depth may fail. {_KL_SOURCES[divergence.source].format(divergence.kl)}"
-    )
-    of_mean = "the mean's error on new rows is at most e times the Gibbs error's bound."
+    of_mean = _of_mean("4, 6", "log-concave posterior", claim, errors.gibbs, errors, n_classes)
     return {
-        "pac_bayes": _with_status("5, 14", assumes, claim, bound, errors.median, n_classes),
-        "pac_bayes_of_mean": _of_mean(
-            "Conclusion 1",
-            f"{assumes}, log-concave",
-            of_mean,
-            mean_bound,
-            errors,
-            n_classes,
-        ),
+        "error": of_median(plain, errors.depth, 0),
+        "error_delta": of_median(trimmed, errors.insensitive_depth, delta),
+        "error_of_mean": of_mean,
     }
+
+
+def _pac_bayes(
+    known: Divergence | None,
+    median: Array,
+    labelled: LabelledRows | None,
+    prob: float,
+    n_classes: int,
+) -> dict[str, Guarantee]:
+    """Return Theorem 5 for the median and Conclusion 1 for the mean: bounds on new rows' error.
+
+    The chance of failure is shared equally by all that is estimated: the Gibbs error on the
+    labelled rows, that on new rows, and for the median also its depth and the rows where it fails.
+    """
+    assumes = "iid rows, fixed prior"
+    if known is None or labelled is None:
+        needs = {"a response (y= or y_test=)": labelled, "kl= or prior=": known}
+        why = f"it needs {', and '.join(name for name, x in needs.items() if x is None)}."
+        return {
+            "pac_bayes": Guarantee("5, 14", assumes, why),
+            "pac_bayes_of_mean": Guarantee("Conclusion 1", f"{assumes}, log-concave", why),
+        }
+    kl, source, problem = known
+    errors, sizes = ErrorRates.of(problem, median, labelled, 0), SampleSizes.of(problem)
+
+    def gibbs(failure: float) -> float:
+        counted = errors.gibbs + bounds.share_error(sizes.draws, 1, failure)
+        return bounds.pac_bayes(counted, kl, errors.size, failure)
+
+    failure, assumes = (1 - prob) / 4, f"{assumes}, KL {source}"
+    decoder = DrawClassifiers.of(problem).decoder(problem.predicates)
+    depth = class_depths(problem.posterior, problem.blocks(), decoder, median[None], 0)[0]
+    depth -= sizes._replace(per_row=1 if n_classes == 2 else n_classes).share_error(failure)
+    # Theorem 14 covers every level of depth at once. On a sample of twice these rows, the levels
+    # split the rows in at most one way for each row, and one more.
+    missed = sizes.missed(failure / (2 * sizes.rows + 1))
+    bound = bounds.from_gibbs(gibbs(failure), depth, missed)
+    claim = (
+        f"the median's error on new rows is at most the Gibbs error's bound, {gibbs(failure):.4g}, "
+        f"over a depth of at least {max(depth, 0):.4f}, plus the {min(missed, 1):.1%} of rows "
+        f"where that depth may fail. {_KL_SOURCES[source].format(kl)}"
+    )
+    of_median = _with_status("5, 14", assumes, claim, bound, errors.median, n_classes)
+    claim = "the mean's error on new rows is at most e times the Gibbs error's bound."
+    assumes += ", log-concave"
+    of_mean = _of_mean("Conclusion 1", assumes, claim, gibbs(2 * failure), errors, n_classes)
+    return {"pac_bayes": of_median, "pac_bayes_of_mean": of_mean}
 
 
 def _of_mean(
-    theorem: str, assumes: str, claim: str, bound: float, errors: ErrorRates, n_classes: int
+    theorem: str, assumes: str, claim: str, gibbs: float, errors: ErrorRates, n_classes: int
 ) -> Guarantee:
+    """Bound the mean's error by e times a Gibbs error, as its depth is 1/e or more (Theorem 6)."""
     if n_classes > 2:
         return Guarantee(theorem, assumes, "a mean is sure to be deep only with two classes.")
-    judged = _with_status(theorem, assumes, claim, bound, errors.mean, 2)
+    judged = _with_status(theorem, assumes, claim, bounds.from_gibbs(gibbs, DEEP), errors.mean, 2)
     if errors.mean_depth >= DEEP:
         return judged
     claim += f" But its depth is {errors.mean_depth:.4f}, below the 1/e that this rests on."
@@ -396,7 +320,10 @@ def guarantees(
     'vacuous'
     """
     require_share(prob, "prob")
-    require_kl(kl, prior)
+    if kl is not None and prior is not None:
+        raise ValueError("Pass kl= or prior=, not both: the prior only serves to estimate the KL.")
+    if kl is not None and (not isinstance(kl, Real) or not float(kl) >= 0):
+        raise ValueError(f"kl must be a number of nats, 0 or more; got {kl!r}.")
     set_aside(0 if delta is None else delta, 1)
     fit, problem, test, labelled = read_fit_and_test_rows(
         fit, X_test, y_test, offset_test, None, kwargs
@@ -407,11 +334,9 @@ def guarantees(
         delta = (problem.delta or DEFAULT_DELTA) if delta is None else delta
         judged, where = _judged_rows(problem, test, labelled)
         errors = ErrorRates.of(problem, fit.vector, judged, delta)
-        rows |= against_gibbs(errors, delta, len(model_data.classes))
-        gaussian = None if prior is None else read_prior(prior, len(problem.posterior.mean))
-        rows |= _pac_bayes(
-            divergence(problem, kl, gaussian), fit, labelled, prob, len(model_data.classes)
-        )
+        n_classes = len(model_data.classes)
+        rows |= _against_gibbs(errors, delta, n_classes)
+        rows |= _pac_bayes(divergence(problem, kl, prior), fit.vector, labelled, prob, n_classes)
         notes.append(f"Errors are on the {where}.")
     elif test is not None or kl is not None or prior is not None:
         raise ValueError(
@@ -432,7 +357,7 @@ def guarantees(
         warn(caution)
     notes += cautions(problem, fit._full_depth) + slow
     frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
-    result = table(frame, notes)
+    result = table(frame, notes, {"bound": ".4f", "observed": ".4f"})
     result.attrs["effective_draws"] = float(sizes.draws)
     return result
 
@@ -450,80 +375,46 @@ def _judged_rows(
     return LabelledRows(design.take(which), proba), where
 
 
-def _pac_bayes(
-    known: Divergence | None,
-    fit: PredicateMedian,
-    labelled: LabelledRows | None,
-    prob: float,
-    n_classes: int,
-) -> dict[str, Guarantee]:
-    if known is not None and labelled is not None:
-        return by_pac_bayes(known, fit.vector, labelled, prob, n_classes)
-    needs = ["a response (y= or y_test=)"] * (labelled is None) + ["kl= or prior="] * (
-        known is None
-    )
-    why, assumes = f"it needs {', and '.join(needs)}.", "iid rows, fixed prior"
-    return {
-        "pac_bayes": Guarantee("5, 14", assumes, why),
-        "pac_bayes_of_mean": Guarantee("Conclusion 1", f"{assumes}, log-concave", why),
-    }
-
-
 def _of_depth(
     problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
 ) -> dict[str, Guarantee]:
-    """Return the rows for Theorems 9, 14, 17 and 19."""
-    depth, error, missed, most_short, breakdown = DepthBounds.of(problem, fit, sizes, prob)
+    """Return Theorems 9, 14, 17 and 19. The draws and the rows share the chance of failure."""
+    error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
+    depth, points = fit.depth, fit.vector[None]
+    if problem.delta:
+        depth = trimmed_depths(problem.posterior, problem.blocks(), problem.kind, points, 0)[0]
+    breakdown, both = bounds.breakdown(depth, _smallest_side(problem)), "iid draws, iid rows"
 
     def row(theorem: str, assumes: str, claim: str, bound: float, informative: bool) -> Guarantee:
-        return Guarantee(
-            theorem, assumes, claim, bound, np.nan, "informative" if informative else "vacuous"
-        )
+        status = "informative" if informative else "vacuous"
+        return Guarantee(theorem, assumes, claim, bound, np.nan, status)
 
-    on_new_rows = (
+    robust = (
+        f"some hypothesis cannot be made the median without moving {breakdown:.1%} of the "
+        "posterior or more. Less than that can change single predictions."
+    )
+    counted = (
+        f"every hypothesis's depth on the fit's rows is within {error:.4f} of its true depth "
+        "on them."
+    )
+    new_rows = (
         f"on all but {missed:.1%} of new rows, the median's true depth reaches "
         f"{max(depth - error, 0):.4f} or else the best that any hypothesis has on all rows."
     )
     shortfall = (
-        f"with those rows set aside, the median is within {most_short:.4f} of the true depth of "
+        f"with those rows set aside, the median is within {2 * error:.4f} of the true depth of "
         "the deepest hypothesis in the span of the draws."
     )
     if missed >= 1:
-        on_new_rows = (
+        new_rows = (
             "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
         )
         shortfall = "it holds only where rows_missed vouches for new rows, so it says nothing here."
     rows = {
-        "breakdown": row(
-            "9",
-            "nothing: these rows, these draws",
-            f"some hypothesis cannot be made the median without moving {breakdown:.1%} of the "
-            "posterior or more. Less than that can change single predictions.",
-            breakdown,
-            breakdown > 0,
-        ),
-        "depth_error": row(
-            "14",
-            "iid draws",
-            f"every hypothesis's depth on the fit's rows is within {error:.4f} of its true depth "
-            "on them.",
-            error,
-            error < depth,
-        ),
-        "rows_missed": row(
-            "17",
-            "iid draws, iid rows",
-            on_new_rows,
-            missed,
-            missed < 1 and error < depth,
-        ),
-        "median_shortfall": row(
-            "19",
-            "iid draws, iid rows",
-            shortfall,
-            most_short,
-            missed < 1 and most_short < depth,
-        ),
+        "breakdown": row("9", _CERTAIN, robust, breakdown, breakdown > 0),
+        "depth_error": row("14", "iid draws", counted, error, error < depth),
+        "rows_missed": row("17", both, new_rows, missed, missed < 1 and error < depth),
+        "median_shortfall": row("19", both, shortfall, 2 * error, missed < 1 and 2 * error < depth),
     }
     for name in ("breakdown", "median_shortfall") if problem.delta or fit._path else ():
         why = "the theorem is about the median with no rows set aside. Fit with delta=0."

@@ -2,295 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics import drift
 from pmdepth.diagnostics.table import table
 from pmdepth.messages import joined, listed
-from pmdepth.model.families import Family
 from pmdepth.model.frames import as_table, has_row_labels
 from pmdepth.model.labels import without_labels
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
-from pmdepth.model.predictive import in_groups, sums_by_draw, table_of_totals
-from pmdepth.model.privacy import FEWEST_SUMMARISED
-from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, column_factors, pooled_terms, profile_of
+from pmdepth.model.predictive import table_of_totals
+from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
-from pmdepth.model.scorer import Scorer
-from pmdepth.model.terms import Term, Terms
-
-#: The least rise in a share, and the least shift of an input in standard deviations, that call for
-#: action. For rows against the vote, which are rare, a fifth of that rise does.
-NOTABLE_RISE, NOTABLE_SHIFT = 0.05, 0.5
-
-#: One row in the tail of a skewed column can change its standard deviation by this factor, so only
-#: what goes beyond it counts towards a shift. A column with a longer tail is allowed more.
-USUAL_STRETCH = 2.0
-
-#: The standard errors by which a share must rise. A shift needs twice as many, since it is the
-#: largest of several and rests on a standard deviation too.
-ALARM_ERRORS = 3.0
-
-#: The chance of a false alarm from the scores, from the levels, and from the outcomes.
-FALSE_ALARMS = 0.003
-
-#: The least share of the rows that must have moved: across an edge of the score's bands, and
-#: between the levels of a factor.
-NOTABLE_SCORES, NOTABLE_LEVELS = 0.05, 0.1
-
-#: The least miss of the outcomes that calls for action: a share of the expected total, or for a
-#: response of either sign of the residuals' standard deviation.
-NOTABLE_MISS = 0.1
-
-#: The bands of the score in which outcomes are compared, and the fewest rows in one.
-OUTCOME_BANDS, ROWS_IN_A_BAND = 5, 20
-
-
-class InputShift(NamedTuple):
-    """How far an input has moved, and the design column that shows it best, with its two means."""
-
-    name: str
-    shift: float
-    column: str
-    fit: float
-    new: float
-
-
-class Movement(NamedTuple):
-    """The share of the rows that has moved, and the shares in the part that shows it best."""
-
-    name: str
-    moved: float
-    part: str
-    fit: float
-    new: float
-    alarms: bool
-
-
-class Outcomes(NamedTuple):
-    """The mean outcome of some rows beside the expected one, and their gap in standard errors."""
-
-    name: str
-    part: str
-    expected: float
-    observed: float
-    errors: float
-    alarms: bool
-
-
-def score_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> Iterator[Movement]:
-    """Compare the distributions of each score at its bands' edges, by Kolmogorov's test."""
-    noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
-    for at, edges in enumerate(fit.edges):
-        if not edges:
-            continue
-        before, after = (1 - np.cumsum(x.bands[at])[:-1] / x.n_rows for x in (fit, new))
-        worst = int(abs(after - before).argmax())
-        gap = abs(after - before)[worst]
-        chance = special.kolmogorov(gap / noise) * len(fit.edges)
-        several = model.classes is not None and len(fit.edges) > 1
-        name = f"score {np.asarray(model.classes)[at]}" if several else "score"
-        alarms = gap > NOTABLE_SCORES and chance < FALSE_ALARMS
-        yield Movement(name, gap, f"above {edges[worst]:.3g}", before[worst], after[worst], alarms)
-
-
-def level_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> list[Movement]:
-    """Compare the shares of each factor's levels, and of each column of 0 and 1, by chi-square."""
-    tables = [
-        (factor.name, [*(factor.labels or factor.levels), "other"], np.array(counts, float))
-        for factor, *counts in zip(column_factors(model), fit.levels, new.levels, strict=False)
-    ]
-    for at, name in (model.terms or Terms.of_columns(model.columns)).copied_inputs.items():
-        binary = (np.isclose(x.sds[at] ** 2, x.means[at] * (1 - x.means[at])) for x in (fit, new))
-        if fit.sds[at] > 0 and all(binary):
-            counts = [x.n_rows * np.array([x.means[at], 1 - x.means[at]]) for x in (fit, new)]
-            tables.append((name, [1, 0], np.array(counts).round()))
-    found = [_movement(*each, len(tables)) for each in tables]
-    return sorted(found, key=lambda x: (not x.alarms, -x.moved))
-
-
-def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> Movement:
-    """Compare the (2, levels) counts of the fit's rows and of the new ones."""
-    sizes = counts.sum(axis=1, keepdims=True)
-    shown, stuck = int(np.diff(counts / sizes, axis=0).argmax()), np.count_nonzero(counts[1]) == 1
-    # The fit's rare levels were pooled, so they share its last count. Then neighbouring levels are
-    # joined, whatever their sizes, until each cell expects about ten rows in both sets.
-    shares, rare = counts / sizes, np.append(counts[0, :-1] == 0, False)
-    pooled = min(counts[0, -1], (FEWEST_SUMMARISED - 1) * rare.sum()) / sizes[0, 0]
-    shares[0, rare], shares[0, -1] = pooled / max(rare.sum(), 1), shares[0, -1] - pooled
-    both = (shares * sizes).sum(axis=0) / sizes.sum()
-    middles = np.floor((np.cumsum(both) - both / 2) * sizes.min() / 10)
-    cells = np.unique(middles, return_inverse=True)[1]
-    first, second, both = (np.bincount(cells, x) for x in (*shares, both))
-    statistic = ((first - second) ** 2 / both.clip(min=1e-300)).sum() / (1 / sizes).sum()
-    chance = special.chdtrc(max(len(both) - 1, 1), statistic) * n_tests
-    moved = float(abs(first - second).sum() / 2)
-    alarms = chance < FALSE_ALARMS and (moved > NOTABLE_LEVELS or stuck)
-    before, after = counts[:, shown] / sizes[:, 0]
-    return Movement(name, moved, f"level {labels[shown]}", before, after, bool(alarms))
-
-
-def outcome_checks(
-    predictive: Predictive, rows: Any, outcomes: Array, plausible: Callable[[Array, float], bool]
-) -> list[Outcomes]:
-    """Compare outcomes with the posterior's means, on all the rows and in bands of the mean.
-
-    The error of a gap has two parts: the scatter of the outcomes, as in a quasi-likelihood, and
-    the posterior's own uncertainty about the total. That understates a long tail, so a gap is no
-    alarm if ``plausible(marked rows, their total)`` says that the model itself often gives it.
-    """
-    family, classes = predictive.model.family, predictive.model.classes
-    blocks = rows.in_blocks(replace)
-    kept = ~np.concatenate([design.blank for design in blocks])
-    scored = [design.take(~design.blank) for design in blocks if not design.blank.all()]
-    means, outcomes = np.concatenate(list(map(predictive.mean, scored))), outcomes[kept]
-    trials = outcomes.sum(axis=1) if family.classifies else np.ones(len(means))
-    n_bands = int(np.clip(len(means) // ROWS_IN_A_BAND, 1, OUTCOME_BANDS))
-    shown = range(means.shape[1])[-1 if means.shape[1] == 2 else 0 :]
-    limit = -special.ndtri(FALSE_ALARMS / 2 / len(shown) / (n_bands + 1))
-    found: list[Outcomes] = []
-    for at in shown:
-        mean, seen = means[:, at], outcomes[:, at]
-        codes = np.unique(np.quantile(mean, np.arange(1, n_bands) / n_bands)).searchsorted(mean)
-        totals = sum(
-            sums_by_draw(predictive, design, members)[..., at]
-            for design, members in in_groups(scored, codes, n_bands, trials)
-        )
-        variances, sizes = _scatter(family, mean, seen, trials)
-        name = "outcome" if classes is None or len(shown) == 1 else f"outcome {classes[at]}"
-        bands = np.unique(codes).tolist()
-        for band in [None, *bands[: len(bands) * (len(bands) > 1)]]:
-            own = np.ones(len(codes), bool) if band is None else codes == band
-            total = np.asarray(totals).sum(axis=0) if band is None else np.asarray(totals)[band]
-            deviations = total - predictive.draws.weights @ total
-            error = np.sqrt(variances[own].sum() + predictive.draws.weights @ deviations**2)
-            expected, observed, count = trials[own] @ mean[own], seen[own].sum(), trials[own].sum()
-            errors = _standardised(observed, expected, error, family, count)
-            notable = abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
-            marked = np.zeros(len(kept), bool)
-            marked[kept] = own
-            alarms = abs(errors) > limit and notable
-            alarms = alarms and (any(x.alarms for x in found) or not plausible(marked, observed))
-            found.append(
-                Outcomes(
-                    name if band is None else f"{name}, band {bands.index(band) + 1}",
-                    f"{own.sum():,} rows, {mean[own].min():.3g} to {mean[own].max():.3g}",
-                    expected / count,
-                    observed / count,
-                    errors,
-                    bool(alarms),
-                )
-            )
-    return found
-
-
-def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[Array, Array]:
-    """Return the variance of each row's outcome, and the size against which its miss is judged."""
-    squares = (seen - trials * mean) ** 2
-    if family.classifies:
-        variances, sizes = trials * mean * (1 - mean), trials * np.minimum(mean, 1 - mean)
-        dispersion = 1 if trials.max() == 1 else max(squares.sum() / variances.sum(), 1)
-        return dispersion * variances, sizes
-    if not _is_positive(family):
-        return np.maximum(squares, squares.mean()), np.full(len(mean), np.sqrt(squares.mean()))
-    counts = mean * (family.definition.nonzero is not None)
-    excess = max((squares - counts).sum(), 0) / (mean @ mean)
-    return (counts + excess * mean**2 + squares) / 2, mean
-
-
-def _is_positive(family: Family) -> bool:
-    """Whether the response is a count or an amount, whose scatter grows with its mean."""
-    return family.definition.positive or not family.definition.on_response_scale
-
-
-def _standardised(
-    observed: float, expected: float, error: float, family: Family, count: float
-) -> float:
-    """Return a gap in standard errors. A skewed total is compared by its signed root deviance."""
-    if family.classifies and expected > count / 2:
-        return -_standardised(count - observed, count - expected, error, family, count)
-    if not (family.classifies or _is_positive(family)) or observed < 0:
-        return (observed - expected) / (error or 1e-300)
-    deviance = 2 * special.kl_div(observed, expected) * expected
-    return float(np.sign(observed - expected) * np.sqrt(deviance) / (error or 1e-300))
-
-
-def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputShift]:
-    """Return the shift of each input, in the fit's standard deviations, the largest first.
-
-    An input is judged by the terms that use the fewest other inputs.
-    """
-    # A fit on design columns, or from a file of version 2, lacks the last moments.
-    means, sds = (np.append(x, np.full(len(new.means), np.nan))[: len(new.means)] for x in fit[2:4])
-    fit = fit._replace(means=means, sds=sds)
-    found: dict[str, tuple[int, InputShift]] = {}
-    for inputs, shift in _term_shifts(model, fit, new):
-        for name in inputs:
-            others, best = found.get(name, (np.inf, shift))
-            if (-len(inputs), shift.shift) >= (-others, best.shift):
-                found[name] = len(inputs), shift._replace(name=name)
-    return sorted((shift for _, shift in found.values()), key=lambda x: -x.shift)
-
-
-def has_risen(name: str, fit: RowProfile, new: RowProfile) -> bool:
-    """Whether a share is higher on the new rows, by more than chance and by enough to matter."""
-    if name not in new.shares:
-        return False
-    # By chance alone one new row in n + 1 is less certain than all n rows of the fit.
-    expected = max(fit.shares[name], 1 / (fit.n_rows + 1))
-    pooled = np.average([expected, new.shares[name]], weights=[fit.n_rows, new.n_rows])
-    noise = np.sqrt(pooled * (1 - pooled) * (1 / fit.n_rows + 1 / new.n_rows))
-    least = NOTABLE_RISE / 5 if name == "against_vote" else NOTABLE_RISE
-    return bool(new.shares[name] - expected > max(ALARM_ERRORS * noise, least))
-
-
-def has_moved(shift: InputShift, fit: RowProfile, new: RowProfile) -> bool:
-    """Whether an input has shifted by more than chance, and by enough to matter."""
-    noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
-    return bool(shift.shift > max(NOTABLE_SHIFT, 2 * ALARM_ERRORS * noise))
-
-
-def _term_shifts(
-    model: Scorer, fit: RowProfile, new: RowProfile
-) -> Iterator[tuple[tuple[str, ...], InputShift]]:
-    terms = model.terms or Terms.of_columns(model.columns)
-    names = ("intercept",) * model.columns.constant + model.columns.names
-    # A column that was constant has moved infinitely far if it has moved at all.
-    sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
-    usual = USUAL_STRETCH * np.array([fit.tails.get(str(at), 1) for at in range(len(sds))]) ** 1.5
-    with np.errstate(over="ignore"):
-        moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
-        stretched = np.maximum(ratio / usual - 1, 1 - ratio * usual).clip(0) ** 2
-    # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
-    stretched[(fit.sds < sds) & (ratio < 1)] = 0
-    stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0
-    # The moments of the offsets follow those of the design columns.
-    offsets = [Term("offset", x, np.array(len(names) + at)) for at, x in enumerate(terms.offsets)]
-    names += ("offset",) * len(offsets)
-    pooled = [
-        Term(x.name, x.value, np.array(at)) for at, x in enumerate(pooled_terms(model), len(names))
-    ]
-    names += tuple(term.name for term in pooled)
-    for term in (*terms.terms, *offsets, *pooled):
-        columns = np.unique(term.columns)
-        if len(columns) == 1 and not np.isnan(fit.means[columns[0]]):
-            square = float((moved + stretched)[columns[0]])
-        elif len(columns := columns[fit.sds[columns] > 0]):
-            # Among many levels some always move by chance, so the expected part is taken off.
-            square = max(float(moved[columns].mean()) - 1 / fit.n_rows - 1 / new.n_rows, 0)
-        else:
-            continue
-        at = columns[moved[columns].argmax()]
-        inputs = Terms((term,), (), terms.width).inputs
-        yield inputs, InputShift("", square**0.5, names[at], fit.means[at], new.means[at])
-
 
 #: The inputs that the table lists.
 INPUTS_SHOWN = 3
@@ -371,12 +100,14 @@ def monitor(
         note += " For an outcome, fit is the expected mean and new is the observed one."
     advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
     # This is no alert, since the rows that a posterior was fitted to are always less contested.
-    if has_risen("contested", own, new):
+    if drift.has_risen("contested", own, new):
         advice += (
             f" {new.shares['contested']:.0%} of the new rows are contested: read predictive before "
             "acting on them, and label some for the next fit."
         )
-    result = table(frame, [note, advice])
+    result = table(
+        frame, [note, advice], {"fit": ".4g", "new": ".4g", "moved": ".3f", "shift": ".3g"}
+    )
     result.attrs.update(advice=advice, alert=bool(alarms))
     return result
 
@@ -384,12 +115,18 @@ def monitor(
 def _compared(
     fit: LinearModel, predictive: Predictive, X: Any, options: RowOptions
 ) -> tuple[RowProfile, RowProfile, dict[str, Any], list[str]]:
-    """Return both profiles under one linear predictor, the table's rows, and the reasons to act."""
+    """Compare the rows under one linear predictor of the model.
+
+    Return the summaries of the fit's rows and the new ones, the table's rows, and reasons to act.
+    """
     model, own = predictive.model, predictive.draws.profile
     assert own is not None
     new = profile_of(predictive, fit._read(model, X, options)[0], own.edges)
-    scores, levels = list(score_movements(model, own, new)), level_movements(model, own, new)
-    shifts = input_shifts(model, own, new)
+    scores, levels = (
+        list(drift.score_movements(model, own, new)),
+        drift.level_movements(model, own, new),
+    )
+    shifts = drift.input_shifts(model, own, new)
     names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
     cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
     for x in (*scores, *levels[:INPUTS_SHOWN]):
@@ -400,7 +137,7 @@ def _compared(
     return own, new, cells, list(_alarms(own, new, shifts, scores, levels))
 
 
-def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Outcomes]:
+def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[drift.Outcomes]:
     predictive, classes = fit._predictive_of_mean, fit._scorer.classes
     if predictive.draws.bounds:
         raise ValueError(
@@ -424,17 +161,17 @@ def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[Out
 
     counts = predictive.model.family.definition.counts_classes
     read = read_class_counts if counts and classes is not None else read_outcomes
-    return outcome_checks(predictive, rows, read(y, rows.index, classes), plausible)  # type: ignore[arg-type]
+    return drift.outcome_checks(predictive, rows, read(y, rows.index, classes), plausible)  # type: ignore[arg-type]
 
 
 def _alarms(
     own: RowProfile,
     new: RowProfile,
-    shifts: list[InputShift],
-    scores: list[Movement],
-    levels: list[Movement],
+    shifts: list[drift.InputShift],
+    scores: list[drift.Movement],
+    levels: list[drift.Movement],
 ) -> Iterator[str]:
-    """Yield a sentence for each reason to act. Of the signs of one change, it gives the first."""
+    """Yield a sentence for each reason to act. A change that shows in several ways gets one."""
     changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
     for each in changed:
         yield (
@@ -442,9 +179,9 @@ def _alarms(
             f"{100 * each.new:.3g}% of the rows at {each.part}, against {100 * each.fit:.3g}% in "
             "the fit: check how it is recorded, and that the change is expected."
         )
-    moved = [shift.name for shift in shifts if has_moved(shift, own, new)][:INPUTS_SHOWN]
+    moved = [shift.name for shift in shifts if drift.has_moved(shift, own, new)][:INPUTS_SHOWN]
     unexplained = [name for name in moved if name not in [x.name for x in changed]]
-    if has_risen("unfamiliar", own, new):
+    if drift.has_risen("unfamiliar", own, new):
         suspects = listed(moved) if moved else "the inputs"
         cause = f"check the units and the coding of {suspects}; if they are right, "
         yield (
@@ -463,7 +200,7 @@ def _alarms(
             f"{drifted.part}, against {drifted.fit:.0%} in the fit. Check the inputs, and pass "
             "outcomes as y to see whether the model still holds."
         )
-    elif has_risen("against_vote", own, new):
+    elif drift.has_risen("against_vote", own, new):
         yield (
             f"The median leaves the vote on {new.shares['against_vote']:.1%} of the new rows: find "
             "it again with these rows as X, which needs no labels, or use decide."

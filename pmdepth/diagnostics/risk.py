@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +11,13 @@ import pandas as pd
 
 from pmdepth.core import losses
 from pmdepth.core.arrays import Array, chunks
-from pmdepth.core.classes import majority_class
 from pmdepth.core.predictive import predictive
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
 from pmdepth.diagnostics.estimators import estimators, named_points
 from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
-from pmdepth.diagnostics.table import PREDICTED_CLASS, table
+from pmdepth.diagnostics.table import table
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian, scorer_at
+from pmdepth.fit.result import scorer_at
 from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
@@ -29,122 +27,72 @@ from pmdepth.readers.model_data import LabelledRows
 
 
 class Pricing(NamedTuple):
-    """The cost of each (decided, true) class, and any draws that make decisions of least cost.
+    """The ways to decide a row, and the cost of each (decided, true) class.
 
-    Without such draws the costs are those that the family's own way of deciding minimises.
+    With the user's own costs, ``predictive`` holds the draws by which `LinearModel.decide` decides.
+    Without, the costs are those that the family's usual rule minimises.
     """
 
+    models: dict[str, Scorer]
+    classifiers: DrawClassifiers
     costs: Array
-    predictive: Predictive | None = None
+    predictive: Predictive | None
 
-    @classmethod
-    def of(cls, fit: PredicateMedian, problem: Problem, costs: Any) -> Pricing:
-        """Read the user's costs, which may be None."""
-        family, classes = problem.data.family, problem.data.classes
-        assert classes is not None
-        if costs is None:
-            return cls(losses.costs(family, len(classes), problem.threshold))
-        return cls(read_costs(costs, family, classes).T, fit._predictive_of_mean)
-
-    def bayes(self, problem: Problem, proba: Array) -> Array:
+    def bayes(self, proba: Array) -> Array:
         """Return the position of the class of least expected cost on each row."""
         if self.predictive is None:
-            return problem.data.family.decide_by_proba(proba, problem.threshold)
+            return self.classifiers.family.decide_by_proba(proba, self.classifiers.threshold)
         return (proba @ self.costs.T).argmin(axis=1)
 
+    def decisions(self, design: Design) -> dict[str, Array]:
+        """Return the position of the class that each model, and the vote, picks on each row."""
+        family, models = self.classifiers.family, self.models.items()
+        decided = {name: family.decide(x.outputs(design), x.threshold) for name, x in models}
+        if self.predictive is not None:
+            # The last columns may be those of other models.
+            own = replace(design, matrix=design.matrix[:, : self.predictive.model.slopes.shape[1]])
+            decided["decide"] = self.predictive.decisions(own, self.costs.T)
+        return decided | {"vote": self.classifiers.vote(design)}
 
-def expected_risks(
-    problem: Problem, models: dict[str, Scorer], pricing: Pricing, design: Design, proba: Array
-) -> pd.DataFrame:
-    """Return the risk of each way to decide, if ``proba`` gives the true class probabilities."""
-    sums = _costs(models, DrawClassifiers.of(problem), pricing, design, proba)
-    sums["bayes"] = float((pricing.costs[pricing.bayes(problem, proba)] * proba).sum())
-    frame = pd.DataFrame({"risk": pd.Series(sums) / len(design)})
-    frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
-    # The plug-in bound is about a model that cuts its probabilities where the costs say it should.
-    for name, model in models.items() if pricing.predictive is None else ():
-        bound = losses.plugin_bound(model.family, model.probabilities(design), proba)
-        frame.loc[name, "plugin_bound"] = bound.mean()
-    return frame
+    def total_costs(self, design: Design, truth: Array) -> tuple[pd.Series, float]:
+        """Sum each way's costs, given counts or probabilities of the classes, and sum those too."""
+        sums = {name: (self.costs[x] * truth).sum() for name, x in self.decisions(design).items()}
+        sums["gibbs"] = (self.classifiers.shares(design) @ self.costs * truth).sum()
+        return pd.Series(sums), truth.sum()
 
+    def expected(self, design: Design, proba: Array) -> pd.DataFrame:
+        """Return the risk of each way to decide, if ``proba`` is the true class probabilities."""
+        sums, _ = self.total_costs(design, proba)
+        sums["bayes"] = (self.costs[self.bayes(proba)] * proba).sum()
+        frame = pd.DataFrame({"risk": sums / len(design)})
+        frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
+        # The plug-in bound is about a model that cuts its probabilities where the costs say.
+        for name, model in self.models.items() if self.predictive is None else ():
+            bound = losses.plugin_bound(model.family, model.probabilities(design), proba)
+            frame.loc[name, "plugin_bound"] = bound.mean()
+        return frame
 
-def observed_risks(
-    problem: Problem,
-    models: dict[str, Scorer],
-    pricing: Pricing,
-    labelled: LabelledRows,
-    which: Array,
-    proba: Array,
-) -> pd.Series:
-    """Return the mean cost of each way to decide, against the observed response.
+    def observed(self, labelled: LabelledRows, which: Array, proba: Array) -> pd.Series:
+        """Return the mean cost of each way to decide, against the observed response.
 
-    The Bayes decision is scored only on the rows ``which``, whose predictive is ``proba``.
-    """
-    of_block = partial(_costs_and_count, models, DrawClassifiers.of(problem), pricing)
-    sums, counts = zip(*labelled.design.map(of_block, labelled.outcomes), strict=True)
-    observed = pd.DataFrame(list(sums)).sum() / sum(counts)
-    outcomes = labelled.take(which).outcomes
-    observed["bayes"] = (
-        pricing.costs[pricing.bayes(problem, proba)] * outcomes
-    ).sum() / outcomes.sum()
-    return observed
+        The Bayes decision is scored only on the rows ``which``, whose predictive is ``proba``.
+        """
+        sums, counts = zip(*labelled.design.map(self.total_costs, labelled.outcomes), strict=True)
+        observed, outcomes = pd.DataFrame(sums).sum() / sum(counts), labelled.take(which).outcomes
+        observed["bayes"] = (self.costs[self.bayes(proba)] * outcomes).sum() / outcomes.sum()
+        return observed
 
-
-def decisions_by_row(
-    problem: Problem, models: dict[str, Scorer], pricing: Pricing, design: Design
-) -> pd.DataFrame:
-    """Return each row's Bayes decision and its risk, and what the models and the vote decide."""
-    data, classifiers, frames = problem.data, DrawClassifiers.of(problem), []
-    assert data.classes is not None
-    for part in chunks(len(design), len(data.classes) ** 2 * data.coefficients.size):
-        block = design.take(np.arange(len(design))[part])
-        proba = predictive(problem.posterior, problem.outputs(block), data.family)
-        bayes = pricing.bayes(problem, proba)
-        columns = {
-            "bayes": data.classes[bayes],
-            "bayes_risk": (pricing.costs[bayes] * proba).sum(axis=1),
-        }
-        decided = _decisions(models, classifiers, pricing, block)
-        columns |= {name: data.classes[at] for name, at in decided.items()}
-        frames.append(pd.DataFrame(columns, index=block.index))
-    return pd.concat(frames)
-
-
-def _decisions(
-    models: dict[str, Scorer], classifiers: DrawClassifiers, pricing: Pricing, design: Design
-) -> dict[str, Array]:
-    family = classifiers.family
-    decided = {
-        x: family.decide(model.outputs(design), model.threshold) for x, model in models.items()
-    }
-    if pricing.predictive is not None:
-        # The last columns may be those of other models.
-        own = replace(design, matrix=design.matrix[:, : pricing.predictive.model.slopes.shape[1]])
-        decided["decide"] = pricing.predictive.decisions(own, pricing.costs.T)
-    return decided | {"vote": majority_class(family, classifiers.majorities(design))}
-
-
-def _costs(
-    models: dict[str, Scorer],
-    classifiers: DrawClassifiers,
-    pricing: Pricing,
-    design: Design,
-    truth: Array,
-) -> dict[str, float]:
-    """Sum the cost of each way to decide, given the counts or probabilities of the classes."""
-    decided = _decisions(models, classifiers, pricing, design)
-    sums = {name: float((pricing.costs[each] * truth).sum()) for name, each in decided.items()}
-    return sums | {"gibbs": float((classifiers.shares(design) @ pricing.costs * truth).sum())}
-
-
-def _costs_and_count(
-    models: dict[str, Scorer],
-    classifiers: DrawClassifiers,
-    pricing: Pricing,
-    design: Design,
-    outcomes: Array,
-) -> tuple[dict[str, float], float]:
-    return _costs(models, classifiers, pricing, design, outcomes), float(outcomes.sum())
+    def by_row(self, problem: Problem, design: Design, classes: Array) -> pd.DataFrame:
+        """Return each row's Bayes decision and its risk, and what the others decide."""
+        frames = []
+        for part in chunks(len(design), len(classes) ** 2 * problem.data.coefficients.size):
+            block = design.take(np.arange(len(design))[part])
+            proba = predictive(problem.posterior, problem.outputs(block), problem.data.family)
+            bayes = self.bayes(proba)
+            columns = {"bayes": classes[bayes], "bayes_risk": (self.costs[bayes] * proba).sum(1)}
+            columns |= {name: classes[at] for name, at in self.decisions(block).items()}
+            frames.append(pd.DataFrame(columns, index=block.index))
+        return pd.concat(frames)
 
 
 #: The most rows that ``pointwise=True`` lists.
@@ -217,51 +165,51 @@ def risk(
     fit, problem, test, labelled = read_fit_and_test_rows(
         fit, X_test, y_test, offset_test, points, kwargs
     )
-    model_data = problem.data
-    if model_data.classes is None:
+    family, classes = problem.data.family, problem.data.classes
+    if classes is None:
         raise ValueError(
-            f"Risk is the cost of a wrong class, and a {model_data.family.name} model has no "
-            "classes. pmd.compare sets its estimators side by side."
+            f"Risk is the cost of a wrong class, and a {family.name} model has no classes. "
+            "pmd.compare sets its estimators side by side."
         )
-    if not model_data.family.predicts_mean:
+    if not family.predicts_mean:
         raise ValueError(
-            f"The risk of a {model_data.family.name} model depends on its zero part, which the "
-            "median leaves out. fit.predictive gives the probability of a success."
+            f"The risk of a {family.name} model depends on its zero part, which the median "
+            "leaves out. fit.predictive gives the probability of a success."
+        )
+    design = problem.data.design if test is None else test
+    if pointwise and len(design) > MAX_POINTWISE:
+        raise ValueError(
+            f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are {len(design):,}. "
+            "Pass them as X_test, a part at a time."
         )
     with progress("Risk", problem.progressbar):
         named, notes = estimators(problem, fit.vector, points)
         models = {name: scorer_at(problem, point) for name, point in named.items()}
-        design = model_data.design if test is None else test
-        pricing = Pricing.of(fit, problem, costs)
+        if costs is None:
+            matrix, draws = losses.costs(family, len(classes), problem.threshold), None
+        else:
+            matrix, draws = read_costs(costs, family, classes).T, fit._predictive_of_mean
+        pricing = Pricing(models, DrawClassifiers.of(problem), matrix, draws)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
         if pointwise:
-            if len(design) > MAX_POINTWISE:
-                raise ValueError(
-                    f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are "
-                    f"{len(design):,}. Pass them as X_test, a part at a time."
-                )
-            frame = with_blank_rows(decisions_by_row(problem, models, pricing, design), design)
-            return table(frame, notes, dict.fromkeys([*named, "decide", "vote"], PREDICTED_CLASS))
+            frame = with_blank_rows(pricing.by_row(problem, design, classes), design)
+            return table(frame, notes, {"bayes_risk": ".4f"})
 
         which, proba = posterior_predictive(problem, design)
-        frame = expected_risks(problem, models, pricing, design.take(which), proba)
+        frame = pricing.expected(design.take(which), proba)
         some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
         notes.append(
             f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and "
             "takes the posterior predictive for the truth: it is only as good as the model."
         )
-
         if labelled is not None:
             if labelled.design is not design:
                 which, proba = posterior_predictive(problem, labelled.design)
-            frame["observed_risk"] = observed_risks(
-                problem, models, pricing, labelled, which, proba
-            )
-            some = f", and for bayes on {len(which):,} of them" * (
-                len(which) < len(labelled.design)
-            )
+            frame["observed_risk"] = pricing.observed(labelled, which, proba)
+            partly = len(which) < len(labelled.design)
+            some = f", and for bayes on {len(which):,} of them" if partly else ""
             notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
-        return table(frame, notes)
+        return table(frame, notes, dict.fromkeys(frame, ".4f"))
 
 
 def _loss_in_words(problem: Problem) -> list[str]:

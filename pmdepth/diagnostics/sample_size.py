@@ -29,12 +29,8 @@ class SampleSizes(NamedTuple):
         draws, per_row = effective_draws(problem), problem.subset.per_row
         # A value can be too low or too high, so it counts as two cuts.
         cuts = per_row * (1 if problem.predicates == "decision" else 2)
-        return cls(
-            draws,
-            len(problem.data.design),
-            per_row,
-            bounds.RowSampleBound(problem.posterior.rank, cuts),
-        )
+        row_bound = bounds.RowSampleBound(problem.posterior.rank, cuts)
+        return cls(draws, len(problem.data.design), per_row, row_bound)
 
     def share_error(self, failure: float) -> float:
         """Bound the error of the shares on all rows at once, but for a chance of ``failure``."""
@@ -116,4 +112,4 @@ def sample_size(
         "no labels. The theorems take independent draws, so for others the figures are approximate."
     ]
     frame = pd.DataFrame(columns, index=["rows", "effective_draws", "draws"])
-    return table(frame, notes)
+    return table(frame, notes, dict.fromkeys(frame, ","))

@@ -41,16 +41,13 @@ class DrawClassifiers:
     @classmethod
     def of(cls, problem: Problem) -> DrawClassifiers:
         """Take what is needed from a problem, and leave its rows and model behind."""
-        model_data = problem.data
-        layout, family = model_data.columns.layout, model_data.family
+        layout, family = problem.data.columns.layout, problem.data.family
         # A regression that compares values has no threshold, and its link may not allow one.
-        predicates = (
-            replace(problem, predicates="decision") if family.classifies else problem
-        ).rows
-        return cls(problem.posterior, layout, family, problem.threshold, predicates)
+        deciding = replace(problem, predicates="decision") if family.classifies else problem
+        return cls(problem.posterior, layout, family, problem.threshold, deciding.rows)
 
     def decoder(self, kind: str = "decision") -> ClassDecoder:
-        """Return the way to read classes off predicates of the given kind."""
+        """Return what turns the values of decision or value predicates into classes."""
         cut = 0.0 if kind == "decision" else self.family.cut(self.threshold)
         n_classes = self.family.n_classes(self.layout.outputs)
         return ClassDecoder(n_classes, self.family.unordered, cut)
@@ -63,38 +60,37 @@ class DrawClassifiers:
         """Return, for each predicate, a number above 0.5 just if most draws vote positive."""
         return majorities(self.posterior, self.predicates(design))
 
+    def vote(self, design: Design) -> Array:
+        """Return the position of the class that the majority picks on each row."""
+        return majority_class(self.family, self.majorities(design))
+
 
 def model_scores(
     models: Mapping[str, Scorer], classifiers: DrawClassifiers | None, labelled: LabelledRows
 ) -> dict[str, dict[str, float]]:
     """Return each model's error and log loss, or its RMSE; with ``classifiers``, the vote's."""
-    sums = labelled.design.map(partial(_sums, models, classifiers), labelled.outcomes)
-    total = sum(size for size, _ in sums)
-    means = {
-        name: pd.DataFrame([block[name] for _, block in sums]).sum(skipna=False) / total
-        for name in sums[0][1]
-    }
-    return {name: _with_rmse(mean.to_dict()) for name, mean in means.items()}
+    blocks = labelled.design.map(partial(_sums, models, classifiers), labelled.outcomes)
+    return {name: _means([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str, float]:
     """Return the same scores for the posterior predictive ``mean``."""
     family = problem.data.family
     if not family.classifies:
-        return _with_rmse({"squared": _squared(mean[:, 0], outcomes) / len(outcomes)})
-    loss = _log_loss(np.log(mean.clip(min=np.finfo(float).eps)), outcomes) / outcomes.sum()
-    error = errors(family.decide_by_proba(mean, problem.threshold), outcomes) / outcomes.sum()
-    return {"error": error, "log_loss": loss}
+        return _means([_squared_errors(mean[:, 0], outcomes)])
+    log_proba = np.log(mean.clip(min=np.finfo(float).eps))
+    return _means(
+        [_class_errors(family.decide_by_proba(mean, problem.threshold), outcomes, log_proba)]
+    )
 
 
 def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array]:
-    """Return the positions of as many rows as are affordable, and the predictive on them."""
+    """Return the positions of all the rows, or of a random subset, and their predictive means."""
     outputs = problem.data.columns.layout.outputs
     most = max(PREDICTIVE_CELLS // (outputs * len(problem.posterior.draws)), 1000)
+    which = np.arange(len(design))
     if len(design) > most:
         which = np.sort(np.random.default_rng(0).choice(len(design), most, replace=False))
-    else:
-        which = np.arange(len(design))
     outputs_of_rows = problem.outputs(design.take(which))
     return which, predictive(problem.posterior, outputs_of_rows, problem.data.family)
 
@@ -104,36 +100,36 @@ def _sums(
     classifiers: DrawClassifiers | None,
     design: Design,
     outcomes: Array,
-) -> tuple[float, dict[str, dict[str, float]]]:
-    """Return a block's number of outcomes, and each score's sum over them."""
+) -> dict[str, dict[str, float]]:
+    """Return each model's sums of errors on one block of rows."""
     sums = {}
     for name, model in models.items():
         if model.classes is None:
-            sums[name] = {"squared": _squared(model.predict(design), outcomes)}
-            continue
-        eta, family = model.outputs(design), model.family
-        sums[name] = {
-            "error": errors(family.decide(eta, model.threshold), outcomes),
-            "log_loss": _log_loss(family.log_proba(eta), outcomes),
-        }
+            sums[name] = _squared_errors(model.predict(design), outcomes)
+        else:
+            eta, family = model.outputs(design), model.family
+            decided = family.decide(eta, model.threshold)
+            sums[name] = _class_errors(decided, outcomes, family.log_proba(eta))
     if classifiers is not None:
-        sums["vote"] = {
-            "error": errors(
-                majority_class(classifiers.family, classifiers.majorities(design)), outcomes
-            )
-        }
-    classifies = next(iter(models.values())).classes is not None
-    return float(outcomes.sum()) if classifies else len(outcomes), sums
+        sums["vote"] = _class_errors(classifiers.vote(design), outcomes)
+    return sums
 
 
-def _with_rmse(means: dict[str, float]) -> dict[str, float]:
+def _class_errors(
+    decided: Array, counts: Array, log_proba: Array | None = None
+) -> dict[str, float]:
+    sums = {"count": counts.sum(), "error": errors(decided, counts)}
+    if log_proba is not None:
+        sums["log_loss"] = -(counts[counts > 0] @ log_proba[counts > 0])
+    return sums
+
+
+def _squared_errors(mean: Array, outcomes: Array) -> dict[str, float]:
+    return {"count": len(outcomes), "squared": np.sum((mean - outcomes[:, 0]) ** 2)}
+
+
+def _means(blocks: list[dict[str, float]]) -> dict[str, float]:
+    """Turn the sums on each block into scores over all the rows."""
+    sums = pd.DataFrame(blocks).sum(skipna=False)
+    means = (sums.drop("count") / sums["count"]).to_dict()
     return {"rmse": means["squared"] ** 0.5} if "squared" in means else means
-
-
-def _log_loss(log_proba: Array, outcomes: Array) -> float:
-    seen = outcomes > 0
-    return float(-(outcomes[seen] @ log_proba[seen]))
-
-
-def _squared(mean: Array, outcomes: Array) -> float:
-    return float(np.sum((mean - outcomes[:, 0]) ** 2))

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.draws import SHARE_TIE, with_weight
+from pmdepth.core.draws import with_weight
 from pmdepth.core.values import SortedValues
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.diagnostics.estimators import estimators
-from pmdepth.diagnostics.table import COEFFICIENT, arviz_columns, table
+from pmdepth.diagnostics.statistics import arviz_statistics
+from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import as_fit
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
@@ -27,161 +26,8 @@ from pmdepth.readers.points import as_vector
 from pmdepth.readers.traces import flatten, select
 from pmdepth.tukey.interface import tukey_median
 
-#: ArviZ needs this many draws in a chain to estimate their autocorrelation.
-MIN_CHAIN_LENGTH = 4
-
-
-def spread_columns(values: Array, shares: Array, ci_prob: float, ci_kind: str) -> list[float]:
-    """Return the standard deviation of one coefficient's draws, and the ends of its interval.
-
-    ``values`` and ``shares`` have one shape, and the shares sum to 1.
-    """
-    kept = shares > 0
-    values, shares = values[kept], shares[kept]
-    ends = _hdi(values, shares, ci_prob) if ci_kind == "hdi" else _eti(values, shares, ci_prob)
-    return [_sd(values, shares), *ends]
-
-
-def error_columns(values: Array, shares: Array, tail_prob: float) -> dict[str, float]:
-    """Return effective sizes and Monte Carlo errors for (chain, draw) values of one coefficient.
-
-    As in ArviZ, ``ess_tail`` is the lesser for the quantiles ``tail_prob`` and ``1 - tail_prob``.
-    """
-    order = np.argsort(values, axis=None)
-    ordered, below = values.ravel()[order], np.append(0, np.cumsum(shares.ravel()[order]))
-    ranks = sum(below[np.searchsorted(ordered, values, side)] for side in ("left", "right")) / 2
-    scores = ndtri(np.clip(ranks, SHARE_TIE, 1 - SHARE_TIE))
-    tails = _interpolated(ordered, shares.ravel()[order], [tail_prob, 1 - tail_prob])
-    sd, squares = _sd(values, shares), np.square(values - (shares * values).sum())
-    # The error of the variance, carried to its root by the delta method.
-    variance_error = _sd(squares, shares) / np.sqrt(_effective_size(squares, shares))
-    return {
-        "ess_bulk": _effective_size(scores, shares),
-        "ess_tail": min(_effective_size(values <= end, shares) for end in tails),
-        "mcse_mean": sd / np.sqrt(_effective_size(values, shares)),
-        "mcse_sd": variance_error / (2 * sd) if sd else np.nan,
-    }
-
-
-def _sd(values: Array, shares: Array) -> float:
-    """Return the standard deviation, corrected as equal weights are by dividing by n - 1."""
-    # Subtracting one draw first gives a fixed coefficient a spread of exactly zero.
-    values = values - values.flat[shares.argmax()]
-    freedom = 1 - np.square(shares).sum()
-    variance = (shares * np.square(values - (shares * values).sum())).sum()
-    return float(np.sqrt(variance / freedom)) if freedom > 0 else np.nan
-
-
-def _eti(values: Array, shares: Array, ci_prob: float) -> Array:
-    tails = [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
-    return np.quantile(values, tails, weights=shares, method="inverted_cdf")
-
-
-def _interpolated(ordered: Array, shares: Array, probabilities: list[float]) -> Array:
-    """Return quantiles of rising values, which for equal shares are NumPy's default ones."""
-    ordered, shares = ordered[shares > 0], shares[shares > 0]
-    middles = np.cumsum(shares) - shares / 2
-    return np.interp(middles[0] + np.ptp(middles) * np.array(probabilities), middles, ordered)
-
-
-def _hdi(values: Array, shares: Array, ci_prob: float) -> Array:
-    """Return the shortest closed interval that holds ``ci_prob`` of the weight."""
-    order = np.argsort(values)
-    ordered, up_to = values[order], np.cumsum(shares[order])
-    last = np.searchsorted(up_to, up_to - shares[order] + ci_prob - SHARE_TIE)
-    first = np.flatnonzero(last < len(ordered))
-    best = first[np.argmin(ordered[last[first]] - ordered[first])]
-    return ordered[[best, last[best]]]
-
-
-def _effective_size(values: Array, shares: Array) -> float:
-    """Return the number of independent draws that would estimate this mean as precisely.
-
-    The error of a self-normalised mean is that of a plain mean of the weighted deviations, which
-    may be autocorrelated. That estimate fails when a few weights dwarf the rest, so it is capped
-    by the effective size of the weights themselves. Negative autocorrelation raises that cap in
-    so far as the weights are even, so that equal weights give ArviZ's value.
-    """
-    from arviz_stats.base import array_stats
-
-    most = float(1 / np.square(shares).sum())
-    if values.shape[1] < MIN_CHAIN_LENGTH:
-        return np.nan
-    deviations = values - (shares * values).sum()
-    terms = shares * deviations
-    if not np.ptp(values[shares > 0].astype(float)) or not terms.std():
-        return most
-    independent = (terms * deviations).sum() / np.square(terms).sum()
-    efficiency = array_stats.ess(terms / terms.std(), method="mean") / values.size
-    return float(min(independent * efficiency, most * max(efficiency, 1) ** (most / values.size)))
-
-
-def _unweighted(
-    draws: Array, kind: str, ci_prob: float | None, ci_kind: str | None
-) -> pd.DataFrame:
-    import arviz_stats
-
-    posterior = xr.Dataset({"coef": ((*SAMPLE_DIMS, "position"), draws)})
-    # A fixed coefficient or a single chain has no R-hat. The blank says so.
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        statistics = arviz_stats.summary(
-            posterior,
-            sample_dims=list(SAMPLE_DIMS),
-            kind=kind,
-            fmt="xarray",
-            ci_prob=ci_prob,
-            ci_kind=ci_kind,
-            round_to="none",
-        )
-    return statistics["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
-
-
-def _reweighted(
-    statistics: pd.DataFrame,
-    draws: Array,
-    shares: Array,
-    ci_prob: float | None,
-    ci_kind: str | None,
-) -> pd.DataFrame:
-    """Fill ArviZ's columns anew, since its summary takes no weights."""
-    from arviz_base import rcParams
-
-    # ArviZ takes the quantiles of ess_tail from rcParams, whatever interval is asked for.
-    tail_prob = rcParams["stats.ci_prob"]
-    ci_prob, ci_kind = ci_prob or tail_prob, ci_kind or rcParams["stats.ci_kind"]
-    spread = [name for name in statistics if name == "sd" or name.startswith(ci_kind)]
-    rows = []
-    for values in np.moveaxis(draws, -1, 0):
-        cells = error_columns(values, shares, tail_prob) if "r_hat" in statistics else {}
-        if spread:
-            cells |= zip(spread, spread_columns(values, shares, ci_prob, ci_kind), strict=True)
-        rows.append(cells)
-    return statistics.assign(**pd.DataFrame(rows, index=statistics.index))
-
-
-def resampled(draws: Array, weights: Array) -> Array:
-    """Return one chain of equal weights that stands for weighted draws.
-
-    Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
-    each marginal distribution function is off by at most half of one draw's share.
-    """
-    flat = draws.reshape(weights.size, -1)
-    levels = (np.arange(weights.size) + 0.5) / weights.size
-    columns = [
-        np.quantile(column, levels, weights=weights.ravel(), method="inverted_cdf")
-        for column in flat.T
-    ]
-    return np.column_stack(columns)[None]
-
-
-def arviz_statistics(
-    draws: Array, weights: Array | None, kind: str, ci_prob: float | None, ci_kind: str | None
-) -> pd.DataFrame:
-    """Return ArviZ's summary of (chain, draw, coefficient) draws, weighted if they have weights."""
-    statistics = _unweighted(draws, kind, ci_prob, ci_kind)
-    if weights is None or not np.ptp(weights):
-        return statistics
-    return _reweighted(statistics, draws, weights / weights.sum(), ci_prob, ci_kind)
+#: The formats of ArviZ's diagnostics, by the first word of their names.
+_FORMATS = {"r": ".2f", "mcse": ".2g", "ess": ".0f"}
 
 
 def summary(
@@ -256,10 +102,9 @@ def summary(
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
 
-    general = arviz_columns(statistics) | dict.fromkeys(points, COEFFICIENT)
-    if round_to == "auto":
-        return table(frame, notes, general)
-    return table(_rounded(frame, round_to), notes, general, formatted=False)
+    if round_to != "auto":
+        return table(_rounded(frame, round_to), notes, {})
+    return table(frame, notes, {x: _FORMATS.get(x.partition("_")[0], ".3g") for x in frame})
 
 
 def selection(
@@ -293,8 +138,8 @@ def _other_variables(
 ) -> tuple[Coefficients, Array]:
     """Return the names and draws of what ``var_names`` asks for besides the coefficients."""
     posterior, own = data.posterior or xr.Dataset(), data.coefficients
-    asked = [var_names] if isinstance(var_names, str) else var_names or ()
-    asked = [x for x in asked if not str(x).startswith("~")]
+    given = [var_names] if isinstance(var_names, str) else var_names or ()
+    asked: list[Any] = [x for x in given if not str(x).startswith("~")]
     if filter_vars:
         pattern = re.escape if filter_vars == "like" else str
         try:

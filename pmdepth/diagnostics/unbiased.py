@@ -15,38 +15,16 @@ from pmdepth.core.depth import insensitive, row_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.diagnostics.arguments import read_problem_and_rows, require_share
 from pmdepth.diagnostics.estimators import read_point
-from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import warn
-from pmdepth.model.designs import Design, with_blank_rows
+from pmdepth.model.designs import with_blank_rows
 from pmdepth.progress import progress
 
 #: Ratios of two densities average 1. A mean this many standard errors from 1 gets a warning.
 MAX_STANDARD_ERRORS = 6
 
-
 #: The relative error of a ratio that has been through a logarithm and back.
 RATIO_ROUNDING = 1e-9
-
-
-def ratio_depths(
-    problem: Problem, design: Design, point: Array, log_ratios: Array, mean_ratio: float
-) -> Array:
-    """Return the mean, on each row, of the ratio where a draw agrees and of 0 where it does not."""
-    posterior = WeightedDraws.of(problem.data.draws, np.exp(log_ratios - log_ratios.max()))
-    with progress("Depth", problem.progressbar) as report:
-        shares = row_depths(posterior, problem.blocks(report, design), problem.kind, point[None])
-    return shares[0] * mean_ratio
-
-
-def hoeffding_bound(
-    problem: Problem, design: Design, n_rows: int, cap: float | None, prob: float
-) -> float:
-    """Bound the error on ``n_rows`` rows at once (Theorem 24). It is NaN without a cap."""
-    # A value has a share on each side of it; a decision has only its own.
-    per_row = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
-    bound = share_error(problem.data.draws[..., 0].size, per_row * n_rows, 1 - prob)
-    return bound * (math.nan if cap is None else cap)
 
 
 def checked_ratios(log_ratios: Array, cap: float | None) -> Array:
@@ -119,7 +97,11 @@ def unbiased_depth(
     >>> pmd.unbiased_depth(fit, point=[1.0], cap=1.6).round(3).to_dict()
     {'depth': 0.8, 'error_bound': 0.049}
     """
-    _require_options(cap, log_evidence, prob)
+    if cap is not None and not (isinstance(cap, Real) and 1 <= float(cap) < math.inf):
+        raise ValueError(f"cap bounds a ratio that averages 1, so it is 1 or more; got {cap!r}.")
+    if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
+        raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
+    require_share(prob, "prob")
     if not isinstance(fit, PredicateMedian):
         kwargs = {"smooth": False} | kwargs
     problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
@@ -133,17 +115,15 @@ def unbiased_depth(
     ratios = checked_ratios(log_ratios - log_evidence, cap)
     vector = read_point(problem, point)
 
-    depths = ratio_depths(problem, design, vector, log_ratios, ratios.mean())
-    bound = hoeffding_bound(problem, design, 1 if pointwise else len(design), cap, prob)
+    posterior = WeightedDraws.of(problem.data.draws, np.exp(log_ratios - log_ratios.max()))
+    with progress("Depth", problem.progressbar) as report:
+        blocks = problem.blocks(report, design)
+        depths = row_depths(posterior, blocks, problem.kind, vector[None])[0] * ratios.mean()
+    # A value has a share on each side of it; a decision has only its own.
+    per_row = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
+    n_shares = per_row * (1 if pointwise else len(design))
+    bound = share_error(ratios.size, n_shares, 1 - prob) * (math.nan if cap is None else cap)
     if pointwise:
         table = pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
         return with_blank_rows(table, design)
     return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
-
-
-def _require_options(cap: Any, log_evidence: Any, prob: Any) -> None:
-    if cap is not None and not (isinstance(cap, Real) and 1 <= float(cap) < math.inf):
-        raise ValueError(f"cap bounds a ratio that averages 1, so it is 1 or more; got {cap!r}.")
-    if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
-        raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
-    require_share(prob, "prob")

@@ -50,7 +50,10 @@ def effective_draws(problem: Problem) -> float:
 def replicate_errors(
     problem: Problem, noise: MonteCarloError, points: Array, summary: DepthSummary
 ) -> Array:
-    """Return paired, simulated errors of each point's depth and then of the vote's, a row each."""
+    """Simulate the Monte Carlo error of each point's depth, and last that of the vote's.
+
+    The result is (points + 1, replicates). All share the replicates, so two can be subtracted.
+    """
     design, most = problem.data.design, near_binding(problem)
     aside, positions = set_aside(problem.delta, len(design)), summary.shallowest
     if aside > most // 2:
@@ -89,6 +92,7 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
+    """Split the draws into two nearly independent halves, if each would be large enough."""
     model_data = problem.data
     chains, length = model_data.draws.shape[:2]
     # The draws of one run of the stages share ancestors. Only other runs are independent of them.

@@ -85,7 +85,7 @@ def judge(frame: pd.DataFrame, name: str, effective: float | None) -> Judgement 
 
 
 def _break_tie(deepest: pd.DataFrame, least_error: float) -> pd.Series:
-    """Return `Judgement.tie_break` for some estimators that depth cannot tell apart."""
+    """Among equally deep estimators, return the best tie-break and those clearly behind it."""
     for column in deepest.columns.intersection(list(TIE_BREAKS)):
         scores, errors = TIE_BREAKS[column] * deepest[column], deepest["tie_break_error"]
         best = scores.idxmax()
@@ -109,15 +109,13 @@ _IN_WORDS = {
 _BESIDE_SMALL = {"predicate_median": "the small model", "full_median": "the full median"}
 
 
-class Advice(NamedTuple):
-    """The verdict, and the names of the estimators that it allows to be shipped."""
+def verdict(
+    frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median"
+) -> dict[str, Any]:
+    """Return the ``verdict`` in words, and the names of the estimators that one may ``ship``.
 
-    verdict: str
-    ship: list[Any]
-
-
-def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median") -> Advice:
-    """Judge each estimator against the median that may use every term. `judge` describes frame."""
+    ``frame`` is as for `judge`, and ``median`` names its row for the median with all the terms.
+    """
     small, judged = median == "full_median", judge(frame, median, doubts.effective_draws)
     words = _Wording(frame, median, _IN_WORDS | (_BESIDE_SMALL if small else {}))
     reasons, sentences = _reasons(doubts), []
@@ -148,7 +146,7 @@ def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median
             "If only a small model will do, pmd.plot_terms shows what each term gains."
         )
     text = " ".join(sentences)
-    return Advice(f"Verdict: {text[0].lower()}{text[1:]}", ship)
+    return {"verdict": f"Verdict: {text[0].lower()}{text[1:]}", "ship": ship}
 
 
 class _Wording(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.core.noise import PROBES
-from pmdepth.diagnostics.depths import RowDepths
 from pmdepth.diagnostics.estimators import named_points
-from pmdepth.diagnostics.table import Comparison, aside_note
+from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
 from pmdepth.fit.cautions import Doubts
 from pmdepth.messages import listed
@@ -44,30 +42,26 @@ class PluralityCounts(DepthCounts):
 
     @property
     def differs(self) -> Array:
-        """Where each hypothesis passes over a class with more votes, be that a majority or not."""
+        """Where another class has more votes than the rule's, even if not a majority."""
         return self.depths < self.ceiling - SHARE_TIE
 
 
-def agreement(
-    votes: VoteShares, decided: Mapping[str, Array], delta: float
-) -> dict[str, dict[str, float]]:
-    """Return the depth, the rows against the vote and the excess risk of each named hypothesis."""
+def _agreement(votes: VoteShares, decided: Mapping[str, Array], delta: float) -> pd.DataFrame:
+    """Return the depth, the rows against the vote and the excess risk of each named rule."""
     counted = PluralityCounts.of(votes, decided.values())
-    behind = counted.ceiling - counted.depths
     columns = {
         "depth": insensitive(counted.depths, delta),
-        "differs": (behind > SHARE_TIE).sum(axis=1),
-        "excess_risk": behind.mean(axis=1),
+        "differs": counted.differs.sum(axis=1),
+        "excess_risk": (counted.ceiling - counted.depths).mean(axis=1),
     }
-    return {name: dict(zip(decided, values, strict=True)) for name, values in columns.items()}
+    return pd.DataFrame(columns, index=list(decided))
 
 
-def beside_median(
+def _beside_median(
     votes: VoteShares, decided: Mapping[str, Array], depths: Array
 ) -> dict[str, Array]:
     """Return the extra columns that the verdict needs. The median comes first."""
-    decisions, draws = np.array(list(decided.values())), _effective_draws(votes)
-    unlike = (decisions != decisions[0]).sum(axis=1)
+    unlike, draws = _unlike_first(decided), _effective_draws(votes)
     errors = np.sqrt(np.maximum(depths * (1 - depths), 1 / draws) / draws)
     return {
         "rows_unlike": unlike,
@@ -91,143 +85,104 @@ def _effective_draws(votes: VoteShares) -> float:
     return chains.size * float(np.nanmin([1, *(sizes / chains.weights.size)]))
 
 
-def error_rates(decided: Mapping[str, Array], outcomes: Array) -> dict[str, float]:
-    """Return the share of the outcomes that each named hypothesis gets wrong."""
-    total = float(outcomes.sum())
-    return {name: losses.errors(each, outcomes) / total for name, each in decided.items()}
-
-
-def risk_bounds(members: int, rows: int, confidence: float) -> tuple[float, float]:
-    """Bound the risk of a member that makes no error on independent rows (Antos, 2018).
-
-    The first bound holds with the given confidence. The second is on the expected risk, and also
-    needs some member to have no risk at all.
-    """
-    likely, expected = math.log(members / (1 - confidence)), 1 + math.log(members)
-    return min(likely / rows, 1.0), min(expected / rows, 1.0)
-
-
 #: The confidence of the finite-class bound.
 RISK_CONFIDENCE = 0.95
 
 _RESERVED = ("predicate_median", "fitted_to_vote", "fitted_to_labels", "erm", "erm_test", "vote")
 
 
-@dataclass(frozen=True, eq=False)
-class VotesSource:
-    """The `DepthSource` of a result of `median_from_votes`."""
+def compare_votes(
+    fit: VoteMedian,
+    X_test: Any,
+    y_test: Any,
+    points: Mapping[str, Any] | None,
+    arguments: dict[str, Any],
+) -> Table:
+    """Set the median beside the ordinary fits of its class, and beside the vote.
 
-    fit: VoteMedian
+    ``arguments`` may hold ``votes_test``, the votes on ``X_test``. They are shares, or each draw's
+    predictions, which are cut and weighted as the fit's were.
+    """
+    votes_test = arguments.get("votes_test")
+    refuse_arguments(arguments | {"votes_test": None})
+    if X_test is None and (y_test is not None or votes_test is not None):
+        raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")
+    problem, votes, named = fit._problem, fit._problem.votes, rules_of(fit, points)
+    notes = [*fit.notes, _excess_note(fit), *aside_note(len(fit.set_aside))]
+    test, outcomes = None if X_test is None else problem.read(X_test), None
+    if test is not None and y_test is not None:
+        outcomes = read_outcomes(test.beside(y_test), test.index, votes.classes, what="y_test")
+    bounds: dict[str, float] = {}
+    if isinstance(fit._search, FiniteSearch):
+        more, remarks, bounds = _minimisers(fit, fit._search, test, outcomes)
+        named, notes = named | more, notes + remarks
 
-    finished = True
-
-    def compare(
-        self,
-        X_test: Any,
-        y_test: Any,
-        offset_test: Any,
-        points: Mapping[str, Any] | None,
-        arguments: dict[str, Any],
-    ) -> Comparison:
-        """Set the median beside the ordinary fits of its class, and beside the vote.
-
-        ``arguments`` may hold ``votes_test``, the votes on ``X_test``. They are shares, or each
-        draw's predictions, which are cut and weighted as the fit's were.
-        """
-        if offset_test is not None:
-            raise TypeError("A median from votes has no offset. Leave offset_test= out.")
-        votes_test = arguments.get("votes_test")
-        _refuse_arguments(arguments | {"votes_test": None})
-        if X_test is None and (y_test is not None or votes_test is not None):
-            raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")
-        fit, problem, votes = self.fit, self.fit._problem, self.fit._problem.votes
-        named = self._estimators(points)
-        notes = [*fit.notes, _excess_note(fit), *aside_note(len(fit.set_aside))]
-        test = None if X_test is None else problem.read(X_test)
-        outcomes = None
-        if test is not None and y_test is not None:
-            outcomes = read_outcomes(test.beside(y_test), test.index, votes.classes, what="y_test")
-        bounds: dict[str, float] = {}
-        if isinstance(fit._search, FiniteSearch):
-            more, remarks, bounds = _minimisers(fit, fit._search, test, outcomes)
-            named, notes = named | more, notes + remarks
-
-        decided = {name: each.decided for name, each in named.items()} | {"vote": votes.leading}
-        columns = agreement(votes, decided, fit.delta)
-        if test is not None:
-            on_test = {
-                name: problem.decide(x.predict, test, repr(name)) for name, x in named.items()
-            }
-            if votes_test is None:
-                notes.append(
-                    "Pass votes_test=, the votes on X_test, to set those rows against them."
-                )
-            else:
-                test_votes = read_test_votes(votes_test, test, votes)
-                on_test["vote"] = test_votes.leading
-                tested = agreement(test_votes, on_test, fit.delta)
-                columns |= {f"{name}_test": values for name, values in tested.items()}
-        if outcomes is not None:
-            columns["error"] = error_rates(on_test, outcomes)
-            notes.append(f"Errors are on the {len(outcomes):,} test rows.")
-        elif fit._outcomes is not None:
-            columns["error"] = error_rates(decided, fit._outcomes)
-            notes.append("Errors are on the rows whose labels came with the fit.")
-        frame = pd.DataFrame(columns, index=list(decided))
-        judged, own = frame.drop("vote"), {name: decided[name] for name in named}
-        judged = judged.assign(**beside_median(votes, own, judged["depth"].to_numpy()))
-        if test is not None:
-            unlike = [(on_test[name] != on_test["predicate_median"]).sum() for name in named]
-            judged["test_rows_unlike"] = unlike
-        draws = 0 if votes.predictions is None else votes.predictions[..., 0].size
-        advice = verdict(judged, Doubts(draws, votes.divergences, votes.doubt))
-        return Comparison(frame, [*notes, advice.verdict], bounds | advice._asdict())
-
-    def depth(
-        self, point: Any, X: Any, delta: float | None, pointwise: bool, arguments: dict[str, Any]
-    ) -> float | pd.Series:
-        """Return the depth of ``point``, by default the median, overall or on each row."""
-        _refuse_arguments(arguments)
-        if X is not None:
-            raise ValueError(
-                "A median from votes knows the votes on its own rows only. For other rows, pass "
-                "them and their votes to pmd.compare, as X_test and votes_test=."
-            )
-        candidate = self.fit._median if point is None else self._read_point(point, "point")
-        votes = self.fit._problem.votes
-        depths = votes.depths(candidate.decided)
-        if pointwise:
-            return pd.Series(depths, index=votes.index, name="depth")
-        return float(insensitive(depths, self.fit.delta if delta is None else delta))
-
-    def row_depths(self, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
-        """Return the depth of each estimator on each of the fit's rows."""
-        _refuse_arguments(arguments)
-        votes, named = self.fit._problem.votes, self._estimators(points)
-        counted = PluralityCounts.of(votes, (each.decided for each in named.values()))
-        return RowDepths(list(named), counted, votes.index, self.fit.delta, votes.threshold)
-
-    def _estimators(self, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
-        """Return the median, the ordinary fits of its class, and the user's ``points``."""
-        given = named_points(points, _RESERVED)
-        more = {name: self._read_point(x, f"the point {name!r}") for name, x in given.items()}
-        return self.fit._candidates | more
-
-    def _read_point(self, point: Any, what: str) -> Candidate:
-        """Read a model or a function of the rows; or, beside a linear rule, coefficients."""
-        search = self.fit._search
-        if isinstance(search, LinearSearch) and not callable(getattr(point, "predict", point)):
-            return search.of_coefficients(point, what)
-        return self.fit._problem.candidate(point, what)
+    own = {name: each.decided for name, each in named.items()}
+    decided = own | {"vote": votes.leading}
+    frame = _agreement(votes, decided, fit.delta)
+    extra = _beside_median(votes, own, frame["depth"].to_numpy()[:-1])
+    if test is not None:
+        on_test = {name: problem.decide(x.predict, test, repr(name)) for name, x in named.items()}
+        extra["test_rows_unlike"] = _unlike_first(on_test)
+        if votes_test is None:
+            notes.append("Pass votes_test=, the votes on X_test, to set those rows against them.")
+        else:
+            test_votes = read_test_votes(votes_test, test, votes)
+            on_test["vote"] = test_votes.leading
+            frame = frame.join(_agreement(test_votes, on_test, fit.delta).add_suffix("_test"))
+    if outcomes is not None:
+        frame["error"] = _error_rates(on_test, outcomes)
+        notes.append(f"Errors are on the {len(outcomes):,} test rows.")
+    elif fit._outcomes is not None:
+        frame["error"] = _error_rates(decided, fit._outcomes)
+        notes.append("Errors are on the rows whose labels came with the fit.")
+    draws = 0 if votes.predictions is None else votes.predictions[..., 0].size
+    doubts = Doubts(draws, votes.divergences, votes.doubt)
+    return comparison(frame, notes, bounds | verdict(frame.drop("vote").assign(**extra), doubts))
 
 
-def _refuse_arguments(arguments: Mapping[str, Any]) -> None:
+def depths_of_point(fit: VoteMedian, point: Any, X: Any, arguments: dict[str, Any]) -> pd.Series:
+    """Return the depth of ``point``, by default the median, on each of the fit's rows."""
+    refuse_arguments(arguments)
+    if X is not None:
+        raise ValueError(
+            "A median from votes knows the votes on its own rows only. For other rows, pass "
+            "them and their votes to pmd.compare, as X_test and votes_test=."
+        )
+    votes, rule = fit._problem.votes, fit._median if point is None else _rule(fit, point, "point")
+    return pd.Series(votes.depths(rule.decided), index=votes.index, name="depth")
+
+
+def rules_of(fit: VoteMedian, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
+    """Return the median, the ordinary fits of its class, and the user's ``points``."""
+    given = named_points(points, _RESERVED).items()
+    return fit._candidates | {name: _rule(fit, x, f"the point {name!r}") for name, x in given}
+
+
+def _rule(fit: VoteMedian, point: Any, what: str) -> Candidate:
+    """Read a model or a function of the rows; or, beside a linear rule, coefficients."""
+    if isinstance(fit._search, LinearSearch) and not callable(getattr(point, "predict", point)):
+        return fit._search.of_coefficients(point, what)
+    return fit._problem.candidate(point, what)
+
+
+def refuse_arguments(arguments: Mapping[str, Any]) -> None:
     """Refuse arguments that belong in `median_from_votes`, since the median is already found."""
     if given := [name for name, value in arguments.items() if value is not None]:
         raise TypeError(
             f"{listed(given)} cannot be given with a finished fit. Those that shape a median from "
             "votes belong in pmd.median_from_votes."
         )
+
+
+def _error_rates(decided: Mapping[str, Array], outcomes: Array) -> pd.Series:
+    return pd.Series({x: losses.errors(y, outcomes) for x, y in decided.items()}) / outcomes.sum()
+
+
+def _unlike_first(decided: Mapping[str, Array]) -> Array:
+    """Count the rows that each rule decides otherwise than the first, which is the median."""
+    decisions = np.array(list(decided.values()))
+    return (decisions != decisions[0]).sum(axis=1)
 
 
 def _excess_note(fit: VoteMedian) -> str:
@@ -259,7 +214,9 @@ def _minimisers(
     if errors:
         note += " Every member errs there, and the finite-class bounds need one that never does."
         return more, [*notes, note], {}
-    likely, expected = risk_bounds(len(search.members), len(outcomes), RISK_CONFIDENCE)
+    # The two bounds for a member that makes no error on independent rows are from Antos (2018).
+    likely = min(math.log(len(search.members) / (1 - RISK_CONFIDENCE)) / len(outcomes), 1.0)
+    expected = min((1 + math.log(len(search.members))) / len(outcomes), 1.0)
     note += (
         f" If those rows are independent and no member has seen them, its risk is at most "
         f"{likely:.4f} with {RISK_CONFIDENCE:.0%} confidence. If some member is never wrong, its "

@@ -6,18 +6,26 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from string import Template
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pmdepth.fit.median import median
 from pmdepth.messages import joined, listed
 from pmdepth.plots.style import BACKENDS, Style, estimator_styles
 
+#: Every plot returns arviz-plots' class of this name. Importing it here would need arviz-plots.
+PlotCollection: TypeAlias = Any
 Visuals = Mapping[str, Mapping[str, Any] | bool]
 Plot = TypeVar("Plot", bound=Callable[..., Any])
 
 #: The properties that ``aes=`` can vary from one estimator to the next.
 AESTHETICS = ("color", "marker", "linestyle")
 PC_KWARGS = ("figure_kwargs", "col_wrap", "aes", *AESTHETICS)
+
+_FIT = """\
+fit : PredicateMedian or trace
+    A result of :func:`median`, or its first argument.
+X : optional
+    With a trace, as in :func:`median`, whose other arguments can be given by name too."""
 
 _POINTS = """\
 points : dict, optional
@@ -31,20 +39,20 @@ visuals : dict, optional
     The parts are {names}.
 **pc_kwargs
     ``figure_kwargs``, ``col_wrap`` and ``aes``, as in ``arviz_plots.PlotCollection.wrap``.
-    ``aes`` maps ``color``, ``marker`` or ``linestyle`` to the dimension ``"estimator"``."""
+    ``aes`` maps ``color``, ``marker`` or ``linestyle`` to the dimension ``"estimator"``.
 
-_TRACE = """\
-X : optional
-    With a trace, as in :func:`median`, whose other arguments can be given by name too."""
+Returns
+-------
+PlotCollection"""
 
 
 def documented(visuals: Sequence[str]) -> Callable[[Plot], Plot]:
-    """Fill in ``$X``, ``$points`` and ``$appearance`` in the docstring of a plot."""
+    """Fill in ``$fit``, ``$points`` and ``$appearance`` in the docstring of a plot."""
     appearance = _APPEARANCE.format(names=joined(f"``{name}``" for name in visuals))
 
     def fill_in(plot: Plot) -> Plot:
         template = Template(inspect.getdoc(plot) or "")
-        plot.__doc__ = template.substitute(X=_TRACE, points=_POINTS, appearance=appearance)
+        plot.__doc__ = template.substitute(fit=_FIT, points=_POINTS, appearance=appearance)
         return plot
 
     return fill_in

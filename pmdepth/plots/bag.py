@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.diagnostics.compare import depth_source
 from pmdepth.diagnostics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.fit.median import as_problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, GREY, Style
 from pmdepth.tukey.interface import as_sample
@@ -21,9 +21,7 @@ from pmdepth.tukey.median import median_vector
 from pmdepth.tukey.reading import Sample
 from pmdepth.tukey.regions import bagplot
 from pmdepth.tukey.whitening import WhitenedDraws
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
+from pmdepth.votes.result import VoteMedian
 
 VISUALS = ("region", "outline", "draws", "estimator", "xlabel", "ylabel", "legend")
 
@@ -73,10 +71,6 @@ def plot_bag(
         As for :func:`tukey_depth`. The regions and estimators are weighted; the dots are not.
     $appearance
 
-    Returns
-    -------
-    PlotCollection
-
     Examples
     --------
     >>> import pmdepth as pmd
@@ -87,7 +81,7 @@ def plot_bag(
     appearance, _ = read_arguments(backend, visuals, VISUALS, pc_kwargs, passed_to=())
     shares = _shares(ci_probs)
     points = named_points(points, ("tukey_median", *RESERVED_NAMES))
-    problem = as_problem(draws, {}) if depth_source(draws).finished else None
+    problem = as_problem(draws, {}) if isinstance(draws, PredicateMedian | VoteMedian) else None
     sample, labels = _two_parameters(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -15,28 +15,13 @@ from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.diagnostics.estimators import estimators
 from pmdepth.fit.median import as_fit
 from pmdepth.messages import joined
-from pmdepth.plots.arguments import Appearance, Visuals, documented, read_arguments
+from pmdepth.plots.arguments import Appearance, PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.backends import figure_pixels
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.slices import Slice
 from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style
 
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-VISUALS = (
-    "vote",
-    "boundary",
-    "region",
-    "band",
-    "curve",
-    "marker",
-    "rows",
-    "title",
-    "xlabel",
-    "ylabel",
-    "legend",
-)
+VISUALS = "vote boundary region band curve marker rows title xlabel ylabel legend".split()
 
 #: The number of cells along each side of the shading, and of points along a curve.
 SHADING_CELLS, CURVE_STEPS = 300, 100
@@ -85,9 +70,7 @@ def plot_boundary(
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument.
-    $X
+    $fit
     features : str, int or sequence of them, optional
         Inputs of the model that are numbers, by name or position: one for a regression, one or two
         for a classifier. Each term follows them, so a square or an interaction is drawn as a curve.
@@ -99,10 +82,6 @@ def plot_boundary(
     ci_prob : float, optional
         The probability of the equal-tailed band. By default, the one in ArviZ's ``rcParams``.
     $appearance
-
-    Returns
-    -------
-    PlotCollection
 
     Examples
     --------

@@ -71,7 +71,6 @@ class Canvas:
         return cls(pc, pc.viz["plot"].values, appearance)
 
     def shows(self, visual: str | None) -> bool:
-        """Return whether this is a visual that the user has not left out."""
         return visual is not None and self.visuals[visual] is not False
 
     def restyled(self, visual: str, options: dict[str, Any]) -> Any:
@@ -131,7 +130,6 @@ class Canvas:
             getattr(self.backend, visual)(self._escaped(options.pop("text")), plot, **options)
 
     def name_rows(self, plot: Any, heights: Any, names: Sequence[Any]) -> None:
-        """Write names along the y axis."""
         self.backend.yticks(np.asarray(heights).tolist(), list(map(self._escaped, names)), plot)
 
     def limit(self, plot: Any, x: Any = None, y: Any = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,9 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.diagnostics.compare import compare
 from pmdepth.fit.median import median
 from pmdepth.messages import listed
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("depth", "error_bar", "heldout", "ceiling", "title", "xlabel", "legend")
 
@@ -42,19 +39,13 @@ def plot_compare(
     marker is ``depth_heldout``, and the ceiling is the depth of the vote, which no hypothesis
     exceeds on the same draws. Bars and hollow markers describe other samples of draws, so they
     can pass the ceiling, and the title then says so. What the table leaves blank is not drawn.
+    ``fit`` may also be the table from :func:`compare`, or a result of :func:`median_from_votes`.
 
     Parameters
     ----------
-    fit : PredicateMedian, DataFrame or trace
-        A result of :func:`median` or :func:`median_from_votes`, the table from :func:`compare`,
-        or the first argument of :func:`median`.
-    $X
+    $fit
     $points
     $appearance
-
-    Returns
-    -------
-    PlotCollection
 
     Examples
     --------

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
-from pmdepth.diagnostics.compare import depth_source
-from pmdepth.diagnostics.depths import depths_by_rows_set_aside
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.diagnostics.depth import RowDepths
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("depth", "marker", "ceiling", "delta", "xlabel", "ylabel", "legend")
 
@@ -42,22 +38,16 @@ def plot_delta(
     A curve that soon meets the ceiling, the depth of the majority vote, has a low depth on a few
     rows only. The estimators are fixed: the median is that of the fit's own ``delta`` throughout.
     Past 1,000 steps a curve is drawn at 1,000 evenly spaced deltas, and is exact at those.
+    ``fit`` may also be a result of :func:`median_from_votes`.
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median` or :func:`median_from_votes`, or the first argument of
-        :func:`median`.
-    $X
+    $fit
     $points
     max_delta : float, optional
         Where the axis ends. By default, a little past where all curves meet the ceiling, and at
         0.5 if they do not.
     $appearance
-
-    Returns
-    -------
-    PlotCollection
 
     Examples
     --------
@@ -71,7 +61,7 @@ def plot_delta(
     appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
-    names, counted, index, delta, _ = depth_source(fit).row_depths(points, {"X": X, **kwargs})
+    names, counted, index, delta, _ = RowDepths.of(fit, points, {"X": X, **kwargs})
     edges, curves = _curves(counted, delta, max_delta)
     styles = appearance.styles(names)
 
@@ -105,7 +95,7 @@ def _curves(counted: DepthCounts, delta: float, max_delta: float | None) -> tupl
 
     The last row of depths is that of the majority vote.
     """
-    ranked = depths_by_rows_set_aside(counted)
+    ranked = np.sort(np.vstack([counted.depths, counted.ceiling]), axis=1)
     n_rows = ranked.shape[1]
     if max_delta is None:
         short = np.flatnonzero((ranked < ranked[-1] - SHARE_TIE).any(axis=0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -13,13 +13,10 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import DARK_GREY, GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("dist", "credible_interval", "estimate", "title", "legend")
 
@@ -45,23 +42,17 @@ def plot_dist(
     """Plot each coefficient's posterior and credible interval, with the estimators under it.
 
     Draws with importance weights are resampled by them, at evenly spaced quantiles. A figure
-    holds up to 100 coefficients; :func:`plot_forest` holds more.
+    holds up to 100 coefficients; :func:`plot_forest` holds more. The result has one variable,
+    ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument.
-    $X
+    $fit
     $points
     var_names, filter_vars, coords, kind, ci_prob, ci_kind
         As in ``arviz_plots.plot_dist``. A coefficient that is the same in all draws has no
         density, and gets only its markers.
     $appearance
-
-    Returns
-    -------
-    PlotCollection
-        It has one variable, ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
 
     Examples
     --------

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.backends import CHARACTER_WIDTH
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.marginals import marginals
 from pmdepth.plots.style import GREY, PALE_GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("trunk", "twig", "estimate", "xlabel", "legend")
 
@@ -52,20 +49,13 @@ def plot_forest(
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument.
-    $X
+    $fit
     $points
     combined : bool, default True
         Pool the chains. False draws intervals for each, which shows one that is stuck.
     var_names, filter_vars, coords, ci_probs, ci_kind
         As in ``arviz_plots.plot_forest``.
     $appearance
-
-    Returns
-    -------
-    PlotCollection
-        It has a plot for each axis. Its rows have `summary`'s labels.
 
     Examples
     --------
@@ -96,10 +86,8 @@ def plot_forest(
     # Estimators often coincide, so each has a height of its own within a row.
     row_height = 9 * max(len(styles), draws.shape[1]) + 10
     ratios = [row_height * len(rows) + 20 for rows in panels]
-    size = (
-        CHARACTER_WIDTH * max(map(len, shown.labels)) + 800,
-        sum(ratios) + 30 * len(ratios) + 90,
-    )
+    width = CHARACTER_WIDTH * max(map(len, shown.labels)) + 800
+    size = (width, sum(ratios) + 30 * len(ratios) + 90)
     canvas = Canvas.blank(appearance, size, len(panels), height_ratios=ratios, sharex=False)
     trunk = Style(PALE_GREY, width=7) if draws.shape[1] == 1 else Style(GREY, width=3)
     twig = Style(GREY, width=1)

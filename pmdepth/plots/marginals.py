@@ -9,23 +9,15 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.estimators import estimators
-from pmdepth.diagnostics.summary import resampled, selection
+from pmdepth.diagnostics.summary import selection
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 
 
 class Marginals(NamedTuple):
-    """The chosen coefficients, as unweighted draws and as each estimator's values.
+    """The (chain, draw, coefficient) draws without weights, and each estimator's values.
 
-    Attributes
-    ----------
-    draws : (chain, draw, coefficient)
-    labels
-        The label of each coefficient, as in `summary`.
-    points
-        Each estimator's values of the coefficients.
-    note
-        What the legend calls the draws.
+    ``labels`` are those of `summary`, and ``note`` is what the legend calls the draws.
     """
 
     draws: Array
@@ -51,7 +43,22 @@ def marginals(
         )
     draws, note = model_data.draws[..., positions], "posterior"
     if model_data.weights is not None:
-        draws, note = resampled(draws, model_data.weights), "weighted posterior"
+        draws, note = _resampled(draws, model_data.weights), "weighted posterior"
     labels = np.take(model_data.coefficients.labels, positions).tolist()
     named = estimators(problem, fit.vector, points).points
     return Marginals(draws, labels, {name: x[positions] for name, x in named.items()}, note)
+
+
+def _resampled(draws: Array, weights: Array) -> Array:
+    """Return one chain of equal weights that stands for weighted draws.
+
+    Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
+    each marginal distribution function is off by at most half of one draw's share.
+    """
+    flat = draws.reshape(weights.size, -1)
+    levels = (np.arange(weights.size) + 0.5) / weights.size
+    columns = [
+        np.quantile(column, levels, weights=weights.ravel(), method="inverted_cdf")
+        for column in flat.T
+    ]
+    return np.column_stack(columns)[None]

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.diagnostics.compare import compare
-from pmdepth.diagnostics.summary import arviz_statistics, summary
+from pmdepth.diagnostics.statistics import arviz_statistics
+from pmdepth.diagnostics.summary import summary
 from pmdepth.diagnostics.table import COLUMNS, shown
 from pmdepth.display import as_html
 from pmdepth.fit.result import PredicateMedian

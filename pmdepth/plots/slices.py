@@ -15,12 +15,12 @@ from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.predicates import Predicates
 from pmdepth.core.values import SortedValues
-from pmdepth.diagnostics.inputs import ColumnSummary, ModelInputs
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed
 from pmdepth.model.expressions import Constant
 from pmdepth.model.rows import RowOptions, read_sample
 from pmdepth.model.terms import Terms
+from pmdepth.plots.inputs import ColumnSummary, ModelInputs
 
 #: The margin on each side of the rows, as a share of their range. Only design columns get one,
 #: since a term such as a logarithm may have no value beyond the rows.
@@ -36,7 +36,6 @@ class Slice:
 
     Attributes
     ----------
-    problem, inputs
     names
         The chosen inputs.
     ends : (names, 2)

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pmdepth.core.depth import rows_against_vote
 from pmdepth.fit.median import as_fit, solve
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import PALE_GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("depth", "differs", "distance", "marker", "term", "guide", "title", "xlabel", "legend")
 
@@ -38,19 +35,13 @@ def plot_terms(
 
     The first panel has the depth. The second has the rows that are decided against the vote; for
     values, it has the root mean square distance from the full median's linear predictor, in
-    posterior standard deviations. The third marks the terms that each model uses.
+    posterior standard deviations. The third marks the terms that each model uses. Models are drawn
+    up to the fit's ``max_terms``, or up to 10 terms if it has none.
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument. Models are drawn up to its ``max_terms``,
-        or up to 10 terms if it has none.
-    $X
+    $fit
     $appearance
-
-    Returns
-    -------
-    PlotCollection
 
     Examples
     --------
@@ -106,9 +97,5 @@ def plot_terms(
     full_label = f"full median, {len(path.columns)} terms"
     # The key of a line follows the first panel that shows it.
     line = next(filter(canvas.shows, panels), None)
-    return canvas.finish(
-        [
-            LegendEntry("small model", small, "marker", line),
-            LegendEntry(full_label, full, line=line),
-        ]
-    )
+    of_small = LegendEntry("small model", small, "marker", line)
+    return canvas.finish([of_small, LegendEntry(full_label, full, line=line)])

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.diagnostics.compare import depth_source
-from pmdepth.plots.arguments import Visuals, documented, read_arguments
+from pmdepth.diagnostics.depth import RowDepths
+from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import GREY, PALE_GREY, Style
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 VISUALS = ("vote", "tie", "differs", "lane", "title", "xlabel", "ylabel", "legend")
 
@@ -43,22 +40,14 @@ def plot_votes(
     share of the leading class is.
 
     The title gives the threshold at which each draw votes. The upright line is a tied vote, so it
-    is at 0.5 whatever the threshold.
-
-    Rows that others would hide are left out. The counts are of all rows.
+    is at 0.5 whatever the threshold. Dots that others would hide are left out, but are counted.
+    The fit's predicates must be decisions. It may also be a result of :func:`median_from_votes`.
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median` or :func:`median_from_votes`, or the first argument of
-        :func:`median`. Its predicates must be decisions.
-    $X
+    $fit
     $points
     $appearance
-
-    Returns
-    -------
-    PlotCollection
 
     Examples
     --------
@@ -69,7 +58,7 @@ def plot_votes(
     array([0.25, 0.75])
     """
     appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
-    names, counted, index, _, threshold = depth_source(fit).row_depths(points, {"X": X, **kwargs})
+    names, counted, index, _, threshold = RowDepths.of(fit, points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
             "This median compares values, so its rows have no vote. Use plot_delta, or pass "

@@ -12,29 +12,24 @@ from tests.problems import logistic
 def test_a_column_missing_from_the_registry_is_refused_not_dropped(rng, monkeypatch):
     draws, X, y = logistic(rng)
     monkeypatch.setattr(scores, "posterior_scores", lambda *_: {"brier": 0.1})
-    with pytest.raises(KeyError, match="brier"):
+    with pytest.raises(ValueError, match="brier"):
         pmd.compare(draws, X, y, family="bernoulli")
     monkeypatch.setitem(COLUMNS, "brier", COLUMNS["error"])
     assert pmd.compare(draws, X, y, family="bernoulli").loc["posterior", "brier"] == 0.1
 
 
-def test_every_registered_column_is_in_some_table(rng):
+def test_every_registered_column_is_in_some_comparison(rng):
     draws, X, y = logistic(rng)
     fit = pmd.median(draws, X, family="bernoulli", y=y)
     values = pmd.median(draws, X[:9], family="gaussian", y=y[:9], delta=0.2)
     classes = pmd.median(rng.normal(size=(30, 1, 3)), X[:5, :1], family="categorical")
     votes = pmd.median_from_votes([0.1, 0.9], [-1, 1])
     tables = [
-        *(make(fit) for make in (pmd.risk, pmd.contested, pmd.guarantees, pmd.sample_size)),
         *map(pmd.compare, (values, classes)),
-        pmd.summary(fit),
-        pmd.monitor(fit, X),
-        pmd.contested(values),
         pmd.compare(fit, X, y),
-        pmd.risk(fit, pointwise=True),
         pmd.compare(votes, [-2, 2], votes_test=[0.2, 0.7]),
     ]
-    assert set(COLUMNS) <= {name for table in tables for name in table}
+    assert set(COLUMNS) == {name for table in tables for name in table}
 
 
 def test_a_point_named_like_a_column_is_shown_as_a_point():

@@ -7,7 +7,7 @@ from scipy.special import ndtr, softmax
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
-from pmdepth.diagnostics.compare import depth_source
+from pmdepth.diagnostics.depth import RowDepths
 
 
 def sample(rng, rows):
@@ -113,20 +113,20 @@ def test_what_needs_coefficients_refuses_with_the_reason(rng, tmp_path):
     with pytest.raises(ValueError, match="are taken"):
         pmd.compare(fit, points={"vote": fit})
     with pytest.raises(TypeError, match="finished fit"):
-        depth_source(fit).row_depths(None, {"X": X})
+        RowDepths.of(fit, None, {"X": X})
 
 
 def test_following_a_plurality_contradicts_nobody():
     shares = [[0.4, 0.3, 0.3], [0.3, 0.4, 0.3]]
     fit = pmd.median_from_votes(shares, [0, 1], intercept=True)
-    counted = depth_source(fit).row_depths({"first": lambda X: [0, 0]}, {"X": None}).counted
+    counted = RowDepths.of(fit, {"first": lambda X: [0, 0]}, {"X": None}).counted
     assert counted.differs[[0, -1]].tolist() == [[False, False], [False, True]]
 
 
 def test_the_plots_get_the_votes_and_the_rows_that_differ(rng):
     votes, X, _ = sample(rng, 40)
     fit = pmd.median_from_votes(votes, X, intercept=True, delta=0.1)
-    names, counted, index, delta, _ = depth_source(fit).row_depths(None, {"X": None})
+    names, counted, index, delta, _ = RowDepths.of(fit, None, {"X": None})
     assert (names, delta) == (["predicate_median", "fitted_to_vote"], 0.1) and index.equals(X.index)
     np.testing.assert_allclose(counted.votes[:, 0], votes, atol=1e-13)
     np.testing.assert_array_equal(counted.differs[0], fit.predict() != (votes > 0.5))

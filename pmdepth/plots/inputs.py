@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.model.designs import Design
@@ -56,7 +56,6 @@ class ModelInputs:
 
     Attributes
     ----------
-    data, terms
     numbers, categorical
         The names of the inputs that are numbers, and of the columns that may give a level.
     are_columns
@@ -72,40 +71,27 @@ class ModelInputs:
 
     @classmethod
     def of(cls, data: ModelData) -> ModelInputs:
-        """Sort the inputs of a model by their kind."""
-        terms, (table,) = (
-            data.scorer.terms,
-            data.design.select(np.arange(1)).in_blocks(Design.columns),
-        )
+        terms = data.scorer.terms
+        (table,) = data.design.select(np.arange(1)).in_blocks(Design.columns)
         if terms is not None and not terms.only_copy_inputs and not absent_inputs(terms, table):
-            of_levels = (
+            factors = [
                 Term("", Constant(1.0), np.zeros(len(x.levels)), (x,)) for x in terms.factors
-            )
-            names = [
-                *Terms(tuple(of_levels), (), 0).inputs,
-                *(y for x in terms.factors for y in x.columns),
             ]
+            labels = [name for factor in terms.factors for name in factor.columns]
+            of_levels = [*Terms(tuple(factors), (), 0).inputs, *labels]
             first = read_columns(terms, table).columns
-            numbers = [
-                x
-                for x in terms.inputs
-                if x not in names
-                and (x in terms.numbers or pd.api.types.is_numeric_dtype(first[x]))
-            ]
-            if numbers:
-                categorical = [
-                    x for x in dict.fromkeys([*terms.inputs, *names]) if x not in numbers
-                ]
-                return cls(data, terms, numbers, categorical, False)
+            others = (x for x in terms.inputs if x not in of_levels)
+            if numbers := [x for x in others if x in terms.numbers or is_numeric_dtype(first[x])]:
+                every = dict.fromkeys([*terms.inputs, *of_levels])
+                return cls(data, terms, numbers, [x for x in every if x not in numbers], False)
         return cls(data, Terms.of_columns(data.columns), list(data.columns.names), [], True)
 
     @property
     def numeric(self) -> Any:
-        """The function that replaces a design's matrix by `numbers`. Dask can send it."""
+        """A function that makes a design whose columns are the inputs named in `numbers`."""
         return partial(_numeric, None if self.are_columns else self.terms, self.numbers)
 
     def used_by(self, term: Term) -> tuple[str, ...]:
-        """Return the inputs of one term."""
         return Terms((term,), (), self.terms.width).inputs
 
     def commonest_levels(self) -> dict[str, Any]:
