@@ -268,7 +268,7 @@ def compare(
         print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
         whether the median matters, which is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
         the estimators that may be shipped, and is empty if the draws cannot be relied on.
-        The manual's page :doc:`compare` describes each row and column.
+        The guide :doc:`/how-to/trust` describes each row and column.
 
     Warns
     -----

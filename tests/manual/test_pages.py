@@ -45,7 +45,7 @@ def bambi(page):
     assert page.fit.depth == pytest.approx(shares.min())
 
 
-def samplers(page):
+def pymc(page):
     draws = np.dstack([page.posterior["alpha"], page.posterior["beta"]])
     design = page.X.assign(one=1)[["one", "age", "dose"]]
     assert page.fit.depth == pytest.approx(agreement(draws, design, page.fit.vector).min())
@@ -57,7 +57,8 @@ def weights(page):
     assert page.moved.vector == pytest.approx([1], abs=0.1)
 
 
-def dask(page):
+def rows(page):
+    assert page.by_year.vector == pytest.approx([3, -1], abs=0.01)
     X = page.X.compute()
     assert page.fit.depth == pmd.median(page.draws, X, family="bernoulli").depth
     assert (page.labels.compute() == (X @ page.fit.vector > 0)).all()
@@ -68,6 +69,10 @@ def trust(page):
     assert page.table.loc["predicate_median", "depth"] == pytest.approx(shares.min())
     assert "deeper than the MAP" in page.table.attrs["verdict"]
     assert set(page.rows.index[page.rows["binds"]]) == set(page.X.index[shares == shares.min()])
+    X, kept = page.X[:60].to_numpy(), ~page.X.index[:60].isin(page.trimmed.set_aside)
+    values, fitted = page.draws.reshape(-1, 3) @ X.T, X @ page.trimmed.vector
+    shares = np.minimum((values >= fitted).mean(axis=0), (values <= fitted).mean(axis=0))
+    assert kept.sum() == 54 and page.trimmed.depth == pytest.approx(shares[kept].min())
 
 
 def guarantees(page):
@@ -79,13 +84,6 @@ def guarantees(page):
 def plots(page):
     assert page.pc.get_viz("depth", "artist", name="mean").get_linewidth() == 3
     assert page.pc.viz["figure"].item().get_size_inches() == pytest.approx([7, 3])
-
-
-def delta(page):
-    values, fitted = page.draws @ page.X.T, page.X @ page.fit.vector
-    shares = np.minimum((values >= fitted).mean(axis=0), (values <= fitted).mean(axis=0))
-    assert len(page.fit.set_aside) == 6
-    assert page.fit.depth == pytest.approx(np.delete(shares, page.fit.set_aside).min())
 
 
 def votes(page):
@@ -143,10 +141,6 @@ def hierarchies(page):
     assert page.fit.depth > pmd.depth(page.fit, point=page.draws.mean(axis=0)) + 0.03
 
 
-def labels(page):
-    assert page.fit.vector == pytest.approx([3, -1], abs=0.01)
-
-
 def sql(page):
     assert page.scored["probability"].values == pytest.approx(page.fit.predict_proba()[:, 1])
     assert (page.scored["decision"] == page.fit.decide(costs=page.costs)).all()
@@ -157,9 +151,8 @@ def sql(page):
 CHECKS = {
     check.__name__: check
     for check in (
-        *(tutorial, bambi, samplers, weights, dask, trust, guarantees),
-        *(plots, delta, votes, tukey, shipping, labels, uncertainty, small_models, sql),
-        *(sign_off, hierarchies),
+        *(tutorial, bambi, pymc, weights, rows, trust, guarantees, plots, votes, tukey),
+        *(shipping, uncertainty, small_models, sql, sign_off, hierarchies),
     )
 }
 
@@ -194,10 +187,11 @@ def test_the_page_on_compare_lists_the_columns_and_rows_that_it_returns(rng):
         fit = pmd.median_from_votes(shares, X, hypotheses=hypotheses, y=y, delta=0.3)
         tables.append(pmd.compare(fit, X, y, votes_test=shares))
 
-    sections = (DOCS / "reference" / "compare.md").read_text(encoding="utf-8").split("\n## ")
+    sections = (DOCS / "how-to" / "trust.md").read_text(encoding="utf-8").split("\n##")
     columns, rows = (
         re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", section, re.M)))
-        for section in sections[1:]
+        for section in sections
+        if section.partition("\n")[0].endswith("of `compare`")
     )
     assert sorted(columns) == sorted({name for table in tables for name in table.columns})
     assert sorted(rows) == sorted({name for table in tables for name in table.index})
@@ -207,7 +201,7 @@ def test_the_readme_links_to_every_page_and_to_no_missing_file():
     links = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text(encoding="utf-8"))
     linked = {ROOT / link for link in links}
     assert [path for path in linked if not path.is_file()] == []
-    assert set(PAGES) - linked == {DOCS / "index.md", *(DOCS / "evidence").glob("*.md")}
+    assert set(PAGES) - linked == set((DOCS / "evidence").glob("*.md"))
 
 
 def test_sphinx_builds_a_reference_of_every_public_name(tmp_path):
