@@ -1,9 +1,9 @@
-"""Array types, and small functions on arrays that the whole package uses."""
+"""Array types, and operations on large arrays in pieces of bounded size."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
-from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +19,6 @@ CHUNK_CELLS = 2**19
 
 
 def dense(matrix: Matrix) -> Array:
-    """Return the matrix as a NumPy array."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
@@ -33,7 +32,7 @@ def by_column(*matrices: Array) -> Array:
     stored = np.empty((len(matrices[0]), sum(x.shape[1] for x in matrices)), order="F")
     targets = np.split(stored, np.cumsum([x.shape[1] for x in matrices]), axis=1)
     for target, matrix in zip(targets, matrices, strict=False):
-        for tile in product(*(chunks(length, 1, 256) for length in matrix.shape)):
+        for tile in itertools.product(*(chunks(length, 1, 256) for length in matrix.shape)):
             target[tile] = matrix[tile]
     return stored
 
@@ -69,3 +68,71 @@ def count_true(chosen: Array) -> Array:
     bits = np.packbits(chosen, axis=1, bitorder="little")
     packed.view(np.uint8)[:, : bits.shape[1]] = bits
     return np.bitwise_count(packed).sum(axis=1)
+
+
+#: Each product reads all the draws, so it should take at least so many rows, as long as it has no
+#: more than so many cells (32 MiB).
+CHUNK_ROWS, MOST_CELLS = 64, 2**22
+
+#: Sparse rows are multiplied in groups if so many of them, on average, use the same columns.
+GROUP = 4
+
+#: Otherwise the columns that at least one row in so many uses are multiplied as a dense matrix.
+COMMON = 8
+
+#: Neither of those saves time if the right-hand factor has fewer columns than this.
+NARROW = 32
+
+
+def row_chunks(n_rows: int, width: int) -> Iterator[slice]:
+    """Cut rows into the slices that multiply an array of this width fastest."""
+    return chunks(n_rows, width, min(max(CHUNK_CELLS, CHUNK_ROWS * width), MOST_CELLS))
+
+
+def products(matrix: Matrix, right: Array) -> Iterator[tuple[slice | Array, Array]]:
+    """Yield ``matrix @ right`` a few rows at a time, each piece with the positions of its rows.
+
+    Sparse rows that use the same columns, as those of one pair of classes do, are multiplied
+    together as a small dense matrix. That is several times faster than a sparse product.
+    """
+    parts = row_chunks(matrix.shape[0], right.shape[1])
+    if isinstance(matrix, np.ndarray) or right.shape[1] < NARROW:
+        yield from ((part, matrix[part] @ right) for part in parts)
+    elif (groups := _grouped_by_columns(matrix)) is not None:
+        order, columns, cells, starts_group = groups
+        for part in parts:
+            some, their_columns = cells[part], columns[part]
+            product = np.empty((len(some), right.shape[1]), right.dtype)
+            starts = np.flatnonzero(starts_group[part][1:]) + 1
+            for start, stop in itertools.pairwise([0, *starts, len(some)]):
+                np.matmul(some[start:stop], right[their_columns[start]], out=product[start:stop])
+            yield order[part], product
+    else:
+        is_common = COMMON * np.bincount(matrix.indices, minlength=len(right)) > matrix.shape[0]
+        common = np.flatnonzero(is_common)
+        cells, common_right, rest = matrix[:, common].toarray(), right[common], matrix.copy()
+        rest.data[is_common[rest.indices]] = 0
+        rest.eliminate_zeros()
+        for part in parts:
+            product = rest[part] @ right
+            product += cells[part] @ common_right if len(common) else 0
+            yield part, product
+
+
+def _grouped_by_columns(matrix: sparse.csr_array) -> tuple[Array, Array, Array, Array] | None:
+    """Sort the rows by the columns that they use, or return None if few rows use the same ones.
+
+    The results are the order, each sorted row's columns and cells, and which rows start a group.
+    """
+    sizes = np.diff(matrix.indptr)
+    if not matrix.nnz or sizes.min() < sizes.max():
+        return None
+    columns = matrix.indices.reshape(len(sizes), -1)
+    # Equal rows get equal keys. If others do too, a group is split, which costs only time.
+    keys = np.einsum("ij,j->i", columns, np.sqrt(np.arange(sizes[0]) + 2))
+    order = np.argsort(keys, kind="stable")
+    columns = columns[order]
+    first = np.append(True, (columns[1:] != columns[:-1]).any(axis=1))
+    if GROUP * first.sum() > len(first):
+        return None
+    return order, columns, matrix.data.reshape(len(sizes), -1)[order], first

@@ -20,14 +20,14 @@ T = TypeVar("T")
 #: Cells of the predicates' matrix in a block: 4 MiB, so that copies of a block cost little.
 BLOCK_CELLS = 2**19
 
-#: NumPy copies a column to compare it with rows that are shorter than its buffer, which doubles
-#: the time. With a buffer of this size it seldom does.
+#: NumPy's buffer size during a pass. With the default size, comparing short rows with a column
+#: copies that column, which doubles the time.
 BUFFER = 512
 
 #: How many results are merged at a time.
 FAN_IN = 16
 
-#: Told, after each block, how many blocks of the present pass are done and how many it has.
+#: A function that shows progress. It is called with the number of steps done, and their total.
 Report: TypeAlias = Callable[[int, int], None]
 
 Scan: TypeAlias = Callable[[Predicates, Any], tuple[Any, T]]
@@ -37,8 +37,8 @@ Merge: TypeAlias = Callable[[list[T]], T]
 class Blocks(Protocol):
     """The predicates of all the rows, whether they are in memory or in Dask.
 
-    A pass may be given ``merge``, which joins several results into one of the same bounded size.
-    It is applied along the way, to hold and send less; the caller still merges what it gets.
+    A pass may be given ``merge``, which joins several results into one of the same bounded size. It
+    is applied along the way to save memory, and the caller must still merge the list that it gets.
     """
 
     def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
@@ -47,9 +47,10 @@ class Blocks(Protocol):
     def scan(
         self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
-        """Like `map`, but each block hands a state from one pass to the next, starting at None.
+        """Like `map`, but keep a state for each block from one pass to the next.
 
-        The function returns the block's new state and its result. The state stays with the rows.
+        The function takes a block and its state, at first None, and returns a new state and a
+        result.
         """
 
 
@@ -73,15 +74,12 @@ class LocalBlocks:
     report: Report = silent
 
     def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        """Return the function's result for each block, in the rows' order."""
         return self.scan(partial(stateless, function), None, merge)[1]
 
     def scan(
         self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
-        """Run the function on each block with its state, and return the new states and results."""
         states = list(state or [None] * len(self.makers))
-        results: list[T] = []
 
         def task(at: int) -> T:
             with np.errstate():  # This restores the size of the buffer.
@@ -89,41 +87,35 @@ class LocalBlocks:
                 states[at], result = function(self.makers[at](), states[at])
             return result
 
-        def keep(result: T) -> None:
-            results.append(result)
-            if merge is not None and len(results) >= FAN_IN:
-                results[:] = [merge(results)]
-
-        _run(task, len(states), keep, self.report)
-        return states, results
+        return states, in_threads(task, len(states), self.report, merge)
 
 
-def in_threads(task: Callable[[int], T], count: int, report: Report = silent) -> list[T]:
-    """Return ``task(0)`` to ``task(count - 1)``."""
-    results: list[T] = []
-    _run(task, count, results.append, report)
-    return results
-
-
-def _run(task: Callable[[int], T], count: int, keep: Callable[[T], None], report: Report) -> None:
-    """Hand each task's result to ``keep``, in order. An interrupt waits for running tasks only."""
+def in_threads(
+    task: Callable[[int], T], count: int, report: Report = silent, merge: Merge[T] | None = None
+) -> list[T]:
+    """Return ``task(0)`` to ``task(count - 1)``. An interrupt waits for running tasks only."""
     if count == 1:
-        return keep(task(0))
+        return [task(0)]
+    results: list[T] = []
     with own_threads() as threads:
         pool = ThreadPoolExecutor(threads)
         try:
             for done, result in enumerate(pool.map(task, range(count)), 1):
-                keep(result)
+                results.append(result)
+                if merge is not None and len(results) >= FAN_IN:
+                    results = [merge(results)]
                 report(done, count)
         finally:
             pool.shutdown(cancel_futures=True)
+    return results
 
 
 class _OwnThreads:
-    """Limits BLAS to one thread, and yields the number of threads that we may use in its place.
+    """A context that limits BLAS to one thread, and yields the number of threads that it had.
 
-    Comparing and counting cost as much as the products, and NumPy does them on one core. Idle
-    BLAS threads spin, so a series of passes should hold this throughout. It nests, from any thread.
+    Comparing and counting cost as much as the products, and NumPy does them on one core, so whole
+    blocks are run in threads instead. Idle BLAS threads keep their cores busy, so a series of
+    passes should stay in this context throughout. It may be nested, from any thread.
     """
 
     def __init__(self) -> None:

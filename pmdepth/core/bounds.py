@@ -37,7 +37,7 @@ def share_error(n_draws: float, n_shares: int, failure: float) -> float:
 
 
 def draws_needed(error: float, n_shares: int, failure: float) -> int:
-    """Invert `share_error`."""
+    """Return the number of draws at which `share_error` falls to ``error``."""
     return math.ceil(math.log(2 * n_shares / failure) / (2 * error**2))
 
 
@@ -45,13 +45,8 @@ def draws_needed(error: float, n_shares: int, failure: float) -> int:
 class RowSampleBound:
     """How well a sample of rows stands for all rows (Theorems 16 and 17).
 
-    Attributes
-    ----------
-    dimension
-        The VC dimension of the hypotheses.
-    cuts
-        The halfspaces that a row's agreement rests on. A binary decision has one. With more, the
-        hypotheses can split the rows in as many ways as they can split all those halfspaces.
+    ``dimension`` is the VC dimension of the hypotheses, and ``cuts`` the number of halfspaces that
+    determine agreement on one row. A sample counts as so many halfspaces in all.
     """
 
     dimension: int
@@ -63,7 +58,7 @@ class RowSampleBound:
         return max(2 * bits / math.log(2), 8) / n_rows
 
     def rows_needed(self, delta: float, failure: float) -> int:
-        """Invert `missed`."""
+        """Return the fewest rows at which `missed` is at most ``delta``."""
         low, high = 0, 1
         while self.missed(high, failure) > delta:
             low, high = high, 2 * high
@@ -74,7 +69,7 @@ class RowSampleBound:
 
 
 def gaussian_kl(mean: Array, covariance: Array, prior_mean: Array, prior_root: Array) -> float:
-    """Return the KL divergence of a Gaussian from one with the given Cholesky factor."""
+    """Return the KL divergence of a Gaussian from a prior, given by its Cholesky factor."""
     white = np.linalg.solve(prior_root, np.linalg.solve(prior_root, covariance).T)
     shift = np.linalg.solve(prior_root, mean - prior_mean)
     return float(np.trace(white) + shift @ shift - len(mean) - np.linalg.slogdet(white)[1]) / 2

@@ -1,24 +1,17 @@
-"""Draws in the order that they were sampled, and whether the chains vote alike.
-
-An effective sample size for every row would cost far more than the median. But a predicate is
-linear in the coefficients, so the means of long stretches of draws show how slowly each one
-moves, at a few dozen products a row. Only the slowest then need a real estimate.
-"""
+"""Whether the chains vote alike, and on which predicates they mix most slowly."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates, stack
-from pmdepth.core.products import row_chunks
+from pmdepth.core.predicates import Predicates, ScoredPredicates
 from pmdepth.core.subset import thinned
 
 #: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
@@ -33,12 +26,20 @@ NOTABLE = 0.1
 FALSE_ALARM = 1e-5
 
 
+#: The number of predicates, the slowest to mix, whose effective sample size is measured.
+SLOWEST = 12
+
+#: A decision this many standard deviations from its cut is unanimous however slowly it mixes.
+SETTLED = 4.0
+
+
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """Draws of shape (chain, draw, coefficient), and their weights, which sum to 1."""
+    """The draws of each chain, in the order that they were sampled."""
 
-    draws: Array
-    weights: Array
+    draws: Array  # (chain, draw, coefficient)
+    weights: Array  # (chain, draw), with a sum of 1
+    positions: Array  # The position of each chain among those that the user gave.
 
     @classmethod
     def of(cls, draws: Array, weights: Array | None) -> Chains:
@@ -48,7 +49,7 @@ class Chains:
             draws, weights = draws[used], weights[used]
         if draws.shape[1] < STRETCHES:
             draws, weights = draws.reshape(1, -1, draws.shape[2]), weights.reshape(1, -1)
-        return cls(draws, weights / weights.sum())
+        return cls(draws, weights / weights.sum(), np.flatnonzero(used))
 
     @property
     def size(self) -> float:
@@ -57,14 +58,11 @@ class Chains:
 
     def project(self, predicates: Predicates) -> Array:
         """Return the (predicates, chain, draw) values of a few predicates."""
-        values = (
-            predicates.matrix @ self.draws.reshape(-1, self.draws.shape[2]).T
-            + predicates.offset[:, None]
-        )
+        values = predicates.at_each(self.draws.reshape(-1, self.draws.shape[2]))
         return values.reshape(len(predicates), *self.weights.shape)
 
     def batch_sums(self, series: Array, batches: int) -> Array:
-        """Sum (..., chain, draw) over so many runs of consecutive draws of each chain."""
+        """Cut the last axis into so many runs of consecutive draws, and sum each run."""
         length = series.shape[-1]
         starts = np.arange(min(batches, length)) * length // min(batches, length)
         return np.add.reduceat(series, starts, axis=-1)
@@ -79,18 +77,14 @@ class ChainDisagreement(NamedTuple):
 
 
 def chain_disagreement(
-    posterior: WeightedDraws,
-    draws: Array,
-    weights: Array | None,
-    predicates: Predicates,
-    about_mean: bool,
+    posterior: WeightedDraws, chains: Chains, predicates: Predicates, about_mean: bool
 ) -> ChainDisagreement | None:
     """Find the chains whose votes differ from the others' by more than their own noise.
 
     The vote is on each predicate's sign, or with ``about_mean`` on its side of its mean. The most
     deviant chain is set apart until those that are left agree.
     """
-    chains, predicates = Chains.of(draws, weights), thinned(posterior, predicates)
+    predicates = thinned(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if len(chains.draws) < 2 or not len(varying):
@@ -100,9 +94,8 @@ def chain_disagreement(
     parts = list(row_chunks(len(predicates), chains.weights.size))
 
     def count(at: int) -> Array:
-        return chains.batch_sums(
-            (chains.project(predicates.take(parts[at])) > 0) * chains.weights, STRETCHES
-        )
+        votes = chains.project(predicates.take(parts[at])) > 0
+        return chains.batch_sums(votes * chains.weights, STRETCHES)
 
     positive = np.concatenate(in_threads(count, len(parts)))
     total = chains.batch_sums(chains.weights, STRETCHES)
@@ -111,7 +104,6 @@ def chain_disagreement(
     sizes = sizes / _correlation_time(positive, total, chains.weights)[:, None]
     critical = special.chdtri(1, FALSE_ALARM / votes.size)
 
-    labels = np.arange(len(draws)) if weights is None else np.flatnonzero(weights.any(axis=1))
     agreeing, apart = list(range(len(mass))), []
     while len(agreeing) > 1:
         evidence = _evidence((votes / mass)[:, agreeing].clip(0, 1), sizes[:, agreeing])
@@ -124,14 +116,15 @@ def chain_disagreement(
         return None
     rest = votes[:, agreeing].sum(axis=1) / mass[agreeing].sum()
     gap = np.abs((votes / mass)[:, apart] - rest[:, None]).max()
+    labels = chains.positions
     return ChainDisagreement(labels[sorted(apart)].tolist(), labels[agreeing].tolist(), float(gap))
 
 
 def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:
     """Return the autocorrelation time of each predicate's votes, judged within chains.
 
-    It is the ratio of the variance between a chain's stretches to that within them. A predicate
-    gets no less than all have on average, since its own estimate is rough.
+    It is the ratio of the variance between a chain's stretches to that within them. The estimate
+    for one predicate is rough, so it is raised to the pooled estimate for all of them.
     """
     mass = total.sum(axis=1)
     shares = positive.sum(axis=2) / mass
@@ -145,7 +138,7 @@ def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:
 
 
 def _evidence(shares: Array, sizes: Array) -> Array:
-    """Return the likelihood-ratio statistic of each chain against the rest, where notable."""
+    """Return each chain's likelihood-ratio statistic against the rest; 0 if the gap is small."""
     votes, all_sizes = shares * sizes, sizes.sum(axis=1, keepdims=True)
     pooled = (votes.sum(axis=1, keepdims=True) / all_sizes).clip(1e-12, 1 - 1e-12)
     rest_sizes = all_sizes - sizes
@@ -158,50 +151,36 @@ def _evidence(shares: Array, sizes: Array) -> Array:
     return np.where(np.abs(shares - rest) > NOTABLE, statistic, 0)
 
 
-#: The predicates whose effective sample size is measured.
-SLOWEST = 12
-
-#: A decision this many standard deviations from its cut is unanimous however slowly it moves.
-SETTLED = 4.0
-
-
-class _Scored(NamedTuple):
-    predicates: Predicates
-    scores: Array
-
-
 def slowest_predicates(
     posterior: WeightedDraws, chains: Chains, blocks: Blocks, decisions: bool
 ) -> Predicates:
-    """Return the slowest predicates of all the rows. Of decisions, those in doubt come first."""
-    kernel = partial(_scored, posterior, stretch_sums(posterior, chains), decisions)
-    found = _slowest(blocks.map(kernel, _slowest))
-    in_doubt = found.scores >= 0
-    return found.predicates.take(in_doubt) if in_doubt.any() else found.predicates
+    """Return the predicates, of all the rows, that mix most slowly.
 
-
-def stretch_sums(posterior: WeightedDraws, chains: Chains) -> Array:
-    """Return the (stretches, coefficients) weighted sums of the deviations from the origin."""
+    An effective sample size for every row would cost far more than the median. But a predicate is
+    linear in the coefficients, so the sums over long stretches of draws show how slowly it mixes,
+    at a few dozen products a row. Unanimous decisions are returned only if there are no others.
+    """
     deviations = (chains.draws - posterior.origin).clip(-posterior.reach, posterior.reach)
     weighted = np.moveaxis(deviations, -1, 0) * chains.weights
-    return chains.batch_sums(weighted, STRETCHES).reshape(len(posterior.origin), -1).T
+    sums = chains.batch_sums(weighted, STRETCHES).reshape(len(posterior.origin), -1)
+
+    def of_block(predicates: Predicates) -> ScoredPredicates:
+        moments = posterior.spread(predicates)
+        varying = np.flatnonzero(~moments.constant)
+        predicates, sd = predicates.take(varying), moments.sd[varying]
+        between = np.linalg.norm(predicates.matrix @ sums, axis=1) / sd
+        distance = np.abs(moments.mean[varying]) / sd
+        scores = np.where(decisions & (distance > SETTLED), -distance, between)
+        return ScoredPredicates(predicates, scores).take(_highest_distinct(scores))
+
+    def merge(parts: list[ScoredPredicates]) -> ScoredPredicates:
+        joined = ScoredPredicates.joined(parts)
+        return joined.take(_highest_distinct(joined.scores))
+
+    predicates, scores = merge(blocks.map(of_block, merge))
+    return predicates.take(scores >= 0) if (scores >= 0).any() else predicates
 
 
-def _scored(
-    posterior: WeightedDraws, sums: Array, decisions: bool, predicates: Predicates
-) -> _Scored:
-    moments = posterior.spread(predicates)
-    varying = np.flatnonzero(~moments.constant)
-    between = np.linalg.norm(predicates.take(varying).matrix @ sums.T, axis=1) / moments.sd[varying]
-    distance = np.abs(moments.mean[varying]) / moments.sd[varying]
-    scores = np.where(decisions & (distance > SETTLED), -distance, between)
-    # Rows that differ only by a factor are one series, and would crowd out the others.
-    _, distinct = np.unique(-scores.astype(np.float32), return_index=True)
-    kept = distinct[:SLOWEST]
-    return _Scored(stack([predicates.take(varying[kept])]), scores[kept])
-
-
-def _slowest(parts: list[_Scored]) -> _Scored:
-    scores = np.concatenate([part.scores for part in parts])
-    kept = np.unique(-scores.astype(np.float32), return_index=True)[1][:SLOWEST]
-    return _Scored(stack([part.predicates for part in parts]).take(kept), scores[kept])
+def _highest_distinct(scores: Array) -> Array:
+    # Rows that differ only by a factor have one score, and would crowd out the others.
+    return np.unique(-scores.astype(np.float32), return_index=True)[1][:SLOWEST]

@@ -1,4 +1,4 @@
-"""Decision predicates: a hypothesis agrees with the draws on its side of the cut."""
+"""Decisions, as a `PredicateKind`: a hypothesis agrees with the draws on its side of the cut."""
 
 from __future__ import annotations
 
@@ -18,34 +18,21 @@ MARGIN = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class DecisionCounts:
-    """The share of the weight that votes positive on each predicate.
+    """The `DrawCounts` of decisions. Each field has an entry for each predicate."""
 
-    Attributes
-    ----------
-    positive : (rows,)
-    rounding : (rows,)
-        A value is positive when it exceeds this, so a value on the cut is negative however its
-        terms were added.
-    margin : (rows,)
-        The distance to keep from the cut; 0 where no hypothesis can change the value.
-    """
-
-    positive: Array
-    rounding: Array
-    margin: Array
+    positive: Array  # The share of the weight that votes positive.
+    rounding: Array  # A value is positive if it exceeds this, so one on the cut is always negative.
+    margin: Array  # The distance to keep from the cut; 0 where no hypothesis can change the value.
 
     @property
     def slack(self) -> Array:
-        """How far a value may stray from its band and keep its side."""
         return self.margin / 2
 
     @property
     def inset(self) -> Array:
-        """Zero, since the margin already keeps a value off the cut."""
-        return np.zeros(len(self.margin))
+        return np.zeros(len(self.margin))  # The margin already keeps a value off the cut.
 
     def levels(self, least: float = 0, most: float = 1) -> Array:
-        """Return the share of each side of each predicate."""
         return np.concatenate([self.positive, 1 - self.positive])
 
     def band(self, level: float) -> Band:
@@ -59,17 +46,14 @@ class DecisionCounts:
         )
 
     def middle(self, level: float) -> DecisionCounts:
-        """Return these counts, which are small already."""
         return self
 
     def depth(self, values: Array) -> Array:
-        """Return the share of the votes on each value's side."""
         # Rounded so that 1 - 0.47 and 0.53 are one number, and a tie shows as a tie.
         return np.where(values > self.rounding, self.positive, 1 - self.positive).round(14)
 
 
 def tally(posterior: WeightedDraws, predicates: Predicates) -> DecisionCounts:
-    """Count the votes on every predicate."""
     moments = posterior.spread(predicates)
     cut = moments.rounding - predicates.offset
     positive = np.empty(len(predicates))
@@ -81,12 +65,10 @@ def tally(posterior: WeightedDraws, predicates: Predicates) -> DecisionCounts:
 
 
 def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    """Return the depth of each point on each predicate (Algorithm 1)."""
     return count(posterior, predicates, points).depths
 
 
 def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
-    """Return the points' depths, the majority's share and the votes on each predicate."""
     votes = tally(posterior, predicates)
     counted = np.reshape([votes.depth(predicates.at(x)) for x in points], (-1, len(predicates)))
     majority = np.maximum(votes.positive, 1 - votes.positive).round(14)
@@ -101,7 +83,6 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
 
 
 def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
-    """Return Cantelli's bound on the share of the majority."""
     return _share_with_mean(posterior, posterior.spread(predicates))
 
 
@@ -128,7 +109,6 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
 
 
 def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
-    """Mark the draws on the hypothesis's side of each cut, or with None on the majority's."""
     positive = values > moments.rounding[:, None]
     side = positive @ weights > 0.5 if own is None else own > moments.rounding
     return (positive == side[:, None])[:, None]

@@ -1,8 +1,8 @@
 """Counting depth: on each row, and over all the rows with the worst of them set aside.
 
 This is Algorithm 1 of Gilad-Bachrach and Burges (2013). A row's depth is the least over its
-predicates. Passes that return one number a point skip the rows that a lower bound already clears,
-and keep only a bounded summary of each block, so that they also serve rows that Dask holds.
+predicates. Where only the least depth is wanted, rows whose lower bound exceeds it are not counted.
+Only a bounded summary of each block is then kept, so that Dask may hold the rows.
 """
 
 from __future__ import annotations
@@ -27,21 +27,11 @@ NEAR = 0.15
 
 
 class DepthSummary(NamedTuple):
-    """Depths over all the rows. Each field has an entry for each point, then one for the vote.
+    """Depths over all the rows. Each field has an entry for each point, then one for the vote."""
 
-    Attributes
-    ----------
-    depths
-        With the worst rows set aside.
-    differs
-        The number of rows decided against a majority. It means nothing for values.
-    shallowest
-        The positions of the shallowest rows, in rising order of depth.
-    """
-
-    depths: Array
-    differs: Array
-    shallowest: list[Array]
+    depths: Array  # The least depth, with the worst rows set aside.
+    differs: Array  # The number of rows decided against a majority. It means nothing for values.
+    shallowest: list[Array]  # The positions of the shallowest rows, in rising order of depth.
 
 
 class LowestDepths(NamedTuple):
@@ -52,7 +42,7 @@ class LowestDepths(NamedTuple):
 
     @classmethod
     def of(cls, depths: Array, aside: int) -> LowestDepths:
-        """Keep all that can matter once ``aside`` rows of the whole sample are set aside."""
+        """Keep a block's ``aside + 1`` lowest depths, since no other can be the minimum."""
         return cls(*np.unique(np.sort(depths)[: aside + 1], return_counts=True))
 
 
@@ -83,34 +73,39 @@ def insensitive(depths: Array, delta: float) -> Array:
     return np.partition(depths, count, axis=-1)[..., count]
 
 
+def least_over_rows(blocks: Blocks, of_block: Callable[[Predicates], Array], aside: int) -> Array:
+    """Return each point's least depth with ``aside`` rows set aside, without holding all rows.
+
+    ``of_block`` gives the (points, rows) depths on one block.
+    """
+    parts = blocks.map(lambda predicates: [LowestDepths.of(x, aside) for x in of_block(predicates)])
+    return np.array([merged_min(each, aside) for each in zip(*parts, strict=True)])
+
+
 def row_depths(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array
 ) -> Array:
     """Return the (points, rows) depth of each point on each of the user's rows."""
-    return np.concatenate(blocks.map(partial(_row_depths, posterior, kind, points)), axis=1)
+    return np.hstack(blocks.map(partial(_row_depths, posterior, kind, points)))
 
 
 def count_rows(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array
 ) -> DepthCounts:
     """Return the depth of each point, and of the vote, on each of the user's rows."""
-    depths, ceilings, votes = zip(
-        *blocks.map(partial(count_block, posterior, kind, points)), strict=True
-    )
+    parts = blocks.map(partial(count_block, posterior, kind, points))
+    depths, ceilings, votes = zip(*parts, strict=True)
     all_votes = None if votes[0] is None else np.concatenate(votes)
-    return DepthCounts(np.concatenate(depths, axis=1), np.concatenate(ceilings), all_votes)
+    return DepthCounts(np.hstack(depths), np.hstack(ceilings), all_votes)
 
 
 def count_block(
     posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
 ) -> DepthCounts:
-    """Do what `count_rows` does, on one block."""
+    """Return the depth of each point, and of the vote, on each row of one block."""
     depths, ceiling, votes = kind.count(posterior, predicates, points)
-    return DepthCounts(
-        predicates.by_row(depths).min(axis=-1),
-        predicates.by_row(ceiling).min(axis=-1),
-        None if votes is None else predicates.by_row(votes),
-    )
+    votes = None if votes is None else predicates.by_row(votes)
+    return DepthCounts(predicates.row_min(depths), predicates.row_min(ceiling), votes)
 
 
 def summarise_depths(
@@ -121,62 +116,75 @@ def summarise_depths(
     aside: int,
     keep: int,
 ) -> DepthSummary:
-    """Count the points and the vote exactly, and note the ``keep`` shallowest rows of each."""
-    parts = blocks.map(partial(_summarise_block, posterior, kind, points, aside, keep))
-    starts = np.cumsum([0] + [part.size for part in parts[:-1]])
-    depths, shallowest = [], []
-    for at in range(len(points) + 1):
-        depths.append(merged_min([part.lowest[at] for part in parts], aside))
-        kept = np.concatenate([part.depths[at] for part in parts])
-        where = [start + part.positions[at] for start, part in zip(starts, parts, strict=True)]
-        order = np.argsort(kept, kind="stable")[:keep]
-        shallowest.append(np.concatenate(where)[order[kept[order] <= depths[-1] + NEAR]])
-    return DepthSummary(
-        np.array(depths), np.sum([part.differs for part in parts], axis=0), shallowest
-    )
+    """Count the points and the vote exactly, and note up to ``keep`` shallowest rows of each."""
+
+    def of_block(predicates: Predicates) -> tuple[int, list[LowestDepths], Array, Array, Array]:
+        depths = _shallow_with_vote(posterior, kind, points, max(aside + 1, keep), predicates)
+        lowest = [LowestDepths.of(each, aside) for each in depths]
+        differs = (depths < 0.5 - SHARE_TIE).sum(axis=1)
+        positions = np.argsort(depths, axis=1, kind="stable")[:, :keep].copy()
+        kept = np.take_along_axis(depths, positions, axis=1)
+        return predicates.n_rows, lowest, differs, positions, kept
+
+    sizes, lowest, differs, positions, kept = zip(*blocks.map(of_block), strict=True)
+    depths = np.array([merged_min(each, aside) for each in zip(*lowest, strict=True)])
+    starts = np.cumsum([0, *sizes[:-1]])
+    rows = np.hstack([start + each for start, each in zip(starts, positions, strict=True)])
+    shallowest = []
+    for depth, own_rows, own_depths in zip(depths, rows, np.hstack(kept), strict=True):
+        order = np.argsort(own_depths, kind="stable")[:keep]
+        shallowest.append(own_rows[order[own_depths[order] <= depth + NEAR]])
+    return DepthSummary(depths, np.sum(differs, axis=0), shallowest)
 
 
 def trimmed_depths(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array, aside: int
 ) -> Array:
     """Return the points' depths, exactly, with the worst ``aside`` rows set aside."""
-    parts = blocks.map(partial(_lowest, posterior, kind, points, aside))
-    return np.array([merged_min(each, aside) for each in zip(*parts, strict=True)])
+    of_block = partial(shallow_depths, posterior, kind, points, aside + 1)
+    return least_over_rows(blocks, of_block, aside)
 
 
 def trimmed_ceiling(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, aside: int
 ) -> float:
     """Return the vote's depth, which nothing exceeds, with the worst ``aside`` rows set aside."""
-    return merged_min(blocks.map(partial(_lowest_ceilings, posterior, kind, aside)), aside)
+    of_block = partial(_shallow_ceilings, posterior, kind, aside + 1)
+    return float(least_over_rows(blocks, of_block, aside)[0])
 
 
 def shallow_depths(
     posterior: WeightedDraws, kind: PredicateKind, points: Array, count: int, predicates: Predicates
 ) -> Array:
-    """Return (points, rows) bounds from below that are exact on a block's ``count`` worst rows."""
+    """Return (points, rows) depths: exact on the ``count`` worst rows, lower bounds on the rest."""
     bounds = depth_bounds(posterior, kind, points, predicates)
-    counter = partial(_row_depths, posterior, kind, points)
-    return _exact_at_the_bottom(bounds, counter, predicates, count)
+    return _count_lowest(bounds, partial(_row_depths, posterior, kind, points), predicates, count)
 
 
 def depth_bounds(
     posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
 ) -> Array:
     """Return a depth that each point is sure to exceed on each row, as (points, rows)."""
-    bounds = kind.lower_bounds(posterior, predicates, points)
-    return predicates.by_row(bounds).min(axis=-1) - SHARE_TIE
+    return predicates.row_min(kind.lower_bounds(posterior, predicates, points)) - SHARE_TIE
 
 
 def rows_against_vote(posterior: WeightedDraws, blocks: Blocks, points: Array) -> Array:
     """Return the number of rows that each point decides against a majority."""
-    return np.sum(blocks.map(partial(_against_vote, posterior, points)), axis=0)
+
+    def of_block(predicates: Predicates) -> Array:
+        bounds = depth_bounds(posterior, decisions, points, predicates).min(axis=0)
+        if not len(unsure := np.flatnonzero(bounds < 0.5)):
+            return np.zeros(len(points), int)
+        counted = count_block(posterior, decisions, points, predicates.take_rows(unsure))
+        return counted.differs.sum(axis=1)
+
+    return np.sum(blocks.map(of_block), axis=0)
 
 
 def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
-    """Return (rows, predicates of each) shares that are right in which side has the majority.
+    """Return the share that votes positive on each predicate, as (rows, predicates of each).
 
-    A row is counted unless all its majorities are known. Its shares are then 0 or 1.
+    Where a bound already shows all of a row's majorities, its shares are given as 0 or 1.
     """
     votes = predicates.by_row(predicates.at(posterior.origin) > 0).astype(float)
     bounds = depth_bounds(posterior, decisions, posterior.origin[None], predicates)[0]
@@ -186,94 +194,46 @@ def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
     return votes
 
 
-class _BlockSummary(NamedTuple):
-    """A block's number of rows; then, for each point and the vote, what `DepthSummary` needs."""
-
-    size: int
-    lowest: list[LowestDepths]
-    differs: Array
-    positions: Array
-    depths: Array
-
-
-def _summarise_block(
-    posterior: WeightedDraws,
-    kind: PredicateKind,
-    points: Array,
-    aside: int,
-    keep: int,
-    predicates: Predicates,
-) -> _BlockSummary:
-    count = max(aside + 1, keep)
-    if kind is decisions:  # One count of a row's votes serves the points and the vote alike.
-        bounds = depth_bounds(posterior, kind, points, predicates)
-        depths = _exact_at_the_bottom(
-            np.vstack([bounds, bounds.max(axis=0)]),
-            lambda some: np.vstack(count_block(posterior, kind, points, some)[:2]),
-            predicates,
-            count,
-            also=bounds.min(axis=0) < 0.5,
-        )
-    else:
-        of_points = shallow_depths(posterior, kind, points, count, predicates)
-        depths = np.vstack([of_points, _shallow_ceilings(posterior, kind, count, predicates)])
-    positions = np.argsort(depths, axis=1, kind="stable")[:, :keep].copy()
-    return _BlockSummary(
-        depths.shape[1],
-        [LowestDepths.of(each, aside) for each in depths],
-        (depths < 0.5 - SHARE_TIE).sum(axis=1),
-        positions,
-        np.take_along_axis(depths, positions, axis=1),
-    )
-
-
-def _lowest(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, aside: int, predicates: Predicates
-) -> list[LowestDepths]:
-    depths = shallow_depths(posterior, kind, points, aside + 1, predicates)
-    return [LowestDepths.of(each, aside) for each in depths]
-
-
-def _lowest_ceilings(
-    posterior: WeightedDraws, kind: PredicateKind, aside: int, predicates: Predicates
-) -> LowestDepths:
-    return LowestDepths.of(_shallow_ceilings(posterior, kind, aside + 1, predicates)[0], aside)
+def _row_depths(
+    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
+) -> Array:
+    return predicates.row_min(kind.depths(posterior, predicates, points))
 
 
 def _shallow_ceilings(
     posterior: WeightedDraws, kind: PredicateKind, count: int, predicates: Predicates
 ) -> Array:
-    """Do for the vote what `shallow_depths` does for points."""
-    bounds = predicates.by_row(kind.ceiling_bounds(posterior, predicates)).min(axis=-1)
-    no_points = np.empty((0, len(posterior.origin)))
-    return _exact_at_the_bottom(
-        bounds[None],
-        lambda some: count_block(posterior, kind, no_points, some).ceiling,
-        predicates,
-        count,
-    )
+    """Return the vote's depths as (1, rows), in the way of `shallow_depths`."""
+    bounds = predicates.row_min(kind.ceiling_bounds(posterior, predicates))[None]
+    counter = partial(count_block, posterior, kind, np.empty((0, len(posterior.origin))))
+    return _count_lowest(bounds, lambda some: counter(some).ceiling, predicates, count)
 
 
-def _against_vote(posterior: WeightedDraws, points: Array, predicates: Predicates) -> Array:
-    unsure = np.flatnonzero(
-        depth_bounds(posterior, decisions, points, predicates).min(axis=0) < 0.5
-    )
-    if not len(unsure):
-        return np.zeros(len(points), int)
-    depths = _row_depths(posterior, decisions, points, predicates.take_rows(unsure))
-    return (depths < 0.5 - SHARE_TIE).sum(axis=1)
+def _shallow_with_vote(
+    posterior: WeightedDraws, kind: PredicateKind, points: Array, count: int, predicates: Predicates
+) -> Array:
+    """Return `shallow_depths` with a last row for the vote. Decisions below 1/2 are all exact."""
+    if kind is not decisions:
+        of_points = shallow_depths(posterior, kind, points, count, predicates)
+        return np.vstack([of_points, _shallow_ceilings(posterior, kind, count, predicates)])
+    # One count of a row's votes serves the points and the vote alike.
+    bounds = depth_bounds(posterior, kind, points, predicates)
+    bounds, unsure = np.vstack([bounds, bounds.max(axis=0)]), bounds.min(axis=0) < 0.5
+    counter = partial(count_block, posterior, kind, points)
+    return _count_lowest(bounds, lambda x: np.vstack(counter(x)[:2]), predicates, count, unsure)
 
 
-def _exact_at_the_bottom(
+def _count_lowest(
     bounds: Array,
     counter: Callable[[Predicates], Array],
     predicates: Predicates,
     count: int,
     also: Array | bool = False,
 ) -> Array:
-    """Replace (points, rows) lower bounds by counts until each point's lowest ``count`` are counts.
+    """Replace (points, rows) lower bounds by exact depths, until each point's lowest are exact.
 
-    The rows that ``also`` marks are counted in any case.
+    That holds for its ``count`` lowest rows, and for those that ``also`` marks. ``counter`` gives
+    the exact depths on some rows.
     """
     depths, counted = bounds.copy(), np.zeros(bounds.shape[1], bool)
     looked_at = count
@@ -289,9 +249,3 @@ def _exact_at_the_bottom(
         depths[:, which] = counter(predicates.take_rows(which))
         counted, looked_at = wanted, max(8 * looked_at, 2048)
         highest = np.sort(depths[:, counted], axis=1)[:, :count][:, -1:]
-
-
-def _row_depths(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
-) -> Array:
-    return predicates.by_row(kind.depths(posterior, predicates, points)).min(axis=-1)

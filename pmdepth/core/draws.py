@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks, count_true
-from pmdepth.core.groups import GroupUsage, Residuals, split
+from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks, count_true, products
+from pmdepth.core.groups import GroupUsage, Residuals, split_groups
 from pmdepth.core.outliers import (
     ROUNDING,
     clip_tails,
@@ -20,7 +20,6 @@ from pmdepth.core.outliers import (
     span,
 )
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.products import products
 
 #: Shares closer than this are equal. Sums of weights differ by less when their order changes.
 SHARE_TIE = 1e-11
@@ -47,40 +46,20 @@ class Moments(NamedTuple):
 class WeightedDraws:
     """Draws of positive weight, with the affine span in which hypotheses are sought.
 
-    Attributes
-    ----------
-    draws : (draws, coefficients)
-        Stored by coefficient, or each sparse product would copy them.
-    weights : (draws,)
-        The largest is 1, so that equal weights add up without rounding.
-    mean : (coefficients,)
-    outlying : (draws,)
-        The draws that are too far out to set a scale. They vote as they are, but the attributes
-        below describe the draws with these pulled in.
-    origin : (coefficients,)
-        The mean, once outliers are pulled in.
-    basis : (coefficients, rank)
-        ``origin + basis @ white`` covers the span, and the draws have unit covariance in ``white``.
-    rounding : (coefficients,)
-        The rounding error that each coefficient brings to a predicate, per unit of its column.
-    reach : (coefficients,)
-        The farthest that a draw lies from the origin.
-    single_precision : (coefficients, draws)
-        The deviations from the origin, divided by ``reach``, for `project_roughly`.
-    residuals
-        With many group effects ``basis`` covers only the common coefficients, and these the rest.
+    Outlying draws vote as they are. But ``origin`` and the fields after it describe the draws with
+    the outliers pulled in, so that those do not set the scale.
     """
 
-    draws: Array
-    weights: Array
+    draws: Array  # (draws, coefficients), stored by column, or each sparse product would copy them.
+    weights: Array  # The largest is 1, so that equal weights add up without rounding.
     mean: Array
-    outlying: Array
-    origin: Array
-    basis: Array
-    rounding: Array
-    reach: Array
-    single_precision: Array
-    residuals: Residuals | None = None
+    outlying: Array  # Marks the outlying draws.
+    origin: Array  # The mean, with the outliers pulled in.
+    basis: Array  # (coefficients, rank): takes whitened coordinates to deviations from the origin.
+    rounding: Array  # The rounding error that a coefficient brings, per unit of its column.
+    reach: Array  # Each coefficient's greatest deviation from the origin.
+    single_precision: Array  # (coefficients, draws): the deviations, divided by ``reach``.
+    residuals: Residuals | None  # With many group effects, the variation that ``basis`` omits.
 
     @classmethod
     def of(
@@ -93,13 +72,14 @@ class WeightedDraws:
         clipped, moved, inflation = clip_tails(pulled_in, weights)
         if not moved.any():
             return cls._scaled_by(pulled_in, outlying, draws, weights, groups)
-        if outlying.any():  # They were pulled towards a draw that has far entries of its own.
+        if outlying.any():  # Start again: the draw that they were pulled to may have far entries.
             clipped, moved, _ = clip_tails(draws, weights)
         clipped, far = pull_in_outliers(clipped, weights)
         by_entry = cls._scaled_by(clipped, moved | far, draws, weights, groups)
         if by_entry.residuals is not None:
             return by_entry
         by_draw = cls._scaled_by(pulled_in, outlying, draws, weights, None)
+        # Moving single entries leaves the span as it is only if that has full rank.
         if by_draw.rank == by_entry.rank == by_draw.basis.any(axis=1).sum():
             return by_entry
         require_usable(inflation)
@@ -114,7 +94,7 @@ class WeightedDraws:
         weights: Array,
         groups: GroupUsage | None,
     ) -> WeightedDraws:
-        """Describe draws by the moments of ``pulled_in``, which differs in the outlying ones."""
+        """Describe the draws by the moments of ``pulled_in``, their copy with outliers moved in."""
         shares = weights / weights.sum()
         columns, anchor = pulled_in.T, pulled_in[weights.argmax()]
         origin, magnitude, reach = np.empty((3, len(columns)))
@@ -127,19 +107,19 @@ class WeightedDraws:
             reach[part] = np.abs(centred).max(axis=1)
             single_precision[part] = centred / np.where(reach[part] > 0, reach[part], 1)[:, None]
         mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
-        parts = groups and split(columns, shares, origin, magnitude, groups, draws.T)
+        parts = groups and split_groups(columns, shares, origin, magnitude, groups, draws.T)
         if parts is None:
             require_whitenable(*draws.shape)
-        basis, rounding, residuals = parts or (
-            *span((pulled_in - origin) * np.sqrt(shares)[:, None], magnitude),
-            None,
-        )
+            centred = (pulled_in - origin) * np.sqrt(shares)[:, None]
+            (basis, rounding), residuals = span(centred, magnitude), None
+        else:
+            basis, rounding, residuals = parts
         scales = np.ascontiguousarray(basis), rounding, reach, single_precision, residuals
         return cls(draws, weights, mean, outlying, origin, *scales)
 
     @property
     def outlying_share(self) -> float:
-        """The weight of the outliers, which bounds from moments or single precision leave out."""
+        """The outliers' share of the weight. Quick bounds on a depth must allow for it."""
         return float(self.weights[self.outlying].sum()) / self.total
 
     @property
@@ -150,7 +130,6 @@ class WeightedDraws:
 
     @property
     def total(self) -> float:
-        """The sum of the weights."""
         return float(self.weights.sum())
 
     @cached_property
@@ -170,15 +149,15 @@ class WeightedDraws:
         return Moments(predicates.at(self.origin), np.sqrt(variance), rounding)
 
     def project(self, predicates: Predicates) -> Iterator[tuple[slice | Array, Array]]:
-        """Yield some rows' positions and ``matrix @ draws`` on them. The offset is left out."""
+        """Yield ``matrix @ draws``, without the offset, in pieces as `products` does."""
         return products(predicates.matrix, self.draws.T)
 
     def project_roughly(
         self, predicates: Predicates
     ) -> Iterator[tuple[slice | Array, Array, Array]]:
-        """Yield ``matrix @ (draws - origin)`` in single precision, and each row's greatest error.
+        """Yield ``matrix @ (draws - origin)`` in single precision, with each row's greatest error.
 
-        This is twice as fast as `project`. It may clear a row, but never decides a count.
+        This is twice as fast as `project`. It gives bounds on a depth, and never the depth itself.
         """
         single = np.finfo(np.float32)
         scaled = predicates.matrix.astype(float)

@@ -18,7 +18,8 @@ from scipy.linalg import lapack
 from pmdepth.core.arrays import Array, chunks, weighted_median
 from pmdepth.core.outliers import ROUNDING, span
 
-#: A coefficient is common if it is among so many that most rows use, and this share of them do.
+#: The common coefficients are the most used, up to so many, of those that this share of the rows
+#: use.
 MOST_COMMON, COMMON_SHARE = 64, 0.05
 
 #: A sum is fixed if it varies by less than this share of its terms. Single precision leaves 1e-7.
@@ -36,33 +37,23 @@ class GroupUsage(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """What the common coefficients leave of the others.
+    """The variation of the group effects that the common coefficients do not explain."""
 
-    Attributes
-    ----------
-    sd : (coefficients,)
-    middle : (coefficients,)
-        The point at the median of each whitened coefficient and of each residual, less the mean.
-    sums : (sums, coefficients)
-        Rows that take one value at every draw.
-    totals : (sums,)
-        Those values.
-    """
-
-    sd: Array
-    middle: Array
-    sums: sparse.csr_array
-    totals: Array
+    sd: Array  # The standard deviation of each coefficient's residual.
+    middle: Array  # The point at the median of all whitened coordinates, less the mean.
+    sums: sparse.csr_array  # (sums, coefficients): the sums that have one value at every draw.
+    totals: Array  # Those values.
 
 
-def split(
+def split_groups(
     draws: Array, shares: Array, origin: Array, magnitude: Array, groups: GroupUsage, unmoved: Array
 ) -> tuple[Array, Array, Residuals] | None:
-    """Return the loadings on the whitened common coefficients, rounding errors, and the residuals.
+    """Regress all coefficients on the whitened common ones.
 
-    ``draws`` is (coefficients, draws), with outliers pulled in, and ``unmoved`` is without that.
-    The result is None if the coefficients depend on each other in some other way than by fixed
-    sums, so that only the span of the draws describes them.
+    ``draws`` is (coefficients, draws) with the outliers pulled in, and ``unmoved`` is as sampled.
+    The results are the slopes, each coefficient's rounding error, and the residuals. It is None if
+    the coefficients depend on each other in some other way than by fixed sums, so that only the
+    span of the draws describes them.
     """
     root = np.sqrt(shares)
     common = np.argsort(-groups.usage, kind="stable")[: min(MOST_COMMON, len(shares) // 4)]
@@ -103,7 +94,10 @@ def _rough_median(values: Array, shares: Array) -> Array:
 def _fixed_sums(
     draws: Array, sd: Array, variables: Iterable[Array]
 ) -> tuple[sparse.csr_array, Array]:
-    """Return the sums along an axis of a variable that are fixed, and the entries left free."""
+    """Find the sums along an axis of a variable that are the same at every draw.
+
+    Return them as rows of a matrix, and a mask of all coefficients but the last term of each sum.
+    """
     some = draws[:, :: max(draws.shape[1] // 32, 1)]
     found, free = [sparse.csr_array((0, len(draws)))], np.ones(len(draws), bool)
     for positions in variables:
@@ -120,7 +114,10 @@ def _fixed_sums(
 
 
 def _are_fixed(terms: Array, size: Array) -> Array:
-    """Tell which sums of (sums, terms, draws) vary by little, against their size or a far term."""
+    """Tell which sums of (sums, terms, draws) vary by no more than rounding.
+
+    The scale is ``size``, the norm of the terms' standard deviations, plus any extreme term.
+    """
     sums = terms.sum(axis=1)
     gaps = np.abs(sums - np.median(sums, axis=1, keepdims=True))
     far = np.maximum(terms.max(axis=1), -terms.min(axis=1))
@@ -129,7 +126,10 @@ def _are_fixed(terms: Array, size: Array) -> Array:
 
 
 def _independent(draws: Array, white: Array, which: Array) -> bool:
-    """Tell whether no two coefficients are alike, and a sample of them has full rank."""
+    """Tell whether the coefficients at ``which`` seem linearly independent.
+
+    No two may be proportional, and a sample of them, with the whitened ones, must have full rank.
+    """
     mixes = np.random.default_rng(0).normal(size=(draws.shape[1], 2))
     sketch = (draws @ (mixes - mixes.mean(axis=0)))[which]
     if (np.diff(np.sort(sketch[:, 0] / sketch[:, 1])) == 0).any():

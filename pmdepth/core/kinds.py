@@ -18,21 +18,14 @@ class Band(NamedTuple):
     upper: Array
 
     def holds(self, values: Array) -> Array:
-        """Which values lie in their interval."""
         return (self.lower <= values) & (values <= self.upper)
 
     def widened(self, by: Array) -> Band:
-        """Move both ends outwards."""
         return Band(self.lower - by, self.upper + by)
 
     def narrowed(self, by: Array) -> Band:
         """Move both ends inwards, though by no more than a quarter of the width."""
         return self.widened(-np.minimum(by, (self.upper - self.lower) / 4))
-
-    @classmethod
-    def empty(cls, size: int) -> Band:
-        """Return intervals that hold nothing."""
-        return cls(np.full(size, np.inf), np.full(size, -np.inf))
 
 
 class DrawCounts(Protocol):
@@ -53,31 +46,22 @@ class DrawCounts(Protocol):
         """Return the values whose depth is at least ``level``."""
 
     def middle(self, level: float) -> DrawCounts:
-        """Return smaller counts, which serve only `band`, from ``level`` to 1 - ``level``."""
+        """Return a smaller copy, which gives only the bands from ``level`` to 1 - ``level``."""
 
     def depth(self, values: Array) -> Array:
-        """Return the depth of one value a predicate."""
+        """Return the depth on each predicate, given one value for each."""
 
 
 class DepthCounts(NamedTuple):
-    """The depths of some points on each predicate, or on each row.
+    """The depths of some points on each predicate, or on each row."""
 
-    Attributes
-    ----------
-    depths : (points, rows)
-    ceiling : (rows,)
-        The depth of the vote: no hypothesis of any class has more.
-    votes : (rows, predicates of each), or None for values
-        The share that votes positive.
-    """
-
-    depths: Array
-    ceiling: Array
-    votes: Array | None
+    depths: Array  # (points, rows)
+    ceiling: Array  # (rows,): the depth of the vote, which no hypothesis exceeds
+    votes: Array | None  # (rows, predicates of each): the share that is positive; None for values
 
     @property
     def differs(self) -> Array:
-        """Where each point decides against a majority. A tied vote contradicts nobody."""
+        """Where each point decides against a majority. A tied vote has no majority."""
         return self.depths < 0.5 - SHARE_TIE
 
 
@@ -91,27 +75,28 @@ class PredicateKind(Protocol):
         """Return the (points, predicates) depth of each point (Algorithm 1)."""
 
     def count(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
-        """Return the same depths, with the greatest depth that is possible on each predicate."""
+        """Return the same depths, with the ceiling and the votes on each predicate."""
 
     def lower_bounds(
         self, posterior: WeightedDraws, predicates: Predicates, points: Array
     ) -> Array:
-        """Bound those depths from below, at less cost. A bound of 0 says nothing."""
+        """Return lower bounds on the points' depths, at less cost than counting them."""
 
     def ceiling_bounds(self, posterior: WeightedDraws, predicates: Predicates) -> Array:
-        """Bound from below the greatest depth that is possible on each predicate."""
+        """Return a lower bound on the ceiling of each predicate, without counting."""
 
     def screen(
         self, posterior: WeightedDraws, predicates: Predicates, level: float, near: Array
     ) -> Band:
-        """Return, cheaply, values that are sure to reach ``level``. Others may reach it too.
+        """Return, cheaply, a part of each predicate's band at ``level``. It may be empty.
 
-        ``near`` holds the value of most interest on each predicate.
+        ``near`` holds a value for each predicate that the part should contain if it can.
         """
 
     def agreeing(self, values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
-        """Mark the draws that make up each share, as (predicates, shares of each, draws).
+        """Mark the draws that agree with a hypothesis, as (predicates, sides, draws).
 
         ``values`` holds the (predicates, draws) values of the draws, and ``own`` those of the
-        hypothesis; None stands for the vote. Its depth on a predicate is the least of the shares.
+        hypothesis, or None for the vote. The depth is the least share of any side: a decision has
+        one side, and a value two.
         """

@@ -17,23 +17,17 @@ class Layout:
     A plain regression has one output and one coefficient a column. In a softmax a column has a
     coefficient for each class. An ordinal model's slopes load on every output, and each cutpoint
     is a coefficient of the constant column with a loading of -1 on its own.
-
-    Attributes
-    ----------
-    columns : (coefficients,)
-    loadings : (coefficients, outputs)
-    further
-        Layouts whose effects are added. In a model of discrete choice one coefficient multiplies
-        another column for each class, such as that option's price.
     """
 
-    columns: Array
-    loadings: Array
+    columns: Array  # (coefficients,)
+    loadings: Array  # (coefficients, outputs)
+    #: Layouts whose effects are added. In a model of discrete choice one coefficient multiplies
+    #: another column for each class, such as that option's price.
     further: tuple[Layout, ...] = ()
 
     @classmethod
     def plain(cls, size: int) -> Layout:
-        """Return the layout of one output and one coefficient a column."""
+        """Return the layout of a plain regression on ``size`` columns."""
         return cls(np.arange(size), np.ones((size, 1)))
 
     @property
@@ -42,7 +36,7 @@ class Layout:
         return self.loadings.shape[1]
 
     def slopes(self, point: Array) -> Array:
-        """Return the (outputs, columns) matrix that ``point`` amounts to."""
+        """Return the slope of each output on each column, as (outputs, columns), at a point."""
         parts = (self, *self.further)
         slopes = np.zeros((max(part.columns.max() for part in parts) + 1, self.outputs))
         for part in parts:

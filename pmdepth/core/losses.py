@@ -30,7 +30,7 @@ def errors(decided: Array, outcomes: Array) -> float:
 
 
 def plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
-    """Bound each row's excess cost by the error of the probabilities that it was decided on."""
+    """Bound each row's excess cost by the error in the probabilities that it was decided on."""
     if family.unordered:
         return np.abs(estimated - true).sum(axis=1)
     return 2 * np.abs(np.cumsum(estimated - true, axis=1)[:, :-1]).sum(axis=1)

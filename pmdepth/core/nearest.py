@@ -1,16 +1,12 @@
-"""The oracle for linear hypotheses: of the points that reach a level, the one nearest a centre.
+"""Of the points that reach a level, the one nearest a centre.
 
-daqp is asked first because it is quick. On nearly parallel inequalities it can cycle, or call a
-feasible problem infeasible. So a step is accepted only if it meets the inequalities, and "none"
-only with multipliers that combine them into a contradiction (Farkas's lemma). Those come from
-non-negative least squares, as in the least-distance method of Lawson and Hanson (1974).
+Algorithm 2 accepts any such point, and most of them are poor models on new rows. The nearest one in
+the metric of the draws' covariance is unique, and does not depend on units. It is found as the
+shortest *step* from the centre, in whitened coordinates, that meets some inequalities.
 
-PIQP finds it. As in `shortest_step`, a step is accepted only if it meets the inequalities, and
-"none" only with multipliers that combine them into a contradiction. Those come from the linear
-program of the least violation, which always has a solution.
-
-Algorithm 2 accepts any such point, and most of them are poor models on new rows. The
-nearest one in the metric of the draws' covariance is unique, and does not depend on units.
+On nearly parallel inequalities a solver can cycle, or call a feasible problem infeasible. So a step
+is accepted only if it meets the inequalities, and "none" only with multipliers that combine them
+into a contradiction (Farkas's lemma). Where neither is found, HiGHS decides.
 """
 
 from __future__ import annotations
@@ -35,17 +31,21 @@ SOLVER_TOLERANCE = 1e-10
 #: zero up to rounding.
 CANCELLED = 1e-14
 
+#: A sparse problem is infeasible if no step shorter than this, in posterior standard deviations,
+#: can meet it.
+RULED_OUT = 1e6
+
+#: The least value of a predicate that must stay positive, in its standard deviations.
+LEAST_GAP = 1e-6
+
 #: From this many dimensions on, a series of solves gains from starting where the last one ended.
 WIDE = 40
 
 #: Seconds that HiGHS, the last resort, may take. Past them the search stops rather than guess.
 TIME_LIMIT = 120.0
 
-_UNBOUNDED = 1e30
-_OUT_OF_TIME = 1
-
-#: daqp's marks for an inequality that starts out binding.
-_AT_UPPER, _AT_LOWER = 1, 3
+#: daqp's infinity, and its marks for an inequality that starts out binding.
+_UNBOUNDED, _AT_UPPER, _AT_LOWER = 1e30, 1, 3
 
 
 def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None:
@@ -53,13 +53,8 @@ def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None
     return step_or_conflict(directions, lower, upper)[0]
 
 
-def step_or_conflict(directions: Array, lower: Array, upper: Array) -> tuple[Array | None, Array]:
-    """Return the shortest step; or None, and the positions of inequalities that no step meets."""
-    return _solve(directions, lower, upper, np.zeros(len(lower)))[:2]
-
-
 class ShortestSteps:
-    """Finds the shortest step for one set of directions and a series of similar bounds.
+    """Finds the shortest step for one set of dense directions and a series of similar bounds.
 
     Each solve starts from the inequalities that bound the last step, and looks only at those that
     are nearly missed. Both save much in many dimensions, where the solver takes many iterations.
@@ -70,7 +65,6 @@ class ShortestSteps:
         self._step, self._multipliers = np.zeros(directions.shape[1]), np.zeros(len(directions))
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
-        """Return the shortest step within these bounds, if one exists."""
         step, multipliers, batch = self._step, self._multipliers, len(self._step) // 2
         if len(step) < WIDE:
             return shortest_step(self._directions, lower, upper)
@@ -82,7 +76,7 @@ class ShortestSteps:
                 self._step, self._multipliers = step, multipliers
                 return step
             working[np.argsort(slack)[:batch]] = True
-            found, _, binding = _solve(
+            found, _, binding = step_or_conflict(
                 self._directions[working], lower[working], upper[working], multipliers[working]
             )
             if found is None:
@@ -91,12 +85,13 @@ class ShortestSteps:
             multipliers[working] = binding
 
 
-def _solve(
-    directions: Array, lower: Array, upper: Array, start: Array
+def step_or_conflict(
+    directions: Array, lower: Array, upper: Array, start: Array | float = 0.0
 ) -> tuple[Array | None, Array, Array]:
-    """Do what `step_or_conflict` does, from some multipliers, and return the new ones too.
+    """Return the shortest step or None, the inequalities that then conflict, and the multipliers.
 
-    A multiplier is negative where the lower end binds, and positive where the upper end does.
+    A multiplier is negative where the lower end binds, and positive where the upper end does. The
+    solver, daqp, begins with the inequalities that bind in the multipliers ``start``.
     """
     import daqp  # Here, so that an installation which only scores saved models needs no solver.
 
@@ -132,7 +127,12 @@ def _solve(
 
 
 def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | None, Array]:
-    """Solve on the inequalities where daqp stopped, given by their slack, then on those missed."""
+    """Return the shortest step with ``matrix @ step >= floor``, or None and a conflict.
+
+    This is the least-distance method of Lawson and Hanson (1974), by non-negative least squares. It
+    starts with the inequalities that had the least ``slack`` where daqp stopped, and adds any
+    missed.
+    """
     rank = matrix.shape[1]
     batch = rank + 8
     working = np.union1d(np.argsort(np.abs(slack))[:batch], np.argsort(slack)[:batch])
@@ -153,7 +153,7 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
 
 
 def _multipliers(matrix: Array, floor: Array) -> Array:
-    """Return the multipliers of the shortest step up to a factor, or those of a contradiction."""
+    """Return the Lagrange multipliers of the shortest step, rescaled, or a contradiction's."""
     system = np.vstack([matrix.T, floor / max(floor.max(), SOLVER_TOLERANCE)])
     try:
         return nnls(system, np.eye(len(system))[-1], maxiter=30 * len(floor))[0]
@@ -178,7 +178,7 @@ def roomiest_step(matrix: Matrix, floor: Array) -> Array | None:
         method="highs" if rank < WIDE else "highs-ipm",
         options={"primal_feasibility_tolerance": SOLVER_TOLERANCE, "time_limit": TIME_LIMIT},
     )
-    if found.status == _OUT_OF_TIME:
+    if found.status == 1:  # The time ran out.
         raise RuntimeError(
             f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
             f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
@@ -195,15 +195,11 @@ def allowed_miss(step: Array) -> float:
     return 2 * SOLVER_TOLERANCE + CANCELLED * float(np.linalg.norm(step))
 
 
-#: Multipliers are a contradiction if they rule out every step shorter than this, in posterior
-#: standard deviations.
-RULED_OUT = 1e6
-
-
 class SparseSteps:
-    """Finds the shortest step for one set of directions and a series of similar bounds.
+    """Finds the shortest step for one set of sparse directions and a series of similar bounds.
 
-    A contradiction often serves the next bounds too, and is tried first.
+    PIQP solves it. Failing that, the linear program of the least violation, which always has a
+    solution, gives the multipliers of a contradiction. They often rule out the next bounds too.
     """
 
     def __init__(self, directions: sparse.csr_array) -> None:
@@ -212,7 +208,6 @@ class SparseSteps:
         self._multipliers = np.zeros(2 * directions.shape[0])
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
-        """Return the shortest step within these bounds, if one exists."""
         size = self._directions.shape[1]
         if np.all((lower <= 0) & (upper >= 0)):
             return np.zeros(size)
@@ -231,10 +226,9 @@ class SparseSteps:
         roomy, self._multipliers = _piqp(widened, floor, np.full(len(floor), np.inf), 100, True)
         if self._contradicts(floor):
             return None
-        if meets(step := _piqp(self._directions, lower, upper, 250)[0]) or meets(
-            step := roomy[:-1]
-        ):
-            return step
+        for step in (_piqp(self._directions, lower, upper, 250)[0], roomy[:-1]):
+            if meets(step):
+                return step
         return roomiest_step(self._ends[np.isfinite(floor)], floor[np.isfinite(floor)])
 
     def _contradicts(self, floor: Array) -> bool:
@@ -247,7 +241,10 @@ class SparseSteps:
 def _piqp(
     matrix: sparse.csr_array, lower: Array, upper: Array, iterations: int, linear: bool = False
 ) -> tuple[Array, Array]:
-    """Minimise a step's length, or its last entry. Return it, and the lower ends' multipliers."""
+    """Return the shortest step within the bounds, and the multipliers of the lower bounds.
+
+    With ``linear``, the step's last entry is minimised instead of its length.
+    """
     import piqp  # Here, so that an installation which only scores saved models needs no solver.
 
     step, multipliers = np.zeros(matrix.shape[1]), np.zeros(len(lower))
@@ -269,16 +266,12 @@ def _piqp(
     return step, multipliers
 
 
-#: The least value of a predicate that must stay positive, in its standard deviations.
-LEAST_GAP = 1e-6
-
-
 @dataclass(frozen=True, eq=False)
 class NearestPointOracle:
     """Finds the point ``centre + basis @ step`` with the shortest step that meets given bands.
 
-    ``always_positive`` are predicates that every hypothesis must keep positive, such as the gaps
-    between ordered cutpoints. It must keep those that are ``fixed`` at zero.
+    Every point must keep the predicates ``always_positive`` above zero, such as the gaps between
+    ordered cutpoints, and those that are ``fixed`` at zero.
     """
 
     basis: Matrix

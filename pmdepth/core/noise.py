@@ -7,20 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array
 from pmdepth.core.chains import Chains
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
 
-#: Runs of draws that are reweighted to show how the rows' errors go together.
+#: The number of runs of consecutive draws that the bootstrap reweights.
 BATCHES = 128
-#: Reweightings. They leave the error itself uncertain by about 3%.
+#: The number of bootstrap replicates. They leave the error itself uncertain by about 3%.
 REPLICATES = 512
-#: Shares whose effective sample size is measured, of those nearest the depth and of the slowest.
+#: The effective sample size is measured on so many rows near the depth, and so many slow ones.
 PROBES = 8
-
-#: The stretches of a chain whose votes show which shares are slowest.
+#: Each chain is cut into so many stretches to find the rows that mix most slowly.
 SLOW_STRETCHES = 4
 #: A row has a share for each predicate and side. Only its lowest few can become the minimum.
 SHARES_A_ROW = 4
@@ -31,21 +30,14 @@ SHRINKAGE = 1.0
 
 @dataclass(frozen=True, eq=False)
 class MonteCarloError:
-    """The Monte Carlo error of the shares that are counted from one set of draws.
-
-    Attributes
-    ----------
-    posterior, chains, kind
-    ess
-        Gives the effective sample size of the mean of each of (series, chain, draw).
-    within_chains
-        Leave out the differences between chains, which are no noise if they have not mixed.
-    """
+    """The Monte Carlo error of the shares that are counted from one set of draws."""
 
     posterior: WeightedDraws
     chains: Chains
     kind: PredicateKind
+    #: Gives the effective sample size of the mean of each series in (series, chain, draw).
     ess: Callable[[Array], Array]
+    #: Leave out the differences between chains, which are not noise if they have not mixed.
     within_chains: bool = False
 
     def replicate_errors(
@@ -57,23 +49,17 @@ class MonteCarloError:
         It takes the minimum over ``predicates`` anew each time, and so includes that minimum's
         bias. Every call reweights the batches alike, so the errors of two points are paired.
         """
-        positions = np.arange(len(predicates) // predicates.per_row)
         batches = max(BATCHES // len(self.chains.draws), 2)
         found = []
-        for part in chunks(len(positions), predicates.per_row * self.chains.weights.size):
-            agree = self._agreeing(predicates.take_whole(positions[part]), point)
-            found.append(
-                (self._share(agree), self.chains.batch_sums(self._influence(agree), batches))
-            )
+        for part in predicates.row_chunks(self.chains.weights.size):
+            agree = self._agreeing(predicates.take_whole(part), point)
+            sums = self.chains.batch_sums(self._influence(agree), batches)
+            found.append((self._share(agree), sums))
         shares, sums = (np.concatenate(field) for field in zip(*found, strict=True))
-        depth = np.sort(shares[:, 0])[aside]
-        sums = sums.reshape(*shares.shape, -1) * self._scales(
-            predicates, point, shares, sums, depth
-        )
-        gaps = shares - depth
-        gaps = np.sign(gaps) * np.maximum(
-            np.abs(gaps) - SHRINKAGE * np.linalg.norm(sums, axis=2), 0
-        )
+        gaps = shares - np.sort(shares[:, 0])[aside]
+        sums = sums.reshape(*shares.shape, -1) * self._scales(predicates, point, gaps, sums)
+        shrunk = np.abs(gaps) - SHRINKAGE * np.linalg.norm(sums, axis=2)
+        gaps = np.sign(gaps) * np.maximum(shrunk, 0)
         multipliers = np.random.default_rng(0).normal(size=(sums.shape[2], REPLICATES))
         return np.sort((gaps[..., None] + sums @ multipliers).min(axis=1), axis=0)[aside]
 
@@ -83,27 +69,26 @@ class MonteCarloError:
         return np.maximum(np.sqrt(np.mean(errors**2, axis=-1)), 1 / self.chains.size)
 
     def effective_draws(self, predicates: Predicates) -> float:
-        """Return the fewest independent draws that an evenly split vote on a predicate is worth."""
+        """Return the least effective sample size of a vote on a predicate's side of its mean."""
         if not len(predicates):
             return self.chains.size
-        agree = (
-            self.chains.project(predicates) > predicates.at(self.posterior.origin)[:, None, None]
-        )
+        means = predicates.at(self.posterior.origin)
+        agree = self.chains.project(predicates) > means[:, None, None]
         share, variance = self._share(agree), self._variance(agree)
         sizes = (share * (1 - share))[variance > 0] / variance[variance > 0]
         return float(sizes.min(initial=self.chains.size))
 
     def _scales(
-        self, predicates: Predicates, point: Array | None, shares: Array, sums: Array, depth: float
+        self, predicates: Predicates, point: Array | None, gaps: Array, sums: Array
     ) -> Array:
-        """Return the factor that brings each row's batches to its effective sample size.
+        """Return the factor for each row that gives its batch sums the variance implied by the ESS.
 
-        Rows near the depth give a common factor. The rows whose batches drift most get their own,
-        since batches that are shorter than the autocorrelation understate the noise.
+        Batches that are shorter than the autocorrelation time understate the noise. The rows whose
+        depths have the smallest ``gaps`` give a common factor, and the slowest rows get their own.
         """
         batched = np.square(sums[:, 0]).sum(axis=(1, 2))
         stretched = np.square(self.chains.batch_sums(sums[:, 0], SLOW_STRETCHES)).sum(axis=(1, 2))
-        near = np.argsort(np.abs(shares[:, 0] - depth), kind="stable")[:PROBES]
+        near = np.argsort(np.abs(gaps[:, 0]), kind="stable")[:PROBES]
         slow = np.argsort(-stretched, kind="stable")[:PROBES]
         measured = predicates.take_whole(np.append(near, slow))
         of_near, of_slow = np.split(self._variance(self._agreeing(measured, point)[:, 0]), 2)
@@ -118,7 +103,7 @@ class MonteCarloError:
         own = None if point is None else predicates.at(point)
         moments = self.posterior.spread(predicates)
         agree = self.kind.agreeing(values, self.chains.weights.ravel(), moments, own)
-        agree = agree.reshape(len(predicates) // predicates.per_row, -1, *self.chains.weights.shape)
+        agree = agree.reshape(predicates.n_rows, -1, *self.chains.weights.shape)
         lowest = np.argsort(self._share(agree), axis=1)[:, :SHARES_A_ROW]
         return agree[np.arange(len(agree))[:, None], lowest]
 

@@ -22,7 +22,7 @@ INFLATION = 50.0
 #: Past that, the draws beyond this many median distances are the outliers.
 FAR = 10.0
 
-#: The draws, for each coefficient, that it takes to trust the covariance of the central half.
+#: The covariance of the central half is used only with so many draws for each coefficient.
 DRAWS_A_COEFFICIENT = 16
 
 #: The most directions that are whitened. The time grows with their cube.
@@ -31,7 +31,7 @@ MAX_RANK = 5_000
 #: Past so many coefficients, the distance of a draw is measured in those of widest range.
 MEASURED = 500
 
-#: A standard deviation of this many times the bulk of the draws makes distinct values tie.
+#: Distinct values would tie if a standard deviation were this many times the usual deviation.
 UNUSABLE = 1e5
 
 #: From here on a singular value decomposition is slow, and is avoided where it can be.
@@ -61,8 +61,8 @@ def clip_tails(draws: Array, weights: Array) -> tuple[Array, Array, float]:
     """Return the draws with far entries moved in, which draws had any, and the worst inflation.
 
     Among many heavy-tailed coefficients most draws are far out in one, so moving whole draws does
-    not help. Moving entries does, but leaves the span unless that has full rank. The inflation is
-    a coefficient's root mean square deviation, against the bulk: the least nine tenths of them.
+    not help. Moving entries does, but it changes a span of less than full rank. A coefficient's
+    inflation is its root mean square deviation, divided by the 90th percentile of its deviations.
     """
     clipped, moved, worst = draws, np.zeros(len(draws), bool), 1.0
     wide, even = np.flatnonzero(_ranges(draws, weights) > INFLATION), resampled(weights, len(draws))
@@ -77,9 +77,8 @@ def clip_tails(draws: Array, weights: Array) -> tuple[Array, Array, float]:
         far = (sizes > FAR * bulk) & (rms > INFLATION * typical) & (apart > 0)
         if (which := far.any(axis=0)).any():
             clipped = np.array(draws) if clipped is draws else clipped
-            clipped[:, wide[part]] = np.where(
-                far, middle + np.sign(columns - middle) * bulk, columns
-            )
+            moved_in = middle + np.sign(columns - middle) * bulk
+            clipped[:, wide[part]] = np.where(far, moved_in, columns)
             moved |= far.any(axis=1)
             worst = max(worst, (rms[which] / bulk[which]).max())
     return clipped, moved, worst
@@ -129,7 +128,7 @@ def span(centred: Array, magnitude: Array) -> tuple[Array, Array]:
 
 
 def _surely_full_rank(triangle: Array, magnitude: Array) -> bool:
-    """Tell from a large triangle's inverse that no direction is as short as rounding."""
+    """Tell whether a large triangular factor has full rank, from its inverse and not its SVD."""
     if not MANY_COEFFICIENTS <= len(triangle) == triangle.shape[1]:
         return False
     inverse, singular = lapack.dtrtri(triangle)
@@ -138,13 +137,13 @@ def _surely_full_rank(triangle: Array, magnitude: Array) -> bool:
 
 
 def _widest_ranging(draws: Array, weights: Array) -> Array:
-    """Return the coefficients whose range could inflate their scale, or else the widest."""
+    """Return the positions of the coefficients that are the likeliest to have outliers."""
     ranges = _ranges(draws, weights)
     return np.argsort(-ranges)[: np.clip((ranges > INFLATION).sum(), MEASURED // 4, 4 * MEASURED)]
 
 
 def _ranges(draws: Array, weights: Array) -> Array:
-    """Return each coefficient's range, against the spread of a few typical draws."""
+    """Return each coefficient's range, divided by its median absolute deviation in a few draws."""
     few = draws[resampled(weights, 31)]
     typical = weighted_median(np.abs(few - weighted_median(few, np.ones(31))), np.ones(31))
     ranges = np.ptp(draws, axis=0)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix, dense
+from pmdepth.core.arrays import Array, Matrix, chunks, dense
 from pmdepth.core.layout import Layout
 
 #: Predicates that use less than this share of the coefficients are stored as a sparse matrix. A
@@ -23,11 +24,11 @@ MANY = 500
 
 @dataclass(frozen=True, eq=False)
 class Predicates:
-    """The functions ``matrix @ coefficients + offset``, one a predicate.
+    """The affine functions ``matrix @ coefficients + offset``, one for each row of the matrix.
 
-    A user's row gives ``per_row`` consecutive predicates: one for a binary or continuous
-    response, one a pair of classes or a cutpoint otherwise. A decision's cut is part of the
-    offset, so its sign is all that counts.
+    A row of the user's data gives ``per_row`` consecutive predicates: one for a binary or
+    continuous response, and otherwise one for each pair of classes or each cutpoint. A decision's
+    cut is part of the offset, so only its sign matters.
     """
 
     matrix: Matrix
@@ -37,9 +38,19 @@ class Predicates:
     def __len__(self) -> int:
         return len(self.offset)
 
+    @property
+    def n_rows(self) -> int:
+        return len(self) // self.per_row
+
     def at(self, point: Array) -> Array:
         """Evaluate every predicate at one vector of coefficients."""
         return self.matrix @ point + self.offset
+
+    def at_each(self, points: Array) -> Array:
+        """Return the (predicates, points) values at several vectors of coefficients."""
+        values = self.matrix @ points.T
+        values += self.offset[:, None]
+        return values
 
     def take(self, which: Array | slice) -> Predicates:
         """Select single predicates."""
@@ -51,26 +62,49 @@ class Predicates:
         return Predicates(taken.matrix, taken.offset, self.per_row)
 
     def take_whole(self, which: Array) -> Predicates:
-        """Select users' rows as `take_rows` does, and store them as `stack` does."""
+        """Select users' rows as `take_rows` does, in the storage that `stack` chooses."""
         return stack([self.take_rows(which)])
 
     def by_row(self, values: Array) -> Array:
-        """Fold a last axis of predicates into (users' rows, predicates of each)."""
-        return values.reshape(*values.shape[:-1], len(self) // self.per_row, self.per_row)
+        """Reshape a last axis of predicates to (users' rows, predicates of each)."""
+        return values.reshape(*values.shape[:-1], self.n_rows, self.per_row)
+
+    def row_min(self, values: Array) -> Array:
+        """Reduce a last axis of predicates to the least value on each user's row."""
+        return self.by_row(values).min(axis=-1)
+
+    def row_chunks(self, n_draws: int) -> list[Array]:
+        """Cut the positions of users' rows into runs whose values at all draws fit the cache."""
+        positions = np.arange(self.n_rows)
+        return [positions[part] for part in chunks(self.n_rows, self.per_row * n_draws)]
 
 
-def stack(parts: Sequence[Predicates]) -> Predicates:
-    """Join sets of predicates into a dense one, unless they are sparse and of many coefficients."""
+def stack(parts: Sequence[Predicates], keep_sparse: bool = False) -> Predicates:
+    """Join sets of predicates. Sparse ones of few coefficients become dense, unless kept sparse."""
     matrices = [part.matrix for part in parts]
-    if matrices[0].shape[1] > MANY and any(map(sparse.issparse, matrices)):
+    if (keep_sparse or matrices[0].shape[1] > MANY) and any(map(sparse.issparse, matrices)):
         matrix = sparse.vstack([sparse.csr_array(each) for each in matrices], format="csr")
     else:
         matrix = np.concatenate([dense(each) for each in matrices])
     return Predicates(matrix, np.concatenate([part.offset for part in parts]), parts[0].per_row)
 
 
+class ScoredPredicates(NamedTuple):
+    """Some predicates, each with a score by which a pass over the rows chooses among them."""
+
+    predicates: Predicates
+    scores: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence[ScoredPredicates]) -> ScoredPredicates:
+        return cls(stack([x.predicates for x in parts]), np.concatenate([x.scores for x in parts]))
+
+    def take(self, which: Array) -> ScoredPredicates:
+        return ScoredPredicates(self.predicates.take(which), self.scores[which])
+
+
 def cells_a_row(layout: Layout, contrasts: Array) -> int:
-    """Return the numbers that `predicates_of` stores for each row of a dense design."""
+    """Return how many numbers `predicates_of` stores for each row of a dense design."""
     loadings = contrasts @ layout.loadings.T
     stored_sparse = _mostly_zero(loadings) and not layout.further
     return int(np.count_nonzero(loadings)) if stored_sparse else loadings.size
@@ -105,9 +139,8 @@ def predicates_of(
     if len(loadings) == 1 and (loadings == 1).all():
         return Predicates(matrix, offset)
     if isinstance(matrix, np.ndarray):
-        return Predicates(
-            (matrix[:, None] * loadings).reshape(len(offset), -1), offset, len(loadings)
-        )
+        cells = matrix[:, None] * loadings
+        return Predicates(cells.reshape(len(offset), -1), offset, len(loadings))
     by_predicate = sparse.vstack([matrix * loading for loading in loadings], format="csr")
     by_predicate.eliminate_zeros()
     order = np.arange(len(offset)).reshape(len(loadings), -1).T.ravel()

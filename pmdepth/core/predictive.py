@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
@@ -24,16 +24,12 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
     """Return the posterior mean of each row's class probabilities, or of its mean response."""
     if family.link_function.additive and not family.classifies:
         return outputs.by_row(outputs.at(posterior.mean))
-    width = outputs.per_row
     shares = posterior.weights / posterior.total
-    positions = np.arange(len(outputs) // width)
-    parts = list(chunks(len(positions), width * len(shares)))
+    parts = outputs.row_chunks(len(shares))
 
     def average(at: int) -> Array:
-        predicates = outputs.take_whole(positions[parts[at]])
-        eta = (predicates.matrix @ posterior.draws.T + predicates.offset[:, None]).reshape(
-            -1, width, len(shares)
-        )
+        eta = outputs.take_whole(parts[at]).at_each(posterior.draws)
+        eta = eta.reshape(-1, outputs.per_row, len(shares))
         if family.unordered:
             return softmax(eta, axis=1) @ shares
         means = family.mean(eta) @ shares

@@ -1,62 +1,27 @@
-"""The search for the deepest hypothesis, and the robust centre that it stays nearest."""
+"""The search for the deepest hypothesis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Blocks, Report, in_threads
+from pmdepth.core.arrays import Array, row_chunks
+from pmdepth.core.blocks import Blocks, Report
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
-from pmdepth.core.predicates import Predicates, stack
-from pmdepth.core.products import row_chunks
+from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
 from pmdepth.core.subset import thinned
-from pmdepth.core.values import SortedValues
-
-#: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
-#: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
-CENTRE_RIDGE = 1e-2
-
-
-def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
-    """Return the least-squares fit to each predicate's median, weighted by its quartiles.
-
-    Unlike the mean it survives a stuck chain, and unlike marginal medians a rotation.
-    """
-    if posterior.residuals is not None:  # No subset of the rows has every group.
-        return posterior.origin + posterior.residuals.middle
-    predicates = thinned(posterior, predicates)
-    moments = posterior.spread(predicates)
-    varying = np.flatnonzero(~moments.constant)
-    if not len(varying):
-        return posterior.origin
-    matrix, sd = predicates.matrix[varying], moments.sd[varying]
-    parts = list(row_chunks(len(varying), len(posterior.draws)))
-
-    def middle(at: int) -> Array:
-        ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
-        lower, upper = ordered.band(0.25)
-        return np.array([ordered.median(), upper - lower])
-
-    median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
-    width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
-    design = matrix @ posterior.basis / width[:, None]
-    ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
-    # The ridge bounds the condition of the normal equations, so they lose nothing.
-    normal = design.T @ design + ridge * np.eye(posterior.rank)
-    target = (median - matrix @ posterior.origin) / width
-    return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
-
 
 Hypothesis = TypeVar("Hypothesis")
 
-#: Predicates times draws that join the working set at a time. Counts of values store that many.
+#: Given some predicates, it returns a function that finds a point within bands on them, or None.
+Oracle: TypeAlias = Callable[[Predicates], Callable[[Band], Array | None]]
+
+#: The most predicates times draws that join the working set at a time. It stores that many values.
 BATCH_CELLS = 2**24
 
 #: So few predicates are counted exactly in less time than it takes to screen them.
@@ -66,27 +31,23 @@ _FEW = 16
 _SAMPLED_LEVELS = 2**14
 
 
-class Oracle(Protocol):
-    """Finds a hypothesis that reaches a level, or tells that there is none."""
-
-    def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:
-        """Return a function that finds coefficients inside a band on ``predicates``, or None."""
-
-
-class DeepestPoint(NamedTuple):
-    """A deepest point, and its depth as counted from the point itself."""
+class Solution(NamedTuple):
+    """A point, and its depth as counted from the point itself."""
 
     point: Array
     depth: float
+    exact: bool = True  # Whether no point is deeper, by proof.
+    set_aside: tuple[Any, ...] = ()  # The labels of the rows that the depth leaves out.
+    notes: tuple[str, ...] = ()
 
 
 def highest_level(
     levels: Array, consistent: Callable[[float], Hypothesis | None]
 ) -> tuple[float, Hypothesis]:
-    """Bisect for the highest level at which the oracle finds a hypothesis (Algorithm 2, step 4).
+    """Bisect for the highest level at which a hypothesis is found (Algorithm 2, step 4).
 
-    Rows with equal votes bind at the same level, so the search runs over distinct levels. At
-    level 0 nothing is asked of a hypothesis, and the oracle must find one.
+    ``consistent`` returns a hypothesis that reaches a level, or None. Rows with equal votes bind at
+    the same level, so the search runs over distinct levels. Every hypothesis reaches level 0.
     """
     levels = np.append(levels, 0).round(14)
     best = None
@@ -106,9 +67,24 @@ def highest_level(
     return best
 
 
+def bisect(
+    levels: Array, consistent: Callable[[float], Hypothesis | None], report: Report
+) -> Hypothesis:
+    """Return the hypothesis of `highest_level`, and report each step of the bisection."""
+    asked, most = count(), len(levels).bit_length() + 1
+
+    def ask(level: float) -> Hypothesis | None:
+        report(min(next(asked), most - 1), most)
+        return consistent(level)
+
+    best = highest_level(levels, ask)[1]
+    report(most, most)
+    return best
+
+
 def deepest(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, oracle: Oracle, start: Predicates
-) -> DeepestPoint:
+) -> Solution:
     """Return the deepest point on all the rows that the oracle can find.
 
     The search is solved on a working set of predicates, which begins as ``start``. Its level
@@ -118,52 +94,42 @@ def deepest(
     rank = posterior.basis.shape[1]
     affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
     start = thinned(posterior, start).take(slice(affordable))
-    # Few group effects are bound by any row, and those by few.
-    batch = min(
-        4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12, affordable
-    )
-    working = _WorkingSet([start], [kind.tally(posterior, start)])
+    batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
+    batch = min(batch, affordable)
+    working, added = _WorkingSet([], []), start
     level, point, known = 1.0, posterior.origin, None
-    while True:
+    while len(added):
+        working.predicates.append(added)
+        working.counts.append(kind.tally(posterior, added))
         level, point = working.solve(oracle, working.depth(point), level)
-        kernel = partial(_missed_in_block, posterior, kind, point, level, batch)
-        known, found = blocks.scan(kernel, known, partial(_shallowest, batch))
-        worst = _shallowest(batch, found).predicates
-        if not len(worst):
-            break
-        working = _WorkingSet(
-            [*working.predicates, worst], [*working.counts, kind.tally(posterior, worst)]
-        )
+        of_block = partial(_missed_in_block, posterior, kind, point, level, batch)
+        known, missed = blocks.scan(of_block, known, partial(_shallowest, batch))
+        added = _shallowest(batch, missed).predicates
 
     # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
-    depth = working.depth(point)
-    if depth > level + SHARE_TIE:
-        depth = min(
-            blocks.map(lambda predicates: kind.depths(posterior, predicates, point[None]).min())
-        )
-    return DeepestPoint(point, float(depth))
+    if (depth := working.depth(point)) > level + SHARE_TIE:
+        depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
+    return Solution(point, float(depth))
 
 
-@dataclass(frozen=True)
-class _WorkingSet:
-    """The predicates that the oracle is given so far, and their counts, in batches."""
+class _WorkingSet(NamedTuple):
+    """The predicates that the oracle has been given so far, and their counts, in batches."""
 
-    predicates: Sequence[Predicates]
-    counts: Sequence[DrawCounts]
+    predicates: list[Predicates]
+    counts: list[DrawCounts]
 
     def solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
         """Return the highest level and its point. The levels from ``likely`` up are tried first."""
         predicates = stack(self.predicates)
         find = oracle(predicates)
         slack = np.concatenate([counts.slack for counts in self.counts])
-
         inset = np.concatenate([counts.inset for counts in self.counts])
 
         def consistent(level: float, inside: bool = False) -> Array | None:
             band = Band(*np.concatenate([counts.band(level) for counts in self.counts], axis=1))
             band = band.narrowed(inset) if inside else band
             point = None if (band.lower > band.upper).any() else find(band)
-            # Stricter than a pass over all rows, which therefore never returns these again.
+            # A pass over all rows allows twice this slack, so it never adds these again.
             holds = point is not None and band.widened(slack / 2).holds(predicates.at(point)).all()
             return point if holds else None
 
@@ -179,22 +145,12 @@ class _WorkingSet:
 
     def depth(self, point: Array) -> float:
         pairs = zip(self.predicates, self.counts, strict=True)
-        return min(
-            counts.depth(predicates.at(point)).min(initial=1) for predicates, counts in pairs
-        )
+        return min(counts.depth(rows.at(point)).min(initial=1) for rows, counts in pairs)
 
 
-class _Missed(NamedTuple):
-    """Predicates on which a point misses the level, and its depths on them."""
-
-    predicates: Predicates
-    depths: Array
-
-
-def _shallowest(limit: int, found: list[_Missed]) -> _Missed:
-    depths = np.concatenate([each.depths for each in found])
-    kept = np.argsort(depths, kind="stable")[:limit]
-    return _Missed(stack([each.predicates for each in found]).take(kept), depths[kept])
+def _shallowest(limit: int, parts: list[ScoredPredicates]) -> ScoredPredicates:
+    joined = ScoredPredicates.joined(parts)
+    return joined.take(np.argsort(joined.scores, kind="stable")[:limit])
 
 
 def _missed_in_block(
@@ -205,11 +161,11 @@ def _missed_in_block(
     limit: int,
     predicates: Predicates,
     known: Band | None,
-) -> tuple[Band, _Missed]:
-    """Return some of the predicates of a block on which the point misses ``level``, if any.
+) -> tuple[Band, ScoredPredicates]:
+    """Return some of a block's predicates on which the point misses ``level``, with its depths.
 
-    ``known`` holds values known to reach an earlier level. Levels only fall, so those still
-    do, and only predicates whose value has left them are looked at again.
+    ``known`` holds intervals of values that reached an earlier level, and is returned up to date.
+    Levels only fall, so a predicate is looked at again only if its value has left its interval.
     """
     values = predicates.at(point)
     if known is None:
@@ -221,7 +177,7 @@ def _missed_in_block(
             band = kind.screen(posterior, predicates.take(suspect), level, values[suspect])
             known.lower[suspect], known.upper[suspect] = band
 
-    # Count the farthest first, and stop at enough: the rest can wait for a better point.
+    # Count the farthest first, and stop once enough have missed: a later pass finds the others.
     suspect = np.flatnonzero(~known.holds(values))
     beyond = np.maximum(known.lower - values, values - known.upper)[suspect]
     suspect = suspect[np.argsort(-beyond, kind="stable")]
@@ -236,19 +192,4 @@ def _missed_in_block(
         depths = np.append(depths, counts.depth(values[which])[short])
         if len(missed) >= min(limit / 2, len(predicates) / 8):
             break
-    return known, _Missed(predicates.take(missed), depths)
-
-
-def bisect(
-    levels: Array, consistent: Callable[[float], Hypothesis | None], report: Report
-) -> Hypothesis:
-    """Return the hypothesis of `highest_level`, reporting each question to the oracle."""
-    asked, most = count(), len(levels).bit_length() + 1
-
-    def ask(level: float) -> Hypothesis | None:
-        report(min(next(asked), most - 1), most)
-        return consistent(level)
-
-    best = highest_level(levels, ask)[1]
-    report(most, most)
-    return best
+    return known, ScoredPredicates(predicates.take(missed), depths)

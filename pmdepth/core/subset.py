@@ -1,44 +1,55 @@
-"""A pseudo-random subset of the rows, of bounded size, for the centre.
+"""A pseudo-random subset of the rows, of bounded size, and the robust centre fitted on it.
 
-The choice depends on neither the order of rows and draws, nor the units, nor the blocks. Each row
-gets a key from a score that all of those leave unchanged, and the smallest keys are kept.
+The choice of rows depends on neither the order of rows and draws, nor the units, nor the blocks.
+Each row gets a key from a score that all of those leave unchanged, and the smallest keys are kept.
 """
 
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Blocks, LocalBlocks
+from pmdepth.core.arrays import Array, row_chunks
+from pmdepth.core.blocks import Blocks, LocalBlocks, in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates, stack
+from pmdepth.core.values import SortedValues
 
-#: Predicates in the subset, unless the coefficients need more.
+#: The number of predicates in the subset, unless there are so many coefficients as to need more.
 SUBSET_SIZE = 1024
 
-#: The fewest users' rows in it, however many predicates each has.
+#: The subset has at least so many of the user's rows, however many predicates each has.
 FEWEST_ROWS = 64
 
-#: Those rows may bring this many times the predicates that are needed before `thinned` drops some.
+#: `thinned` leaves the predicates alone up to this many times the number that is needed.
 EXCESS = 4
 
-
-class _Keyed(NamedTuple):
-    predicates: Predicates
-    keys: Array
+#: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
+#: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
+CENTRE_RIDGE = 1e-2
 
 
 def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
-    """Pick distinct users' rows, each with all its predicates."""
+    """Pick distinct rows of the user's, each with all its predicates."""
     reference = _reference_point(posterior)
-    largest = max(blocks.map(partial(_largest_score, reference))) or 1.0
-    merge = partial(_merge, posterior)
-    found = merge(blocks.map(partial(_sample, posterior, reference, largest), merge))
-    return stack([found.predicates])
+
+    def scores(predicates: Predicates) -> Array:
+        return np.abs(predicates.by_row(predicates.at(reference))).sum(axis=1)
+
+    def sample(predicates: Predicates) -> tuple[Predicates, Array]:
+        # The fractional part of a large multiple scrambles the scores, yet ignores their rounding.
+        keys = 1000 * np.pi * np.log(np.maximum(scores(predicates) / largest, 1e-300)) + 0.5
+        keyed = predicates, keys - np.floor(keys)
+        return keyed if len(keys) <= FEWEST_ROWS else _smallest_keys(posterior, *keyed)
+
+    def merge(samples: list[tuple[Predicates, Array]]) -> tuple[Predicates, Array]:
+        predicates, keys = zip(*samples, strict=True)
+        return _smallest_keys(posterior, stack(predicates, keep_sparse=True), np.concatenate(keys))
+
+    largest = max(blocks.map(lambda predicates: float(scores(predicates).max()))) or 1.0
+    return stack([merge(blocks.map(sample, merge))[0]])
 
 
 def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
@@ -48,12 +59,45 @@ def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
     return subset(posterior, LocalBlocks([partial(predicates.take, slice(None))]))
 
 
+def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
+    """Return the least-squares fit to each predicate's median, scaled by its interquartile range.
+
+    Unlike the mean it survives a stuck chain, and unlike marginal medians it follows a rotation.
+    """
+    if posterior.residuals is not None:  # No subset of the rows has every group.
+        return posterior.origin + posterior.residuals.middle
+    predicates = thinned(posterior, predicates)
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
+    if not len(varying):
+        return posterior.origin
+    matrix, sd = predicates.matrix[varying], moments.sd[varying]
+    parts = list(row_chunks(len(varying), len(posterior.draws)))
+
+    def middle(at: int) -> Array:
+        ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
+        lower, upper = ordered.band(0.25)
+        return np.array([ordered.median(), upper - lower])
+
+    median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
+    width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
+    design = matrix @ posterior.basis / width[:, None]
+    ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
+    # The ridge bounds the condition of the normal equations, so they lose nothing.
+    normal = design.T @ design + ridge * np.eye(posterior.rank)
+    target = (median - matrix @ posterior.origin) / width
+    return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
+
+
 def _size(posterior: WeightedDraws) -> int:
     return max(SUBSET_SIZE, 3 * posterior.basis.shape[1])
 
 
 def _reference_point(posterior: WeightedDraws) -> Array:
-    """Return a point that moves with the draws under any affine map, and is seldom 0."""
+    """Return the point at which rows are scored: the mean, shifted by the draws' skewness.
+
+    It follows the draws under any affine map, and it is seldom 0 even where the mean is.
+    """
     if posterior.residuals is not None:
         return posterior.origin + posterior.residuals.middle
     scale = np.where(posterior.reach > 0, posterior.reach, 1)[:, None]
@@ -64,41 +108,13 @@ def _reference_point(posterior: WeightedDraws) -> Array:
     return posterior.origin + posterior.basis @ skew / max(posterior.rank, 1)
 
 
-def _scores(reference: Array, predicates: Predicates) -> Array:
-    return np.abs(predicates.by_row(predicates.at(reference))).sum(axis=1)
-
-
-def _largest_score(reference: Array, predicates: Predicates) -> float:
-    return float(_scores(reference, predicates).max())
-
-
-def _sample(
-    posterior: WeightedDraws, reference: Array, largest: float, predicates: Predicates
-) -> _Keyed:
-    # The fractional part of a large multiple scrambles the scores, yet rounding barely moves it.
-    keys = 1000 * np.pi * np.log(np.maximum(_scores(reference, predicates) / largest, 1e-300)) + 0.5
-    keyed = _Keyed(predicates, keys - np.floor(keys))
-    return keyed if len(keys) <= FEWEST_ROWS else _first(posterior, keyed)
-
-
-def _merge(posterior: WeightedDraws, samples: list[_Keyed]) -> _Keyed:
-    predicates, keys = zip(*samples, strict=True)
-    if all(isinstance(each.matrix, np.ndarray) for each in predicates):
-        joined = stack(predicates)
-    else:
-        matrix = sparse.vstack([sparse.csr_array(each.matrix) for each in predicates], "csr")
-        offset = np.concatenate([each.offset for each in predicates])
-        joined = Predicates(matrix, offset, predicates[0].per_row)
-    return _first(posterior, _Keyed(joined, np.concatenate(keys)))
-
-
-def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
-    """Keep the distinct rows with the smallest keys."""
-    predicates, keys = keyed
+def _smallest_keys(
+    posterior: WeightedDraws, predicates: Predicates, keys: Array
+) -> tuple[Predicates, Array]:
+    """Return the distinct rows that have the smallest keys, and those keys."""
     size = max(_size(posterior) // predicates.per_row, FEWEST_ROWS)
-    multipliers = np.sqrt(np.arange(len(posterior.origin)) + 2) * (
-        posterior.reach + np.abs(posterior.origin)
-    )
+    scale = posterior.reach + np.abs(posterior.origin)
+    multipliers = np.sqrt(np.arange(len(scale)) + 2) * scale
     looked_at = size
     while True:
         last = min(looked_at, len(keys)) - 1
@@ -113,5 +129,5 @@ def _first(posterior: WeightedDraws, keyed: _Keyed) -> _Keyed:
         distinct = np.unique(fingerprints, return_index=True)[1]
         if len(distinct) >= size or len(near) == len(keys):
             kept = distinct[np.argsort(keys[near[distinct]], kind="stable")[:size]]
-            return _Keyed(taken.take_rows(kept), keys[near[kept]])
+            return taken.take_rows(kept), keys[near[kept]]
         looked_at *= 4

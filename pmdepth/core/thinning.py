@@ -1,9 +1,4 @@
-"""Ordering draws so that the first 16, 32, 64 and so on each have the averages of them all.
-
-The draws are paired, and of each pair the one goes first that keeps the first half's sum nearest
-zero. That half is then halved in turn. This follows Dwivedi and Mackey, *Kernel Thinning* (2021),
-with explicit features.
-"""
+"""Ordering the draws so that the first few of them stand for all."""
 
 from __future__ import annotations
 
@@ -14,7 +9,7 @@ from pmdepth.core.arrays import Array
 #: The length of the shortest prefix that is balanced.
 SHORTEST_PREFIX = 16
 
-#: How often each pair is decided. The first time, the early pairs know nothing of the later ones.
+#: How often each pair is decided. In the first sweep, the early pairs ignore the later ones.
 SWEEPS = 3
 
 
@@ -25,7 +20,12 @@ def prefix_lengths(n_draws: int) -> list[int]:
 
 
 def balanced_order(features: Array) -> Array:
-    """Order equally weighted draws by their (draws, features) values, whose means are 0."""
+    """Order equally weighted draws so that the first 16, 32, 64 and so on have the mean of all.
+
+    ``features`` is (draws, features), with means of 0. The draws are paired, and of each pair the
+    one goes first that keeps the first half's sum nearest zero. That half is then halved in turn.
+    This follows Dwivedi and Mackey, *Kernel Thinning* (2021), with explicit features.
+    """
     order = np.random.default_rng(0).permutation(len(features))
     before = len(order)
     for length in reversed(prefix_lengths(len(order))):

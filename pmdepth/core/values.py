@@ -1,7 +1,7 @@
-"""Value predicates: a hypothesis must agree with the draws at every cut at once.
+"""Values, as a `PredicateKind`: a hypothesis must agree with the draws at every cut at once.
 
-Its depth on a row is the lesser of the weight at or above its value and the weight at or below
-it. This is Algorithm 3 with the rows as directions, and with closed halfspaces.
+Its depth on a row is the lesser of the weight at or above its value and the weight at or below it.
+This is Algorithm 3 with the rows as directions, and with closed halfspaces.
 """
 
 from __future__ import annotations
@@ -15,24 +15,25 @@ from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 
+#: Values closer than this, in posterior standard deviations, are tied, in search and recount
+#: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
+VALUE_TIE = 1e-8
+
+#: `screen` estimates the distance to each end of a band as if the draws were normal. It tries these
+#: fractions of that distance in turn, since a more peaked density has a narrower band.
+TRIED = (0.7, 0.2, 0.0)
+
 
 @dataclass(frozen=True, eq=False)
 class SortedValues:
-    """Each row's values in rising order.
+    """Each row's values in rising order, with the share of the weight before each position."""
 
-    Attributes
-    ----------
-    ordered : (rows, draws)
-    below : (rows, draws + 1), or (1, draws + 1) when all draws weigh the same
-        The share of the weight that precedes each position.
-    """
-
-    ordered: Array
-    below: Array
+    ordered: Array  # (rows, draws)
+    below: Array  # (rows, draws + 1), or (1, draws + 1) when all draws weigh the same
 
     @classmethod
     def of(cls, values: Array, weights: Array) -> SortedValues:
-        """Rank (rows, draws) values under positive weights."""
+        """Sort (rows, draws) values, whose draws have positive weights."""
         size = len(weights)
         if weights.min() == weights.max():
             return cls(np.sort(values, axis=1), np.arange(size + 1)[None] / size)
@@ -53,9 +54,8 @@ class SortedValues:
         """Drop the tails. The rest gives the same bands from ``level`` to 1 - ``level``."""
         ends = np.clip(self._ends(level), 0, self.ordered.shape[1] - 1)
         start, stop = ends.min(), ends.max() + 1
-        return SortedValues(
-            self.ordered[:, start:stop].copy(), self.below[:, start : stop + 1].copy()
-        )
+        ordered, below = self.ordered[:, start:stop], self.below[:, start : stop + 1]
+        return SortedValues(ordered.copy(), below.copy())
 
     def median(self) -> Array:
         """Return each row's median, which for equal weights is NumPy's."""
@@ -63,7 +63,7 @@ class SortedValues:
         return (lower + upper) / 2
 
     def depth(self, values: Array, tolerance: Array) -> Array:
-        """Return the lesser of the weight up to each value and the weight from it on."""
+        """Return the lesser of the weight at or below each value and the weight at or above it."""
         below = np.broadcast_to(self.below, (len(values), self.below.shape[1]))
         every = np.arange(len(values))
         up_to = below[every, _count_less(self.ordered, np.nextafter(values + tolerance, np.inf))]
@@ -89,66 +89,51 @@ def _count_less(rising: Array, bounds: Array | float) -> Array:
     return counts
 
 
-#: Values closer than this, in posterior standard deviations, are tied, in search and recount
-#: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
-VALUE_TIE = 1e-8
-
-#: The parts of the way to the ends of a band that are tried in turn, to screen a row. The way is
-#: judged as for a normal density, which others exceed.
-TRIED = (0.7, 0.2, 0.0)
-
-
 @dataclass(frozen=True, eq=False)
 class ValueCounts:
-    """The draws' values on each predicate, in order."""
+    """The `DrawCounts` of values."""
 
     ordered: SortedValues
     moments: Moments
 
     @property
     def slack(self) -> Array:
-        """How far a value may stray from its band and still be tied with its end."""
         return _tolerance(self.moments) / 2
 
     @property
     def inset(self) -> Array:
-        """Enough to bring a value inside its band, whatever the solver and rounding leave."""
         return self.slack
 
     def levels(self, least: float = 0, most: float = 1) -> Array:
-        """Return the shares at which a band changes, less most of those outside the range."""
         tail = min(least, 1 - most)
         below = (self.ordered.middle(tail) if tail > 0 else self.ordered).below.ravel()
         return np.concatenate([below, 1 - below])
 
     def band(self, level: float) -> Band:
-        """Return the closed band of Algorithm 4."""
         lower, upper = self.ordered.band(level).widened(self.moments.rounding / 2)
         constant = self.moments.constant
         return Band(np.where(constant, -np.inf, lower), np.where(constant, np.inf, upper))
 
     def middle(self, level: float) -> ValueCounts:
-        """Keep only the draws that the bands from ``level`` to 1 - ``level`` can end at."""
         return ValueCounts(self.ordered.middle(level), self.moments)
 
     def depth(self, values: Array) -> Array:
-        """Return the depth of one value a predicate."""
         counted = self.ordered.depth(values, _tolerance(self.moments))
         return _with_constants(counted, values, self.moments)
 
 
 def tally(posterior: WeightedDraws, predicates: Predicates) -> ValueCounts:
     """Sort the draws on every predicate. This holds rows x draws numbers: pass few rows."""
-    projected = predicates.matrix @ posterior.draws.T
-    projected += predicates.offset[:, None]
+    projected = predicates.at_each(posterior.draws)
     return ValueCounts(SortedValues.of(projected, posterior.weights), posterior.spread(predicates))
 
 
 def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
-    """Return a part of each band that is sure to be in it, from three counts in single precision.
+    """Return an interval that is sure to lie in each band, from counts in single precision.
 
-    The count below ``near`` suggests where the band ends, and the counts at those ends confirm it.
-    Where they do not, the result is empty, and as far from ``near`` as the band seems to be.
+    The count below ``near`` gives an estimate of the band's ends, and counts at those ends confirm
+    it. Where they do not, the interval is empty, and lies as far from ``near`` as the band seems
+    to, so that the search can count the worst predicates first.
     """
     moments, level = posterior.spread(predicates), level + posterior.outlying_share
     ends, outwards = np.empty((2, len(predicates))), np.array([[-1], [1]])
@@ -158,8 +143,8 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
         room = np.array([below - level, 1 - below - level]) * (2 * np.pi) ** 0.5 * moments.sd[part]
         found = own + outwards * (room.min(axis=0).clip(max=0) - error - moments.rounding[part])
         unsure = np.arange(len(own))
-        for way in TRIED:
-            tried = (own + outwards * (way * room + 2 * error))[:, unsure].astype(np.float32)
+        for fraction in TRIED:
+            tried = (own + outwards * (fraction * room + 2 * error))[:, unsure].astype(np.float32)
             sure = posterior.share(deviations <= tried[0, :, None]) >= level
             sure &= posterior.share(deviations >= tried[1, :, None]) >= level
             found[:, unsure[sure]] = (tried - outwards * error[unsure])[:, sure]
@@ -172,7 +157,6 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
 
 
 def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    """Return the depth of each point on each predicate."""
     moments = posterior.spread(predicates)
     tolerance = _tolerance(moments)
     values = (predicates.matrix @ points.T).T
@@ -186,7 +170,7 @@ def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> A
 
 
 def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
-    """Return the points' depths, and that of each predicate's own median, which none exceeds."""
+    """Count by sorting, which also gives the ceiling: the depth of each predicate's median."""
     moments = posterior.spread(predicates)
     tolerance = _tolerance(moments)
     values = (predicates.matrix @ points.T).T
@@ -210,9 +194,8 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
     for part, deviations, error in posterior.project_roughly(predicates):
         for at, value in enumerate(values[:, part]):
             low, high = np.array([value - 2 * error, value + 2 * error], np.float32)[..., None]
-            bounds[at, part] = np.minimum(
-                posterior.share(deviations < low), posterior.share(deviations > high)
-            )
+            below, above = posterior.share(deviations < low), posterior.share(deviations > high)
+            bounds[at, part] = np.minimum(below, above)
     bounds = (bounds - posterior.outlying_share).clip(min=0)
     return np.where(posterior.spread(predicates).constant, 0, bounds)
 
@@ -225,7 +208,6 @@ def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
 
 
 def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:
-    """Mark the draws up to the hypothesis's value, and those from it on. None is the median."""
     gaps = values - (SortedValues.of(values, weights).median() if own is None else own)[:, None]
     tie = _tolerance(moments)[:, None]
     return np.stack([gaps <= tie, gaps >= -tie], axis=1)
@@ -236,5 +218,5 @@ def _tolerance(moments: Moments) -> Array:
 
 
 def _with_constants(counted: Array, values: Array, moments: Moments) -> Array:
-    """Give all of the weight, or none, on predicates whose draws differ only by rounding."""
+    """Replace the depth by 1 or 0 on predicates whose draws differ only by rounding."""
     return np.where(moments.constant, np.abs(values - moments.mean) <= _tolerance(moments), counted)

@@ -56,16 +56,13 @@ def cautions(problem: Problem, depth: float) -> list[str]:
 
 def disagreeing_chains(problem: Problem) -> ChainDisagreement | None:
     """Return the chains that vote unlike the others, if there are any."""
-    model_data, about_mean = problem.data, problem.predicates == "value"
-    return chain_disagreement(
-        problem.posterior, model_data.draws, model_data.weights, problem.subset, about_mean
-    )
+    about_mean = problem.predicates == "value"
+    return chain_disagreement(problem.posterior, problem.chains, problem.subset, about_mean)
 
 
 def disagreeing_on_values(problem: Problem) -> ChainDisagreement | None:
     """Return the chains that differ in the rows' predictors, though they may decide alike."""
-    data = problem.data
-    return chain_disagreement(problem.posterior, data.draws, data.weights, problem.subset, True)
+    return chain_disagreement(problem.posterior, problem.chains, problem.subset, True)
 
 
 def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
@@ -76,11 +73,11 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
         rows = other.design.take(slice(None, None, len(other.design) // SUBSET_SIZE + 1))
         layout, offset = other.columns.layout, np.zeros(rows.offset.shape)
         each.append((other.draws, predicates_of(layout, rows.matrix, offset, np.eye(1))))
-    found = (
-        chain_disagreement(WeightedDraws.of(draws, data.weights), draws, data.weights, rows, True)
-        for draws, rows in each
-    )
-    return next(filter(None, found), None)
+    for draws, predicates in each:
+        posterior, chains = WeightedDraws.of(draws, data.weights), Chains.of(draws, data.weights)
+        if found := chain_disagreement(posterior, chains, predicates, True):
+            return found
+    return None
 
 
 def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
@@ -107,7 +104,7 @@ def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> l
 
 def slow_mixing(problem: Problem, effective: float) -> list[str]:
     """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
-    size = Chains.of(problem.data.draws, problem.data.weights).size
+    size = problem.chains.size
     if size < LOW_ESS or effective >= min(LOW_ESS, size / SLOW):
         return []
     return [

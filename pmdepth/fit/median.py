@@ -12,7 +12,7 @@ from pmdepth.core.blocks import own_threads
 from pmdepth.core.depth import set_aside
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.cautions import cautions
-from pmdepth.fit.problem import MedianOptions, Problem, Solution
+from pmdepth.fit.problem import MedianOptions, Problem
 from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.fit.small import small_notes, term_path
 from pmdepth.messages import listed, warn
@@ -224,7 +224,7 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
     notes, path = list(problem.data.notes), None
     warnings: list[str] = []
     with progress("Predicate median", problem.progressbar) as report:
-        found = full = Solution(*problem.solve(report))
+        found = full = problem.solve(report)
         if count := set_aside(problem.delta, len(problem.data.design)):
             found = full = problem.trimmed(full.point, count, problem.oracle, report)
         if problem.max_terms is not None:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
+from pmdepth.core.chains import Chains
 from pmdepth.core.depth import row_depths, set_aside
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, GroupUsage
@@ -21,8 +22,8 @@ from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.outliers import MAX_RANK
 from pmdepth.core.predicates import MANY, Predicates, cells_a_row, predicates_of
-from pmdepth.core.search import DeepestPoint, centre, deepest
-from pmdepth.core.subset import subset
+from pmdepth.core.search import Solution, deepest
+from pmdepth.core.subset import centre, subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
 from pmdepth.core.trimming.search import deepest_trimmed
 from pmdepth.messages import listed, warn
@@ -68,16 +69,6 @@ class MedianOptions(InputOptions):
                 "this function takes those of pmd.median."
             )
         return cls(**keywords)
-
-
-class Solution(NamedTuple):
-    """A point, its depth, whether that is proved the greatest, and the rows that it sets aside."""
-
-    point: Array
-    depth: float
-    exact: bool = True
-    set_aside: tuple[Any, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +147,11 @@ class Problem:
         """The weighted draws."""
         return WeightedDraws.of(self.data.draws, self.data.weights, self.groups)
 
+    @cached_property
+    def chains(self) -> Chains:
+        """The same draws in the order of sampling, for the checks of mixing."""
+        return Chains.of(self.data.draws, self.data.weights)
+
     def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
         """Return the predicates of a design, by default the sample."""
         design = self.data.design if design is None else design
@@ -174,7 +170,7 @@ class Problem:
         layout = self.data.columns.layout
         return predicates_of(layout, design.matrix, design.offset, np.eye(layout.outputs))
 
-    def solve(self, report: Report = silent) -> DeepestPoint:
+    def solve(self, report: Report = silent) -> Solution:
         """Find the deepest point nearest the centre."""
         posterior = self.posterior
         varying = np.count_nonzero(posterior.reach)

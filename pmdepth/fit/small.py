@@ -12,9 +12,10 @@ from pmdepth.core.depth import set_aside, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predictive import predictive, temperature
+from pmdepth.core.search import Solution
 from pmdepth.core.small.projection import Projection
 from pmdepth.core.small.selection import SmallPoint, TermSearch, WorkingRows
-from pmdepth.fit.problem import Problem, Solution
+from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed
 from pmdepth.readers.model_terms import counted_terms
 

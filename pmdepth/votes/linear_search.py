@@ -19,7 +19,7 @@ from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.search import bisect
-from pmdepth.core.trimming.constraints import RowConstraints, best_ways, distinct
+from pmdepth.core.trimming.constraints import RowConstraints, best_options, distinct
 from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
 
 #: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
@@ -81,7 +81,7 @@ class VotesProblem:
     def median(self, count: int, report: Report) -> TrimmedResult:
         """Seek the deepest point on all but ``count`` rows."""
         trimmed_problem = replace(self, report=report)
-        point = trimmed_problem.settle(np.arange(len(self.shares)), self.centre)
+        point = trimmed_problem.deepest_on(np.arange(len(self.shares)), self.centre)
         if self.shares.shape[1] > 2:
             plain = deepest_trimmed(trimmed_problem, 0, point, report)
         else:
@@ -108,7 +108,7 @@ class VotesProblem:
         """Return the point that lies a step away from the centre."""
         return self.centre + self.basis @ step
 
-    def settle(self, kept: Array, guide: Array) -> Array:
+    def deepest_on(self, kept: Array, guide: Array) -> Array:
         """Find a deep point on the kept rows. Of several allowed classes, ``guide`` picks one."""
         rows = self.take(np.sort(kept))
         preference = rows.features @ guide
@@ -117,8 +117,8 @@ class VotesProblem:
         def consistent(level: float) -> Array | None:
             nonlocal step
             constraints = rows._constraints(level)
-            held = best_ways(np.where(constraints.open, preference, -np.inf))
-            found = None if constraints.hopeless else constraints.nearest(held, step)
+            held = best_options(np.where(constraints.open, preference, -np.inf))
+            found = None if constraints.hopeless else constraints.attempt(held, step)[0]
             step = step if found is None else found
             return found
 

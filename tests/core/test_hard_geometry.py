@@ -103,7 +103,7 @@ def test_no_flag_of_the_first_solver_is_taken_on_trust(seed, status):
     expected = solver.shortest_step(directions, lower, upper)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("daqp.solve", lambda *_, **__: (np.zeros(4), 0, status, {}))
-        step, conflict = solver.step_or_conflict(directions, lower, upper)
+        step, conflict, _ = solver.step_or_conflict(directions, lower, upper)
     checked = conflict if step is None else slice(None)
     matrix = np.vstack([-directions[checked], directions[checked]])
     ends = np.append(-lower[checked], upper[checked].clip(max=1e9))

@@ -7,10 +7,10 @@ from scipy.optimize import OptimizeResult
 
 import pmdepth as pmd
 from pmdepth.core import decisions, depth, nearest, values
+from pmdepth.core.arrays import products
 from pmdepth.core.blocks import LocalBlocks
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
-from pmdepth.core.products import products
 from pmdepth.core.search import highest_level
 from pmdepth.core.values import SortedValues
 from tests.problems import SHAPES, cloud

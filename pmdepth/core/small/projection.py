@@ -1,7 +1,7 @@
 """Fitting a few terms to the full median's predicates.
 
-The fit is the centre to which a small model is kept nearest, and its loss is the second measure,
-which decides between choices of terms that are equally deep.
+A small model is kept nearest this fit, and the fit's loss decides between choices of terms that are
+equally deep.
 """
 
 from __future__ import annotations
@@ -21,25 +21,18 @@ from pmdepth.core.predicates import Predicates
 #: It only fixes the directions that no row sees.
 PROJECTION_RIDGE = 1e-7
 
-#: Directions in which the draws of some coefficients vary by less, relative to the most, are fixed.
+#: A direction counts as fixed if the draws vary in it by less than this share of the most.
 FLAT = 1e-10
 
 _NEWTON_STEPS = 40
 
 
 class Projected(NamedTuple):
-    """A fit of some coefficients, with all others at zero.
-
-    Attributes
-    ----------
-    centre : (coefficients,)
-    basis : (coefficients, directions)
-        The directions in which the fit may move, scaled so that the loss has equal curvature in
-        all. An average predicate changes by about one posterior standard deviation a unit.
-    loss
-    """
+    """A fit of some coefficients, with all others at zero."""
 
     centre: Array
+    #: (coefficients, directions) in which the fit may move. The loss has equal curvature in all,
+    #: and a unit step changes an average predicate by about one posterior standard deviation.
     basis: Array
     loss: float
 
@@ -66,11 +59,8 @@ class Projection:
         """Take the full median's ``point`` as the target. A ``scale`` of None stands for values."""
         moments = posterior.spread(predicates)
         typical = np.median(moments.sd[~moments.constant]) if not moments.constant.all() else 1.0
-        divisor = (
-            np.where(moments.constant, typical, moments.sd)
-            if scale is None
-            else np.full(len(predicates), scale)
-        )
+        sd = np.where(moments.constant, typical, moments.sd)
+        divisor = sd if scale is None else np.full(len(predicates), scale)
         matrix, offset = dense(predicates.matrix) / divisor[:, None], predicates.offset / divisor
         values = matrix @ point + offset
         target = values if scale is None else expit(values)
@@ -90,10 +80,8 @@ class Projection:
         step = np.linalg.solve(curvature, design.T @ (aim - base))
         if self.logistic:
             step, curvature = self._newton(design, base, ridge, step)
-        centre, directions = (
-            np.zeros(self.matrix.shape[1]),
-            np.zeros((self.matrix.shape[1], len(step))),
-        )
+        centre = np.zeros(self.matrix.shape[1])
+        directions = np.zeros((len(centre), len(step)))
         root = np.linalg.inv(np.linalg.cholesky(curvature)).T
         centre[used] = origin + basis @ step
         directions[used] = basis @ root * np.sqrt(len(step) / (np.square(root).sum() or 1.0))
@@ -105,9 +93,8 @@ class Projection:
         weighted = self.matrix * np.sqrt(weights + 1e-12)[:, None]
         own = np.linalg.qr(weighted[:, used])[0]
         left = weighted - own @ (own.T @ weighted)
-        lengths = np.einsum("ij,ij->j", left, left) + 1e-12 * np.einsum(
-            "ij,ij->j", weighted, weighted
-        )
+        lengths = np.einsum("ij,ij->j", left, left)
+        lengths += 1e-12 * np.einsum("ij,ij->j", weighted, weighted)
         scores = (residuals @ self.matrix) ** 2 / np.where(lengths > 0, lengths, np.inf)
         return np.array([scores[term].sum() for term in terms])
 
@@ -120,6 +107,8 @@ class Projection:
         return sd * axes[:, real] * lengths[real]
 
     def _newton(self, design: Array, base: Array, ridge: Array, step: Array) -> tuple[Array, Array]:
+        """Minimise the logistic loss from ``step``. Return the minimiser and its Hessian."""
+
         def total(step: Array) -> float:
             return self._loss(base + design @ step) * len(base) + step @ ridge @ step / 2
 

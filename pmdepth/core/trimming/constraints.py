@@ -23,29 +23,16 @@ class RowConstraints:
 
     The inequalities read ``loadings @ outputs[source] >= floor``, where ``outputs`` is
     ``features @ (basis @ step)``. Kept so, many classes need no more memory than their design.
-
-    Attributes
-    ----------
-    features : (sources, width)
-    basis : (width, outputs, rank)
-    source, floor : (inequalities,)
-    loadings : (inequalities, outputs)
-    option : (inequalities,)
-        The flat position in ``open`` of each inequality's option, in rising order.
-    open : (rows, options)
-        The options that exist. One with no inequalities always holds.
-    cost : (rows,)
-        How many of the user's rows each stands for.
     """
 
-    features: Array
-    basis: Array
-    source: Array
-    loadings: Array
-    floor: Array
-    option: Array
-    open: Array
-    cost: Array
+    features: Array  # (sources, width)
+    basis: Array  # (width, outputs, rank)
+    source: Array  # (inequalities,)
+    loadings: Array  # (inequalities, outputs)
+    floor: Array  # (inequalities,)
+    option: Array  # (inequalities,): the flat position of each one's option, in rising order.
+    open: Array  # (rows, options): marks those that exist. One with no inequalities always holds.
+    cost: Array  # (rows,): how many of the user's rows each stands for.
 
     @property
     def rank(self) -> int:
@@ -68,7 +55,7 @@ class RowConstraints:
         return np.tensordot((np.array(pulls) @ self.features).T, self.basis)
 
     def by_option(self, values: Array, fold: np.ufunc, empty: float) -> Array:
-        """Fold a value for each inequality into (rows, options), with -inf for a closed option."""
+        """Reduce the inequalities' values to (rows, options), with -inf where no option exists."""
         folded = np.where(self.open, empty, -np.inf)
         if len(values):
             folded.ravel()[self.option[self._starts]] = fold.reduceat(values, self._starts)
@@ -82,14 +69,12 @@ class RowConstraints:
         """Return the number of the user's rows on which a step misses the level."""
         return int(self.cost[self.room(step).max(axis=1) < -TOLERATED_MISS].sum())
 
-    def nearest(self, held: Array, hint: Array) -> Array | None:
-        """Return the shortest step that meets the options marked in ``held``, if there is one."""
-        return self.attempt(held, hint)[0]
-
     def attempt(self, held: Array, hint: Array) -> tuple[Array | None, Array]:
-        """Like `nearest`; but failing that, return a few of the options that cannot hold together.
+        """Return the shortest step that meets the options marked in ``held``, or else a conflict.
 
-        It solves on the inequalities that are tightest at ``hint``, and adds those then missed.
+        The results are the step or None, and the flat positions of a few options that cannot all
+        hold. It solves on the inequalities that are tightest at the step ``hint``, and adds those
+        then missed.
         """
         waiting = held.ravel()[self.option]
         batch = 2 * self.rank + 32
@@ -102,7 +87,7 @@ class RowConstraints:
             working = np.append(working, new)
             directions = np.vstack([directions, self._directions(new)])
             no_upper = np.full(len(working), np.inf)
-            step, conflict = step_or_conflict(directions, self.floor[working], no_upper)
+            step, conflict, _ = step_or_conflict(directions, self.floor[working], no_upper)
             if step is None:
                 return None, np.unique(self.option[working[conflict]])
             slack = self.slack(step)
@@ -120,7 +105,7 @@ class RowConstraints:
         return np.flatnonzero(np.diff(self.option, prepend=-1))
 
 
-def best_ways(room: Array) -> Array:
+def best_options(room: Array) -> Array:
     """Mark the option of each row that has the most room, unless all are closed."""
     return (np.arange(room.shape[1]) == room.argmax(axis=1)[:, None]) & (room > -np.inf)
 

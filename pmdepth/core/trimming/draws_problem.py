@@ -19,65 +19,47 @@ from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
 
-#: Predicates, the shallowest, with which the plain search on the kept rows begins.
+#: The plain search on the kept rows begins with so many of the shallowest predicates.
 START = 128
 
-#: The most draws' values, over all the rows, that are kept in order from one level to the next.
+#: The most sorted values, over all rows and draws, that are kept from one level to the next.
 KEPT_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
 class DrawsProblem:
-    """The `TrimmedProblem` of a linear posterior.
-
-    Attributes
-    ----------
-    posterior, kind, oracle
-        As in the plain search.
-    blocks
-        Gives the predicates of the user's rows at some positions, which are in rising order.
-    positions
-        The positions of this problem's rows among the user's.
-    per_row
-        The predicates that each row has.
-    """
+    """The `TrimmedProblem` of a linear posterior."""
 
     posterior: WeightedDraws
     kind: PredicateKind
     oracle: NearestPointOracle
-    blocks: Callable[[Array], Blocks]
-    positions: Array
-    per_row: int
+    blocks: Callable[[Array], Blocks]  # Gives the user's rows at some positions, in rising order.
+    positions: Array  # The positions of this problem's rows among the user's.
+    per_row: int  # The number of predicates that each row has.
 
     def __len__(self) -> int:
         return len(self.positions)
 
     @property
     def cells(self) -> int:
-        """The numbers that `constraints` holds for each row."""
         return self.per_row * len(self.posterior.mean)
 
     def take(self, which: Array) -> DrawsProblem:
-        """Select rows by position."""
         return replace(self, positions=self.positions[which])
 
     def trimmed_ceiling(self, count: int) -> float:
-        """Return the vote's depth on all but its ``count`` worst rows."""
         return trimmed_ceiling(self.posterior, self.blocks(self.positions), self.kind, count)
 
     def depths(self, point: Array, count: int) -> Array:
-        """Return a point's depth on its ``count`` shallowest rows, and a bound on the others."""
         of_block = partial(shallow_depths, self.posterior, self.kind, point[None], count)
         return np.concatenate(self.blocks(self.positions).map(of_block), axis=1)[0]
 
-    def settle(self, kept: Array, guide: Array) -> Array:
-        """Run the plain search on the kept rows."""
+    def deepest_on(self, kept: Array, guide: Array) -> Array:
         start = self._rows(self.positions[np.sort(kept[: START // self.per_row + 1])])
         blocks = self.blocks(self.positions[np.sort(kept)])
         return deepest(self.posterior, blocks, self.kind, self.oracle, start).point
 
     def point(self, step: Array) -> Array:
-        """Return the point that lies a step away from the centre."""
         return self.oracle.centre + self.oracle.basis @ step
 
     def constraints(self, level: float) -> RowConstraints:
@@ -123,23 +105,22 @@ class DrawsProblem:
 
     @cached_property
     def _counts(self) -> dict[float, list[DrawCounts]]:
+        """The counts that were kept, under the least level for which they give bands."""
         return {}
 
     @cached_property
     def _whitened(self) -> tuple[Predicates, Array, Array, Array, Array]:
-        """The distinct rows and their counts; then their unit directions, sds and central values.
+        """The distinct rows' predicates, and how often each row occurs; then three arrays.
 
-        The last three also cover the gaps between cutpoints.
+        Those hold each predicate's whitened direction of unit length, its standard deviation and
+        its value at the centre. They go on to the gaps between cutpoints.
         """
         predicates = self._rows(self.positions)
         cells = np.column_stack([predicates.matrix, predicates.offset])
         first, cost = distinct(cells.reshape(len(self.positions), -1))
         predicates = predicates.take_whole(first)
-        every = (
-            predicates
-            if self.oracle.always_positive is None
-            else stack([predicates, self.oracle.always_positive])
-        )
+        gaps = self.oracle.always_positive
+        every = predicates if gaps is None else stack([predicates, gaps])
         white = dense(every.matrix) @ self.oracle.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1

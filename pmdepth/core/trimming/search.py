@@ -18,14 +18,170 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.search import bisect
 from pmdepth.core.trimming.conflicts import ConflictSearch
-from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_ways
+from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_options
 
-#: The widths of the smoothing, as shares of the typical miss at the start.
-WIDTHS = (1.0, 0.3, 0.1, 0.03)
-ITERATIONS = 20
-
+#: The widths of the smoothing in `anneal`, as shares of the typical miss, and the steps at each.
+WIDTHS, ITERATIONS = (1.0, 0.3, 0.1, 0.03), 20
 #: A small penalty on the step's length, which keeps a step finite where rows can be separated.
 STEP_PENALTY = 1e-4
+#: The first guess is bisected over so many levels, from the plain median's depth to the ceiling.
+GRID = 128
+#: The most times that the point is refitted on the kept rows, and the kept rows chosen again.
+REFITS = 20
+#: The most times that the best point is improved on, each by at least one level.
+IMPROVEMENTS = 30
+#: Past so many rows, or cells of their inequalities, guesses are made on a sample of the rows.
+SAMPLE_ROWS, SAMPLE_CELLS = 5_000, 2**22
+
+AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
+
+
+class TrimmedProblem(Protocol):
+    """What the search needs of its rows and its hypotheses. Draws and votes each provide it."""
+
+    def __len__(self) -> int:
+        """Return the number of rows."""
+
+    @property
+    def cells(self) -> int:
+        """How many numbers `constraints` holds for each row."""
+
+    def take(self, which: Array) -> TrimmedProblem:
+        """Select rows by position, keeping the centre."""
+
+    def trimmed_ceiling(self, count: int) -> float:
+        """Return the vote's depth, which nothing exceeds, on all but its ``count`` worst rows."""
+
+    def depths(self, point: Array, count: int) -> Array:
+        """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
+
+    def deepest_on(self, kept: Array, guide: Array) -> Array:
+        """Return the deepest point on the kept rows, whose positions come shallowest first.
+
+        Of several it is the nearest to the centre. Where a row allows several classes, it follows
+        the point ``guide``.
+        """
+
+    def constraints(self, level: float) -> RowConstraints:
+        """Return the inequalities that a step must meet to reach a level."""
+
+    def point(self, step: Array) -> Array:
+        """Return the point that lies a step away from the centre."""
+
+
+class TrimmedPoint(NamedTuple):
+    """A point, and its depth with some rows set aside."""
+
+    point: Array
+    depth: float
+    aside: Array  # The positions of the rows set aside, the shallowest first.
+    kept: Array  # Those of the other rows, in the same order.
+
+    @classmethod
+    def of(
+        cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
+    ) -> TrimmedPoint:
+        """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
+        depths = problem.depths(point, count + 1)
+        later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
+        order = np.lexsort((later, depths))
+        return cls(point, float(depths[order[count]]), order[:count], order[count:])
+
+
+class TrimmedResult(NamedTuple):
+    """The best point found, whether it is proved deepest, and a sentence that says how."""
+
+    best: TrimmedPoint
+    exact: bool
+    account: str
+
+
+def deepest_trimmed(
+    problem: TrimmedProblem, count: int, plain: Array, report: Report
+) -> TrimmedResult:
+    """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
+    size, ceiling = len(problem), problem.trimmed_ceiling(count)
+    best = TrimmedPoint.of(problem, count, plain)
+    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
+    proved, budget = False, ""
+    if best.depth < ceiling - SHARE_TIE and size <= most:
+        best, proved, budget = _improved(problem, count, best, report)
+    elif best.depth < ceiling - SHARE_TIE:
+        sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
+        share = count * most // size
+        guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
+        best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
+    # Each refit is a pass or two over all the rows. With many, a guess is refitted while it gains.
+    best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
+
+    if best.depth >= ceiling - SHARE_TIE:
+        return TrimmedResult(best, True, AT_CEILING)
+    if proved:
+        account = "The depth is exact: the next level is proved out of reach."
+        return TrimmedResult(best, True, account)
+    where = f" on a sample of {most:,} rows" if size > most else ""
+    account = (
+        f"The depth is not certified: it is the best that a heuristic found{where} within its "
+        f"budget of {budget}. No hypothesis exceeds {ceiling:.4f}."
+    )
+    return TrimmedResult(best, False, account)
+
+
+def _improved(
+    problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
+) -> tuple[TrimmedPoint, bool, str]:
+    """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
+    floor, ceiling = best.depth, problem.trimmed_ceiling(count)
+    centre = np.zeros(problem.constraints(floor).rank)
+
+    def guess(level: float) -> Array | None:
+        if level <= floor:
+            return centre
+        constraints = problem.constraints(level)
+        step = anneal(constraints, count, centre)
+        return step if constraints.missed(step) <= count else None
+
+    def refitted(step: Array) -> TrimmedPoint:
+        return _refitted(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
+
+    step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
+    best = _deeper(best, refitted(step))
+
+    conflicts = ConflictSearch(len(centre), count, report)
+    for _ in range(IMPROVEMENTS):
+        if best.depth >= ceiling - SHARE_TIE:
+            break
+        constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
+        guesses = [anneal(constraints, count, start) for start in (step, centre)]
+        reached = conflicts.reach(constraints, min(guesses, key=constraints.missed))
+        higher = best if reached is None else refitted(reached)
+        if reached is None or higher.depth <= best.depth:
+            break
+        best, step = higher, reached
+    return best, conflicts.proved, conflicts.budget()
+
+
+def _refitted(
+    problem: TrimmedProblem, best: TrimmedPoint, times: int, must_gain_below: float = 0
+) -> TrimmedPoint:
+    """Find the deepest point on the kept rows and choose those again, up to so many times.
+
+    It stops once the rows stay the same, or a depth under ``must_gain_below`` has not risen.
+    """
+    for _ in range(times):
+        before, point = best, problem.deepest_on(best.kept, best.point)
+        best = TrimmedPoint.of(problem, len(before.aside), point, before.aside)
+        # A point that sits on a row's cut can be deeper than any that keeps its distance.
+        if best.depth < before.depth - SHARE_TIE:
+            return before
+        stalled = best.depth < min(before.depth + SHARE_TIE, must_gain_below - SHARE_TIE)
+        if stalled or np.isin(best.aside, before.aside).all():
+            break
+    return best
+
+
+def _deeper(first: TrimmedPoint, second: TrimmedPoint) -> TrimmedPoint:
+    return second if second.depth > first.depth + SHARE_TIE else first
 
 
 def anneal(constraints: RowConstraints, allowance: int, start: Array) -> Array:
@@ -55,169 +211,7 @@ def _smoothed(scaled: Array, constraints: RowConstraints, width: float) -> tuple
     """Return the smoothed cost of the missed rows, and its gradient."""
     log_holds = log_expit(constraints.slack(scaled * width) / width)
     by_option = constraints.by_option(log_holds, np.add, 0.0)
-    met = np.exp(by_option) * best_ways(by_option) * constraints.cost[:, None]
+    met = np.exp(by_option) * best_options(by_option) * constraints.cost[:, None]
     weights = met.ravel()[constraints.option] * np.expm1(log_holds)
     loss = constraints.cost.sum() - met.sum() + STEP_PENALTY * scaled @ scaled / 2
     return loss, constraints.gradient(weights) + STEP_PENALTY * scaled
-
-
-#: The levels between the plain median's depth and the ceiling over which guesses are bisected.
-GRID = 128
-#: Times that the rows set aside are brought up to date with the point found on the others.
-REFITS = 20
-#: Times that the best point may be improved on, each by at least one level.
-IMPROVEMENTS = 30
-#: Rows, and cells of their inequalities, past which guesses are made on a sample of the rows.
-SAMPLE_ROWS = 5_000
-SAMPLE_CELLS = 2**22
-
-
-class TrimmedProblem(Protocol):
-    """What the search needs of its rows and its hypotheses. Draws and votes each provide it."""
-
-    def __len__(self) -> int:
-        """Return the number of rows."""
-
-    @property
-    def cells(self) -> int:
-        """The numbers that `constraints` holds for each row."""
-
-    def take(self, which: Array) -> TrimmedProblem:
-        """Select rows by position, keeping the centre."""
-
-    def trimmed_ceiling(self, count: int) -> float:
-        """Return the vote's depth, which nothing exceeds, on all but its ``count`` worst rows."""
-
-    def depths(self, point: Array, count: int) -> Array:
-        """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
-
-    def settle(self, kept: Array, guide: Array) -> Array:
-        """Return the deepest point on the kept rows, which come shallowest first.
-
-        Of those it is the nearest to the centre. Where a row leaves a choice, it follows ``guide``.
-        """
-
-    def constraints(self, level: float) -> RowConstraints:
-        """Return the inequalities that a step must meet to reach a level."""
-
-    def point(self, step: Array) -> Array:
-        """Return the point that lies a step away from the centre."""
-
-
-class TrimmedPoint(NamedTuple):
-    """A point, its depth with some rows set aside, and their positions.
-
-    Both the rows set aside and the rows kept come shallowest first.
-    """
-
-    point: Array
-    depth: float
-    aside: Array
-    kept: Array
-
-    @classmethod
-    def of(
-        cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
-    ) -> TrimmedPoint:
-        """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
-        depths = problem.depths(point, count + 1)
-        later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
-        order = np.lexsort((later, depths))
-        return cls(point, float(depths[order[count]]), order[:count], order[count:])
-
-
-class TrimmedResult(NamedTuple):
-    """The best point found, whether it is proved deepest, and a sentence that says how."""
-
-    best: TrimmedPoint
-    exact: bool
-    account: str
-
-
-AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
-
-
-def deepest_trimmed(
-    problem: TrimmedProblem, count: int, plain: Array, report: Report
-) -> TrimmedResult:
-    """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
-    size, ceiling = len(problem), problem.trimmed_ceiling(count)
-    best = TrimmedPoint.of(problem, count, plain)
-    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
-    proved, budget = False, ""
-    if best.depth < ceiling - SHARE_TIE and size <= most:
-        best, proved, budget = _improved(problem, count, best, report)
-    elif best.depth < ceiling - SHARE_TIE:
-        sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
-        share = count * most // size
-        guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
-        best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
-    # Each refit is a pass or two over all the rows. With many, a guess is refitted while it gains.
-    best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
-
-    if best.depth >= ceiling - SHARE_TIE:
-        return TrimmedResult(best, True, AT_CEILING)
-    if proved:
-        return TrimmedResult(
-            best, True, "The depth is exact: the next level is proved out of reach."
-        )
-    where = f" on a sample of {most:,} rows" if size > most else ""
-    account = (
-        f"The depth is not certified: it is the best that a heuristic found{where} within its "
-        f"budget of {budget}. No hypothesis exceeds {ceiling:.4f}."
-    )
-    return TrimmedResult(best, False, account)
-
-
-def _improved(
-    problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
-) -> tuple[TrimmedPoint, bool, str]:
-    """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
-    floor, ceiling = best.depth, problem.trimmed_ceiling(count)
-    centre = np.zeros(problem.constraints(floor).rank)
-
-    def guess(level: float) -> Array | None:
-        if level <= floor:
-            return centre
-        constraints = problem.constraints(level)
-        step = anneal(constraints, count, centre)
-        return step if constraints.missed(step) <= count else None
-
-    def refitted(step: Array) -> TrimmedPoint:
-        return _refitted(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
-
-    step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
-    best = _deeper(best, refitted(step))
-
-    conflicts = ConflictSearch(len(centre), report)
-    for _ in range(IMPROVEMENTS):
-        if best.depth >= ceiling - SHARE_TIE:
-            break
-        constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
-        guesses = [anneal(constraints, count, start) for start in (step, centre)]
-        reached = conflicts.reach(constraints, count, min(guesses, key=constraints.missed))
-        higher = best if reached is None else refitted(reached)
-        if reached is None or higher.depth <= best.depth:
-            break
-        best, step = higher, reached
-    return best, conflicts.proved, conflicts.budget()
-
-
-def _refitted(
-    problem: TrimmedProblem, best: TrimmedPoint, times: int, must_gain_below: float = 0
-) -> TrimmedPoint:
-    """Solve on the rows kept, and again until those stay the same, or a low depth does."""
-    for _ in range(times):
-        before, point = best, problem.settle(best.kept, best.point)
-        best = TrimmedPoint.of(problem, len(before.aside), point, before.aside)
-        # A point that sits on a row's cut can be deeper than any that keeps its distance.
-        if best.depth < before.depth - SHARE_TIE:
-            return before
-        stalled = best.depth < min(before.depth + SHARE_TIE, must_gain_below - SHARE_TIE)
-        if stalled or np.isin(best.aside, before.aside).all():
-            break
-    return best
-
-
-def _deeper(first: TrimmedPoint, second: TrimmedPoint) -> TrimmedPoint:
-    return second if second.depth > first.depth + SHARE_TIE else first
