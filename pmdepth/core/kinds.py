@@ -20,7 +20,7 @@ class Band(NamedTuple):
     def holds(self, values: Array) -> Array:
         return (self.lower <= values) & (values <= self.upper)
 
-    def widened(self, by: Array) -> Band:
+    def widened(self, by: Array | float) -> Band:
         return Band(self.lower - by, self.upper + by)
 
     def narrowed(self, by: Array) -> Band:

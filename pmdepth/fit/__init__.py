@@ -1,1 +1,1 @@
-"""`median`: its options, the problem that it solves, its result, and statistics of that result."""
+"""`median`: its options, the problem that it solves, its result, and the draws that ship."""

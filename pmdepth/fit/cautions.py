@@ -19,7 +19,6 @@ from pmdepth.readers.model_data import ModelData
 #: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
 DEEP = 1 / math.e
 
-
 #: With fewer effective draws a share is uncertain by more than 0.05.
 LOW_ESS = 100
 
@@ -28,29 +27,17 @@ SLOW = 10
 
 
 class Doubts(NamedTuple):
-    """The reasons not to take the depths at face value.
+    """The reasons not to take the depths at face value. A field is None if it does not apply."""
 
-    Attributes
-    ----------
-    draws, divergences
-        The number of draws, and of those that ended in a divergence if that is known.
-    weights
-        Why the importance weights are unreliable, if they are.
-    chains
-        The chains that vote unlike the others, if any do.
-    effective_draws
-        The effective sample size, if slow mixing makes it low.
-    """
-
-    draws: int
-    divergences: int | None = None
-    weights: str | None = None
+    draws: int  # The number of draws.
+    divergences: int | None = None  # The number of them that ended in a divergence.
+    weights: str | None = None  # Why the importance weights are unreliable.
     chains: ChainDisagreement | None = None
-    effective_draws: float | None = None
+    effective_draws: float | None = None  # The effective sample size, if slow mixing makes it low.
 
 
 def cautions(problem: Problem, depth: float) -> list[str]:
-    """Return the warnings that a median of this depth deserves, from the subset of rows alone."""
+    """Return the warnings for a median of this depth. They need no pass over all the rows."""
     return worded(problem, disagreeing_chains(problem), depth)
 
 
@@ -66,7 +53,10 @@ def disagreeing_on_values(problem: Problem) -> ChainDisagreement | None:
 
 
 def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
-    """Return the chains that differ in another linear predictor, or in what the mean needs."""
+    """Return the chains that differ in a parameter other than the main linear predictor.
+
+    Those are the auxiliary parameters on which the mean depends, and any other linear predictors.
+    """
     needed = (x for name, x in data.auxiliary.items() if name in data.family.auxiliary)
     each = [(x[..., None], Predicates(np.ones((1, 1)), np.zeros(1))) for x in needed]
     for other in data.parameters.values():
@@ -81,7 +71,7 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
 
 
 def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
-    """Put the findings into words."""
+    """Return the warnings for the chains that stand ``apart``, if any, and for a low depth."""
     texts = []
     if apart is not None:
         verb = "votes" if len(apart.chains) == 1 else "vote"
@@ -115,5 +105,5 @@ def slow_mixing(problem: Problem, effective: float) -> list[str]:
 
 
 def named(chains: Sequence[int]) -> str:
-    """Put the positions of chains into words."""
+    """Name chains by their positions, as in "chains 1 and 4"."""
     return f"chain{'s' * (len(chains) > 1)} {joined(map(str, chains))}"

@@ -12,9 +12,9 @@ from pmdepth.core.blocks import own_threads
 from pmdepth.core.depth import set_aside
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.cautions import cautions
-from pmdepth.fit.problem import MedianOptions, Problem
+from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian, scorer_at
-from pmdepth.fit.small import small_notes, term_path
+from pmdepth.fit.small import small_notes, small_warnings, term_path
 from pmdepth.messages import listed, warn
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.rows import ErrorHandling, NewGroups
@@ -23,8 +23,8 @@ from pmdepth.progress import progress
 #: A search that is forecast to take more seconds than this is announced.
 LONG_SEARCH = 120.0
 
-#: Seconds of one core for each unit of the four kinds of work in `forecast`. They are set from
-#: the cases of docs/reference/benchmarks.md, and can be out by a factor of three.
+#: The seconds that one core takes for a unit of each kind of work in `forecast`. They were measured
+#: on the cases of docs/reference/benchmarks.md, and can be out by a factor of three.
 WHITENING = 7e-10
 MULTIPLYING = {"decision": 1.5e-11, "value": 1e-10}
 COUNTING = {"decision": 6e-10, "value": 5e-9}
@@ -61,7 +61,7 @@ def long_search(problem: Problem) -> str | None:
     )
 
 
-#: The arguments that also go with a finished fit, for the other rows and models of a table.
+#: The arguments that may also go with a finished fit, since they apply to other rows and models.
 OF_ANY_ROWS = ("new_groups", "errors")
 
 
@@ -187,58 +187,29 @@ def median(
     >>> fit.vector.round(6), fit.depth
     (array([3.]), 0.6)
     """
-    options = MedianOptions(
-        model=model,
-        observed=observed,
-        predictor=predictor,
-        coef=coef,
-        intercept=intercept,
-        cutpoints=cutpoints,
-        family=family,
-        link=link,
-        classes=classes,
-        offset=offset,
-        new_groups=new_groups,
-        errors=errors,
-        y=y,
-        map_point=map_point,
-        threshold=threshold,
-        predicates=predicates,
-        delta=delta,
-        log_weights=log_weights,
-        approx=approx,
-        smooth=smooth,
-        random_seed=random_seed,
-        progressbar=progressbar,
-        max_terms=max_terms,
-        keep=keep,
-    )
-    return solve(Problem.read(data, X, options))
+    return solve(Problem.of(**locals()))  # Tables and plots pass on the same arguments.
 
 
 @own_threads()
 def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
-    """Find the median of a problem. Warnings become notes, and ``quietly`` nothing but notes."""
-    if not quietly and (forecast := long_search(problem)):
-        warn(forecast)
+    """Find a problem's median. Its warnings are kept as notes, and not raised if ``quietly``."""
+    if not quietly and (announcement := long_search(problem)):
+        warn(announcement)
     notes, path = list(problem.data.notes), None
-    warnings: list[str] = []
     with progress("Predicate median", problem.progressbar) as report:
-        found = full = problem.solve(report)
+        found = problem.solve(report)
         if count := set_aside(problem.delta, len(problem.data.design)):
-            found = full = problem.trimmed(full.point, count, problem.oracle, report)
+            found = problem.trimmed(found.point, count, problem.oracle, report)
+        warnings, model = cautions(problem, found.depth), scorer_at(problem, found.point)
         if problem.max_terms is not None:
-            path = term_path(problem, full, problem.max_terms, report)
-            found, (remarks, warnings) = path.models[-1].solution, small_notes(problem, path)
-            notes += remarks
-        warnings = cautions(problem, full.depth) + warnings
-        model = scorer_at(problem, found.point)
+            path = term_path(problem, found, problem.max_terms, report)
+            terms, found, _ = path.models[-1]
+            model = scorer_at(problem, found.point)
+            model = replace(model, kept_terms=terms, dropped=path.dropped_columns)
+            notes += small_notes(problem, path)
+            warnings += small_warnings(problem, path)
     for warning in [] if quietly else warnings:
         warn(warning)
-    if path is not None:
-        model = replace(
-            model, kept_terms=path.models[-1].terms, dropped=tuple(path.dropped_columns)
-        )
     return PredicateMedian(
         depth=found.depth,
         predicates=problem.predicates,

@@ -14,7 +14,7 @@ from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.chains import Chains
-from pmdepth.core.depth import row_depths, set_aside
+from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, GroupUsage
 from pmdepth.core.kinds import PredicateKind
@@ -60,16 +60,6 @@ class MedianOptions(InputOptions):
         if self.max_terms is not None and self.max_terms < 0:
             raise ValueError(f"max_terms must be 0 or more; got {self.max_terms}.")
 
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> MedianOptions:
-        """Read the keyword arguments that a table or a plot passes on."""
-        if unknown := set(keywords) - {field.name for field in fields(cls)}:
-            raise TypeError(
-                f"Got an unexpected keyword argument {listed(sorted(unknown))}. Besides its own, "
-                "this function takes those of pmd.median."
-            )
-        return cls(**keywords)
-
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -80,19 +70,20 @@ class Problem:
     threshold: float
     delta: float
     progressbar: bool
-    #: The code that keeps some chains of what the user passed, with a place for their positions.
+    #: The code that a warning suggests for dropping chains, with {} for those that are kept.
     chain_selection: str
     max_terms: int | None = None
     keep: Any = None
 
     @classmethod
     def of(cls, data: Any, X: Any = None, **keywords: Any) -> Problem:
-        """Read the arguments of `pmdepth.median`, as a table or a plot was given them."""
-        return cls.read(data, X, MedianOptions.from_keywords(keywords))
-
-    @classmethod
-    def read(cls, data: Any, X: Any, options: MedianOptions) -> Problem:
-        """Read the draws and the rows, and check the options against the family."""
+        """Read the arguments of `pmdepth.median`, and check the options against the family."""
+        if unknown := set(keywords) - {field.name for field in fields(MedianOptions)}:
+            raise TypeError(
+                f"Got an unexpected keyword argument {listed(sorted(unknown))}. Besides its own, "
+                "this function takes those of pmd.median."
+            )
+        options = MedianOptions(**keywords)
         found, threshold = read(data, X, options), float(options.threshold)
         family = found.family
         predicates = options.predicates or ("decision" if family.classifies else "value")
@@ -121,30 +112,24 @@ class Problem:
 
     @property
     def alone(self) -> Problem:
-        """The same problem without any other models beside the draws."""
+        """The same problem, without the other models that a table has added for comparison."""
         if (own := self.data.alone) is None:
             return self
-        data = self.data
-        draws = data.draws[..., : own.coefficients.size]
-        names: dict[str, Any] = {
-            "coefficients": own.coefficients,
-            "columns": own.columns,
-            "design": own.design,
-        }
-        return replace(self, data=replace(data, draws=draws, others=None, alone=None, **names))
+        draws = self.data.draws[..., : own.coefficients.size]
+        data = replace(self.data, draws=draws, others=None, alone=None, design=own.design)
+        return replace(self, data=replace(data, coefficients=own.coefficients, columns=own.columns))
 
     def padded(self, point: Array) -> Array:
-        """Give a point of the problem `alone` a coefficient of 0 for each other model."""
+        """Extend a point of the problem `alone` with zeros for the added models' coefficients."""
         return np.pad(point, (0, self.data.coefficients.size - len(point)))
 
     @property
     def kind(self) -> PredicateKind:
-        """The kind of predicate."""
         return KINDS[self.predicates]
 
     @cached_property
     def posterior(self) -> WeightedDraws:
-        """The weighted draws."""
+        """The draws and their geometry, as the search and the counting of depth take them."""
         return WeightedDraws.of(self.data.draws, self.data.weights, self.groups)
 
     @cached_property
@@ -153,7 +138,7 @@ class Problem:
         return Chains.of(self.data.draws, self.data.weights)
 
     def blocks(self, report: Report = silent, design: Design | None = None) -> Blocks:
-        """Return the predicates of a design, by default the sample."""
+        """Return the predicates of a design in blocks, by default those of the fit's own rows."""
         design = self.data.design if design is None else design
         width = cells_a_row(self.data.columns.layout, self._contrasts)
         if isinstance(design, Design):
@@ -162,7 +147,7 @@ class Problem:
 
     @cached_property
     def rows(self) -> Callable[[Design], Predicates]:
-        """The function that gives all the predicates of a design. It is small, for Dask to send."""
+        """A function from a design to its predicates. It holds no rows, so Dask can send it."""
         return partial(_predicates, self.data.columns.layout, self._contrasts, self._cut)
 
     def outputs(self, design: Design) -> Predicates:
@@ -173,15 +158,12 @@ class Problem:
     def solve(self, report: Report = silent) -> Solution:
         """Find the deepest point nearest the centre."""
         posterior = self.posterior
-        varying = np.count_nonzero(posterior.reach)
+        rank, varying = posterior.rank, np.count_nonzero(posterior.reach)
         if len(posterior.draws) == 1:
             warn("There is only one draw, which is its own median. Pass the whole posterior.")
-        elif (
-            posterior.rank < varying
-            and posterior.rank == len(np.unique(posterior.draws, axis=0)) - 1
-        ):
+        elif rank < varying and rank == len(np.unique(posterior.draws, axis=0)) - 1:
             warn(
-                f"The draws span only {posterior.rank} of the {varying} coefficients' directions, "
+                f"The draws span only {rank} of the {varying} coefficients' directions, "
                 "and the median is sought within them. Take more draws."
             )
         return deepest(posterior, self.blocks(report), self.kind, self.oracle, self.subset)
@@ -189,7 +171,7 @@ class Problem:
     def trimmed(
         self, start: Array, count: int, oracle: NearestPointOracle, report: Report = silent
     ) -> Solution:
-        """Seek the oracle's deepest point on all but ``count`` rows, from one that it can give."""
+        """Seek the deepest point on all but ``count`` rows, from a point of the oracle's class."""
         design = self.data.design
         rows = DrawsProblem(
             self.posterior,
@@ -202,14 +184,6 @@ class Problem:
         best, exact, account = deepest_trimmed(rows, count, start, report)
         return Solution(best.point, best.depth, exact, tuple(design.index[best.aside]), (account,))
 
-    def recounted(self, point: Array, count: int) -> Solution:
-        """Count a point's depth on all but its ``count`` worst rows."""
-        depths = row_depths(self.posterior, self.blocks(), self.kind, point[None])[0]
-        order = np.argsort(depths, kind="stable")
-        return Solution(
-            point, float(depths[order[count]]), True, tuple(self.data.design.index[order[:count]])
-        )
-
     @cached_property
     def oracle(self) -> NearestPointOracle:
         """Finds the point nearest the centre that reaches a level."""
@@ -219,14 +193,14 @@ class Problem:
 
     @cached_property
     def subset(self) -> Predicates:
-        """The predicates of a bounded subset of the sample."""
+        """The predicates of about a thousand of the rows, for the centre and the checks."""
         return subset(self.posterior, self.blocks())
 
     @cached_property
     def subset_outputs(self) -> Predicates:
         """The linear predictors of the subset's rows."""
         rows = self.subset
-        # A softmax's outputs come back from their differences up to a shift, which it ignores.
+        # Differences of classes fix a softmax's outputs only up to a shift, which has no effect.
         back = np.linalg.pinv(self._contrasts)
         matrix = back @ dense(rows.matrix).reshape(-1, rows.per_row, rows.matrix.shape[1])
         offset = rows.by_row(rows.offset + self._cut) @ back.T
@@ -242,20 +216,18 @@ class Problem:
 
     @cached_property
     def groups(self) -> GroupUsage | None:
-        """Describe the coefficients if they are many, and the rows use few of them."""
+        """How the rows use the coefficients, if these are many group effects; otherwise None."""
         names, design = self.data.coefficients, self.data.design
-        # Setting rows or terms aside works on whitened rows.
+        # The searches with delta or max_terms need all the coefficients whitened.
         if names.size <= MANY or self.delta or self.max_terms is not None:
             return None
-        usage = np.sum(design.in_blocks(_usage), axis=0)[self.data.columns.layout.columns] / len(
-            design
-        )
+        counts = np.sum(design.in_blocks(lambda block: (block.matrix != 0).sum(axis=0)), axis=0)
+        usage = counts[self.data.columns.layout.columns] / len(design)
         if np.sort(usage)[:-MOST_COMMON].sum() > COMMON_SHARE * names.size:
             return None
         positions = np.arange(names.size)
-        return GroupUsage(
-            usage, [positions[x].reshape(names.shape(y)) for y, x in names.slices.items()]
-        )
+        variables = [positions[part].reshape(names.shape(x)) for x, part in names.slices.items()]
+        return GroupUsage(usage, variables)
 
     def _cutpoint_gaps(self) -> Predicates | None:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
@@ -265,10 +237,6 @@ class Problem:
         gaps = Predicates(first.matrix[:-1] - first.matrix[1:], -np.diff(first.offset))
         spread = self.posterior.spread(gaps)
         return gaps.take((spread.mean > 0) & ~spread.constant)
-
-
-def _usage(design: Design) -> Array:
-    return (design.matrix != 0).sum(axis=0)
 
 
 def _chain_selection(data: Any) -> str:

@@ -11,7 +11,6 @@ from scipy import sparse
 from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import with_weight
-from pmdepth.core.thinning import balanced_order, prefix_lengths
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
@@ -22,27 +21,28 @@ from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, Represent
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_terms import explained_terms
 
-#: The fewest draws that are kept, for the intervals.
-FEWEST_KEPT = 256
+#: The fewest draws that are kept, for the intervals, and the fewest that are averaged.
+FEWEST_KEPT, SHORTEST_PREFIX = 256, 16
 
-#: What an average may miss on the rows that are checked: a probability; a regression's mean, in
-#: posterior standard deviations; a positive number, relative to itself; and a total, likewise.
-#: Each is half of what is promised, since a new row may do worse than any of those.
+#: The errors allowed on the rows that are checked: in a probability; in a regression's mean, in
+#: posterior standard deviations; in a positive number, relative to itself; and in a total,
+#: likewise. Each is half of what is promised, since a new row may do worse than any of those.
 PROBABILITY_ERROR, SD_ERROR, RELATIVE_ERROR, TOTAL_ERROR = 0.015, 0.1, 0.1, 0.01
 
 #: A probability below this need not be right relative to itself.
 NEGLIGIBLE = 1e-9
 
-#: Of the fit's rows, so many of the most uncertain are checked, and so many others.
-UNCERTAIN_ROWS, OTHER_ROWS = 128, 512
+#: Of the fit's rows, so many of the most uncertain are checked, and so many others. Their totals
+#: are checked in runs of so many rows.
+UNCERTAIN_ROWS, OTHER_ROWS, ROWS_IN_A_TOTAL = 128, 512, 128
 
-#: The rows in each total that is checked.
-ROWS_IN_A_TOTAL = 128
-
-#: The linear predictors on which the order of the draws is balanced.
+#: The order of the draws is balanced on about so many linear predictors.
 BALANCED_OUTPUTS = 256
 
-#: Single precision is kept if it moves no predictor by this many posterior standard deviations.
+#: How often `balanced_order` decides each pair. In the first sweep, early pairs ignore later ones.
+SWEEPS = 3
+
+#: Draws are stored in single precision if that moves no predictor by so many standard deviations.
 ROUNDING_ERROR = 1e-4
 
 
@@ -73,7 +73,7 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
 
 
 def _as_new_rows(model: Scorer, design: Design) -> Design:
-    """Read the rows without any effect that they have of their own, which new rows will lack."""
+    """Return the design without any effects of single rows, which new rows will not have."""
     if model.terms is None or not model.terms.own_effects:
         return design
     return design.changed(partial(joint_design, model))
@@ -85,9 +85,8 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     vectors, weights = posterior.draws, posterior.weights / posterior.total
     others = {x: y for x, y in data.parameters.items() if can_join(model) and can_join(y.scorer)}
     if others:
-        vectors = np.hstack(
-            [vectors, *(with_weight(x.draws, data.weights)[0] for x in others.values())]
-        )
+        theirs = [with_weight(x.draws, data.weights)[0] for x in others.values()]
+        vectors = np.hstack([vectors, *theirs])
     auxiliary = {
         name: with_weight(np.asarray(data.auxiliary[name], float)[..., None], data.weights)[0][:, 0]
         for name in data.family.all_parameters
@@ -122,23 +121,20 @@ def _traits(few: Predictive, design: Design) -> Array:
 
 
 def _shortest_accurate(whole: Predictive, rows: Design, most: int | None) -> RepresentativeDraws:
-    """Return draws in a balanced order, of which the averages use the first that are accurate."""
+    """Put the draws in a balanced order, and find the shortest prefix that predicts accurately."""
     weights, limit = whole.draws.weights, most or MOST_SAVED_DRAWS
     count = min(len(weights), MOST_SAVED_DRAWS)
-    candidates = resampled(weights, count) if np.ptp(weights) or count < len(weights) else None
-    features = _features(whole, rows)
-    if candidates is None:
-        order = balanced_order(features)
-    else:
-        order = candidates[balanced_order(features[candidates])]
-    trials = [_Trial(whole, x) for x in (rows, *_harder_rows(whole, rows))]
+    uneven = np.ptp(weights) or count < len(weights)
+    candidates = resampled(weights, count) if uneven else np.arange(count)
+    order = candidates[balanced_order(_features(whole, rows)[candidates])]
+    checks = [_AccuracyCheck(whole, x) for x in (rows, *_harder_rows(whole, rows))]
     for length in (*prefix_lengths(min(count, limit)), min(count, limit)):
         if length == len(weights):
             return whole.draws
         prefix = Predictive(whole.model, whole.draws.take(order[:length]))
-        if accurate := all(trial.passes(prefix) for trial in trials):
+        if accurate := all(check.passes(prefix) for check in checks):
             break
-    error = trials[0].error(prefix)
+    error = checks[0].error(prefix)
     if not accurate:
         unit = "in a probability" if whole.model.family.classifies else "standard deviations"
         warn(
@@ -150,7 +146,7 @@ def _shortest_accurate(whole: Predictive, rows: Design, most: int | None) -> Rep
     return replace(whole.draws.take(order[:kept]), n_averaged=length, error=error)
 
 
-class _Trial:
+class _AccuracyCheck:
     """The whole posterior's means on some rows, against which those of fewer draws are checked."""
 
     def __init__(self, whole: Predictive, rows: Design) -> None:
@@ -175,22 +171,20 @@ class _Trial:
     def passes(self, prefix: Predictive) -> bool:
         """Whether every row is accurate, and every total of consecutive rows."""
         misses, starts = self._misses(prefix), np.arange(0, len(self.rows), ROWS_IN_A_TOTAL)
-        missed, totals = (
-            np.add.reduceat(np.nan_to_num(x), starts) for x in (misses, abs(self.means))
-        )
+        missed = np.add.reduceat(np.nan_to_num(misses), starts)
+        totals = np.add.reduceat(np.nan_to_num(abs(self.means)), starts)
         rows_fail = abs(misses) > self.allowed
         return not (rows_fail.any() or (abs(missed) > TOTAL_ERROR * totals + self.floor).any())
 
     def _misses(self, prefix: Predictive) -> Array:
         """Return the differences. They are infinite where only one of the two has a valid mean."""
         means = prefix.mean(self.rows).clip(-1e150, 1e150)
-        return np.where(
-            np.isnan(means) == np.isnan(self.means), np.nan_to_num(means - self.means), np.inf
-        )
+        both_or_neither = np.isnan(means) == np.isnan(self.means)
+        return np.where(both_or_neither, np.nan_to_num(means - self.means), np.inf)
 
 
 def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
-    """Return the rows as they would be in unseen groups, and at even odds, as new ones may be."""
+    """Return the rows moved to unseen groups, and to even odds, where errors may be greater."""
     model, harder = whole.model, []
     if model.terms is not None and model.terms.averages.shape[0]:
         in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
@@ -207,18 +201,15 @@ def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
 
 
 def _features(whole: Predictive, rows: Design) -> Array:
-    """Return what each prefix should average rightly: responses, totals and smoothed quantiles."""
+    """Return the (draws, features) to balance on: responses, totals and smoothed quantiles."""
     outputs, weights = rows.offset.shape[1], whole.draws.weights
     # Half of the rows at most, so that the others show how the draws do on new ones.
     some = rows.take(np.arange(0, len(rows), max(len(rows) * outputs // BALANCED_OUTPUTS, 2)))
     eta = np.concatenate(list(whole.predictors(some)))
     responses = np.nan_to_num(whole.responses(eta)).clip(-1e150, 1e150)
     responses = np.concatenate([responses, responses.sum(axis=0, keepdims=True)])
-    linear, responses = (
-        np.moveaxis(x, 1, 0).reshape(len(weights), -1)
-        for x in (np.nan_to_num(eta, neginf=0), responses)
-    )
-    linear, responses = _standardised(linear, weights), _standardised(responses, weights)
+    linear = _standardised(np.nan_to_num(eta, neginf=0), weights)
+    responses = _standardised(responses, weights)
     # Few rows would give few features, so each predictor is cut at several places.
     cuts = np.random.default_rng(0).normal(size=max(BALANCED_OUTPUTS, linear.shape[1]))
     linear = linear[:, np.arange(len(cuts)) % linear.shape[1]]
@@ -227,13 +218,15 @@ def _features(whole: Predictive, rows: Design) -> Array:
 
 
 def _standardised(values: Array, weights: Array) -> Array:
+    """Standardise (rows, draws, outputs) values over the draws, and give each draw one row."""
+    values = np.moveaxis(values, 1, 0).reshape(len(weights), -1)
     deviations = values - weights @ values
     sds = np.sqrt(weights @ deviations**2)
     return deviations / np.where(sds > 1e-12 * np.abs(values).max(axis=0), sds, np.inf)
 
 
 def _survives_rounding(exact: Predictive, rows: Design) -> bool:
-    """Whether single precision is enough. It is not where large coefficients nearly cancel."""
+    """Tell whether single precision is enough. It is not where large coefficients cancel."""
     rounded = Predictive(exact.model, exact.draws.in_single_precision())
     rows = replace(rows, offset=np.zeros(rows.offset.shape))
     with np.errstate(invalid="ignore"):
@@ -241,3 +234,33 @@ def _survives_rounding(exact: Predictive, rows: Design) -> bool:
             (abs(eta - other).max(axis=(1, 2)) <= ROUNDING_ERROR * exact.spread(eta)).all()
             for eta, other in zip(exact.predictors(rows), rounded.predictors(rows), strict=True)
         )
+
+
+def prefix_lengths(n_draws: int) -> list[int]:
+    """Return the lengths of the balanced prefixes that leave some draws out, the shortest first."""
+    lengths = SHORTEST_PREFIX << np.arange(n_draws.bit_length())
+    return lengths[lengths < n_draws].tolist()
+
+
+def balanced_order(features: Array) -> Array:
+    """Order equally weighted draws so that the first 16, 32, 64 and so on have the mean of all.
+
+    ``features`` is (draws, features), with means of 0. The draws are paired, and of each pair the
+    one goes first that keeps the first half's sum nearest zero. That half is then halved in turn.
+    This follows Dwivedi and Mackey, *Kernel Thinning* (2021), with explicit features.
+    """
+    order = np.random.default_rng(0).permutation(len(features))
+    before = len(order)
+    for length in reversed(prefix_lengths(len(order))):
+        # Each draw that is to leave the prefix is paired with one that is to stay.
+        stays, leaves = order[: before - length], order[length:before]
+        differences = features[leaves] - features[stays]
+        halves = np.einsum("ij,ij->i", differences, differences) / 2
+        total = features[order[:length]].sum(axis=0)
+        for at in list(range(len(leaves))) * SWEEPS:
+            if total @ differences[at] + halves[at] < 0:
+                total += differences[at]
+                differences[at] *= -1
+                stays[at], leaves[at] = leaves[at], stays[at]
+        before = length
+    return order

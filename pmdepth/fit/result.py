@@ -86,7 +86,7 @@ class PredicateMedian(LinearModel):
 
     @cached_property
     def _all_inputs(self) -> Scorer:
-        """The model's terms are translated here, when they are first needed."""
+        """The scorer with the model's terms. They are translated only when first needed."""
         reads = self._data.scorer
         return replace(
             self._scorer,
@@ -128,10 +128,10 @@ class PredicateMedian(LinearModel):
 
 
 def scorer_at(problem: Problem, point: Array) -> Scorer:
-    """Make a model of any point."""
+    """Return the model that predicts with any point as its coefficients."""
     data, threshold = problem.data, problem.threshold
     if data.others is not None and point[-1]:
-        # This is another model, whose last coefficient stands for a threshold of its own.
+        # The point is a model added for comparison. Its last entry shifts the cut to its own.
         threshold = float(data.family.mean(data.family.cut(threshold) - point[-1:])[0])
         point = np.append(point[:-1], 0)
     return Scorer(point, data.coefficients, data.columns, data.family, data.classes, threshold)

@@ -8,8 +8,8 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
-from pmdepth.core.depth import set_aside, trimmed_ceiling, trimmed_depths
-from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.depth import row_depths, set_aside, trimmed_ceiling, trimmed_depths
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import Solution
@@ -27,7 +27,7 @@ RESELECTIONS = 3
 
 
 class SizedModel(NamedTuple):
-    """The best model of at most some size: its terms, its solution and the second measure."""
+    """The best model of at most some size, with its loss as a projection of the full median."""
 
     terms: tuple[str, ...]
     solution: Solution
@@ -35,7 +35,7 @@ class SizedModel(NamedTuple):
 
 
 class TermPath(NamedTuple):
-    """The best model of each size from ``first_size`` on, the full median, and all the terms."""
+    """The best model of each size from ``first_size`` on, the full median, and terms' columns."""
 
     first_size: int
     models: list[SizedModel]
@@ -43,10 +43,10 @@ class TermPath(NamedTuple):
     columns: dict[str, Array]
 
     @property
-    def dropped_columns(self) -> list[int]:
+    def dropped_columns(self) -> tuple[int, ...]:
         """The design columns that the last model does not use."""
         dropped = (own for name, own in self.columns.items() if name not in self.models[-1].terms)
-        return sorted(at for own in dropped for at in own.tolist())
+        return tuple(sorted(at for own in dropped for at in own.tolist()))
 
 
 def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) -> TermPath:
@@ -57,12 +57,10 @@ def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) 
         raise ValueError(f"keep names {len(kept)} terms, which is more than max_terms={max_terms}.")
     optional = [name for name in counted.columns if name not in kept]
     always_used = np.concatenate([counted.free, *(counted.columns[name] for name in kept)])
-    rows = WorkingRows(
-        problem.posterior, problem.kind, problem.subset, problem.oracle.always_positive
-    )
+    posterior, subset = problem.posterior, problem.subset
     search = TermSearch(
-        rows,
-        Projection.of(problem.posterior, problem.subset, full.point, _scale(problem, full.point)),
+        WorkingRows(posterior, problem.kind, subset, problem.oracle.always_positive),
+        Projection.of(posterior, subset, full.point, _scale(problem, full.point)),
         [np.flatnonzero(np.isin(of_column, counted.columns[name])) for name in optional],
         np.flatnonzero(np.isin(of_column, always_used)),
         problem.delta,
@@ -78,10 +76,10 @@ def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) 
         else:
             best, solution = _of_size(problem, search, size)
             chosen = {*kept, *(optional[at] for at in best.terms)}
-            found = SizedModel(
-                tuple(x for x in counted.columns if x in chosen), solution, best.fit.loss
-            )
-        proved = found.solution.exact and (proved or problem.posterior.rank == len(of_column))
+            terms = tuple(x for x in counted.columns if x in chosen)
+            found = SizedModel(terms, solution, best.fit.loss)
+        # Without full rank a smaller choice may be deeper, so every size must have been proved.
+        proved = found.solution.exact and (proved or posterior.rank == len(of_column))
         if models and models[-1].solution.depth > found.solution.depth + SHARE_TIE:
             found = models[-1]
         exact = proved or found.solution.depth >= bound - SHARE_TIE
@@ -89,10 +87,10 @@ def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) 
     return TermPath(len(kept), models, full, counted.columns)
 
 
-def small_notes(problem: Problem, path: TermPath) -> tuple[list[str], list[str]]:
-    """Return what to say of the last model of a path, and what to warn of."""
-    terms, (point, depth, exact, *_), loss = path.models[-1]
-    if exact:
+def small_notes(problem: Problem, path: TermPath) -> list[str]:
+    """Describe the last model of a path: its terms, and what is proved of it."""
+    terms, solution, _ = path.models[-1]
+    if solution.exact:
         how = "No choice of as many terms is deeper."
     elif problem.delta:
         how = "The terms and the rows set aside are the best that a search found, without proof."
@@ -105,13 +103,19 @@ def small_notes(problem: Problem, path: TermPath) -> tuple[list[str], list[str]]
         f"The model uses {len(terms)} of {len(path.columns)} terms{': ' * bool(terms)}"
         f"{listed(terms, 20)}. The full median's depth is {path.full.depth:.4f}. {how}"
     ]
-    if not _in_span(problem, point):
+    if not _in_span(problem.posterior, solution.point):
         notes.append(
             "Its zeros take it outside the span of the draws, so a coefficient that the model "
             "fixes or constrains may not be so here."
         )
+    return notes
+
+
+def small_warnings(problem: Problem, path: TermPath) -> list[str]:
+    """Return a warning if the last model of a path has next to no depth."""
+    depth, loss = path.models[-1].solution.depth, path.models[-1].loss
     if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
-        return notes, []
+        return []
     if problem.predicates == "decision":
         measure = f"the mean Kullback-Leibler divergence from the full median, here {loss:.3g}"
     else:
@@ -119,7 +123,7 @@ def small_notes(problem: Problem, path: TermPath) -> tuple[list[str], list[str]]
             "the root mean square distance from the full median's linear predictor, here "
             f"{(2 * loss) ** 0.5:.3g} posterior standard deviations"
         )
-    return notes, [
+    return [
         f"No useful depth was found with max_terms={problem.max_terms}: at {depth:.4f}, nearly all "
         f"of the posterior disagrees on some row. Among equally deep choices, the terms minimise "
         f"{measure}. Allow more terms, or set rows aside with delta=."
@@ -130,9 +134,12 @@ def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoin
     """Choose terms on the working rows, and add rows until their point is as deep on all."""
     best, blocks = search.best_of_size(size), problem.blocks()
     if count := set_aside(problem.delta, len(problem.data.design)):
+        if not best.fit.basis.shape[1]:  # There is only one point, so nothing is left to search.
+            depths = row_depths(problem.posterior, blocks, problem.kind, best.point[None])[0]
+            order = np.argsort(depths, kind="stable")
+            aside = tuple(problem.data.design.index[order[:count]])
+            return best, Solution(best.point, float(depths[order[count]]), False, aside)
         oracle = NearestPointOracle(best.fit.basis, best.fit.centre, search.rows.always_positive)
-        if not best.fit.basis.shape[1]:
-            return best, problem.recounted(best.point, count)._replace(exact=False)
         return best, problem.trimmed(best.point, count, oracle)._replace(exact=False, notes=())
     proved, rounds = search.enumerates(size), 0
     while search.rows.add_missed(blocks, best.point, best.depth):
@@ -154,7 +161,7 @@ def _upper_bound(problem: Problem, full: Solution) -> float:
 
 
 def _scale(problem: Problem, point: Array) -> float | None:
-    """Return what a decision's distance from the cut is divided by, to stand for log odds."""
+    """Return the divisor that turns a distance from the cut into log odds; None for values."""
     if problem.predicates != "decision":
         return None
     if (family := problem.data.family).classifies:
@@ -164,8 +171,7 @@ def _scale(problem: Problem, point: Array) -> float | None:
     return float(np.median(problem.posterior.spread(problem.subset).sd)) or 1.0
 
 
-def _in_span(problem: Problem, point: Array) -> bool:
-    posterior = problem.posterior
+def _in_span(posterior: WeightedDraws, point: Array) -> bool:
     if posterior.rank == len(point):
         return True
     scale = np.linalg.norm(posterior.basis, axis=1) + posterior.rounding + 1e-300

@@ -14,14 +14,14 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, chunks, resampled
+from pmdepth.core.arrays import Array, dense, resampled
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import Predicates, predicates_of
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
 
-#: The most predictions, over rows and draws, that one pass makes. It has at least 64 draws.
+#: A pass uses as many draws as give so many predictions over all the rows, and 64 at least.
 PROJECTED_CELLS = 2**22
 
 #: The step of the linear predictor over which the slope of the inverse link is taken.
@@ -58,22 +58,20 @@ class _Sums:
         if self.family.unordered:
             by_row = sparse.kron(sparse.eye_array(len(design)), np.ones((1, rows.per_row)), "csr")
             products = products - (means := by_row @ weighted)[:, self.kept].T @ means
-        return products if isinstance(products, np.ndarray) else products.toarray()
+        return dense(products)
 
     def _outputs(self, design: Design) -> Predicates:
         return predicates_of(self.layout, design.matrix, design.offset, np.eye(self.layout.outputs))
 
     def _means(self, rows: Predicates, draws: Array, shift: float) -> Array:
-        means, positions = [], np.arange(len(rows) // rows.per_row)
-        for part in chunks(len(positions), rows.per_row * len(draws)):
-            some = rows.take_rows(positions[part])
-            eta = some.by_row((some.matrix @ draws.T).T + some.offset + shift)
+        """Return each output's prediction, averaged over the draws, with its predictor shifted."""
+        means = []
+        for part in rows.row_chunks(len(draws)):
+            some = rows.take_rows(part)
+            eta = some.by_row(some.at_each(draws).T + shift)
             with np.errstate(all="ignore"):
-                means.append(
-                    self.family.response_mean(self.family.mean(eta), self.auxiliary)
-                    .mean(axis=0)
-                    .ravel()
-                )
+                each = self.family.response_mean(self.family.mean(eta), self.auxiliary)
+                means.append(each.mean(axis=0).ravel())
         return np.nan_to_num(np.concatenate(means), posinf=1e100, neginf=-1e100)
 
 
@@ -123,7 +121,7 @@ def projected_draws(
 
 
 def _inverse_root(products: Array) -> Array:
-    """Return the directions that the rows identify, each scaled to a cross product of 1."""
+    """Return a root of the pseudo-inverse, leaving out directions that no row identifies."""
     scale = np.sqrt(np.diag(products).clip(min=0))
     scale = np.where(scale > 0, scale, np.inf)
     values, axes = np.linalg.eigh(products / scale / scale[:, None])

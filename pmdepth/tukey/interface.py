@@ -12,15 +12,12 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
-from pmdepth.fit.median import as_problem
-from pmdepth.fit.result import PredicateMedian
-from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.coefficients import Coefficients
 from pmdepth.progress import progress
 from pmdepth.readers.seeds import read_seed
-from pmdepth.tukey import refined
 from pmdepth.tukey.depth import N_DIRECTIONS, Method, default_method, depths, random_directions
-from pmdepth.tukey.median import find_median
-from pmdepth.tukey.reading import Sample, read_sample
+from pmdepth.tukey.median import find_median, ranked_cells
+from pmdepth.tukey.reading import Sample, as_sample
 from pmdepth.tukey.whitening import WhitenedDraws
 
 METHODS = ("auto", "exact", "refined", "random")
@@ -28,7 +25,7 @@ METHODS = ("auto", "exact", "refined", "random")
 MAX_DIRECTIONS = 1_000_000
 #: By rank, the most draws whose exact depth takes seconds a point rather than minutes.
 MAX_EXACT_DRAWS = {3: 10_000, 4: 500}
-#: Directions times draws that a median ranks at once: 512 MiB of doubles.
+#: The most directions times draws that a median may hold sorted: 512 MiB of doubles.
 MAX_RANKED = 2**26
 
 
@@ -48,14 +45,14 @@ def prepare(
     n_draws, rank = whitened.white.shape
     if method == "auto" or rank <= 1:
         method = default_method(whitened)
-    if method == "exact" and rank > 2 and n_draws > MAX_EXACT_DRAWS.get(rank, 0):
+    if method == "exact" and rank > 2 and not whitened.within(MAX_EXACT_DRAWS):
         raise ValueError(
             f"The posterior has {n_draws:,} draws in {rank} dimensions, and exact depth is limited "
             f"to {MAX_EXACT_DRAWS[3]:,} draws in three and {MAX_EXACT_DRAWS[4]} in four. Use "
             "method='refined', or fewer draws or variables."
         )
     if for_median and method != "exact":
-        most = MAX_RANKED // (n_draws if method == "random" else refined.ranked_cells(n_draws))
+        most = MAX_RANKED // (n_draws if method == "random" else ranked_cells(n_draws))
         if n_directions > most:
             raise ValueError(
                 f"With {n_draws:,} draws, the limit of n_directions for a {method} median is "
@@ -201,9 +198,10 @@ def tukey_depth(
     whitened, used, rng = prepare(sample, method, n_directions, random_seed)
     directions = random_directions(rng, 0 if used == "exact" else n_directions, whitened.rank)
     with progress("Tukey depth", progressbar) as report:
-        found = depths(whitened, values.reshape(-1, values.shape[-1]), used, directions, report)
-    depth = found.depth.reshape(values.shape[:-1]) if values.ndim > 1 else float(found.depth[0])
-    return TukeyDepth(depth, found.direction.reshape(values.shape), used) if details else depth
+        flat = values.reshape(-1, values.shape[-1])
+        found, normals = depths(whitened, flat, used, directions, report)
+    depth = found.reshape(values.shape[:-1]) if values.ndim > 1 else float(found[0])
+    return TukeyDepth(depth, normals.reshape(values.shape), used) if details else depth
 
 
 def tukey_median(
@@ -253,32 +251,10 @@ def tukey_median(
     with progress("Tukey median", progressbar) as report:
         vector, depth, direction, counted = find_median(whitened, used, n_directions, rng, report)
     vector.flags.writeable = direction.flags.writeable = False
-    notes = (*sample.notes, *_simplex_note(whitened))
+    notes, (n_draws, size) = sample.notes, whitened.draws.shape
+    if 1 < n_draws <= size and whitened.rank >= n_draws - 1:
+        notes += (
+            f"{n_draws} draws of {size} coefficients are the corners of a simplex, which has no "
+            "centre to speak of. Take more draws, or fewer variables with var_names.",
+        )
     return TukeyMedian(vector, depth, direction, used, notes, sample.coefficients, counted)
-
-
-def as_sample(
-    draws: Any,
-    var_names: str | Sequence[str] | None,
-    filter_vars: str | None,
-    coords: Mapping[str, Any] | None,
-    log_weights: Any,
-    smooth: bool,
-) -> Sample:
-    """Read the chosen draws of an array, a trace or a fit."""
-    if not isinstance(draws, PredicateMedian):
-        return read_sample(draws, var_names, filter_vars, coords, log_weights, smooth)
-    model_data = as_problem(draws, {"log_weights": log_weights}).data
-    posterior = model_data.coefficients.unpack(model_data.draws, SAMPLE_DIMS)
-    chosen = read_sample(posterior, var_names, filter_vars, coords)
-    return Sample(chosen.coefficients, chosen.draws, model_data.weights, model_data.notes)
-
-
-def _simplex_note(whitened: WhitenedDraws) -> list[str]:
-    n_draws, size = whitened.draws.shape
-    if n_draws > size or whitened.rank < n_draws - 1 or n_draws == 1:
-        return []
-    return [
-        f"{n_draws} draws of {size} coefficients are the corners of a simplex, which has no "
-        "centre to speak of. Take more draws, or fewer variables with var_names."
-    ]

@@ -1,15 +1,17 @@
-"""Reading draws that come with no design, and points to set among them."""
+"""Reading the draws and the points of `tukey_depth` and `tukey_median`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from pmdepth.core.arrays import Array
+from pmdepth.fit.median import as_problem
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_TUKEY_VALUES, as_numbers, require_finite, require_size
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
@@ -35,15 +37,20 @@ class Sample:
         return as_vectors(self.coefficients, points, self.columns)
 
 
-def read_sample(
+def as_sample(
     data: Any,
-    var_names: str | Sequence[str] | None = None,
-    filter_vars: str | None = None,
-    coords: Mapping[str, Any] | None = None,
-    log_weights: Any = None,
-    smooth: bool = True,
+    var_names: str | Sequence[str] | None,
+    filter_vars: str | None,
+    coords: Mapping[str, Any] | None,
+    log_weights: Any,
+    smooth: bool,
 ) -> Sample:
-    """Read an array, a table or a trace, and keep what ArviZ's selection arguments pick."""
+    """Read an array, a table, a trace or a fit, and keep what ArviZ's selection arguments pick."""
+    if isinstance(data, PredicateMedian):
+        own = as_problem(data, {"log_weights": log_weights}).data
+        posterior = own.coefficients.unpack(own.draws, SAMPLE_DIMS)
+        sample = as_sample(posterior, var_names, filter_vars, coords, None, True)
+        return replace(sample, weights=own.weights, notes=own.notes)
     trace = read_trace(data) if is_trace(data) else {}
     picked = var_names is not None or bool(coords)
     posterior = trace["posterior"] if trace else _as_posterior(data, picked)

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from pmdepth.core.arrays import Array, chunks
-from pmdepth.core.kinds import Band
 from pmdepth.core.values import SortedValues
-from pmdepth.tukey.bands import Bands
+from pmdepth.tukey.median import Bands
 from pmdepth.tukey.whitening import WhitenedDraws, unit
 
 #: Regions are cut along directions this many to the half turn, which the eye cannot tell from all.
@@ -45,7 +44,7 @@ def bagplot(whitened: WhitenedDraws, median: Array, shares: Sequence[float]) -> 
     *levels, half = (float(depths.band(share).upper[0]) for share in (*shares, 0.5))
     regions = [Region(level, whitened.restore(_polygon(bands, level))) for level in levels]
 
-    bag, centre = bands.at(half).widened(np.array(whitened.tie)), whitened.whiten(median)
+    bag, centre = bands.at(half).widened(whitened.tie), whitened.whiten(median)
     shrunk = centre + (whitened.white - centre) / FENCE
     parts = chunks(len(shrunk), len(bands.directions))
     inside = np.concatenate([bag.holds(shrunk[at] @ bands.directions.T).all(1) for at in parts])
@@ -63,7 +62,7 @@ def _directions(whitened: WhitenedDraws) -> Array:
 
 def _polygon(bands: Bands, level: float) -> Array:
     """Clip a box by each band in turn. Bands are widened so that a region of no area survives."""
-    band: Band = bands.at(level).widened(np.array(bands.whitened.tie))
+    band = bands.at(level).widened(bands.whitened.tie)
     reach = 2 * np.abs(band).max()
     corners = reach * np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
     normals, ends = np.vstack([bands.directions, -bands.directions]), [*band.upper, *-band.lower]

@@ -19,8 +19,8 @@ BOUNDARY_TIE = 1e-9
 #: draw would squeeze all the others into a tie.
 OUTLIER_DISTANCE = 30.0
 
-#: The tie is too wide if it exceeds this share of the spread within groups of draws. That happens
-#: where groups lie far apart, as stuck chains do, and none has most of the weight.
+#: The tolerance for ties is too wide if it exceeds this share of the spread within groups of draws.
+#: That happens where groups lie far apart, as stuck chains do, and none has most of the weight.
 WIDEST_TIE = 1e-6
 
 #: The scale near a point is that of the nearest draws that hold this share of the weight.
@@ -33,33 +33,16 @@ MOST_DRAWS = 2**14
 
 @dataclass(frozen=True, eq=False)
 class WhitenedDraws:
-    """Draws of positive weight, in coordinates of their span with about unit covariance.
+    """Draws of positive weight, in coordinates of their span with about unit covariance."""
 
-    Attributes
-    ----------
-    draws : (draws, coefficients)
-    white : (draws, rank)
-    weights : (draws,)
-        The largest is 1, so that equal weights add up without rounding.
-    centre : (coefficients,)
-        The origin of ``white``: the weighted mean, once extreme draws are pulled in.
-    basis, inverse : (coefficients, rank)
-        The maps out of ``white`` and into it.
-    tie : float
-        A draw this near a boundary counts as on it: `BOUNDARY_TIE`, plus the rounding of draws
-        that are large next to their spread.
-    thickness : (coefficients,)
-        How far from the span a point may be, and still lie in it.
-    """
-
-    draws: Array
-    white: Array
-    weights: Array
-    centre: Array
-    basis: Array
-    inverse: Array
-    tie: float
-    thickness: Array
+    draws: Array  # (draws, coefficients)
+    white: Array  # (draws, rank)
+    weights: Array  # The largest is 1, so that equal weights add up without rounding.
+    centre: Array  # The origin of ``white``: the weighted mean, once extreme draws are pulled in.
+    basis: Array  # (coefficients, rank): the map from whitened coordinates.
+    inverse: Array  # (coefficients, rank): the map to them.
+    tie: float  # A draw this near a boundary is on it: `BOUNDARY_TIE`, plus the draws' rounding.
+    thickness: Array  # How far from the span each coefficient of a point in it may be.
 
     @classmethod
     def of(cls, draws: Array, weights: Array | None = None) -> WhitenedDraws:
@@ -88,24 +71,27 @@ class WhitenedDraws:
 
     @property
     def rank(self) -> int:
-        """The dimension of the span."""
         return self.white.shape[1]
 
     @property
     def axes(self) -> Array:
-        """The whitened directions of the coefficients, along which a posterior has its spikes."""
+        """The whitened direction of each coefficient. A spike at one value shows along these."""
         varying = self.basis[self.basis.any(axis=1)]
         return unit(varying / np.abs(varying).max(axis=1, keepdims=True))
 
     @cached_property
     def separated(self) -> bool:
-        """Whether groups of draws lie so far apart that the tie is too wide within one."""
+        """Whether groups of draws lie so far apart that distinct draws of one group would tie."""
         steps = np.diff(np.sort(self.draws, axis=0), axis=0)
         within = [len(x) * np.median(x[x > 0]) if x.any() else np.inf for x in steps.T]
         return bool((self.tie * np.abs(self.basis).sum(axis=1) / WIDEST_TIE > within).any())
 
+    def within(self, limits: dict[int, int]) -> bool:
+        """Tell whether the number of draws is within the limit for their rank, if there is one."""
+        return len(self.draws) <= limits.get(self.rank, 0)
+
     def near(self, point: Array) -> WhitenedDraws:
-        """Return the coordinates to count in at a point: those of its group, if `separated`."""
+        """Return the draws whitened by the group around a point, if they are `separated`."""
         if not self.separated:
             return self
         clipped = _pulled_in(self.draws, self.weights, point, NEARBY)
@@ -122,7 +108,7 @@ class WhitenedDraws:
         return (points - self.centre) @ self.inverse
 
     def restore(self, white: Array) -> Array:
-        """Undo `whiten`."""
+        """Return the points that have these whitened coordinates."""
         return self.centre + white @ self.basis.T
 
     def differences(self, point: Array) -> Array:
@@ -172,7 +158,7 @@ def _units(draws: Array) -> Array:
 def _pulled_in(draws: Array, weights: Array, point: Array, share: float) -> Array:
     """Move extreme draws towards the draw nearest a point, which leaves their span as it is.
 
-    A typical distance is one within which lies ``share`` of the weight.
+    Extreme means `OUTLIER_DISTANCE` times the distance within which ``share`` of the weight lies.
     """
 
     def typical(gaps: Array, floor: float = 0.0) -> float:

@@ -78,7 +78,6 @@ class FiniteSearch:
 
     @property
     def name(self) -> str:
-        """The class of hypotheses, in words."""
         return f"{len(self.members):,} given hypotheses"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
@@ -114,6 +113,7 @@ class FiniteSearch:
 
 
 def _compacted(member: Candidate) -> Candidate:
+    """Store the decisions in one byte a row, since a class may have very many members."""
     return member._replace(decided=member.decided.astype(np.uint8))
 
 

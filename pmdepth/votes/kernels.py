@@ -22,12 +22,12 @@ from pmdepth.model.designs import read_design
 
 Kernel: TypeAlias = Callable[[Array, Array], Array]
 
-#: A row whose squared distance from the landmarks' span is below this share of the greatest
-#: squared length lies in the span: that distance is only rounding error.
+#: A row lies in the landmarks' span if its squared distance from the span is below this share of
+#: the greatest squared length. So small a distance is only rounding error.
 IN_SPAN = 1e-11
-#: For a kernel of finite rank, that distance drops from above this share to `IN_SPAN` with the
-#: last landmark. If it shrinks gradually instead, the kernel has directions that floating point
-#: cannot resolve, and the features do not cover all its hypotheses.
+#: For a kernel of finite rank, the last landmark takes that distance from above this share to
+#: `IN_SPAN`. If it shrinks gradually instead, the kernel has directions that floating point cannot
+#: resolve, and the features do not cover all its hypotheses.
 RANK_GAP = 1e-6
 #: The penalty on a hypothesis's squared norm, for a kernel whose diagonal averages one.
 KERNEL_PENALTY = 1e-2
@@ -47,28 +47,17 @@ class GaussianKernel:
         return cls(np.where(varies, sd * varies.sum() ** 0.5, np.inf))
 
     def __call__(self, left: Array, right: Array) -> Array:
-        """Return the kernel between each row of ``left`` and each of ``right``."""
         return np.exp(-cdist(left / self.lengths, right / self.lengths, "sqeuclidean"))
 
 
 @dataclass(frozen=True, eq=False)
 class KernelFeatures:
-    """Features of a row: a constant, then its coordinates in the span of some landmark rows.
-
-    Attributes
-    ----------
-    kernel
-    landmarks : (landmarks, columns)
-    factor : (landmarks, landmarks)
-        Lower triangular. Its inverse takes the kernel at the landmarks to coordinates.
-    complete : bool
-        Whether the span holds every row, so that no hypothesis of the kernel is left out.
-    """
+    """Features of a row: a constant, then its coordinates in the span of some landmark rows."""
 
     kernel: Kernel
-    landmarks: Array
-    factor: Array
-    complete: bool
+    landmarks: Array  # (landmarks, columns)
+    factor: Array  # Lower triangular. Its inverse takes the kernel at the landmarks to coordinates.
+    complete: bool  # Whether the span holds every row, and so every hypothesis of the kernel.
 
     @classmethod
     def of(cls, kernel: Kernel, matrix: Array, most: int) -> KernelFeatures:
@@ -95,7 +84,6 @@ class KernelFeatures:
         return cls(kernel, matrix[chosen], factor, complete)
 
     def __call__(self, matrix: Array) -> Array:
-        """Return the features of some rows."""
         inner = self.kernel(matrix, self.landmarks)
         coordinates = solve_triangular(self.factor, inner.T, lower=True).T
         return np.column_stack([np.ones(len(matrix)), coordinates])
@@ -113,7 +101,6 @@ class CheckedKernel:
     kernel: Kernel
 
     def __call__(self, left: Array, right: Array) -> Array:
-        """Return the kernel between each row of ``left`` and each of ``right``."""
         inner = as_numbers(self.kernel(left, right), "The kernel")
         if inner.shape != (len(left), len(right)):
             raise ValueError(

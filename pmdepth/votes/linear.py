@@ -15,6 +15,7 @@ from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.layout import Layout
 from pmdepth.core.predictive import temperature
+from pmdepth.core.trimming.search import TrimmedPoint
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
@@ -22,8 +23,8 @@ from pmdepth.model.designs import read_design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.points import as_vector
-from pmdepth.votes import kernels
-from pmdepth.votes.linear_search import VotesProblem, whitened
+from pmdepth.votes.kernels import CheckedKernel, GaussianKernel, Kernel, KernelFeatures, KernelRule
+from pmdepth.votes.linear_search import SharesProblem, whitened
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 #: The most slopes, which is columns times (classes - 1). The search holds a matrix of its square.
@@ -47,36 +48,25 @@ class LinearSearch:
     name = "linear rules"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Seek the deepest rule on all but ``count`` rows."""
-        features = self._features[0]
-        best, exact, remark = self._trimmed_problem.median(count, report)
-        notes = [remark] if remark else []
+        best, exact, remark = self._shares_problem.median(count, report)
+        notes, features = [remark], self._shares_problem.features
         if np.abs(features @ features.mean(axis=0) - 1).max() > _CONSTANT_FIT:
             notes.append(
                 "X has no constant column, so the rule passes through the origin. Pass "
                 "intercept=True to free it."
             )
-        candidate = self._candidate(best.point)
-        exact &= self.problem.depth(candidate, count) >= best.depth - SHARE_TIE
-        return SearchResult(candidate, exact, tuple(notes), best.aside)
+        return _recounted(self.problem, self._candidate(best.point), best, exact, notes)
 
     def fitted(self, shares: Array) -> Candidate:
-        """Return the logistic regression of shares on the rows."""
-        own = shares is self.problem.votes.shares
-        features, penalty, _ = self._features
-        return self._candidate(
-            (self._trimmed_problem if own else VotesProblem.of(features, penalty, shares)).centre
-        )
+        return self._candidate(self._shares_problem.fitted(shares))
 
     def of_coefficients(self, point: Any, what: str) -> Candidate:
         """Read coefficients that the user gave, in any form that `pmdepth.depth` takes."""
         return self._rule(as_vector(self._coefficients, point, what), 1.0, what)
 
     def _rule(self, vector: Array, temperature: float, what: str) -> Candidate:
-        classes = self.problem.votes.classes
-        model = Scorer(
-            vector, self._coefficients, self._columns, self._family, classes, 0.5, temperature
-        )
+        columns, classes = _columns(self.problem, self.intercept), self.problem.votes.classes
+        model = Scorer(vector, self._coefficients, columns, self._family, classes, 0.5, temperature)
         return self.problem.candidate(partial(_predict, model), what)._replace(model=model)
 
     @cached_property
@@ -88,6 +78,7 @@ class LinearSearch:
         return Coefficients({**dims, "coef": tuple(coords)}, coords)
 
     def _candidate(self, point: Array) -> Candidate:
+        """Make a rule of slopes on the features, tempered so that it predicts the shares."""
         shares, (features, _, to_features) = self.problem.votes.shares, self._features
         point = np.diff(point) if shares.shape[1] == 2 else point
         some = slice(None, None, len(shares) // _TEMPERED_ROWS + 1)
@@ -99,26 +90,19 @@ class LinearSearch:
         return Family.named("bernoulli" if len(self.problem.votes.classes) == 2 else "categorical")
 
     @cached_property
-    def _columns(self) -> Columns:
-        frame, classes = self.problem.frame, len(self.problem.votes.classes)
-        names = frame.names or [f"coef[{at}]" for at in range(frame.width)]
-        outputs, width = classes if classes > 2 else 1, frame.width + self.intercept
-        layout = Layout(np.repeat(np.arange(width), outputs), np.tile(np.eye(outputs), (width, 1)))
-        return Columns(tuple(names), bool(frame.names), self.intercept, layout, (0.0,) * outputs)
-
-    @cached_property
     def _features(self) -> tuple[Array, Array, Array]:
         """Orthonormal features, the penalty on their slopes, and the map from columns to them."""
-        _require_size(self.problem, self.problem.frame.width + self.intercept)
-        matrix = dense(read_design(self._columns, self.problem.frame.cells).matrix)
+        rows, classes = self.problem.votes.shares.shape
+        require_linear_size(rows, classes, self.problem.frame.width + self.intercept)
+        matrix = _matrix(self.problem, self.intercept)
         if not matrix.any():
             raise ValueError("X holds only zeros, which decide nothing. Pass intercept=True.")
         to_features, penalty = whitened(matrix)
         return matrix @ to_features, penalty, to_features
 
     @cached_property
-    def _trimmed_problem(self) -> VotesProblem:
-        return VotesProblem.of(*self._features[:2], self.problem.votes.shares)
+    def _shares_problem(self) -> SharesProblem:
+        return SharesProblem.of(*self._features[:2], self.problem.votes.shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,13 +110,12 @@ class KernelSearch:
     """The search among rules that are linear in a kernel's features, with an intercept."""
 
     problem: VoteProblem
-    kernel: kernels.Kernel | None
+    kernel: Kernel | None
 
     name = "kernel rules"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Seek the deepest rule on all but ``count`` rows."""
-        best, exact, remark = self._trimmed_problem.median(count, report)
+        best, exact, remark = self._shares_problem.median(count, report)
         ceiling = trimmed_min(self.problem.votes.ceiling, count)
         if not self._features.complete and best.depth < ceiling - SHARE_TIE:
             exact = False
@@ -141,56 +124,54 @@ class KernelSearch:
                 f"{len(self._features.landmarks):,} of the rows, which is not all that the kernel "
                 f"can express. No hypothesis exceeds {ceiling:.4f}."
             )
-        candidate = self._candidate(best.point)
-        exact &= self.problem.depth(candidate, count) >= best.depth - SHARE_TIE
-        return SearchResult(candidate, exact, (remark,) if remark else (), best.aside)
+        return _recounted(self.problem, self._candidate(best.point), best, exact, [remark])
 
     def fitted(self, shares: Array) -> Candidate:
-        """Return the kernel logistic regression of shares on the rows."""
-        trimmed_problem = self._trimmed_problem
-        if shares is not trimmed_problem.shares:
-            trimmed_problem = VotesProblem.of(
-                trimmed_problem.features, self._features.penalty, shares
-            )
-        return self._candidate(trimmed_problem.centre)
+        return self._candidate(self._shares_problem.fitted(shares))
 
     def _candidate(self, point: Array) -> Candidate:
-        columns, classes = self._columns, self.problem.votes.classes
-        rule = kernels.KernelRule(columns.names, columns.by_name, self._features, point, classes)
+        columns, classes = _columns(self.problem, False), self.problem.votes.classes
+        rule = KernelRule(columns.names, columns.by_name, self._features, point, classes)
         return self.problem.candidate(rule, "the kernel rule")
 
     @cached_property
-    def _columns(self) -> Columns:
-        return LinearSearch(self.problem, False)._columns
-
-    @cached_property
-    def _matrix(self) -> Array:
-        return dense(read_design(self._columns, self.problem.frame.cells).matrix)
-
-    @cached_property
-    def _features(self) -> kernels.KernelFeatures:
+    def _features(self) -> KernelFeatures:
         rows, classes = self.problem.votes.shares.shape
         most = min(MAX_LANDMARKS, MAX_SLOPES // (classes - 1) - 1)
-        _require_size(self.problem, min(most, rows))
-        kernel = (
-            kernels.GaussianKernel.of(self._matrix)
-            if self.kernel is None
-            else kernels.CheckedKernel(self.kernel)
-        )
-        return kernels.KernelFeatures.of(kernel, self._matrix, most)
+        require_linear_size(rows, classes, min(most, rows))
+        matrix = _matrix(self.problem, False)
+        kernel = GaussianKernel.of(matrix) if self.kernel is None else CheckedKernel(self.kernel)
+        return KernelFeatures.of(kernel, matrix, most)
 
     @cached_property
-    def _trimmed_problem(self) -> VotesProblem:
-        features = self._features
-        return VotesProblem.of(features(self._matrix), features.penalty, self.problem.votes.shares)
+    def _shares_problem(self) -> SharesProblem:
+        features = self._features(_matrix(self.problem, False))
+        return SharesProblem.of(features, self._features.penalty, self.problem.votes.shares)
+
+
+def _recounted(
+    problem: VoteProblem, rule: Candidate, best: TrimmedPoint, exact: bool, notes: list[str]
+) -> SearchResult:
+    """Report a rule as exact only if its own predictions have the depth that the search found."""
+    exact &= problem.depth(rule, len(best.aside)) >= best.depth - SHARE_TIE
+    return SearchResult(rule, exact, tuple(filter(None, notes)), best.aside)
+
+
+def _columns(problem: VoteProblem, intercept: bool) -> Columns:
+    """Describe the columns of X, with one slope each, or one for each of three or more classes."""
+    frame, classes = problem.frame, len(problem.votes.classes)
+    names = frame.names or [f"coef[{at}]" for at in range(frame.width)]
+    outputs, width = classes if classes > 2 else 1, frame.width + intercept
+    layout = Layout(np.repeat(np.arange(width), outputs), np.tile(np.eye(outputs), (width, 1)))
+    return Columns(tuple(names), bool(frame.names), intercept, layout, (0.0,) * outputs)
+
+
+def _matrix(problem: VoteProblem, intercept: bool) -> Array:
+    return dense(read_design(_columns(problem, intercept), problem.frame.cells).matrix)
 
 
 def _predict(model: Scorer, X: Any) -> Array:
     return model.predict(read_design(model.columns, X))
-
-
-def _require_size(problem: VoteProblem, width: int) -> None:
-    require_linear_size(len(problem.votes.index), len(problem.votes.classes), width)
 
 
 def require_linear_size(rows: int, classes: int, width: int) -> None:

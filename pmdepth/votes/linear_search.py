@@ -36,60 +36,43 @@ _NEWTON_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
-class VotesProblem:
-    """Adapt class shares to the search that ignores the worst rows, as a `TrimmedProblem`.
+class SharesProblem:
+    """The `TrimmedProblem` of class shares. A point holds a column of slopes for each class."""
 
-    A point holds a column of slopes for each class.
-
-    Attributes
-    ----------
-    features : (rows, width)
-    shares : (rows, classes)
-    counts : (rows,)
-        The number of the user's rows that each of these rows stands for.
-    centre : (width, classes)
-    basis : (width, classes, rank)
-        Takes a step in standard deviations to slopes.
-    report
-        The function that receives the progress of each search.
-    """
-
-    features: Array
-    shares: Array
-    counts: Array
-    centre: Array
-    basis: Array
+    features: Array  # (rows, width)
+    penalty: Array  # (width, width): the quadratic penalty on the slopes of the regression.
+    shares: Array  # (rows, classes)
+    counts: Array  # How many of the user's rows each of these rows stands for.
+    centre: Array  # (width, classes)
+    basis: Array  # (width, classes, rank): takes a step in standard deviations to slopes.
     report: Report = silent
 
     @classmethod
-    def of(cls, features: Array, penalty: Array, shares: Array) -> VotesProblem:
-        """Centre on the fit to the shares, under a (width, width) quadratic penalty."""
+    def of(cls, features: Array, penalty: Array, shares: Array) -> SharesProblem:
         some = np.sort(np.random.default_rng(0).permutation(len(shares))[:CENTRE_ROWS])
         centre, basis = _regression(features[some], penalty, shares[some])
-        return cls(features, shares, np.ones(len(shares), int), centre, basis)
+        return cls(features, penalty, shares, np.ones(len(shares), int), centre, basis)
 
-    @cached_property
-    def ceiling(self) -> Array:
-        """The share of each row's leading class."""
-        return self.shares.max(axis=1)
+    def fitted(self, shares: Array) -> Array:
+        """Return the slopes of the logistic regression of any shares on the rows."""
+        own = shares is self.shares
+        return (self if own else self.of(self.features, self.penalty, shares)).centre
 
     @property
     def cells(self) -> int:
-        """The numbers that `constraints` holds for each row."""
         return self.features.shape[1] + self.shares.shape[1] ** 2
 
     def median(self, count: int, report: Report) -> TrimmedResult:
         """Seek the deepest point on all but ``count`` rows."""
-        trimmed_problem = replace(self, report=report)
-        point = trimmed_problem.deepest_on(np.arange(len(self.shares)), self.centre)
-        if self.shares.shape[1] > 2:
-            plain = deepest_trimmed(trimmed_problem, 0, point, report)
+        problem = replace(self, report=report)
+        point = problem.deepest_on(np.arange(len(self.shares)), self.centre)
+        if self.shares.shape[1] > 2:  # A row may allow several classes, which must be searched.
+            plain = deepest_trimmed(problem, 0, point, report)
         else:
             plain = TrimmedResult(TrimmedPoint.of(self, 0, point), True, "")
-        return deepest_trimmed(trimmed_problem, count, plain.best.point, report) if count else plain
+        return deepest_trimmed(problem, count, plain.best.point, report) if count else plain
 
-    def take(self, which: Array) -> VotesProblem:
-        """Select rows by position."""
+    def take(self, which: Array) -> SharesProblem:
         features, shares, counts = self.features[which], self.shares[which], self.counts[which]
         return replace(self, features=features, shares=shares, counts=counts)
 
@@ -97,19 +80,15 @@ class VotesProblem:
         return len(self.shares)
 
     def trimmed_ceiling(self, count: int) -> float:
-        """Return the least share of a leading class, on all but the ``count`` worst rows."""
-        return trimmed_min(self.ceiling, count)
+        return trimmed_min(self.shares.max(axis=1), count)
 
     def depths(self, point: Array, count: int = 0) -> Array:
-        """Return the share of the class that a point picks on each row, whatever ``count`` is."""
         return self.shares[np.arange(len(self.shares)), (self.features @ point).argmax(axis=1)]
 
     def point(self, step: Array) -> Array:
-        """Return the point that lies a step away from the centre."""
         return self.centre + self.basis @ step
 
     def deepest_on(self, kept: Array, guide: Array) -> Array:
-        """Find a deep point on the kept rows. Of several allowed classes, ``guide`` picks one."""
         rows = self.take(np.sort(kept))
         preference = rows.features @ guide
         step = np.zeros(self.basis.shape[2])
@@ -122,7 +101,7 @@ class VotesProblem:
             step = step if found is None else found
             return found
 
-        levels = rows.shares[rows.shares <= rows.ceiling.min()]
+        levels = rows.shares[rows.shares <= rows.trimmed_ceiling(0)]
         return self.point(bisect(levels, consistent, self.report))
 
     def constraints(self, level: float) -> RowConstraints:
@@ -133,18 +112,19 @@ class VotesProblem:
         allowed = self.shares >= level - SHARE_TIE
         # On a row of zeros every class ties, and the first is picked.
         moves = self._sd > 0
-        ways = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
-        row, leader, other = np.nonzero(ways[:, :, None] & (~allowed & moves[:, None])[:, None])
+        options = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
+        # Under each option, its class must lead every class that is not allowed.
+        row, leader, other = np.nonzero(options[:, :, None] & (~allowed & moves[:, None])[:, None])
         each = np.eye(allowed.shape[1])
         loadings = (each[leader] - each[other]) / self._sd[row, None]
         floor = CLASS_MARGIN - np.einsum("ij,ij->i", self._scores[row], loadings)
-        way = row * len(each) + leader
+        option = row * len(each) + leader
         return RowConstraints(
-            self.features, self.basis, row, loadings, floor, way, ways, self.counts
+            self.features, self.basis, row, loadings, floor, option, options, self.counts
         )
 
     @cached_property
-    def _distinct(self) -> VotesProblem:
+    def _distinct(self) -> SharesProblem:
         first, counts = distinct(np.column_stack([self.features, self.shares]))
         return replace(self.take(first), counts=counts)
 

@@ -108,63 +108,45 @@ def median_from_votes(
     frame = Frame.of(X, 1)
     if not len(frame.index) or not frame.width:
         raise ValueError(f"X has shape {frame.cells.shape}. Pass the rows that were voted on.")
-    vote_shares = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
-    outcomes = (
-        None if y is None else read_outcomes(frame.beside(y), frame.index, vote_shares.classes)
-    )
-    problem = VoteProblem(replace(frame, cells=frame.cells.copy()), vote_shares)
+    shares = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
+    outcomes = None if y is None else read_outcomes(frame.beside(y), frame.index, shares.classes)
+    problem = VoteProblem(replace(frame, cells=frame.cells.copy()), shares)
     search = _choose_search(problem, hypotheses, intercept, kernel)
 
     count = set_aside(delta, len(frame.index))
     with progress("Predicate median", progressbar) as report:
         found = search.deepest(count, report)
-    depths = vote_shares.depths(found.candidate.decided)
+    depths = shares.depths(found.candidate.decided)
     order = np.argsort(depths, kind="stable")
     aside = order[:count]
     if found.aside is not None and np.array_equal(depths[found.aside], depths[aside]):
         aside = found.aside
-    depth, notes = float(depths[order[count]]), (*vote_shares.notes, *found.notes)
+    depth, notes = float(depths[order[count]]), (*shares.notes, *found.notes)
     if depth <= SHARE_TIE:
         notes += (
             "At depth 0 the rule goes against every draw on some row, and the depth says nothing "
             "of the others. Raise delta= to set more rows aside.",
         )
-    facts: dict[str, Any] = {
-        "depth": depth,
-        "delta": float(delta),
-        "exact": bool(found.exact),
-    }
+    facts: dict[str, Any] = {"depth": depth, "delta": float(delta), "exact": bool(found.exact)}
 
-    hypothesis = found.candidate.model
+    rule = found.candidate.model
     if isinstance(search, LinearSearch):
         caution = "This rule was fitted to votes: predict_proba estimates their shares."
-        hypothesis = LinearModel(
-            **facts,
-            notes=(*notes, caution),
-            predicates="decision",
-            _scorer=hypothesis,
-        )
-    fits = {
-        "predicate_median": found.candidate,
-        "fitted_to_vote": search.fitted(vote_shares.shares),
-    }
+        rule = LinearModel(**facts, notes=(*notes, caution), predicates="decision", _scorer=rule)
+    fits = {"predicate_median": found.candidate, "fitted_to_vote": search.fitted(shares.shares)}
     if outcomes is not None:
-        fits["erm" if isinstance(search, FiniteSearch) else "fitted_to_labels"] = search.fitted(
-            outcomes
-        )
+        name = "erm" if isinstance(search, FiniteSearch) else "fitted_to_labels"
+        fits[name] = search.fitted(outcomes)
     candidates = {name: other for name, other in fits.items() if other is not None}
-    excess = [
-        float((vote_shares.ceiling - vote_shares.depths(x.decided)).mean())
-        for x in candidates.values()
-    ]
+    excess = [np.mean(shares.ceiling - shares.depths(x.decided)) for x in candidates.values()]
     return VoteMedian(
         **facts,
         set_aside=tuple(frame.index[aside]),
         notes=notes,
-        excess_risk=excess[0],
-        approximation_error=min(excess),
+        excess_risk=float(excess[0]),
+        approximation_error=float(min(excess)),
         erm=candidates["erm"].model if "erm" in candidates else None,
-        _hypothesis=hypothesis,
+        _hypothesis=rule,
         _problem=problem,
         _search=search,
         _candidates=candidates,

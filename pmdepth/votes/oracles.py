@@ -1,4 +1,4 @@
-"""Classes known only through a consistency oracle: the user's own, and scikit-learn's."""
+"""The search in a class that can only be asked for a fit: the user's own, or scikit-learn's."""
 
 from __future__ import annotations
 
@@ -78,7 +78,6 @@ class OracleSearch:
 
     @property
     def name(self) -> str:
-        """The class of hypotheses, in words."""
         return f"the hypotheses of {type(self.oracle).__name__}"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
@@ -106,7 +105,6 @@ class ClassifierSearch:
 
     @property
     def name(self) -> str:
-        """The class of hypotheses, in words."""
         return "fits of " + " ".join(repr(self.classifier).split())
 
     def deepest(self, count: int, report: Report) -> SearchResult:
@@ -180,7 +178,12 @@ def _bisect_depth(
     proves: bool,
     report: Report,
 ) -> SearchResult:
-    """Run Algorithm 2: bisect on the depth, recount every answer, and keep the deepest."""
+    """Run Algorithm 2: bisect on the depth, recount every answer, and keep the deepest.
+
+    ``find_consistent`` takes the (rows, classes) that are allowed at a level. ``best`` is a
+    candidate to start from, and ``proves`` says whether an answer of None shows that no hypothesis
+    exists.
+    """
     shares = problem.votes.shares
     ceiling = trimmed_min(problem.votes.ceiling, count)
     depth = -1.0 if best is None else problem.depth(best, count)

@@ -21,36 +21,17 @@ from pmdepth.model.outcomes import class_positions
 
 @dataclass(frozen=True, eq=False)
 class VoteShares:
-    """The share of the draws that votes for each class, on each row.
+    """The share of the draws that votes for each class, on each row."""
 
-    Attributes
-    ----------
-    shares : (rows, classes)
-    classes
-        The labels of the classes.
-    index
-        The labels of the rows.
-    predictions : (chain, draw, rows), or None if only shares were given
-        The position of the class that each draw predicts.
-    threshold
-        The score above which a draw votes positive, if the user gave one.
-    weights : (chain, draw), or None if the draws count equally
-    notes
-    doubt
-        Why the weights are unreliable, if they are.
-    divergences
-        The number of draws that ended in a divergence, where a trace says.
-    """
-
-    shares: Array
-    classes: Array
-    index: pd.Index
-    predictions: Array | None = None
-    threshold: float | None = None
-    weights: Array | None = None
+    shares: Array  # (rows, classes)
+    classes: Array  # The labels of the classes.
+    index: pd.Index  # The labels of the rows.
+    predictions: Array | None = None  # (chain, draw, rows) positions of classes, if they are known.
+    threshold: float | None = None  # The score above which a draw votes positive, if it was given.
+    weights: Array | None = None  # (chain, draw), unless the draws count equally.
     notes: tuple[str, ...] = ()
-    doubt: str | None = None
-    divergences: int | None = None
+    doubt: str | None = None  # Why the weights are unreliable, if they are.
+    divergences: int | None = None  # The number of divergent draws, where a trace says.
 
     @classmethod
     def of_predictions(
@@ -81,7 +62,7 @@ class VoteShares:
 
 
 def positions(labels: Any, classes: Array, what: str) -> Array:
-    """Return the position of each label. Where the classes are words, a number is a position."""
+    """Return each label's position in ``classes``. If those are words, a number is a position."""
     labels, found = np.asarray(unmasked(labels)), class_positions(labels, classes)
     if (found < 0).any():
         raise ValueError(
@@ -92,26 +73,20 @@ def positions(labels: Any, classes: Array, what: str) -> Array:
 
 
 class Candidate(NamedTuple):
-    """A hypothesis, the function that predicts its labels, and its decisions on the fit's rows.
-
-    A decision is the position of the predicted class among all the classes.
-    """
+    """A hypothesis, and the function that predicts its labels."""
 
     model: Any
     predict: Callable[[Any], Any]
-    decided: Array
+    decided: Array  # The position of the class that it predicts on each of the fit's rows.
 
 
 class SearchResult(NamedTuple):
-    """The deepest candidate found, whether it is proved deepest, and remarks.
-
-    ``aside`` holds the positions of the rows set aside, if the search chose among tied rows.
-    """
+    """The deepest candidate found, whether it is proved deepest, and remarks."""
 
     candidate: Candidate
     exact: bool
     notes: tuple[str, ...] = ()
-    aside: Array | None = None
+    aside: Array | None = None  # The rows set aside, if the search chose among tied rows.
 
 
 class HypothesisSearch(Protocol):

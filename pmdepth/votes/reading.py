@@ -51,23 +51,21 @@ def read_votes(
     elif isinstance(votes, xr.DataArray) and {"draw", "sample"} & set(votes.dims):
         trace = read_trace(votes.rename("votes"))
 
-    vote_shares = _read(votes, frame, classes, threshold)
-    if log_weights is not None:
-        if vote_shares.predictions is None:
+    found = _read(votes, frame, classes, threshold)
+    if (predictions := found.predictions) is None:
+        if log_weights is not None:
             raise ValueError(
                 "log_weights weighs each draw's predictions, and votes holds shares. Pass the "
                 "predictions as (draws, rows), or weigh the shares yourself."
             )
+        return replace(found, notes=notes)
+    if log_weights is not None:
         log_weights = beside_draws(log_weights, votes)
-        importance = read_weights(log_weights, trace, vote_shares.predictions.shape[:2], smooth)
-        vote_shares = VoteShares.of_predictions(
-            vote_shares.predictions, vote_shares.classes, index, importance.weights
-        )
-        vote_shares, notes = replace(vote_shares, doubt=importance.doubt), notes + importance.notes
-    if vote_shares.predictions is not None:
-        divergences = count_divergences(trace, vote_shares.predictions)
-        vote_shares = replace(vote_shares, divergences=divergences)
-    return replace(vote_shares, threshold=threshold, notes=notes)
+        importance = read_weights(log_weights, trace, predictions.shape[:2], smooth)
+        found = VoteShares.of_predictions(predictions, found.classes, index, importance.weights)
+        found, notes = replace(found, doubt=importance.doubt), notes + importance.notes
+    divergences = count_divergences(trace, predictions)
+    return replace(found, threshold=threshold, notes=notes, divergences=divergences)
 
 
 def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
@@ -91,55 +89,41 @@ def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
 
 
 def _read(
-    votes: Any,
-    frame: Frame,
-    classes: Any,
-    threshold: float | None,
-    fit_threshold: float | None = None,
+    votes: Any, frame: Frame, classes: Any, cut: float | None, fit_cut: float | None = None
 ) -> VoteShares:
     """Recognise the form of the votes, and read them.
 
-    ``fit_threshold`` is that of an earlier fit. It applies only if these votes are scores.
+    ``cut`` is the user's threshold. ``fit_cut`` is that of an earlier fit, which applies only if
+    these votes are scores.
     """
     index, rows = frame.index, len(frame.index)
     if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
-        return _count_predictions(*_stacked(votes, frame, classes), index, threshold, fit_threshold)
+        return _count_predictions(*_stacked(votes, frame, classes), index, cut, fit_cut)
     if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
         votes = votes.T
-    _require_few_classes(getattr(votes, "shape", ()), rows)
-    values = _cells(as_table(votes))
-    shape = values.shape
-    if shape in ((rows,), (rows, 1)) and shape != (1, 1):
-        return _read_shares(votes, frame, classes, threshold)
-    if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
-        return _read_shares(votes, frame, classes, threshold)
-    if len(shape) in (2, 3) and shape[-1] == rows:
-        values = _by_row(values, votes, frame, len(shape) - 1)
-        return _count_predictions(
-            values[None] if len(shape) == 2 else values, classes, index, threshold, fit_threshold
-        )
-    if len(shape) in (3, 4) and shape[-2] == rows:
-        values = _by_row(values, votes, frame, len(shape) - 2)
-        order, classes = _class_order(labels_of(votes, len(shape) - 1), classes)
-        values = values[..., order]
-        return _count_predictions(
-            values[None] if len(shape) == 3 else values, classes, index, threshold, fit_threshold
-        )
-    raise ValueError(
-        f"votes has shape {shape}, but X has {rows:,} rows. Pass a share for each row, a (rows, "
-        "classes) table of shares, or each draw's predictions as (draws, rows)."
-    )
-
-
-def _require_few_classes(shape: tuple[int, ...], rows: int) -> None:
-    """Refuse too many classes before reading. A wide table is let through: it may be transposed."""
+    shape: tuple[int, ...] = getattr(votes, "shape", ())
+    # Too many classes are refused before any copy. A wide table passes: it may be transposed.
     if len(shape) > 2 and shape[-2] == rows != shape[-1]:
         require_few_classes(shape[-1])
-
-
-def _by_row(values: Array, votes: Any, frame: Frame, axis: int) -> Array:
-    order = match(labels_of(votes, axis), frame.labels, "votes")
-    return values if order is None else values.take(order, axis=axis)
+    values = _cells(as_table(votes))
+    shape, last = values.shape, values.ndim - 1
+    if shape in ((rows,), (rows, 1)) and shape != (1, 1):
+        return _read_shares(votes, frame, classes, cut)
+    if len(shape) == 2 and shape[0] == rows and (shape[1] != rows or _sum_to_one(values)):
+        return _read_shares(votes, frame, classes, cut)
+    # The rows' axis follows one axis of draws or two, and an axis of classes may follow it.
+    axis = next((x for x in (last, last - 1) if x in (1, 2) and shape[x] == rows), None)
+    if axis is None:
+        raise ValueError(
+            f"votes has shape {shape}, but X has {rows:,} rows. Pass a share for each row, a "
+            "(rows, classes) table of shares, or each draw's predictions as (draws, rows)."
+        )
+    if (order := match(labels_of(votes, axis), frame.labels, "votes")) is not None:
+        values = values.take(order, axis=axis)
+    if axis < last:
+        class_order, classes = _class_order(labels_of(votes, last), classes)
+        values = values[..., class_order]
+    return _count_predictions(values[None] if axis == 1 else values, classes, index, cut, fit_cut)
 
 
 def _class_order(own: pd.Index | None, classes: Any) -> tuple[Any, Any]:
@@ -156,7 +140,7 @@ def _class_order(own: pd.Index | None, classes: Any) -> tuple[Any, Any]:
 
 
 def _labels_rows(votes: xr.DataArray, dim: Any, frame: Frame) -> bool:
-    """Whether a dimension has the name of the rows' index, or labels that only rows would have."""
+    """Tell whether a dimension is that of the rows, by its name or by its labels."""
     own = labels_of(votes, votes.get_axis_num(dim))
     if dim == frame.index.name or own is None or frame.labels is None or is_default(own):
         return dim == frame.index.name
@@ -164,12 +148,13 @@ def _labels_rows(votes: xr.DataArray, dim: Any, frame: Frame) -> bool:
 
 
 def _classes_first(votes: xr.DataArray, frame: Frame) -> bool:
-    """Whether a DataArray holds shares as (classes, rows)."""
+    """Tell whether a DataArray holds shares as (classes, rows)."""
     first, second = (_labels_rows(votes, dim, frame) for dim in votes.dims)
     return second and not first and votes.dtype.kind == "f" and _sum_to_one(votes.values.T)
 
 
 def _cells(votes: Any) -> Array:
+    """Return the votes as an array of numbers or of text."""
     try:
         values = np.asarray(unmasked(votes))
     except ValueError as error:
@@ -221,7 +206,7 @@ def _read_shares(votes: Any, frame: Frame, classes: Any, threshold: float | None
 
 
 def _count_predictions(
-    values: Array, classes: Any, index: pd.Index, cut: float | None, fit_threshold: float | None
+    values: Array, classes: Any, index: pd.Index, cut: float | None, fit_cut: float | None
 ) -> VoteShares:
     """Count (chain, draw, rows) labels or scores, or (chain, draw, rows, classes) scores."""
     if not values.size:
@@ -238,12 +223,12 @@ def _count_predictions(
     elif cut is not None or (real and (values % 1).any()):
         scores = as_numbers(values, "votes")
         probabilities = 0 <= scores.min() <= scores.max() <= 1
-        if fit_threshold is not None and probabilities and not 0 < fit_threshold < 1:
+        if fit_cut is not None and probabilities and not 0 < fit_cut < 1:
             raise ValueError(
                 f"These predictions are probabilities, but the fit cut its own at "
-                f"{fit_threshold:g}. Pass them on the fit's scale, or as labels."
+                f"{fit_cut:g}. Pass them on the fit's scale, or as labels."
             )
-        cut = fit_threshold if cut is None else cut
+        cut = fit_cut if cut is None else cut
         if cut is None and not probabilities:
             raise ValueError(
                 f"The draws' predictions run from {scores.min():.3g} to {scores.max():.3g}, so "
@@ -263,7 +248,7 @@ def _count_predictions(
 
 
 def _variable(trace: Trace, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:
-    """Find the variable, in the first group where it has as many rows as X."""
+    """Return a trace's variable, from the first group where it has X's rows, and a note."""
     groups = {group: trace[group] for group in _GROUPS if group in trace}
     holding = [group for group, variables in groups.items() if name in variables.data_vars]
     if not holding:
@@ -302,6 +287,5 @@ def _stacked(variable: xr.DataArray, frame: Frame, classes: Any) -> tuple[Array,
     variable = align(variable, frame.labels, "votes", axis=variable.dims.index(along[0]))
     ordered = variable.transpose(*SAMPLE_DIMS, ..., *along, *across, missing_dims="ignore")
     chains = variable.sizes.get("chain") or 1
-    return _cells(ordered.values).reshape(
-        chains, -1, rows, *(sizes[dim] for dim in across)
-    ), classes
+    shape = chains, -1, rows, *(sizes[dim] for dim in across)
+    return _cells(ordered.values).reshape(shape), classes

@@ -78,12 +78,12 @@ class VoteMedian(Displayed):
     @property
     def vector(self) -> Array:
         """A linear rule's coefficients as a read-only vector, any intercept first."""
-        return self._linear(AttributeError, "has no coefficients; see its hypothesis").vector
+        return self._linear().vector
 
     @property
     def coef(self) -> xr.Dataset:
         """A linear rule's coefficients, under the names of the columns and classes."""
-        return self._linear(AttributeError, "has no coefficients; see its hypothesis").coef
+        return self._linear().coef
 
     def predict(self, X: Any = None) -> Array:
         """Predict each row's label.
@@ -104,12 +104,16 @@ class VoteMedian(Displayed):
         The file of a kernel rule holds some of the rows, and needs the built-in kernel. The
         arguments are as in `LinearModel.save`.
         """
-        if isinstance(self._search, KernelSearch):
+        if isinstance(self._search, LinearSearch):
+            self.hypothesis.save(path, metadata=metadata)
+        elif isinstance(self._search, KernelSearch):
             facts = DepthFacts(self.depth, "decision", self.delta, self.exact, self.notes)
             write_kernel_rule(path, self.hypothesis, facts, metadata or {})
-            return
-        cure = "cannot be saved as JSON. Store its hypothesis as you would any model, as by pickle"
-        self._linear(ValueError, cure).save(path, metadata=metadata)
+        else:
+            raise ValueError(
+                f"A median among {self._search.name} cannot be saved as JSON. Store its hypothesis "
+                "as you would any model, as by pickle."
+            )
 
     @property
     def _median(self) -> Candidate:
@@ -129,7 +133,8 @@ class VoteMedian(Displayed):
     def _table(self) -> pd.DataFrame | None:
         return self.hypothesis._table() if isinstance(self._search, LinearSearch) else None
 
-    def _linear(self, error: type[Exception], otherwise: str) -> LinearModel:
+    def _linear(self) -> LinearModel:
         if not isinstance(self._search, LinearSearch):
-            raise error(f"A median among {self._search.name} {otherwise}.")
+            name = self._search.name
+            raise AttributeError(f"A median among {name} has no coefficients; see its hypothesis.")
         return self.hypothesis

@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import pmdepth as pmd
-from pmdepth.core.thinning import balanced_order, prefix_lengths
+from pmdepth.fit.representative import balanced_order, prefix_lengths
 from tests.model.term_models import design_of, fitted, raw_rows, reloaded
 from tests.problems import logistic
 
