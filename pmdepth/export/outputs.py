@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -12,70 +11,44 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
+from pmdepth.model.joint import joined
+from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_costs
-from pmdepth.model.representative import SPREAD_TIE, RepresentativeDraws
-from pmdepth.model.scorer import Scorer
+from pmdepth.model.representative import SPREAD_TIE
 
 _OF_THE_MEDIAN = ("linear_predictor", "prediction")
 _OF_THE_DRAWS = ("probability", "expected", "decision", "unfamiliar")
 
 
-def needs_draws(outputs: Sequence[str] | str | None) -> bool:
-    """Whether an export with this argument ``outputs`` uses the draws of a model that has some."""
-    return outputs is None or any(name in _OF_THE_DRAWS for name in _names(outputs))
-
-
-@dataclass(frozen=True, eq=False)
 class ExportedOutputs:
-    """The outputs that were asked for, and all that they are made from.
+    """The outputs that the user asked for, with the model and the draws that they are made from."""
 
-    Attributes
-    ----------
-    model
-    names
-    draws
-        Those over which ``probability``, ``expected`` and ``decision`` average.
-    spread_draws
-        Those over which ``unfamiliar`` takes the spread of the linear predictor.
-    costs : (true class, decided class)
-    """
-
-    model: Scorer
-    names: tuple[str, ...]
-    draws: RepresentativeDraws | None
-    spread_draws: RepresentativeDraws | None
-    costs: Array | None
-
-    @classmethod
-    def of(
-        cls,
-        model: Scorer,
-        outputs: Sequence[str] | str | None,
-        costs: Any,
-        draws: RepresentativeDraws | None,
-        spread_draws: RepresentativeDraws | None,
-    ) -> ExportedOutputs:
-        """Check the user's arguments."""
+    def __init__(self, fit: LinearModel, outputs: Sequence[str] | None, costs: Any) -> None:
+        self.model, self.draws = fit._own_inputs, None
+        family = self.model.family
+        # A fit chooses its draws on first use, which is slow, so they are read only if needed.
+        needs_draws = outputs is None or not set(_names(outputs)).isdisjoint(_OF_THE_DRAWS)
+        if needs_draws and fit._draws is not None and not fit._is_tempered:
+            self.draws = fit._draws.with_parameters(family.auxiliary)
+            self.model = joined(fit._widest, self.draws.parameters)
         if outputs is None:
-            means = [x for x in ("probability", "expected") if not _why_not(x, model, draws)]
+            means = [x for x in ("probability", "expected") if not self._why_not(x)]
             outputs = [*_OF_THE_MEDIAN, *means, *["decision"] * (costs is not None)]
-        names = _names(outputs)
-        matrix = None if costs is None else read_costs(costs, model.family, model.classes)
-        for name in names:
-            if reason := _why_not(name, model, draws):
+        self.names = _names(outputs)
+        self.costs = None if costs is None else read_costs(costs, family, self.model.classes)
+        for name in self.names:
+            if reason := self._why_not(name):
                 raise ValueError(f"This model has no output {name!r}: {reason}.")
-        if ("decision" in names) != (costs is not None):
+        if ("decision" in self.names) != (costs is not None):
             raise ValueError(
                 'The output "decision" and costs= go together. Pass both, as in outputs='
                 '["decision"], costs={"false_negative": 4, "false_positive": 1}, or neither.'
             )
-        return cls(model, names, draws, spread_draws, matrix)
 
     def translate(self, translator: Translator) -> dict[str, Any]:
-        """Return each output's value by its name. That of ``linear_predictor`` is a list."""
+        """Return each output's formula by name. ``linear_predictor`` has a list of them."""
         model, f = self.model, translator.apply
-        slopes = translator.terms.with_averages(model.slopes)
-        predictors = translator.predictors(slopes)[: self._n_main]
+        predictors = translator.predictors(model.slopes_with_averages)[: model.n_outputs]
         values: dict[str, dict[str, Any]] = {"linear_predictor": {"linear_predictor": predictors}}
         if "prediction" in self.names:
             values["prediction"] = {"prediction": self._prediction(translator, predictors)}
@@ -93,10 +66,26 @@ class ExportedOutputs:
             values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator, predictors[0])}
         return {name: value for each in self.names for name, value in values[each].items()}
 
-    @property
-    def _n_main(self) -> int:
-        """The number of linear predictors, without those of other parameters."""
-        return len(self.model.slopes) - len(self.model.parameters)
+    def _why_not(self, name: str) -> str | None:
+        """Say why the model cannot give an output; None if it can."""
+        model, draws, family = self.model, self.draws, self.model.family
+        if name in ("probability", "decision") and model.classes is None:
+            return f'a {family.name} model has no classes. Ask for "prediction" or "expected"'
+        if name == "expected" and model.classes is not None:
+            return 'it predicts classes. Ask for "probability"'
+        if name in _OF_THE_MEDIAN or (name == "probability" and not draws and model.temperature):
+            return None
+        if draws is None:
+            return (
+                "that needs draws of the posterior, and it has none. Export a result of "
+                "pmd.median, or a file that was saved with its draws"
+            )
+        if name != "unfamiliar" and (reason := family.why_unknown(draws.known, draws.bounds)):
+            return (
+                f'its expected response is not known, because {reason}. Ask for "prediction", '
+                f"which rests on {family.location}"
+            )
+        return None
 
     def _named(self, probabilities: list[Any]) -> dict[str, Any]:
         if self.model.classes is None or len(probabilities) == 2:
@@ -118,8 +107,8 @@ class ExportedOutputs:
         return translator.label([(n_passed, float(at)) for at in range(len(predictors) + 1)])
 
     def _means(self, translator: Translator, predictors: list[Any]) -> list[Any]:
-        """Return the probability of each class, or in a list of one the expected response."""
-        model, draws, f = self.model, self.draws, translator.apply
+        """Return the probability of each class, or a list that holds the expected response."""
+        model, draws, f = self.model, self.draws and self.draws.averaged, translator.apply
         if draws is None:
             even = model.family.cut(0.5)
             shrunk = (f("divide", f("add", x, -even), model.temperature) for x in predictors)
@@ -127,26 +116,26 @@ class ExportedOutputs:
         else:
             slopes = draws.slopes(model.columns.layout, translator.terms)
             each = translator.draw_predictors(slopes, draws.weights, True)
-            others = zip(model.parameters.items(), each[self._n_main :], strict=True)
+            others = zip(model.parameters.items(), each[model.n_outputs :], strict=True)
             auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
-            each = _inverse_link(translator, each[: self._n_main])
+            each = _inverse_link(translator, each[: model.n_outputs])
             means = translator.averages(
                 [model.family.response_mean(x, draws.auxiliary | auxiliary, f) for x in each]
             )
         if model.classes is None or model.family.unordered:
             return means
-        # So far each is the probability of a class above one cutpoint.
+        # Each mean is the probability of lying above one cutpoint, and a class lies between two.
         return [*(f("subtract", *pair) for pair in pairwise([1.0, *means])), means[-1]]
 
     def _unfamiliar(self, translator: Translator, predictor: Any) -> Any:
-        draws, f = self.spread_draws, translator.apply
+        draws, f = self.draws, translator.apply
         assert draws is not None and draws.profile is not None
         slopes = draws.slopes(self.model.columns.layout, translator.terms)
-        if self.model.family.unordered:  # A softmax ignores what all classes have in common.
+        if self.model.family.unordered:  # A softmax ignores a shift that all classes share.
             slopes = slopes - slopes.mean(axis=1, keepdims=True)
         centred = slopes - np.tensordot(draws.weights, slopes, 1)
-        deviations = translator.draw_predictors(centred, draws.weights, False)
-        variances = translator.averages([f("multiply", x, x) for x in deviations[: self._n_main]])
+        each = translator.draw_predictors(centred, draws.weights, False)[: self.model.n_outputs]
+        variances = translator.averages([f("multiply", x, x) for x in each])
         largest = f("maximum", *variances) if len(variances) > 1 else variances[0]
         if translator.has_exposure:  # Nothing is uncertain on a row without exposure.
             largest = f("where", f("greater", predictor, -np.inf), largest, 0.0)
@@ -190,25 +179,3 @@ def _names(outputs: Sequence[str] | str) -> tuple[str, ...]:
     if not names or not all(isinstance(x, str) and x in known for x in names):
         raise ValueError(f"outputs must list some of {listed(known)}; got {outputs!r}.")
     return tuple(dict.fromkeys(map(str, names)))
-
-
-def _why_not(name: str, model: Scorer, draws: RepresentativeDraws | None) -> str | None:
-    """Say why the model lacks an output, if it does."""
-    family = model.family
-    if name in ("probability", "decision") and model.classes is None:
-        return f'a {family.name} model has no classes. Ask for "prediction" or "expected"'
-    if name == "expected" and model.classes is not None:
-        return 'it predicts classes. Ask for "probability"'
-    if name in _OF_THE_MEDIAN or (name == "probability" and not draws and model.temperature):
-        return None
-    if draws is None:
-        return (
-            "that needs draws of the posterior, and it has none. Export a result of pmd.median, "
-            "or a file that was saved with its draws"
-        )
-    if name != "unfamiliar" and (reason := family.why_unknown(draws.known, draws.bounds)):
-        return (
-            f'its expected response is not known, because {reason}. Ask for "prediction", which '
-            f"rests on {family.location}"
-        )
-    return None

@@ -1,14 +1,19 @@
-"""A linear model as a fitted scikit-learn estimator."""
+"""A linear model as a fitted scikit-learn estimator.
+
+Users pickle `MedianClassifier` and `MedianRegressor`, so their names and this module's must stay.
+The model inside is pickled as its saved file, which every later release reads.
+"""
 
 from __future__ import annotations
 
 import io
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn import linear_model
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -16,34 +21,97 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.multiclass import type_of_target
 
 from pmdepth.core.arrays import Array, chunks
-from pmdepth.export.sklearn_rows import MedianClassifier, MedianRegressor
 from pmdepth.messages import listed
 from pmdepth.model.linear_model import LinearModel
-from pmdepth.model.rows import RowOptions
 from pmdepth.model.saved import read_saved
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.terms import averages_groups
 
-#: Log odds by which each class trails the one before, relative to the intercepts. It outweighs
-#: rounding, so that a tie goes to the earlier class in whatever order scikit-learn keeps them.
+#: Each class's intercept is lowered by this much more, relatively, than that of the class before.
+#: That exceeds rounding, so a tie goes to the earlier class however scikit-learn orders them.
 TIE_MARGIN = 2.0**-42
 
 #: scikit-learn holds the probabilities of all the classifiers of an average in memory at once.
 AVERAGED_AT_ONCE = 64
 
 
-def to_sklearn(fit: LinearModel, options: RowOptions) -> Any:
-    """Return an estimator that takes the same rows as the model, and predicts as it does."""
+class _Estimator(BaseEstimator):
+    """What the classifier and the regressor share. Both are fitted from the start."""
+
+    def __init__(self, model: LinearModel, new_groups: Any = "error") -> None:
+        self.model, self.new_groups = model, new_groups
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The columns that the model reads. An array must have them in this order."""
+        scorer = self.model._own_inputs
+        in_matrices = [x for own in scorer.terms.matrices.values() for x in own]  # type: ignore[union-attr]
+        names = dict.fromkeys([*(x for x in in_matrices if x in scorer.inputs), *scorer.inputs])
+        return np.array(list(names), dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.feature_names_in_)
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """Do nothing: the coefficients come from the posterior."""
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self.model.predict(self._named(X), new_groups=self.new_groups)
+
+    def _named(self, X: Any) -> Any:
+        bare = isinstance(X, np.ndarray) and X.shape[1:] == (self.n_features_in_,)
+        return pd.DataFrame(X, columns=self.feature_names_in_) if bare else X
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{type(self).__name__}({self.model.family}, {self.n_features_in_} inputs)"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.model.save(file := io.BytesIO())
+        return {"file": file.getvalue(), "new_groups": self.new_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.model = read_saved(io.BytesIO(state["file"]), LinearModel._decode)
+        self.new_groups = state["new_groups"]
+
+
+class MedianRegressor(RegressorMixin, _Estimator):
+    """A regression, as `LinearModel.to_sklearn` returns it."""
+
+
+class MedianClassifier(ClassifierMixin, _Estimator):
+    """A classifier, as `LinearModel.to_sklearn` returns it."""
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted as scikit-learn's metrics expect."""
+        return np.asarray(self.model.classes)[self._order]
+
+    def predict_proba(self, X: Any) -> Array:
+        return self.model.predict_proba(self._named(X), new_groups=self.new_groups)[:, self._order]
+
+    @property
+    def _order(self) -> Array:
+        return np.argsort(np.asarray(self.model.classes))
+
+
+def to_sklearn(fit: LinearModel, new_groups: str) -> Any:
+    averages_groups(new_groups)
     model = fit._own_inputs
     if model.terms is None and model.untranslated is None:
         return _on_design(fit, model)
     model.exported_terms("an estimator")
     if model.classes is not None and len({isinstance(x, str) for x in model.classes}) > 1:
         raise _unfit_classes(model.classes)
-    # The estimator gets the model as its file holds it, and so without the fit's rows.
+    # Saving and loading the model keeps the fit's rows out of the estimator.
     fit.save(file := io.BytesIO(), draws=0 if model.classes is None else None)
     shipped = read_saved(io.BytesIO(file.getvalue()), LinearModel._decode)
     kind = MedianRegressor if model.classes is None else MedianClassifier
-    return kind(shipped, options.new_groups)
+    return kind(shipped, new_groups)
 
 
 def _on_design(fit: LinearModel, model: Scorer) -> Any:
@@ -67,7 +135,7 @@ def _on_design(fit: LinearModel, model: Scorer) -> Any:
 
 
 def _slopes_and_intercept(model: Scorer, slopes: Array) -> tuple[Array, Array]:
-    """Split the (outputs, columns) slopes of a design into those of the features, and the rest."""
+    """Turn (outputs, columns) slopes into scikit-learn's ``coef_`` and ``intercept_``."""
     columns = model.columns
     intercept = np.array(columns.offset or 0.0) + slopes[:, 0] * columns.constant
     slopes = slopes[:, int(columns.constant) :]
@@ -153,6 +221,6 @@ def _features(model: Scorer) -> list[str]:
 
 
 def _blank(model: Scorer, n_rows: int) -> Any:
-    """Return rows of zeros. Fitting to them sets up the columns, classes and private state."""
+    """Return rows of zeros. Fitting an estimator to them sets all but its coefficients."""
     zeros = np.zeros((n_rows, len(_features(model))))
     return pd.DataFrame(zeros, columns=_features(model)) if model.columns.by_name else zeros

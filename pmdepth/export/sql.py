@@ -33,7 +33,7 @@ from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input
 from pmdepth.model.representative import Part
 from pmdepth.model.scorer import Scorer
 
-#: Up to this many coefficients of a term each stand on a line, beside their levels.
+#: A term with at most this many coefficients lists each on its own line, with the level's name.
 _MOST_LINES = 50
 
 
@@ -42,10 +42,10 @@ def to_sql(
     table: str | Sequence[str],
     dialect: str,
     new_groups: str,
-    explained: Sequence[Part] = (),
-    n_reasons: int = 0,
+    explained: Sequence[Part],
+    n_reasons: int,
 ) -> str:
-    """Return a query for the table's columns, the chosen outputs and a row's largest parts."""
+    """Return a query for the table's columns, the chosen outputs and each row's reasons."""
     parts = _table_parts(table)
     translator = _SqlTranslator(chosen.model, parts, dialect_named(dialect), new_groups)
     formulas: dict[str, str] = {}
@@ -91,12 +91,7 @@ class _SqlTranslator(Translator):
     def predictors(self, slopes: Array) -> list[SqlNumber]:
         checks = chained(list(self._checks()), " AND ")
         for own, offset in zip(slopes, self._offsets, strict=True):
-            summands, decades = [], 0.0
-            for table in self.tables:
-                value, effects, size = self._term(table, own)
-                effect = self._by_levels(table.factors, effects)
-                summands.append(effect if value is None else f"{effect} * {value}")
-                decades = max(decades, size)
+            summands, decades = self._summands(self.tables, own)
             summands += [offset.sql] * (offset != self._arithmetic.number(0.0))
             formula = _total(summands or ["0e0"])
             formula = f"CASE WHEN {checks} THEN\n    {formula} END" if checks else formula
@@ -108,11 +103,9 @@ class _SqlTranslator(Translator):
         return self._predictors
 
     def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[SqlNumber]:
-        # The offset is NULL on a bad row, and so makes every draw's predictor NULL.
+        # The offset is NULL on a refused row, and so makes every draw's predictor NULL.
         is_good = f"{self._predictors[0].sql} IS NOT NULL"
-        offsets = (
-            self._offsets if with_offsets else [self._arithmetic.number(0.0)] * len(self._offsets)
-        )
+        offsets = [x if with_offsets else self._arithmetic.number(0.0) for x in self._offsets]
         starts = [
             self.query.step(f"CASE WHEN {is_good} THEN {x.sql} END", "offset") for x in offsets
         ]
@@ -124,9 +117,8 @@ class _SqlTranslator(Translator):
             for table, (value, effects, _) in zip(self.tables, own, strict=True):
                 name = table.term.name
                 if table.factors and effects.any():
-                    effect = self.query.per_draw(
-                        effects, f"b_{name}", self._position(table.factors)
-                    )
+                    position = self._position(table.factors)
+                    effect = self.query.per_draw(effects, f"b_{name}", position)
                     summands.append(effect if value is None else f"{effect} * {value}")
                 elif effects.any():
                     plain.append((effects[:, 0], value or "1", name))
@@ -135,16 +127,13 @@ class _SqlTranslator(Translator):
             columns, values, names = zip(*plain, strict=True)
             summands += self.query.draw_products(np.column_stack(columns), values, names)
             decades = max([offset.decades, *(size for _, _, size in own)]) + CANCELLATION
-            predictors.append(
-                SqlNumber(self.query.step(_total(summands), "draw_predictor"), decades, "draw")
-            )
+            step = self.query.step(_total(summands), "draw_predictor")
+            predictors.append(SqlNumber(step, decades, "draw"))
         return predictors
 
     def per_draw(self, numbers: Array) -> SqlNumber:
-        numbers = np.asarray(numbers, float)
-        return SqlNumber(
-            self.query.per_draw(numbers, "parameter"), decades_of(numbers), "parameter"
-        )
+        formula = self.query.per_draw(np.asarray(numbers, float), "parameter")
+        return SqlNumber(formula, decades_of(numbers), "parameter")
 
     def averages(self, values: Sequence[Operand]) -> list[SqlNumber]:
         columns = [self._arithmetic.bounded(x, SAFE - BOUND).sql for x in values]
@@ -179,18 +168,13 @@ class _SqlTranslator(Translator):
             yield f"CASE {taken[-1]} {' '.join(names)} END"
 
     def _size(self, part: Part) -> str:
-        """Return a part's absolute value, as `Explanation.largest` takes it."""
-        model = self.model
-        slopes, each = slopes_of(model, part.columns), []
+        """Return the absolute value of a part, by which `Explanation.largest` ranks it too."""
+        slopes, each = slopes_of(self.model, part.columns), []
         tables = [x for x in self.tables if np.isin(x.term.columns, part.columns).any()]
         for own, offset, mean in zip(slopes, self._offsets, part.mean, strict=False):
-            summands = [] if part.columns else [offset.sql]
-            for table in tables:
-                value, effects, _ = self._term(table, own)
-                effect = self._by_levels(table.factors, effects)
-                summands.append(effect if value is None else f"{effect} * {value}")
+            summands = self._summands(tables, own)[0] if part.columns else [offset.sql]
             each.append(_total([*summands, self._dialect.literal(-mean)]))
-        if not model.family.unordered:
+        if not self.model.family.unordered:
             return self.query.step(f"ABS({each[0]})", f"size {part.name}")
         each = [self.query.step(x, f"part {part.name}") for x in each]
         best = self._arithmetic.named(self.apply("maximum", *self._predictors)).sql
@@ -200,8 +184,18 @@ class _SqlTranslator(Translator):
         centre = f"({' + '.join(each)}) / {len(each)}e0"
         return self.query.step(f"ABS(CASE {' '.join(cases)} END - {centre})", f"size {part.name}")
 
+    def _summands(self, tables: Sequence[TermTable], slopes: Array) -> tuple[list[str], float]:
+        """Return each term times its coefficient, and the `SqlNumber.decades` of the largest."""
+        summands, decades = [], 0.0
+        for table in tables:
+            value, effects, size = self._term(table, slopes)
+            effect = self._by_levels(table.factors, effects)
+            summands.append(effect if value is None else f"{effect} * {value}")
+            decades = max(decades, size)
+        return summands, decades
+
     def _term(self, table: TermTable, slopes: Array) -> tuple[str | None, Array, float]:
-        """Return a term's value unless it is constant, its coefficients, and the product's size."""
+        """Return a term's formula (None if constant), its coefficients, and the product's size."""
         value, effects = self.value(table.term.value), table.effects(slopes)
         if isinstance(value, float):
             effects = effects * (value if math.isfinite(value) else math.nan)
@@ -227,9 +221,10 @@ class _SqlTranslator(Translator):
         return SqlNumber(self.query.step(formula, "offset"), math.inf)
 
     def _clipped(self, expression: Expression, sign: float) -> Operand:
-        """Translate an offset, with 1e90 for an infinite part that would make it minus infinity.
+        """Translate an offset, with 1e90 for any infinity that would make it minus infinity.
 
-        SQL cannot add or multiply infinite numbers. ``sign`` is that of the part in the offset.
+        SQL cannot add or multiply infinite numbers. ``sign`` is the sign with which the expression
+        enters the offset.
         """
         if isinstance(expression, Apply):
             name, parts = expression.function, expression.arguments
@@ -240,14 +235,12 @@ class _SqlTranslator(Translator):
                 sign *= np.sign(constants).prod() if is_scaled else 1
                 return self.apply(name, *map(self._clipped, parts, sign * np.array(signs)))
         value = self.value(expression)
-        if not sign:
-            return value
-        return (
-            self.apply("maximum", value, -1e90) if sign > 0 else self.apply("minimum", value, 1e90)
-        )
+        if sign > 0:
+            return self.apply("maximum", value, -1e90)
+        return self.apply("minimum", value, 1e90) if sign else value
 
     def _checks(self) -> Iterator[str]:
-        """Yield the conditions for a good row that a sum of the terms would not test by itself."""
+        """Yield the conditions that a row must meet, beyond the sum of its terms not being NULL."""
         in_sum = {x.term.value.name for x in self.tables if isinstance(x.term.value, Input)}
         for name in (x for x in self.finite_inputs if x not in in_sum):
             yield f"ABS({self.input(name).sql}) < {self._dialect.infinity}"
@@ -270,17 +263,15 @@ class _SqlTranslator(Translator):
         return self._codes[factor]
 
     def _position(self, factors: Sequence[Factor]) -> str:
-        """Return each row's place among the combinations of the factors' codes."""
+        """Return each row's place among the combinations of the factors' levels."""
         position = self._code(factors[0])
         for factor in factors[1:]:
             position = f"({position} * {len(self._level_names(factor))} + {self._code(factor)})"
         return position
 
     def _level_names(self, factor: Factor) -> list[str]:
-        return [
-            *map(str, factor.labels or factor.levels),
-            *["unseen"] * (factor in self.open_factors),
-        ]
+        names = [str(x) for x in factor.labels or factor.levels]
+        return [*names, "unseen"] if factor in self.open_factors else names
 
     def _by_levels(self, factors: Sequence[Factor], numbers: Array) -> str:
         """Return the formula for the number that belongs to each row's combination of levels."""
@@ -304,7 +295,6 @@ class _SqlTranslator(Translator):
 
 
 def _total(summands: Sequence[str]) -> str:
-    """Return a sum with a line for each summand."""
     return chained(summands, "\n    + ")
 
 

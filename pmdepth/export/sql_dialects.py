@@ -17,54 +17,37 @@ _WIDTH = 24
 
 @dataclass(frozen=True)
 class Dialect:
-    """One database's formulas. In them, ``{x}`` is a column of any type and ``{text}`` is text.
-
-    Attributes
-    ----------
-    name
-    infinity
-    double
-        Text that spells a number, as a double.
-    number
-        A number, a boolean or a numeral as a double, and any other value as NULL.
-    numeral
-        The pattern that ``number`` uses, if any.
-    text, iso_text
-        A value as text that equals only identical text. The second writes dates as ISO does.
-    type_name
-    exact_types, float_types
-        The names of the types that hold numbers.
-    is_single
-        Whether a value is in single precision, given its ``{type}``, ``{text}`` and ``{number}``.
-    is_numeral, is_instant
-        Whether text has the form `NUMERAL`, or `INSTANT`.
-    trimmed
-        Text without any of ``{characters}`` at its start.
-    element
-        The double at a position ``{at}``, from 0, in what `array` wrote.
-    most_columns
-        How many columns a SELECT may have.
-    """
+    """One database's formulas. In them, ``{x}`` is a column of any type and ``{text}`` is text."""
 
     name: str
     infinity: str
+    #: Converts text that spells a number to a double.
     double: str
+    #: Converts a number, a boolean or a numeral to a double, and any other value to NULL.
     number: str
+    #: Converts a value to text that equals only identical text.
     text: str
+    #: Gives the name of a value's type. The next two fields list the names of numeric types.
     type_name: str
     exact_types: tuple[str, ...]
     float_types: tuple[str, ...]
+    #: Whether a value is in single precision, given its ``{type}``, ``{text}`` and ``{number}``.
     is_single: str
+    #: Whether text has the form `NUMERAL`, and whether it has the form `INSTANT`.
     is_numeral: str
     is_instant: str
+    #: The double at position ``{at}``, counted from 0, of a literal that `array` wrote.
     element: str
+    #: How many columns a SELECT may have.
     most_columns: float
+    #: The pattern that ``number`` uses, if any.
     numeral: str = ""
+    #: Like ``text``, but it writes dates as ISO does. Empty if ``text`` already does.
     iso_text: str = ""
+    #: Removes any of ``{characters}`` from the start of text.
     trimmed: str = "LTRIM({text}, '{characters}')"
 
     def quoted(self, name: str) -> str:
-        """Return a name as an identifier."""
         return self._written(sqlglot.exp.to_identifier(name, quoted=True))
 
     def constant(self, value: str | int | float) -> str:
@@ -82,7 +65,7 @@ class Dialect:
         return digits + "e0" * (self.name in ("duckdb", "mysql") and "e" not in digits)
 
     def as_double(self, formula: str) -> str:
-        """Return a formula with the type of a double, which no literal has in PostgreSQL."""
+        """Cast a formula to a double in PostgreSQL, which takes literals for decimals."""
         return f"{formula}::float8" if self.name == "postgres" else formula
 
     def array(self, numbers: Sequence[float]) -> str:
@@ -203,7 +186,6 @@ DIALECTS = {x.name: x for x in (_DUCKDB, _SQLITE, _POSTGRES, _MYSQL)}
 
 
 def dialect_named(name: str) -> Dialect:
-    """Look up a dialect by the user's word."""
     key = str(name).lower().replace("postgresql", "postgres")
     if key not in DIALECTS:
         raise ValueError(

@@ -18,7 +18,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.export.sql_query import Query
 from pmdepth.model.expressions import Polynomial
 
-#: The powers of ten that `Arithmetic.bounded` lets through, and that a product may reach.
+#: `Arithmetic.bounded` keeps numbers within 10**BOUND, and a product may reach 10**SAFE.
 BOUND, SAFE = 100, 300
 
 #: A sum that is not zero is at most this many powers of ten smaller than its parts.
@@ -29,14 +29,12 @@ _LONGEST_SUM, _LONGEST_OPERAND = 40, 200
 
 
 class SqlNumber(NamedTuple):
-    """A formula for a double.
-
-    Unless it is zero or NULL, its size is between 10**-decades and 10**decades. ``name`` is what to
-    call it if it becomes a step.
-    """
+    """A formula for a double."""
 
     sql: str
+    #: Unless the value is zero or NULL, its size lies between 10**-decades and 10**decades.
     decades: float = math.inf
+    #: What to call it if it becomes a step of the query.
     name: str = "value"
 
 
@@ -108,13 +106,12 @@ class Arithmetic:
         return SqlNumber(f"({literal})" if x < 0 else literal, decades_of(x), "")
 
     def named(self, x: Operand, name: str = "") -> SqlNumber:
-        """Return a value that a formula may repeat: a step's name, or a constant."""
+        """Make a formula a step of the query, so that other formulas can repeat it by name."""
         if not isinstance(x, SqlNumber):
             return self.number(x)
         name = name or x.name
-        return SqlNumber(
-            self._query.step(x.sql, name + " raw" * math.isinf(x.decades)), x.decades, name
-        )
+        step = self._query.step(x.sql, name + " raw" * math.isinf(x.decades))
+        return SqlNumber(step, x.decades, name)
 
     def bounded(self, x: Operand, decades: float = BOUND, name: str = "") -> SqlNumber:
         """Return a named value that is NULL beyond 10**decades, and zero below 10**-decades."""
@@ -174,6 +171,7 @@ class Arithmetic:
         return "(" * len(lower) + highest + "".join(f" * {distance} + {c})" for c in lower)
 
     def _operand(self, x: Operand) -> SqlNumber:
+        """Return a value for use in a larger formula. A long one becomes a step."""
         x = self.number(x)
         return self.named(x) if len(x.sql) > _LONGEST_OPERAND else x
 
@@ -192,9 +190,8 @@ class Arithmetic:
             a, b = self._operand(product), self._operand(value)
             if a.decades + b.decades > SAFE:
                 a, b = (x if x.decades <= BOUND else self.bounded(x) for x in (a, b))
-            if function == "divide" and not (
-                isinstance(value, float) and abs(value) > 10.0**-BOUND
-            ):
+            is_nonzero = isinstance(value, float) and abs(value) > 10.0**-BOUND
+            if function == "divide" and not is_nonzero:
                 b = b._replace(sql=f"NULLIF({b.sql}, 0)")
             formula = f"({a.sql} {'*' if function == 'multiply' else '/'} {b.sql})"
             product = SqlNumber(formula, a.decades + b.decades, name)

@@ -1,7 +1,7 @@
-"""The rule for levels in SQL, for a column of any type. `Levels.code` is the same rule in Python.
+"""Matching values with levels in SQL, for a column of any type, as `Levels.code` does in Python.
 
-A code is a level's position, or NULL. Only where an unseen value is accepted is it told from a
-missing one, and then its code is the one that follows the last level's.
+A value's *code* is the position of its level, or NULL if it has none. Where an unseen value is
+accepted, its code is the one that follows the last level's.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ from pmdepth.model.levels import (
     in_single_precision,
 )
 
-#: The keys that are tried one by one. A longer table is halved first. DuckDB searches a list.
+#: A lookup tries this many keys in one CASE, or in DuckDB in one list. More keys are bisected.
 _LONGEST_CASE, _LONGEST_LIST = 16, 128
 
-#: A table is halved into about this many parts at most, so that a formula seldom repeats its key.
+#: Bisection stops at about this many parts, since the formula repeats the key in each.
 _MOST_CASES = 128
 
 #: SQLite's parser limits how many functions may be nested.
@@ -84,10 +84,8 @@ class LevelReader:
                 code = self._step(_first(spelt), "spelt")
                 padded = f"WHEN {code} IS NOT NULL THEN {MISSING}"
                 tried.append(f"CASE WHEN {inner} = {text} THEN {code} {padded} END")
-            tried += [
-                self._near_miss(inner),
-                f"CASE WHEN {text} IS NOT NULL THEN {self._unseen} END",
-            ]
+            tried.append(self._near_miss(inner))
+            tried.append(f"CASE WHEN {text} IS NOT NULL THEN {self._unseen} END")
         code = _first(tried)
         if rule.numbers and (rule.texts or self._unseen is not None):
             own = self._or_unseen(number, by_number)
@@ -95,7 +93,7 @@ class LevelReader:
         return self._finished(code)
 
     def _numbers(self, x: str, text: str) -> tuple[str, str, str]:
-        """Return whether a column holds numbers, the number that it holds or spells, and a code."""
+        """Return formulas for whether a column is numeric, its value as a number, and its code."""
         rule, dialect = self._rule, self._dialect
         kind = self._step(dialect.type_name.format(x=x), "type")
         holds_numbers = f"{kind} IN ({self._strings(dialect.exact_types + dialect.float_types)})"
@@ -186,10 +184,9 @@ class LevelReader:
         return self._lookup(self._step(key, "instant"), codes)
 
     def _near_miss(self, text: str) -> str:
-        """Give `MISSING` to text that is a level but for its case.
+        """Give `MISSING` to text that differs from a level only in its case.
 
-        LOWER may know only ASCII, so the other capitals that the levels could have are replaced
-        first.
+        LOWER may know only ASCII, so the levels' other capitals are replaced first.
         """
         letters = set("".join(self._rule.folded))
         pairs = [("ς", "σ")] * ("σ" in letters)

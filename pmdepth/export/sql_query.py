@@ -34,7 +34,7 @@ class _Draws:
     weight: str = ""
     columns: dict[str, Array] = field(default_factory=dict)
     stages: list[dict[str, str]] = field(default_factory=list)
-    #: The name under which some numbers are in the query already.
+    #: The name of each array that the query already holds, by its shape and its bytes.
     names: dict[object, str] = field(default_factory=dict)
 
 
@@ -49,7 +49,7 @@ class Query:
         self._index = f"{self._prefix}draw"
         self._taken, self._known = {self._index}, dict[str, str]()
         self._stages: list[dict[str, str]] = []
-        #: For each step's name, the number of stages up to its own. Steps on draws count apart.
+        #: The stage of each step, counted from 1. Steps on draws have their own count.
         self._depths: dict[str, int] = {}
         self._draw_depths: dict[str, int] = {}
         self._draws = _Draws()
@@ -59,17 +59,18 @@ class Query:
         self._references = Counter[int]()
 
     def source(self, name: str) -> str:
-        """Return a column of the table, qualified, or SQLite would take an absent one for text."""
+        """Return a column of the table. Unqualified, SQLite would read an absent one as text."""
         return f"t.{self.dialect.quoted(name)}"
 
     def step(self, formula: str, name: str) -> str:
-        """Give a formula a name like this one, and return how later formulas refer to it."""
+        """Add a formula under a name made from ``name``, and return how to refer to it."""
         if re.fullmatch(rf"{self._prefix}\w+(\[{self._index}\])?", formula):
             return formula
         if formula not in self._known:
             used, own = self._used([formula]), self._new_name(name)
             if self._index in used:
-                self._add(own, self._for_each_draw(formula))
+                each = f"list_transform({self._draws.weight}, lambda _, {self._index}: {formula})"
+                self._add(own, each)
                 own += f"[{self._index}]"
             elif used & self._draw_depths.keys():
                 at = max(self._draw_depths.get(x, 0) for x in used)
@@ -85,13 +86,10 @@ class Query:
         self._draws.weight = self._draw_column(weights, "weight")
 
     def per_draw(self, numbers: Array, name: str, at: str | None = None) -> str:
-        """Return a draw's number: one of (draws,) numbers, or of (draws, positions) by ``at``."""
+        """Return each draw's entry of (draws,) numbers, or of column ``at`` of a matrix of them."""
         if self.dialect.name == "duckdb":
-            at = (
-                self._index
-                if at is None
-                else f"({self._index} - 1) * {numbers.shape[1]} + {at} + 1"
-            )
+            draw = self._index
+            at = draw if at is None else f"({draw} - 1) * {numbers.shape[1]} + {at} + 1"
             return f"{self._draw_column(numbers.ravel(), name)}[{at}]"
         column = self._draw_column(numbers, name)
         return column if at is None else self.dialect.element.format(array=column, at=at)
@@ -99,11 +97,11 @@ class Query:
     def draw_products(
         self, slopes: Array, values: Sequence[str], names: Sequence[str]
     ) -> list[str]:
-        """Return summands whose sum is each draw's (draws, values) slopes times the values."""
+        """Return summands that add up to each draw's row of ``slopes`` times the values."""
         if self.dialect.name != "duckdb" or not values:
             each = zip(slopes.T, values, names, strict=True)
             return [f"{self.per_draw(x, f'b_{name}')} * {value}" for x, value, name in each]
-        # A product of lists is ten times as quick. It refuses NULL, which the offset carries.
+        # A product of lists is ten times as quick. It refuses NULL, so the offset carries that.
         row = self.step("[" + ", ".join(f"COALESCE({x}, 0e0)" for x in values) + "]", "terms")
         product = f"lambda slopes: list_inner_product(slopes, {row})"
         products = f"list_transform({self._draw_column(slopes, 'slopes')}, {product})"
@@ -157,7 +155,7 @@ class Query:
         return _with(tables, f"SELECT {own},\n{_columns(outputs)}\nFROM {sources[-1]}")
 
     def _with_subqueries(self, outputs: Mapping[str, str]) -> str:
-        """SQLite reads a common table expression where it is used, so a step can refer to t."""
+        """Write SQLite's form. It expands a WITH table at each use, so a step can refer to t."""
         tables, draws, apart = {}, [], _KEEP_APART["sqlite"]
         for depth, stage in enumerate(self._stages, 1):
             name, earlier = self._stage(depth), self._stage(depth - 1)
@@ -167,9 +165,8 @@ class Query:
                 for at, select in enumerate(self._draw_selects(depth), 1):
                     tables[f"{name}_draws{at}"] = f"{select}FROM {source} {apart}"
                     source = f"{name}_draws{at}"
-                tables[name] = (
-                    f"SELECT * FROM {earlier}, (SELECT\n{_columns(stage)}\nFROM {source})"
-                )
+                averages = f"SELECT\n{_columns(stage)}\nFROM {source}"
+                tables[name] = f"SELECT * FROM {earlier}, ({averages})"
             elif depth > 1:
                 tables[name] = f"SELECT *,\n{_columns(stage)}\nFROM {earlier} {apart}"
             else:
@@ -194,9 +191,8 @@ class Query:
         needed = self._used(self._stages[depth - 1].values())
         for stage in reversed(draws.stages):
             carried = sorted(needed - stage.keys())
-            selects.append(
-                f"SELECT {''.join(f'{x}, ' for x in carried).rstrip()}\n{_columns(stage)}\n"
-            )
+            names = " ".join(f"{x}," for x in carried)
+            selects.append(f"SELECT {names}\n{_columns(stage)}\n")
             needed = {*carried, *self._used(stage.values())}
         return selects[::-1]
 
@@ -231,13 +227,10 @@ class Query:
                 self._draws.columns[own], self._draw_depths[own] = numbers, 0
         return known[key]
 
-    def _for_each_draw(self, formula: str) -> str:
-        return f"list_transform({self._draws.weight}, lambda _, {self._index}: {formula})"
-
     def _add(self, name: str, formula: str) -> None:
         at = max([self._earliest, *(self._depths.get(x, 0) for x in self._used([formula]))])
         if self.dialect.name == "postgres":
-            # It may cache a stage's result under a key that has a column for each reference.
+            # PostgreSQL may cache a stage, with a column for each reference to an earlier one.
             count = formula.count(self._prefix) + formula.count('t."')
             while 0 < self._references[at] > self.dialect.most_columns - count:
                 at += 1
@@ -262,14 +255,11 @@ class Query:
     def _require_small(self) -> None:
         name, most = self.dialect.name, self.dialect.most_columns
         widths = [*map(len, self._stages), *(len(x.columns) for x in self._averaged.values())]
-        width = (
-            len(self._depths) if name == "sqlite" else max(*widths, *self._references.values(), 0)
-        )
+        widths += self._references.values()
+        width = len(self._depths) if name == "sqlite" else max(widths)
         excess = f"{width:,} columns at once, and {name} allows {most:,}" if width > most else ""
-        if name == "mysql" and len(self._stages) > _MOST_MYSQL_STAGES:
-            excess = (
-                f"{len(self._stages)} subqueries in a row, and mysql allows {_MOST_MYSQL_STAGES}"
-            )
+        if name == "mysql" and (count := len(self._stages)) > _MOST_MYSQL_STAGES:
+            excess = f"{count} subqueries in a row, and mysql allows {_MOST_MYSQL_STAGES}"
         if excess:
             raise ValueError(
                 f"The query needs {excess}. Use DuckDB or to_onnx, or fit a smaller model with "

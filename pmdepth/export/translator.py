@@ -20,7 +20,6 @@ from pmdepth.model.expressions import (
     Input,
     Lookup,
     Polynomial,
-    walk,
 )
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
@@ -28,9 +27,9 @@ from pmdepth.model.terms import Term, averages_groups
 
 
 class TermTable(NamedTuple):
-    """A term's columns and weights, with an axis for each factor and an entry for each code.
+    """A term's columns and weights, with an axis for each factor and an entry for each level.
 
-    In an export, an unseen value that is accepted has the code that follows the last level's.
+    An unseen group, where it is accepted, has the entry that follows the last level's.
     """
 
     term: Term
@@ -39,12 +38,12 @@ class TermTable(NamedTuple):
     weights: Array
 
     def effects(self, slopes: Array) -> Array:
-        """Turn a last axis of design columns into one of the combinations of codes."""
+        """Return the coefficient of each combination of levels, from (..., columns) slopes."""
         return slopes[..., self.columns.ravel()] * self.weights.ravel()
 
 
 class Translator(ABC):
-    """Writes a model in another language.
+    """Writes a model in SQL or ONNX.
 
     A *value* is a float, or the language's own object for a number that differs between rows, and
     perhaps between draws too.
@@ -58,8 +57,10 @@ class Translator(ABC):
                 f"{listed(self.terms.own_effects)} gives each training row an effect of its own, "
                 'which a new row lacks. Pass new_groups="population" to give it their average.'
             )
-        #: The factors for which an unseen value must be told from a missing one.
-        self.open_factors = self._open_factors()
+        #: The factors that accept an unseen value, and so must tell it from a missing one.
+        self.open_factors = self.terms.compared_factors | {
+            x for term in self.terms.terms for x in term.factors if x.is_group and self._population
+        }
         self.tables = [self._table(*each) for each in self.terms.flat_tables]
         self.table_factors = {x for table in self.tables for x in table.factors}
         #: A comparison or a bound can hide a missing number, so these inputs are checked as well.
@@ -69,7 +70,7 @@ class Translator(ABC):
         self._known: dict[Expression, Any] = {}
 
     def value(self, expression: Expression) -> Any:
-        """Translate an expression, each shared part once."""
+        """Translate an expression. A part that is shared is translated once."""
         if isinstance(expression, Constant):
             return float(expression.value)
         if expression not in self._known:
@@ -93,7 +94,7 @@ class Translator(ABC):
         return self.value(inverse(argument))
 
     def apply(self, function: str, *arguments: Any) -> Any:
-        """Apply one of `FUNCTIONS` to values. An array stands for a number in each draw."""
+        """Apply one of `FUNCTIONS` to values. An array holds one number for each draw."""
         if function in FUNCTIONS and all(isinstance(x, float | np.ndarray) for x in arguments):
             with np.errstate(all="ignore"):
                 known = FUNCTIONS[function].compute(*arguments)
@@ -105,7 +106,7 @@ class Translator(ABC):
 
     @abstractmethod
     def primitive(self, function: str, values: list[Any]) -> Any:
-        """Apply a function that is not derived from others, or "remainder" of either sign."""
+        """Apply a function that is not in `_DERIVED`, or "remainder", whose sign may be either."""
 
     @abstractmethod
     def input(self, name: str) -> Any:
@@ -121,40 +122,31 @@ class Translator(ABC):
 
     @abstractmethod
     def predictors(self, slopes: Array) -> list[Any]:
-        """Return the linear predictors of (outputs, columns) slopes, blank on a bad row."""
+        """Return the linear predictors of (outputs, columns) slopes; blank on a refused row."""
 
     @abstractmethod
     def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[Any]:
-        """Start on a set of draws, and return the predictors of (draws, outputs, columns)."""
+        """Make these the current draws, and return their linear predictor for each output."""
 
     @abstractmethod
     def per_draw(self, numbers: Array) -> Any:
-        """Return a value that is one of these numbers in each of the present draws."""
+        """Return a value that has one of these numbers in each of the current draws."""
 
     @abstractmethod
     def averages(self, values: Sequence[Any]) -> list[Any]:
-        """Return the weighted average of each value over the present draws."""
+        """Return the weighted average of each value over the current draws."""
 
     @abstractmethod
     def label(self, pairs: Sequence[tuple[Any, Any]]) -> Any:
-        """Return the first class in whose pair the first value is at most the second."""
-
-    def _open_factors(self) -> set[Factor]:
-        terms = self.terms
-        roots = [*terms.offsets, *(term.value for term in terms.terms)]
-        roots += [x.source for x in terms.factors if not isinstance(x.source, str)]
-        lookups = (x for root in roots for x in walk(root) if isinstance(x, Lookup))
-        compared = {x.factor for x in lookups if math.isfinite(x.otherwise)}
-        in_terms = {x for term in terms.terms for x in term.factors}
-        return (compared - in_terms) | {x for x in in_terms if x.is_group and self._population}
+        """Return the label of the first class whose pair (a, b) of values has a <= b."""
 
     def _table(self, term: Term, flat_columns: Array, flat_weights: Array) -> TermTable:
-        """Lay out an entry of `Terms.flat_tables` so that any unseen group gives the average."""
+        """Reshape an entry of `Terms.flat_tables`, so that an unseen group gets the average."""
         others = tuple(x for x in term.factors if not x.is_group)
         groups = term.factors[len(others) :]
         places = np.arange(term.n_groups or 1).reshape([len(x.levels) for x in groups])
         if any(isinstance(x.source, Constant) for x in groups):
-            # Every new row is an unseen group, so the training rows' own effects stay behind.
+            # Every new row is an unseen group, so the training rows' effects are not exported.
             groups, places = (), np.array(term.n_groups)
         elif groups and self._population:
             places = np.pad(places, (0, 1), constant_values=term.n_groups)

@@ -49,14 +49,13 @@ def as_numbers(values: Any, what: str) -> Array:
 
 
 def coerced(values: Any) -> Array:
-    """Return a column as float64, with NaN for whatever is no number."""
-    return pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(
-        float, na_value=np.nan
-    )
+    """Return a column as float64, with NaN for whatever is not a number."""
+    numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce")
+    return numbers.to_numpy(float, na_value=np.nan)
 
 
 def require_finite(array: Array, what: str, axes: Sequence[tuple[str, Any]], cure: str) -> None:
-    """Refuse NaN and infinity, naming the first one's place by each axis's name and labels."""
+    """Refuse NaN and infinity. ``axes`` has each axis's name and labels, to say where it is."""
     if np.isfinite(array).all():
         return
     place = np.argwhere(~np.isfinite(array))[0]

@@ -1,4 +1,4 @@
-"""The names of the coefficients: between the trace's variables and one flat vector."""
+"""The names of the coefficients, which link the trace's variables with one flat vector."""
 
 from __future__ import annotations
 
@@ -20,17 +20,15 @@ SAMPLE_DIMS = ("chain", "draw")
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    """The dimensions of each variable, in the vector's order, and their coordinates.
+    """The variables whose values make up the vector of coefficients."""
 
-    ``formulas`` gives the variable that each formula stands for, where that has a shorter name.
-    """
-
+    #: The dimensions of each variable, in the vector's order.
     dims: Mapping[str, tuple[str, ...]]
     coords: Mapping[str, pd.Index]
+    #: For each variable that has a short name in place of a formula, as {formula: name}.
     formulas: Mapping[str, str] = field(default_factory=dict)
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """Return the shape of one variable."""
         return tuple(len(self.coords[dim]) for dim in self.dims[name])
 
     @cached_property
@@ -41,7 +39,6 @@ class Coefficients:
 
     @property
     def size(self) -> int:
-        """The length of the vector."""
         return sum(part.stop - part.start for part in self.slices.values())
 
     @cached_property
@@ -54,14 +51,11 @@ class Coefficients:
         ]
 
     def unpack(self, values: Array, leading: tuple[str, ...] = ()) -> xr.Dataset:
-        """Label an array whose last axis is the vector."""
-        variables = {
-            name: (
-                leading + dims,
-                values[..., self.slices[name]].reshape(values.shape[:-1] + self.shape(name)).copy(),
-            )
-            for name, dims in self.dims.items()
-        }
+        """Return an array whose last axis is the vector as a Dataset of the variables."""
+        variables = {}
+        for name, dims in self.dims.items():
+            own = values[..., self.slices[name]].reshape(values.shape[:-1] + self.shape(name))
+            variables[name] = leading + dims, own.copy()
         return xr.Dataset(variables, coords=dict(self.coords))
 
     def for_user(self, vector: Array) -> xr.Dataset:

@@ -11,40 +11,32 @@ from pmdepth.core.layout import Layout
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The design columns.
+    """The names of the design columns, and how a table of them is read."""
 
-    Attributes
-    ----------
-    names
-        The label of each, without the constant column.
-    by_name
-        Whether a table with named columns must have these names. Otherwise its columns are
-        taken in order, unless they happen to have these names.
-    constant
-        Whether a column of ones goes in front, for a named intercept or cutpoints.
-    layout
-    offset
-        The offset of every row, an output each; None if each row must bring its own.
-    offset_names
-        The columns of a table that hold the offset, if it has them.
-    dims
-        The dimension that ran over the columns, if the rows came as a DataArray.
-    unused
-        The names that a small model has no use for. They may be absent, and are read as zeros.
-    """
-
+    #: The constant column has no name.
     names: tuple[str, ...]
+    #: Whether a table with named columns must use these names. If not, it may go by position.
     by_name: bool
+    #: Whether a column of ones goes in front, for a named intercept or cutpoints.
     constant: bool
     layout: Layout
+    #: The offset of each output, if all rows share it.
     offset: tuple[float, ...] | None
+    #: The columns of a table that hold the offset, if it has them.
     offset_names: tuple[str, ...] = ()
+    #: The dimension that ran over the columns, if the rows came as a DataArray.
     dims: tuple[str, ...] = ()
+    #: The columns that a small model does not use. They may be absent, and are read as zeros.
     unused: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.offset is None and not self.offset_names:
             vars(self).update(offset_names=offset_labels(self.names, self.layout.outputs))
+
+    @property
+    def width(self) -> int:
+        """The number of columns, with the constant one."""
+        return self.constant + len(self.names)
 
     @cached_property
     def needed(self) -> tuple[str, ...]:
@@ -53,7 +45,7 @@ class Columns:
 
 
 def offset_labels(names: Collection[str], outputs: int) -> tuple[str, ...]:
-    """Name the columns of an offset unlike any of the design's, one of which may be "offset"."""
+    """Name an offset's columns so that they differ from the design columns ``names``."""
     labels = ["offset"] if outputs == 1 else [f"offset[{at}]" for at in range(outputs)]
     while set(labels) & set(names):
         labels = [f"_{label}" for label in labels]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -24,35 +25,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A copy of the user's rows as a design matrix, which later changes to theirs do not affect.
+    """The user's rows as a design matrix. It is a copy, so later changes to them do not matter."""
 
-    Attributes
-    ----------
-    matrix : (rows, columns)
-        The constant column, if there is one, comes first.
-    offset : (rows, outputs)
-    index
-        The user's labels of the rows.
-    table
-        The columns that the rows were read from, by which another model can score them too.
-    positions
-        The place of each row in ``table``.
-    whole
-        If blank rows were left out of this design, the one that has them.
-    """
-
+    #: Of shape (rows, columns). The constant column, if there is one, comes first.
     matrix: Matrix
+    #: Of shape (rows, outputs). It is NaN on a blank row.
     offset: Array
     index: pd.Index
+    #: The columns that the rows were read from, and each row's position in them.
     table: Mapping[str, Any] | None = None
     positions: Array | None = None
+    #: If blank rows were left out of this design, the design that has them.
     whole: Design | None = None
-
-    @classmethod
-    def of_zeros(cls, columns: Columns) -> Design:
-        """Return one row of zeros, whose result shows the type and the shape of any other's."""
-        matrix = np.zeros((1, columns.constant + len(columns.names)))
-        return cls(matrix, np.zeros((1, columns.layout.outputs)), pd.RangeIndex(1))
 
     @property
     def blank(self) -> Array:
@@ -64,10 +48,8 @@ class Design:
 
     def take(self, which: Array | slice) -> Design:
         """Select rows by position."""
-        positions = None if self.positions is None else self.positions[which]
-        return Design(
-            self.matrix[which], self.offset[which], self.index[which], self.table, positions
-        )
+        at = None if self.positions is None else self.positions[which]
+        return Design(self.matrix[which], self.offset[which], self.index[which], self.table, at)
 
     def with_table(self, table: Mapping[str, Any]) -> Design:
         """Keep the columns that these rows were read from."""
@@ -78,15 +60,18 @@ class Design:
         return {name: values[self.positions] for name, values in (self.table or {}).items()}
 
     def without_blanks(self) -> Design:
-        """Leave out the rows that cannot be scored."""
         return replace(self.take(~self.blank), whole=self) if self.blank.any() else self
 
+    def with_blanks_as_zeros(self) -> Design:
+        """Let blank rows be scored like any others. The caller must discard their results."""
+        return replace(self, offset=np.where(self.blank[:, None], 0, self.offset))
+
     def changed(self, function: Callable[[Design], Design]) -> Design:
-        """Apply a function that keeps the rows. For a `LazyDesign` it runs on each partition."""
+        """Return ``function(self)``. A `LazyDesign` applies the function to each partition."""
         return function(self)
 
     def select(self, which: Array) -> Design:
-        """Do what `take` does. Rows that Dask holds would stay there, where `take` fetches them."""
+        """Select rows by position. A `LazyDesign` leaves them in Dask, where `take` fetches."""
         return self.take(which)
 
     def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
@@ -94,31 +79,27 @@ class Design:
         parts = chunks(len(self), 1, size)
         return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)
 
-    def rowwise(self, function: Callable[[Design], Array]) -> Array:
-        """Return an array that has an entry for each row."""
-        return function(self)
-
     def in_blocks(self, function: Callable[[Design], T]) -> list[T]:
         """Return the function's result for each block of the rows."""
-        parts = list(chunks(len(self), stored_width(self.matrix), BLOCK_CELLS))
-        return in_threads(lambda at: function(self.take(parts[at])), len(parts))
+        return self._in_threads(lambda part: function(self.take(part)))
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
-        """Read what the user gave for each of these rows."""
+        """Read a value for each row, such as the response, dropping those of blank rows."""
         if self.whole is not None:
             values = per_row(values, self.whole.index, what)[~self.whole.blank]
         return read(values, self.index)
 
     def map(self, function: Callable[[Design, Array], T], outcomes: Array) -> list[T]:
         """Return the function's result for each block of the rows, with the block's outcomes."""
+        return self._in_threads(lambda part: function(self.take(part), outcomes[part]))
+
+    def _in_threads(self, function: Callable[[slice], T]) -> list[T]:
         parts = list(chunks(len(self), stored_width(self.matrix), BLOCK_CELLS))
-        return in_threads(
-            lambda at: function(self.take(parts[at]), outcomes[parts[at]]), len(parts)
-        )
+        return in_threads(lambda at: function(parts[at]), len(parts))
 
 
 def with_blank_rows(table: Any, design: Any) -> Any:
-    """Give a Series or a DataFrame of a design's rows a blank for each row that was left out."""
+    """Put an empty row into a table of results for each blank row that its design left out."""
     if design.whole is None:
         return table
     blank = np.concatenate(design.whole.in_blocks(attrgetter("blank")))
@@ -127,7 +108,7 @@ def with_blank_rows(table: Any, design: Any) -> Any:
 
 
 def is_usable_offset(offset: Array, log_link: bool) -> Array:
-    """Mark the finite offsets, and under the log link those of an exposure of 0 as well."""
+    """Mark the finite offsets. Under the log link, minus infinity (no exposure) is usable too."""
     return offset < np.inf if log_link else np.isfinite(offset)
 
 
@@ -138,7 +119,7 @@ def read_design(
     coerce: bool | None = None,
     log_link: bool = False,
 ) -> Design:
-    """Check the user's design columns and copy them. ``coerce`` makes bad rows `Design.blank`."""
+    """Check and copy a table of design columns. With ``coerce``, bad rows are left blank."""
     frame = Frame.of(X, len(columns.names), columns.names)
     if columns.unused and frame.width < len(columns.names):
         frame = Frame.of(X, len(columns.needed), columns.needed)
@@ -151,14 +132,13 @@ def read_design(
         cells = matrix if isinstance(matrix, np.ndarray) else matrix.data
         cells[~np.isfinite(cells)] = 0
     elif not usable.all():
-        require_finite(
-            np.where(usable, 0, offset), "offset", [("row", frame.index)], cure_for(coerce)
-        )
+        axes = [("row", frame.index)]
+        require_finite(np.where(usable, 0, offset), "offset", axes, cure_for(coerce))
     return Design(_with_unused(columns, matrix) if columns.unused else matrix, offset, frame.index)
 
 
 def _with_unused(columns: Columns, matrix: Matrix) -> Matrix:
-    """Put empty columns between those that a small model needs."""
+    """Insert a column of zeros for each design column that a small model does not use."""
     used = [True] * columns.constant + [name not in columns.unused for name in columns.names]
     cells = sparse.csr_array(matrix)
     places = np.flatnonzero(used)[cells.indices]
@@ -171,9 +151,7 @@ def _positions(columns: Columns, frame: Frame) -> list[int]:
     labels = frame.names or [""] * frame.width
     positions = [at for at, name in enumerate(labels) if name not in columns.offset_names]
     if len(positions) == len(columns.names):
-        return [
-            at for at, x in zip(positions, columns.names, strict=True) if x not in columns.unused
-        ]
+        return list(compress(positions, (name not in columns.unused for name in columns.names)))
     if len(positions) != len(columns.needed):
         hint = " The intercept has no column." if columns.constant else ""
         raise ValueError(
@@ -184,19 +162,15 @@ def _positions(columns: Columns, frame: Frame) -> list[int]:
 
 
 def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
-    shape = (len(frame.index), columns.layout.outputs)
+    shape, names = (len(frame.index), columns.layout.outputs), columns.offset_names
     if isinstance(given, str):
         given = frame.numbers(frame.positions([given]), coerce=True)
-    elif (
-        given is None
-        and columns.offset_names
-        and set(columns.offset_names) <= set(frame.names or ())
-    ):
-        given = frame.numbers(frame.positions(columns.offset_names), coerce=True)
+    elif given is None and names and set(names) <= set(frame.names or ()):
+        given = frame.numbers(frame.positions(names), coerce=True)
     elif given is None and columns.offset is not None:
         return np.broadcast_to(columns.offset, shape)
     elif given is None:
-        column = f", or a column {listed(columns.offset_names)}" if columns.offset_names else ""
+        column = f", or a column {listed(names)}" if names else ""
         raise ValueError(f"This model has an offset for each row. Pass offset={column}.")
     if np.ndim(given):
         given = per_row(frame.beside(given), frame.index, "offset")

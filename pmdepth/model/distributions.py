@@ -38,21 +38,14 @@ DISTRIBUTIONS: dict[str, tuple[tuple[str, ...], str, Callable[..., tuple[Any, ..
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """The distribution of an observation on each of some rows, under each draw.
+    """The distribution of a new observation on each of some rows, under each draw."""
 
-    Attributes
-    ----------
-    distribution, arguments
-        SciPy's, with each argument of shape (rows, draws).
-    psi : (rows, draws)
-        The probability that an observation comes from that distribution, and is not an added zero.
-    hurdle
-        Whether the distribution's own zeros are left out.
-    """
-
+    #: SciPy's distribution and its arguments, each of shape (rows, draws).
     distribution: Any
     arguments: list[Array]
+    #: The probability that an observation comes from that distribution, and is not an added zero.
     psi: Array
+    #: Whether the distribution's own zeros are left out.
     hurdle: bool
 
     @classmethod

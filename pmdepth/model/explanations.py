@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -39,14 +39,8 @@ class Explanation:
         return self.draws.profile.parts
 
     @cached_property
-    def slopes(self) -> Array:
-        """The median's (outputs, columns) slopes, with those of unseen groups."""
-        model = self.model
-        return model.slopes if model.terms is None else model.terms.with_averages(model.slopes)
-
-    @cached_property
     def columns(self) -> list[Array]:
-        """The columns of each part, with those in which its unseen groups have their cells."""
+        """The design columns of each part, followed by those of its unseen groups."""
         terms, found = self.model.terms, []
         for part in self.parts:
             own = np.array(part.columns, int)
@@ -74,7 +68,7 @@ class Explanation:
 
     def largest(self, top: int, design: Design) -> Array:
         """Return the position, value and agreement of each row's largest parts, on a last axis."""
-        scored = replace(design, offset=np.where(design.blank[:, None], 0, design.offset))
+        scored = design.with_blanks_as_zeros()
         contrasts = self._contrasts(scored)
         with np.errstate(invalid="ignore"):
             values = (contrasts[..., None] * self.of_rows(scored)[..., :-1]).sum(axis=1)
@@ -89,9 +83,8 @@ class Explanation:
                 each = cells[own] @ deviations.reshape(-1, len(columns)).T
                 each = each.reshape(len(own), *deviations.shape[:2]) - self._mean_deviations(at)
                 each = value + np.einsum("rdo,ro->rd", each, contrasts[own])
-                agreement[own, places[part]] = (
-                    np.sign(each) == np.sign(value)
-                ) @ self.draws.weights
+                agrees = np.sign(each) == np.sign(value)
+                agreement[own, places[part]] = agrees @ self.draws.weights
         found = np.stack([order, values, agreement.round(14)], axis=2)
         found[design.blank] = np.nan
         return found
@@ -104,7 +97,7 @@ class Explanation:
 
         For unordered classes that is the predicted class's, less the mean over the classes.
         """
-        each = np.eye(len(self.slopes))
+        each = np.eye(len(self.model.slopes))
         if not self.model.family.unordered:
             return np.tile(each[0], (len(design), 1))
         return (each - each.mean())[self.model.outputs(design).argmax(axis=1)]
@@ -112,22 +105,24 @@ class Explanation:
     @cached_property
     def _deviations(self) -> Array:
         """Each draw's (outputs, columns) slopes, less the median's."""
-        return self.draws.slopes(self.model.columns.layout, self.model.terms) - self.slopes
+        model = self.model
+        return self.draws.slopes(model.columns.layout, model.terms) - model.slopes_with_averages
 
     def _mean_deviations(self, at: int) -> Array:
-        """Return how far a part's average is from the median's in each draw.
+        """Return how far a part's average in each draw is from its average under the median.
 
-        The saved means of its columns are rounded, so they are first made to give its average.
+        The saved column means are rounded, so they are first adjusted to give the saved average.
         """
         assert self.draws.profile is not None
         columns = list(self.parts[at].columns)
-        means, slopes = np.nan_to_num(self.draws.profile.means[columns]), self.slopes[:, columns]
+        means = np.nan_to_num(self.draws.profile.means[columns])
+        slopes = self.model.slopes[:, columns]
         gaps = self.parts[at].mean - slopes @ means
         return self._deviations[..., columns] @ (means + np.linalg.pinv(slopes) @ gaps)
 
 
 def slopes_of(model: Scorer, columns: Any) -> Array:
-    """Return a model's slopes, with those of unseen groups, if only these columns had any."""
+    """Return a model's `slopes_with_averages`, after setting all but some columns to zero."""
     slopes = np.zeros(model.slopes.shape)
     slopes[:, list(columns)] = model.slopes[:, list(columns)]
     return slopes if model.terms is None else model.terms.with_averages(slopes)
@@ -160,13 +155,11 @@ def table_of_reasons(explanation: Explanation, rows: RowsToScore, top: int) -> p
 
 
 def read_count(count: Any, name: str, least: int) -> int:
-    """Check the number of reasons that the user asked for."""
     if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {count!r}.")
     return int(count)
 
 
 def _by_column(design: Design) -> Any:
-    return (
-        design.matrix if isinstance(design.matrix, np.ndarray) else sparse.csc_array(design.matrix)
-    )
+    matrix = design.matrix
+    return matrix if isinstance(matrix, np.ndarray) else sparse.csc_array(matrix)

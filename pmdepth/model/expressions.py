@@ -1,4 +1,4 @@
-"""Expressions over a model's raw inputs, held as data. Each gives one number for each row.
+"""Formulas of a model's inputs, held as data. Each *expression* gives one number for each row.
 
 The PyMC and Bambi readers translate into these, and NumPy, SQL and ONNX each interpret them.
 Nothing in an expression is evaluated as code: a function is a key of `FUNCTIONS`.
@@ -29,7 +29,7 @@ class NotTranslatableError(ValueError):
 
 
 class Function(NamedTuple):
-    """A function's number of arguments, None for two or more, and its NumPy form."""
+    """A function's number of arguments (None for two or more), and its NumPy form."""
 
     arity: int | None
     compute: Callable[..., Any]
@@ -69,7 +69,6 @@ class _Node:
 
     @property
     def children(self) -> tuple[Expression, ...]:
-        """The expressions that this one is made of."""
         return ()
 
     def __post_init__(self) -> None:
@@ -85,7 +84,7 @@ class _Node:
 
 @dataclass(frozen=True, eq=False)
 class Input(_Node):
-    """A column of the raw rows that holds numbers."""
+    """A column of the rows that holds numbers."""
 
     name: str
 
@@ -106,7 +105,6 @@ class Apply(_Node):
 
     @property
     def children(self) -> tuple[Expression, ...]:
-        """The arguments."""
         return self.arguments
 
     def __post_init__(self) -> None:
@@ -120,63 +118,38 @@ class Apply(_Node):
 
 @dataclass(frozen=True, eq=False)
 class Polynomial(_Node):
-    """A piecewise polynomial, such as one function of a spline or polynomial basis.
-
-    Attributes
-    ----------
-    argument
-    starts : (pieces,)
-        Where each piece starts, in rising order. The first piece also covers all that lies before.
-    coefficients : (pieces, degree + 1)
-        Of the powers 0, 1, 2, ... of the argument less its piece's start.
-    """
+    """A piecewise polynomial, such as one function of a spline basis."""
 
     argument: Expression
+    #: Where each piece starts, in rising order. The first piece also covers all before it.
     starts: Array
+    #: For each piece, those of the powers 0, 1, 2, ... of the argument less the piece's start.
     coefficients: Array
 
     @property
     def children(self) -> tuple[Expression, ...]:
-        """The argument."""
         return (self.argument,)
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """A categorical input.
-
-    Attributes
-    ----------
-    name
-    source
-        The name of the column that holds its values, or an expression that gives numbers.
-    levels
-        The values that it may take. A level's *code* is its position among them.
-    is_group
-        Whether its levels are groups, so that an unseen one may be scored as their average.
-    labels
-        Other names for the levels. These are the coordinates of a PyMC dimension, whose levels are
-        the indices 0, 1, 2, ...
-    dimension
-        The name of a column that may hold the labels, in place of ``source``.
-    codes_only
-        Whether ``source`` may not hold the labels, because they could be mistaken for its levels.
-    """
+    """A categorical input."""
 
     name: str
+    #: The name of the column that holds its values, or an expression that gives numbers.
     source: str | Expression
     levels: tuple[Any, ...]
+    #: Whether its levels are groups, so that an unseen one may be scored as their average.
     is_group: bool = False
+    #: Other names for the levels: the coordinates of a PyMC dimension, whose levels are 0, 1, ...
     labels: tuple[Any, ...] = ()
+    #: The name of a column that may hold the labels, in place of ``source``.
     dimension: str | None = None
+    #: Whether ``source`` may not hold the labels, because they could be mistaken for its levels.
     codes_only: bool = False
 
     def __post_init__(self) -> None:
         vars(self).update({x: tuple(map(as_level, vars(self)[x])) for x in ("levels", "labels")})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.__post_init__()  # Version 0.1.0 pickled levels of any type.
 
     @cached_property
     def rule(self) -> Levels:
@@ -192,7 +165,7 @@ class Factor:
 
     @cached_property
     def columns(self) -> dict[str, Levels]:
-        """The columns of which rows need one, each with its rule. The exports read the first."""
+        """The columns that may hold this factor, each with its rule. The exports read the first."""
         own = {self.source: self.rule} if isinstance(self.source, str) else {}
         if self.dimension is None:
             return own
@@ -213,15 +186,14 @@ class Lookup(_Node):
 
     @property
     def children(self) -> tuple[Expression, ...]:
-        """The factor's source, if that is an expression."""
         return () if isinstance(self.factor.source, str) else (self.factor.source,)
 
 
 @dataclass(frozen=True, eq=False)
 class PythonCall(_Node):
-    """A part of a model that has no translation, such as a user's function. It cannot be saved.
+    """A part of a model that only Python can work out, such as a user's function.
 
-    ``function`` takes a dict of the named raw columns. It gives NaN where a row has no value.
+    ``function`` takes a dict of the columns ``inputs``. It gives NaN where a row has no value.
     """
 
     name: str
@@ -259,18 +231,13 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 
 class Evaluation:
-    """Works out expressions with NumPy on one block of rows, each shared part once.
+    """Works out expressions with NumPy on one block of rows, each shared part only once.
 
-    Parameters
-    ----------
-    columns
-        The raw columns by name: as float64 for an `Input`, and as they came for a `PythonCall`.
-    codes
-        The codes of the factors whose source is a raw column.
+    ``columns`` has the inputs, and ``codes`` the codes of the factors that are columns.
     """
 
     def __init__(self, columns: Mapping[str, Array], codes: Mapping[Factor, Array]) -> None:
-        self._columns, self._codes = columns, dict(codes)
+        self.columns, self._codes = columns, dict(codes)
         self._known: dict[Any, Any] = {}
 
     def value(self, expression: Expression) -> Any:
@@ -278,7 +245,7 @@ class Evaluation:
         if isinstance(expression, Constant):
             return expression.value
         if isinstance(expression, Input):
-            return self._columns[expression.name]
+            return self.columns[expression.name]
         if expression not in self._known:
             self._known[expression] = self._compute(expression)
         return self._known[expression]
@@ -297,7 +264,7 @@ class Evaluation:
             values = np.append(expression.values, [np.nan, expression.otherwise])
             return values[self.codes(expression.factor)]
         if isinstance(expression, PythonCall):
-            return expression.function({name: self._columns[name] for name in expression.inputs})
+            return expression.function({name: self.columns[name] for name in expression.inputs})
         piece, distance = self._pieces(expression)
         total = expression.coefficients[:, -1].take(piece)
         for coefficients in expression.coefficients.T[-2::-1]:
@@ -305,7 +272,7 @@ class Evaluation:
         return total
 
     def _pieces(self, polynomial: Polynomial) -> tuple[Array, Array]:
-        """Return each row's piece and its distance from the start. A basis shares these."""
+        """Return each row's piece and its distance from the start. A spline's basis shares them."""
         key = (polynomial.argument, polynomial.starts.tobytes())
         if key not in self._known:
             argument = self.value(polynomial.argument)

@@ -15,27 +15,19 @@ from pmdepth.messages import listed
 from pmdepth.model.distributions import DISTRIBUTIONS
 from pmdepth.model.expressions import FUNCTIONS
 from pmdepth.model.links import LINKS, Link
-from pmdepth.model.registry import (
-    FAMILIES,
-    GENERIC,
-    HURDLE,
-    MEAN,
-    ZERO_INFLATED,
-    Definition,
-    LocationFormula,
-)
+from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, MEAN, ZERO_INFLATED, Definition
 
 
 @dataclass(frozen=True)
 class Family:
     """A response family with its link.
 
-    Linear predictors have a last axis of outputs: one a class for ``categorical``, one a
-    cutpoint for ``ordinal`` (the predictor less the cutpoint, whose inverse link is the
-    probability of a higher class), and of length one otherwise.
+    ``name`` is a key of `FAMILIES`, which may follow "zero_inflated_" or "hurdle_". The predictor
+    then describes the part that is not the added zeros.
 
-    ``name`` is a key of `FAMILIES`, which may follow "zero_inflated_" or "hurdle_", as in
-    ``Family("hurdle_gamma", "log")``. The predictor is then that of the family's own part.
+    A row has one linear predictor for each *output*. A ``categorical`` model has an output for each
+    class. An ``ordinal`` one has one for each cutpoint: the predictor less the cutpoint, whose
+    inverse link is the probability of a higher class. Other families have one output.
     """
 
     name: str
@@ -43,7 +35,7 @@ class Family:
 
     @classmethod
     def named(cls, name: str, link: str | None = None) -> Family:
-        """Look up a family by the user's words."""
+        """Look up a family and a link as the user spells them."""
         given = str(name).lower().replace("_", "").replace("-", "")
         found = [
             prefix + own
@@ -70,7 +62,6 @@ class Family:
 
     @property
     def classifies(self) -> bool:
-        """Whether the response is a class."""
         return self.definition.response != "number"
 
     @property
@@ -90,17 +81,14 @@ class Family:
 
     @property
     def link_function(self) -> Link:
-        """The link's entry in the registry of links."""
         return LINKS[self.link]
 
     @property
     def definition(self) -> Definition:
-        """The family's entry in the registry."""
         return FAMILIES[self.without_zeros]
 
     @property
     def without_zeros(self) -> str:
-        """The name of the family to which any zeros are added."""
         return self.name.removeprefix(f"{self.zeros}_")
 
     @property
@@ -117,7 +105,8 @@ class Family:
     @property
     def auxiliary(self) -> tuple[str, ...]:
         """The names of the other parameters on which the expected response depends."""
-        needs = [name for each in self._formulas if each is not None for name in each.needs]
+        formulas = self.definition.mean, self.definition.nonzero if self.zeros == HURDLE else None
+        needs = [name for each in formulas if each is not None for name in each.needs]
         return (*needs, *["psi"] * (self.zeros is not None))
 
     @property
@@ -134,7 +123,7 @@ class Family:
     def why_unknown(
         self, known: Collection[str], bounds: str | None, observed: bool = False
     ) -> str | None:
-        """Say why the expected response, or a new observation, does not follow from parameters."""
+        """Say why the mean, or a new response if ``observed``, does not follow from ``known``."""
         needs = self.all_parameters if observed else self.auxiliary
         if bounds == "truncated":
             return "its response is truncated, which moves its mean"
@@ -162,30 +151,23 @@ class Family:
             location = f("where", f("greater", location, 0.0), location, np.nan)
         if not self.knows_mean(auxiliary):
             return location
-        mean, nonzero = (
-            each and each.compute(f, location, *(auxiliary[x] for x in each.needs))
-            for each in self._formulas
-        )
-        mean = location if mean is None else mean
-        mean = mean if nonzero is None else f("divide", mean, nonzero)
+        mean, formula, nonzero = location, self.definition.mean, self.definition.nonzero
+        if formula is not None:
+            mean = formula.compute(f, location, *map(auxiliary.get, formula.needs))
+        if nonzero is not None and self.zeros == HURDLE:
+            share = nonzero.compute(f, location, *map(auxiliary.get, nonzero.needs))
+            mean = f("divide", mean, share)
         return mean if self.zeros is None else f("multiply", mean, auxiliary["psi"])
 
-    @property
-    def _formulas(self) -> tuple[LocationFormula | None, LocationFormula | None]:
-        return self.definition.mean, self.definition.nonzero if self.zeros == HURDLE else None
-
     def n_classes(self, outputs: int) -> int:
-        """Return the number of classes that so many outputs tell apart."""
         return outputs if self.unordered else outputs + 1
 
     def contrasts(self, outputs: int) -> Array:
-        """Return the (predicates, outputs) matrix that turns outputs into predicates."""
+        """Return the (predicates, outputs) matrix of what is compared: outputs, or class pairs."""
         each = np.eye(outputs)
         if not self.unordered:
             return each
-        return np.array(
-            [each[late] - each[early] for early, late in combinations(range(outputs), 2)]
-        )
+        return np.array([late - early for early, late in combinations(each, 2)])
 
     def cut(self, threshold: float) -> float:
         """Return the linear predictor at which the mean response equals ``threshold``."""
@@ -216,7 +198,6 @@ class Family:
         return (eta > self.cut(threshold)).sum(axis=-1)
 
     def mean(self, eta: Array) -> Array:
-        """Return the inverse link of each output."""
         return self.link_function.inverse(eta)
 
     def of_each_class(self, means: Array) -> Array:
@@ -229,7 +210,7 @@ class Family:
         return means
 
     def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:
-        """Return the log probability of each class, tempered about the point of even odds."""
+        """Return the log probability of each class. A temperature above 1 evens them out."""
         if self.unordered:
             return special.log_softmax(eta / temperature, axis=-1)
         log_sides, even = self.link_function.log_sides, self.cut(0.5)
@@ -243,14 +224,14 @@ class Family:
         return np.concatenate([up_to[..., :1], middle, beyond[..., -1:]], axis=-1)
 
     def decide_by_proba(self, proba: Array, threshold: float) -> Array:
-        """Return the position of the class that the probabilities call for."""
+        """Return the position of the class that `decide` would pick at these probabilities."""
         if self.unordered:
             return proba.argmax(axis=-1)
         return (1 - np.cumsum(proba, axis=-1)[..., :-1] > threshold).sum(axis=-1)
 
 
 def _prefixes(definition: Definition) -> tuple[str, ...]:
-    """Return what may stand before a family's name."""
+    """Return the prefixes that a family's name may have, the empty one first."""
     if definition.response == "number":
         return "", f"{ZERO_INFLATED}_", f"{HURDLE}_"
     return ("", f"{ZERO_INFLATED}_") if definition.has_trials else ("",)

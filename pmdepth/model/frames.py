@@ -1,4 +1,4 @@
-"""Reading a table of numbers: an array, a data frame, a DataArray or a sparse matrix."""
+"""Turning the user's rows into a table, and copying a table's numbers into a matrix."""
 
 from __future__ import annotations
 
@@ -30,29 +30,27 @@ from pmdepth.model.labels import (
 #: Below this share of non-zero cells a sparse product beats a dense one.
 SPARSE_DENSITY = 0.05
 
-#: An axis longer than this holds rows, and is not searched for the names of columns.
+#: An axis longer than this is taken to run over rows, and is not searched for column names.
 MAX_SEARCHED = 50_000
 
-#: What to do about a missing value, and the same where the caller has the argument ``errors``.
 MISSING_CURE = "Drop or impute that row."
-COERCE_CURE = f'{MISSING_CURE} To use the others, pass errors="coerce".'
+NO_ROWS = "X has no rows. Pass the rows to decide on; they need no labels."
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A two-dimensional table whose cells have not yet been converted or checked.
-
-    ``has_labels`` tells whether the index is the user's own, or only numbers the rows.
-    """
+    """A two-dimensional table whose cells have not yet been converted or checked."""
 
     cells: pd.DataFrame | Array | sparse.csr_array
+    #: The names of the columns; None if they only have positions.
     names: list[str] | None
     index: pd.Index
+    #: Whether the index is the user's own, and does not merely number the rows.
     has_labels: bool = False
 
     @classmethod
     def of(cls, X: Any, width: int, names: Sequence[str] = ()) -> Frame:
-        """Wrap the user's ``X``. The expected width and names tell its rows from its columns."""
+        """Wrap the user's ``X``. The expected width and names help to tell rows from columns."""
         if isinstance(X, Frame):
             return X
         X = upright(as_table(X), width, names)
@@ -60,23 +58,16 @@ class Frame:
         if isinstance(X, xr.DataArray):
             X = X[:0] if is_lazy(X) else X
             X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
-        if is_lazy(X):  # Only its columns are wanted. The rows are read by the workers.
-            X = (
-                pd.DataFrame(columns=X.columns)
-                if hasattr(X, "columns")
-                else np.empty((0, *X.shape[1:]))
-            )
-        if isinstance(X, Mapping) and any(map(is_lazy, X.values())):
-            X = pd.DataFrame(columns=list(X))
+        if is_lazy(X) and not hasattr(X, "columns"):  # Dask's workers read the rows.
+            X = np.empty((0, *X.shape[1:]))
+        elif is_lazy(X) or (isinstance(X, Mapping) and any(map(is_lazy, X.values()))):
+            X = pd.DataFrame(columns=getattr(X, "columns", list(X)))
         if isinstance(X, Mapping):
             arrays, index = align_together({name: as_table(x) for name, x in X.items()})
             X = pd.DataFrame({key: np.atleast_1d(unmasked(x)) for key, x in arrays.items()}, index)
         if isinstance(X, pd.Series):
-            one_row = _names_columns(X.index, names) and bool(
-                (find_columns(X.index, names) >= 0).all()
-            )
-            one_row = one_row or len(X) == width > 1
-            X = X.to_frame().T.infer_objects() if one_row else X.to_frame()
+            named = _names_columns(X.index, names) and (_find_columns(X.index, names) >= 0).all()
+            X = X.to_frame().T.infer_objects() if named or len(X) == width > 1 else X.to_frame()
         if isinstance(X, pd.DataFrame):
             return cls(X, _column_names(X.columns, names), X.index, has_labels)
         X = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else as_numbers(X, "X")
@@ -88,7 +79,6 @@ class Frame:
 
     @property
     def width(self) -> int:
-        """The number of columns."""
         return self.cells.shape[1]
 
     @property
@@ -97,11 +87,11 @@ class Frame:
         return self.index if self.has_labels else None
 
     def beside(self, values: Any) -> Any:
-        """Prepare values for `per_row`: beside rows without labels, their own do not count."""
+        """Prepare a value for each row for `per_row`: if the rows have no labels, drop its own."""
         return values if self.has_labels else without_labels(values)
 
     def positions(self, wanted: Sequence[str]) -> list[int]:
-        """Find columns by name."""
+        """Return the position of each named column, and refuse one that is absent or repeated."""
         found = pd.Index(self.names or [])
         if len(repeated := found[found.duplicated()].intersection(wanted)):
             raise ValueError(f"X has more than one column named {listed(repeated)}. Keep one.")
@@ -116,15 +106,14 @@ class Frame:
     def numbers(
         self, positions: Sequence[int], constant: bool = False, coerce: bool | None = None
     ) -> Matrix:
-        """Copy out columns as float64, after a column of ones if ``constant``.
+        """Copy some columns as float64, after a column of ones if ``constant``.
 
-        A cell that is no finite number is refused, unless ``coerce`` lets it be NaN or infinite.
-        None stands for a caller that does not offer that choice.
+        A cell that is not a finite number is refused, unless ``coerce`` is true.
         """
         cells, positions = self.cells, list(positions)
         labels = [self.names[at] for at in positions] if self.names else positions
         if not len(self.index):
-            raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
+            raise ValueError(NO_ROWS)
         if isinstance(cells, sparse.csr_array):
             return _sparse_numbers(cells[:, positions], constant, coerce)
         matrix = np.empty((len(self.index), constant + len(positions)))
@@ -179,19 +168,19 @@ def as_column(cells: Sequence[Any]) -> Array:
 
 
 def cure_for(coerce: bool | None) -> str:
-    """Say what to do about a missing value. None stands for a caller without ``errors=``."""
-    return MISSING_CURE if coerce is None else COERCE_CURE
+    """Say what to do about a missing value. ``coerce`` is None if the caller has no ``errors=``."""
+    return MISSING_CURE + ("" if coerce is None else ' To use the others, pass errors="coerce".')
 
 
 def compact(matrix: Matrix) -> Matrix:
-    """Store a design in the form that multiplies faster."""
+    """Return a sparse matrix as an array if it is dense enough to multiply faster that way."""
     if isinstance(matrix, np.ndarray) or matrix.nnz < SPARSE_DENSITY * np.prod(matrix.shape):
         return matrix
     return matrix.toarray()
 
 
 def per_row(values: Any, index: pd.Index, what: str) -> Array:
-    """Return what the user gave for each row, in the order of the rows."""
+    """Return a value for each row as an array, matched with the rows by label or by position."""
     values = as_table(align(values.compute() if is_lazy(values) else values, index, what))
     if isinstance(values, pd.Series | pd.DataFrame) and values.isna().any(axis=None):
         values = values.astype(object).to_numpy(na_value=np.nan)
@@ -215,16 +204,17 @@ def has_row_labels(X: Any) -> bool:
 
 
 def upright(X: Any, width: int, names: Sequence[str], dims: Collection[str] = ()) -> Any:
-    """Transpose a DataArray whose columns come first, going by its dims, labels or else shape.
+    """Transpose a DataArray whose columns come first.
 
-    ``dims`` are the dimensions known to run over columns.
+    The first clue that tells its two axes apart decides: being one of ``dims``, having the columns'
+    ``names`` as labels, or having the length ``width``.
     """
     if not isinstance(X, xr.DataArray) or X.ndim != 2:
         return X
     labelled = [dim in X.indexes and _names_columns(X.indexes[dim], names) for dim in X.dims]
     fitting = [size == width for size in X.shape]
     known = [dim in dims and (labelled[at] or fitting[at]) for at, dim in enumerate(X.dims)]
-    # Rows are often numbered too, so numbers of the wrong count say less than the shape does.
+    # Rows are often numbered too, so integer labels on an axis of the wrong length are a weak clue.
     surely = [
         labelled[at] and (fitting[at] or not pd.api.types.is_integer_dtype(X.indexes[dim]))
         for at, dim in enumerate(X.dims)
@@ -233,11 +223,11 @@ def upright(X: Any, width: int, names: Sequence[str], dims: Collection[str] = ()
     return X.T if first else X
 
 
-def find_columns(columns: pd.Index, wanted: Sequence[str]) -> Array:
+def _find_columns(columns: pd.Index, wanted: Sequence[str]) -> Array:
     """Return the position of each wanted column, or -1. ``beta[2020]`` may be labelled 2020.
 
-    The coordinates 0, 1, 2, ... and 1, 2, 3, ... are labels only if all of them are there, and
-    the first only if nothing else is.
+    Columns 1, 2, 3, ... count as such labels only if all that are wanted are there. Columns 0, 1,
+    2, ... count only if no others are there either.
     """
     found = locate(columns, wanted)
     coordinates = [_coordinate(name) for name in wanted]
@@ -263,15 +253,15 @@ def _counts_from(names: Sequence[str]) -> int | None:
 
 
 def _names_columns(labels: pd.Index, wanted: Sequence[str]) -> bool:
-    """Whether labels that may be those of rows name some of the wanted columns."""
+    """Whether an axis, which may run over rows, has some of the wanted columns among its labels."""
     if not len(wanted) or (is_counting(labels) and len(labels) != len(wanted)):
         return False
-    return len(labels) <= MAX_SEARCHED and bool((find_columns(labels, wanted) >= 0).any())
+    return len(labels) <= MAX_SEARCHED and bool((_find_columns(labels, wanted) >= 0).any())
 
 
 def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
-    """Name a table's columns as the wanted ones are named; None if they only have positions."""
-    found, own = find_columns(columns, wanted), [str(name) for name in columns]
+    """Return a table's column names, spelt as in ``wanted``; None if they are only positions."""
+    found, own = _find_columns(columns, wanted), [str(name) for name in columns]
     if pd.api.types.is_integer_dtype(columns) and not (len(wanted) and (found >= 0).all()):
         if is_counting(columns) or (len(wanted) and _counts_from(wanted) is not None):
             return None
@@ -287,17 +277,15 @@ def _frame_numbers(frame: pd.DataFrame, coerce: bool | None) -> Array:
     frame = frame.infer_objects()
     if coerce:
         frame = frame.apply(lambda column: coerced(column) if column.dtype.kind == "O" else column)
-    text = [
-        name for name, dtype in frame.dtypes.items() if getattr(dtype, "kind", "O") not in "biuf"
-    ]
-    try:
-        for name in text:
-            as_numbers(frame[name].dropna().to_numpy(), "")
-    except TypeError as error:
-        raise TypeError(
-            f"The column {name!r} of X holds text or dates ({frame[name].dtype}), not numbers. "
-            "Encode it as the model saw it, or drop it."
-        ) from error
+    for name, dtype in frame.dtypes.items():
+        try:
+            if getattr(dtype, "kind", "O") not in "biuf":
+                as_numbers(frame[name].dropna().to_numpy(), "")
+        except TypeError as error:
+            raise TypeError(
+                f"The column {name!r} of X holds text or dates ({frame[name].dtype}), not numbers. "
+                "Encode it as the model saw it, or drop it."
+            ) from error
     return frame.to_numpy(dtype=float, na_value=np.nan)
 
 

@@ -1,4 +1,4 @@
-"""Rows on their way through a model's terms: converted, checked, and scored in blocks."""
+"""Turning a model's inputs into its design a block at a time, and saying why a row is refused."""
 
 from __future__ import annotations
 
@@ -20,38 +20,26 @@ from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, UNSEEN
 from pmdepth.model.table import read_columns
 from pmdepth.model.terms import Terms
 
-#: The bad rows that an error describes.
+#: How many refused rows an error describes.
 BAD_ROWS_SHOWN = 3
 
-#: Rows times terms in a block: few enough to stay in the cache.
+#: A block has this many rows times terms, which is few enough to stay in the cache.
 TERM_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
 class InputRows:
-    """Rows whose design is made one block at a time.
-
-    Attributes
-    ----------
-    terms
-    columns
-        The model's inputs, those of numbers as float64.
-    codes
-        For each factor whose source is a column, the name of the column that was read, and
-        the codes of its values.
-    index
-    average_groups
-        Whether an unseen group is scored as the average over the groups.
-    coerce
-        Whether a row that cannot be scored gets an offset of NaN, and is not refused.
-    log_link
-    """
+    """A table of a model's inputs, whose design is made one block of rows at a time."""
 
     terms: Terms
+    #: The inputs. Those that must be numbers are float64.
     columns: Mapping[str, Any]
+    #: For each factor that is a column: the column's name, and the code of each of its values.
     codes: Mapping[Factor, tuple[str, Array]]
     index: pd.Index
+    #: Whether an unseen group is scored as the average over the groups.
     average_groups: bool
+    #: Whether a row that cannot be scored is left blank, and is not refused.
     coerce: bool
     log_link: bool
 
@@ -64,7 +52,6 @@ class InputRows:
         coerce: bool = False,
         log_link: bool = False,
     ) -> InputRows:
-        """Read the inputs of some terms from a table."""
         columns, index = read_columns(terms, X)
         codes = {x: _codes(x, columns) for x in terms.factors if isinstance(x.source, str)}
         columns |= {name: _numbers(name, columns[name], coerce) for name in terms.numbers}
@@ -72,11 +59,6 @@ class InputRows:
 
     def __len__(self) -> int:
         return len(self.index)
-
-    def rowwise(self, function: Callable[[Design], Any]) -> Array:
-        """Return an array that has an entry for each row."""
-        results = self.in_blocks(function)
-        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def in_blocks(self, function: Callable[[Design], Any]) -> list[Any]:
         """Return the function's result for the design of each block of the rows."""
@@ -93,14 +75,13 @@ class InputRows:
 
     def _evaluation(self, part: slice) -> Evaluation:
         columns = {name: values[part] for name, values in self.columns.items()}
-        return Evaluation(
-            columns, {factor: codes[part] for factor, (_, codes) in self.codes.items()}
-        )
+        return Evaluation(columns, {x: codes[part] for x, (_, codes) in self.codes.items()})
 
     def _design(self, part: slice) -> tuple[Design, Array]:
         """Return a block's design, and the positions in it of the rows that cannot be scored."""
         index = self.index if part.stop - part.start >= len(self) else self.index[part]
-        matrix, offset = self.terms.design(self._evaluation(part), len(index), self.average_groups)
+        evaluation = self._evaluation(part)
+        matrix, offset = self.terms.design(evaluation, len(index), self.average_groups)
         cells = matrix.data.reshape(len(index), -1)
         # A comparison or a bound can hide a missing number, so the inputs are checked as well.
         needed = [cells, *(self.columns[x][part, None] for x in self.terms.finite_inputs)]
@@ -113,8 +94,7 @@ class InputRows:
         cells[bad], offset[bad] = 0, np.nan
         if self.terms.overlap:
             matrix.sum_duplicates()
-        table = {name: values[part] for name, values in self.columns.items()}
-        return Design(matrix, offset, index).with_table(table), np.flatnonzero(bad)
+        return Design(matrix, offset, index).with_table(evaluation.columns), np.flatnonzero(bad)
 
     def _refusal(self, bad: Array) -> ValueError:
         with np.errstate(all="ignore"):
@@ -184,7 +164,7 @@ class InputRows:
 
 
 def _codes(factor: Factor, columns: Mapping[str, Any]) -> tuple[str, Array]:
-    """Return the first of a factor's columns that the rows have, and the codes of its values."""
+    """Return the name and the codes of a factor's column. Two that disagree give `MISSING`."""
     name, *others = (name for name in factor.columns if name in columns)
     codes = factor.columns[name].codes(columns[name])
     for other in (factor.columns[x].codes(columns[x]) for x in others):

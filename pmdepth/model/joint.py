@@ -1,4 +1,4 @@
-"""One model for the linear predictors of several parameters, as of a rate and a share of zeros."""
+"""Joining the linear predictors of several parameters, such as a rate and a share of zeros."""
 
 from __future__ import annotations
 
@@ -28,12 +28,9 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
     parts = [model, *parameters.values()]
     each = [x.terms for x in parts if x.terms is not None]
     starts = np.cumsum([0, *(x.width for x in each)]).tolist()
+    moved = [(x, start) for own, start in zip(each, starts, strict=False) for x in own.terms]
     terms = Terms(
-        tuple(
-            replace(term, columns=np.asarray(term.columns + start))
-            for own, start in zip(each, starts, strict=False)
-            for term in own.terms
-        ),
+        tuple(replace(x, columns=np.asarray(x.columns + start)) for x, start in moved),
         tuple(x.offsets[0] for x in each),
         starts[-1],
         {name: columns for x in each for name, columns in x.matrices.items()},
@@ -57,8 +54,7 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
 
 
 def joint_design(model: Scorer, design: Design) -> Design:
-    """Read again, for a joined model, the columns that a design was made from."""
+    """Return another model's design of the same rows, from the columns that a design keeps."""
     found = read_sample(model, design.columns(), RowOptions(None, "population", "coerce"))
-    return replace(
-        found.whole or found, index=design.index, table=design.table, positions=design.positions
-    )
+    found = found.whole or found
+    return replace(found, index=design.index, table=design.table, positions=design.positions)

@@ -27,7 +27,7 @@ from pmdepth.messages import listed
 #: An index, or any sequence of labels.
 Labels: TypeAlias = Any
 
-#: The key in ``attrs`` that marks a table made from one whose rows had only positions.
+#: This key in ``attrs`` marks a frame made from a table without row labels, such as Polars'.
 UNLABELLED = "pmdepth.unlabelled"
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d)")
@@ -47,17 +47,9 @@ def match(
 ) -> Array | None:
     """Return the position in ``given`` of each wanted label, or None to pair them by position.
 
-    Parameters
-    ----------
-    given, wanted
-        The labels of each side; None for a side that has none.
-    what, of
-        What to call each side in an error.
-    extra
-        Whether ``given`` may have labels that are not wanted. Where None is returned, the caller
-        still has to check that the lengths agree.
-    strict
-        Whether 0, 1, 2, ... are labels like any others, as the numbers of draws are.
+    Either side is None if it has no labels. Errors call the two sides ``what`` and ``of``. With
+    ``extra``, ``given`` may have labels that are not wanted. With ``strict``, 0, 1, 2, ... are
+    labels like any others. If the result is None, the caller must still compare the lengths.
     """
     if given is None or wanted is None:
         return None
@@ -84,7 +76,7 @@ def match(
 
 
 def match_columns(given: pd.Index, wanted: pd.Index, what: str, of: str) -> Array | None:
-    """Match a table's columns, of which some may be spare. Columns 1, 2, 3, ... are unlabelled."""
+    """Match a table's columns, of which some may be spare. Columns 1, 2, 3, ... are positions."""
     if (is_counting(given) or is_counting(wanted)) and (locate(given, wanted) < 0).any():
         return None
     return match(given, wanted, what, of, extra=not is_default(wanted))
@@ -99,7 +91,7 @@ def align(
     axis: int = 0,
     **options: bool,
 ) -> Any:
-    """Put one axis of a Series, DataFrame or DataArray in the wanted order. Leave all else."""
+    """Put one axis of a Series, DataFrame or DataArray in the wanted order, by `match`."""
     order = match(labels_of(values, axis), wanted, what, of, **options)
     if order is None:
         return values
@@ -163,7 +155,7 @@ def locate(given: Labels, wanted: Labels) -> Array:
     levels = list(wanted.names)
     if len(set(levels)) == given.nlevels > 1 and set(given.names) == set(levels) - {None}:
         given = given.reorder_levels(levels)
-    # pandas would look a number up in the interval that holds it, so other types go as objects.
+    # Labels of different types are compared as objects, or pandas would find 1.5 in (1, 2].
     alike = _alike(given, wanted)
     found = _find(given, wanted) if alike else _find(_objects(given), _objects(wanted))
     if alike or (found >= 0).all():
@@ -212,7 +204,7 @@ def _keys(index: pd.Index) -> pd.Index:
 
 
 def _key(label: Any) -> str:
-    """Spell a label so that its type does not matter."""
+    """Write a label as text that does not depend on its type."""
     if isinstance(label, tuple):
         return repr([_key(part) for part in label])
     text = str(label)

@@ -1,7 +1,6 @@
-"""The rule by which a value in a row is matched with a level of a factor.
+"""Matching a value in a row with a level of a factor, by the rule in the manual's page on rows.
 
-`Levels` holds the rule as tables. `Levels.code` applies them in Python, and the exports apply the
-same tables in SQL and ONNX. The manual's page on rows states the rule for users.
+`Levels` holds the rule as tables, which Python, SQL and ONNX all apply.
 """
 
 from __future__ import annotations
@@ -37,7 +36,7 @@ INSTANT = (
 #: From these sizes on, neighbouring integers have the same value in double and single precision.
 LONG, LONG_IN_SINGLE = 2**53, 2**24
 
-#: The factor with which `in_single_precision` keeps 24 of a double's 53 bits.
+#: Multiplying by this lets `in_single_precision` keep 24 of a double's 53 bits.
 SPLITTER = 2.0**29 + 1
 
 #: What counts as a space around text.
@@ -51,41 +50,28 @@ Level: TypeAlias = str | int | float
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """The tables from which a value gets its code, which is the position of its level.
+    """The tables that give a value its *code*, which is the position of its level.
 
     A key that fits several levels has the code `MISSING`.
-
-    Attributes
-    ----------
-    texts
-        For text, exactly as it is.
-    numbers
-        For numbers, exactly as they are. Whole numbers are integers.
-    singles
-        For a number that is not whole and not in ``numbers``, after `in_single_precision`.
-    instants
-        For dates, timestamps and their ISO text, as `instant` writes them.
-    folded
-        The `fold` of each level that is text. Other text with such a fold is `MISSING`.
-    numerals
-        Whether some of ``numbers`` stand for levels that are text. Text that only spells one of
-        them is then `MISSING`; otherwise it is that number.
-    long
-        Whether some level is an integer that a double cannot tell from its neighbours. A double
-        of that size is then `MISSING`.
     """
 
     texts: Mapping[str, int]
+    #: Whole numbers are stored as integers.
     numbers: Mapping[int | float, int]
+    #: For a fraction that is not in ``numbers``, after rounding by `in_single_precision`.
     singles: Mapping[float, int]
+    #: For dates, timestamps and their ISO text, as `instant` writes them.
     instants: Mapping[str, int]
+    #: The `fold` of each level. Other text with the same fold is a misspelling, so is `MISSING`.
     folded: frozenset[str]
+    #: Whether some levels are text that spells a number. Another spelling is then `MISSING`.
     numerals: bool
+    #: Whether some level is an integer too long for a double. A double that large is `MISSING`.
     long: bool
 
     @classmethod
     def of(cls, codes: Iterable[tuple[Level, int]]) -> Levels:
-        """Make the tables from each level, or each other name for one, and its code."""
+        """Make the tables from pairs of a level, or another name for it, and its code."""
         pairs = list(codes)
         texts = {x: code for x, code in pairs if isinstance(x, str)}
         own = [(x, code) for x, code in pairs if not isinstance(x, str)]
@@ -104,7 +90,6 @@ class Levels:
         )
 
     def code(self, value: Any) -> int:
-        """Return the code of one value."""
         if value is None or value is pd.NA or value is pd.NaT:
             return MISSING
         if isinstance(value, np.float32) and self._is_rounded(value):
@@ -113,7 +98,6 @@ class Levels:
         return self._of_text(value) if isinstance(value, str) else self._of_number(value)
 
     def codes(self, values: Any) -> Array:
-        """Return the code of each value of a column."""
         if len(values) == 1:
             return np.array([self.code(values[0])])
         positions, distinct = pd.factorize(values)

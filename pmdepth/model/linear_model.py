@@ -1,4 +1,4 @@
-"""`LinearModel`: the model that ships. It scores rows, and writes itself for other systems."""
+"""`LinearModel`: coefficients that predict rows, and that can be saved and exported."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.messages import optional
-from pmdepth.model.designs import Design
+from pmdepth.model import saved
 from pmdepth.model.explanations import Explanation, read_count, table_of_parts, table_of_reasons
 from pmdepth.model.joint import joined
 from pmdepth.model.outcomes import read_costs
@@ -33,7 +33,6 @@ from pmdepth.model.rows import (
     read_rows,
     score_rows,
 )
-from pmdepth.model.saved import DepthFacts, File, decode_scorer, write_saved
 from pmdepth.model.scorer import ON_DESIGN, Scorer
 
 
@@ -48,14 +47,14 @@ class LinearModel(Displayed):
     depth : float
         The share of the posterior that agrees with it on its worst row, counted from `vector`.
     predicates : {"decision", "value"}
-        What agreement means.
+        Whether a draw agrees by making the same decision, or is compared by its value.
     delta : float
         The share of rows that `depth` sets aside.
     exact : bool
         Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` or
         ``max_terms`` can fall short of that.
     notes : tuple of str
-        What was done to the input, and what to be wary of.
+        How the input was read, and any warnings about the result.
     """
 
     depth: float
@@ -155,9 +154,7 @@ class LinearModel(Displayed):
         options = RowOptions(offset, new_groups, errors)
         if self._is_tempered:
             return self._score(X, options, Scorer.probabilities)
-        predictive = self._predictive_of_mean
-        rows, blanks = self._read(predictive.model, X, options)
-        return score_rows(predictive.model, rows, predictive.mean, blanks)
+        return self._average(X, options, Predictive.mean)
 
     def linear_predictor(
         self,
@@ -185,7 +182,7 @@ class LinearModel(Displayed):
         new_groups: NewGroups = "error",
         errors: ErrorHandling = "raise",
     ) -> pd.DataFrame:
-        """Say how sure the posterior is of each row, or of a total.
+        """Return the posterior mean and an interval for each row, or for a total over rows.
 
         The figures come from draws that stand for the whole posterior, as many as accuracy needs.
         They are chosen on first use, and saved with the model.
@@ -287,11 +284,8 @@ class LinearModel(Displayed):
         if costs is None:
             raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
         matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
-        options = RowOptions(offset, new_groups, errors)
-        function = partial(least_cost_labels, self._predictive_of_mean, matrix)
-        model = self._predictive_of_mean.model
-        rows, blanks = self._read(model, X, options)
-        return score_rows(model, rows, function, blanks)
+        least_cost = partial(least_cost_labels, costs=matrix)
+        return self._average(X, RowOptions(offset, new_groups, errors), least_cost)
 
     def design(
         self,
@@ -316,7 +310,11 @@ class LinearModel(Displayed):
         return replace(self, _scorer=self._scorer.on_design(), _saved_draws=draws)
 
     def save(
-        self, path: File, *, draws: int | None = None, metadata: Mapping[str, Any] | None = None
+        self,
+        path: saved.File,
+        *,
+        draws: int | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Write the model as JSON, which :func:`load` reads without PyMC.
 
@@ -342,15 +340,11 @@ class LinearModel(Displayed):
                 f"This model cannot be saved with its terms, because {model.untranslated}. Make "
                 f"that term a column of the data, and fit again. Or save another form: {ON_DESIGN}"
             )
-        facts = DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
+        facts = saved.DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
         kept = None if draws == 0 else self._draws_to_save(draws)
-        write_saved(
-            path,
-            model.without_row_labels(),
-            facts,
-            kept,
-            self._metadata if metadata is None else metadata,
-        )
+        fields = facts._asdict() | saved.encode_model(model.without_row_labels(), kept)
+        metadata = self._metadata if metadata is None else metadata
+        saved.write_fields(path, fields, metadata, "Save fewer draws with draws=.")
 
     def to_sklearn(self, *, new_groups: NewGroups = "error") -> Any:
         """Return a fitted scikit-learn estimator, with the same rows and the same numbers.
@@ -367,7 +361,7 @@ class LinearModel(Displayed):
         optional("sklearn", "sklearn")
         from pmdepth.export.sklearn import to_sklearn
 
-        return to_sklearn(self, RowOptions(new_groups=new_groups))
+        return to_sklearn(self, new_groups)
 
     def to_sql(
         self,
@@ -402,10 +396,12 @@ class LinearModel(Displayed):
             Add ``reason_1``, ``reason_2`` and so on: the names that `explain` gives with ``top``.
         """
         optional("sqlglot", "sql")
+        from pmdepth.export.outputs import ExportedOutputs
         from pmdepth.export.sql import to_sql
 
         parts = self._explanation.parts if read_count(reasons, "reasons", 0) else ()
-        return to_sql(self._exported(outputs, costs), table, dialect, new_groups, parts, reasons)
+        chosen = ExportedOutputs(self, outputs, costs)
+        return to_sql(chosen, table, dialect, new_groups, parts, reasons)
 
     def to_onnx(
         self,
@@ -424,43 +420,35 @@ class LinearModel(Displayed):
 
         Parameters
         ----------
-        path
+        path : path
+            The file appears whole or not at all.
         new_groups, outputs, costs
             As for `to_sql`.
         """
+        optional("onnx", "onnx")
         from pmdepth.export.onnx import to_onnx
+        from pmdepth.export.outputs import ExportedOutputs
 
-        to_onnx(self._exported(outputs, costs), path, new_groups)
-
-    def _exported(self, outputs: Sequence[str] | None, costs: Any) -> Any:
-        """Return what an export gives. The draws are chosen only if the outputs use them."""
-        from pmdepth.export.outputs import ExportedOutputs, needs_draws
-
-        if not needs_draws(outputs) or self._draws is None or self._is_tempered:
-            return ExportedOutputs.of(self._own_inputs, outputs, costs, None, None)
-        draws = self._draws.with_parameters(self._scorer.family.auxiliary)
-        model = joined(self._widest, draws.parameters)
-        return ExportedOutputs.of(model, outputs, costs, draws.averaged, draws)
+        to_onnx(ExportedOutputs(self, outputs, costs), path, new_groups)
 
     @classmethod
     def _decode(cls, content: dict[str, Any]) -> Self:
         """Return the model among the fields of a saved file."""
         return cls(
-            **DepthFacts.of_fields(content)._asdict(),
-            _scorer=decode_scorer(content),
-            _saved_draws=RepresentativeDraws.decode(
-                content, {x["name"]: decode_scorer(x) for x in content["parameters"]}
-            ),
+            **saved.DepthFacts.of_fields(content)._asdict(),
+            _scorer=saved.decode_scorer(content),
+            _saved_draws=saved.decode_draws(content),
             _metadata=content["metadata"],
         )
 
     @property
     def _all_inputs(self) -> Scorer:
-        """The coefficients with the terms of every design column."""
+        """The model that fills every design column, even those that a small model has dropped."""
         return self._scorer
 
     @property
     def _own_inputs(self) -> Scorer:
+        """The model that reads only the inputs that its coefficients use."""
         return self._all_inputs.with_own_inputs
 
     @property
@@ -475,12 +463,12 @@ class LinearModel(Displayed):
 
     @property
     def _widest(self) -> Scorer:
-        """The coefficients with the terms that they or the draws use."""
+        """The model that reads the inputs that either its coefficients or its draws use."""
         return self._all_inputs if self._has_wider_draws else self._own_inputs
 
     @property
     def _is_tempered(self) -> bool:
-        """Whether probabilities come from a temperature, for want of draws on the kept terms."""
+        """Whether probabilities come from `Scorer.temperature`, for want of suitable draws."""
         if self._scorer.temperature is None or self._scorer.classes is None:
             return False
         return self._saved_draws is None or self._has_wider_draws
@@ -531,13 +519,17 @@ class LinearModel(Displayed):
             raise ValueError("Pass the rows X. A loaded model keeps none of its own.")
         return read_rows(model, X, options), options.coerce
 
-    def _score(
-        self, X: Any, options: RowOptions, function: Callable[[Scorer, Design], Array]
-    ) -> Array:
-        """Score rows with the coefficients, which need only the inputs of their own terms."""
+    def _score(self, X: Any, options: RowOptions, function: Callable[..., Array]) -> Array:
+        """Apply a method of `Scorer` to rows, which need only the inputs of the kept terms."""
         model = self._scorer if X is None else self._own_inputs
         rows, blanks = self._read(model, X, options)
         return score_rows(model, rows, partial(function, model), blanks)
+
+    def _average(self, X: Any, options: RowOptions, function: Callable[..., Array]) -> Array:
+        """Apply a method of `Predictive` to rows."""
+        predictive = self._predictive_of_mean
+        rows, blanks = self._read(predictive.model, X, options)
+        return score_rows(predictive.model, rows, partial(function, predictive), blanks)
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame({"predicate_median": self.vector}, self._scorer.coefficients.labels)
@@ -552,13 +544,10 @@ class LinearModel(Displayed):
         sense += self._sample_in_words()
         if self.delta:
             sense += f", the worst {100 * self.delta:g}% of rows set aside"
-        size = (
-            "" if self.terms is None else f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
-        )
-        return [
-            f"Predicate median of a {self.family} model, {self.link} link{size}",
-            f"depth {self.depth:.4f} on {sense}",
-        ]
+        title = f"Predicate median of a {self.family} model, {self.link} link"
+        if self.terms is not None:
+            title += f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
+        return [title, f"depth {self.depth:.4f} on {sense}"]
 
 
 def _read_only(array: Array) -> Array:

@@ -1,8 +1,9 @@
-"""Link functions: between a linear predictor and a mean or a probability."""
+"""Link functions, which turn a mean or a probability into a linear predictor and back."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,38 +14,27 @@ from pmdepth.model.expressions import Expression, Polynomial, apply
 
 
 class Link(NamedTuple):
-    """All that pmdepth knows of one link function.
-
-    Attributes
-    ----------
-    forward, inverse
-        The link, and its inverse.
-    log_sides
-        For a probability p, returns log(1 - p) and log(p) without losing digits in the tails.
-    means
-        The values that a mean can take, in the words of an error message.
-    additive
-        Whether the mean is the linear predictor itself.
-    multiplicative
-        Whether the mean is a product with one factor for each term of the linear predictor.
-    mirror
-        The link that 1 - p follows when p follows this one, unless that is the same link.
-    expression
-        The inverse as an expression of the linear predictor, which the exports translate. The
-        softmax has none, since it joins several outputs.
-    decreasing
-        Whether the mean falls as the predictor rises. Such a link has a pole at zero.
-    """
+    """A link function and its inverse."""
 
     forward: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
+    #: The inverse as an expression, for the exports. The softmax joins outputs, and has none.
+    expression: Callable[[Expression], Expression] | None = None
+    #: Gives log(1 - p) and log(p) from the predictor, without losing digits in the tails.
     log_sides: Callable[[Array], tuple[Array, Array]] | None = None
+    #: The values that a mean can take, in the words of an error message.
     means: str = "between 0 and 1"
+    #: Whether the mean is the sum of the terms, and whether it is a product over the terms.
     additive: bool = False
     multiplicative: bool = False
+    #: The link that 1 - p follows when p follows this one, unless that is the same link.
     mirror: str | None = None
-    expression: Callable[[Expression], Expression] | None = None
+    #: Whether the mean falls as the predictor rises. Such a link has a pole at zero.
     decreasing: bool = False
+
+
+def _sides(log_cdf: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
+    return lambda eta: (log_cdf(-eta), log_cdf(eta))
 
 
 def _cloglog_sides(eta: Array) -> tuple[Array, Array]:
@@ -79,75 +69,48 @@ def _softplus(eta: Expression) -> Expression:
 
 
 def _power(exponent: float) -> Callable[[Array], Array]:
-    """Return a power that is infinite at its pole, and NaN where it has no value."""
-
-    def power(values: Array) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.power(values, exponent)
-
-    return power
+    """Return a power that is infinite at its pole and NaN where it has no value, silently."""
+    return np.errstate(divide="ignore", invalid="ignore")(lambda x: np.power(x, exponent))
 
 
 LINKS = {
-    "identity": Link(
-        lambda mean: mean,
-        lambda eta: eta,
-        means="finite",
-        additive=True,
-        expression=lambda eta: eta,
-    ),
-    "log": Link(
-        np.log,
-        np.exp,
-        means="positive",
-        multiplicative=True,
-        expression=lambda eta: apply("exp", eta),
-    ),
+    "identity": Link(lambda x: x, lambda x: x, lambda x: x, means="finite", additive=True),
+    "log": Link(np.log, np.exp, partial(apply, "exp"), means="positive", multiplicative=True),
     "softplus": Link(
         lambda mean: mean + np.log(-np.expm1(-mean)),
         lambda eta: np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta))),
+        _softplus,
         means="positive",
-        expression=_softplus,
     ),
     "inverse": Link(
         _power(-1.0),
         _power(-1.0),
+        partial(apply, "divide", 1),
         means="other than zero",
-        expression=lambda eta: apply("divide", 1, eta),
         decreasing=True,
     ),
     "inverse_squared": Link(
         _power(-2.0),
         _power(-0.5),
+        lambda eta: apply("divide", 1, apply("sqrt", eta)),
         means="positive",
-        expression=lambda eta: apply("divide", 1, apply("sqrt", eta)),
         decreasing=True,
     ),
-    "softmax": Link(np.log, lambda eta: special.softmax(eta, axis=-1)),
-    "logit": Link(
-        special.logit,
-        special.expit,
-        lambda eta: (special.log_expit(-eta), special.log_expit(eta)),
-        expression=lambda eta: apply("expit", eta),
-    ),
-    "probit": Link(
-        special.ndtri,
-        special.ndtr,
-        lambda eta: (special.log_ndtr(-eta), special.log_ndtr(eta)),
-        expression=_normal_cdf,
-    ),
+    "softmax": Link(np.log, partial(special.softmax, axis=-1)),
+    "logit": Link(special.logit, special.expit, partial(apply, "expit"), _sides(special.log_expit)),
+    "probit": Link(special.ndtri, special.ndtr, _normal_cdf, _sides(special.log_ndtr)),
     "cloglog": Link(
         lambda p: np.log(-np.log1p(-p)),
         lambda eta: -np.expm1(-np.exp(eta.clip(max=700))),
+        lambda eta: apply("negative", apply("expm1", _minus_exp(eta))),
         _cloglog_sides,
         mirror="loglog",
-        expression=lambda eta: apply("negative", apply("expm1", _minus_exp(eta))),
     ),
     "loglog": Link(
         lambda p: -np.log(-np.log(p)),
         lambda eta: np.exp(-np.exp(-eta.clip(min=-700))),
+        lambda eta: apply("exp", _minus_exp(apply("negative", eta))),
         lambda eta: _cloglog_sides(-eta)[::-1],
         mirror="cloglog",
-        expression=lambda eta: apply("exp", _minus_exp(apply("negative", eta))),
     ),
 }

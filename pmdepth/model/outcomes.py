@@ -20,7 +20,6 @@ _CURE = "Drop that row."
 
 
 def require_few_classes(count: int) -> None:
-    """Refuse more classes than the search can hold."""
     if count > MAX_CLASSES:
         raise ValueError(
             f"The response has {count} classes and the limit is {MAX_CLASSES}. Merge the rare ones."
@@ -44,7 +43,7 @@ def read_classes(given: Sequence[Any] | None, count: int) -> Array:
 def class_positions(values: Any, classes: Array) -> Array:
     """Return the position of each label among the classes, or -1.
 
-    Where the classes are not numbers and no label names one, a number is a position.
+    If the classes are not numbers and no label names one, a number is taken as a position.
     """
     values = np.asarray(unmasked(values))
     codes, distinct = pd.factorize(values.ravel())
@@ -58,7 +57,7 @@ def class_positions(values: Any, classes: Array) -> Array:
 
 
 def by_class(offset: Any, classes: Array | None) -> Any:
-    """Put an offset's columns in the order of the classes, if they are labelled by class."""
+    """Put a table's columns, such as offsets, in the order of the classes if they name them."""
     if classes is None or not isinstance(offset, pd.DataFrame | xr.DataArray) or offset.ndim != 2:
         return offset
     for table in (offset, offset.T):
@@ -149,7 +148,7 @@ def read_costs(costs: Any, family: Family, classes: Array | None) -> Array:
 
 
 def _in_order(costs: Any, classes: Array) -> Any:
-    """Put a labelled matrix in the order of the classes, unless only one of its axes has them."""
+    """Put a labelled matrix of costs in the order of the classes. Both axes need the labels."""
     if isinstance(costs, xr.DataArray) and costs.ndim == 2:
         costs = costs.to_pandas()
     if not hasattr(costs, "columns"):
@@ -168,7 +167,7 @@ def _in_order(costs: Any, classes: Array) -> Any:
 
 
 def _by_kind_of_error(costs: Mapping[Any, Any], family: Family, n_classes: int) -> Array:
-    """Price two classes. Ordered classes pay an error's cost for each class that they are off."""
+    """Make the matrix from a dict. Ordered classes pay for each class that a decision is off."""
     if n_classes > 2 and not family.ordered:
         raise ValueError(
             f"With {n_classes} unordered classes no error is a false positive. Pass costs as a "

@@ -17,13 +17,13 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.representative import Predictive
-from pmdepth.model.rows import RowsToScore
+from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore
 from pmdepth.model.scorer import Scorer
 
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89
 
-#: The totals of new observations that are simulated, unless that takes more observations than this.
+#: How many totals of new observations are simulated, and the most observations that may take.
 SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 
@@ -73,17 +73,14 @@ def table_of_totals(
     blocks, weights = rows.in_blocks(replace), predictive.draws.weights
     _require_known_groups(predictive.model, blocks, codes, groups.name)
     repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
-    repeats, rng = repeats if observed else 1, np.random.default_rng(0)
+    repeats, rng = (repeats, np.random.default_rng(0)) if observed else (1, None)
     means = sizes = totals = 0
     for design, members in in_groups(blocks, codes, len(labels)):
         means, sizes = means + members @ predictive.mean(design), sizes + members.sum(axis=1)
-        each = [
-            sums_by_draw(predictive, design, members, rng if observed else None)
-            for _ in range(repeats)
-        ]
+        each = [sums_by_draw(predictive, design, members, rng) for _ in range(repeats)]
         totals = totals + np.concatenate(each, axis=1)
     if not np.any(sizes):
-        raise ValueError('None of these rows can be scored. Leave errors="coerce" out to see why.')
+        raise ValueError(NO_ROW_SCORED)
     ends = _quantiles(totals, np.tile(weights, repeats), ci_prob, observed)
     cells = np.stack([means, *ends], axis=2)[:, _shown(predictive)]
     table = _table(predictive, cells, pd.Index(labels, name=groups.name), ci_prob, observed)
@@ -92,13 +89,12 @@ def table_of_totals(
 
 
 def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array, name: Any) -> None:
-    """Refuse a total over several unseen groups, since they all share one effect in a draw."""
+    """Refuse a total over several unseen groups, since a draw gives them all the same effect."""
     width = model.slopes.shape[1]
     unseen = np.concatenate([abs(x.matrix[:, width:]).sum(axis=1) > 0 for x in blocks])
     factors = [x for x in model.terms.factors if x.is_group] if model.terms else []
-    if np.bincount(codes[unseen]).max(initial=0) > 1 and any(
-        name not in x.columns for x in factors
-    ):
+    by_group = all(name in x.columns for x in factors)
+    if np.bincount(codes[unseen]).max(initial=0) > 1 and not by_group:
         raise ValueError(
             "The interval of a total over several rows of unseen groups is not known. Total by the "
             "model's one column of groups, or add up the mean of predictive(), which is right."
@@ -108,7 +104,7 @@ def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array,
 def in_groups(
     blocks: Sequence[Design], codes: Array, n_groups: int, weights: Array | None = None
 ) -> Iterator[tuple[Design, Any]]:
-    """Yield each block's rows that are not blank, with the (groups, rows) weights of their sums."""
+    """Yield each block without its blank rows, and a (groups, rows) matrix that sums by group."""
     weights, start = np.ones(len(codes)) if weights is None else weights, 0
     for design in blocks:
         if len(kept := np.flatnonzero(~design.blank)):
@@ -132,7 +128,7 @@ def sums_by_draw(
     return sums.reshape(len(sums), *each.shape[1:])
 
 
-def least_cost_labels(predictive: Predictive, costs: Array, design: Design) -> Array:
+def least_cost_labels(predictive: Predictive, design: Design, costs: Array) -> Array:
     """Return the label of the decision of least expected cost, by (truth, decision) costs."""
     assert predictive.model.classes is not None
     return predictive.model.classes[predictive.decisions(design, costs)]
@@ -143,17 +139,11 @@ def _of_rows(
 ) -> tuple[Array, Array]:
     """Return the (rows, classes, statistics) cells of a block, and whether a row is unfamiliar."""
     blank, shown, weights = design.blank, _shown(predictive), predictive.draws.weights
-    design, blocks, flags = (
-        replace(design, offset=np.where(blank[:, None], 0, design.offset)),
-        [],
-        [],
-    )
+    design, blocks, flags = design.with_blanks_as_zeros(), [], []
     for eta in predictive.predictors(design):
         if observed:
             each = predictive.observations(eta)[shown]
-            ends = [
-                np.column_stack([x.quantile(q, weights) for x in each]) for q in _tails(ci_prob)
-            ]
+            ends = [np.stack([x.quantile(q, weights) for x in each], 1) for q in _tails(ci_prob)]
         else:
             ends = list(_quantiles(predictive.responses(eta)[..., shown], weights, ci_prob, False))
         votes = [predictive.votes(eta)[:, shown]] if predictive.decides else []
@@ -191,7 +181,7 @@ def _tails(ci_prob: float) -> list[float]:
 
 
 def _quantiles(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
-    """Return an interval's ends along the second axis. Those of observations are among them."""
+    """Return an interval's ends over the draws. Those of observations are not interpolated."""
     if weights.min() == weights.max() and not observed:
         return np.quantile(values, _tails(ci_prob), axis=1)
     return np.quantile(values, _tails(ci_prob), axis=1, weights=weights, method="inverted_cdf")

@@ -1,4 +1,4 @@
-"""The summary of a fit's rows that is saved, from which no row's value can be worked out."""
+"""Summarising a fit's rows for the saved file, so that no row's value can be worked out."""
 
 from __future__ import annotations
 
@@ -18,31 +18,31 @@ from pmdepth.model.scorer import Scorer
 #: A statistic that is saved rests on at least this many rows.
 FEWEST_SUMMARISED = 5
 
-#: The bands of a score, if the rows are enough, and the rows on which they are placed.
+#: The most bands that a score is cut into, and the most rows that are used to place them.
 SCORE_BANDS, ROWS_SAMPLED = 10, 1_000
 
-#: The most rows and terms among which a few rows are looked for. Larger fits have rounded averages.
+#: Past this many rows or terms, averages are rounded without testing whether they expose a row.
 MOST_SEARCHED_ROWS, MOST_SEARCHED_TERMS = 10_000, 100
 
 
 def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array]) -> RowProfile:
-    """Summarise a fit's rows. ``terms`` has the design columns of each part of an explanation.
+    """Summarise a fit's rows. ``terms`` has the design columns of each term of `explain`.
 
-    A column has no moments if fewer than `FEWEST_SUMMARISED` rows differ from the rest. Those of
-    the others are rounded, since two columns may differ on one row alone. The largest spread
-    belongs to one row, so it is rounded up to a power of the root of 2.
+    A column's moments are withheld if fewer than `FEWEST_SUMMARISED` rows differ from the rest. The
+    others are rounded, since two columns may differ on one row alone. The largest spread belongs to
+    one row, so it is rounded up to a power of the square root of 2.
     """
     model, n_rows = predictive.model, len(rows)
     sample = rows.take(np.arange(0, n_rows, n_rows // ROWS_SAMPLED + 1))
     profile = profile_of(predictive, rows, [_edges(x) for x in scores(model, sample).T])
-    # If all but a few rows have one value, that is the median of any few more than twice as many.
+    # If fewer than k rows differ from the rest, the median of any 2k - 1 is the rest's value.
     first = rows.take(np.arange(min(n_rows, 2 * FEWEST_SUMMARISED - 1)))
     usual = np.median(dense(profiled(model, first)), axis=0)
     unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
     withheld = ((unusual > 0) & (unusual < FEWEST_SUMMARISED)) | (n_rows < FEWEST_SUMMARISED)
     withheld[list(model.dropped)] = True
 
-    # An indicator's mean is a count, and a constant's is no single row's value.
+    # The mean of an indicator or of a constant gives no row away, so it is not rounded.
     means, sds = profile.means, profile.sds
     exact = np.isclose(sds**2, means * (1 - means), atol=0) | (unusual == 0)
     scales = np.sqrt((sds**2 + (means - usual) ** 2) * n_rows / unusual.clip(min=1))
@@ -123,10 +123,10 @@ def _parts(
 
 
 def _isolates_few_rows(values: Array) -> bool:
-    """Whether some combination of the columns is constant on all but a few rows.
+    """Whether some linear combination of the columns is constant on all but a few rows.
 
-    Its mean would then be theirs. Such a row has a leverage of 1, once the others of those few are
-    left out, and they too have high leverages.
+    Its mean would give those rows away. They have high leverages, and the last of them has a
+    leverage of 1 once the others are removed.
     """
     values = values - values.mean(axis=0)
     values = np.column_stack([np.ones(len(values)), values / abs(values).max(axis=0).clip(1e-300)])

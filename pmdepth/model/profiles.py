@@ -1,4 +1,4 @@
-"""Summarising a set of rows under the representative draws."""
+"""Summarising a set of rows, for the saved file and for `monitor`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from scipy import sparse
 from pmdepth.core.arrays import Array, Matrix
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Factor
+from pmdepth.model.expressions import Constant, Factor
 from pmdepth.model.input_rows import InputRows
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
@@ -22,13 +22,13 @@ from pmdepth.model.terms import Term
 #: A row is contested if its leading class has less than this share of the vote.
 MAJORITY = 0.75
 
-#: The median leaves the vote where another class leads its own by more than this. The margin is
-#: above the error of a vote that is counted from the representative draws.
+#: The median is against the vote on a row if another class leads its own by more than this share,
+#: which exceeds the error of counting the vote from the representative draws.
 CLEAR_LEAD = 0.1
 
 
 class _Sums(NamedTuple):
-    """One block's rows: how many were scored, counts by name, moments, and bands and levels."""
+    """The statistics of one block of rows. ``tallies`` counts the rows in each band and level."""
 
     n_rows: int
     counts: dict[str, int]
@@ -40,8 +40,7 @@ class _Sums(NamedTuple):
 
 def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float]]) -> RowProfile:
     """Summarise rows in one pass. Blank rows count only towards the share that is "blank"."""
-    blocks = rows.in_blocks(partial(_sums, predictive, edges))
-    blocks = [block for block in blocks if block is not None]
+    blocks = [x for x in rows.in_blocks(partial(_sums, predictive, edges)) if x is not None]
     sizes = np.array([block.n_rows for block in blocks])
     if not (n_rows := int(sizes.sum())):
         raise ValueError("None of these rows can be scored. Predict them to see why.")
@@ -51,15 +50,14 @@ def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float
     shares = {name: sum(x.counts[name] for x in blocks) / n_rows for name in blocks[0].counts}
     shares["blank"] = 1 - n_rows / len(rows)
     largest = max(block.largest_spread for block in blocks)
-    tallies = [
-        np.sum(each, axis=0).tolist() for each in zip(*(x.tallies for x in blocks), strict=True)
-    ]
+    by_block = zip(*(block.tallies for block in blocks), strict=True)
+    tallies = [np.sum(each, axis=0).tolist() for each in by_block]
     bands, levels, sds = tallies[: len(edges)], tallies[len(edges) :], np.sqrt(squares / n_rows)
     return RowProfile(n_rows, shares, mean, sds, largest, edges, bands, levels)
 
 
 def scores(model: Scorer, design: Design) -> Array:
-    """Return the (rows, scores) to watch: the predictor, or one for each unordered class."""
+    """Return the (rows, scores) values that are monitored: the predictor, or one for each class."""
     eta = model.outputs(design)
     return eta - eta.mean(axis=1, keepdims=True) if model.family.unordered else eta[:, :1]
 
@@ -85,9 +83,8 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
         counts["unfamiliar"] = int(predictive.unfamiliar(spread).sum())
     if votes:
         shares = np.concatenate(votes)
-        own = shares[
-            np.arange(len(shares)), model.family.decide(model.outputs(design), model.threshold)
-        ]
+        decided = model.family.decide(model.outputs(design), model.threshold)
+        own = shares[np.arange(len(shares)), decided]
         counts["contested"] = int((shares.max(axis=1) < MAJORITY - SHARE_TIE).sum())
         counts["against_vote"] = int((shares.max(axis=1) - own > CLEAR_LEAD).sum())
     counts["unseen_group"] = int(np.count_nonzero(abs(design.matrix[:, width:]).sum(axis=1)))
@@ -108,7 +105,7 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
 
 
 def _level_counts(model: Scorer, design: Design) -> list[Array]:
-    """Count each factor's levels, and then its other values. A table without them gives none."""
+    """Count the rows at each level of each factor, and then at any other value."""
     table, factors = design.columns(), column_factors(model)
     if model.terms is None or not factors or absent_inputs(model.terms, table):
         return []
@@ -123,11 +120,12 @@ def _level_counts(model: Scorer, design: Design) -> list[Array]:
 
 def pooled_terms(model: Scorer) -> list[Term]:
     """Return the terms with a slope for every level, whose columns add up to the covariate."""
-    return [x for x in model.terms.slopes_by_level if x.weights is None] if model.terms else []
+    by_level = [x for x in model.terms.terms if x.factors] if model.terms else []
+    return [x for x in by_level if x.weights is None and not isinstance(x.value, Constant)]
 
 
 def profiled(model: Scorer, design: Design) -> Matrix:
-    """Return the design columns, then the offsets, then the covariate of each pooled term."""
+    """Return the columns that are summarised: the design, offsets and each pooled covariate."""
     matrix, width = design.matrix, model.slopes.shape[1]
     added = [np.where(np.isfinite(design.offset), design.offset, 0)]
     tables = {x: own for x, own, _ in model.terms.flat_tables} if model.terms else {}

@@ -1,8 +1,9 @@
-"""The registry of response families: what each one's linear predictor drives, and its mean."""
+"""The table of response families: which parameter the predictor gives, and the family's mean."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,78 +11,49 @@ from scipy import special
 
 
 class LocationFormula(NamedTuple):
-    """A function of a family's location, which is the inverse link, and of other parameters.
+    """A function of a family's *location*, which is the inverse link, and its other parameters."""
 
-    Attributes
-    ----------
-    needs
-        The names of the other parameters, which are PyMC's.
-    compute
-        Takes ``f``, the location, and a value for each of ``needs``. They are touched only through
-        ``f(name, *arguments)``, which applies one of `expressions.FUNCTIONS`, so that NumPy and the
-        exports share the formula.
-    text
-        The formula in the manual's words.
-    by_row
-        False if it needs a function that the exports lack, so that ``needs`` cannot vary by row.
-    """
-
+    #: The names of the other parameters, as in PyMC.
     needs: tuple[str, ...]
+    #: Takes ``f``, the location and those parameters. All its arithmetic goes through ``f(name,
+    #: *arguments)``, which applies one of `FUNCTIONS`, so that NumPy, SQL and ONNX share it.
     compute: Callable[..., Any]
+    #: The formula as the manual writes it.
     text: str
+    #: Whether the other parameters may vary by row. They may not if the exports lack a function.
     by_row: bool = True
 
 
 class Definition(NamedTuple):
-    """All that pmdepth knows of one family. A new likelihood needs only a new entry of `FAMILIES`.
-
-    Attributes
-    ----------
-    response
-        A "number", one of two classes ("binary"), or one of several "ordered" or "unordered" ones.
-    links
-        Its usual links, the default first.
-    pymc, pymc_mean
-        The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``, and its
-        location in terms of that variable's parameters, under the names that formulas use.
-    bambi
-        The name of Bambi's class for it.
-    aliases
-        Other names that users may give it.
-    has_trials
-        Whether each row counts successes in a number of trials, which is PyMC's first parameter.
-    sklearn
-        The estimator of scikit-learn that stands for it under a log link.
-    other_links
-        The links that it may also have.
-    location
-        What the inverse link of the predictor is, in words. `MEAN` if it is the expected response.
-    mean
-        The expected response, if the location is something else and there is a formula.
-    nonzero
-        The probability of a count above zero, by which a hurdle model divides. None if that is 1.
-    positive
-        Whether the location must be positive.
-    on_response_scale
-        Whether the location has the units of the response, and can be drawn beside it.
-    counts_classes
-        Whether a row of the response holds a count for each class.
-    """
+    """All that pmdepth knows of one family. A new likelihood needs only an entry in `FAMILIES`."""
 
     response: Literal["number", "binary", "ordered", "unordered"]
+    #: Its usual links, the default first.
     links: tuple[str, ...]
+    #: The name of PyMC's random variable, as in ``pm.Normal.dist().owner.op.name``.
     pymc: str | None = None
+    #: Gives the location from that variable's parameters. The arguments' names are those that a
+    #: `LocationFormula` uses.
     pymc_mean: Callable[..., Any] | None = None
+    #: The name of Bambi's class for the family.
     bambi: str | None = None
     aliases: tuple[str, ...] = ()
+    #: Whether each row counts successes in a number of trials, which is PyMC's first parameter.
     has_trials: bool = False
+    #: The estimator of scikit-learn that stands for it under a log link.
     sklearn: str = "PoissonRegressor"
     other_links: tuple[str, ...] = ()
+    #: What the inverse link of the predictor is, in words.
     location: str = "the mean"
+    #: The expected response, if the location is something else and there is a formula.
     mean: LocationFormula | None = None
+    #: The probability of a count above zero, by which a hurdle model divides. None if that is 1.
     nonzero: LocationFormula | None = None
+    #: Whether the location must be positive.
     positive: bool = False
+    #: Whether the location has the units of the response, and can be drawn beside it.
     on_response_scale: bool = True
+    #: Whether a row of the response holds a count for each class.
     counts_classes: bool = False
 
     @property
@@ -92,7 +64,7 @@ class Definition(NamedTuple):
 
 MEAN = Definition._field_defaults["location"]
 
-#: The family of a linear predictor whose likelihood is unknown, or that drives another parameter.
+#: The family of a linear predictor whose likelihood is unknown, or that gives another parameter.
 GENERIC = "generic"
 
 #: The prefixes that add zeros to a family. ``psi`` is the probability of the family's own part.
@@ -102,110 +74,91 @@ _OF_PROBABILITY = ("logit", "probit", "cloglog", "loglog")
 _OF_NUMBER = ("identity", "log", "softplus", "inverse")
 
 
-def _real(bambi: str | None = None, **fields: Any) -> Definition:
-    """Define a family whose location is any number."""
-    return Definition("number", ("identity", "log"), bambi=bambi, other_links=_OF_NUMBER, **fields)
+# Each of these defines a kind of family, and takes `Definition`'s arguments from ``pymc`` on.
+_binary = partial(Definition, "binary", _OF_PROBABILITY)
+_ordered = partial(Definition, "ordered", _OF_PROBABILITY)
+_softmax = partial(Definition, "unordered", ("softmax",))
+_real = partial(Definition, "number", ("identity", "log"), other_links=_OF_NUMBER)
+_count = partial(Definition, "number", ("log",), other_links=_OF_NUMBER, positive=True)
+_positive = partial(_count, sklearn="GammaRegressor")
 
 
-def _positive(bambi: str | None = None, **fields: Any) -> Definition:
-    """Define a family whose location is a positive number."""
-    fields = {"other_links": _OF_NUMBER, "sklearn": "GammaRegressor"} | fields
-    return Definition("number", ("log",), bambi=bambi, positive=True, **fields)
+def _asymmetric_laplace_mean(f: Callable[..., Any], mu: Any, b: Any, kappa: Any) -> Any:
+    return f("add", mu, f("divide", f("subtract", f("divide", 1.0, kappa), kappa), b))
 
 
-def _shifted(needs: tuple[str, ...], shift: Callable[..., Any], text: str) -> LocationFormula:
-    return LocationFormula(needs, lambda f, mu, *others: f("add", mu, shift(f, *others)), text)
+def _skew_normal_mean(f: Callable[..., Any], mu: Any, sigma: Any, alpha: Any) -> Any:
+    return f("add", mu, f("multiply", sigma, f("sin", f("arctan", alpha)), (2 / np.pi) ** 0.5))
 
 
-def _one_less_exp(f: Callable[..., Any], power: Any) -> Any:
-    return f("negative", f("expm1", power))
+def _negative_binomial_nonzero(f: Callable[..., Any], mu: Any, alpha: Any) -> Any:
+    log_of_zero = f("multiply", f("log1p", f("divide", mu, alpha)), f("negative", alpha))
+    return f("negative", f("expm1", log_of_zero))
 
 
 FAMILIES = {
-    "bernoulli": Definition("binary", _OF_PROBABILITY, "bernoulli", lambda p: p, "Bernoulli"),
-    "binomial": Definition(
-        "binary", _OF_PROBABILITY, "binomial", lambda trials, p: p, "Binomial", has_trials=True
-    ),
-    "betabinomial": Definition(
-        "binary",
-        _OF_PROBABILITY,
-        bambi="BetaBinomial",
+    "bernoulli": _binary("bernoulli", lambda p: p, "Bernoulli"),
+    "binomial": _binary("binomial", lambda trials, p: p, "Binomial", has_trials=True),
+    "betabinomial": _binary(
+        "beta_binomial",
+        lambda trials, alpha, beta: alpha / (alpha + beta),
+        "BetaBinomial",
         has_trials=True,
-        pymc="beta_binomial",
-        pymc_mean=lambda trials, alpha, beta: alpha / (alpha + beta),
     ),
-    "categorical": Definition("unordered", ("softmax",), "categorical", lambda p: p, "Categorical"),
-    "multinomial": Definition(
-        "unordered",
-        ("softmax",),
-        bambi="Multinomial",
-        counts_classes=True,
-        pymc="multinomial",
-        pymc_mean=lambda n, p: p,
-    ),
+    "categorical": _softmax("categorical", lambda p: p, "Categorical"),
+    "multinomial": _softmax("multinomial", lambda n, p: p, "Multinomial", counts_classes=True),
     # The expected shares are the softmax of the logarithms of the concentrations.
-    "dirichlet_multinomial": Definition(
-        "unordered",
-        ("softmax",),
-        bambi="DirichletMultinomial",
+    "dirichlet_multinomial": _softmax(
+        "dirichlet_multinomial",
+        lambda n, a: a / a.sum(axis=-1, keepdims=True),
+        "DirichletMultinomial",
         counts_classes=True,
-        pymc="dirichlet_multinomial",
-        pymc_mean=lambda n, a: a / a.sum(axis=-1, keepdims=True),
     ),
-    "ordinal": Definition(
-        "ordered",
-        _OF_PROBABILITY,
-        "categorical",
-        lambda p: p,
-        "Cumulative",
-        aliases=("cumulative",),
-    ),
-    "gaussian": _real(
-        "Gaussian", pymc="normal", pymc_mean=lambda mu, sigma: mu, aliases=("normal",)
-    ),
-    "t": _real("StudentT", pymc="t", pymc_mean=lambda nu, mu, sigma: mu, aliases=("studentt",)),
-    "laplace": _real("Laplace", pymc="laplace", pymc_mean=lambda mu, b: mu),
-    "logistic_errors": _real(pymc="logistic", pymc_mean=lambda mu, s: mu),
-    "cauchy": _real(location="the median", pymc="cauchy", pymc_mean=lambda alpha, beta: alpha),
+    "ordinal": _ordered("categorical", lambda p: p, "Cumulative", aliases=("cumulative",)),
+    "gaussian": _real("normal", lambda mu, sigma: mu, "Gaussian", aliases=("normal",)),
+    "t": _real("t", lambda nu, mu, sigma: mu, "StudentT", aliases=("studentt",)),
+    "laplace": _real("laplace", lambda mu, b: mu, "Laplace"),
+    "logistic_errors": _real("logistic", lambda mu, s: mu),
+    "cauchy": _real("cauchy", lambda alpha, beta: alpha, location="the median"),
     "asymmetriclaplace": _real(
+        "asymmetriclaplace",
+        lambda b, kappa, mu: mu,
         "AsymmetricLaplace",
         location="the quantile mu",
-        mean=_shifted(
-            ("b", "kappa"),
-            lambda f, b, kappa: f("divide", f("subtract", f("divide", 1.0, kappa), kappa), b),
-            "mu + (1/kappa - kappa) / b",
+        mean=LocationFormula(
+            ("b", "kappa"), _asymmetric_laplace_mean, "mu + (1/kappa - kappa) / b"
         ),
-        pymc="asymmetriclaplace",
-        pymc_mean=lambda b, kappa, mu: mu,
     ),
     "skewnormal": _real(
+        "skewnormal",
+        lambda mu, sigma, alpha: mu,
         location="the location mu",
-        mean=_shifted(
+        mean=LocationFormula(
             ("sigma", "alpha"),
-            lambda f, sigma, alpha: f(
-                "multiply", sigma, f("sin", f("arctan", alpha)), (2 / np.pi) ** 0.5
-            ),
+            _skew_normal_mean,
             "mu + sigma * alpha * sqrt(2 / pi / (1 + alpha**2))",
         ),
-        pymc="skewnormal",
-        pymc_mean=lambda mu, sigma, alpha: mu,
     ),
     "exgaussian": _real(
+        "exgaussian",
+        lambda mu, sigma, nu: mu,
         "ExGaussian",
         location="the normal part's mean mu",
-        mean=_shifted(("nu",), lambda f, nu: nu, "mu + nu"),
-        pymc="exgaussian",
-        pymc_mean=lambda mu, sigma, nu: mu,
+        mean=LocationFormula(("nu",), lambda f, mu, nu: f("add", mu, nu), "mu + nu"),
     ),
     "gumbel": _real(
+        "gumbel",
+        lambda mu, beta: mu,
         location="the mode mu",
-        mean=_shifted(
-            ("beta",), lambda f, beta: f("multiply", np.euler_gamma, beta), "mu + 0.5772 * beta"
+        mean=LocationFormula(
+            ("beta",),
+            lambda f, mu, beta: f("add", mu, f("multiply", np.euler_gamma, beta)),
+            "mu + 0.5772 * beta",
         ),
-        pymc="gumbel",
-        pymc_mean=lambda mu, beta: mu,
     ),
     "lognormal": _real(
+        "lognormal",
+        lambda mu, sigma: mu,
         "LogNormal",
         location="the logarithm's mean mu",
         on_response_scale=False,
@@ -214,59 +167,49 @@ FAMILIES = {
             lambda f, mu, sigma: f("exp", f("add", mu, f("multiply", sigma, sigma, 0.5))),
             "exp(mu + sigma**2 / 2)",
         ),
-        pymc="lognormal",
-        pymc_mean=lambda mu, sigma: mu,
     ),
     "vonmises": Definition(
         "number",
         ("identity",),
-        bambi="VonMises",
+        "vonmises",
+        lambda mu, kappa: mu,
+        "VonMises",
         location="the unwrapped mean direction",
-        pymc="vonmises",
-        pymc_mean=lambda mu, kappa: mu,
     ),
     "beta": Definition(
-        "number",
-        _OF_PROBABILITY,
-        bambi="Beta",
-        pymc="beta",
-        pymc_mean=lambda alpha, beta: alpha / (alpha + beta),
+        "number", _OF_PROBABILITY, "beta", lambda alpha, beta: alpha / (alpha + beta), "Beta"
     ),
-    "poisson": _positive(
+    "poisson": _count(
+        "poisson",
+        lambda mu: mu,
         "Poisson",
-        pymc="poisson",
-        pymc_mean=lambda mu: mu,
-        sklearn="PoissonRegressor",
         nonzero=LocationFormula(
-            (), lambda f, mu: _one_less_exp(f, f("negative", mu)), "1 - exp(-mu)"
+            (), lambda f, mu: f("negative", f("expm1", f("negative", mu))), "1 - exp(-mu)"
         ),
     ),
-    "negativebinomial": _positive(
+    "negativebinomial": _count(
+        "negative_binomial",
+        lambda alpha, p: alpha * (1 - p) / p,
         "NegativeBinomial",
-        pymc="negative_binomial",
-        pymc_mean=lambda alpha, p: alpha * (1 - p) / p,
-        sklearn="PoissonRegressor",
         other_links=(*_OF_NUMBER, "cloglog"),
         nonzero=LocationFormula(
-            ("alpha",),
-            lambda f, mu, alpha: _one_less_exp(
-                f, f("multiply", f("log1p", f("divide", mu, alpha)), f("negative", alpha))
-            ),
-            "1 - (1 + mu/alpha)**-alpha",
+            ("alpha",), _negative_binomial_nonzero, "1 - (1 + mu/alpha)**-alpha"
         ),
     ),
-    "gamma": _positive("Gamma", pymc="gamma", pymc_mean=lambda alpha, scale: alpha * scale),
-    "exponential": _positive("Exponential", pymc="exponential", pymc_mean=lambda scale: scale),
+    "gamma": _positive("gamma", lambda alpha, scale: alpha * scale, "Gamma"),
+    "exponential": _positive("exponential", lambda scale: scale, "Exponential"),
     "wald": _positive(
+        "wald",
+        lambda mu, lam, alpha: mu + alpha,
         "Wald",
         aliases=("inversegaussian",),
         other_links=(*_OF_NUMBER, "inverse_squared"),
-        pymc="wald",
-        pymc_mean=lambda mu, lam, alpha: mu + alpha,
     ),
-    # Bambi's predictor drives a Weibull's mean, and most PyMC models' its scale.
-    "weibull": _positive("Weibull", pymc="weibull", pymc_mean=lambda alpha, mean: mean),
+    # In Bambi the predictor gives a Weibull's mean, and in most PyMC models its scale.
+    "weibull": _positive("weibull", lambda alpha, mean: mean, "Weibull"),
     "weibull_scale": _positive(
+        "weibull",
+        lambda alpha, beta: beta,
         location="the scale beta",
         mean=LocationFormula(
             ("alpha",),
@@ -274,8 +217,6 @@ FAMILIES = {
             "beta * gamma(1 + 1/alpha)",
             by_row=False,
         ),
-        pymc="weibull",
-        pymc_mean=lambda alpha, beta: beta,
     ),
     GENERIC: Definition(
         "number",

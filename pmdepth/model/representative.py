@@ -1,24 +1,24 @@
-"""The draws that ship with a model, and what they say about new rows."""
+"""The draws that are saved with a model, and what they predict for new rows."""
 
 from __future__ import annotations
 
-import base64
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.layout import Layout
+from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.registry import HURDLE
-from pmdepth.model.scorer import DesignRows, Scorer
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 
-#: A row's spread must pass the greatest among the fit's rows by more than rounding.
+#: A row is unfamiliar only if its spread exceeds that of the fit's rows by more than this share.
 SPREAD_TIE = 1e-9
 
 #: The most draws that a file may hold. Choosing them takes memory in proportion to their number.
@@ -26,7 +26,7 @@ MOST_SAVED_DRAWS = 8_000
 
 
 class Part(NamedTuple):
-    """A term as a user would count it: its design columns, and its average for each output."""
+    """A term as `explain` shows it: its design columns, and its average for each output."""
 
     name: str
     columns: tuple[int, ...]
@@ -34,99 +34,52 @@ class Part(NamedTuple):
 
 
 class RowProfile(NamedTuple):
-    """Summaries of a set of rows, by which others can be compared with it. It holds no row.
-
-    Attributes
-    ----------
-    n_rows
-    shares
-        The share of the rows that is "contested", and so on, by name.
-    means, sds
-        Of each design column, each offset, and each of `Terms.slopes_by_level`. NaN if withheld.
-    largest_spread
-        A posterior standard deviation that no row's linear predictor exceeds.
-    edges, bands
-        For each score, some values that cut it into bands, and the number of rows in each band.
-    levels
-        For each factor that is a column, the rows of each level. The last counts all other rows.
-    parts
-        The terms that explain a row. None in a file of format version 2.
-    tails
-        By the position of each long-tailed column, its standard deviation over its mean deviation.
-    parameters
-        The profile under each other parameter that is a linear predictor, of the training rows.
-    """
+    """Summary statistics of a set of rows, with which other rows can be compared."""
 
     n_rows: int
+    #: The share of the rows that is "contested", "unfamiliar" and so on, by name.
     shares: dict[str, float]
+    #: The moments of each column of `profiles.profiled`; NaN where they are withheld.
     means: Array
     sds: Array
+    #: The largest posterior standard deviation of any row's linear predictor.
     largest_spread: float
+    #: For each score, the values that cut it into bands, and the number of rows in each band.
     edges: Sequence[Sequence[float]] = ()
     bands: Sequence[Sequence[int]] = ()
+    #: For each factor that is a column, the number of rows at each level, and then at any other.
     levels: Sequence[Sequence[int]] = ()
+    #: The terms that `explain` shows. None in a file of format version 2.
     parts: tuple[Part, ...] | None = None
+    #: For each long-tailed column, by position: its standard deviation over its mean deviation.
     tails: Mapping[str, float] = {}
+    #: The training rows' profile under each other parameter that is a linear predictor.
     parameters: Mapping[str, RowProfile] = {}
-
-    def encode(self) -> dict[str, Any]:
-        """Return the fields of the saved file."""
-        means, sds = ([None if np.isnan(x) else x for x in own.tolist()] for own in self[2:4])
-        parts = self.parts and [part._asdict() for part in self.parts]
-        others = {name: own.encode() for name, own in self.parameters.items()}
-        return self._asdict() | {"means": means, "sds": sds, "parts": parts, "parameters": others}
-
-    @classmethod
-    def decode(cls, content: dict[str, Any]) -> RowProfile:
-        """Read the fields that `encode` wrote."""
-        moments = {name: np.array(content[name], float) for name in ("means", "sds")}
-        parts = content.get("parts") and tuple(
-            Part(x["name"], tuple(map(int, x["columns"])), tuple(x["mean"]))
-            for x in content["parts"]
-        )
-        others = {name: cls.decode(x) for name, x in content.get("parameters", {}).items()}
-        fields: dict[str, Any] = content | moments | {"parts": parts, "parameters": others}
-        return cls(**fields)
 
 
 @dataclass(frozen=True, eq=False)
 class RepresentativeDraws:
-    """Draws that stand for the whole posterior. Intervals, votes and spreads use all of them.
+    """Draws that stand for the whole posterior. Intervals, votes and spreads use all of them."""
 
-    Attributes
-    ----------
-    vectors : (draws, coefficients)
-    weights : (draws,)
-        They sum to 1.
-    auxiliary
-        The (draws,) values of the other parameters on which the response depends.
-    bounds
-        Whether the observed response was "censored" or "truncated".
-    mean
-        The mean of the whole posterior. A file of format version 2 has none.
-    n_averaged
-        How many of the first draws the averages use; None for all.
-    error
-        How far those averages are from the whole posterior's, on the worst of the rows that were
-        checked: as a probability, or for a regression in posterior standard deviations.
-    profile
-        Of the rows that the median was found on. It is None only while these draws work it out.
-    recentred
-        Whether `slopes` shifts the draws so that their mean is `mean`.
-    parameters
-        The model of each other parameter that is itself a linear predictor. Its coefficients
-        follow the main ones in ``vectors``.
-    """
-
+    #: The (draws, coefficients) values, and their weights, which sum to 1.
     vectors: Array
     weights: Array
+    #: Each draw's value of the response's other parameters, such as sigma.
     auxiliary: dict[str, Array] = field(default_factory=dict)
+    #: Whether the observed response was "censored" or "truncated".
     bounds: str | None = None
+    #: The mean of the whole posterior. A file of format version 2 has none.
     mean: Array | None = None
+    #: How many of the first draws are `averaged`; None for all.
     n_averaged: int | None = None
+    #: The averages' worst error on the rows that were checked: in probability, or for a regression
+    #: in posterior standard deviations.
     error: float = 0.0
+    #: A summary of the fit's rows. It is None only while it is being worked out.
     profile: RowProfile | None = None
+    #: Whether `slopes` shifts the draws so that their mean is `mean`.
     recentred: bool = False
+    #: The other parameters that are linear predictors. In ``vectors`` they follow the main one.
     parameters: dict[str, Scorer] = field(default_factory=dict)
 
     @property
@@ -147,10 +100,8 @@ class RepresentativeDraws:
     def of_parameter(self, name: str) -> Predictive:
         """Return the predictions of one of the other `parameters`, as a model of its own."""
         model, both = self.parameters[name], self.with_parameters([name])
-        own, profile = (
-            slice(-len(model.vector), None),
-            self.profile and self.profile.parameters[name],
-        )
+        own = slice(-len(model.vector), None)
+        profile = self.profile and self.profile.parameters[name]
         mean = None if both.mean is None else both.mean[own]
         draws = RepresentativeDraws(both.vectors[:, own], self.weights, mean=mean, profile=profile)
         return Predictive(model, draws)
@@ -159,8 +110,8 @@ class RepresentativeDraws:
     def averaged(self) -> RepresentativeDraws:
         """The draws over which every probability, expected value and cost is averaged.
 
-        With their mean shifted to the posterior's, a few draws get the linear part of an average
-        exactly right on every row, and only its curvature rests on the choice of draws.
+        They are shifted to have the posterior's mean. The part of an average that is linear in the
+        coefficients is then exact, and only the rest depends on which draws were chosen.
         """
         if self.mean is None:
             return self
@@ -186,7 +137,7 @@ class RepresentativeDraws:
         return replace(self, vectors=self.mean + deviations)
 
     def slopes(self, layout: Layout, terms: Terms | None) -> Array:
-        """Return each draw's (outputs, columns) slopes, then those of the terms' extra columns."""
+        """Return each draw's (outputs, columns) slopes, then those for unseen groups."""
         slopes = np.array([layout.slopes(vector) for vector in self.vectors])
         mean = None if self.mean is None else layout.slopes(self.mean)
         if terms is not None and terms.averages.shape[0]:
@@ -195,50 +146,6 @@ class RepresentativeDraws:
             mean = mean if terms is None else terms.with_averages(mean)
             slopes += mean - np.tensordot(self.weights, slopes, 1)
         return slopes
-
-    def encode(self) -> dict[str, Any]:
-        """Return the fields of the saved file."""
-        assert self.profile is not None
-        values = self.vectors.astype("<f8", copy=False)
-        if self.mean is not None and np.array_equal(self.in_single_precision().vectors, values):
-            values = (values - self.mean).astype("<f4")
-        return {
-            "draws_error": self.error,
-            "auxiliary": {name: values.tolist() for name, values in self.auxiliary.items()},
-            "bounds": self.bounds,
-            "profile": self.profile.encode(),
-            "draws": {
-                "count": len(values),
-                "averaged": self.n_averaged,
-                "weights": self.weights.tolist() if np.ptp(self.weights) else None,
-                "mean": None if self.mean is None else self.mean.tolist(),
-                "type": values.dtype.name,
-                "values": base64.b64encode(values.tobytes()).decode(),
-            },
-        }
-
-    @classmethod
-    def decode(
-        cls, content: dict[str, Any], parameters: dict[str, Scorer]
-    ) -> RepresentativeDraws | None:
-        """Read the fields that `encode` wrote, if the file has them."""
-        if (draws := content["draws"]) is None:
-            return None
-        count = int(draws["count"])
-        kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
-        values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
-        mean = None if draws["mean"] is None else np.array(draws["mean"], float)
-        return cls(
-            mean + values if draws["type"] == "float32" else values,
-            np.array(draws["weights"] or [1 / count] * count, float),
-            {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
-            content["bounds"],
-            mean,
-            draws["averaged"] and int(draws["averaged"]),
-            float(content["draws_error"]),
-            RowProfile.decode(content["profile"]),
-            parameters=parameters,
-        )
 
 
 def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array | None) -> Iterator[Array]:
@@ -266,7 +173,7 @@ def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array | None) -> Iterat
 class Predictive:
     """The predictions of representative draws, made for a few rows at a time.
 
-    ``decides`` is whether the draws vote on a side of the threshold, as a classifier's do.
+    ``decides`` is whether each draw picks a class or a side of the threshold, so that they vote.
     """
 
     def __init__(self, model: Scorer, draws: RepresentativeDraws, decides: bool = False) -> None:
@@ -274,12 +181,10 @@ class Predictive:
 
     @property
     def n_classes(self) -> int:
-        """The number of classes that the draws vote between."""
-        return self.model.family.n_classes(len(self.model.slopes) - len(self.model.parameters))
+        return self.model.family.n_classes(self.model.n_outputs)
 
     @cached_property
     def averaged(self) -> Predictive:
-        """The predictions of the draws that averages use."""
         return Predictive(self.model, self.draws.averaged, self.decides)
 
     @cached_property
@@ -288,13 +193,12 @@ class Predictive:
         slopes = self.draws.slopes(self.model.columns.layout, self.model.terms)
         return np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
 
-    def predictors(self, design: DesignRows) -> Iterator[Array]:
+    def predictors(self, design: Design) -> Iterator[Array]:
         """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
         slopes = self._slopes[: design.matrix.shape[1]]
         for part in chunks(len(design.offset), slopes.shape[1], 2**17):
-            eta = (design.matrix[part] @ slopes).reshape(
-                -1, len(self.draws.weights), design.offset.shape[1]
-            )
+            eta = design.matrix[part] @ slopes
+            eta = eta.reshape(-1, len(self.draws.weights), design.offset.shape[1])
             if design.offset[part].any():
                 eta += design.offset[part, None]
             yield eta
@@ -303,13 +207,13 @@ class Predictive:
         """Return each draw's class probabilities, or its expected response, on a last axis."""
         return self.model.family.of_each_class(self._of_each_output(eta))
 
-    def mean(self, design: DesignRows) -> Array:
-        """Return the (rows, classes) posterior mean of `responses`: the number that ships."""
+    def mean(self, design: Design) -> Array:
+        """Return the (rows, classes) posterior mean of `responses`."""
         own = self.averaged
         means = [own.draws.weights @ own._of_each_output(eta) for eta in own.predictors(design)]
         return self.model.family.of_each_class(np.concatenate(means))
 
-    def decisions(self, design: DesignRows, costs: Array) -> Array:
+    def decisions(self, design: Design, costs: Array) -> Array:
         """Return the position of the class of least expected cost, by (truth, decision) costs."""
         return (self.mean(design) @ costs).argmin(axis=1)
 
@@ -347,7 +251,7 @@ class Predictive:
         """Return the posterior standard deviation of each row's most uncertain output."""
         eta = self._main(eta)
         eta = np.where(eta > -np.inf, eta, 0)  # Nothing is uncertain on a row without exposure.
-        if self.model.family.unordered:  # A softmax ignores what all classes have in common.
+        if self.model.family.unordered:  # A softmax ignores a shift that all classes share.
             eta = eta - eta.mean(axis=2, keepdims=True)
         deviations = eta - (self.draws.weights @ eta)[:, None]
         return np.sqrt(self.draws.weights @ deviations**2).max(axis=1)

@@ -1,7 +1,10 @@
-"""The one way in for rows: from the user's table to a design, and from there to a result a row.
+"""How the rows given to `predict` become predictions, in three steps.
 
-A model with terms reads the columns that it was given in training. A model without terms reads
-design columns. Which of the two it is depends on the model, and never on the table.
+1. Table. `frames.as_table` turns the user's rows into a pandas or NumPy table, and `dask` cuts one
+   that Dask holds into partitions.
+2. Design. `_design` turns each table into a design matrix: by `designs.read_design` if its columns
+   are the design's, and otherwise by `InputRows`, which works out the model's terms.
+3. Prediction. `score_rows` applies a function of `Scorer` or `Predictive` to the design.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.core.outliers import MAX_RANK
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_CELLS
-from pmdepth.model.dask.designs import LazyDesign, in_partitions
+from pmdepth.model.dask import LazyDesign, in_partitions
 from pmdepth.model.designs import Design, read_design
 from pmdepth.model.frames import as_table, compact, per_row, upright
 from pmdepth.model.input_rows import InputRows
@@ -32,10 +35,12 @@ NewGroups: TypeAlias = Literal["error", "population"]
 ErrorHandling: TypeAlias = Literal["raise", "coerce"]
 RowsToScore: TypeAlias = Design | InputRows | LazyDesign
 
+NO_ROW_SCORED = 'None of these rows can be scored. Leave errors="coerce" out to see why.'
+
 
 @dataclass(frozen=True)
 class RowOptions:
-    """The arguments that say how to read rows. `LinearModel.predict` describes each."""
+    """The arguments that say how to read rows, as `LinearModel.predict` describes them."""
 
     offset: Any = None
     new_groups: str = "error"
@@ -48,32 +53,34 @@ class RowOptions:
 
     @property
     def coerce(self) -> bool:
-        """Whether a row that cannot be scored is left blank."""
         return self.errors == "coerce"
 
 
 def read_rows(model: Scorer, X: Any, options: RowOptions) -> RowsToScore:
-    """Read rows that are to be scored once. Their design may be made one block at a time."""
-    return _in_partitions(_read, model, X, options)
+    """Read rows that are scored once, so that their whole design need not be in memory."""
+    return _read_tables(_design, model, X, options)
 
 
 def read_sample(model: Scorer, X: Any, options: RowOptions) -> Any:
-    """Read rows on which the draws vote, into one `Design` or `LazyDesign` without blank rows."""
-    design = _in_partitions(_read_whole, model, X, options)
+    """Read rows that are used many times, as one `Design` or `LazyDesign` without blank rows."""
+    design = _read_tables(_whole_design, model, X, options)
     design = design.without_blanks() if options.coerce else design
     if not len(design):
-        raise ValueError('None of these rows can be scored. Leave errors="coerce" out to see why.')
+        raise ValueError(NO_ROW_SCORED)
     return design
 
 
 def score_rows(
     model: Scorer, rows: RowsToScore, function: Callable[[Design], Array], coerce: bool
 ) -> Array:
-    """Return an array that has the function's result for each row, lazily if Dask holds them."""
+    """Return the function's result for each row. It is a Dask array if Dask holds the rows."""
     function = partial(_with_blanks, function) if coerce else function
     if isinstance(rows, LazyDesign):
-        return rows.rowwise(function, like=function(Design.of_zeros(model.columns)))
-    return rows.rowwise(function)
+        # The result for one row of zeros tells Dask the type and the shape of the others.
+        outputs, width = model.columns.layout.outputs, model.columns.width
+        like = function(Design(np.zeros((1, width)), np.zeros((1, outputs)), pd.RangeIndex(1)))
+        return rows.rowwise(partial(_of_each_row, function), like)
+    return _of_each_row(function, rows)
 
 
 def design_table(model: Scorer, rows: RowsToScore) -> pd.DataFrame:
@@ -110,13 +117,12 @@ def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
 
 def columns_last(model: Scorer, X: Any) -> Any:
     """Return X as a table, transposed if it is a DataArray whose columns come first."""
-    columns, X = model.columns, as_table(X)
-    return upright(
-        X, len(columns.names), columns.names, (*columns.dims, *model.coefficients.coords)
-    )
+    names, dims = model.columns.names, (*model.columns.dims, *model.coefficients.coords)
+    return upright(as_table(X), len(names), names, dims)
 
 
-def _in_partitions(read: Callable[..., Any], model: Scorer, X: Any, options: RowOptions) -> Any:
+def _read_tables(read: Callable[..., Any], model: Scorer, X: Any, options: RowOptions) -> Any:
+    """Apply ``read`` to X as a table, or to each of its partitions if Dask holds it."""
     if model.terms is None and model.untranslated is not None and model.through_model is None:
         raise ValueError(
             f"This model cannot read new rows, because {model.untranslated}. {ON_DESIGN}"
@@ -125,20 +131,11 @@ def _in_partitions(read: Callable[..., Any], model: Scorer, X: Any, options: Row
     return in_partitions(read_part, columns_last(model, X), by_class(options.offset, model.classes))
 
 
-def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | InputRows:
-    """Read a table that is in memory."""
+def _design(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | InputRows:
+    """Turn a table that is in memory into a design."""
     terms, log_link = model.terms, model.family.link_function.multiplicative
-    if terms is None and model.through_model is None:
-        return read_design(model.columns, X, offset, options.coerce, log_link)
-    if _reads_arrays(model) and isinstance(X, np.ndarray | list):
-        return _read(model.on_design(), options, X, offset)
-    if _lacks_inputs(model, X) and set(model.on_design().columns.needed) <= given_names(X).keys():
-        if terms is None or not terms.only_copy_inputs or model.parameters:
-            raise ValueError(
-                f"X holds design columns, and this model reads {listed(model.inputs)}. Pass X to "
-                "the model that on_design() returns, as in fit.on_design().predict(X)."
-            )
-        return _read(model.on_design(), options, X, offset)
+    if _holds_design_columns(model, X):
+        return read_design(model.on_design().columns, X, offset, options.coerce, log_link)
     if offset is not None:
         raise ValueError("The model works out the offset of these rows. Leave offset= out.")
     if terms is None or (model.through_model and isinstance(X, Mapping) and X.keys() & terms.fixed):
@@ -152,21 +149,28 @@ def _read(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | I
     return InputRows.of(terms, X, averages_groups(options.new_groups), options.coerce, log_link)
 
 
-def _reads_arrays(model: Scorer) -> bool:
-    """Whether the design columns are the inputs, and so give the order of an array's columns."""
+def _holds_design_columns(model: Scorer, X: Any) -> bool:
+    """Whether X holds design columns. They are refused if the model has other inputs."""
     terms = model.terms
-    return terms is not None and terms.only_copy_inputs and not (terms.matrices or model.parameters)
+    if terms is None and model.through_model is None:
+        return True
+    are_inputs = terms is not None and terms.only_copy_inputs and not model.parameters
+    if terms and are_inputs and not terms.matrices and isinstance(X, np.ndarray | list):
+        return True
+    given = given_names(X)
+    absent = absent_inputs(terms, given) if terms else set(model.inputs) - given.keys()
+    holds = bool(absent) and set(model.on_design().columns.needed) <= given.keys()
+    if holds and not are_inputs:
+        raise ValueError(
+            f"X holds design columns, and this model reads {listed(model.inputs)}. Pass X to "
+            "the model that on_design() returns, as in fit.on_design().predict(X)."
+        )
+    return holds
 
 
-def _lacks_inputs(model: Scorer, X: Any) -> bool:
-    if model.terms is None:
-        return not set(model.inputs) <= given_names(X).keys()
-    return bool(absent_inputs(model.terms, X))
-
-
-def _read_whole(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design:
+def _whole_design(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design:
     """Return the design of a table, with a copy of the columns that it was made from."""
-    rows = _read(model, options, X, offset)
+    rows = _design(model, options, X, offset)
     if isinstance(rows, Design):
         own = () if model.through_model else model.columns.names
         return rows.with_table(copied_columns(X, rows.index, without=own))
@@ -178,15 +182,15 @@ def _read_whole(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Desi
                 f"all the groups, so the limit for this model is {MAX_CELLS // width:,}. Find the "
                 "median on fewer of them; it can still predict them all."
             )
-    matrices, offsets = zip(*rows.in_blocks(partial(_groups_spread, model)), strict=True)
+    matrices, offsets = zip(*rows.in_blocks(partial(_groups_averaged, model)), strict=True)
     design = Design(compact(sparse.vstack(matrices, "csr")), np.concatenate(offsets), rows.index)
     inputs = {name: values.copy() for name, values in rows.columns.items()}
     without = [*inputs, *rows.terms.matrices]
     return design.with_table(copied_columns(X, rows.index, without) | inputs)
 
 
-def _groups_spread(model: Scorer, design: Design) -> tuple[Any, Array]:
-    """Return a block's matrix, with an unseen group spread over all groups, and its offset."""
+def _groups_averaged(model: Scorer, design: Design) -> tuple[Any, Array]:
+    """Return a block's matrix and offset. An unseen group gets equal weights on all the groups."""
     matrix, width = design.matrix, model.slopes.shape[1]
     if model.terms is not None and matrix.shape[1] > width:
         matrix = matrix[:, :width] + matrix[:, width:] @ model.terms.averages
@@ -194,15 +198,18 @@ def _groups_spread(model: Scorer, design: Design) -> tuple[Any, Array]:
 
 
 def _cells(model: Scorer, design: Design) -> tuple[Array, Array]:
-    cells = dense(_groups_spread(model, design)[0])[:, int(model.columns.constant) :]
+    cells = dense(_groups_averaged(model, design)[0])[:, int(model.columns.constant) :]
     return np.where(design.blank[:, None], np.nan, cells), design.offset
 
 
 def _with_blanks(function: Callable[[Design], Array], design: Design) -> Array:
     """Apply a function, and give NaN or None to the rows that cannot be scored."""
-    blank = design.blank
-    result = function(replace(design, offset=np.where(blank[:, None], 0, design.offset)))
+    result = function(design.with_blanks_as_zeros())
     kind = result.dtype.kind
     result = result.astype(float if kind in "iuf" else result.dtype if kind in "Mm" else object)
-    result[blank] = None
+    result[design.blank] = None
     return result
+
+
+def _of_each_row(function: Callable[[Design], Array], rows: Design | InputRows) -> Array:
+    return function(rows) if isinstance(rows, Design) else np.concatenate(rows.in_blocks(function))

@@ -9,6 +9,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -18,9 +19,9 @@ import pandas as pd
 from pmdepth.core.layout import Layout
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
+from pmdepth.model.earlier import migrated
 from pmdepth.model.families import Family
-from pmdepth.model.levels import spelt_number
-from pmdepth.model.representative import RepresentativeDraws
+from pmdepth.model.representative import Part, RepresentativeDraws, RowProfile
 from pmdepth.model.saved_terms import (
     decode_classes,
     decode_terms,
@@ -35,12 +36,51 @@ from pmdepth.version import __version__
 File: TypeAlias = str | os.PathLike[str] | IO[Any]
 
 
+T = TypeVar("T")
+
+FORMAT = "pmdepth.median"
+VERSION = 3
+
+#: Twice the size of the largest model's file with 1,000 draws.
+MAX_BYTES = 2**30
+
+
+class DepthFacts(NamedTuple):
+    """What a file says of a model's depth."""
+
+    depth: float
+    predicates: str
+    delta: float
+    exact: bool
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of_fields(cls, content: dict[str, Any]) -> DepthFacts:
+        facts = cls(*(content[field] for field in cls._fields))
+        return facts._replace(notes=tuple(facts.notes))
+
+
+def write_fields(
+    path: File, fields: dict[str, Any], metadata: Mapping[str, Any], if_too_large: str
+) -> None:
+    """Write a file of these fields. ``if_too_large`` is the cure that an error suggests."""
+    content = {"format": FORMAT, "version": VERSION, "pmdepth_version": __version__}
+    content |= {"metadata": _checked_metadata(metadata), **fields}
+    content["sha256"] = _digest(content)
+    lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
+    text = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+    if len(text) > MAX_BYTES:
+        raise ValueError(
+            f"The file would take {len(text) >> 20} MiB, and the limit is {MAX_BYTES >> 20}. "
+            f"{if_too_large}"
+        )
+    write_whole(path, text)
+
+
 def write_whole(path: File, content: bytes) -> None:
-    """Write beside the target and rename. A file that is replaced keeps its permissions."""
+    """Write a file whole or not at all. A file that is replaced keeps its permissions."""
     if not isinstance(path, str | os.PathLike):
-        if not hasattr(path, "write"):
-            raise TypeError(f"Expected a path or an open file; got {type(path).__name__}.")
-        path.write(content.decode() if hasattr(path, "encoding") else content)
+        _method(path, "write")(content.decode() if hasattr(path, "encoding") else content)
         return
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -58,130 +98,15 @@ def write_whole(path: File, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_start(path: File, size: int) -> bytes | str:
-    """Return a file's content, up to some size."""
-    if isinstance(path, str | os.PathLike):
-        with open(path, "rb") as file:
-            return file.read(size)
-    if not hasattr(path, "read"):
-        raise TypeError(f"Expected a path or an open file; got {type(path).__name__}.")
-    return path.read(size)
-
-
-def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    """Return a file's fields as the present version would have written them."""
-    if content["version"] == 1:
-        content = _from_version_1(content)
-    if content["version"] == 2:
-        content = _from_version_2(content)
-    return content
-
-
-def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    absent = dict.fromkeys(["class_type", "untranslated", "terms", "kept_terms", "draws"])
-    return content | absent | {"version": 2, "column_dims": [], "dropped_columns": []}
-
-
-def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    content = content | {"version": 3, "metadata": {}, "parameters": []}
-    if content.get("untranslated"):
-        note = f"This model takes design columns, because {content['untranslated']}."
-        content["notes"] = [*content["notes"], note]
-    if content.get("terms") is not None:
-        content["factors"] = [_factor_of_version_2(x, content) for x in content["factors"]]
-    if draws := content.get("draws"):
-        values = np.array([draw["values"] for draw in draws], "<f8")
-        content["draws"] = {
-            "count": len(draws),
-            "averaged": None,
-            "weights": [draw["weight"] for draw in draws],
-            "mean": None,
-            "type": "float64",
-            "values": base64.b64encode(values.tobytes()),
-        }
-    return {"auxiliary": {}, "bounds": None, "draws": None} | content
-
-
-def _factor_of_version_2(factor: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
-    """Find the dimension that a factor's labels came from.
-
-    Its own input held labels as well as codes, and still may unless a label spells a code.
-    """
-    labels = factor["labels"]
-    spelt = [spelt_number(str(label)) for label in labels]
-    if not labels or not isinstance(factor["source"], str):
-        return factor | {"dimension": None, "codes_only": False}
-    dims = [dim for dim, coords in content["coords"].items() if coords == labels]
-    shared = sum(other["labels"] == labels for other in content["factors"]) > 1
-    taken = not dims or shared or dims[0] in content["inputs"]
-    return factor | {
-        "dimension": f"{factor['source']}_label" if taken else dims[0],
-        "codes_only": spelt != factor["levels"] and not set(spelt).isdisjoint(factor["levels"]),
-    }
-
-
-T = TypeVar("T")
-
-FORMAT = "pmdepth.median"
-VERSION = 3
-
-#: Twice the file of the largest model with 1,000 draws.
-MAX_BYTES = 2**30
-
-
-class DepthFacts(NamedTuple):
-    """What is known of a saved model's depth."""
-
-    depth: float
-    predicates: str
-    delta: float
-    exact: bool
-    notes: tuple[str, ...]
-
-    @classmethod
-    def of_fields(cls, content: dict[str, Any]) -> DepthFacts:
-        """Pick them out of a file's fields."""
-        facts = cls(*(content[field] for field in cls._fields))
-        return facts._replace(notes=tuple(facts.notes))
-
-
-def write_saved(
-    path: File,
-    model: Scorer,
-    facts: DepthFacts,
-    draws: RepresentativeDraws | None,
-    metadata: Mapping[str, Any],
-) -> None:
-    """Write a model, and any draws, so that no reader sees half a file."""
-    others = {} if draws is None else draws.parameters
-    fields = facts._asdict() | _encode(model)
-    fields["parameters"] = [{"name": name, **_encode(x)} for name, x in others.items()]
-    fields |= {"draws": None} if draws is None else draws.encode()
-    write_fields(path, fields, metadata, "Save fewer draws with draws=.")
-
-
-def write_fields(
-    path: File, fields: dict[str, Any], metadata: Mapping[str, Any], if_too_large: str
-) -> None:
-    """Write any rule's fields, after the format and its version and before the checksum."""
-    content = {"format": FORMAT, "version": VERSION, "pmdepth_version": __version__}
-    content |= {"metadata": _checked_metadata(metadata), **fields}
-    content["sha256"] = _digest(content)
-    lines = (f"  {_json(key)}: {_field(value)}" for key, value in content.items())
-    text = ("{\n" + ",\n".join(lines) + "\n}\n").encode()
-    if len(text) > MAX_BYTES:
-        raise ValueError(
-            f"The file would take {len(text) >> 20} MiB, and the limit is {MAX_BYTES >> 20}. "
-            f"{if_too_large}"
-        )
-    write_whole(path, text)
-
-
 def read_saved(path: File, decode: Callable[[dict[str, Any]], T]) -> T:
     """Check a file of this or any earlier version, and decode its fields."""
     name = repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "The file"
     cure = "Load a file that fit.save wrote, or save the fit again."
-    text = read_start(path, MAX_BYTES + 1)
+    if isinstance(path, str | os.PathLike):
+        with open(path, "rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    else:
+        text = _method(path, "read")(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise ValueError(f"{name} is over {MAX_BYTES >> 20} MiB, so it is no saved median. {cure}")
     try:
@@ -205,25 +130,38 @@ def read_saved(path: File, decode: Callable[[dict[str, Any]], T]) -> T:
         raise ValueError(f"{name} is damaged, or was edited: {reason}. {cure}") from error
 
 
+def _method(file: Any, name: str) -> Any:
+    if not hasattr(file, name):
+        raise TypeError(f"Expected a path or an open file; got {type(file).__name__}.")
+    return getattr(file, name)
+
+
 def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return the user's metadata in JSON's types, and refuse any that would not come back."""
-    try:
+    with suppress(TypeError, ValueError):
         plain = json.loads(_json(dict(metadata), default=np.generic.item))
         if isinstance(metadata, Mapping) and plain == metadata:
             return plain
-    except (TypeError, ValueError):
-        pass
     raise TypeError(
         "metadata must be a dict with text for keys, which holds text, finite numbers, booleans, "
         "None, and lists and dicts of these. Turn anything else into text with str()."
     )
 
 
-def _encode(model: Scorer) -> dict[str, Any]:
-    names, columns = model.coefficients, model.columns
-    terms = zip(
-        names.labels, model.vector, columns.layout.columns, columns.layout.loadings, strict=True
-    )
+def encode_model(model: Scorer, draws: RepresentativeDraws | None) -> dict[str, Any]:
+    """Return the fields that hold a linear model and its draws."""
+    fields, others = _encode_scorer(model), {} if draws is None else draws.parameters
+    fields["parameters"] = [{"name": name, **_encode_scorer(x)} for name, x in others.items()]
+    return fields | ({"draws": None} if draws is None else _encode_draws(draws))
+
+
+def _encode_scorer(model: Scorer) -> dict[str, Any]:
+    names, columns, layout = model.coefficients, model.columns, model.columns.layout
+    terms = zip(names.labels, model.vector, layout.columns, layout.loadings, strict=True)
+    further = [
+        {"columns": x.columns.tolist(), "loadings": (x.loadings + 0.0).tolist()}
+        for x in layout.further
+    ]
     classes, class_type = (None, None) if model.classes is None else encode_classes(model.classes)
     return {
         "family": model.family.name,
@@ -246,11 +184,7 @@ def _encode(model: Scorer) -> dict[str, Any]:
             }
             for label, value, column, loadings in terms
         ],
-        **(
-            {"further": [_part(x) for x in columns.layout.further]}
-            if columns.layout.further
-            else {}
-        ),
+        **({"further": further} if further else {}),
         "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
         **({"formulas": dict(names.formulas)} if names.formulas else {}),
         "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
@@ -260,12 +194,8 @@ def _encode(model: Scorer) -> dict[str, Any]:
     }
 
 
-def _part(layout: Layout) -> dict[str, Any]:
-    return {"columns": layout.columns.tolist(), "loadings": (layout.loadings + 0.0).tolist()}
-
-
 def decode_scorer(content: dict[str, Any]) -> Scorer:
-    """Read the model among the fields that `write_saved` wrote."""
+    """Read the coefficients and the terms that `encode_model` wrote."""
     terms = content["coefficients"]
     constant = any(term["column"] is None for term in terms)
     layout = Layout(
@@ -298,10 +228,70 @@ def decode_scorer(content: dict[str, Any]) -> Scorer:
         content["classes"] and decode_classes(content["classes"], content["class_type"]),
         content["threshold"],
         content["temperature"],
-        None if content["terms"] is None else decode_terms(content, constant + len(columns.names)),
+        None if content["terms"] is None else decode_terms(content, columns.width),
         kept_terms=None if content["kept_terms"] is None else tuple(content["kept_terms"]),
         dropped=tuple(int(at) + constant for at in content["dropped_columns"]),
     )
+
+
+def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
+    assert draws.profile is not None
+    values = draws.vectors.astype("<f8", copy=False)
+    if draws.mean is not None and np.array_equal(draws.in_single_precision().vectors, values):
+        values = (values - draws.mean).astype("<f4")
+    return {
+        "draws_error": draws.error,
+        "auxiliary": {name: values.tolist() for name, values in draws.auxiliary.items()},
+        "bounds": draws.bounds,
+        "profile": _encode_profile(draws.profile),
+        "draws": {
+            "count": len(values),
+            "averaged": draws.n_averaged,
+            "weights": draws.weights.tolist() if np.ptp(draws.weights) else None,
+            "mean": None if draws.mean is None else draws.mean.tolist(),
+            "type": values.dtype.name,
+            "values": base64.b64encode(values.tobytes()).decode(),
+        },
+    }
+
+
+def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
+    """Read the draws that `encode_model` wrote, if the file has any."""
+    if (draws := content["draws"]) is None:
+        return None
+    count = int(draws["count"])
+    kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
+    values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
+    mean = None if draws["mean"] is None else np.array(draws["mean"], float)
+    return RepresentativeDraws(
+        mean + values if draws["type"] == "float32" else values,
+        np.array(draws["weights"] or [1 / count] * count, float),
+        {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
+        content["bounds"],
+        mean,
+        draws["averaged"] and int(draws["averaged"]),
+        float(content["draws_error"]),
+        _decode_profile(content["profile"]),
+        parameters={x["name"]: decode_scorer(x) for x in content["parameters"]},
+    )
+
+
+def _encode_profile(profile: RowProfile) -> dict[str, Any]:
+    return profile._asdict() | {
+        "means": [None if np.isnan(x) else x for x in profile.means.tolist()],
+        "sds": [None if np.isnan(x) else x for x in profile.sds.tolist()],
+        "parts": profile.parts and [part._asdict() for part in profile.parts],
+        "parameters": {name: _encode_profile(x) for name, x in profile.parameters.items()},
+    }
+
+
+def _decode_profile(content: dict[str, Any]) -> RowProfile:
+    parts = content["parts"] and tuple(
+        Part(x["name"], tuple(map(int, x["columns"])), tuple(x["mean"])) for x in content["parts"]
+    )
+    others = {name: _decode_profile(x) for name, x in content["parameters"].items()}
+    means, sds = np.array(content["means"], float), np.array(content["sds"], float)
+    return RowProfile(**content)._replace(means=means, sds=sds, parts=parts, parameters=others)
 
 
 def _json(value: Any, **options: Any) -> str:
@@ -316,6 +306,6 @@ def _field(value: Any) -> str:
 
 
 def _digest(content: dict[str, Any]) -> str:
-    """Hash the values, not the text: other line ends, indents or number formats are no damage."""
+    """Hash the values and not the text, so that other line ends or indents leave a file valid."""
     values = json.loads(_json(content), parse_int=float)
     return hashlib.sha256(_json(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

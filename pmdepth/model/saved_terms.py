@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,11 @@ from pmdepth.model.terms import Term, Terms
 def encode_classes(classes: Array) -> tuple[list[Any], str]:
     """Return labels as JSON can hold them, and their dtype. Refuse any that would change."""
     dtype = "str" if classes.dtype.kind == "U" else str(classes.dtype)
-    try:
+    with suppress(KeyError, TypeError, ValueError):
         plain = classes.astype({"M": str, "m": np.int64}.get(classes.dtype.kind, classes.dtype))
         labels = [_encode_label(label) for label in plain]
         if (decode_classes(labels, dtype) == classes).all():
             return labels, dtype
-    except (KeyError, TypeError, ValueError):
-        pass
     raise ValueError(
         f"The classes {classes.tolist()!r} would not come back from a file as they are. Name them "
         "with classes= as text, numbers, booleans, dates, durations or intervals."
@@ -41,7 +40,7 @@ def encode_classes(classes: Array) -> tuple[list[Any], str]:
 
 
 def decode_classes(labels: list[Any], dtype: str | None) -> Array:
-    """Rebuild the labels. A file of version 1 has no dtype."""
+    """Rebuild the labels that `encode_classes` wrote. A file of version 1 has no dtype."""
     if dtype is not None and dtype.startswith("timedelta"):
         return np.array(labels, dtype=np.int64).astype(dtype)
     return np.array([_decode_label(label) for label in labels], dtype=dtype)
@@ -62,10 +61,8 @@ def _encode_label(label: Any) -> Any:
     if isinstance(label, str | int | float):
         return label
     if isinstance(label, pd.Interval):
-        return {
-            "interval": [_encode_label(label.left), _encode_label(label.right)],
-            "closed": label.closed,
-        }
+        ends = [_encode_label(label.left), _encode_label(label.right)]
+        return {"interval": ends, "closed": label.closed}
     if isinstance(label, dt.datetime):
         return {"timestamp": label.isoformat(), "zone": label.tzinfo and str(label.tzinfo)}
     if isinstance(label, dt.date):
@@ -94,15 +91,9 @@ def _decode_label(label: Any) -> Any:
     return label
 
 
-#: JSON has no numbers for these, and a bound such as that of a clip may be one.
-_NOT_FINITE = ("inf", "-inf", "nan")
-
-
 def encode_terms(terms: Terms) -> dict[str, Any]:
     """Return the file's fields. A factor comes after those that its own source looks up."""
-    factors = sorted(
-        terms.factors, key=lambda x: 0 if isinstance(x.source, str) else x.source.nesting
-    )
+    factors = sorted(terms.factors, key=lambda x: getattr(x.source, "nesting", 0))
     places = {factor: at for at, factor in enumerate(factors)}
     return {
         "inputs": list(terms.inputs),
@@ -141,10 +132,8 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
     factors: list[Factor] = []
     for x in content["factors"]:
         source = x["source"] if isinstance(x["source"], str) else _decode(x["source"], factors)
-        levels, labels = tuple(x["levels"]), tuple(x["labels"])
-        factors.append(
-            Factor(x["name"], source, levels, x["group"], labels, x["dimension"], x["codes_only"])
-        )
+        others = (x[key] for key in ("levels", "group", "labels", "dimension", "codes_only"))
+        factors.append(Factor(x["name"], source, *others))
     terms = tuple(
         Term(
             x["name"],
@@ -181,13 +170,8 @@ def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
         other = {} if np.isnan(expression.otherwise) else {"otherwise": expression.otherwise}
         return {"lookup": table | other}
     assert isinstance(expression, Polynomial)
-    return {
-        "polynomial": {
-            "argument": _encode(expression.argument, places),
-            "starts": expression.starts.tolist(),
-            "coefficients": expression.coefficients.tolist(),
-        }
-    }
+    table = {"starts": expression.starts.tolist(), "coefficients": expression.coefficients.tolist()}
+    return {"polynomial": {"argument": _encode(expression.argument, places), **table}}
 
 
 def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expression:
@@ -198,7 +182,7 @@ def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expres
     if not isinstance(content, dict) or len(content) != 1:
         raise ValueError("an expression is neither a number nor an object with one key")
     ((kind, parts),) = content.items()
-    if kind == "constant" and parts in _NOT_FINITE:
+    if kind == "constant" and parts in ("inf", "-inf", "nan"):  # JSON has no such numbers.
         return Constant(float(parts))
     if kind == "input":
         return Input(str(parts))

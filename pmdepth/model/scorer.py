@@ -10,62 +10,32 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from pmdepth.core.arrays import Array, Matrix
+from pmdepth.core.arrays import Array
 from pmdepth.core.layout import linear_predictor
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
+from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.families import Family
 from pmdepth.model.terms import Terms
 
-#: The cure for a model that cannot read rows, or cannot take its way of reading them along.
+#: What an error suggests if a model's terms cannot read new rows, or cannot be saved or exported.
 ON_DESIGN = "fit.on_design() is the same model on design columns, like those of fit.design()."
 
 
 class RowReader(Protocol):
-    """A live model that works out the design of rows for which it has no terms."""
+    """A PyMC model that works out the design of rows itself, for want of terms."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the data that it reads, and of the columns of any matrix among them."""
 
-    def design(self, X: Any) -> Any:
-        """Return the `Design` of a table."""
-
-
-class DesignRows(Protocol):
-    """Rows of design columns, any constant column first, with their (rows, outputs) offset."""
-
-    @property
-    def matrix(self) -> Matrix:
-        """The (rows, columns) design."""
-
-    @property
-    def offset(self) -> Array:
-        """The known part of each linear predictor."""
+    def design(self, X: Any) -> Design: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Coefficients, and how they turn rows into predictions.
-
-    Attributes
-    ----------
-    vector, coefficients, columns, family, classes, threshold
-    temperature
-        What gives probabilities without draws, by dividing the linear predictor. Only a rule that
-        was fitted to votes has one, and a file of format version 1 or 2.
-    terms
-        How rows become design columns. None if they are those columns, or if that is not known.
-    untranslated
-        Why there are no terms though rows are not design columns, or why some terms call Python.
-    through_model
-        Reads the rows that the terms cannot.
-    kept_terms, dropped
-        The terms of a small model, and the positions of the design columns that it does not use.
-    parameters
-        In a joined model, the link of each parameter whose predictor is one of the last outputs.
-    """
+    """A vector of coefficients, and all that is needed to predict rows with it."""
 
     vector: Array
     coefficients: Coefficients
@@ -73,62 +43,56 @@ class Scorer:
     family: Family
     classes: Array | None
     threshold: float
+    #: Without draws, probabilities come from the linear predictor divided by this. Only a rule that
+    #: was fitted to votes has one, and a file of format version 1 or 2.
     temperature: float | None = None
+    #: How rows become design columns. None if they are those columns, or if that is not known.
     terms: Terms | None = None
+    #: Why there are no terms though rows are not design columns, or why some terms need Python.
     untranslated: str | None = None
+    #: The PyMC model's own reader, for the rows that the terms cannot read.
     through_model: RowReader | None = None
+    #: The terms of a small model, and the positions of the design columns that it does not use.
     kept_terms: tuple[str, ...] | None = None
     dropped: tuple[int, ...] = ()
+    #: After `joint.joined`, the link of each other parameter that has an output of its own.
     parameters: Mapping[str, Family] = field(default_factory=dict)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The names of the columns that are read in place of design columns."""
+        """The columns that rows must have; empty if the rows are design columns."""
         if self.terms is not None:
             return self.terms.inputs
         return () if self.through_model is None else self.through_model.inputs
 
     def on_design(self) -> Scorer:
-        """Return the model that reads design columns. One that is not an input lacks its name."""
+        """Return the model that reads design columns, renamed where they could pass for inputs."""
         return self._on_design
 
     def without_row_labels(self) -> Scorer:
-        """Return the model with numbers for the labels of any effects of single training rows."""
-        if self.terms is None or not self.terms.own_effects:
+        """Replace by numbers the labels of any effects that belong to single training rows."""
+        names, old, terms = self.coefficients, self.columns, self.terms
+        if terms is None or not terms.own_effects:
             return self
-        names, old = self.coefficients, self.columns
-        own = [x for x in self.terms.terms if x.name in self.terms.own_effects]
+        own = [x for x in terms.terms if x.name in terms.own_effects]
         places = np.concatenate([x.columns.ravel() for x in own])
-        sizes = {
-            len(x.levels) for term in own for x in term.factors if isinstance(x.source, Constant)
-        }
+        by_row = [x for x in terms.factors if isinstance(x.source, Constant)]
+        sizes = {len(x.levels) for term in own for x in term.factors if x in by_row}
         used = np.isin(old.layout.columns, places)
-        dims = {
-            dim for x, part in names.slices.items() if used[part].any() for dim in names.dims[x]
-        }
+        dims = {dim for x, at in names.slices.items() if used[at].any() for dim in names.dims[x]}
         numbered = {x: pd.RangeIndex(len(names.coords[x]), name=x) for x in dims}
         numbered = {x: index for x, index in numbered.items() if len(index) in sizes}
         names = replace(names, coords={**names.coords, **numbered})
-        labels = dict(
-            zip(old.layout.columns[used], np.array(names.labels)[used].tolist(), strict=True)
-        )
+        labels = {at: names.labels[x] for x, at in enumerate(old.layout.columns) if used[x]}
         columns = tuple(labels.get(at, x) for at, x in enumerate(old.names, old.constant))
-        plain = {
-            x: replace(x, labels=()) for x in self.terms.factors if isinstance(x.source, Constant)
-        }
-        terms = (
-            replace(x, factors=tuple(plain.get(y, y) for y in x.factors)) for x in self.terms.terms
-        )
-        return replace(
-            self,
-            coefficients=names,
-            columns=replace(old, names=columns),
-            terms=replace(self.terms, terms=tuple(terms)),
-        )
+        plain = {x: replace(x, labels=()) for x in by_row}
+        each = [replace(x, factors=tuple(plain.get(y, y) for y in x.factors)) for x in terms.terms]
+        terms = replace(terms, terms=tuple(each))
+        return replace(self, coefficients=names, columns=replace(old, names=columns), terms=terms)
 
     @cached_property
     def with_own_inputs(self) -> Scorer:
-        """The same model, without the inputs that only the dropped columns use."""
+        """The same model, without the inputs that only a small model's dropped terms use."""
         if not self.dropped:
             return self
         full, terms = self.columns, self.terms
@@ -137,9 +101,8 @@ class Scorer:
         if terms is None:
             return own
         terms = replace(terms, terms=tuple(x for x in terms.terms if not x.is_within(self.dropped)))
-        return replace(
-            own, terms=terms, untranslated=own.untranslated if terms.python_calls else None
-        )
+        untranslated = self.untranslated if terms.python_calls else None
+        return replace(own, terms=terms, untranslated=untranslated)
 
     @cached_property
     def _on_design(self) -> Scorer:
@@ -168,14 +131,24 @@ class Scorer:
         """The (outputs, columns) matrix of the coefficients, any constant column first."""
         return self.columns.layout.slopes(self.vector)
 
-    def outputs(self, design: DesignRows) -> Array:
+    @cached_property
+    def slopes_with_averages(self) -> Array:
+        """`slopes`, followed by the average over the groups for each column of unseen groups."""
+        return self.slopes if self.terms is None else self.terms.with_averages(self.slopes)
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of linear predictors, not counting those of other `parameters`."""
+        return len(self.slopes) - len(self.parameters)
+
+    def outputs(self, design: Design) -> Array:
         """Return the (rows, outputs) linear predictor."""
         averaged = design.matrix.shape[1] > self.slopes.shape[1]
-        slopes = self._slopes_with_averages if averaged else self.slopes
+        slopes = self.slopes_with_averages if averaged else self.slopes
         return linear_predictor(design.matrix, design.offset, slopes)
 
     def exported_terms(self, target: str) -> Terms:
-        """Return the terms that an export starts from, or refuse if it would need Python."""
+        """Return the terms to write as ``target``, and refuse if some of them need Python."""
         if self.untranslated is not None:
             raise ValueError(
                 f"This model cannot be written as {target}, because {self.untranslated}. Make that "
@@ -183,24 +156,18 @@ class Scorer:
             )
         return self.terms or Terms.of_columns(self.columns)
 
-    @cached_property
-    def _slopes_with_averages(self) -> Array:
-        """The slopes, then those of the extra columns in which unseen groups have their cells."""
-        assert self.terms is not None
-        return self.terms.with_averages(self.slopes)
-
-    def linear_predictor(self, design: DesignRows) -> Array:
+    def linear_predictor(self, design: Design) -> Array:
         """Return the linear predictor, without an axis of outputs if there is only one."""
         eta = self.outputs(design)
         return eta[:, 0] if eta.shape[1] == 1 else eta
 
-    def predict(self, design: DesignRows) -> Array:
+    def predict(self, design: Design) -> Array:
         """Return each row's label, or its mean response."""
         eta = self.outputs(design)
         if self.classes is None:
             return self.family.mean(eta[:, 0])
         return self.classes[self.family.decide(eta, self.threshold)]
 
-    def probabilities(self, design: DesignRows) -> Array:
+    def probabilities(self, design: Design) -> Array:
         """Return the probability of each class under these coefficients alone."""
         return np.exp(self.family.log_proba(self.outputs(design), self.temperature or 1.0))

@@ -1,4 +1,4 @@
-"""Reducing rows, in any form that users have, to one column for each of a model's inputs."""
+"""Picking out of the user's table one column for each of a model's inputs."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ import xarray as xr
 from pmdepth.core.arrays import dense
 from pmdepth.messages import listed
 from pmdepth.model.checks import unmasked
-from pmdepth.model.frames import Frame, as_column, as_table, upright
+from pmdepth.model.frames import NO_ROWS, Frame, as_column, as_table, upright
 from pmdepth.model.labels import align, align_together, labels_of
 from pmdepth.model.scorer import ON_DESIGN
 from pmdepth.model.terms import Terms
 
 
 class InputColumns(NamedTuple):
-    """One-dimensional arrays of one length, by input, and the labels of the rows."""
+    """A one-dimensional array for each input, and the labels of the rows."""
 
     columns: dict[str, Any]
     index: pd.Index
 
 
 def given_names(X: Any) -> dict[str, Any]:
-    """Return the keys of whatever may be the columns of X, by their text."""
+    """Return the keys of the columns that X may have, each under its name as text."""
     if isinstance(X, Mapping):
         names: Any = X
     elif isinstance(X, pd.Series):
@@ -44,7 +44,7 @@ def given_names(X: Any) -> dict[str, Any]:
 
 
 def absent_inputs(terms: Terms, X: Any) -> list[str]:
-    """Return the inputs that X has no column for. A whole matrix stands for its columns."""
+    """Return the inputs that X lacks. It may have a whole matrix in place of its columns."""
     given = given_names(X)
     covered = {x for name, columns in terms.matrices.items() if name in given for x in columns}
     covered |= {str(x.source) for x in terms.factors if x.dimension in given}
@@ -52,7 +52,7 @@ def absent_inputs(terms: Terms, X: Any) -> list[str]:
 
 
 def copied_columns(X: Any, index: pd.Index, without: Collection[str] = ()) -> dict[str, Any]:
-    """Copy the columns of a frame or a dict that have a value for each row, in the rows' order."""
+    """Copy the columns of a frame or a dict that have a value for each row of ``index``."""
     if not isinstance(X, Mapping | pd.DataFrame):
         return {}
     copies, without = {}, set(without)
@@ -67,7 +67,7 @@ def copied_columns(X: Any, index: pd.Index, without: Collection[str] = ()) -> di
 
 
 def read_columns(terms: Terms, X: Any) -> InputColumns:
-    """Pick out the columns that the terms need. Their cells are not looked at yet."""
+    """Pick out the columns that the terms need, without converting or checking their cells."""
     if isinstance(X, pd.Series) and not absent_inputs(terms, X):
         X = X.to_frame().T.infer_objects()
     given = given_names(X)
@@ -83,7 +83,7 @@ def read_columns(terms: Terms, X: Any) -> InputColumns:
     flat = dict.fromkeys([*terms.inputs, *(x for factor in terms.factors for x in factor.columns)])
     wanted = [name for name in (*terms.matrices, *flat) if name in given]
     if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:
-        # Taking each column out of a frame costs as much as scoring one row.
+        # For a single row, taking each column out of the frame would double the time.
         row = dict(zip(given, X.to_numpy(dtype=object)[0], strict=True))
         return InputColumns({name: _column(name, [row[name]]) for name in wanted}, X.index)
     arrays = {name: as_table(X[given[name]]) for name in wanted}
@@ -97,14 +97,15 @@ def read_columns(terms: Terms, X: Any) -> InputColumns:
     for name in arrays.keys() & terms.matrices.keys():
         if not columns.keys() >= set(terms.matrices[name]) & set(terms.inputs):
             columns |= _split_matrix(name, terms.matrices[name], terms.inputs, arrays[name])
-    index = pd.RangeIndex(_count_rows(columns or X)) if index is None else index
+    if index is None:
+        index = pd.RangeIndex(next((len(x) for x in (columns or X).values() if np.ndim(x)), 1))
     if not len(index):
-        raise ValueError("X has no rows. Pass the rows to decide on; they need no labels.")
+        raise ValueError(NO_ROWS)
     return InputColumns({x: _of_length(x, columns[x], len(index)) for x in columns}, index)
 
 
 def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
-    """Return the one vector or matrix that X must be as a whole, since it does not name it."""
+    """Return the name of the model's only vector or matrix, which X then is. Else refuse X."""
     in_matrices = {name for columns in terms.matrices.values() for name in columns}
     whole = [*terms.matrices, *(name for name in terms.inputs if name not in in_matrices)]
     unnamed = not isinstance(X, Mapping) and (terms.matrices or not hasattr(X, "columns"))
@@ -122,6 +123,7 @@ def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
 
 
 def _rows_first(terms: Terms, name: str, values: Any) -> Any:
+    """Transpose a matrix that came with its columns first, or as a Series of one row."""
     if name not in terms.matrices:
         return values
     names = terms.matrices[name]
@@ -153,13 +155,9 @@ def _split_matrix(
 ) -> dict[str, Any]:
     """Return a matrix's columns: by label if both sides have labels, and otherwise in order.
 
-    It may have just those columns that are among the inputs.
+    The matrix may lack the columns that are not among the ``inputs``.
     """
-    if (
-        isinstance(values, pd.Series)
-        and len(values)
-        and isinstance(values.iloc[0], list | np.ndarray)
-    ):
+    if isinstance(values, pd.Series) and isinstance(next(iter(values), None), list | np.ndarray):
         values = values.tolist()
     frame = Frame.of(values, len(names), names)
     unlabelled = list(names) == [f"{name}[{at}]" for at in range(len(names))]
@@ -175,13 +173,8 @@ def _split_matrix(
             f"{name!r} has {frame.width} columns, but in training it had {len(names)}. Only the "
             "number of rows may change."
         )
-    cells = frame.cells if isinstance(frame.cells, pd.DataFrame) else dense(frame.cells)
-    pick = cells.iloc if isinstance(cells, pd.DataFrame) else cells
-    return {x: _column(x, pick[:, at]) for x, at in zip(names, positions, strict=True)}
-
-
-def _count_rows(columns: Mapping[Any, Any]) -> int:
-    return next((len(values) for values in columns.values() if np.ndim(values)), 1)
+    cells = frame.cells.iloc if isinstance(frame.cells, pd.DataFrame) else dense(frame.cells)
+    return {x: _column(x, cells[:, at]) for x, at in zip(names, positions, strict=True)}
 
 
 def _of_length(name: str, values: Any, n_rows: int) -> Any:

@@ -1,4 +1,4 @@
-"""A model's design as data: how rows become design columns, with no model at hand."""
+"""The terms of a model, which turn rows into design columns without PyMC or Bambi."""
 
 from __future__ import annotations
 
@@ -31,30 +31,20 @@ from pmdepth.model.levels import UNSEEN
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """One number for each row, which goes into one design column. A row's levels pick the column.
+    """A number for each row, which goes into the design column that the row's levels pick.
 
-    A plain covariate has no factors and always the same column. A group's slope has the covariate
-    for its value, and a column for each group. So a row has one cell for each term, however many
-    groups there are.
-
-    Attributes
-    ----------
-    name
-        What to call it in a message.
-    value
-    columns : (levels of the first factor, levels of the second, ...)
-        The position of the design column for each combination of levels. The constant column, if
-        there is one, is column 0.
-    factors
-        Those that are groups come last.
-    weights : shaped like ``columns``, or None for ones
-        What multiplies the value: 0 for a reference level, or a covariate of each group.
+    A plain covariate has no factors, and always the same column. A slope that varies by group has
+    the covariate as its value, and a column for each group. So a row has one cell for each term,
+    however many groups there are.
     """
 
     name: str
     value: Expression
+    #: The design column of each combination of levels, with an axis for each factor.
     columns: Array
+    #: The factors that are groups come last.
     factors: tuple[Factor, ...] = ()
+    #: What multiplies the value in each of those columns, such as 0 for a reference level.
     weights: Array | None = None
 
     def __post_init__(self) -> None:
@@ -81,45 +71,23 @@ class Term:
         own, weights = self.by_group()
         return bool(np.isin(own[weights != 0], columns).all())
 
-    def effects(self, slopes: Array) -> tuple[Array, Array]:
-        """Return what multiplies the value for each combination of levels, and for unseen groups.
-
-        ``slopes`` has a last axis of design columns. The first result replaces it by the axes of
-        `columns`. The second is the mean over the groups, and lacks their axes.
-        """
-        effects = slopes[..., self.columns] * (1.0 if self.weights is None else self.weights)
-        n_group_axes = sum(factor.is_group for factor in self.factors)
-        return effects, effects.mean(axis=tuple(range(-n_group_axes, 0)))
-
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """All that turns a flat table of rows into a design.
+    """All that turns a flat table of rows into a design."""
 
-    Attributes
-    ----------
-    terms
-        The constant column is a term too, whose value is 1.
-    offsets
-        The known part of each output.
-    width
-        The number of design columns, with the constant one.
-    matrices
-        For each matrix in `pm.Data`, the names of its columns in the flat table.
-    matrix_dims
-        For each of those matrices, the name of its dimension of columns, if it has one.
-    booleans
-        The inputs that held True and False in training.
-    fixed
-        The `pm.Data` that the terms hold at their training values.
-    """
-
+    #: The constant column is a term too, whose value is 1.
     terms: tuple[Term, ...]
+    #: The offset of each output.
     offsets: tuple[Expression, ...]
+    #: The number of design columns, with the constant one, which is column 0.
     width: int
+    #: For each matrix in `pm.Data`, the names of its columns, and that of their dimension.
     matrices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     matrix_dims: Mapping[str, str] = field(default_factory=dict)
+    #: The inputs that held True and False in training.
     booleans: tuple[str, ...] = ()
+    #: The `pm.Data` that the terms hold at their training values.
     fixed: tuple[str, ...] = ()
 
     @classmethod
@@ -144,6 +112,13 @@ class Terms:
         return tuple(dict.fromkeys([*(x for term in self.terms for x in term.factors), *looked_up]))
 
     @cached_property
+    def compared_factors(self) -> set[Factor]:
+        """The factors that are only compared with a value, as in ``g == "a"``."""
+        lookups = (x for x in self._parts() if isinstance(x, Lookup))
+        compared = {x.factor for x in lookups if math.isfinite(x.otherwise)}
+        return compared.difference(*(term.factors for term in self.terms))
+
+    @cached_property
     def numbers(self) -> tuple[str, ...]:
         """The columns that must hold numbers."""
         return tuple(dict.fromkeys(x.name for x in self._parts() if isinstance(x, Input)))
@@ -152,12 +127,11 @@ class Terms:
     def finite_inputs(self) -> tuple[str, ...]:
         """The `numbers` that must be finite: all but those that are only added to an offset."""
         added = [y for x in self.offsets for y in _summands(x)]
-        others = replace(self, offsets=tuple(x for x in added if not isinstance(x, Input)))
-        return others.numbers
+        return replace(self, offsets=tuple(x for x in added if not isinstance(x, Input))).numbers
 
     @cached_property
     def python_calls(self) -> tuple[PythonCall, ...]:
-        """The parts that have no translation, and so cannot be saved or exported."""
+        """The parts that only Python can work out, and so cannot be saved or exported."""
         return tuple(dict.fromkeys(x for x in self._parts() if isinstance(x, PythonCall)))
 
     @cached_property
@@ -169,7 +143,7 @@ class Terms:
 
     @cached_property
     def exported_inputs(self) -> tuple[str, ...]:
-        """The columns that SQL and ONNX read: `inputs`, with numeric labels in place of codes."""
+        """The columns that SQL and ONNX read: `inputs`, but numeric labels in place of codes."""
         first = (name for x in self.factors for name in list(x.columns)[:1])
         return tuple(dict.fromkeys([*self.numbers, *first]))
 
@@ -177,23 +151,14 @@ class Terms:
     def own_effects(self) -> tuple[str, ...]:
         """The names of the terms that give each training row an effect of its own.
 
-        Such a term has a factor of groups whose source is a constant that is none of its levels,
-        so that every new row is an unseen group.
+        Such a term's groups have a constant for their source, so every new row is an unseen group.
         """
-        return tuple(
-            term.name
-            for term in self.terms
-            if any(x.is_group and isinstance(x.source, Constant) for x in term.factors)
-        )
-
-    @cached_property
-    def slopes_by_level(self) -> tuple[Term, ...]:
-        """The terms in which a covariate has a slope for each level of some factor."""
-        return tuple(x for x in self.terms if x.factors and not isinstance(x.value, Constant))
+        by_row = {x for x in self.factors if x.is_group and isinstance(x.source, Constant)}
+        return tuple(term.name for term in self.terms if by_row.intersection(term.factors))
 
     @cached_property
     def copied_inputs(self) -> dict[int, str]:
-        """The input that a design column holds unchanged, by the position of each such column."""
+        """The design columns that are plain copies of an input, as {position: input}."""
         uses = Counter(at for term in self.terms for at in np.unique(term.columns).tolist())
         return {
             int(term.columns): term.value.name
@@ -203,7 +168,7 @@ class Terms:
 
     @cached_property
     def only_copy_inputs(self) -> bool:
-        """Whether each design column is constant or an input, and the offset is constant."""
+        """Whether each design column is constant or a copy of an input, and the offset constant."""
         varying = [x for x in self.terms if x.factors or not isinstance(x.value, Constant)]
         fixed_offset = all(isinstance(x, Constant) for x in self.offsets)
         return fixed_offset and len(varying) == len(self.copied_inputs)
@@ -211,8 +176,7 @@ class Terms:
     @cached_property
     def overlap(self) -> bool:
         """Whether the columns of two terms interleave, so that a row's cells may need sorting."""
-        used = ((term, columns[weights != 0]) for term, columns, weights in self.flat_tables)
-        own = [columns[columns < self.width] for _, columns in used]
+        own = [x[(weights != 0) & (x < self.width)] for _, x, weights in self.flat_tables]
         ends = [(columns.min(), columns.max()) for columns in own if len(columns)]
         return any(first[1] >= second[0] for first, second in pairwise(ends))
 
@@ -220,7 +184,7 @@ class Terms:
     def averages(self) -> sparse.csr_array:
         """The (extra columns, design columns) weights that average each term over its groups.
 
-        A row of an unseen group has its cell in such an extra column, after the design's own.
+        A row of an unseen group has its cell in an *extra column*, which follows the design's own.
         """
         parts = [sparse.csr_array((0, self.width))]
         for term in (term for term, _, _ in self.flat_tables if term.n_groups):
@@ -231,7 +195,7 @@ class Terms:
         return sparse.vstack(parts, format="csr")
 
     def with_averages(self, slopes: Array) -> Array:
-        """Return (outputs, columns) slopes, followed by those of the extra columns."""
+        """Append to (outputs, columns) slopes those of the extra columns of `averages`."""
         return np.hstack([slopes, (self.averages @ slopes.T).T])
 
     def design(
@@ -262,9 +226,9 @@ class Terms:
 
     @cached_property
     def flat_tables(self) -> list[tuple[Term, Array, Array]]:
-        """Each term with its flat columns and weights, in which an unseen group is the last."""
+        """Each term with its columns and weights as vectors. An unseen group follows the others."""
         tables, extra = [], self.width
-        # A row's cells are added in the order of the columns, as those of a design table are.
+        # Sorted by column, a row's cells are summed as they are in a table of design columns.
         for term in sorted(self.terms, key=lambda term: term.columns.min()):
             columns, weights = term.by_group()
             if term.n_groups:
@@ -294,7 +258,7 @@ def _summands(expression: Expression) -> Sequence[Expression]:
 
 
 def _positions(term: Term, evaluation: Evaluation, average_groups: bool) -> tuple[Any, Any]:
-    """Return each row's position in a term's flat tables, and whether it has one."""
+    """Return each row's position in a term's `flat_tables`, and whether it has one."""
     level: Any = 0
     group: Any = 0
     known: Any = True

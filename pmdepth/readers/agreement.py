@@ -1,4 +1,4 @@
-"""Check our reading of a model against the numbers that the model itself computes."""
+"""Checking our reading of a model against the numbers that the model itself computes."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from pmdepth.model.families import Family
 from pmdepth.model.input_rows import InputRows
 from pmdepth.model.terms import Terms
 
-#: What single precision may lose of a sum, relative to the size of its terms.
+#: The rounding error of a sum in single precision, relative to the size of its terms.
 SINGLE_PRECISION = 2e-6
 
-#: What single precision may lose over the several steps of a formula, such as a link or a spline.
+#: The relative rounding error of a longer formula in single precision, such as a link or a spline.
 FORMULA_PRECISION = 1e-5
 
 #: Probabilities this near 0 or 1 may have been clipped, which changes no decision.
@@ -76,9 +76,8 @@ def require_same_design(terms: Terms, X: Any, design: Design) -> None:
     try:
         blocks = InputRows.of(terms, X, log_link=True).in_blocks(lambda block: block)
     except ValueError as error:
-        raise NotTranslatableError(
-            f"its translation fails on the training rows ({error})"
-        ) from error
+        reason = f"its translation fails on the training rows ({error})"
+        raise NotTranslatableError(reason) from error
     if sum(map(len, blocks)) != len(design) or terms.width != design.matrix.shape[1]:
         raise NotTranslatableError("its rows are not those of its inputs")
     scale, start = _largest(design.matrix), 0

@@ -31,7 +31,7 @@ PYTENSOR_LOCK = Lock()
 
 
 class Optimum(NamedTuple):
-    """A MAP, or None if there is none; what the user should know; and each variable's value."""
+    """A MAP's coefficients (None if there is no MAP), a note on it, and each variable's value."""
 
     vector: Array | None
     note: str | None = None
@@ -61,10 +61,10 @@ class Model(Protocol):
 
     @property
     def row_reader(self) -> RowReader | None:
-        """What reads the rows that terms cannot, if the model has such a means."""
+        """The model's own reader for the rows that its terms cannot read, if it has one."""
 
     def trials(self, design: Design) -> Array | None:
-        """Return the binomial trials of some rows, where their columns say what they are."""
+        """Return the binomial trials of some rows, if their columns give them."""
 
     def recode(self, y: Any, design: Design, has_trials: bool, what: str) -> Any:
         """Return the user's response to some rows, in terms of the model's classes."""
@@ -76,7 +76,7 @@ class Model(Protocol):
         """Work out the coefficients from one value of each of the model's variables."""
 
     def find_map(self, weights: Array | None = None) -> Optimum:
-        """Maximise the posterior density, given the weighted medians of the priors' scales."""
+        """Maximise the posterior density, with the priors' scales at their weighted medians."""
 
     def one_draw(self, vector: Array) -> Trace:
         """Return a trace of one draw, of every variable, whose coefficients are ``vector``.

@@ -15,7 +15,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
-from pmdepth.model.dask.designs import LazyDesign
+from pmdepth.model.dask import LazyDesign
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
@@ -39,81 +39,54 @@ class LabelledRows(NamedTuple):
     outcomes: Array
 
     def take(self, which: Array) -> LabelledRows:
-        """Select rows by position."""
         return LabelledRows(self.design.take(which), self.outcomes[which])
 
 
 @dataclass(frozen=True, eq=False)
 class ModelData:
-    """A posterior over linear hypotheses, and the rows on which they are compared.
+    """A posterior over linear models, and the rows on which they are compared."""
 
-    Attributes
-    ----------
-    draws : (chain, draw, coefficient)
-    coefficients, columns, family
-    classes
-        The labels of a classifier's classes.
-    design
-        The sample of rows. If Dask holds them, a `LazyDesign` stands in, which has no `matrix`.
-    labelled
-        Rows with a known response. They need not be the sample.
-    model
-    weights : (chain, draw)
-        None for equal weights.
-    map_point
-        A MAP that the user passed.
-    log_density : (chain, draw)
-        The sampler's log density, where the trace has it.
-    divergences
-        The number of draws that ended in a divergence, where the trace says.
-    notes
-        What the user should know about how the input was read.
-    importance
-        The weights' diagnostics; None unless the draws were reweighted or resampled.
-    auxiliary
-        The (chain, draw) values of the parameters that `Family.all_parameters` names, such as
-        "sigma". One that varies by row, or is unknown, is left out.
-    parameters
-        Those of them that are linear predictors themselves, each read as a model of its own.
-    bounds
-        Whether the observed response is censored or truncated. The family is then that of the
-        response without bounds, and ``labelled`` is None unless the user gives a plain ``y``.
-    on_design
-        Whether new rows are design columns, whatever the model was given.
-    posterior
-        The draws of all the trace's variables, if there was a trace.
-    new_groups
-        How the sample's unseen groups were read, and so how another model should read them.
-    others, alone
-        The other models whose predictors are the last design columns, and the data without them.
-    """
-
+    #: Of shape (chain, draw, coefficient).
     draws: Array
     coefficients: Coefficients
     columns: Columns
     family: Family
     classes: Array | None
+    #: The rows. If Dask holds them this is a `LazyDesign`, which has no `matrix`.
     design: Design
+    #: Rows with a known response. They need not be those of ``design``.
     labelled: LabelledRows | None = None
     model: Model | None = None
+    #: Of shape (chain, draw); None for equal weights.
     weights: Array | None = None
+    #: A MAP that the user passed.
     map_point: Array | None = None
+    #: The sampler's log density of each draw, and its count of divergences, if the trace has them.
     log_density: Array | None = None
     divergences: int | None = None
+    #: What the user should know about how the input was read.
     notes: tuple[str, ...] = ()
+    #: The weights' diagnostics; None unless the draws were reweighted or resampled.
     importance: ImportanceWeights | None = None
+    #: The (chain, draw) values of those of `Family.all_parameters` that are the same on all rows.
     auxiliary: Mapping[str, Array] = field(default_factory=dict)
+    #: Those that are linear predictors themselves, each read as a model of its own.
     parameters: Mapping[str, ModelData] = field(default_factory=dict)
+    #: If the response has bounds, the family ignores them, and only ``y=`` gives labelled rows.
     bounds: Literal["censored", "truncated"] | None = None
+    #: Whether new rows are design columns, whatever the model was given.
     on_design: bool = False
+    #: How unseen groups among the rows were read. Another model must read them likewise.
     new_groups: str = "error"
+    #: The draws of all the trace's variables, if there was a trace.
     posterior: xr.Dataset | None = None
+    #: After `beside`: the other models, and the data without their columns.
     others: OtherModels | None = None
     alone: ModelData | None = None
 
     @cached_property
     def scorer(self) -> Scorer:
-        """How the model reads rows, with coefficients of 0. Its terms are translated here."""
+        """A model that reads rows, with coefficients of 0. The terms are translated here, once."""
         zeros = np.zeros(self.coefficients.size)
         plain = Scorer(zeros, self.coefficients, self.columns, self.family, self.classes, 0.5)
         if self.model is None or self.on_design:
@@ -132,7 +105,7 @@ class ModelData:
 
     @cached_property
     def optimum(self) -> Optimum:
-        """The user's MAP, or else the model's if that is fit to stand for the posterior."""
+        """The user's MAP, or else the model's, unless that lies outside the draws."""
         if self.alone is not None:
             return self.alone.optimum
         if self.map_point is not None:
@@ -149,7 +122,7 @@ class ModelData:
         return found
 
     def with_parameters(self, read: Callable[[str], ModelData]) -> ModelData:
-        """Add the family's other parameters that ``read`` finds to be linear."""
+        """Add those of the family's other parameters that ``read`` finds to be linear."""
         formula, found = self.family.definition.mean, {}
         for name in self.family.all_parameters if formula is None or formula.by_row else ():
             if name not in self.auxiliary:
@@ -159,7 +132,7 @@ class ModelData:
 
     @property
     def family_notes(self) -> tuple[str, ...]:
-        """Say what is predicted, unless that is the expected response or the family is unknown."""
+        """A note on what the median predicts, if that is not the expected response."""
         family = self.family
         if family.predicts_mean or family.name == GENERIC:
             return ()
@@ -220,9 +193,8 @@ class ModelData:
         labelled = self.labelled
         if labelled is not None:
             same = labelled.design is self.design
-            labelled = labelled._replace(
-                design=design if same else labelled.design.changed(others.design)
-            )
+            rows = design if same else labelled.design.changed(others.design)
+            labelled = labelled._replace(design=rows)
         return replace(
             self,
             draws=others.padded(self.draws),

@@ -24,36 +24,29 @@ _VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\s*[(=.])")
 
 
 class CountedTerms(NamedTuple):
-    """The design columns of each term, by name, and those of the intercept, which is free.
-
-    ``spellings`` has the other names of each term: the labels of its coefficients, and in a formula
-    its variables.
-    """
+    """The design columns of each term, by name."""
 
     columns: dict[str, Array]
+    #: The columns of the intercept, which is not counted as a term.
     free: Array
+    #: Each term's other names: the labels of its coefficients, and in a formula its variables.
     spellings: dict[str, set[str]]
 
     def named(self, names: Any) -> list[str]:
-        """Read the user's ``keep``. A position stands for a column that has no name of its own."""
+        """Return the terms that the user's ``keep`` names. ``beta[2]`` may be named as 2."""
         if isinstance(names, str) or not np.iterable(names):
             names = [] if names is None else [names]
         own = list(self.columns)
         coordinates = [name.partition("[")[2].removesuffix("]") for name in own]
         given = pd.Index(list(names), dtype=object, tupleize_cols=False)
         found = np.where((at := locate(own, given)) >= 0, at, locate(coordinates, given))
-        kept = {
-            own[at] if at >= 0 else self._spelt(name) for name, at in zip(given, found, strict=True)
-        }
+        kept = {own[at] if at >= 0 else self._spelt(x) for x, at in zip(given, found, strict=True)}
         return [name for name in own if name in kept]
 
     def _spelt(self, name: Any) -> str:
         """Return the one term that has this other name."""
-        terms = [
-            term
-            for term, spellings in self.spellings.items()
-            if _plain(str(name)) in map(_plain, {term, *spellings})
-        ]
+        wanted = _plain(str(name))
+        terms = [x for x, others in self.spellings.items() if wanted in map(_plain, {x, *others})]
         if len(terms) > 1:
             raise ValueError(f"keep names {name!r}, which is in {listed(terms)}. Name the term.")
         if not terms:
@@ -73,18 +66,14 @@ def counted_terms(data: ModelData) -> CountedTerms:
     """
     columns, layout = data.columns, data.columns.layout
     names: Sequence[str] = ("",) * columns.constant + columns.names
-    by_variable = {
-        name: np.unique(layout.columns[part]) for name, part in data.coefficients.slices.items()
-    }
+    by_variable = {x: np.unique(layout.columns[at]) for x, at in data.coefficients.slices.items()}
     blocks = data.design.in_blocks(partial(_patterns, list(by_variable.values())))
     lowest, highest, most_used = (np.array(each) for each in zip(*blocks, strict=True))
     constant = (lowest.min(axis=0) == highest.max(axis=0)) & (lowest[0] != 0)
     formula = {} if data.model is None else data.model.formula_terms
-    free = (
-        np.arange(int(columns.constant))
-        if columns.constant or formula
-        else _intercept(data, names, np.flatnonzero(constant))
-    )
+    free = np.arange(int(columns.constant))
+    if not columns.constant and not formula:
+        free = _intercept(data, names, np.flatnonzero(constant))
     terms: dict[str, Array] = {}
     for (variable, own), used in zip(by_variable.items(), most_used.max(axis=0), strict=True):
         own = np.setdiff1d(own, free)
@@ -102,9 +91,9 @@ def counted_terms(data: ModelData) -> CountedTerms:
 
 
 def explained_terms(data: ModelData, model: Scorer) -> dict[str, Array]:
-    """Return the columns of each term that a model uses.
+    """Return the columns of each term that a model uses, as `explain` shows them.
 
-    These are the `counted_terms`, but that the columns of one variable are one term if they depend
+    These are the `counted_terms`, except that a variable's columns make one term if they all depend
     on the same inputs, as the basis of a spline does, or are all picked by levels.
     """
     counted = counted_terms(data).columns
@@ -152,7 +141,7 @@ def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str,
 
 
 def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:
-    """Return each column's least and greatest value, and the most cells a row has in each group."""
+    """Return each column's least and greatest value, and the most cells of a row in each group."""
     matrix = design.matrix
     used = [int((matrix[:, group] != 0).sum(axis=1).max()) for group in groups]
     return dense(matrix.min(axis=0)), dense(matrix.max(axis=0)), used

@@ -1,8 +1,8 @@
-"""Finished models that are given as points. Each scores the rows through its own terms.
+"""Fitted models that are given as points, to be compared with the draws.
 
 Such a model may have other terms, scaling or groups than the draws, so its coefficients cannot be
-used with their design. Its linear predictor joins the design as a further column instead, on which
-every draw has a coefficient of 0 and the model has one of 1.
+used with their design. It scores the rows through its own terms, and its linear predictor becomes a
+further design column, on which every draw has a coefficient of 0 and the model has one of 1.
 """
 
 from __future__ import annotations
@@ -33,20 +33,19 @@ from pmdepth.model.terms import Terms
 #: A linear predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
 SATURATED = 1e3
 
-#: The rows on which a model's predictor is written in terms of the draws' coefficients, and by what
-#: share of its size it may then be off.
+#: `OtherModel.coefficients` matches the predictor on this many rows, to this relative error.
 ROWS_MATCHED, MATCH_TOLERANCE = 20_000, 1e-6
 
 
 def model_of(point: Any) -> LinearModel | None:
-    """Return the finished model that a point is, or None if it is only values of coefficients."""
+    """Return the fitted model that a point is, or None if it is only values of coefficients."""
     model = getattr(point, "hypothesis", point)
     return model if isinstance(model, LinearModel) else None
 
 
 @dataclass(frozen=True, eq=False)
 class OtherModel:
-    """A model that scores the rows of the draws' ``own`` model. Errors call it ``what``."""
+    """An ``other`` model that scores the rows of the draws' ``own``. Errors call it ``what``."""
 
     own: Scorer
     other: Scorer
@@ -156,10 +155,10 @@ class OtherModel:
 
 @dataclass(frozen=True, eq=False)
 class OtherModels:
-    """Widens a design, and a vector of coefficients, by some models' linear predictors.
+    """Adds some models' linear predictors to a design, and their coefficients to a vector.
 
-    The last column is of ones. Its coefficient moves a model's predictor, so that the model makes
-    its own decisions at the draws' threshold.
+    The last column that it adds is of ones. Its coefficient shifts a model's predictor, so that the
+    model makes its own decisions at the draws' threshold.
     """
 
     own: Scorer
@@ -171,15 +170,11 @@ class OtherModels:
         return len(self.models) * len(self.own.slopes) + 1
 
     def design(self, design: Design) -> Design:
-        """Add the columns to a design."""
-        added = np.hstack(
-            [*(x.predictor(design) for x in self.models.values()), np.ones((len(design), 1))]
-        )
-        if isinstance(design.matrix, np.ndarray):
-            return replace(design, matrix=np.hstack([design.matrix, added]))
-        return replace(
-            design, matrix=sparse.hstack([design.matrix, sparse.csr_array(added)], "csr")
-        )
+        predictors = [x.predictor(design) for x in self.models.values()]
+        matrix, added = design.matrix, np.hstack([*predictors, np.ones((len(design), 1))])
+        if isinstance(matrix, np.ndarray):
+            return replace(design, matrix=np.hstack([matrix, added]))
+        return replace(design, matrix=sparse.hstack([matrix, sparse.csr_array(added)], "csr"))
 
     def padded(self, values: Array) -> Array:
         """Add coefficients of 0 to the last axis of a vector, or of draws."""
@@ -192,17 +187,14 @@ class OtherModels:
 
     @property
     def coefficients(self) -> Coefficients:
-        """The names of all the coefficients."""
         own, name = self.own.coefficients, "other models"
         coords = {**own.coords, f"{name}_dim": pd.RangeIndex(self.size)}
         return replace(own, dims={**own.dims, name: (f"{name}_dim",)}, coords=coords)
 
     @property
     def columns(self) -> Columns:
-        """All the design columns."""
         own = self.own.columns
-        outputs, width = own.layout.outputs, own.constant + len(own.names)
-        places = width + np.arange(self.size)
+        outputs, places = own.layout.outputs, own.width + np.arange(self.size)
         loadings = np.vstack([np.tile(np.eye(outputs), (len(self.models), 1)), np.ones(outputs)])
 
         def widened(part: Layout, added: Array) -> tuple[Array, Array]:
@@ -219,7 +211,7 @@ def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict
     The other model may number the same groups in another way.
     """
     rows = InputRows.of(own, {x: y for x, y in table.items() if x not in own.fixed}, coerce=True)
-    table = table | {name: values for name, values in rows.columns.items()}
+    table = {**table, **rows.columns}
     labelled = {x.source: x for x in other.factors if x.labels} if other else {}
     for factor, (name, codes) in rows.codes.items():
         if factor.labels and (theirs := labelled.get(factor.source)):

@@ -20,7 +20,7 @@ _FINITE = "A point must be finite."
 
 
 def point_values(point: Any) -> Any:
-    """Unwrap a Tukey median or a trace into its values by variable. Leave all else as it is."""
+    """Return the values by variable of a Tukey median or a trace, and all else as it is."""
     if isinstance(getattr(point, "coef", None), xr.Dataset):
         return point.coef
     return point["posterior"] if isinstance(point, Mapping) and "posterior" in point else point
@@ -142,15 +142,13 @@ def _in_order(names: Coefficients, name: str, value: Any, what: str) -> Any:
         return value
     if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
         value = value.transpose(*dims)
-    elif len(dims) == 2 and (
-        not _labels_dim(names, value, 0, dims[0]) and _labels_dim(names, value, 1, dims[0])
-    ):
+    elif len(dims) == 2 and _axis_of(value, names.coords[dims[0]]) == 1:
         value = value.T
     for axis, dim in enumerate(dims):
         own, wanted = labels_of(value, axis), names.coords[dim]
         if own is None:
             continue
-        # Names say that the order matters, even if the trace has none to match them with.
+        # A value that is labelled by name is never matched by position.
         strict = not pd.api.types.is_integer_dtype(as_index(own))
         strict |= isinstance(value, xr.DataArray) and not is_default(own)
         if strict and len(missing := wanted[locate(own.unique(), wanted) < 0]):
@@ -164,10 +162,13 @@ def _in_order(names: Coefficients, name: str, value: Any, what: str) -> Any:
     return value
 
 
-def _labels_dim(names: Coefficients, value: Any, axis: int, dim: str) -> bool:
-    own = labels_of(value, axis)
-    named = own is not None and not is_default(own)
-    return named and bool((locate(own, names.coords[dim]) >= 0).all())
+def _axis_of(value: Any, wanted: pd.Index) -> int | None:
+    """Return the first of a table's two axes that has all the wanted labels, if either does."""
+    for axis in (0, 1):
+        own = labels_of(value, axis)
+        if own is not None and not is_default(own) and (locate(own, wanted) >= 0).all():
+            return axis
+    return None
 
 
 def _flat(names: Coefficients, name: str, value: Any, what: str) -> Array:

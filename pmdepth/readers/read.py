@@ -11,7 +11,7 @@ from pmdepth.messages import listed
 from pmdepth.model.families import Family
 from pmdepth.model.frames import as_table
 from pmdepth.model.outcomes import read_classes
-from pmdepth.model.registry import FAMILIES, GENERIC
+from pmdepth.model.registry import GENERIC
 from pmdepth.model.rows import RowOptions
 from pmdepth.readers.approximations.choice import (
     WeightOptions,
@@ -21,7 +21,7 @@ from pmdepth.readers.approximations.choice import (
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, count_divergences, is_trace, read_log_density, read_trace
 from pmdepth.readers.weights import beside_draws
-from pmdepth.readers.without_model import label_array, read_draws_and_design
+from pmdepth.readers.without_model import read_without_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,6 @@ class InputOptions(WeightOptions):
 
     @property
     def of_rows(self) -> RowOptions:
-        """The options that say how to read the rows."""
         return RowOptions(self.offset, self.new_groups, self.errors)
 
     def given(self, *names: str) -> list[str]:
@@ -82,8 +81,15 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
 
 def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptions) -> ModelData:
     if model is None:
-        return _read_without_model(trace, data, X, options)
-    return _read_with_model(trace, model, X, options)
+        return read_without_model(trace, data, X, options)
+    found = _read_model(trace, model, options)
+    if options.classes is not None and found.classes is not None:
+        found = replace(found, classes=read_classes(options.classes, len(found.classes)))
+    if X is not None:
+        return replace(found, design=found.read_rows(X, options.of_rows))
+    if options.offset is not None:
+        raise ValueError("The model works out the offset of its rows. Leave offset= out.")
+    return found
 
 
 def _with_posterior(trace: Trace, posterior: Any, model: Any) -> Trace:
@@ -112,45 +118,6 @@ def _find_model(options: InputOptions) -> Any:
     return getattr(options.approx, "model", None) if context is None else context
 
 
-def _read_with_model(trace: Trace, model: Any, X: Any, options: InputOptions) -> ModelData:
-    found = _read_model(trace, model, options)
-    if options.classes is not None and found.classes is not None:
-        found = replace(found, classes=read_classes(options.classes, len(found.classes)))
-    if X is not None:
-        return replace(found, design=found.read_rows(X, options.of_rows))
-    if options.offset is not None:
-        raise ValueError("The model works out the offset of its rows. Leave offset= out.")
-    return found
-
-
-def _read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
-    if options.predictor is not None:
-        raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
-    family = _require_description(X, options.family, options.link, options.observed)
-    if trace:
-        weights_variable = isinstance(options.log_weights, str) and options.coef is None
-        dropped = [options.log_weights] if weights_variable else []
-        posterior = trace["posterior"].drop_vars(dropped, errors="ignore")
-    elif options.given("coef", "intercept", "cutpoints"):
-        raise ValueError(
-            "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
-            "draws X is the whole design, a column of ones included."
-        )
-    else:
-        posterior = label_array(data, X, family)
-    found = read_draws_and_design(
-        posterior,
-        X,
-        family,
-        coef=options.coef,
-        intercept=options.intercept,
-        cutpoints=options.cutpoints,
-        classes=options.classes,
-        rows=options.of_rows,
-    )
-    return replace(found, posterior=trace.get("posterior"))
-
-
 def _read_model(trace: Trace, model: Any, options: InputOptions) -> ModelData:
     observed, predictor = options.observed, options.predictor
     if "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model):
@@ -168,20 +135,3 @@ def _read_model(trace: Trace, model: Any, options: InputOptions) -> ModelData:
 
 def _is_bambi(model: Any) -> bool:
     return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
-
-
-def _require_description(
-    X: Any, family: str | None, link: str | None, observed: str | None
-) -> Family:
-    if X is None:
-        raise ValueError(
-            "There are no rows to compare hypotheses on. Pass the model with model=, or the "
-            "design X with family=."
-        )
-    if family is None:
-        raise ValueError(
-            f"Without model=, say what the response is with family=: one of {', '.join(FAMILIES)}."
-        )
-    if observed is not None:
-        raise ValueError("observed= names a variable of a model. Pass model= too, or leave it out.")
-    return Family.named(family, link)

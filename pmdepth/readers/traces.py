@@ -1,9 +1,4 @@
-"""Reading traces, whatever holds them.
-
-PyMC's own sampler, BlackJAX, nutpie and Stan write the log density. NumPyro has the potential
-energy, which is minus the log density. PyMC and some of ArviZ's converters file that under ``lp``
-as it is, and others change its sign, so the sign is decided from the values themselves.
-"""
+"""Reading a trace, whatever holds it, and the sampler's statistics in it."""
 
 from __future__ import annotations
 
@@ -31,13 +26,12 @@ from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 #: A trace's groups by name. ``posterior`` is there, with leading dimensions chain and draw.
 Trace: TypeAlias = Mapping[str, xr.Dataset]
 
-
 #: The group that keeps the labels of stacked draws, which are read as one chain.
-_STACKED = "stacked_draws"
+STACKED = "stacked_draws"
 
 
 def is_trace(data: Any) -> bool:
-    """Tell labelled draws from a plain array."""
+    """Whether the draws are labelled, and are not a plain array."""
     return isinstance(data, str | os.PathLike | Mapping | xr.DataArray)
 
 
@@ -69,13 +63,8 @@ def read_trace(data: Any) -> Trace:
             "pm.sample returned."
         )
     if "draw" not in groups["posterior"].dims and "sample" in groups["posterior"].indexes:
-        groups[_STACKED] = groups["posterior"]["sample"].coords.to_dataset()
+        groups[STACKED] = groups["posterior"]["sample"].coords.to_dataset()
     return {**groups, "posterior": _with_sample_dims(groups["posterior"])}
-
-
-def stacked_labels(trace: Trace) -> pd.Index | None:
-    """Return the labels that the draws had along ``sample``, if they came stacked."""
-    return trace[_STACKED].indexes["sample"] if _STACKED in trace else None
 
 
 def size_of(posterior: xr.Dataset, names: Iterable[Any]) -> tuple[int, int]:
@@ -96,8 +85,7 @@ def as_trace(groups: Trace) -> Any:
 
 def select(posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
     """Return the named variables' draws, in that order, as finite float64."""
-    missing = [name for name in names if name not in posterior.data_vars]
-    if missing:
+    if missing := [name for name in names if name not in posterior.data_vars]:
         raise ValueError(
             f"The posterior has no variable {listed(missing)}; it has "
             f"{listed(posterior.data_vars)}. Check the names, and that this is the model's trace."
@@ -156,7 +144,7 @@ def flatten(posterior: xr.Dataset) -> tuple[Coefficients, Array]:
     names = Coefficients(dims, coords)
     leading = [posterior.sizes.get(dim, 0) for dim in SAMPLE_DIMS]
     require_size(math.prod(leading), names.size)
-    # One memory order for every trace, so that sums round alike. The search uses it too.
+    # Every trace is stored by column, as the search wants, so that its sums always round alike.
     flat = by_column(*(posterior[name].values.reshape(math.prod(leading), -1) for name in dims))
     return names, flat.reshape(*leading, -1)
 
@@ -166,7 +154,12 @@ CLEAR, STANDARD_ERRORS = 0.3, 4
 
 
 def read_log_density(trace: Trace, draws: Array) -> Array | None:
-    """Return the log density of each of these very draws; None if it or its sign is not known."""
+    """Return the log density of each of these draws; None if it or its sign is not known.
+
+    PyMC's own sampler, BlackJAX, nutpie and Stan write the log density. NumPyro has the potential
+    energy, which is minus the log density. PyMC and some of ArviZ's converters file that under
+    ``lp`` as it is, and others change its sign, so the sign is decided from the values themselves.
+    """
     values = _statistic(trace, "lp", draws)
     values = _statistic(trace, "logp", draws) if values is None else values
     if values is None:
@@ -182,12 +175,13 @@ def read_log_density(trace: Trace, draws: Array) -> Array | None:
 
 
 def count_divergences(trace: Trace, draws: Array) -> int | None:
-    """Return how many of these very draws ended in a divergence; None if the trace does not say."""
+    """Return how many of these draws ended in a divergence; None if the trace does not say."""
     diverging = _statistic(trace, "diverging", draws)
     return None if diverging is None else int(np.count_nonzero(diverging))
 
 
 def _statistic(trace: Trace, name: str, draws: Array) -> Array | None:
+    """Return a sampler statistic for the posterior's draws; None unless all of them have it."""
     stats = trace.get("sample_stats")
     if stats is None or name not in stats or set(stats[name].dims) != set(SAMPLE_DIMS):
         return None

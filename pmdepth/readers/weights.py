@@ -1,4 +1,4 @@
-"""From log importance ratios, in any form, to weights and their diagnostics."""
+"""Reading log importance ratios, and turning them into weights and their diagnostics."""
 
 from __future__ import annotations
 
@@ -16,42 +16,28 @@ from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.labels import align, labels_of
 from pmdepth.readers.approximations import markers, smoothing
-from pmdepth.readers.traces import Trace, stacked_labels
+from pmdepth.readers.traces import STACKED, Trace
 
 
 @dataclass(frozen=True, eq=False)
 class ImportanceWeights:
-    """How the draws are weighted, and how far that can be trusted.
+    """How the draws are weighted, and how far that can be trusted."""
 
-    Attributes
-    ----------
-    weights : (chain, draw)
-        They sum to 1. None where the draws are used as they are.
-    notes
-        What was done, and what to be wary of.
-    pareto_k
-        NaN where the ratios are too few or too tied to have a tail.
-    ess
-        Kish's effective sample size, which takes the draws to be independent.
-    log_ratios : (chain, draw)
-        log p - log q as given, neither smoothed nor normalised.
-    kl
-        KL(q || prior), where both are Gaussian. It is of the approximation q, not of the
-        reweighted draws.
-    doubt
-        Why the weights are unreliable, if they are.
-    gradients
-        The cost of reweighting in stages; None if there were none. Stages leave new draws of equal
-        weight, with an independent run for each chain, and ``ess`` is then that of those draws.
-    """
-
+    #: Of shape (chain, draw), with a sum of 1. None if the draws are used as they are.
     weights: Array | None = None
     notes: tuple[str, ...] = ()
+    #: NaN if the ratios are too few or too tied to have a tail.
     pareto_k: float | None = None
+    #: Kish's effective sample size, which takes the draws to be independent.
     ess: float | None = None
+    #: The (chain, draw) log p - log q as given, neither smoothed nor normalised.
     log_ratios: Array | None = None
+    #: KL(q || prior) of the approximation q before reweighting, if both are Gaussian.
     kl: float | None = None
+    #: Why the weights are unreliable, if they are.
     doubt: str | None = None
+    #: The cost of reweighting in stages, if there were any. They leave new draws of equal weight,
+    #: from an independent run for each chain, and ``ess`` is then that of those draws.
     gradients: int | None = None
 
 
@@ -60,16 +46,13 @@ def read_weights(
 ) -> ImportanceWeights:
     """Read ``log_weights``, which may be None, for draws of shape (chain, draw).
 
-    ``trace`` is empty where the draws came as an array.
+    ``trace`` is empty if the draws came as an array. Unreliable weights are refused, since without
+    a model the draws cannot be repaired.
     """
     if log_weights is None:
         return _unweighted(trace)
     require_not_resampled(trace, "log_weights")
-    return _given(_log_ratios(log_weights, trace, tuple(shape)), smooth)
-
-
-def _given(log_ratios: Array, smooth: bool) -> ImportanceWeights:
-    """Weight by the user's ratios. With no model to move the draws, unreliable ones are refused."""
+    log_ratios = _log_ratios(log_weights, trace, tuple(shape))
     found = weigh(log_ratios, smooth, "by log_weights")
     if found.doubt is None:
         return found
@@ -196,15 +179,11 @@ def _named(name: str, trace: Trace) -> xr.DataArray:
         )
     first = [group for group in ("posterior", "sample_stats") if group in trace]
     others = [x for x in trace if x not in first and "prior" not in x and "warmup" not in x]
-    for group in (*first, *others):
-        if name in trace[group].data_vars:
-            return trace[group][name]
-    known = [
-        key
-        for group in (*first, *others)
-        for key, x in trace[group].data_vars.items()
-        if set(x.dims) == set(SAMPLE_DIMS)
-    ]
+    variables = [x for group in (*first, *others) for x in trace[group].data_vars.values()]
+    for variable in variables:
+        if variable.name == name:
+            return variable
+    known = [x.name for x in variables if set(x.dims) == set(SAMPLE_DIMS)]
     raise ValueError(
         f"The trace has no variable {name!r} for log_weights. Those with one value a draw are: "
         f"{listed(known) or 'none'}."
@@ -226,7 +205,8 @@ def _aligned(given: Any, trace: Trace, shape: tuple[int, ...]) -> Any:
         given = given.transpose(*SAMPLE_DIMS, ..., missing_dims="ignore")
     elif given.ndim == 2 and (given.index.name, given.columns.name) == SAMPLE_DIMS[::-1]:
         given = given.T
-    indexes, stacked = trace["posterior"].indexes if trace else {}, stacked_labels(trace)
+    indexes = trace["posterior"].indexes if trace else {}
+    stacked = trace[STACKED].indexes["sample"] if STACKED in trace else None
     names = "log_weights", "the posterior"
     if given.ndim == 2 and stacked is None:
         for axis, dim in enumerate(SAMPLE_DIMS):

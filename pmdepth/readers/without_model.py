@@ -1,10 +1,11 @@
-"""Draws and a design that come without a model."""
+"""Reading draws and a design that come without a model."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +21,14 @@ from pmdepth.model.families import Family
 from pmdepth.model.frames import Frame, as_table, upright
 from pmdepth.model.labels import as_index, is_counting, is_default, is_invented, match
 from pmdepth.model.outcomes import read_classes
-from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.registry import FAMILIES
+from pmdepth.model.rows import read_sample
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import ModelData
-from pmdepth.readers.traces import flatten, select, size_of
+from pmdepth.readers.traces import Trace, flatten, select, size_of
+
+if TYPE_CHECKING:
+    from pmdepth.readers.read import InputOptions
 
 
 def read_array(
@@ -81,7 +86,7 @@ def choose(
     return chosen
 
 
-def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
+def _label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     """Turn an array of draws into a posterior, named by the draws' own columns or by X's."""
     dims = ["column", "class"] if family.unordered else ["column"]
     values = read_array(draws, dims)
@@ -99,20 +104,48 @@ def label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     return xr.Dataset({"coef": ((*SAMPLE_DIMS, *dims), values)}, coords=coords if distinct else {})
 
 
-def read_draws_and_design(
-    posterior: xr.Dataset,
-    X: Any,
-    family: Family,
-    *,
-    coef: str | Sequence[str] | None,
-    intercept: str | None,
-    cutpoints: str | None,
-    classes: Sequence[Any] | None,
-    rows: RowOptions,
+def read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
+    """Pair a trace, or if that is empty the array ``data``, with the columns of ``X``."""
+    family = _read_family(X, options)
+    if trace:
+        weights_variable = isinstance(options.log_weights, str) and options.coef is None
+        dropped = [options.log_weights] if weights_variable else []
+        posterior = trace["posterior"].drop_vars(dropped, errors="ignore")
+    elif options.given("coef", "intercept", "cutpoints"):
+        raise ValueError(
+            "coef=, intercept= and cutpoints= name variables of a trace. With an array of "
+            "draws X is the whole design, a column of ones included."
+        )
+    else:
+        posterior = _label_array(data, X, family)
+    return replace(_read_variables(posterior, X, family, options), posterior=trace.get("posterior"))
+
+
+def _read_family(X: Any, options: InputOptions) -> Family:
+    """Return the family, and refuse arguments that are missing or that need a model."""
+    if options.predictor is not None:
+        raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
+    if X is None:
+        raise ValueError(
+            "There are no rows to compare hypotheses on. Pass the model with model=, or the "
+            "design X with family=."
+        )
+    if options.family is None:
+        raise ValueError(
+            f"Without model=, say what the response is with family=: one of {', '.join(FAMILIES)}."
+        )
+    if options.observed is not None:
+        raise ValueError("observed= names a variable of a model. Pass model= too, or leave it out.")
+    return Family.named(options.family, options.link)
+
+
+def _read_variables(
+    posterior: xr.Dataset, X: Any, family: Family, options: InputOptions
 ) -> ModelData:
-    """Pair the named variables of a posterior with the columns of ``X``."""
+    intercept, cutpoints, classes = options.intercept, options.cutpoints, options.classes
+    rows = options.of_rows
     constants = [name for name in (intercept, cutpoints) if name is not None]
-    slopes = _slope_names(posterior, coef, constants)
+    slopes = _slope_names(posterior, options.coef, constants)
     if (cutpoints is None) == family.ordered:
         raise ValueError("family='ordinal' and cutpoints=, the name of a variable, go together.")
     leading = [] if intercept is None else [intercept]
@@ -135,16 +168,10 @@ def read_draws_and_design(
     offset_names = (offset,) if isinstance(offset, str) else ()
     X, names, named = _name_columns(chosen, coefficients, slopes, class_dim, X, offset_names)
     shared = not offset_names and np.ndim(offset) == 0
-    level = float(as_numbers(0 if offset is None else offset, "offset")) if shared else None
-    columns = Columns(
-        names,
-        named,
-        bool(constants),
-        layout,
-        None if level is None else (level,) * outputs,
-        offset_names,
-        (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else (),
-    )
+    level = (float(as_numbers(0 if offset is None else offset, "offset")),) if shared else None
+    dims = (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else ()
+    offsets = level and level * outputs
+    columns = Columns(names, named, bool(constants), layout, offsets, offset_names, dims)
     reader = Scorer(np.zeros(coefficients.size), coefficients, columns, family, labels, 0.5, 1.0)
     return ModelData(draws, coefficients, columns, family, labels, read_sample(reader, X, rows))
 
@@ -152,10 +179,10 @@ def read_draws_and_design(
 def column_names(
     coefficients: Coefficients, class_dims: Mapping[str, str | None]
 ) -> tuple[tuple[str, ...], bool]:
-    """Name the columns of some variables, each less its dimension of classes.
+    """Name the design columns of some variables, ignoring each one's dimension of classes.
 
-    Where all their coordinates are distinct words, those are the names and the flag is true.
-    A variable with numbers for coordinates gives labels such as ``beta[0]``.
+    If all their coordinates are distinct words, those are the names and the flag is true. A
+    variable with numbers for coordinates gives labels such as ``beta[0]``.
     """
     short: list[str] = []
     full: list[str] = []
@@ -189,7 +216,7 @@ def _name_columns(
     indexes = [chosen.indexes[dim] for dim in dims if dim in chosen.indexes]
     if len(indexes) == len(dims) == len(slopes):
         named |= not any(map(is_counting, indexes)) and len(set(dims)) == len(dims)
-    # Where the draws have no labels, X's own are learnt, for the rows that come later.
+    # If the draws have no labels, X's own are kept, so that later rows can be matched by name.
     bare = all(dim not in chosen.indexes or is_invented(dim, chosen.indexes[dim]) for dim in dims)
     own = None if bare and dims else Frame.of(X, len(names), names).names
     own = own or _own_names(Frame.of(X, len(names)), bare)
@@ -226,11 +253,8 @@ def _slope_names(
 
 def _class_dim(chosen: xr.Dataset, slopes: list[str], intercept: str | None, X: Any) -> str:
     """Find the dimension of a softmax's coefficients that runs over the classes."""
-    shared = [
-        str(dim)
-        for dim in chosen[slopes[0]].dims[2:]
-        if all(dim in chosen[name].dims for name in slopes)
-    ]
+    dims = chosen[slopes[0]].dims[2:]
+    shared = [str(dim) for dim in dims if all(dim in chosen[name].dims for name in slopes)]
     if intercept is not None and len(own := chosen[intercept].dims[2:]) == 1 and own[0] in shared:
         return str(own[0])
     if "class" in shared:
@@ -254,6 +278,7 @@ def _layout(
     class_dim: str | None,
     outputs: int,
 ) -> Layout:
+    """Say which column each coefficient multiplies, and which outputs it enters."""
     taken = int(intercept is not None or cutpoints is not None)
     columns: list[Array] = []
     loadings: list[Array] = []

@@ -3,7 +3,6 @@
 import onnx
 import pytest
 
-from pmdepth.export import onnx_graph
 from pmdepth.model.expressions import Factor, Input, apply
 from tests.export.builders import OF_THE_MEDIAN, ONE, X, grid, model_of
 from tests.export.engines import OnnxRuntime, check
@@ -28,7 +27,7 @@ def test_a_name_that_an_output_has_is_refused_and_no_file_is_left(tmp_path):
 
 
 def test_past_the_limit_of_size_the_suggested_outputs_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_graph, "MOST_ONNX_NUMBERS", 100)
+    monkeypatch.setattr("pmdepth.export.onnx.MOST_ONNX_NUMBERS", 100)
     model = model_of(X, ONE, n_draws=60)
     with pytest.raises(ValueError, match=r'outputs=\["linear_predictor", "prediction"\]'):
         model.to_onnx(tmp_path / "fit.onnx")

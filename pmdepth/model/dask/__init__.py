@@ -1,1 +1,0 @@
-"""Rows that Dask holds, which are read and counted where they lie."""

@@ -1,0 +1,86 @@
+"""What is needed to open the files of format versions 1 and 2, and the pickles of pmdepth 0.1.0.
+
+The manual's page on the saved file says how those versions differ. `pmdepth.aliases` enters the
+last two definitions here under the names that the pickles use.
+"""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pmdepth.model.columns import Columns
+from pmdepth.model.designs import Design, read_design
+from pmdepth.model.expressions import Factor
+from pmdepth.model.frames import as_table
+from pmdepth.model.input_rows import InputRows
+from pmdepth.model.levels import spelt_number
+from pmdepth.model.terms import Terms
+
+
+def migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Return a file's fields as the present version would have written them."""
+    if content["version"] == 1:
+        absent = dict.fromkeys(["class_type", "untranslated", "terms", "kept_terms", "draws"])
+        content = content | absent | {"version": 2, "column_dims": [], "dropped_columns": []}
+    return _from_version_2(content) if content["version"] == 2 else content
+
+
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    content = content | {"version": 3, "metadata": {}, "parameters": []}
+    if content.get("untranslated"):
+        note = f"This model takes design columns, because {content['untranslated']}."
+        content["notes"] = [*content["notes"], note]
+    if content.get("terms") is not None:
+        content["factors"] = [_factor_of_version_2(x, content) for x in content["factors"]]
+    if draws := content.get("draws"):
+        content["profile"] = {"parts": None, "parameters": {}} | content["profile"]
+        values = np.array([draw["values"] for draw in draws], "<f8")
+        content["draws"] = {
+            "count": len(draws),
+            "averaged": None,
+            "weights": [draw["weight"] for draw in draws],
+            "mean": None,
+            "type": "float64",
+            "values": base64.b64encode(values.tobytes()),
+        }
+    return {"auxiliary": {}, "bounds": None, "draws": None} | content
+
+
+def _factor_of_version_2(factor: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
+    """Add to a factor the dimension of its labels, and whether its input holds only codes.
+
+    In version 2 the input could hold labels too. It still may, unless a label spells a code.
+    """
+    labels = factor["labels"]
+    spelt = [spelt_number(str(label)) for label in labels]
+    if not labels or not isinstance(factor["source"], str):
+        return factor | {"dimension": None, "codes_only": False}
+    dims = [dim for dim, coords in content["coords"].items() if coords == labels]
+    shared = sum(other["labels"] == labels for other in content["factors"]) > 1
+    taken = not dims or shared or dims[0] in content["inputs"]
+    return factor | {
+        "dimension": f"{factor['source']}_label" if taken else dims[0],
+        "codes_only": spelt != factor["levels"] and not set(spelt).isdisjoint(factor["levels"]),
+    }
+
+
+class PickledFactor(Factor):
+    """A factor in a pickled Pipeline, whose levels may be of any type."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
+def design_with_offset(terms: Terms | None, columns: Columns, average_groups: bool, X: Any) -> Any:
+    """Do the first step of a pickled Pipeline: return the design of rows, then their offset."""
+
+    def joined(design: Design) -> Any:
+        return sparse.hstack([sparse.csr_array(x) for x in (design.matrix, design.offset)])
+
+    rows = InputRows.of(terms, as_table(X), average_groups) if terms else read_design(columns, X)
+    return sparse.vstack(rows.in_blocks(joined), format="csr")
