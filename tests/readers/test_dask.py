@@ -1,23 +1,19 @@
 """Rows in Dask give what the same rows in memory do."""
 
-import os
+import subprocess
+import sys
 from pathlib import Path
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client
 
 import pmdepth as pmd
-from tests.problems import logistic, prior_trace
-from tests.readers.bambi.models import fitted
-from tests.readers.pymc.models import PREDICTORS, build, rows
-
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+from tests.problems import logistic
+from tests.readers.cluster import assert_same
 
 NAMES = ["one", "u", "v", "w"]
 FORMS = {
@@ -36,11 +32,6 @@ FORMS = {
 @pytest.fixture
 def problem(rng):
     return logistic(rng, n_rows=3000)
-
-
-def assert_same(lazy, local):
-    assert lazy.depth == local.depth
-    np.testing.assert_allclose(lazy.vector, local.vector, atol=1e-7)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
@@ -130,48 +121,7 @@ def test_an_interrupt_leaves_all_in_working_order(problem, monkeypatch):
         assert_same(pmd.median(draws, form, family="bernoulli"), expected)
 
 
-@pytest.fixture(scope="module")
-def client():
-    # Even with no dashboard the scheduler serves HTTP, on a port that another run may have taken.
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with Client(n_workers=2, processes=True, **options) as running:
-        yield running
-
-
-def die_on_the_fourth_read(block, folder):
-    """Kill the worker once, after the search has left its state on the workers."""
-    reads = Path(folder, "reads")
-    with reads.open("a") as file:
-        file.write(".")
-    if reads.stat().st_size == 4:
-        os._exit(1)
-    return block
-
-
 @pytest.mark.slow
-def test_a_cluster_that_loses_a_worker(client, problem, tmp_path):
-    draws, X, y = problem
-    first = dask.delayed(die_on_the_fourth_read)(X[:500], str(tmp_path))
-    lazy = da.concatenate(
-        [da.from_delayed(first, (500, 4), float), da.from_array(X[500:], (500, 4))]
-    )
-    before = set(client.run(os.getpid).values())
-    fit, local = (pmd.median(draws, x, family="bernoulli", y=y) for x in (lazy, X))
-    assert (tmp_path / "reads").stat().st_size > 4
-    assert not before <= set(client.run(os.getpid).values())
-    assert_same(fit, local)
-    pd.testing.assert_frame_equal(pmd.compare(fit), pmd.compare(local), atol=1e-6)
-
-
-@pytest.mark.slow
-def test_new_rows_of_a_model_on_a_cluster(client):
-    model, new = build(PREDICTORS["b  "]), rows(900, 3)
-    trace = prior_trace(model)
-    lazy = {"X": da.from_array(new["X"], (400, 3)), "g": new["g"]}
-    assert_same(*(pmd.median(trace, x, model=model) for x in (lazy, new)))
-
-
-@pytest.mark.slow
-def test_raw_rows_of_a_bambi_model_on_a_cluster(client):
-    model, trace, fit = fitted("y ~ scale(x) + (1|g)")
-    assert_same(pmd.median(trace, dd.from_pandas(model.data, npartitions=3), model=model), fit)
+def test_a_cluster_reads_the_rows_of_models_and_survives_the_loss_of_a_worker(tmp_path):
+    command = [sys.executable, "-m", "tests.readers.cluster", tmp_path / "reads"]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True, timeout=300)
