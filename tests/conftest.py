@@ -1,10 +1,11 @@
 import os
-import uuid
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests import servers
 
 # The test models are tiny, so interpreting them is far quicker than compiling them. The examples
 # run in processes of their own, with PyTensor's defaults.
@@ -29,7 +30,7 @@ def shared():
     """
     beside = Path(__file__).resolve().parents[2] / "shared"
     if not beside.exists():
-        pytest.skip(f"{beside} is absent")
+        pytest.skip("These real posteriors are not in the repository; see docs/contributing.md.")
     folder = beside / "data"
     if not folder.is_dir():
         pytest.fail(f"{beside} exists, but has no folder named data")
@@ -43,26 +44,11 @@ def rng():
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A connection to the server that PMDEPTH_POSTGRES names. If it is set, one must answer."""
-    if "PMDEPTH_POSTGRES" not in os.environ:
-        pytest.skip("PMDEPTH_POSTGRES does not name a PostgreSQL server")
-    import psycopg
-
-    address = os.environ["PMDEPTH_POSTGRES"]
-    with psycopg.connect(address, autocommit=True, connect_timeout=10) as connection:
+    with servers.postgres() as connection:
         yield connection
 
 
 @pytest.fixture(scope="session")
 def mysql():
-    """A connection to a new database on the server whose socket PMDEPTH_MYSQL names."""
-    if "PMDEPTH_MYSQL" not in os.environ:
-        pytest.skip("PMDEPTH_MYSQL does not name the socket of a MySQL server")
-    import pymysql
-
-    address, name = os.environ["PMDEPTH_MYSQL"], f"test_{uuid.uuid4().hex}"
-    with pymysql.connect(unix_socket=address, user="root", autocommit=True) as connection:
-        connection.query(f"CREATE DATABASE {name}")
-        connection.select_db(name)
+    with servers.mysql() as connection:
         yield connection
-        connection.query(f"DROP DATABASE {name}")

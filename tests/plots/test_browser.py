@@ -1,7 +1,6 @@
 """Bokeh's and Plotly's figures as a browser lays them out, from local files alone."""
 
 import json
-import os
 import re
 import subprocess
 
@@ -10,6 +9,7 @@ import pandas as pd
 import pytest
 
 import pmdepth as pmd
+from tests.servers import program
 
 # Once the figures are drawn, this logs what they show, for the test to read.
 READ = """<script>
@@ -32,8 +32,7 @@ const timer = setInterval(() => {
 @pytest.mark.slow
 @pytest.mark.manual
 def test_chromium_draws_the_figures(tmp_path):
-    if "PMDEPTH_CHROMIUM" not in os.environ:
-        pytest.skip("PMDEPTH_CHROMIUM does not name a browser")
+    chromium = program("chromium", "Install it to see Bokeh's and Plotly's figures drawn.")
     from bokeh.embed import components
     from bokeh.resources import Resources
 
@@ -53,7 +52,7 @@ def test_chromium_draws_the_figures(tmp_path):
     page.write_text("\n".join(parts), encoding="utf-8")
 
     command = [
-        os.environ["PMDEPTH_CHROMIUM"],
+        chromium,
         "--headless",
         "--no-sandbox",  # Its sandbox refuses to run as root, as CI does.
         "--disable-gpu",
