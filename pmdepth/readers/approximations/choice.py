@@ -73,7 +73,7 @@ def require_approximation(data: Any, model: Any, options: WeightOptions) -> None
 def read_importance(
     found: ModelData, trace: Trace, log_weights: Any, options: WeightOptions
 ) -> tuple[ImportanceWeights, xr.Dataset | None]:
-    """Return the draws' weights; and after stages, the PyMC model's draws that replace them.
+    """Return the draws' weights, and any new draws of the PyMC model that the stages made.
 
     ``log_weights`` is that of the options, in the order of the draws.
     """

@@ -1,49 +1,43 @@
-"""A model's log density and its gradient, at many unconstrained points at once."""
+"""Evaluate a model's log density and its gradient at many unconstrained points at once."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import Mode
 from pytensor.graph import FunctionGraph, ancestors, graph_inputs, rewrite_graph, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.scalar import Add, Mul
-from pytensor.scalar.math import Softplus
-from pytensor.tensor.elemwise import Elemwise
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.blocks import Report, silent
 from pmdepth.readers.pymc.density import Density, gradients
-from pmdepth.readers.pymc.graphs import Node, evaluator, input_names
+from pmdepth.readers.pymc.graphs import Evaluate, Node, evaluator, input_names
 
 #: NumPy needs no compiling, and evaluates a batch of points at a time. Once one point takes arrays
 #: longer than this, compiled code is so much quicker that it repays the compiling.
 LONGEST_INTERPRETED = 2_000
 
-#: The cells of one array of a batch. A graph holds dozens of them, which should stay in the cache.
+#: The size of one array of a batch. A graph holds dozens of arrays, which should stay in the cache.
 CACHED_CELLS = 2**15
+
+
+#: Takes several values of each variable, and returns a row of results for each point.
+_OfPoints: TypeAlias = Callable[[Mapping[str, Array]], Array]
 
 
 @dataclass(frozen=True, eq=False)
 class PointDensity:
-    """The log density, Jacobian included, of points that join all the unconstrained variables.
-
-    Attributes
-    ----------
-    density
-    examples
-        A few values of each variable, along a first axis. They give the variables' order and
-        shapes, and the points at which a batched graph is tested.
-    """
+    """The log density, Jacobian included, of points that join all the unconstrained variables."""
 
     density: Density
+    #: A few values of each variable, along a first axis. They give the variables' order and shapes,
+    #: and the points at which a vectorised graph is tested.
     examples: Mapping[str, Array]
 
     def values(self, points: Array, report: Report = silent) -> Array:
@@ -75,11 +69,11 @@ class PointDensity:
             return self.density.log_density(jacobian=True)
 
     @cached_property
-    def _value(self) -> Callable[[Mapping[str, Array]], Array]:
+    def _value(self) -> _OfPoints:
         return self._function([self._graph])
 
     @cached_property
-    def _value_and_gradient(self) -> Callable[[Mapping[str, Array]], Array]:
+    def _value_and_gradient(self) -> _OfPoints:
         variables = [self.density.graphs.inputs[name] for name in self.examples]
         with pytensor.config.change_flags(cxx=""):
             slopes = gradients(self._graph, variables)
@@ -97,24 +91,20 @@ class PointDensity:
         first = {name: values[0] for name, values in self.examples.items()}
         return int(max(evaluator(sizes)({**self.density.data, **first}))) if sizes else 1
 
-    def _function(self, outputs: list[Node]) -> Callable[[Mapping[str, Array]], Array]:
-        """Return a function of several points, with the flattened outputs of each in a row.
+    def _function(self, outputs: list[Node]) -> _OfPoints:
+        """Return a function that evaluates the outputs at several points.
 
         PyTensor cannot vectorise every graph, so the vectorised one is used only if it agrees with
         a loop over the examples.
         """
         if self._longest_array <= LONGEST_INTERPRETED:
             with suppress(ValueError, TypeError, IndexError, NotImplementedError, AssertionError):
-                batched, looped = self._batched(outputs), self._looped(outputs, compiled=False)
+                batched, looped = self._batched(outputs), self._looped(evaluator(outputs))
                 if np.allclose(batched(self.examples), looped(self.examples), 1e-4, 1e-6, True):
                     return batched
-        return self._looped(outputs, compiled=True)
+        return self._looped(evaluator(outputs, mode=None))
 
-    def _looped(
-        self, outputs: list[Node], compiled: bool
-    ) -> Callable[[Mapping[str, Array]], Array]:
-        evaluate = evaluator(outputs, None) if compiled else evaluator(outputs)
-
+    def _looped(self, evaluate: Evaluate) -> _OfPoints:
         def looped(some: Mapping[str, Array]) -> Array:
             points = (dict(zip(some, x, strict=True)) for x in zip(*some.values(), strict=True))
             found = (evaluate({**self.density.data, **point}) for point in points)
@@ -122,7 +112,7 @@ class PointDensity:
 
         return looped
 
-    def _batched(self, outputs: list[Node]) -> Callable[[Mapping[str, Array]], Array]:
+    def _batched(self, outputs: list[Node]) -> _OfPoints:
         replaced = {}
         for x in graph_inputs(outputs):
             if x.name in self.examples:
@@ -134,30 +124,14 @@ class PointDensity:
             graph = FunctionGraph(outputs=vectorize_graph(outputs, replaced), clone=True)
             # Without ShapeOpt, the rewrites of PyTensor 2 can undo one another for minutes.
             rewrite_graph(graph, include=("ShapeOpt", "canonicalize", "stabilize", "specialize"))
-            in2out(_for_numpy).rewrite(graph)
             evaluate = evaluator(graph.outputs, Mode(linker="py", optimizer="merge"))
         shapes = [(), *(x.shape[1:] for x in self.examples.values())]
 
         def batched(some: Mapping[str, Array]) -> Array:
             count = len(next(iter(some.values())))
             # An output that is the same at every point comes back with no axis of points.
-            return np.hstack(
-                [
-                    np.broadcast_to(x, (count, *shape)).reshape(count, math.prod(shape))
-                    for x, shape in zip(evaluate(some), shapes, strict=False)
-                ]
-            )
+            outputs = zip(evaluate(some), shapes, strict=False)
+            full = (np.broadcast_to(x, (count, *shape)) for x, shape in outputs)
+            return np.hstack([x.reshape(count, x.size // count) for x in full])
 
         return batched
-
-
-@node_rewriter([Elemwise])
-def _for_numpy(_: FunctionGraph, step: Node) -> list[Node] | None:
-    """Spell out the operations that PyTensor would otherwise interpret one entry at a time."""
-    operation, dtype = step.op.scalar_op, step.outputs[0].dtype
-    if isinstance(operation, Add | Mul) and len(step.inputs) > 2:
-        return [reduce(step.op, step.inputs).astype(dtype)]
-    if isinstance(operation, Softplus):
-        x = step.inputs[0].astype(dtype)
-        return [pt.maximum(x, 0) + pt.log1p(pt.exp(-pt.abs(x)))]
-    return None

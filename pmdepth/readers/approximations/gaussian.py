@@ -28,19 +28,12 @@ MOST_CORRELATED = 300
 
 @dataclass(frozen=True, eq=False)
 class GaussianApproximation:
-    """The distribution of ``mean + scale @ normals``.
-
-    Attributes
-    ----------
-    mean : (size,)
-    scale : (size,) or (size, size)
-        Standard deviations, or the lower Cholesky factor of the covariance.
-    places
-        The positions of each variable's values, flattened.
-    """
+    """The distribution of ``mean + scale @ normals``, for a vector of standard normals."""
 
     mean: Array
+    #: A vector of standard deviations, or the lower Cholesky factor of the covariance.
     scale: Array
+    #: The positions in the vector of each variable's flattened values.
     places: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
@@ -70,18 +63,16 @@ class GaussianApproximation:
         if self.scale.ndim == 1:
             spread, steepness = (np.square(x).sum(axis=0) + 1 for x in (normals, slopes))
             variances = np.sqrt(spread / steepness)
-            return GaussianApproximation(
-                self.colour(centre + variances * pull), self.scale * np.sqrt(variances)
-            )
+            mean = self.colour(centre + variances * pull)
+            return GaussianApproximation(mean, self.scale * np.sqrt(variances))
         # The rows of the identity act as further points, at which the two densities agree.
         prior = np.eye(size) * size / np.sqrt(count) / 2
         spread, steepness = (np.linalg.qr(np.vstack([x, prior]), "r") for x in (normals, slopes))
         _, singular, directions = np.linalg.svd(steepness @ spread.T)
         root = spread.T @ directions.T / np.sqrt(np.maximum(singular, 1e-16 * singular[0]))
         scale = np.linalg.qr((self.scale @ root).T, mode="r").T
-        return GaussianApproximation(
-            self.colour(centre + root @ (root.T @ pull)), scale * np.sign(np.diag(scale))
-        )
+        mean = self.colour(centre + root @ (root.T @ pull))
+        return GaussianApproximation(mean, scale * np.sign(np.diag(scale)))
 
     def marginal(self, sizes: Mapping[str, int]) -> GaussianApproximation:
         """Return the distribution of some variables, in the order given."""
@@ -96,21 +87,19 @@ class GaussianApproximation:
         scale = self.scale[kept]
         if scale.ndim == 2:
             scale = np.linalg.qr(scale.T, mode="r").T
-        return GaussianApproximation(self.mean[kept], scale, consecutive_positions(sizes))
+        return GaussianApproximation(self.mean[kept], scale, _consecutive_positions(sizes))
 
     def whiten(self, points: Array) -> Array:
         """Return the standard normals that give these (draws, size) points."""
+        centred = points - self.mean
         if self.scale.ndim == 1:
-            return (points - self.mean) / self.scale
-        return solve_triangular(
-            self.scale, (points - self.mean).T, lower=True, check_finite=False
-        ).T
+            return centred / self.scale
+        return solve_triangular(self.scale, centred.T, lower=True, check_finite=False).T
 
     def colour(self, normals: Array) -> Array:
         """Return the points that these standard normals give. It is the inverse of `whiten`."""
-        return self.mean + (
-            normals * self.scale if self.scale.ndim == 1 else normals @ self.scale.T
-        )
+        centred = normals * self.scale if self.scale.ndim == 1 else normals @ self.scale.T
+        return self.mean + centred
 
     def whiten_gradients(self, gradients: Array) -> Array:
         """Turn gradients with respect to the points into those with respect to the normals."""
@@ -149,7 +138,7 @@ class GaussianApproximation:
         return float(np.log(np.abs(diagonal)).sum())
 
 
-def consecutive_positions(sizes: Mapping[str, int]) -> dict[str, Array]:
+def _consecutive_positions(sizes: Mapping[str, int]) -> dict[str, Array]:
     """Return the positions of variables that are laid one after another."""
     ends = np.cumsum(list(sizes.values()))
     return {name: np.arange(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
@@ -208,7 +197,7 @@ def read_variational(approx: Any) -> tuple[GaussianApproximation | None, str]:
     else:
         scale = block_diag(*(x if x.ndim == 2 else np.diag(x) for x in scales))
         kind = "full-rank ADVI" if len(scales) == 1 else "grouped ADVI"
-    return GaussianApproximation(np.concatenate(means), scale, consecutive_positions(sizes)), kind
+    return GaussianApproximation(np.concatenate(means), scale, _consecutive_positions(sizes)), kind
 
 
 def read_laplace(fit: xr.Dataset, names: list[str]) -> GaussianApproximation:

@@ -52,18 +52,12 @@ def approximation(trace: Trace) -> str | None:
         return "CmdStan's ADVI, Laplace or Pathfinder"
     # Bambi does not name its method, but each sampler leaves its statistics and its running time.
     attrs = posterior.attrs
-    by_bambi = (attrs.get("modeling_interface"), attrs.get("inference_library")) == (
-        "bambi",
-        "pymc",
-    )
+    makers = attrs.get("modeling_interface"), attrs.get("inference_library")
     sampled = trace.get("sample_stats") or "sampling_time" in attrs or posterior.sizes["chain"] > 1
-    return "Bambi's Laplace fit" if by_bambi and not sampled else None
+    return "Bambi's Laplace fit" if makers == ("bambi", "pymc") and not sampled else None
 
 
 def is_laplace(trace: Trace) -> bool:
     """Recognise a Laplace trace from pymc-extras. Its `find_MAP` leaves only a single draw."""
-    return (
-        "fit" in trace
-        and {"mean_vector", "covariance_matrix"} <= set(trace["fit"].data_vars)
-        and trace["posterior"].sizes["draw"] > 1
-    )
+    has_gaussian = {"mean_vector", "covariance_matrix"} <= set(trace.get("fit", ()))
+    return has_gaussian and trace["posterior"].sizes["draw"] > 1

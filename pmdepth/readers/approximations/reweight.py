@@ -1,4 +1,4 @@
-"""Taking approximate draws to the posterior: in one importance step, or else in stages."""
+"""Take approximate draws to the posterior: in one importance step, or else in stages."""
 
 from __future__ import annotations
 
@@ -22,10 +22,9 @@ from pmdepth.progress import progress
 from pmdepth.readers.approximations.evaluation import PointDensity
 from pmdepth.readers.approximations.gaussian import GaussianApproximation, are_standard_normal
 from pmdepth.readers.approximations.stages import RUNS, StagesError, in_stages
-from pmdepth.readers.pymc.data import lost_data, training_data
 from pmdepth.readers.pymc.density import Density, NoDensityError
 from pmdepth.readers.pymc.graphs import evaluator, whole_model
-from pmdepth.readers.pymc.variables import variable_draws
+from pmdepth.readers.pymc.source import lost_data, training_data, variable_draws
 from pmdepth.readers.traces import Trace
 from pmdepth.readers.weights import ImportanceWeights, weigh
 
@@ -35,10 +34,10 @@ def density_of(model: pm.Model, trace: Trace) -> Density:
     model = whole_model(model)
     data = training_data(model, trace)
     lost = lost_data(model, trace, data)
-    return Density(model, data.values, trace["posterior"], n_rows=0, lost=lost)
+    return Density(model, data.values, trace["posterior"], lost=lost)
 
 
-def require_all_data(density: Density) -> None:
+def _require_all_data(density: Density) -> None:
     """Refuse a likelihood that is scaled up from some of the rows, or whose data are gone."""
     if density.lost:
         raise ValueError(
@@ -60,7 +59,7 @@ def require_all_data(density: Density) -> None:
                 )
 
 
-def gaussian_prior(
+def _gaussian_prior(
     density: Density, draws: Mapping[str, Array]
 ) -> list[tuple[str, Array, Array]] | None:
     """Return the prior for `GaussianApproximation.kl`; None unless it is a fixed Gaussian."""
@@ -89,33 +88,24 @@ def gaussian_prior(
 
 @dataclass(frozen=True, eq=False)
 class ApproximateDraws:
-    """An approximation's draws on the unconstrained scale, and the posterior that they stand for.
+    """An approximation's draws on the unconstrained scale, and the posterior to reweight to."""
 
-    Attributes
-    ----------
-    source
-        The approximation's name, as in "mean-field ADVI".
-    target
-    points : (draws, size)
-        A draw that rounding has put on the edge of its support is infinite here.
-    progressbar
-    """
-
+    #: The approximation's name, as in "mean-field ADVI".
     source: str
     target: PointDensity
+    #: Of shape (draws, size). A draw that rounding has put on the edge of its support is infinite.
     points: Array
     progressbar: bool
 
     @classmethod
     def of(cls, source: str, density: Density, progressbar: bool) -> ApproximateDraws:
         """Match the density's draws to the model by their labels, and transform them."""
-        require_all_data(density)
+        _require_all_data(density)
         if discrete := [x.name for x in density.variables if "float" not in x.dtype]:
             raise NoDensityError(f"{discrete[0]!r} is discrete")
         names = [x.name for x in density.variables if x.name in density.posterior]
-        density = replace(
-            density, posterior=variable_draws(density.model, density.posterior, names)
-        )
+        posterior = variable_draws(density.model, density.posterior, names)
+        density = replace(density, posterior=posterior)
         draws = density.unconstrained()
         points = np.hstack([x.reshape(len(x), -1) for x in draws.values()]).astype(float)
         if not len(inside := np.flatnonzero(np.isfinite(points).all(axis=1))):
@@ -140,12 +130,9 @@ class ApproximateDraws:
 
         shape = [density.posterior.sizes[dim] for dim in SAMPLE_DIMS]
         found = weigh(log_ratios.reshape(shape), smooth, f"from {self.source} to the posterior")
-        notes = found.notes
-        if lost.any():
-            notes += (
-                f"The density overflows at {lost.sum():,} draws, which were given no weight.",
-            )
-        prior = gaussian_prior(density, examples)
+        overflow = f"The density overflows at {lost.sum():,} draws, which were given no weight."
+        notes = (*found.notes, overflow) if lost.any() else found.notes
+        prior = _gaussian_prior(density, examples)
         return replace(found, notes=notes, kl=None if prior is None else gaussian.kl(prior))
 
     @own_threads()
@@ -184,10 +171,8 @@ class ApproximateDraws:
         old |= variable_draws(density.model, derived, list(map(str, derived))).data_vars
         values = density.constrained(self.target.split(np.concatenate(points)), list(old))
         coords: dict[Any, Array] = dict(zip(SAMPLE_DIMS, map(np.arange, shape), strict=True))
-        for like in old.values():
+        variables = {}
+        for name, like in old.items():
             coords |= {dim: like[dim].values for dim in like.dims[2:] if dim in like.coords}
-        variables = {
-            name: (like.dims, values[name].reshape(*shape, *like.shape[2:]))
-            for name, like in old.items()
-        }
+            variables[name] = like.dims, values[name].reshape(*shape, *like.shape[2:])
         return xr.Dataset(variables, coords)

@@ -1,11 +1,9 @@
-"""Reweighting in stages, from a Gaussian q to the posterior p.
+"""Reweight in stages, from a Gaussian q to the posterior p.
 
-At a power t the particles follow the density q^(1 - t) p^t.
-
-This is sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006). Each of several independent
-runs refits q to the posterior's gradients, and then raises the power t of q^(1 - t) p^t from 0 to
-1. A stage weights the particles, resamples them and moves them. At t = 1 the particles go on
-moving, and their states are kept once the runs agree.
+This is sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006). Each of several independent runs
+refits q to the posterior's gradients, and then raises the power t of q^(1 - t) p^t from 0 to 1. A
+stage weights the particles, resamples them and moves them. At t = 1 the particles go on moving, and
+their states are kept once the runs agree.
 """
 
 from __future__ import annotations
@@ -48,12 +46,10 @@ class Particles(NamedTuple):
         """Evaluate the posterior. Where that overflows, the density is taken to be zero."""
         log_p, gradients = posterior(points)
         finite = np.isfinite(log_p) & np.isfinite(gradients).all(axis=1)
-        return cls(
-            points, np.where(finite, log_p, -np.inf), np.where(finite[:, None], gradients, 0)
-        )
+        gradients = np.where(finite[:, None], gradients, 0)
+        return cls(points, np.where(finite, log_p, -np.inf), gradients)
 
     def take(self, which: Array) -> Particles:
-        """Select particles by position."""
         return Particles(*(field[which] for field in self))
 
     def log_ratios(self, start: GaussianApproximation) -> Array:
@@ -76,24 +72,17 @@ class Mover:
     """Hamiltonian Monte Carlo on all the particles at once, preconditioned by a Gaussian.
 
     The motion under that Gaussian is a rotation, which is followed exactly, and only the rest of
-    the gradient is integrated in steps (Shahbaba, Lan, Johnson and Neal, 2014). So a posterior
-    that is nearly Gaussian takes one gradient a move.
-
-    Attributes
-    ----------
-    posterior, rng
-    start
-        The Gaussian q.
-    metric
-        The Gaussian that preconditions the moves.
-    step, duration
-        The angles of one step and of a whole move.
+    the gradient is integrated in steps (Shahbaba, Lan, Johnson and Neal, 2014). So a posterior that
+    is nearly Gaussian takes one gradient a move.
     """
 
     posterior: LogPosterior
     rng: np.random.Generator
+    #: The Gaussian q.
     start: GaussianApproximation
+    #: The Gaussian that preconditions the moves.
     metric: GaussianApproximation
+    #: The angles by which one step and a whole move rotate.
     step: float = QUARTER_TURN
     duration: float = QUARTER_TURN
 
@@ -112,6 +101,12 @@ class Mover:
 
     def move(self, particles: Particles, power: float) -> tuple[Particles, float]:
         """Make one Metropolis-corrected move. Return the particles, and the share that moved."""
+
+        def density_and_force(particles: Particles, position: Array) -> tuple[Array, Array]:
+            # The force is the part of the whitened gradient that the rotation leaves out.
+            log_density, gradients = particles.tempered(self.start, power)
+            return log_density, self.metric.whiten_gradients(gradients) + position
+
         steps = min(max(round(self.duration / self.step), 1), MOST_STEPS)
         # Steps of unequal sizes avoid periodic paths, and the short ones enter narrow regions.
         angle = min(self.step, self.duration / steps)
@@ -119,25 +114,18 @@ class Mover:
         cos, sin = np.cos(angles), np.sin(angles)
         position = self.metric.whiten(particles.points)
         momentum = self.rng.normal(size=position.shape)
-        log_density, force = self._remainder(particles, position, power)
+        log_density, force = density_and_force(particles, position)
         before, proposed = log_density - np.square(momentum).sum(axis=1) / 2, particles
         for _ in range(steps):
             momentum = momentum + angles / 2 * force
             position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
             proposed = Particles.at(self.metric.colour(position), self.posterior)
-            log_density, force = self._remainder(proposed, position, power)
+            log_density, force = density_and_force(proposed, position)
             momentum = momentum + angles / 2 * force
         after = log_density - np.square(momentum).sum(axis=1) / 2
         accepted = -self.rng.exponential(size=len(before)) < after - before
         both = Particles(*map(np.concatenate, zip(particles, proposed, strict=True)))
         return both.take(np.arange(len(before)) + len(before) * accepted), float(accepted.mean())
-
-    def _remainder(
-        self, particles: Particles, position: Array, power: float
-    ) -> tuple[Array, Array]:
-        """Return the log density, and the part of its whitened gradient that the metric lacks."""
-        log_density, gradients = particles.tempered(self.start, power)
-        return log_density, self.metric.whiten_gradients(gradients) + position
 
 
 #: The independent runs, the particles of each, and the states that are kept of each particle.
@@ -159,16 +147,16 @@ SETTLING_MOVES, NEARLY_GAUSSIAN = 12, 0.9
 #: The most times that q is refitted, and the shares of a full refit that are tried in turn.
 MOST_REFITS, REFIT_POWERS = 30, (1, 1 / 4, 1 / 16, 1 / 256)
 
-#: Where the log density varies among the draws of q by more than this, as it does far up the
-#: exponential of a count model, its gradients say little of the posterior's shape. The refits then
-#: start from a mode, with q's spread times the best of these factors.
+#: If the log density varies among the draws of q by more than this, as when a count model's rates
+#: are far too high, its gradients say little about the posterior's shape. The refits then start
+#: from a mode, with q's spread times the best of these factors.
 DISTANT, NARROWINGS = 10_000, (1, 0.1, 0.01)
 
 #: The runs agree if no R-hat is above this (Vehtari et al., 2021).
 HIGHEST_R_HAT = 1.01
 
 #: This many effective draws leave a vote uncertain by 0.016. They are twice as many as the
-#: particles, so they also show that each particle has forgotten where the last stage left it.
+#: particles, so they also show that a particle's states depend little on where it started.
 FEWEST_EFFECTIVE_STATES = 2 * RUNS * PARTICLES
 
 
@@ -177,24 +165,16 @@ class StagesError(ValueError):
 
 
 class Staged(NamedTuple):
-    """Draws of the posterior, and how they were reached.
+    """Draws of the posterior, and how they were reached."""
 
-    Attributes
-    ----------
-    points : (run, draw, size)
-        A particle's states are consecutive, and so are particles that share an ancestor. Their
-        dependence therefore shows as autocorrelation, as that of a Markov chain does.
-    stages
-        The most stages that a run took.
-    gradients
-        The number of points at which the gradient was evaluated.
-    r_hat, ess
-        The worst over the coordinates and the log density.
-    """
-
+    #: Of shape (run, draw, size). A particle's states are consecutive, and so are particles that
+    #: share an ancestor, so their dependence shows as autocorrelation, as in a Markov chain.
     points: Array
+    #: The most stages that a run took.
     stages: int
+    #: The number of points at which the gradient was evaluated.
     gradients: int
+    #: The worst R-hat and bulk ESS, over the coordinates and the log density.
     r_hat: float
     ess: float
 
@@ -234,10 +214,6 @@ class _Start(NamedTuple):
         if len(kept) < PARTICLES / 10:
             raise StagesError("the posterior's density is zero at nearly all of the draws")
         return self.particles.take(kept)
-
-    @property
-    def is_distant(self) -> bool:
-        return bool(np.ptp(self.possible.log_p) > DISTANT)
 
     @property
     def nearness(self) -> float:
@@ -303,7 +279,7 @@ def _refit(
         return _Start(trial, particles, particles.log_ratios(trial))
 
     best = drawn(gaussian)
-    if best.is_distant:
+    if np.ptp(best.possible.log_p) > DISTANT:
         mode = _mode(posterior, gaussian, best.possible.points[0])
         trials = [drawn(GaussianApproximation(mode, gaussian.scale * x)) for x in NARROWINGS]
         best = max([best, *trials], key=lambda start: start.nearness)
@@ -323,7 +299,7 @@ def _refit(
 
 
 def _mode(posterior: LogPosterior, gaussian: GaussianApproximation, point: Array) -> Array:
-    """Climb the posterior from a point, on the scale of a Gaussian."""
+    """Maximise the posterior from a point, in steps that are scaled by a Gaussian."""
 
     def loss(normals: Array) -> tuple[float, Array]:
         found = Particles.at(gaussian.colour(normals[None]), posterior)
@@ -338,9 +314,11 @@ def _temper(mover: Mover, particles: Particles) -> tuple[Particles, int]:
     power, stages = 0.0, 0
     while power < 1:
         log_ratios = particles.log_ratios(mover.start)
-        rise = _rise(log_ratios, 1 - power)
+        possible, rise = log_ratios[log_ratios > -np.inf], 1 - power
+        while _effective_share(rise * possible) < KEPT_SHARE:
+            rise *= 0.9
         power, stages = 1.0 if rise == 1 - power else power + rise, stages + 1
-        # Systematic resampling keeps the particles in order, so relatives stay side by side.
+        # Systematic resampling keeps the particles in order, so copies stay side by side.
         levels = (np.arange(PARTICLES) + mover.rng.random()) / PARTICLES
         shares = np.cumsum(softmax(rise * log_ratios))
         particles = particles.take(np.searchsorted(shares, levels * shares[-1], side="right"))
@@ -359,14 +337,6 @@ def _mix(mover: Mover, particles: Particles, power: float, moves: int) -> tuple[
         mover.tune(accepted)
         least = min(least, accepted)
     return particles, least
-
-
-def _rise(log_ratios: Array, most: float) -> float:
-    """Return about the largest rise in the power that keeps enough of the effective size."""
-    possible, rise = log_ratios[log_ratios > -np.inf], most
-    while _effective_share(rise * possible) < KEPT_SHARE:
-        rise *= 0.9
-    return rise
 
 
 def _effective_share(log_weights: Array) -> float:

@@ -17,12 +17,13 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import ancestors
 
+from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.labels import locate
 from pmdepth.readers.agreement import same_values
-from pmdepth.readers.pymc.data import current_values
 from pmdepth.readers.pymc.graphs import GraphCopier, batch_evaluator, input_names
+from pmdepth.readers.pymc.source import current_values, joined_chains
 from pmdepth.readers.traces import select
 
 #: Bambi's dimension of rows, and the attribute by which it marks its traces.
@@ -33,7 +34,7 @@ INTERFACE_ATTR = "modeling_interface"
 OTHER_MODEL = "Is this the trace of another model, or of other data?"
 
 
-def pymc_model(model: Any) -> pm.Model:
+def _pymc_model(model: Any) -> pm.Model:
     """Return the PyMC model of a Bambi model, without changing one that is not built yet."""
     if model.built:
         return model.backend.model
@@ -50,7 +51,6 @@ def parameters(model: Any) -> Mapping[str, Any]:
 
 
 def response_term(model: Any) -> Any:
-    """Return the left side of the formula."""
     return model.response_term if hasattr(model, "response_term") else model.response_component.term
 
 
@@ -61,28 +61,19 @@ def trace_name(term: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """The PyMC model of a Bambi model, and how its variables differ from the trace's.
-
-    Attributes
-    ----------
-    model
-    means
-        For each centred intercept, the training means of the columns of each common term.
-    noncentred
-        For each non-centred effect, the name of its standard normal.
-    data
-        The lengths of the model's dimensions, and any `pm.Data` of its priors.
-    """
+    """The PyMC model of a Bambi model, and how its variables differ from the trace's."""
 
     model: pm.Model
+    #: For each centred intercept, the training means of the columns of each common term.
     means: Mapping[str, Mapping[str, xr.DataArray]]
+    #: For each non-centred effect, the name of its standard normal.
     noncentred: Mapping[str, str]
+    #: The lengths of the model's dimensions, and any `pm.Data` of its priors.
     data: dict[str, Any]
 
     @classmethod
     def of(cls, model: Any) -> Backend:
-        """Read a Bambi model as it stands now."""
-        built = pymc_model(model)
+        built = _pymc_model(model)
         means = {
             trace_name(part.intercept_term): _column_means(built, list(part.common_terms.values()))
             for part in parameters(model).values()
@@ -90,6 +81,10 @@ class Backend:
             if part.common_terms
         }
         return cls(built, means, _noncentred(built), current_values(built))
+
+    @property
+    def free(self) -> list[str]:
+        return [x.name for x in self.model.free_RVs]
 
     def dims(self, name: str) -> tuple[str, ...]:
         """Return the dimensions of a variable in the PyMC model."""
@@ -110,7 +105,7 @@ class Backend:
     @property
     def needed(self) -> list[str]:
         """The variables of Bambi's trace from which the free variables follow."""
-        needed = {x.name for x in self.model.free_RVs} | set(self.noncentred)
+        needed = {*self.free, *self.noncentred}
         needed |= {name for means in self.means.values() for name in means}
         return [name for name in self.trace_names if name in needed]
 
@@ -137,16 +132,10 @@ class Backend:
                 chosen = chosen.isel({dim: positions}).assign_coords({dim: levels})
         return chosen
 
-    def label(self, values: Mapping[str, Any], names: Iterable[str]) -> xr.Dataset:
-        """Make a posterior of one draw from values laid out as in the PyMC model."""
-        variables = {}
-        for name in names:
-            value = np.asarray(values[name], dtype=float)
-            dims = self._all_dims(name, value.ndim)
-            variables[name] = (SAMPLE_DIMS + dims, value[None, None])
-        point = xr.Dataset(variables)
-        shared = set(point.dims) & set(self.model.coords)
-        return point.assign_coords({dim: list(self.model.coords[dim]) for dim in shared})
+    def from_point(self, values: Mapping[str, Any]) -> xr.Dataset:
+        """Turn one value of each of the PyMC model's free variables into a draw of Bambi's."""
+        draws = {x: self._labelled(x, np.asarray(values[x], float)[None, None]) for x in self.free}
+        return self.from_backend(xr.Dataset(draws))
 
     def move_intercepts(self, draws: xr.Dataset, sign: int) -> xr.Dataset:
         """Move the intercepts in ``draws`` to the predictors' means (1), or back to zero (-1)."""
@@ -161,7 +150,8 @@ class Backend:
     def to_backend(self, posterior: xr.Dataset) -> xr.Dataset:
         """Return draws of the free variables, each with the PyMC model's order of dimensions.
 
-        A normal is left out if its effect is not a shift and a scale of it, entry by entry.
+        An effect's standard normal is recovered only if the effect is a shift plus a multiple of
+        it, entry by entry. Otherwise it is left out.
         """
         draws = self.move_intercepts(self.select(posterior, self.needed), 1)
         for effect, normal in self.noncentred.items():
@@ -177,12 +167,11 @@ class Backend:
                 found = self._compute(effect, solved)
                 if found is not None and same_values(found, wanted):
                     draws = solved
-        names = [x.name for x in self.model.free_RVs if x.name in draws]
-        return xr.Dataset({name: self._as_in_model(draws[name]) for name in names})
+        return xr.Dataset({x: self._as_in_model(draws[x]) for x in self.free if x in draws})
 
     def from_backend(self, posterior: xr.Dataset) -> xr.Dataset:
-        """Return the variables of Bambi's trace, marked as Bambi marks them."""
-        draws = self.select(posterior, [x.name for x in self.model.free_RVs])
+        """Turn draws of the free variables into those of Bambi's trace, with its attribute."""
+        draws = self.select(posterior, self.free)
         derived = {x: self._compute(x, draws) for x in self.trace_names if x not in draws}
         draws = self.move_intercepts(draws.assign(derived)[self.trace_names], -1)
         return draws.assign_attrs({**posterior.attrs, INTERFACE_ATTR: "bambi"})
@@ -194,23 +183,21 @@ class Backend:
         if not set(sources) <= set(draws):
             return None
         shape = tuple(draws.sizes[dim] for dim in SAMPLE_DIMS)
-        ordered = {x: self._as_in_model(draws[x]).values for x in sources}
-        flat = {x: each.reshape(-1, *each.shape[2:]) for x, each in ordered.items()}
+        flat = joined_chains(xr.Dataset({x: self._as_in_model(draws[x]) for x in sources}))
         (values,) = batch_evaluator(node, flat)(self.data | flat)
         own = values.shape[bool(flat) :]
         values = np.broadcast_to(values, (shape[0] * shape[1], *own)).reshape(*shape, *own)
-        dims = SAMPLE_DIMS + self._all_dims(name, len(own))
-        found = xr.DataArray(values, dims=dims)
-        found = found.assign_coords({x: list(self.model.coords[x]) for x in self.dims(name)})
-        return found.transpose(*SAMPLE_DIMS, *self.trace_dims(name), ...)
+        return self._labelled(name, values).transpose(*SAMPLE_DIMS, *self.trace_dims(name), ...)
 
     def _as_in_model(self, draws: xr.DataArray) -> xr.DataArray:
         return draws.transpose(*SAMPLE_DIMS, *self.dims(str(draws.name)), ...)
 
-    def _all_dims(self, name: str, ndim: int) -> tuple[str, ...]:
-        """Return a variable's dimensions, with ArviZ's names for those that have none."""
+    def _labelled(self, name: str, draws: Array) -> xr.DataArray:
+        """Give draws the model's dimensions, with ArviZ's names for those that have none."""
         dims = self.dims(name)
-        return dims + tuple(f"{name}_dim_{axis}" for axis in range(len(dims), ndim))
+        unnamed = (f"{name}_dim_{axis}" for axis in range(len(dims), draws.ndim - 2))
+        coords = {dim: list(self.model.coords[dim]) for dim in dims}
+        return xr.DataArray(draws, coords, (*SAMPLE_DIMS, *dims, *unnamed))
 
 
 def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:

@@ -1,4 +1,4 @@
-"""One call of a formula, such as ``scale(np.log(x))``, as expressions over the raw columns."""
+"""Write one call of a formula, such as ``scale(np.log(x))``, as expressions in the columns."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from pmdepth.model.expressions import (
     apply,
 )
 from pmdepth.model.levels import LONG
-from pmdepth.readers.bambi.terms import data_names
+from pmdepth.readers.bambi.formula import data_names
 
 
 def spline_basis(transform: Any, argument: Expression) -> list[Expression]:
@@ -41,9 +41,8 @@ def spline_basis(transform: Any, argument: Expression) -> list[Expression]:
     knots, degree = np.asarray(transform._knots, dtype=float), transform._degree
     first, last = degree, len(knots) - degree - 2
     # An interval between tied knots holds no values, unless it is an outer one.
-    intervals = [
-        at for at in range(first, last + 1) if at in (first, last) or knots[at] < knots[at + 1]
-    ]
+    every = range(first, last + 1)
+    intervals = [at for at in every if at in (first, last) or knots[at] < knots[at + 1]]
     coefficients = np.zeros((last + 1, len(intervals), degree + 1))
     for piece, at in enumerate(intervals):
         coefficients[at - degree : at + 1, piece] = _splines_on(knots - knots[at], at, degree)
@@ -87,19 +86,6 @@ def _splines_on(knots: Array, at: int, degree: int) -> Array:
 def _times_distance(coefficients: Array, point: float) -> Array:
     """Multiply a polynomial in x, whose last coefficient is 0, by x less the point."""
     return np.roll(coefficients, 1) - point * coefficients
-
-
-Builder = Callable[..., Expression]
-
-
-def builder_of(function: Any) -> Builder:
-    """Return what writes a function's value, given its arguments as expressions or numbers."""
-    if isinstance(function, np.vectorize):
-        function = function.pyfunc
-    for known, builder in _BUILDERS.items():
-        if known is function:
-            return builder
-    raise NotTranslatableError("a function has no translation")
 
 
 def _unchanged(x: Any) -> Expression:
@@ -158,7 +144,8 @@ _OTHER_NAMES: dict[str, tuple[Any, ...]] = {
     "expm1": (special.expm1,),
 }
 
-_BUILDERS: dict[Any, Builder] = {
+#: For each Python function, what writes its value from expressions or numbers as its arguments.
+_BUILDERS: dict[Any, Callable[..., Expression]] = {
     **{
         function: partial(apply, name)
         for name in FUNCTIONS
@@ -206,28 +193,22 @@ _LOGICAL = {
     np.bitwise_or: "logical_or",
 }
 
-#: The comparisons that give one answer for all the values that they do not name.
+#: The comparisons that test for given values, and so can also be made on labels.
 _MATCHES = (operator.eq, operator.ne, np.equal, np.not_equal, np.isin, transforms.binary)
 
 
 @dataclass(frozen=True, eq=False)
 class CallTranslator:
-    """Translates the nodes of formulae's syntax tree, or raises `NotTranslatableError`.
+    """Translates the nodes of formulae's syntax tree, or raises `NotTranslatableError`."""
 
-    Attributes
-    ----------
-    rows
-        The raw training rows.
-    namespace
-        Where the call finds its functions and constants.
-    """
-
+    #: The training rows.
     rows: pd.DataFrame
+    #: Where the call finds its functions and constants.
     namespace: Any
 
     def columns(self, node: Any) -> list[Expression]:
         """Return the columns of a numeric call."""
-        if isinstance(node, LazyCall) and self._function(node) is transforms.offset:
+        if self._function(node) is transforms.offset:
             node = _first_argument(node)
         transform = getattr(node, "stateful_transform", None)
         if type(transform) in _BASES:
@@ -238,7 +219,7 @@ class CallTranslator:
         """Return the raw column, or the expression, that holds a categorical call's levels."""
         if isinstance(node, LazyVariable) and node.name in self.rows:
             return node.name
-        if isinstance(node, LazyCall) and self._function(node) in _ENCODERS:
+        if self._function(node) in _ENCODERS:
             return self.source(_first_argument(node))
         return self._number(node)
 
@@ -246,7 +227,7 @@ class CallTranslator:
         """Return the position of the level that ``np.where`` chooses among fixed ones."""
         if not data_names(node, self.rows) and np.isscalar(level := self._value(node)):
             return Constant(float(levels.get_indexer([level])[0]))
-        function = self._function(node) if isinstance(node, LazyCall) else None
+        function = self._function(node)
         if function in _ENCODERS:
             return self.codes(_first_argument(node), levels)
         if function is not np.where:
@@ -264,9 +245,10 @@ class CallTranslator:
             if self._is_text(node):
                 raise NotTranslatableError(f"{node.name!r} does not hold numbers")
             return Input(node.name)
-        transform = getattr(node, "stateful_transform", None)
+        transform: Any = getattr(node, "stateful_transform", None)
         if type(transform) in (transforms.Center, transforms.Scale):
-            return _standardised(transform, self._number(_first_argument(node)))
+            centred = apply("subtract", self._number(_first_argument(node)), transform.mean)
+            return apply("divide", centred, transform.std) if hasattr(transform, "std") else centred
         try:
             return self._applied(node)
         except (TypeError, ValueError) as error:
@@ -279,9 +261,11 @@ class CallTranslator:
         arguments = [self._argument(x) for x in node.args]
         if function in _LOGICAL and pd.api.types.is_bool_dtype(self._value(node)):
             return apply(_LOGICAL[function], *arguments)
-        return builder_of(function)(
-            *arguments, **{key: self._argument(x) for key, x in keywords.items()}
-        )
+        function = function.pyfunc if isinstance(function, np.vectorize) else function
+        if function not in _BUILDERS:
+            raise NotTranslatableError("a function has no translation")
+        named = {key: self._argument(x) for key, x in keywords.items()}
+        return _BUILDERS[function](*arguments, **named)
 
     def _comparison(self, node: Any, function: Any) -> Expression:
         """Translate the comparison of one column, or one expression, with fixed values."""
@@ -303,7 +287,9 @@ class CallTranslator:
             if not self._is_text(compared) and not is_identifier:
                 number = self._number(compared)
                 return apply("add", 0, *(apply("equal", number, level) for level in levels))
-            return self._match(compared.name, levels, function in (operator.ne, np.not_equal))
+            otherwise = float(function in (operator.ne, np.not_equal))
+            factor = Factor(compared.name, compared.name, levels)
+            return Lookup(factor, np.full(len(levels), 1 - otherwise), otherwise=otherwise)
         dtype = self.rows[compared.name].dtype
         if not (isinstance(node, LazyOperator) and getattr(dtype, "ordered", False)):
             raise NotTranslatableError(f"{compared.name!r} has no ordered levels")
@@ -311,19 +297,14 @@ class CallTranslator:
         factor = Factor(compared.name, compared.name, tuple(dtype.categories.tolist()))
         return Lookup(factor, np.asarray(node.eval(each, self.namespace), dtype=float))
 
-    def _match(self, name: str, named: tuple[Any, ...], negated: bool) -> Lookup:
-        """Return whether a column of labels holds one of some labels, or if negated does not."""
-        values = np.full(len(named), float(not negated))
-        return Lookup(Factor(name, name, named), values, otherwise=float(negated))
-
     def _argument(self, node: Any) -> Any:
         """Return an expression, or the value itself of an argument that no row changes."""
         return self._number(node) if data_names(node, self.rows) else self._value(node)
 
     def _function(self, node: Any) -> Any:
-        if isinstance(node, LazyOperator):
-            return node.op
-        return get_function_from_module(node.callee, self.namespace)
+        if isinstance(node, LazyCall):
+            return get_function_from_module(node.callee, self.namespace)
+        return node.op if isinstance(node, LazyOperator) else None
 
     def _is_text(self, node: Any) -> bool:
         is_column = isinstance(node, LazyVariable) and node.name in self.rows
@@ -336,8 +317,3 @@ class CallTranslator:
 
 def _first_argument(node: Any) -> Any:
     return node.args[0] if node.args else node.kwargs.get("x", node.kwargs.get("data"))
-
-
-def _standardised(transform: Any, argument: Expression) -> Expression:
-    centred = apply("subtract", argument, transform.mean)
-    return apply("divide", centred, transform.std) if hasattr(transform, "std") else centred

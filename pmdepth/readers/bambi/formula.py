@@ -1,157 +1,197 @@
-"""The right side of a formula, and the design of its training rows."""
+"""Copy the right side of a formula: its terms, and the design of its training rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from formulae.categorical import CategoricalBox
+from formulae.environment import Environment
+from formulae.terms.call_resolver import LazyCall, LazyValue, LazyVariable
 from scipy import sparse
 
-from pmdepth.core.arrays import Matrix, dense
-from pmdepth.messages import listed
-from pmdepth.model.checks import as_numbers
+from pmdepth.core.arrays import Array, Matrix, dense
+from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.designs import Design
 from pmdepth.model.frames import MISSING_CURE, compact
-from pmdepth.readers.agreement import same_values
-from pmdepth.readers.bambi.terms import FormulaTerm, required_rows, training_columns
+from pmdepth.readers.bambi.backend import trace_name
+from pmdepth.readers.model import Cloudpickled
 
-#: Training rows, evenly spread, that are worked out again with every batch of new rows.
-N_CHECK_ROWS = 8
 
-#: A call is also evaluated on this many of the lowest, and of the highest, rows alone.
-N_EXTREMES = 25
+def copy_call(call: Any, scope: Environment, data: pd.DataFrame) -> tuple[Any, Environment]:
+    """Return a call whose statistics keep their values in ``data``, and the names that it needs.
+
+    Only those names are kept, because ``scope`` holds all of the user's variables.
+    """
+    call = deepcopy(call)
+    _freeze_arguments(call, scope, data)
+    names = {x.name for x in _nodes(call) if isinstance(x, LazyVariable) and x.name not in data}
+    names |= {x.callee.partition(".")[0] for x in _nodes(call) if isinstance(x, LazyCall)}
+    return call, Environment([{x: scope.namespace[x] for x in names if x in scope.namespace}])
+
+
+def data_names(node: Any, data: pd.DataFrame) -> list[str]:
+    """Return the columns of the data that a call, or a part of one, uses."""
+    variables = (x.name for x in _nodes(node) if isinstance(x, LazyVariable))
+    return [name for name in dict.fromkeys(variables) if name in data]
+
+
+def _nodes(node: Any) -> Iterator[Any]:
+    """Yield a node of formulae's syntax tree, and all the nodes inside it."""
+    yield node
+    for argument in (*getattr(node, "args", ()), *getattr(node, "kwargs", {}).values()):
+        yield from _nodes(argument)
+
+
+def _freeze_arguments(node: Any, scope: Environment, data: pd.DataFrame) -> None:
+    if hasattr(node, "args"):
+        node.args = [_frozen(x, scope, data) for x in node.args]
+    if isinstance(node, LazyCall):
+        node.kwargs = {key: _frozen(x, scope, data) for key, x in node.kwargs.items()}
+
+
+def _frozen(node: Any, scope: Environment, data: pd.DataFrame) -> Any:
+    """Replace a call such as ``np.mean(x)``, which has no value for each row, by its result."""
+    if isinstance(node, LazyCall):
+        with np.errstate(all="ignore"):
+            value = node.eval(data, scope)
+        numbers = isinstance(value, int | float | np.generic | np.ndarray | pd.Series | list)
+        if numbers and (not hasattr(value, "__iter__") or np.shape(value)[:1] != (len(data),)):
+            return LazyValue(deepcopy(value), str(node))
+    _freeze_arguments(node, scope, data)
+    return node
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaFactor(Cloudpickled):
+    """One factor of a term: a column such as ``x``, or a call such as ``scale(x)``."""
+
+    name: str
+    #: The call with the state that it learnt in training, and where it finds its function.
+    call: Any = None
+    namespace: Any = None
+    #: The levels of a categorical factor.
+    levels: pd.Index | None = None
+    #: The columns that each level gives. The factor of a group has none.
+    contrasts: Array | None = None
+
+    @classmethod
+    def of(cls, component: Any, data: pd.DataFrame, groups: bool) -> FormulaFactor:
+        """Copy a component of one of formulae's terms, whose training rows are ``data``."""
+        call, namespace = getattr(component, "call", None), None
+        if call is not None:
+            call, namespace = copy_call(call, component.env, data)
+        if component.kind != "categoric":
+            return cls(component.name, call, namespace)
+        contrasts = None if groups else component.contrast_matrix.matrix.astype(float)
+        return cls(component.name, call, namespace, pd.Index(component.levels), contrasts)
+
+    def numbers(self, rows: pd.DataFrame) -> Array:
+        """Return the (rows, columns) values, or else the levels' positions, -1 if unseen."""
+        values = self._values(rows)
+        if self.levels is not None:
+            return self.levels.get_indexer(pd.Index(np.asarray(values)))[:, None].astype(float)
+        columns = as_numbers(values, repr(self.name))
+        if columns.ndim == 0:
+            return np.full((len(rows), 1), columns)
+        return columns.reshape(len(columns), -1)
+
+    def _values(self, rows: pd.DataFrame) -> Any:
+        if self.call is None:
+            return rows[self.name]
+        try:
+            with np.errstate(all="ignore"):
+                values = self.call.eval(rows, self.namespace)
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
+            raise ValueError(
+                f"{self.name!r} cannot be worked out for these rows ({error}). Give them the "
+                "types and levels of the training data."
+            ) from error
+        if isinstance(values, CategoricalBox):
+            return values.data
+        return values.x if self.call.callee == "offset" else values
+
+
+class FormulaTerm(NamedTuple):
+    """A product of factors. In ``x|group``, the factors of the group come last."""
+
+    #: The name in the formula.
+    name: str
+    #: The name of its coefficients in the trace; None for an offset, which has none.
+    variable: str | None
+    factors: tuple[FormulaFactor, ...]
+
+    @classmethod
+    def of(cls, term: Any, data: pd.DataFrame) -> FormulaTerm:
+        """Copy one of Bambi's terms, whose training rows are ``data``."""
+        factors = tuple(FormulaFactor.of(x, data, groups) for x, groups in _components(term))
+        return cls(term.name, None if term.kind == "offset" else trace_name(term), factors)
+
+
+def _components(term: Any) -> list[tuple[Any, bool]]:
+    """Return formulae's factors of a term, and whether each is a factor of its groups."""
+    if not hasattr(term, "group_index"):
+        return [(x, False) for x in term.term.components]
+    left = [(x, False) for x in getattr(term.term.expr, "components", ())]
+    return left + [(x, True) for x in term.term.factor.components]
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """The terms of a linear predictor, as they were in training.
+    """The terms of a linear predictor, as they were in training."""
 
-    Attributes
-    ----------
-    terms
-        In the order of the design's columns. The intercept is not among them.
-    constant
-        Whether a column of ones goes in front.
-    outputs
-    check_rows, expected
-        A few raw training rows, and each term's columns for them. They are appended to every
-        batch of new rows. If their columns then change, a term depends on the rest of its batch.
-    batch_dependent
-        The terms already found to depend on their batch, on subsets of the training rows.
-    """
-
+    #: In the order of the design's columns. The intercept is not among them.
     terms: tuple[FormulaTerm, ...]
+    #: Whether a column of ones goes in front.
     constant: bool
-    outputs: int
-    check_rows: pd.DataFrame
-    expected: tuple[Matrix, ...]
-    batch_dependent: tuple[str, ...] = ()
+    #: The columns of the data that the terms use.
+    variables: list[str]
+    #: A training row of each level that a call must see in every batch of rows. ``binary(x)`` and
+    #: ``C(x, levels=...)`` fail or change if a level is absent.
+    required_rows: set[int]
 
     @classmethod
     def of(cls, parameter: Any, constant: bool, outputs: int) -> tuple[Formula, Design]:
         """Copy the terms of one of Bambi's parameters, and the design of its training rows."""
         kinds = (parameter.common_terms, parameter.group_specific_terms, parameter.offset_terms)
-        terms = [term for kind in kinds for term in kind.values()]
-        data = parameter.design.data
-        used = sorted({name for term in terms for name in term.term.var_names if name in data})
-        blocks = [training_columns(term, data.index) for term in terms]
-        spread = np.linspace(0, len(data) - 1, N_CHECK_ROWS).astype(int)
-        required = required_rows(terms)
-        chosen, copies = sorted({*spread, *required}), tuple(FormulaTerm.of(x, data) for x in terms)
-        batch_dependent = tuple(
-            copy.name
-            for term, copy, block in zip(terms, copies, blocks, strict=True)
-            if _depends_on_batch(copy, data[sorted(term.term.var_names & {*used})], block, required)
-        )
-        formula = cls(
-            copies,
-            constant,
-            outputs,
-            data[used].iloc[chosen].copy(),
-            tuple(block[chosen] for block in blocks),
-            batch_dependent,
-        )
-        return formula, formula._assemble(blocks, data.index.copy(deep=True))
-
-    @property
-    def variables(self) -> list[str]:
-        """The columns of the raw data that the terms use."""
-        return list(self.check_rows.columns)
-
-    def _assemble(self, blocks: Sequence[Matrix], index: pd.Index) -> Design:
-        offset = np.zeros((len(index), 1))
-        parts: list[Matrix] = [np.ones((len(index), int(self.constant)))]
-        for term, block in zip(self.terms, blocks, strict=True):
-            if term.variable is None:
-                offset += dense(block)
-            else:
-                parts.append(block)
-        if any(term.groups for term in self.terms):
+        terms, data = [term for kind in kinds for term in kind.values()], parameter.design.data
+        index = data.index.copy(deep=True)
+        common, by_group, offsets = ([_columns(x, index) for x in kind.values()] for kind in kinds)
+        parts = [np.ones((len(index), int(constant))), *common, *by_group]
+        if by_group:
             matrix = compact(sparse.hstack([sparse.csr_array(x) for x in parts], format="csr"))
         else:
-            matrix = np.hstack([dense(part) for part in parts])
-        return Design(matrix, np.broadcast_to(offset, (len(index), self.outputs)), index)
+            matrix = np.hstack([dense(x) for x in parts])
+        offset = sum(map(dense, offsets), np.zeros((len(index), 1)))
+        used = sorted({name for term in terms for name in term.term.var_names if name in data})
+        required = {at for term in terms for x, _ in _components(term) for at in _required_rows(x)}
+        formula = cls(tuple(FormulaTerm.of(x, data) for x in terms), constant, used, required)
+        return formula, Design(matrix, np.broadcast_to(offset, (len(index), outputs)), index)
 
 
-def joined_rows(table: pd.DataFrame, check_rows: pd.DataFrame) -> pd.DataFrame:
-    """Return new rows, in the types of training, followed by the check rows."""
-    index = pd.Index([*table.index, *check_rows.index], dtype=object, tupleize_cols=False)
-    return pd.DataFrame({name: _joined(table, check_rows, name) for name in check_rows}, index)
+def _columns(term: Any, index: pd.Index) -> Matrix:
+    """Copy the columns that Bambi made for a term. In ``x|group``, the group varies fastest."""
+    by_group = hasattr(term, "group_index")
+    columns = np.array(term.predictor if by_group else term.data, float).reshape(len(index), -1)
+    # An offset may be minus infinity, at an exposure of 0.
+    checked = np.where(np.isneginf(columns), 0, columns) if term.kind == "offset" else columns
+    require_finite(checked, repr(term.name), [("row", index)], MISSING_CURE)
+    if not by_group:
+        return columns
+    (n_rows, width), n_groups = columns.shape, len(term.groups)
+    places = np.arange(width) * n_groups + np.asarray(term.group_index)[:, None]
+    parts = (columns.ravel(), places.ravel(), np.arange(n_rows + 1) * width)
+    return sparse.csr_array(parts, shape=(n_rows, width * n_groups))
 
 
-def batch_error(name: str) -> ValueError:
-    """Return the error for a term whose value on a row depends on the other rows."""
-    return ValueError(
-        f"{name!r} does not give the training rows the values that they had, so "
-        "it cannot be trusted on new ones. That happens when a term depends on the "
-        "other rows: use scale() or center(), which remember the training data, or "
-        "make the term a column of the data."
-    )
-
-
-def _joined(table: pd.DataFrame, check_rows: pd.DataFrame, name: str) -> Any:
-    new, old = table[name], check_rows[name]
-    if isinstance(new, pd.DataFrame):
-        raise ValueError(f"X has more than one column named {name!r}. Keep one.")
-    if (blank := new.isna().to_numpy()).any():
-        raise ValueError(
-            f"X holds NaN at row {listed(table.index[blank][:1])}, column {name!r}. {MISSING_CURE}"
-        )
-    if isinstance(old.dtype, pd.CategoricalDtype):
-        values = np.concatenate([new.to_numpy(dtype=object), old.to_numpy(dtype=object)])
-        codes = old.dtype.categories.get_indexer(pd.Index(values))
-        # An unseen level stays as it is, for the term that meets it to refuse.
-        return values if (codes < 0).any() else pd.Categorical.from_codes(codes, dtype=old.dtype)
-    if pd.api.types.is_numeric_dtype(old):
-        values = new.to_numpy()
-        if values.dtype.kind not in "biuf":
-            values = as_numbers(values, f"The column {name!r} of X")
-        return np.concatenate([values, old.to_numpy()])
-    return pd.concat([new, old]).array
-
-
-def _depends_on_batch(
-    term: FormulaTerm, data: pd.DataFrame, columns: Matrix, required: set[int]
-) -> bool:
-    """Whether a term changes when evaluated on only the lowest or highest rows of a column."""
-    if all(factor.call is None for factor in (*term.factors, *term.groups)):
-        return False
-    count = min(N_EXTREMES, len(data) // 3 + 1)
-    for name in data:
-        order = pd.factorize(data[name], sort=True)[0].argsort(kind="stable")
-        for end in (order[:count], order[::-1][:count]):
-            chosen = [*end, *required]
-            try:
-                found = term.columns(data.iloc[chosen])
-            except ValueError:  # New rows that fail in the same way get the term's own error.
-                continue
-            if not _same(found, columns[chosen]):
-                return True
-    return False
-
-
-def _same(found: Matrix, expected: Matrix) -> bool:
-    return found.shape == expected.shape and same_values(found, expected)
+def _required_rows(component: Any) -> list[int]:
+    callee = component.call.callee if hasattr(component, "call") else None
+    if callee in ("B", "binary"):
+        return [int(component.value.argmin()), int(component.value.argmax())]
+    if callee in ("C", "S", "T") and component._intermediate_data.levels is not None:
+        return list(pd.Series(component._intermediate_data.data).drop_duplicates().index)
+    return []

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,109 +17,90 @@ from pmdepth.core.layout import Layout
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.designs import Design
-from pmdepth.model.families import Family
 from pmdepth.model.frames import per_row
 from pmdepth.model.terms import Terms
 from pmdepth.readers.agreement import reproduces_mean, same_values
 from pmdepth.readers.bambi.backend import INTERFACE_ATTR, ROW_DIM, Backend
 from pmdepth.readers.bambi.formula import Formula
-from pmdepth.readers.bambi.response import Response
+from pmdepth.readers.bambi.response import Response, Target
 from pmdepth.readers.bambi.translate import translate
 from pmdepth.readers.model import Cloudpickled, Optimum
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.pymc.density import Density
-from pmdepth.readers.pymc.graphs import GraphCopier, evaluator
+from pmdepth.readers.pymc.graphs import GraphCopier, value_of
 from pmdepth.readers.pymc.optimum import find_optimum
 from pmdepth.readers.traces import Trace
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingMean:
-    """The likelihood's mean on the training rows, called ``name`` in the model.
+class TrainingMean(NamedTuple):
+    """Compares our reading of the target parameter with the model's, on the training rows."""
 
-    ``inverse_link`` and ``thresholds`` are those of `Target`.
-    """
-
-    name: str
-    family: Family
+    target: Target
     layout: Layout
     design: Design
-    inverse_link: Callable[[Array], Array] | None = None
-    thresholds: str | None = None
 
     def follows(self, vector: Array, actual: Array | xr.DataArray) -> bool:
         """Whether coefficients give these means: one a row, or a probability for each class."""
         if isinstance(actual, xr.DataArray):
             actual = actual.transpose(ROW_DIM, ..., missing_dims="ignore").values
-        slopes = self.layout.slopes(vector)
-        if self.inverse_link is not None:
+        target, slopes = self.target, self.layout.slopes(vector)
+        if target.inverse_link is not None:
             eta = self.design.matrix @ slopes[0] + self.design.offset[:, 0]
-            if self.thresholds is not None:
+            if target.thresholds is not None:
                 # At a threshold of 0, this is the probability of stopping at the first class.
                 eta, actual = -eta, actual[:, 0]
-            return eta.shape == actual.shape and same_values(self.inverse_link(eta), actual)
-        if self.family.definition.counts_classes:  # A Dirichlet has concentrations, not shares.
+            return eta.shape == actual.shape and same_values(target.inverse_link(eta), actual)
+        if target.family.definition.counts_classes:  # A Dirichlet has concentrations, not shares.
             actual = actual / actual.sum(axis=-1, keepdims=True)
-        return reproduces_mean(self.family, self.design, slopes, actual)
+        return reproduces_mean(target.family, self.design, slopes, actual)
 
     def completed(self, backend: Backend, draw: xr.Dataset) -> xr.Dataset:
         """Add thresholds of 0 to a draw of the coefficients, if they are not among those."""
-        if self.thresholds is None:
+        if (name := self.target.thresholds) is None:
             return draw
-        (dim,) = backend.dims(self.thresholds)
+        (dim,) = backend.dims(name)
         levels = list(backend.model.coords[dim])
-        return draw.assign({self.thresholds: xr.DataArray(np.zeros(len(levels)), {dim: levels})})
+        return draw.assign({name: xr.DataArray(np.zeros(len(levels)), {dim: levels})})
 
     def in_graph(self, backend: Backend, draw: xr.Dataset) -> Array:
         """Return the PyMC model's means, given one draw of the coefficients in Bambi's trace."""
         centred = backend.move_intercepts(self.completed(backend, draw), 1)
         values = {str(x): centred[x].transpose(*backend.dims(str(x))).values for x in centred}
-        node = GraphCopier(backend.model, list(values)).copy([backend.model[self.name]])
-        mean = evaluator(node)(backend.data | values)[0]
-        if self.family.ordered:
-            # The graph holds cumulative probabilities under this name.
+        (node,) = GraphCopier(backend.model, list(values)).copy([backend.model[self.target.name]])
+        mean = value_of(node, backend.data | values)
+        if self.target.family.ordered:  # The graph holds cumulative probabilities under this name.
             mean = np.diff(mean, axis=-1, prepend=0, append=1)
-        rows = len(self.design)
-        return np.broadcast_to(mean, (rows, *mean.shape[1:])) if mean.shape[:1] != (rows,) else mean
+        return np.broadcast_to(mean, (len(self.design), *mean.shape[1:]))
 
 
 @dataclass(frozen=True, eq=False)
 class FormulaModel(Cloudpickled):
-    """The `Model` of a Bambi formula.
-
-    Attributes
-    ----------
-    posterior
-        In Bambi's parametrisation.
-    parameter
-        Bambi's own object. It serves only to check what Bambi would predict, and is not pickled,
-        because it holds all the variables of the scope that the model was made in.
-    """
+    """The `Model` of a Bambi formula. That protocol describes its methods."""
 
     formula: Formula
     response: Response
     names: Coefficients
     mean: TrainingMean
     backend: Backend
+    #: The draws, in Bambi's parametrisation.
     posterior: xr.Dataset
+    #: Bambi's own object, which serves only to check what Bambi would predict. It is not pickled,
+    #: because it holds all the variables of the scope that the model was made in.
     parameter: Any
 
     @property
     def formula_terms(self) -> Mapping[str, str]:
-        """The name of each term, by the variable that holds its coefficients."""
         return {term.variable: term.name for term in self.formula.terms if term.variable}
 
     @property
     def labels_rows(self) -> bool:
-        """True: the training rows have the index of their data frame."""
         return True
 
     @property
     def row_reader(self) -> None:
-        """None: whatever a formula can work out for a new row, its terms can."""
+        """None, because the terms can work out any new row that the formula can."""
 
     def terms(self) -> Terms:
-        """Translate the design into terms. The result is cached."""
         return self._terms
 
     def recode(self, y: Any, design: Design, has_trials: bool, what: str) -> Any:
@@ -138,18 +119,15 @@ class FormulaModel(Cloudpickled):
         return np.where(failed, response.classes[0], values) if failed.any() else y
 
     def trials(self, design: Design) -> Array | None:
-        """Return the binomial trials of some rows, where their columns say what they are."""
         if self.response.trials is None or self.response.outcomes is None:
             return None
         columns = {name: values for name, values in design.columns().items() if values.ndim == 1}
         return self.response.trials.of(pd.DataFrame(columns, design.index))
 
     def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Work out the coefficients from one value of each of the PyMC model's free variables."""
-        free = [x.name for x in self.backend.model.free_RVs]
-        if not set(free) <= set(values):
+        if not set(self.backend.free) <= set(values):
             return values
-        point = self.backend.from_backend(self.backend.label(values, free))
+        point = self.backend.from_point(values)
         return {name: point[name] for name in self.names.dims}
 
     @cached_property
@@ -158,15 +136,13 @@ class FormulaModel(Cloudpickled):
         complete = all(name in self.posterior for name in self.backend.needed)
         # An incomplete trace cannot be converted. The density says what it lacks when it is used.
         draws = self.backend.to_backend(self.posterior) if complete else self.posterior
-        return Density(self.backend.model, self.backend.data, draws, len(self.mean.design))
+        return Density(self.backend.model, self.backend.data, draws)
 
     def find_map(self, weights: Array | None = None) -> Optimum:
-        """Maximise the posterior density, given the weighted medians of the priors' scales."""
         found = find_optimum(self.density, weights, self.names, self.coefficients)
         if found.vector is None:
             return found
-        free = [x.name for x in self.backend.model.free_RVs]
-        values = self.backend.from_backend(self.backend.label(found.variables, free))
+        values = self.backend.from_point(found.variables)
         labelled = {str(name): x.squeeze(SAMPLE_DIMS) for name, x in values.items()}
         return found._replace(variables={**found.variables, **labelled})
 
@@ -175,23 +151,19 @@ class FormulaModel(Cloudpickled):
         if self._predict_mismatch:
             raise ValueError(
                 f"Bambi's predict would not reproduce the median: it {self._predict_mismatch}. "
-                "That is so "
-                "with several offsets, with an offset in an ordinal model, and after set_alias. "
-                "Use fit.predict."
+                "That is so with several offsets, with an offset in an ordinal model, and after "
+                "set_alias. Use fit.predict."
             )
-        return {"posterior": self._as_draw(vector).assign_attrs({INTERFACE_ATTR: "bambi"})}
+        draw = self.names.unpack(vector)
+        if others := [name for name in self.backend.trace_names if name not in self.names.dims]:
+            draw = draw.merge(self.backend.select(self.posterior, others).median(SAMPLE_DIMS))
+        draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
+        return {"posterior": draw.assign_attrs({INTERFACE_ATTR: "bambi"})}
 
     def __getstate__(self) -> bytes:
         light = replace(self)
         vars(light).update(vars(self), parameter=None, _predict_mismatch=self._predict_mismatch)
         return Cloudpickled.__getstate__(light)
-
-    def _as_draw(self, vector: Array) -> xr.Dataset:
-        others = [name for name in self.backend.trace_names if name not in self.names.dims]
-        draw = self.names.unpack(vector)
-        if others:
-            draw = draw.merge(self.backend.select(self.posterior, others).median(SAMPLE_DIMS))
-        return draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
 
     @cached_property
     def _predict_mismatch(self) -> str | None:
@@ -215,13 +187,13 @@ class FormulaModel(Cloudpickled):
 
         The means that come with such a point follow from it only once its intercept is moved.
         """
-        free = {x.name for x in self.backend.model.free_RVs}
-        if not self.backend.means or not {self.mean.name, *free} <= set(point):
+        free = self.backend.free
+        if not self.backend.means or not {self.mean.target.name, *free} <= set(point):
             return False
         if any(isinstance(point[name], xr.DataArray) for name in free):
             return False
         vector = as_vector(self.names, self.coefficients(point), "The point")
-        return self.mean.follows(vector, np.asarray(point[self.mean.name]))
+        return self.mean.follows(vector, np.asarray(point[self.mean.target.name]))
 
     @cached_property
     def _terms(self) -> Terms:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,8 +14,7 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
-from pmdepth.model.links import LINKS
-from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, ZERO_INFLATED
+from pmdepth.model.registry import GENERIC
 from pmdepth.model.table import copied_columns
 from pmdepth.readers.bambi.backend import (
     INTERFACE_ATTR,
@@ -28,126 +26,17 @@ from pmdepth.readers.bambi.backend import (
 )
 from pmdepth.readers.bambi.formula import Formula
 from pmdepth.readers.bambi.predictor import FormulaModel, TrainingMean
-from pmdepth.readers.bambi.response import Response
+from pmdepth.readers.bambi.response import Response, read_target
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.traces import Trace, flatten
 
-#: How the names of Bambi's classes begin, and the prefix that stands for that in the registry.
-_ZEROS = {"": "", "ZeroInflated": f"{ZERO_INFLATED}_", "Hurdle": f"{HURDLE}_"}
-
-
-class Target(NamedTuple):
-    """The parameter of the likelihood whose linear predictor is read.
-
-    Attributes
-    ----------
-    parameter
-        Bambi's own object for it.
-    family
-    inverse_link
-        Bambi's own, if the registry lacks it. The family's link is then the identity.
-    thresholds
-        The name of a stopping-ratio model's thresholds, which are no part of its predictor.
-    notes
-    """
-
-    parameter: Any
-    family: Family
-    inverse_link: Callable[[Array], Array] | None = None
-    thresholds: str | None = None
-    notes: tuple[str, ...] = ()
-
-
-def read_target(model: Any, predictor: Any) -> Target:
-    """Describe the parameter that ``predictor`` names, by default the likelihood's main one."""
-    name = _choose(model, predictor)
-    parameter, link, kind = parameters(model)[name], model.family.link[name], type(model.family)
-    built_in = kind.__name__ if kind.__module__.startswith("bambi.") else None
-    main = name == model.family.likelihood.parent
-    registered = {
-        f"{start}{each.bambi}": prefix + own
-        for own, each in FAMILIES.items()
-        for start, prefix in _ZEROS.items()
-        if each.bambi
-    }
-    if main and built_in in registered:
-        found = Family(registered[built_in], link.name)
-        if found.definition.counts_classes and link.name == "log":
-            return Target(parameter, Family(found.name, "softmax"))
-        if found.ordered and link.name in found.definition.all_links:
-            # Bambi's link gives the probability of the lower classes, and ours that of the higher.
-            return Target(parameter, Family(found.name, LINKS[link.name].mirror or link.name))
-        if link.name in found.definition.all_links:
-            return Target(parameter, found)
-
-    plain = Family(GENERIC, "identity")
-    if main and built_in == "StoppingRatio":
-        note = (
-            "Predictions are of the linear predictor, without the thresholds, and not of a class."
-        )
-        return Target(
-            parameter, plain, link.linkinv, trace_name(parameters(model)["threshold"]), (note,)
-        )
-    if main and any(hasattr(model.family, x) for x in ("transform_backend_eta", "get_coords")):
-        raise ValueError(
-            f"The family {model.family.name!r} with the link {link.name!r} makes several "
-            "probabilities of its predictor in a way of its own. Fit one of Bambi's own families "
-            "and links, or take each draw's predicted class to pmd.median_from_votes."
-        )
-    if link.name in plain.definition.all_links:
-        note = f"Predictions are of the parameter {trace_name(parameter)!r}."
-        return Target(parameter, Family(GENERIC, link.name), notes=(note,))
-    note = f"Predictions are of the linear predictor of {name!r}, on the scale of its link."
-    return Target(parameter, plain, link.linkinv, notes=(note,))
-
-
-def read_auxiliary(model: Any, family: Family, posterior: xr.Dataset) -> dict[str, Array]:
-    """Return the draws of those of the family's other parameters that are alike on all rows."""
-    shape, found = tuple(posterior.sizes[dim] for dim in SAMPLE_DIMS), {}
-    for name in family.all_parameters:
-        parameter = parameters(model)[name]
-        if not _has_formula(parameter) and isinstance(parameter.prior, int | float):
-            found[name] = np.full(shape, float(parameter.prior))
-            continue
-        term, inverse = parameter, np.array
-        if _has_formula(parameter):
-            if len(parameter.terms) > 1 or parameter.intercept_term is None:
-                continue
-            term, inverse = parameter.intercept_term, model.family.link[name].linkinv
-        variable = trace_name(term)
-        if variable in posterior and posterior[variable].size == np.prod(shape):
-            draws = posterior[variable].transpose(*SAMPLE_DIMS, ...).values.reshape(shape)
-            if np.isfinite(draws).all():
-                found[name] = inverse(draws.astype(float))
-    return found
-
-
-def _has_formula(parameter: Any) -> bool:
-    return hasattr(parameter, "design")
-
-
-def _choose(model: Any, predictor: Any) -> str:
-    """Return the name of the parameter that the user calls by its own name or by its alias."""
-    if predictor is None:
-        return model.family.likelihood.parent
-    known = parameters(model)
-    names = {x: x for x in known} | {trace_name(each): x for x, each in known.items()}
-    name = names.get(predictor) if isinstance(predictor, str) else None
-    if name is not None and _has_formula(known[name]):
-        return name
-    choices = [trace_name(each) for each in known.values() if _has_formula(each)]
-    cause = "is not the name of a parameter" if name is None else "has no formula of its own"
-    raise ValueError(
-        f"{predictor!r} {cause}, so it has no linear predictor. The Bambi model has one for "
-        f"{listed(choices)}. Call pmd.median(idata, model=model, predictor={choices[0]!r})."
-    )
-
 
 def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = None) -> ModelData:
     """Read design, offset, link and response from the formula of one of a model's parameters."""
-    target = read_target(model, predictor)
-    parameter, data = target.parameter, target.parameter.design.data
+    name = _choose(model, predictor)
+    target, parameter = read_target(model, name), parameters(model)[name]
+    data = parameter.design.data
     response = Response.of(model, target.family, data)
     _require_supported(model, parameter, response, observed)
     backend = Backend.of(model)
@@ -164,19 +53,13 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
     variables = constants + [term.variable for term in formula.terms if term.variable]
 
     posterior, notes = trace["posterior"], target.notes + response.notes
-    centred = _has_only_normals(posterior, backend)
+    # Draws of the PyMC model itself may have a group effect's standard normal, but not the effect.
+    centred = any(x not in posterior and z in posterior for x, z in backend.noncentred.items())
     if centred:
         posterior = backend.from_backend(posterior)
     names, draws = flatten(backend.select(posterior, variables))
     columns = _columns(names, formula, response)
-    mean = TrainingMean(
-        trace_name(parameter),
-        response.family,
-        columns.layout,
-        design,
-        target.inverse_link,
-        target.thresholds,
-    )
+    mean = TrainingMean(target, columns.layout, design)
     if not centred and _is_centred(posterior, backend, names, mean):
         posterior, centred = backend.from_backend(posterior), True
         names, draws = flatten(backend.select(posterior, variables))
@@ -185,7 +68,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
 
     if not mean.follows(draws[0, 0], mean.in_graph(backend, names.unpack(draws[0, 0]))):
         raise ValueError(
-            f"In the PyMC model that Bambi built, {mean.name!r} does not follow from the terms "
+            f"In the PyMC model that Bambi built, {target.name!r} does not follow from the terms "
             f"{listed(variables)} through a {response.family.link} link. Bambi can misalign a "
             "group-specific term that is a matrix, such as (kind|group) in a categorical model. "
             "Make each of its columns a numeric column of the data, with a term of its own."
@@ -201,7 +84,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
         FormulaModel(formula, response, names, mean, backend, kept, parameter),
         notes=notes,
-        auxiliary=read_auxiliary(model, response.family, posterior),
+        auxiliary=_auxiliary(model, response.family, posterior),
         bounds=response.bounds,
         posterior=posterior,
     )
@@ -253,26 +136,21 @@ def _require_same_response(trace: Trace, backend: Backend) -> None:
         )
 
 
-def _has_only_normals(posterior: xr.Dataset, backend: Backend) -> bool:
-    """Whether the trace lacks a group effect but has its standard normal, ``*_offset``."""
-    noncentred = backend.noncentred.items()
-    return any(effect not in posterior and normal in posterior for effect, normal in noncentred)
-
-
 def _is_centred(
     posterior: xr.Dataset, backend: Backend, names: Coefficients, mean: TrainingMean
 ) -> bool:
     """Whether draws came straight from the PyMC model, as those of an approximation do.
 
     The means that such a trace stores follow from its coefficients only once the intercept is
-    moved. It also names its sampler without naming Bambi.
+    moved. Its attributes also name its sampler, and not Bambi.
     """
     if not backend.means:
         return False
+    name = mean.target.name
     unmarked = "inference_library" in posterior.attrs and INTERFACE_ATTR not in posterior.attrs
     first = posterior.isel({dim: [0] for dim in SAMPLE_DIMS})
-    if mean.name in first:
-        stored, draw = first[mean.name].squeeze(SAMPLE_DIMS), backend.select(first, names.dims)
+    if name in first:
+        stored, draw = first[name].squeeze(SAMPLE_DIMS), backend.select(first, names.dims)
         as_given, moved = (
             mean.follows(as_vector(names, each, "A draw"), stored)
             for each in (draw, backend.move_intercepts(draw, -1))
@@ -282,8 +160,8 @@ def _is_centred(
     if unmarked:
         raise ValueError(
             "These draws seem to come from model.backend.model, whose intercept is centred, but "
-            f"no {mean.name!r} among them confirms it. Pass what model.fit() returned, or the "
-            f"sampler's trace with its own {mean.name!r}. If the intercept is already Bambi's, set "
+            f"no {name!r} among them confirms it. Pass what model.fit() returned, or the "
+            f"sampler's trace with its own {name!r}. If the intercept is already Bambi's, set "
             f"posterior.attrs[{INTERFACE_ATTR!r}] = 'bambi'."
         )
     return False
@@ -307,16 +185,52 @@ def _columns(names: Coefficients, formula: Formula, response: Response) -> Colum
             own = formula.constant + len(labels) + np.arange(width)
             places.append(np.tile(own, len(loadings)))
             parts.append(np.repeat(loadings, width, axis=0))
-            labels += Coefficients(
-                {term.name: names.dims[term.variable][softmax:]}, names.coords
-            ).labels
-    offsets = [term for term in formula.terms if term.variable is None]
+            dims = names.dims[term.variable][softmax:]
+            labels += Coefficients({term.name: dims}, names.coords).labels
+    has_offset = any(term.variable is None for term in formula.terms)
+    offset = None if has_offset else (0.0,) * outputs
     name = "offset()" if "offset" in formula.variables else "offset"
-    return Columns(
-        tuple(labels),
-        True,
-        formula.constant,
-        Layout(np.concatenate(places), np.concatenate(parts)),
-        None if offsets else (0.0,) * outputs,
-        (name,),
+    layout = Layout(np.concatenate(places), np.concatenate(parts))
+    return Columns(tuple(labels), True, formula.constant, layout, offset, (name,))
+
+
+def _choose(model: Any, predictor: Any) -> str:
+    """Return the name of the parameter that the user calls by its own name or by its alias."""
+    if predictor is None:
+        return model.family.likelihood.parent
+    known = parameters(model)
+    names = {x: x for x in known} | {trace_name(each): x for x, each in known.items()}
+    name = names.get(predictor) if isinstance(predictor, str) else None
+    if name is not None and _has_formula(known[name]):
+        return name
+    choices = [trace_name(each) for each in known.values() if _has_formula(each)]
+    cause = "is not the name of a parameter" if name is None else "has no formula of its own"
+    raise ValueError(
+        f"{predictor!r} {cause}, so it has no linear predictor. The Bambi model has one for "
+        f"{listed(choices)}. Call pmd.median(idata, model=model, predictor={choices[0]!r})."
     )
+
+
+def _has_formula(parameter: Any) -> bool:
+    return hasattr(parameter, "design")
+
+
+def _auxiliary(model: Any, family: Family, posterior: xr.Dataset) -> dict[str, Array]:
+    """Return the draws of those of the family's other parameters that are alike on all rows."""
+    shape, found = tuple(posterior.sizes[dim] for dim in SAMPLE_DIMS), {}
+    for name in family.all_parameters:
+        parameter = parameters(model)[name]
+        if not _has_formula(parameter) and isinstance(parameter.prior, int | float):
+            found[name] = np.full(shape, float(parameter.prior))
+            continue
+        term, inverse = parameter, np.array
+        if _has_formula(parameter):
+            if len(parameter.terms) > 1 or parameter.intercept_term is None:
+                continue
+            term, inverse = parameter.intercept_term, model.family.link[name].linkinv
+        variable = trace_name(term)
+        if variable in posterior and posterior[variable].size == np.prod(shape):
+            draws = posterior[variable].transpose(*SAMPLE_DIMS, ...).values.reshape(shape)
+            if np.isfinite(draws).all():
+                found[name] = inverse(draws.astype(float))
+    return found

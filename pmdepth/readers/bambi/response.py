@@ -1,7 +1,8 @@
-"""The left side of a formula: the classes and the observed values."""
+"""Read what a Bambi model predicts: the family, the link, the classes and the observed values."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -15,10 +16,11 @@ from pmdepth.messages import listed
 from pmdepth.model.checks import require_finite
 from pmdepth.model.families import Family
 from pmdepth.model.frames import MISSING_CURE
+from pmdepth.model.links import LINKS
 from pmdepth.model.outcomes import read_class_counts, read_classes, read_outcomes
-from pmdepth.model.registry import GENERIC
-from pmdepth.readers.bambi.backend import response_term
-from pmdepth.readers.bambi.terms import FormulaFactor, copy_call
+from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, ZERO_INFLATED
+from pmdepth.readers.bambi.backend import parameters, response_term, trace_name
+from pmdepth.readers.bambi.formula import FormulaFactor, copy_call
 
 
 class Trials(NamedTuple):
@@ -31,31 +33,21 @@ class Trials(NamedTuple):
         """Return the trials of new rows; None if the rows do not say."""
         if not self.variables <= set(table.columns):
             return None
-        trials = self.factor.columns(table)[:, 0]
+        trials = self.factor.numbers(table)[:, 0]
         require_finite(trials, repr(self.factor.name), [("row", table.index)], MISSING_CURE)
         return trials
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """What a model predicts.
-
-    Attributes
-    ----------
-    family, classes
-    outcomes
-        The training response, as `read_outcomes` gives it; None if it cannot be scored.
-    trials
-    pooled
-        The levels that a Bernoulli model counts as one failure, where there are several.
-    notes
-    bounds
-    """
+    """What a model predicts."""
 
     family: Family
     classes: Array | None
+    #: The training response, as `read_outcomes` gives it; None if it cannot be scored.
     outcomes: Array | None
     trials: Trials | None = None
+    #: The levels that a Bernoulli model counts as one failure, where there are several.
     pooled: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
     bounds: Literal["censored", "truncated"] | None = None
@@ -118,9 +110,7 @@ def _binary(family: Family, term: Any) -> Response:
     (success,) = set(component.levels) - set(others)
     if len(others) == 1:
         return Response(family, np.array([*others, success]), None)
-    classes = np.array(
-        [f"not {success}", success], dtype=None if isinstance(success, str) else object
-    )
+    classes = np.array([f"not {success}", success], None if isinstance(success, str) else object)
     return Response(family, classes, None, pooled=tuple(others))
 
 
@@ -131,3 +121,61 @@ def _trials(component: Any, data: pd.DataFrame) -> Trials:
     alone = Call(LazyCall("I", [given], {}))
     variables = frozenset(alone.var_names.intersection(data.columns))
     return Trials(FormulaFactor(str(given), *copy_call(alone.call, component.env, data)), variables)
+
+
+#: How the names of Bambi's classes begin, and the prefix that stands for that in the registry.
+_ZEROS = {"": "", "ZeroInflated": f"{ZERO_INFLATED}_", "Hurdle": f"{HURDLE}_"}
+
+
+class Target(NamedTuple):
+    """The parameter of the likelihood whose linear predictor is read."""
+
+    #: Its name in the trace.
+    name: str
+    family: Family
+    #: Bambi's own inverse link, if the registry lacks it. The family's link is then the identity.
+    inverse_link: Callable[[Array], Array] | None = None
+    #: The name of a stopping-ratio model's thresholds, which are no part of its predictor.
+    thresholds: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_target(model: Any, name: str) -> Target:
+    """Find the family and the link of one of the likelihood's parameters."""
+    own = trace_name(parameters(model)[name])
+    link, kind = model.family.link[name], type(model.family)
+    built_in = kind.__name__ if kind.__module__.startswith("bambi.") else None
+    main = name == model.family.likelihood.parent
+    registered = {
+        f"{start}{each.bambi}": prefix + key
+        for key, each in FAMILIES.items()
+        for start, prefix in _ZEROS.items()
+        if each.bambi
+    }
+    if main and built_in in registered:
+        found = Family(registered[built_in], link.name)
+        if found.definition.counts_classes and link.name == "log":
+            return Target(own, Family(found.name, "softmax"))
+        if found.ordered and link.name in found.definition.all_links:
+            # Bambi's link gives the probability of the lower classes, and ours that of the higher.
+            return Target(own, Family(found.name, LINKS[link.name].mirror or link.name))
+        if link.name in found.definition.all_links:
+            return Target(own, found)
+
+    plain = Family(GENERIC, "identity")
+    if main and built_in == "StoppingRatio":
+        note = (
+            "Predictions are of the linear predictor, without the thresholds, and not of a class."
+        )
+        return Target(own, plain, link.linkinv, trace_name(parameters(model)["threshold"]), (note,))
+    if main and any(hasattr(model.family, x) for x in ("transform_backend_eta", "get_coords")):
+        raise ValueError(
+            f"The family {model.family.name!r} with the link {link.name!r} makes several "
+            "probabilities of its predictor in a way of its own. Fit one of Bambi's own families "
+            "and links, or take each draw's predicted class to pmd.median_from_votes."
+        )
+    if link.name in plain.definition.all_links:
+        note = f"Predictions are of the parameter {own!r}."
+        return Target(own, Family(GENERIC, link.name), notes=(note,))
+    note = f"Predictions are of the linear predictor of {name!r}, on the scale of its link."
+    return Target(own, plain, link.linkinv, notes=(note,))

@@ -1,8 +1,10 @@
-"""Translating a formula into `Terms`, which score rows without Bambi or formulae."""
+"""Translate a formula into `Terms`, which score rows without Bambi or formulae."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -25,18 +27,23 @@ from pmdepth.model.expressions import (
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.agreement import require_same_design, same_values
 from pmdepth.readers.bambi.call_expressions import CallTranslator
-from pmdepth.readers.bambi.formula import Formula, batch_error, joined_rows
-from pmdepth.readers.bambi.terms import FormulaFactor, FormulaTerm, data_names
+from pmdepth.readers.bambi.formula import Formula, FormulaFactor, FormulaTerm, data_names
 
 #: Some adjacent design columns: the terms that fill them, and how many columns there are.
 Block = tuple[list[Term], int]
 
 
+#: This many training rows, evenly spread, are added to every batch that Python evaluates a call on.
+#: If their values change, the call depends on the other rows of its batch.
+N_CHECK_ROWS = 8
+
+#: A call is first tested on this many of the lowest, and of the highest, training rows alone.
+N_EXTREMES = 25
+
+
 def translate(formula: Formula, rows: pd.DataFrame, design: Design) -> Terms:
     """Return a formula's terms, checked against the design of its raw training rows."""
-    if formula.batch_dependent:
-        raise NotTranslatableError(f"{formula.batch_dependent[0]!r} depends on the other rows")
-    translator = _Translator(rows, formula.check_rows)
+    translator = _Translator(rows, formula.required_rows)
     terms = [Term("Intercept", Constant(1.0), np.array(0))] * formula.constant
     width, offsets = len(terms), []
     for term in formula.terms:
@@ -46,9 +53,8 @@ def translate(formula: Formula, rows: pd.DataFrame, design: Design) -> Terms:
         else:
             terms += [replace(x, name=term.name, columns=np.array(x.columns + width)) for x in own]
             width += n_columns
-    translated = Terms(tuple(terms), (apply("add", 0, *offsets),) * formula.outputs, width)
-    if translated.python_calls:
-        _require_rowwise(formula)
+    offset = apply("add", 0, *offsets)
+    translated = Terms(tuple(terms), (offset,) * design.offset.shape[1], width)
     booleans = [x for x in translated.inputs if pd.api.types.infer_dtype(rows[x]) == "boolean"]
     translated = replace(translated, booleans=tuple(booleans))
     require_same_design(translated, rows, design)
@@ -60,13 +66,13 @@ class _Translator:
     """Translates one term after another, and gives those on one variable the same factor."""
 
     rows: pd.DataFrame
-    check_rows: pd.DataFrame
+    required_rows: set[int]
     factors: dict[Any, Factor] = field(default_factory=dict)
 
     def block(self, term: FormulaTerm) -> Block:
         """Return the product of a term's factors, in which the last one varies fastest."""
         one: Block = [Term("", Constant(1.0), np.array(0))], 1
-        return reduce(_product, map(self._block, (*term.factors, *term.groups)), one)
+        return reduce(_product, map(self._block, term.factors), one)
 
     def _block(self, part: FormulaFactor) -> Block:
         if part.levels is None:
@@ -85,7 +91,7 @@ class _Translator:
         try:
             return CallTranslator(self.rows, part.namespace).columns(_node(part))
         except NotTranslatableError:
-            return list(self._python_calls(part))
+            return self._python_calls(part)
 
     def _factor(self, part: FormulaFactor) -> Factor:
         assert part.levels is not None
@@ -106,26 +112,42 @@ class _Translator:
         try:
             return CallTranslator(self.rows, part.namespace).codes(part.call, levels)
         except NotTranslatableError:
-            return next(self._python_calls(part))
+            return self._python_calls(part)[0]
 
-    def _python_calls(self, part: FormulaFactor) -> Iterator[PythonCall]:
-        check_rows = self.check_rows[data_names(_node(part), self.rows)]
+    def _python_calls(self, part: FormulaFactor) -> list[Expression]:
+        """Leave a factor for Python to work out, unless a row's value depends on the other rows."""
+        rows = self.rows[data_names(_node(part), self.rows)]
+        spread = np.linspace(0, len(rows) - 1, N_CHECK_ROWS).astype(int)
+        check_rows = rows.iloc[sorted({*spread, *self.required_rows})]
         try:
-            expected = _evaluate(part, check_rows)
-        except ValueError as error:
-            raise _not_rowwise(part.name) from error
-        if len(expected) != len(check_rows):
-            raise _not_rowwise(part.name)
-        for at, column in enumerate(expected.T):
-            yield PythonCall(part.name, tuple(check_rows), _Column(part, at, check_rows, column))
+            expected = part.numbers(check_rows)
+            by_row = len(expected) == len(check_rows) and self._same_on_extremes(part, rows)
+        except ValueError:
+            by_row = False
+        if not by_row:
+            raise NotTranslatableError(
+                f"{part.name!r} depends on the other rows, or on values from outside the data frame"
+            )
+        columns = (_Column(part, at, check_rows, x) for at, x in enumerate(expected.T))
+        return [PythonCall(part.name, tuple(check_rows), column) for column in columns]
+
+    def _same_on_extremes(self, part: FormulaFactor, rows: pd.DataFrame) -> bool:
+        """Whether the lowest or highest rows of a column keep their values when they come alone."""
+        whole, count = part.numbers(rows), min(N_EXTREMES, len(rows) // 3 + 1)
+        for name in rows:
+            order = pd.factorize(rows[name], sort=True)[0].argsort(kind="stable")
+            for end in (order[:count], order[::-1][:count]):
+                chosen = [*end, *self.required_rows]
+                with suppress(ValueError):  # New rows that fail so get the call's own error.
+                    found = part.numbers(rows.iloc[chosen])
+                    if found.shape != whole[chosen].shape or not same_values(found, whole[chosen]):
+                        return False
+        return True
 
 
 @dataclass(frozen=True, eq=False)
 class _Column:
-    """One column of a factor that only Python can work out, or the codes of its levels.
-
-    As in `Formula.design`, some training rows follow each batch and must keep their values.
-    """
+    """One column of a factor that only Python can work out, or the codes of its levels."""
 
     part: FormulaFactor
     position: int
@@ -133,16 +155,21 @@ class _Column:
     expected: Array
 
     def __call__(self, columns: Mapping[str, Array]) -> Array:
-        table = pd.DataFrame({x: _like(self.check_rows[x], columns[x]) for x in self.check_rows})
-        whole = table.notna().all(axis=1).to_numpy()
+        old = self.check_rows
+        table = pd.DataFrame({name: _like(old[name], columns[name]) for name in old})
+        complete = table.notna().all(axis=1).to_numpy()
         result = np.full(len(table), np.nan)
-        if whole.any():
-            # A column of integers came as floats if it had a missing value.
-            table = table[whole].apply(lambda x: _integers_again(self.check_rows[x.name], x))
-            values = _evaluate(self.part, joined_rows(table, self.check_rows))[:, self.position]
-            if not same_values(values[len(table) :], self.expected):
-                raise batch_error(self.part.name)
-            result[whole] = values[: len(table)]
+        if count := int(complete.sum()):
+            rows = pd.DataFrame({name: _joined(table[name][complete], old[name]) for name in old})
+            values = self.part.numbers(rows)[:, self.position]
+            if not same_values(values[count:], self.expected):
+                raise ValueError(
+                    f"{self.part.name!r} does not give the training rows the values that they had, "
+                    "so it cannot be trusted on new ones. That happens when a term depends on the "
+                    "other rows: use scale() or center(), which remember the training data, or "
+                    "make the term a column of the data."
+                )
+            result[complete] = values[:count]
         return result
 
 
@@ -152,18 +179,19 @@ def _like(training: pd.Series, values: Any) -> Any:
     return coerced(np.asarray(values, dtype=object)) if is_text else values
 
 
-def _integers_again(training: pd.Series, values: pd.Series) -> pd.Series:
-    if training.dtype.kind in "biu" and values.dtype.kind == "f" and (values % 1 == 0).all():
-        is_boolean = training.dtype.kind == "b" and values.isin([0, 1]).all()
-        return values.astype(bool if is_boolean else np.int64)
-    return values
-
-
-def _evaluate(part: FormulaFactor, rows: pd.DataFrame) -> Array:
-    """Return a factor's numeric columns, or its codes as one column, -1 for an unseen level."""
-    if part.levels is None:
-        return part.columns(rows)
-    return part.levels.get_indexer(pd.Index(np.asarray(part.values(rows))))[:, None] * 1.0
+def _joined(new: pd.Series, old: pd.Series) -> Any:
+    """Return a column of new rows, in the type that it had in training, and then the old rows."""
+    if isinstance(old.dtype, pd.CategoricalDtype):
+        values = np.concatenate([new.to_numpy(dtype=object), old.to_numpy(dtype=object)])
+        codes = old.dtype.categories.get_indexer(pd.Index(values))
+        # An unseen level stays as it is, for the term that meets it to refuse.
+        return values if (codes < 0).any() else pd.Categorical.from_codes(codes, dtype=old.dtype)
+    if not pd.api.types.is_numeric_dtype(old):
+        return pd.concat([new, old]).array
+    # A column of integers came as floats if it had a missing value.
+    if old.dtype.kind in "biu" and new.dtype.kind == "f" and (new % 1 == 0).all():
+        new = new.astype(bool if old.dtype.kind == "b" and new.isin([0, 1]).all() else np.int64)
+    return np.concatenate([new.to_numpy(), old.to_numpy()])
 
 
 def _node(part: FormulaFactor) -> Any:
@@ -171,38 +199,16 @@ def _node(part: FormulaFactor) -> Any:
 
 
 def _product(slow: Block, fast: Block) -> Block:
-    terms = [
-        Term(
-            "",
-            apply("multiply", a.value, b.value),
-            np.array(np.add.outer(a.columns * fast[1], b.columns)),
-            (*a.factors, *b.factors),
-            None
-            if a.weights is None and b.weights is None
-            else np.multiply.outer(_weights(a), _weights(b)),
-        )
-        for a in slow[0]
-        for b in fast[0]
-    ]
+    """Return the interaction of two blocks, in whose columns the second varies fastest."""
+    terms = []
+    for a, b in itertools.product(slow[0], fast[0]):
+        columns = np.array(np.add.outer(a.columns * fast[1], b.columns))
+        unweighted = a.weights is None and b.weights is None
+        weights = None if unweighted else np.multiply.outer(_weights(a), _weights(b))
+        value = apply("multiply", a.value, b.value)
+        terms.append(Term("", value, columns, (*a.factors, *b.factors), weights))
     return terms, slow[1] * fast[1]
 
 
 def _weights(term: Term) -> Array:
     return np.ones(term.columns.shape) if term.weights is None else term.weights
-
-
-def _require_rowwise(formula: Formula) -> None:
-    """Refuse a term that gives some training rows other values when they come alone."""
-    for term, expected in zip(formula.terms, formula.expected, strict=True):
-        try:
-            found = term.columns(formula.check_rows)
-        except ValueError as error:
-            raise _not_rowwise(term.name) from error
-        if found.shape != expected.shape or not same_values(found, expected):
-            raise _not_rowwise(term.name)
-
-
-def _not_rowwise(name: str) -> NotTranslatableError:
-    return NotTranslatableError(
-        f"{name!r} depends on the other rows, or on values from outside the data frame"
-    )

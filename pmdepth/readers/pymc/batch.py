@@ -1,7 +1,7 @@
-"""Keeping a new row's predictor independent of the rows that come with it.
+"""Keep a new row's predictor independent of the rows that come with it.
 
-A statistic of the rows, such as ``x.mean()``, is frozen at its training value. It is recognised
-by giving the graph every training row twice: a value for each row then doubles in length, and a
+A statistic of the rows, such as ``x.mean()``, is frozen at its training value. It is recognised by
+giving the graph every training row twice: a value for each row then doubles in length, and a
 statistic does not. What remains is tested on shuffled rows, which detects ``x.cumsum()``.
 """
 
@@ -17,26 +17,27 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
 from pmdepth.core.arrays import Array
-from pmdepth.readers.pymc.data import TrainingData
 from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     REARRANGING,
+    SHAPE_ERRORS,
     SUMS,
     Node,
     computed_nodes,
+    dependents,
     evaluator,
     input_names,
     length_name,
     operation,
     rebuilt,
+    value_of,
     valued_inputs,
 )
+from pmdepth.readers.pymc.source import TrainingData
 
 #: How far rounding may move a row's predictor in another batch, relative to the largest one.
 BATCH_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 
-#: What PyTensor raises for inputs whose shapes do not fit a graph.
-SHAPE_ERRORS = (ValueError, IndexError, TypeError, AssertionError)
 
 _WITHIN_ROWS = (
     REARRANGING | PRODUCTS | set(SUMS) | {"ScalarFromTensor", "Shape", "Shape_i", "Split"}
@@ -44,23 +45,15 @@ _WITHIN_ROWS = (
 
 
 class Frozen(NamedTuple):
-    """Graphs with their statistics fixed, and what still ties a row to the training rows.
-
-    Attributes
-    ----------
-    outputs
-    others
-        A value for every input that is not data.
-    batch_dependent
-        The data through which rows still interact.
-    depends_on_place
-        Whether rows with the same data differ in their predictor, as they do if it holds constants
-        or coefficients for each training row.
-    """
+    """Graphs in which statistics of the rows are fixed at their training values."""
 
     outputs: list[Node]
+    #: A value for every input that is not data.
     others: dict[str, Any]
+    #: The data through which a row's predictor still depends on other rows.
     batch_dependent: frozenset[str]
+    #: Whether rows with the same data differ in their predictor, as they do if it holds constants
+    #: or coefficients for each training row.
     depends_on_place: bool
 
 
@@ -123,7 +116,7 @@ def _depends_on_place(predictor: Node, data: TrainingData, values: Mapping[str, 
 
 
 def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
-    """Yield each length that the data have, as if it were the number of rows."""
+    """Yield each length of an axis of the data, longest first, as a possible number of rows."""
     shapes = {name: data.values[name].shape for name in names}
     for length in sorted({n for shape in shapes.values() for n in shape}, reverse=True):
         axes = {name: shape.index(length) for name, shape in shapes.items() if length in shape}
@@ -133,14 +126,9 @@ def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
 
 def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
     """Return the outputs with their statistics fixed; an empty list if these are not the rows."""
-    steps = list(toposort(outputs))
     sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
-    reached, by_value = set(sources), {x for x in sources if x.name in rows.axes}
-    for node in (each for step in steps for each in step.outputs):
-        if not reached.isdisjoint(node.owner.inputs):
-            reached.add(node)
-        if not by_value.isdisjoint(valued_inputs(node)):
-            by_value.add(node)
+    by_value = dependents(outputs, (x for x in sources if x.name in rows.axes))
+    reached = _reached(outputs, sources)
     tensors = [x for x in reached if isinstance(x.type, pt.TensorType)]
     shapes = evaluator([x.shape for x in tensors])
     pairs = zip(tensors, shapes(values), shapes(rows.twice(values)), strict=True)
@@ -157,7 +145,7 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
 
     trained = {x: pt.constant(np.asarray(values[x.name], x.dtype)) for x in sources}
     frozen: dict[Node, Node] = {}
-    for step in steps:
+    for step in toposort(outputs):
         if step.outputs[0] not in reached:
             continue
         inputs = [trained.get(x, x) for x in step.inputs]
@@ -172,9 +160,18 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
     return [frozen.get(x, x) for x in outputs]
 
 
+def _reached(outputs: list[Node], sources: set[Node]) -> set[Node]:
+    """Return the nodes that depend on the sources, be it on their values or on their shapes."""
+    found = set(sources)
+    for node in computed_nodes(outputs):
+        if not found.isdisjoint(node.owner.inputs):
+            found.add(node)
+    return found
+
+
 def _folded(node: Node) -> Node:
     """Replace a statistic by its value, unless it depends on coefficients or on other data."""
-    return node if input_names([node]) else pt.constant(evaluator([node])({})[0])
+    return node if input_names([node]) else pt.constant(value_of(node, {}))
 
 
 def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> bool:
@@ -197,23 +194,17 @@ def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> boo
 
 
 def _may_mix_rows(predictor: Node, name: str) -> bool:
-    """Whether any operation may combine rows of some data, whose length cannot be varied."""
-    reached = {x for x in graph_inputs([predictor]) if x.name == name}
-    by_value = set(reached)
-    for node in computed_nodes([predictor]):
+    """Whether some operation may combine rows of a `pm.Data` that cannot be shuffled to test it."""
+    sources = {x for x in graph_inputs([predictor]) if x.name == name}
+    reached, by_value = _reached([predictor], sources), dependents([predictor], sources)
+    for node in reached - sources:
         op = node.owner.op
-        if reached.isdisjoint(node.owner.inputs):
-            continue
-        reached.add(node)
-        if by_value.isdisjoint(valued_inputs(node)):
-            arithmetic = isinstance(op, Elemwise) and "float" in node.dtype
-            if arithmetic and any(x in reached and "int" in x.dtype for x in valued_inputs(node)):
-                return True  # It uses the number of rows.
-            continue
-        by_value.add(node)
-        if isinstance(op, Elemwise) or operation(node) in _WITHIN_ROWS:
-            continue
-        axes = getattr(op, "axis", None)
-        if axes is None or 0 in np.ravel(axes):
-            return True
+        if node not in by_value:
+            counts = any(x in reached and "int" in x.dtype for x in valued_inputs(node))
+            if counts and isinstance(op, Elemwise) and "float" in node.dtype:
+                return True  # It does arithmetic with the number of rows.
+        elif not isinstance(op, Elemwise) and operation(node) not in _WITHIN_ROWS:
+            axes = getattr(op, "axis", None)
+            if axes is None or 0 in np.ravel(axes):
+                return True
     return False

@@ -1,9 +1,14 @@
-"""Choose what to read: the only predictor, or that which the user's options name."""
+"""Choose the predictor to read: the model's only one, or the one that the user names.
+
+The "users" of a predictor are the random variables or Potentials that it enters. Their "roots" are
+the copied graphs of their parameters or log densities, in which the predictor is looked for. A node
+is "mixed" if it depends on both free variables and data.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -13,66 +18,290 @@ from pytensor.graph.basic import equal_computations
 from pmdepth.messages import listed
 from pmdepth.model.families import Family
 from pmdepth.model.registry import GENERIC
+from pmdepth.readers.pymc.coefficients import from_votes
 from pmdepth.readers.pymc.graphs import (
     REARRANGING,
     Node,
     as_formula,
+    behind,
     computed_nodes,
-    evaluator,
     operation,
+    value_of,
     valued_inputs,
 )
 from pmdepth.readers.pymc.likelihood import (
     Likelihood,
-    all_parameters,
-    copied,
     distribution_of,
     families_named,
     read_variable,
     whole_name,
 )
-from pmdepth.readers.pymc.linear import (
-    InputRoles,
-    NotLinearError,
-    is_affine,
-    linearise,
-    placeholder_name,
-)
-from pmdepth.readers.pymc.links import find_predictor, link_between
-from pmdepth.readers.pymc.products import multiplied_out
-from pmdepth.readers.pymc.refusals import from_votes
+from pmdepth.readers.pymc.linear import InputRoles, NotLinearError, is_affine
+from pmdepth.readers.pymc.links import expanded, find_predictor, link_between
 from pmdepth.readers.pymc.source import Source
 
 
-class Candidates(NamedTuple):
-    """The linear predictors in some graphs.
+def choose(
+    source: Source, observed: str | None, predictor: Any, family: Family | None
+) -> Likelihood:
+    """Return the likelihood of the chosen predictor. ``family`` is the user's ``family=``."""
+    model = source.model
+    variables = {whole_name(model, x.name): x for x in model.observed_RVs}
+    if isinstance(predictor, str) and predictor in variables and observed in (None, predictor):
+        observed, predictor = predictor, None
+    if observed not in (None, *variables) or (len(variables) > 1 and observed is None is predictor):
+        if not variables:
+            raise ValueError("The model has no observed variable. Leave observed= out.")
+        raise ValueError(
+            f"The model observes {listed(variables)}. Name the one to predict with observed="
+            f"{'' if observed is None else f', not {observed!r}'}: "
+            f"pmd.median(idata, model=model, observed={next(iter(variables))!r})."
+        )
+    users = [*variables.values(), *model.potentials] if observed is None else [variables[observed]]
+    if predictor is not None:
+        found = _named(source, predictor, users)
+    elif variables:
+        found = _of_variable(source, users[0])
+    elif users:
+        found = _only_candidate(source, users)
+    else:
+        raise ValueError(
+            "The model has no observed variable and no Potential to take a predictor from. Pass "
+            "the model that was sampled, or name its linear predictor with predictor=."
+        )
+    return found if family is None else _as_family(source, found, family)
 
-    Attributes
-    ----------
-    predictors
-    complete
-        Whether free variables meet the data nowhere else.
-    """
 
-    predictors: list[Node]
-    complete: bool
+def _of_variable(source: Source, variable: Node) -> Likelihood:
+    """Return the mean of a random variable, or else its one parameter that varies by row."""
+    likelihood, parameters = read_variable(source, variable)
+    if likelihood.mean is not None and likelihood.families[0].zeros is None:
+        return likelihood
+    response = [] if likelihood.response is None else [likelihood.response]
+    roles = _wide_roles(source, [*parameters, *response])
+    marks = [[x in marked for marked in roles.mark(x)] for x in parameters]
+    by_row = [x for x, mark in zip(parameters, marks, strict=True) if all(mark)]
+    if likelihood.mean is not None:
+        in_zeros_alone = len(by_row) == 1 and by_row[0] is likelihood.auxiliary["psi"]
+        return _only_candidate(source, [variable]) if in_zeros_alone else likelihood
+    kind = distribution_of(variable).kind
+    vectors = [x for x in by_row if x.ndim <= variable.ndim]
+    if kind is not None and not by_row:
+        vectors = [x for x, mark in zip(parameters, marks, strict=True) if mark[0]]
+    # A distribution's matrices, such as a covariance, are not predictors. A mixture's may be.
+    if len(vectors) == 1 and (kind is not None or len(by_row) == 1):
+        driven = behind(vectors[0], ["Second"])  # "Second" broadcasts it against another parameter.
+        note = f"The predictor is that of {_called(driven)}, a parameter of {variable.name!r}."
+        return likelihood._replace(mean=driven, note=note)
+    if kind is not None and by_row and not vectors:
+        raise ValueError(
+            f"{variable.name!r} has no linear predictor: the rows enter only through a matrix, as "
+            f"in a Gaussian process. {from_votes(source, likelihood)}"
+        )
+    return _only_candidate(source, [variable])
 
 
-def wide_roles(source: Source, roots: Sequence[Node], shape: tuple[int, ...] = ()) -> InputRoles:
-    """Return roles in which the longest axis of any array counts as one of rows too."""
+def _named(source: Source, predictor: Any, users: list[Node]) -> Likelihood:
+    """Read ``predictor=``: a Deterministic, a Potential, a free variable or any PyTensor graph."""
+    model = source.model
+    if isinstance(predictor, str) and predictor not in model.named_vars:
+        names = [x.name for x in model.deterministics]
+        raise ValueError(
+            f"The model has no variable {predictor!r} for predictor=. Its Deterministics are "
+            f"{listed(names) or 'none'}. Pass such a name, or the PyTensor variable itself."
+        )
+    if not isinstance(predictor, str | Variable):
+        raise TypeError(
+            "predictor= must be the name of a Deterministic, or a PyTensor variable; got "
+            f"{type(predictor).__name__}."
+        )
+    name = predictor if isinstance(predictor, str) else predictor.name
+    node = model[name] if name in model.named_vars else predictor
+    if node in model.potentials:
+        return _only_candidate(source, [node])
+    if node in model.free_RVs:
+        if _has_regression(source, node):
+            return of_latent(source, node)
+        return _with_coefficient(source, node, users)
+
+    users = [x for x in users if node in set(ancestors([x], blockers=model.free_RVs))]
+    latent = [x for x in model.free_RVs if node in set(ancestors(x.owner.inputs, model.free_RVs))]
+    own, *roots = source.copied([node, *_graphs(source, users or latent)], "predictor=")
+    if not source.free_names([own]):
+        raise ValueError("predictor= depends on no free variable of the model. Name another.")
+    return _of_node(source, own, roots, users or latent)
+
+
+def of_latent(source: Source, variable: Node) -> Likelihood:
+    """Return the regression of a free variable that has a value for each row."""
+    note = (
+        f"The predictor is that of the latent {variable.name!r}. Predictions are on its scale, "
+        "and are not scored against the observed response."
+    )
+    return _of_variable(source, variable)._replace(note=note)
+
+
+def _with_coefficient(source: Source, variable: Node, users: list[Node]) -> Likelihood:
+    """Return the one predictor that a free variable enters."""
+    found: list[tuple[Node, list[Node], list[Node]]] = []
+    for densities in (False, True):
+        own = [x for x in users if _is_density(source, x) == densities]
+        roots = _roots(source, own)
+        found = found or [
+            (x, roots, own)
+            for x in _candidates(source, roots, densities)[0]
+            if variable.name in source.free_names([x])
+        ]
+    if len(found) != 1:
+        raise ValueError(
+            f"{variable.name!r} is a coefficient of {len(found)} linear predictors, so it does not "
+            "say which one to read. Pass the predictor itself, as a PyTensor variable or as the "
+            "name of a Deterministic."
+        )
+    return _of_node(source, *found[0])
+
+
+def _of_node(source: Source, node: Node, roots: list[Node], users: list[Node]) -> Likelihood:
+    """Return the likelihood of which a copied graph is the predictor, or else a generic one."""
+    value, values = source.value(node), source.values([node])
+    for user in (x for x in users if x not in source.model.potentials):
+        likelihood = read_variable(source, user)[0]
+        if likelihood.mean is not None and _is_predictor_of(source, likelihood, value):
+            return of_latent(source, user) if likelihood.response is None else likelihood
+    name = whole_name(source.model, users[0].name) if users else as_formula(node)
+    dims = tuple(source.model.named_vars_to_dims.get(node.name or name, ()))
+    families, roles = families_named(GENERIC), source.roles([node], value.shape)
+    note = f"The predictor is {_called(node)}."
+    found = Likelihood(name, families, node, dims=dims, note=note)
+    try:
+        link = find_predictor(node, families, roles, values)[0].link
+    except NotLinearError:
+        return found
+    if link != "identity":
+        return found._replace(note=f"The predictor is the {link} of {_called(node)}.")
+    return found._replace(families=_outer_link(source, node, roots)[:1], linked=False)
+
+
+def _is_predictor_of(source: Source, likelihood: Likelihood, value: Any) -> bool:
+    """Whether values at the first draw are a likelihood's mean, or its linear predictor."""
+    values, mean = source.values([likelihood.mean]), source.value(likelihood.mean)
+    shape = mean.shape[:-1] if likelihood.several_outputs else mean.shape
+    roles = source.roles([likelihood.mean], shape)
+    try:
+        family, linear = find_predictor(likelihood.mean, likelihood.families, roles, values)
+    except NotLinearError:
+        return False
+    eta = value_of(linear.predictor, values | linear.placeholder_values(values))
+    if family.ordered and value.size * eta.shape[-1] == eta.size:
+        # An ordinal model's predictor is written before the cutpoints, and before any scale.
+        centred = [x.ravel() - x.mean() for x in (value, eta[..., 0])]
+        given, ours = (x / (np.linalg.norm(x) or 1) for x in centred)
+        return np.allclose(given, ours)
+    return any(x.size == value.size and np.allclose(x.ravel(), value.ravel()) for x in (eta, mean))
+
+
+def _only_candidate(source: Source, users: list[Node]) -> Likelihood:
+    """Return the linear predictor in a likelihood of unknown form, if there is exactly one."""
+    roots = _roots(source, users)
+    found, complete = _candidates(source, roots, _is_density(source, users[0]))
+    if len(found) == 1 and source.value(found[0]).squeeze().ndim == 1:
+        family, plain = _outer_link(source, found[0], roots)
+        # Beside a link, other free variables may meet the response, as a count meets a dispersion.
+        if plain and (complete or not family.link_function.additive):
+            return _of_node(source, found[0], roots, users)
+    where = listed(whole_name(source.model, x.name) for x in users)
+    keys = [_key(source, x, found) for x in found]
+    if not found or None in keys:
+        raise ValueError(
+            f"Cannot tell what the linear predictor of {where} is. If there is one, such as "
+            "eta = a + X @ b, pass that variable: pmd.median(idata, model=model, predictor=eta)."
+        )
+    calls = [
+        f"for {_called(x)}, pmd.median(idata, model=model, predictor={key!r})"
+        for x, key in zip(found, keys, strict=True)
+    ]
+    cause = "several linear predictors" if len(found) > 1 else "more to it than a linear predictor"
+    raise ValueError(f"{where} has {cause}. Name the one to read: {'; '.join(calls)}.")
+
+
+def _key(source: Source, node: Node, candidates: list[Node]) -> str | None:
+    """Return a ``predictor=`` that picks one candidate: its name, or a coefficient of it alone."""
+    others = source.free_names(x for x in candidates if x is not node)
+    model = source.model
+    own = [x for x in source.free_names([node]) if x not in others and model[x] in model.free_RVs]
+    return node.name or next((x for x in own if not _has_regression(source, model[x])), None)
+
+
+def _has_regression(source: Source, variable: Node) -> bool:
+    """Whether the prior of a free variable holds a linear predictor."""
+    return bool(_candidates(source, _roots(source, [variable]), False)[0])
+
+
+def _as_family(source: Source, found: Likelihood, family: Family) -> Likelihood:
+    """Give the user's family to a predictor whose own is unknown."""
+    own = found.families[0]
+    if own.name != GENERIC:
+        raise ValueError(
+            f"The model already says that this is the predictor of a {own.name} response. Leave "
+            "family= and link= out."
+        )
+    if family.several_outputs and source.value(found.mean).ndim != 2:
+        raise ValueError(
+            f"With family={family.name!r}, predictor= needs a column for each class, or for an "
+            "ordinal response each cutpoint: eta[:, None] - cutpoints."
+        )
+    return found._replace(families=(family,), response=None, present=None)
+
+
+def _is_density(source: Source, user: Node) -> bool:
+    """Whether a predictor must be sought in a log density: a Potential's, or a CustomDist's own."""
+    if user in source.model.potentials:
+        return True
+    if user not in source.model.observed_RVs or distribution_of(user).kind is not None:
+        return False
+    parameters = read_variable(source, user)[1]
+    roles = _wide_roles(source, [*parameters, *source.graphs.copy([user])])
+    return not any(all(x in marked for marked in roles.mark(x)) for x in parameters)
+
+
+def _graphs(source: Source, users: Sequence[Node]) -> list[Node]:
+    """Return the model's own graphs of log densities, or else of random variables' parameters."""
+    model, graphs = source.model, []
+    for user in users:
+        if user in model.potentials:
+            graphs.append(user)
+        elif _is_density(source, user):
+            graphs.append(pm.logp(user, model.rvs_to_values[user], warn_rvs=False))
+        else:
+            graphs += distribution_of(user).with_psi
+    return graphs
+
+
+def _roots(source: Source, users: Sequence[Node]) -> list[Node]:
+    graphs = _graphs(source, users)
+    return source.copied(graphs, users[0].name) if graphs else []
+
+
+def _called(node: Node) -> str:
+    return repr(node.name) if node.name else as_formula(node)
+
+
+def _wide_roles(source: Source, roots: Sequence[Node]) -> InputRoles:
+    """Return roles for graphs whose number of rows is unknown, taking the longest axis for it."""
     inputs = graph_inputs(roots)
     arrays = [x.data if isinstance(x, Constant) else source.data.values.get(x.name) for x in inputs]
     longest = max((n for x in arrays if isinstance(x, np.ndarray) for n in x.shape), default=1)
-    return source.roles(roots, shape if longest in shape else (*shape, longest))
+    return source.roles(roots, (longest,))
 
 
-def find_candidates(source: Source, roots: Sequence[Node], densities: bool) -> Candidates:
-    """Return the largest linear parts of graphs.
+def _candidates(source: Source, roots: Sequence[Node], densities: bool) -> tuple[list[Node], bool]:
+    """Return the largest linear parts of graphs, and whether they hold all the mixed terms.
 
-    In ``densities`` the response is among the data, so a linear part may be a residual or a product
-    with the response. The predictor is then looked for inside it, and is left out if in doubt.
+    If the graphs are ``densities``, the response is among the data, so a linear part may be a
+    residual or a product with the response. The predictor is then looked for inside it, and is left
+    out if in doubt.
     """
-    roles = wide_roles(source, roots)
+    roles = _wide_roles(source, roots)
     marks = [roles.mark(x) for x in roots]
     random, data = (set().union(*(each[at] for each in marks)) for at in (0, 1))
     mixed, linear = random & data, random - data
@@ -94,13 +323,14 @@ def find_candidates(source: Source, roots: Sequence[Node], densities: bool) -> C
             complete = False
         elif not any(equal_computations([node], [x]) for x in found):
             found.append(node)
-    return Candidates(found, complete)
+    return found, complete
 
 
-def outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[Family, bool]:
-    """Return the link through which graphs use a predictor, and whether they use it plainly.
+def _outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple[Family, bool]:
+    """Return the link that graphs apply to a predictor, and whether they apply nothing else.
 
-    They do not if another function, or a free factor, comes between it and the data.
+    The second result is False if they apply an unknown function, or multiply the result by a free
+    variable.
     """
     alone = {predictor}
     steps = computed_nodes(roots)
@@ -135,6 +365,7 @@ def _keeps_linear(node: Node, random: set[Node], mixed: set[Node]) -> bool:
 
 
 def _unmoved(node: Node, mixed: set[Node]) -> Node:
+    """Return the mixed node that an unnamed node only indexes or reshapes."""
     while not node.name and operation(node) in REARRANGING and node.owner.inputs[0] in mixed:
         node = node.owner.inputs[0]
     return node
@@ -175,7 +406,7 @@ def _subtracts_data(node: Node, random: set[Node]) -> bool:
 def _has_slopes(source: Source, node: Node, roles: InputRoles) -> bool:
     """Whether a graph is linear, and data multiplies or indexes one of its coefficients."""
     try:
-        return bool(linearise(multiplied_out(node, roles, source.values([node])), roles).scaled)
+        return bool(expanded(node, roles, source.values([node])).scaled)
     except NotLinearError:
         return False
 
@@ -193,249 +424,3 @@ def _reaches(roots: Sequence[Node], target: Node, blocker: Node) -> bool:
             seen.add(node)
             pending += valued_inputs(node)
     return target in seen
-
-
-def choose(
-    source: Source, observed: str | None, predictor: Any, family: Family | None
-) -> Likelihood:
-    """Return what the predictor drives. ``family`` is the user's word for a named predictor's."""
-    model = source.model
-    variables = {whole_name(model, x.name): x for x in model.observed_RVs}
-    if isinstance(predictor, str) and predictor in variables and observed in (None, predictor):
-        observed, predictor = predictor, None
-    if observed not in (None, *variables) or (len(variables) > 1 and observed is None is predictor):
-        if not variables:
-            raise ValueError("The model has no observed variable. Leave observed= out.")
-        raise ValueError(
-            f"The model observes {listed(variables)}. Name the one to predict with observed="
-            f"{'' if observed is None else f', not {observed!r}'}: "
-            f"pmd.median(idata, model=model, observed={next(iter(variables))!r})."
-        )
-    users = [*variables.values(), *model.potentials] if observed is None else [variables[observed]]
-    if predictor is not None:
-        found = _named(source, predictor, users)
-    elif variables:
-        found = of_variable(source, users[0])
-    elif users:
-        found = _only_candidate(source, users)
-    else:
-        raise ValueError(
-            "The model has no observed variable and no Potential to take a predictor from. Pass "
-            "the model that was sampled, or name its linear predictor with predictor=."
-        )
-    return found if family is None else _as_family(source, found, family)
-
-
-def of_variable(source: Source, variable: Node) -> Likelihood:
-    """Return the mean of a random variable, or else its one parameter that varies by row."""
-    likelihood, parameters = read_variable(source.model, source.graphs, variable)
-    if likelihood.mean is not None and likelihood.families[0].zeros is None:
-        return likelihood
-    response = [] if likelihood.response is None else [likelihood.response]
-    roles = wide_roles(source, [*parameters, *response])
-    marks = [[x in marked for marked in roles.mark(x)] for x in parameters]
-    by_row = [x for x, mark in zip(parameters, marks, strict=True) if all(mark)]
-    if likelihood.mean is not None:
-        in_zeros_alone = len(by_row) == 1 and by_row[0] is likelihood.auxiliary["psi"]
-        return _only_candidate(source, [variable]) if in_zeros_alone else likelihood
-    kind = distribution_of(variable).kind
-    vectors = [x for x in by_row if x.ndim <= variable.ndim]
-    if kind is not None and not by_row:
-        vectors = [x for x, mark in zip(parameters, marks, strict=True) if mark[0]]
-    # A distribution's matrices, such as a covariance, are not predictors. A mixture's may be.
-    if len(vectors) == 1 and (kind is not None or len(by_row) == 1):
-        (driven,) = vectors
-        while operation(driven) == "Second":  # It is only broadcast against another parameter.
-            driven = driven.owner.inputs[1]
-        note = f"The predictor is that of {_called(driven)}, a parameter of {variable.name!r}."
-        return likelihood._replace(mean=driven, note=note)
-    if kind is not None and by_row and not vectors:
-        raise ValueError(
-            f"{variable.name!r} has no linear predictor: the rows enter only through a matrix, as "
-            f"in a Gaussian process. {from_votes(source, likelihood)}"
-        )
-    return _only_candidate(source, [variable])
-
-
-def _named(source: Source, predictor: Any, users: list[Node]) -> Likelihood:
-    """Read ``predictor=``: a Deterministic, a Potential, a free variable or any PyTensor graph."""
-    model = source.model
-    if isinstance(predictor, str):
-        if predictor not in model.named_vars:
-            names = [x.name for x in model.deterministics]
-            raise ValueError(
-                f"The model has no variable {predictor!r} for predictor=. Its Deterministics are "
-                f"{listed(names) or 'none'}. Pass such a name, or the PyTensor variable itself."
-            )
-    elif not isinstance(predictor, Variable):
-        raise TypeError(
-            "predictor= must be the name of a Deterministic, or a PyTensor variable; got "
-            f"{type(predictor).__name__}."
-        )
-    name = predictor if isinstance(predictor, str) else predictor.name
-    node = model[name] if name in model.named_vars else predictor
-    if node in model.potentials:
-        return _only_candidate(source, [node])
-    if node in model.free_RVs:
-        if find_candidates(source, _roots(source, [node]), False).predictors:
-            return of_latent(source, node)
-        return _with_coefficient(source, node, users)
-
-    users = [x for x in users if node in set(ancestors([x], blockers=model.free_RVs))]
-    latent = [x for x in model.free_RVs if node in set(ancestors(x.owner.inputs, model.free_RVs))]
-    own, *roots = copied(source.graphs, [node, *_graphs(source, users or latent)], "predictor=")
-    if not source.free_names([own]):
-        raise ValueError("predictor= depends on no free variable of the model. Name another.")
-    return _of_node(source, own, roots, users or latent)
-
-
-def of_latent(source: Source, variable: Node) -> Likelihood:
-    """Return the regression of a free variable that has a value for each row."""
-    note = (
-        f"The predictor is that of the latent {variable.name!r}. Predictions are on its scale, "
-        "and are not scored against the observed response."
-    )
-    return of_variable(source, variable)._replace(note=note)
-
-
-def _with_coefficient(source: Source, variable: Node, users: list[Node]) -> Likelihood:
-    """Return the one predictor that a free variable enters."""
-    found: list[tuple[Node, list[Node], list[Node]]] = []
-    for densities in (False, True):
-        own = [x for x in users if _is_density(source, x) == densities]
-        roots = _roots(source, own)
-        found = found or [
-            (x, roots, own)
-            for x in find_candidates(source, roots, densities).predictors
-            if variable.name in source.free_names([x])
-        ]
-    if len(found) != 1:
-        raise ValueError(
-            f"{variable.name!r} is a coefficient of {len(found)} linear predictors, so it does not "
-            "say which one to read. Pass the predictor itself, as a PyTensor variable or as the "
-            "name of a Deterministic."
-        )
-    return _of_node(source, *found[0])
-
-
-def _of_node(source: Source, node: Node, roots: list[Node], users: list[Node]) -> Likelihood:
-    """Describe a copied graph as the predictor of a known family, or else as one on its own."""
-    value, values = source.value(node), source.values([node])
-    for user in (x for x in users if x not in source.model.potentials):
-        likelihood = read_variable(source.model, source.graphs, user)[0]
-        if likelihood.mean is not None and _is_predictor_of(source, likelihood, value):
-            return of_latent(source, user) if likelihood.response is None else likelihood
-    name = whole_name(source.model, users[0].name) if users else as_formula(node)
-    dims = tuple(source.model.named_vars_to_dims.get(node.name or name, ()))
-    families, roles = families_named(GENERIC), source.roles([node], value.shape)
-    note = f"The predictor is {_called(node)}."
-    found = Likelihood(name, families, node, dims=dims, note=note)
-    try:
-        link = find_predictor(node, families, roles, values)[0].link
-    except NotLinearError:
-        return found
-    if link != "identity":
-        return found._replace(note=f"The predictor is the {link} of {_called(node)}.")
-    return found._replace(families=outer_link(source, node, roots)[:1], linked=False)
-
-
-def _is_predictor_of(source: Source, likelihood: Likelihood, value: Any) -> bool:
-    """Whether values at the first draw are a likelihood's mean, or its linear predictor."""
-    values, mean = source.values([likelihood.mean]), source.value(likelihood.mean)
-    shape = mean.shape[:-1] if likelihood.several_outputs else mean.shape
-    roles = source.roles([likelihood.mean], shape)
-    try:
-        family, linear = find_predictor(likelihood.mean, likelihood.families, roles, values)
-    except NotLinearError:
-        return False
-    drawn = evaluator(list(linear.coefficients.values()))(values)
-    values |= dict(zip(map(placeholder_name, linear.coefficients), drawn, strict=True))
-    (eta,) = evaluator([linear.predictor])(values)
-    if family.ordered and value.size * eta.shape[-1] == eta.size:
-        # An ordinal model's predictor is written before the cutpoints, and before any scale.
-        centred = [x.ravel() - x.mean() for x in (value, eta[..., 0])]
-        given, ours = (x / (np.linalg.norm(x) or 1) for x in centred)
-        return np.allclose(given, ours)
-    return any(x.size == value.size and np.allclose(x.ravel(), value.ravel()) for x in (eta, mean))
-
-
-def _only_candidate(source: Source, users: list[Node]) -> Likelihood:
-    """Return the linear predictor in a likelihood of unknown form, if there is plainly one."""
-    roots = _roots(source, users)
-    found, complete = find_candidates(source, roots, _is_density(source, users[0]))
-    if len(found) == 1 and source.value(found[0]).squeeze().ndim == 1:
-        family, plain = outer_link(source, found[0], roots)
-        # Beside a link, other free variables may meet the response, as a count meets a dispersion.
-        if plain and (complete or not family.link_function.additive):
-            return _of_node(source, found[0], roots, users)
-    where = listed(whole_name(source.model, x.name) for x in users)
-    keys = [_key(source, x, found) for x in found]
-    if not found or None in keys:
-        raise ValueError(
-            f"Cannot tell what the linear predictor of {where} is. If there is one, such as "
-            "eta = a + X @ b, pass that variable: pmd.median(idata, model=model, predictor=eta)."
-        )
-    calls = [
-        f"for {_called(x)}, pmd.median(idata, model=model, predictor={key!r})"
-        for x, key in zip(found, keys, strict=True)
-    ]
-    cause = "several linear predictors" if len(found) > 1 else "more to it than a linear predictor"
-    raise ValueError(f"{where} has {cause}. Name the one to read: {'; '.join(calls)}.")
-
-
-def _key(source: Source, node: Node, candidates: list[Node]) -> str | None:
-    """Return a name that picks one candidate: its own, or that of a coefficient of it alone."""
-    others = source.free_names(x for x in candidates if x is not node)
-    model = source.model
-    own = [x for x in source.free_names([node]) if x not in others and model[x] in model.free_RVs]
-    plain = (x for x in own if not find_candidates(source, _roots(source, [model[x]]), False)[0])
-    return node.name or next(plain, None)
-
-
-def _as_family(source: Source, found: Likelihood, family: Family) -> Likelihood:
-    """Give the user's family to a predictor whose own is unknown."""
-    own = found.families[0]
-    if own.name != GENERIC:
-        raise ValueError(
-            f"The model already says that this is the predictor of a {own.name} response. Leave "
-            "family= and link= out."
-        )
-    if family.several_outputs and source.value(found.mean).ndim != 2:
-        raise ValueError(
-            f"With family={family.name!r}, predictor= needs a column for each class, or for an "
-            "ordinal response each cutpoint: eta[:, None] - cutpoints."
-        )
-    return found._replace(families=(family,), response=None, present=None)
-
-
-def _is_density(source: Source, user: Node) -> bool:
-    """Whether a predictor must be sought in a log density: a Potential's, or a CustomDist's own."""
-    if user in source.model.potentials:
-        return True
-    if user not in source.model.observed_RVs or distribution_of(user).kind is not None:
-        return False
-    parameters = read_variable(source.model, source.graphs, user)[1]
-    roles = wide_roles(source, [*parameters, *source.graphs.copy([user])])
-    return not any(all(x in marked for marked in roles.mark(x)) for x in parameters)
-
-
-def _graphs(source: Source, users: Sequence[Node]) -> list[Node]:
-    """Return the model's own graphs of log densities, or else of random variables' parameters."""
-    model, graphs = source.model, []
-    for user in users:
-        if user in model.potentials:
-            graphs.append(user)
-        elif _is_density(source, user):
-            graphs.append(pm.logp(user, model.rvs_to_values[user], warn_rvs=False))
-        else:
-            graphs += all_parameters(distribution_of(user))
-    return graphs
-
-
-def _roots(source: Source, users: Sequence[Node]) -> list[Node]:
-    graphs = _graphs(source, users)
-    return copied(source.graphs, graphs, users[0].name) if graphs else []
-
-
-def _called(node: Node) -> str:
-    return repr(node.name) if node.name else as_formula(node)

@@ -8,11 +8,10 @@ from functools import cached_property
 from typing import Any
 
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import rewrite_graph
+from pytensor.graph import ancestors, rewrite_graph
 from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
 from pytensor.tensor.rewriting.math import local_div_switch_sink, local_mul_switch_sink
 
@@ -22,10 +21,11 @@ from pmdepth.readers.pymc.graphs import (
     GraphCopier,
     Node,
     batch_evaluator,
+    is_imputed,
     operation,
     rewritten,
 )
-from pmdepth.readers.pymc.variables import variable_draws
+from pmdepth.readers.pymc.source import joined_chains, variable_draws
 
 
 class NoDensityError(ValueError):
@@ -44,14 +44,12 @@ class Density:
     model: pm.Model
     data: Mapping[str, Any]
     posterior: xr.Dataset
-    n_rows: int
     rows_fit_response: bool = True
     unsampled: frozenset[str] = frozenset()
     lost: frozenset[str] = frozenset()
 
     @cached_property
     def graphs(self) -> GraphCopier:
-        """The copier of the model's graphs."""
         return GraphCopier(self.model)
 
     @cached_property
@@ -59,7 +57,7 @@ class Density:
         """The free variables that the density is a function of."""
         model = self.model
         sampled = [x for x in model.free_RVs if not (is_imputed(x) or x.name in self.unsampled)]
-        used = set(pytensor.graph.ancestors(sampled + model.observed_RVs + model.potentials))
+        used = set(ancestors(sampled + model.observed_RVs + model.potentials))
         return [x for x in model.free_RVs if x in used]
 
     def log_density(self, jacobian: bool) -> Node:
@@ -72,8 +70,7 @@ class Density:
         names = [x.name for x in self.variables]
         if missing := [name for name in names if name not in self.posterior]:
             raise NoDensityError(f"the trace has no draws of {listed(missing)}")
-        chosen = variable_draws(self.model, self.posterior, names)
-        return {name: chosen[name].values.reshape(-1, *chosen[name].shape[2:]) for name in names}
+        return joined_chains(variable_draws(self.model, self.posterior, names))
 
     def unconstrained(self, draws: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Return draws, by default the trace's, on the scale and under the names of samplers."""
@@ -100,9 +97,8 @@ def gradients(log_density: Node, variables: list[Node]) -> list[Node]:
     Otherwise a probability that rounds to 1, or a row with an exposure of 0, gives 0/0.
     """
     slopes = pt.grad(log_density, variables, disconnected_inputs="ignore")
-    sinks = EquilibriumGraphRewriter(
-        [local_div_switch_sink, local_mul_switch_sink], max_use_ratio=100
-    )
+    rules = [local_div_switch_sink, local_mul_switch_sink]
+    sinks = EquilibriumGraphRewriter(rules, max_use_ratio=100)
 
     def zero_over_zero(node: Node, above: Node, *below: Node) -> Node | None:
         if operation(node) != "TrueDiv":
@@ -110,8 +106,3 @@ def gradients(log_density: Node, variables: list[Node]) -> list[Node]:
         return pt.switch(pt.eq(above, 0), 0, above / below[0]).astype(node.dtype)
 
     return rewritten(rewrite_graph(slopes, include=(), custom_rewrite=sinks), zero_over_zero)
-
-
-def is_imputed(variable: Node) -> bool:
-    """Whether PyMC made a free variable for the missing values of an observed one."""
-    return variable.name.endswith("_unobserved")

@@ -31,19 +31,17 @@ Evaluate: TypeAlias = Callable[[Mapping[str, Any]], list[Array]]
 #: Compiling would take seconds, and these graphs run only a few times.
 INTERPRETED = Mode(linker="py", optimizer=None)
 
+#: What PyTensor raises for inputs whose shapes do not fit a graph.
+SHAPE_ERRORS = (ValueError, IndexError, TypeError, AssertionError)
+
 
 class GraphCopier:
-    """Copies graphs out of a model, with a named input for each free variable and each datum.
+    """Copies graphs out of a model, with a named input for each free variable and each `pm.Data`.
 
-    A copy draws nothing and reads nothing from the model, so `pm.set_data` cannot change it.
-    Variables of `pymc.dims` become tensors, composite operations are opened up, and a parameter
-    out of range gives a log density of minus infinity.
-
-    Parameters
-    ----------
-    model
-    given
-        Deterministics to treat as inputs.
+    A copy draws no random numbers and holds no shared data, so `pm.set_data` cannot change it. The
+    Deterministics named in ``given`` become inputs too. Variables of `pymc.dims` become tensors,
+    composite operations are replaced by their parts, and a parameter out of range gives a log
+    density of minus infinity.
     """
 
     def __init__(self, model: pm.Model, given: Collection[str] = ()) -> None:
@@ -66,7 +64,7 @@ class GraphCopier:
         tensors = [_as_tensor(output) for output in self._rebuild(outputs, replaced)]
         if any(hasattr(node.outputs[0].type, "dims") for node in toposort(tensors)):
             lowered = rewrite_graph(tensors, include=("lower_xtensor",))
-            tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in _free(lowered)})
+            tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in free_inputs(lowered)})
         return tensors
 
     def _add_input(self, source: Node, name: str) -> None:
@@ -111,7 +109,7 @@ def data_inputs(model: pm.Model) -> list[Node]:
 
 
 def whole_model(model: pm.Model) -> pm.Model:
-    """Return the model that a nested one is part of, using all its data at once."""
+    """Return the outermost of nested models, with all the rows in place of any minibatch."""
     model = model.root
     steps = toposort(model.basic_RVs + model.potentials)
     batched = any(isinstance(step.op, MinibatchOp) for step in steps)
@@ -123,12 +121,11 @@ def length_name(dim: str) -> str:
     return f"len({dim})"
 
 
-def rebuilt(node: Any, inputs: Sequence[Node]) -> list[Node]:
-    """Apply a node's operation to other inputs."""
-    same = all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True))
-    if not same:
-        return node.op.make_node(*inputs).outputs
-    return Apply(node.op, inputs, [output.type() for output in node.outputs]).outputs
+def rebuilt(step: Any, inputs: Sequence[Node]) -> list[Node]:
+    """Return the outputs of one step of a graph, applied to other inputs."""
+    if any(new.type != old.type for new, old in zip(inputs, step.inputs, strict=True)):
+        return step.op.make_node(*inputs).outputs
+    return Apply(step.op, inputs, [output.type() for output in step.outputs]).outputs
 
 
 def substituted(output: Node, replacements: Mapping[Node, Node]) -> Node:
@@ -158,15 +155,26 @@ def computed_nodes(outputs: Sequence[Node]) -> list[Node]:
     return [node for step in toposort(outputs) for node in step.outputs]
 
 
+def dependents(outputs: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
+    """Return the sources, and the nodes of some graphs whose values depend on any of them."""
+    found = set(sources)
+    for node in computed_nodes(outputs):
+        if not found.isdisjoint(valued_inputs(node)):
+            found.add(node)
+    return found
+
+
 def input_names(outputs: Iterable[Node]) -> list[str]:
-    """Return the names of the inputs that the outputs depend on."""
-    return [node.name for node in _free(outputs)]
+    return [node.name for node in free_inputs(outputs)]
 
 
 def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evaluate:
-    """Return a function from the inputs' values, by name, to the outputs' values."""
-    outputs = rewritten(outputs, _by_arrays) if mode is INTERPRETED else outputs
-    inputs = _free(outputs)
+    """Return a function from the inputs' values, by name, to the outputs' values.
+
+    The graphs are compiled only if ``mode`` is None.
+    """
+    outputs = outputs if mode is None else rewritten(outputs, _by_arrays)
+    inputs = free_inputs(outputs)
     function = pytensor.function(inputs, list(outputs), mode=mode, allow_input_downcast=True)
 
     def evaluate(values: Mapping[str, Any]) -> list[Array]:
@@ -174,6 +182,11 @@ def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evalu
             return function(*(values[node.name] for node in inputs))
 
     return evaluate
+
+
+def value_of(node: Node, values: Mapping[str, Any]) -> Array:
+    """Evaluate one graph once."""
+    return evaluator([node])(values)[0]
 
 
 def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
@@ -187,7 +200,7 @@ def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
 
 
 def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:
-    """Write with NumPy's functions what the interpreter would work out an entry at a time."""
+    """Rewrite an operation that PyTensor interprets entry by entry in terms of NumPy's."""
     match type(getattr(node.owner.op, "scalar_op", None)).__name__:
         case "Second":
             result = pt.switch(pt.eq(x, x), others[0], others[0])
@@ -204,8 +217,7 @@ def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:
     return result.astype(node.dtype)
 
 
-def _free(outputs: Iterable[Node]) -> list[Node]:
-    """Return the inputs of the outputs that are not constants."""
+def free_inputs(outputs: Iterable[Node]) -> list[Node]:
     return [node for node in graph_inputs(outputs) if not isinstance(node, Constant)]
 
 
@@ -249,7 +261,7 @@ SUMS = {
     "AdvancedIncSubtensor1": slice(0, 2),
 }
 
-# A DataTree forbids "/" in a name.
+#: A formula may become a coefficient's name, in which a DataTree forbids "/".
 _SIGNS = {"Add": "+", "Sub": "-", "Mul": "*", "TrueDiv": "÷", "Pow": "^", "Dot": "@"}
 
 
@@ -274,16 +286,22 @@ def valued_inputs(node: Node) -> list[Node]:
     return node.owner.inputs[1:] if name == "Second" else node.owner.inputs
 
 
+def behind(node: Node, operations: Collection[str]) -> Node:
+    """Follow first inputs back from a node, for as long as its operation is one of these."""
+    while operation(node) in operations:
+        node = valued_inputs(node)[0]
+    return node
+
+
 def unpadded(node: Node) -> Node:
-    """Drop the axes that broadcasting put in front."""
+    """Return a node without the leading axes that broadcasting added."""
     padded = operation(node) == "DimShuffle" and node.owner.op.is_left_expand_dims
     return unpadded(node.owner.inputs[0]) if padded else node
 
 
 def constant_value(node: Node) -> float | None:
     """Return the number that fills a constant array, or None if there is no such number."""
-    while operation(node) in REARRANGING | {"Cast", "Second"}:
-        node = valued_inputs(node)[0]
+    node = behind(node, REARRANGING | {"Cast", "Second"})
     distinct = np.unique(node.data) if isinstance(node, TensorConstant) else np.empty(0)
     return float(distinct[0]) if len(distinct) == 1 else None
 
@@ -307,3 +325,13 @@ def as_formula(node: Node, nested: bool = False, depth: int = 6) -> str:
         return f"{name.lower()}({arguments})"
     parts = [as_formula(x, not name == operation(x) == "Mul", depth - 1) for x in node.owner.inputs]
     return f"({_SIGNS[name].join(parts)})" if nested else _SIGNS[name].join(parts)
+
+
+def observed_entries(joined: Node) -> Array:
+    """Return which entries were observed, of a variable whose other entries PyMC imputes."""
+    return joined.owner.inputs[0].owner.inputs[-1].data
+
+
+def is_imputed(variable: Node) -> bool:
+    """Whether PyMC made a free variable for the missing values of an observed one."""
+    return variable.name.endswith("_unobserved")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph import graph_inputs
+from pytensor.graph import ancestors, graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.tensor.random.type import RandomType
 
@@ -19,36 +20,40 @@ from pmdepth.core.arrays import Array
 from pmdepth.model.families import Family
 from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, ZERO_INFLATED
 from pmdepth.readers.pymc.graphs import (
-    GraphCopier,
+    SHAPE_ERRORS,
     Node,
+    behind,
+    computed_nodes,
     constant_value,
     evaluator,
     input_names,
+    observed_entries,
     operation,
+    rebuilt,
+    rewritten,
     substituted,
     unpadded,
+    value_of,
 )
+from pmdepth.readers.pymc.source import Source
 
 
 class Distribution(NamedTuple):
-    """A distribution, with what was wrapped around it. Its graphs are the model's own.
+    """A distribution, with any bounds or added zeros. Its graphs are the model's own."""
 
-    Attributes
-    ----------
-    kind
-        The name of PyMC's random variable, if it has one.
-    parameters
-        For a mixture, those of its components too.
-    bounds
-    zeros, psi
-        How zeros are added, if they are, and the probability of the distribution's own part.
-    """
-
+    #: The name of PyMC's random variable, if it has one.
     kind: str | None
+    #: For a mixture, these include the parameters of its components.
     parameters: list[Node]
     bounds: Literal["censored", "truncated"] | None = None
+    #: Whether the distribution is zero-inflated or a hurdle.
     zeros: str | None = None
+    #: If so, the probability of the part that is not the added zero.
     psi: Node | None = None
+
+    @property
+    def with_psi(self) -> list[Node]:
+        return self.parameters + ([] if self.psi is None else [self.psi])
 
 
 def distribution_of(variable: Node) -> Distribution:
@@ -59,8 +64,9 @@ def distribution_of(variable: Node) -> Distribution:
     if isinstance(op, MinibatchRandomVariable):
         return distribution_of(node.inputs[0])
     if hasattr(op, "base_rv_op"):
-        base = op.base_rv_op.make_node(*node.inputs[:-2])
-        return distribution_of(_drawn(base.outputs))._replace(bounds="truncated")
+        outputs = op.base_rv_op.make_node(*node.inputs[:-2]).outputs
+        base = next(x for x in outputs if not isinstance(x.type, RandomType))
+        return distribution_of(base)._replace(bounds="truncated")
     if "CustomSymbolicDistRV" in classes and op.inline_logprob:
         inputs = dict(zip(op.inner_inputs, node.inputs, strict=True))
         if _is_random(inner := substituted(op.inner_outputs[variable.index], inputs)):
@@ -82,24 +88,17 @@ def distribution_of(variable: Node) -> Distribution:
             return own._replace(bounds=None, zeros=HURDLE, psi=psi)
         return own._replace(zeros=ZERO_INFLATED, psi=psi)
     others = [x for x in parameters if not _is_component(x)]
-    return Distribution(None, [*others, *(x for part in parts for x in all_parameters(part))])
+    return Distribution(None, [*others, *(x for part in parts for x in part.with_psi)])
 
 
 def _weight(weights: Node, at: int) -> Node:
     """Return one of a mixture's two weights, as it was before PyMC stacked them."""
     if operation(weights) == "Join":
         part = weights.owner.inputs[at - 2]
-        if operation(part) == "DimShuffle" and part.owner.op.new_order == (
-            *range(part.ndim - 1),
-            "x",
-        ):
+        last_axis_added = (*range(part.ndim - 1), "x")
+        if operation(part) == "DimShuffle" and part.owner.op.new_order == last_axis_added:
             return part.owner.inputs[0]
     return weights[..., at]
-
-
-def all_parameters(distribution: Distribution) -> list[Node]:
-    """Return a distribution's parameters, with the probability of its own part."""
-    return distribution.parameters + ([] if distribution.psi is None else [distribution.psi])
 
 
 def _parameters(variable: Node) -> list[Node]:
@@ -112,10 +111,6 @@ def _parameters(variable: Node) -> list[Node]:
         return [x for x in node.inputs if hasattr(x.type, "dtype")]
 
 
-def _drawn(outputs: list[Any]) -> Node:
-    return next(x for x in outputs if not isinstance(x.type, RandomType))
-
-
 def _is_random(node: Node) -> bool:
     return node.owner is not None and hasattr(node.owner.op, "ndim_supp")
 
@@ -126,49 +121,32 @@ def _is_component(node: Node) -> bool:
 
 
 def _aligned(parameter: Node, dims: tuple[str, ...]) -> Node:
-    """Order a `pymc.dims` parameter like its variable, with any classes last."""
-    own = parameter.type.dims
-    parameter = parameter.expand_dims([dim for dim in dims if dim not in own]) if own else parameter
-    return parameter.transpose(*dims, ...) if own else parameter
+    """Give a `pymc.dims` parameter its variable's order of dimensions, with any classes last."""
+    if not (own := parameter.type.dims):
+        return parameter
+    return parameter.expand_dims([dim for dim in dims if dim not in own]).transpose(*dims, ...)
 
 
 class Likelihood(NamedTuple):
-    """What a linear predictor drives, as graphs in terms of `GraphCopier.inputs`.
+    """The distribution that a linear predictor enters, as graphs copied out of the model."""
 
-    Attributes
-    ----------
-    name
-        The name of the random variable or the Potential, as in the trace's observed data.
-    families
-        Each family and link that it may turn out to have, in order of preference.
-    mean
-        The inverse link of the predictor, with any classes along a last axis.
-    response
-        The observed values; None if there are none.
-    trials
-        None unless binomial.
-    present
-        Which rows have a response; None if all do.
-    dims
-    auxiliary
-        The distribution's parameters by name, for the expected response.
-    bounds
-    linked
-        False if ``mean`` is the predictor itself, whatever the link of the only family.
-    note
-        What the user should know about the choice of this predictor.
-    """
-
+    #: The name of the random variable or the Potential, as in the trace's observed data.
     name: str
+    #: Each family and link that it may turn out to have, in order of preference.
     families: tuple[Family, ...]
+    #: The inverse link of the predictor, with any classes along a last axis.
     mean: Node
     response: Node | None = None
     trials: Node | None = None
+    #: Which rows have a response; None if all do.
     present: Array | None = None
     dims: tuple[str, ...] = ()
+    #: The distribution's parameters by name, for the expected response.
     auxiliary: Mapping[str, Node] = {}
     bounds: Literal["censored", "truncated"] | None = None
+    #: False if ``mean`` is the predictor itself, whatever the link of the only family.
     linked: bool = True
+    #: What the user should know about the choice of this predictor.
     note: str | None = None
 
     @property
@@ -178,7 +156,7 @@ class Likelihood(NamedTuple):
 
     @property
     def scored(self) -> bool:
-        """Whether predictions can be set beside the response."""
+        """Whether predictions can be compared with the response."""
         return self.linked and self.bounds is None and self.families[0].name != GENERIC
 
 
@@ -187,22 +165,20 @@ def families_named(*names: str) -> tuple[Family, ...]:
     return tuple(Family(x, link) for x in names for link in Family(x, "").definition.all_links)
 
 
-def read_variable(
-    model: pm.Model, graphs: GraphCopier, variable: Node
-) -> tuple[Likelihood, list[Node]]:
+def read_variable(source: Source, variable: Node) -> tuple[Likelihood, list[Node]]:
     """Describe a random variable, and return all its parameters too.
 
     The mean of a distribution that is not in the registry is None.
     """
-    distribution = distribution_of(variable)
+    model, distribution = source.model, distribution_of(variable)
     observed = [model.rvs_to_values[variable]] if variable in model.observed_RVs else []
-    copies = copied(graphs, [*observed, *all_parameters(distribution)], variable.name)
+    copies = source.copied([*observed, *distribution.with_psi], variable.name)
     parameters = copies[len(observed) :]
 
     whole = whole_name(model, variable.name)
     present = None
     if whole != variable.name:
-        present = model[whole].owner.inputs[0].owner.inputs[-1].data
+        present = observed_entries(model[whole])
         parameters = [
             x.owner.inputs[0] if operation(x) == "AdvancedSubtensor" else x for x in parameters
         ]
@@ -232,18 +208,6 @@ def read_variable(
     return likelihood, parameters
 
 
-def copied(graphs: GraphCopier, nodes: list[Node], name: str) -> list[Node]:
-    """Copy graphs out of the model, and refuse any that draw random numbers of their own."""
-    copies = graphs.copy(nodes)
-    if any(isinstance(x.type, RandomType) for x in graph_inputs(copies)):
-        raise ValueError(
-            f"{name!r} depends on a random variable that is not the model's, so the trace "
-            "has no draws of it. It belongs to another model, or was made with .dist(). Define it "
-            "by name in this model, and sample again."
-        )
-    return copies
-
-
 def observed_in_root(model: pm.Model, observed: str | None) -> str | None:
     """Return the name that the outermost model has for a nested model's observed variable."""
     own = [whole_name(model, variable.name) for variable in model.observed_RVs]
@@ -259,7 +223,6 @@ def whole_name(model: pm.Model, name: str) -> str:
 
 
 def _family_names(distribution: Distribution, parameters: list[Node]) -> list[str]:
-    """Name the families that a distribution may be of."""
     names = [x for x, each in FAMILIES.items() if each.pymc and each.pymc == distribution.kind]
     if distribution.kind == "multinomial":  # As from OrderedMultinomial.
         names.append("ordinal")
@@ -275,8 +238,7 @@ def _family_names(distribution: Distribution, parameters: list[Node]) -> list[st
 
 def _weibull_mean(shape: Node, scale: Node) -> Node | None:
     """Return the mean, if the scale is written as ``mean / gamma(1 + 1/shape)``."""
-    while operation(scale) == "ViewOp":
-        scale = scale.owner.inputs[0]
+    scale = behind(scale, ["ViewOp"])
     if operation(scale) != "TrueDiv":
         return None
     mean, divisor = scale.owner.inputs
@@ -284,7 +246,7 @@ def _weibull_mean(shape: Node, scale: Node) -> Node | None:
     divisor = substituted(divisor, {shape: pt.full((1,) * shape.ndim, 3.0, "float64")})
     if input_names([divisor]):
         return None
-    return mean if np.allclose(evaluator([divisor])({})[0], math.gamma(1 + 1 / 3)) else None
+    return mean if np.allclose(value_of(divisor, {}), math.gamma(1 + 1 / 3)) else None
 
 
 def _simplified(mean: Node, parameters: list[Node]) -> Node:
@@ -308,3 +270,61 @@ def _simplified(mean: Node, parameters: list[Node]) -> Node:
     if sizes and all(equal_computations([x], [unpadded(n)]) for x in sizes):
         return parts[0]
     return mean
+
+
+def unmasked(source: Source, likelihood: Likelihood) -> Likelihood:
+    """Take a mask, as in ``eta[~censored]``, off a likelihood's mean, so that it has all the rows.
+
+    The likelihood is unchanged unless one mask picks the rows of everything in the mean.
+    """
+    nodes = computed_nodes([likelihood.mean])
+    indexed = [x for x in nodes if operation(x).startswith("AdvancedSubtensor")]
+    if likelihood.present is not None or not indexed:
+        return likelihood
+    values = source.values([likelihood.mean])
+    with suppress(*SHAPE_ERRORS):
+        masked = value_of(likelihood.mean, values)
+        masks = {node: _mask(source, node, values, masked.shape[:1]) for node in indexed}
+        of_rows = (x for node, x in masks.items() if x is not None and _picks_rows(source, node))
+        if (present := next(of_rows, None)) is not None:
+            same = {node for node, x in masks.items() if np.array_equal(np.asarray(x), present)}
+            (mean,) = rewritten([likelihood.mean], lambda node, x, *_: x if node in same else None)
+            if np.allclose(value_of(mean, values)[present], masked):
+                return likelihood._replace(mean=mean, present=present, dims=())
+    return likelihood
+
+
+def _mask(
+    source: Source, node: Node, values: Mapping[str, Any], count: tuple[int, ...]
+) -> Array | None:
+    """Return the rows that an index keeps, if it keeps ``count`` of them in their order."""
+    array, *index = node.owner.inputs
+    if source.free_names(index):
+        return None
+    shape = value_of(array.shape, values)
+    n_axes = array.ndim - node.ndim + 1
+    if n_axes > 1 and not _is_boolean(node):
+        return None
+    rows = np.arange(np.prod(shape[:n_axes])).reshape(*shape[:n_axes], *[1] * (node.ndim - 1))
+    numbered = pt.broadcast_to(pt.constant(rows), tuple(shape))
+    (picked,) = evaluator(rebuilt(node.owner, [numbered, *index]))(values)
+    if picked.shape != (*count, *shape[n_axes:]):
+        return None
+    kept = picked.reshape(len(picked), -1)[:, 0]
+    in_order = (np.diff(kept) > 0).all() and (len(kept) < rows.size or _is_boolean(node))
+    return np.isin(rows, kept).reshape(shape[:n_axes]) if in_order else None
+
+
+def _is_boolean(node: Node) -> bool:
+    """Whether an index is a Boolean array, which PyTensor may have turned into positions."""
+    index = node.owner.inputs[1:]
+    direct = any(getattr(x, "dtype", "") == "bool" for x in index)
+    return direct or any(operation(x) == "Nonzero" for x in ancestors(index))
+
+
+def _picks_rows(source: Source, node: Node) -> bool:
+    """Whether an index picks among rows of data, and not among the effects of groups."""
+    array = node.owner.inputs[0]
+    constants = (np.size(getattr(x, "data", 0)) > 1 for x in graph_inputs([array]))
+    has_data = any(constants) or any(x in source.data.dims for x in input_names([array]))
+    return _is_boolean(node) or (has_data and not input_names(node.owner.inputs[1:]))

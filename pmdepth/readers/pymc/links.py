@@ -7,13 +7,16 @@ those values.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import ancestors, graph_replace
+from pytensor.graph import ancestors
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 
 from pmdepth.core.arrays import Array
@@ -23,19 +26,24 @@ from pmdepth.readers.pymc.graphs import (
     REARRANGING,
     Node,
     as_formula,
+    computed_nodes,
     evaluator,
     operation,
     rebuilt,
     substituted,
     unpadded,
+    value_of,
 )
-from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor, NotLinearError, linearise
-from pmdepth.readers.pymc.products import log_of_factors, log_of_product, multiplied_out
+from pmdepth.readers.pymc.linear import (
+    InputRoles,
+    LinearPredictor,
+    NotLinearError,
+    linearise,
+    multiplied_out,
+)
 
 #: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
 MOST_TRIED_NODES = 300
-
-_TRIAL = "trial()"
 
 
 def find_predictor(
@@ -43,22 +51,21 @@ def find_predictor(
 ) -> tuple[Family, LinearPredictor]:
     """Return the family with its link, and the predictor. ``values`` holds a draw and the data.
 
-    The plainest reading wins: a predictor as it was written under a usual link, and only then one
-    that takes algebra to find.
+    A predictor that is linear as it was written is preferred to one that takes algebra to find, and
+    a family's usual links to its others.
     """
-    search, reasons = _Search(mean, families, roles, values), []
-    written = []
+    search, written, reasons = _Search(mean, families, roles, values), [], []
     for found, predictor in search.as_written():
         try:
             return found, linearise(predictor, roles)
         except NotLinearError:
             written.append((found, predictor))
-    # Where the mean is a link of something, that is where a reader would look for the fault.
+    # The first failure is reported, and it says more about a link's argument than about the mean.
     written.sort(key=lambda each: each[0].link_function.additive)
     for readings in (written, search.rewritten()):
         for found, predictor in readings:
             try:
-                return found, linearise(multiplied_out(predictor, roles, values), roles)
+                return found, expanded(predictor, roles, values)
             except NotLinearError as reason:
                 reasons.append(reason)
     if written:
@@ -71,13 +78,13 @@ def link_between(
     predictor: Node, result: Node, families: Sequence[Family], values: Mapping[str, Any]
 ) -> Family | None:
     """Return the family whose inverse link turns one node into the other, if any does."""
-    shape = evaluator([predictor])(values)[0].shape
+    shape = value_of(predictor, values).shape
     trial = _try(result, predictor, shape, False, values)
     return next((each for each in families if _follows(each, trial.values, trial.means)), None)
 
 
 class _Trial(NamedTuple):
-    """The means that come of putting trial values in place of a node."""
+    """Trial values of a node, and the means that result from them."""
 
     node: Node
     values: Array
@@ -90,10 +97,9 @@ class _Search:
     def __init__(
         self, mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
     ) -> None:
-        self.top, self.families, self.values = mean, families, values
+        self.top, self.families, self.roles, self.values = mean, families, roles, values
         self.by_class = families[0].several_outputs
         self.random, self.data = roles.mark(mean)
-        self.roles = roles
         # A link acts on each entry, so it is sought before any masking or reshaping of the mean.
         self.moves = []
         while not self.by_class and operation(mean) in REARRANGING:
@@ -119,41 +125,37 @@ class _Search:
         for found in self.families:
             if found.link_function.multiplicative:
                 for node in self._equal_to_mean[::-1]:
-                    if (logged := log_of_factors(node, self.roles)) is not None:
+                    if (logged := _log_of_factors(node, self.roles)) is not None:
                         yield found, self._moved(logged)
             for trial in self.tried:
-                readings = (
-                    self._scaled(trial, found) if found.ordered else self._shifted(trial, found)
-                )
-                yield from ((found, self._moved(x)) for x in readings)
+                adjusted = self._scaled if found.ordered else self._shifted
+                yield from ((found, self._moved(x)) for x in adjusted(trial, found))
         for found in (x for x in self.families if x.link_function.additive):
             yield from ((found, self._moved(x)) for x in self._equal_to_mean[::-1])
 
     def _trials(self) -> Iterator[_Trial]:
         mean = self.mean
-        nodes = [x for step in reversed(list(toposort([mean]))) for x in step.outputs]
-        nodes += [x for x in self.random if x.owner is None]
-        nodes = [
-            x for x in nodes if x in self.random and x.ndim == mean.ndim and "float" in x.dtype
-        ]
-        nodes = nodes[:MOST_TRIED_NODES]
+        nodes = [*reversed(computed_nodes([mean])), *(x for x in self.random if x.owner is None)]
+        nodes = [x for x in nodes if x in self.random and x.ndim == mean.ndim]
+        nodes = [x for x in nodes if "float" in x.dtype][:MOST_TRIED_NODES]
         shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(self.values))
         for node, own in zip(nodes, shapes, strict=True):
             if own == shape or (self.by_class and own == (*shape[:-1], shape[-1] - 1)):
                 yield _try(mean, node, own, own != shape, self.values)
 
     def _direct(self, trial: _Trial, families: list[Family]) -> Iterator[tuple[Family, Node]]:
+        """Yield the node, its negative or its log, under each link that gives the mean from it."""
         for found in families:
             for sign in (1, -1):
                 if _follows(found, sign * trial.values, trial.means):
                     yield found, self._moved(trial.node if sign > 0 else -trial.node)
         # The mean may be this very node, and a product such as ``exposure * exp(eta)``.
         for found in (x for x in families if x.link_function.multiplicative and _is_mean(trial)):
-            if (logged := log_of_product(trial.node, self.random, self.data)) is not None:
+            if (logged := _log_of_product(trial.node, self.random, self.data)) is not None:
                 yield found, self._moved(logged)
 
     def _shifted(self, trial: _Trial, family: Family) -> Iterator[Node]:
-        """Yield a node plus the rest of the predictor, as for ``n * (1 - p) / p`` of a logit."""
+        """Yield the node plus the term by which the link of the mean differs from it, if any."""
         if family.link not in ("log", "logit"):
             return
         for sign in (1, -1):
@@ -163,14 +165,14 @@ class _Search:
                     continue
             at_zero = substituted(self.mean, {trial.node: pt.zeros((1,) * trial.node.ndim)})
             if family.link == "log":
-                logged = log_of_factors(at_zero, self.roles)
+                logged = _log_of_factors(at_zero, self.roles)
             else:
                 logged = pt.log(at_zero / (1 - at_zero))
             if logged is not None:
                 yield logged + trial.node if sign > 0 else logged - trial.node
 
     def _scaled(self, trial: _Trial, family: Family) -> Iterator[Node]:
-        """Yield a node over the scale of an ordinal model's latent response."""
+        """Yield the node divided by the scale of an ordinal model's latent response."""
         if trial.values.shape == trial.means.shape:
             return
         with np.errstate(all="ignore"):
@@ -181,10 +183,8 @@ class _Search:
             if not _follows(family, trial.values / scale[..., None], trial.means):
                 return
         apart = set(ancestors([self.mean], blockers=[trial.node]))
-        nodes = [x for step in toposort([self.mean]) for x in step.inputs if x in apart]
-        nodes = [
-            x for x in dict.fromkeys(map(unpadded, nodes)) if getattr(x, "ndim", 9) <= scale.ndim
-        ]
+        nodes = [unpadded(x) for step in toposort([self.mean]) for x in step.inputs if x in apart]
+        nodes = [x for x in dict.fromkeys(nodes) if getattr(x, "ndim", 9) <= scale.ndim]
         nodes = [x for x in nodes if trial.node not in set(ancestors([x]))]
         nodes.sort(key=lambda x: x not in self.random)
         for node, value in zip(nodes, evaluator(nodes)(self.values), strict=True):
@@ -196,41 +196,33 @@ class _Search:
         return [trial.node for trial in self.tried if _is_mean(trial)]
 
     def _moved(self, predictor: Node) -> Node:
-        """Rearrange a predictor as the mean is."""
+        """Apply to a predictor the masks and reshapings that were taken off the mean."""
         for move in reversed(self.moves):
             predictor = rebuilt(move, [predictor, *move.inputs[1:]])[0]
         return predictor
 
 
 def _try(
-    mean: Node, node: Node, shape: tuple[int, ...], increasing: bool, values: Mapping[str, Any]
+    mean: Node, node: Node, shape: tuple[int, ...], ordered: bool, values: Mapping[str, Any]
 ) -> _Trial:
-    trial = node.type(name=_TRIAL)
-    evaluate = evaluator(
-        [trial if node is mean else graph_replace(mean, {node: trial}, strict=False)]
-    )
-    trials = _trial_values(shape, increasing)
-    return _Trial(node, trials, np.array([evaluate({**values, _TRIAL: x})[0] for x in trials]))
-
-
-def _trial_values(shape: tuple[int, ...], increasing: bool) -> Array:
-    """Return trial predictors. For an ordinal model, half increase and half decrease."""
-    count = 2 * max(2, 32 // max(int(np.prod(shape)), 1))
+    """Evaluate the mean at random values of a node. If ``ordered``, half rise and half fall."""
+    count = 2 * max(2, 32 // max(math.prod(shape), 1))
     trials = np.random.default_rng(0).uniform(-1, 1, (count, *shape))
     trials *= np.resize([2, 2, 8, 8], count).reshape(-1, *[1] * len(shape))
-    if increasing:
+    if ordered:
         trials.sort(axis=-1)
         trials[::2] *= -1
-    return trials
+    evaluate = evaluator([substituted(mean, {node: node.type(name="(trial)")})])
+    means = [evaluate({**values, "(trial)": x})[0] for x in trials]
+    return _Trial(node, trials, np.array(means))
 
 
 def _is_mean(trial: _Trial) -> bool:
     """Whether the mean equals the node wherever that is positive."""
+    if trial.values.shape != trial.means.shape:
+        return False
     positive = trial.values > 0
-    same_shape = trial.values.shape == trial.means.shape
-    return same_shape and np.allclose(
-        trial.means[positive], trial.values[positive], FORMULA_PRECISION, 0
-    )
+    return np.allclose(trial.means[positive], trial.values[positive], FORMULA_PRECISION, 0)
 
 
 def _follows(family: Family, predictors: Array, means: Array) -> bool:
@@ -245,3 +237,74 @@ def _follows(family: Family, predictors: Array, means: Array) -> bool:
             valid = np.isclose(expected.sum(axis=-1), 1).reshape(len(expected), -1).all(axis=1)
         close = np.abs(means - expected) <= link_tolerance(family, expected)
     return bool(valid.any() and close[valid].all())
+
+
+_POWERS = {"Reciprocal": -1.0, "Sqr": 2.0, "Sqrt": 0.5}
+
+
+def _log_of_product(
+    node: Node, random: set[Node], data: set[Node], powers: bool = False
+) -> Node | None:
+    """Take the log of a product such as ``exposure * rate[group] * exp(eta)``; None if it is none.
+
+    With ``powers``, factors such as ``x**b`` and ``10**eta`` are allowed too.
+    """
+    name = operation(node)
+    if node not in random:
+        return pt.log(node.astype("float64"))
+    if name == "Exp":
+        return node.owner.inputs[0]
+    if name not in REARRANGING | {"Mul", "TrueDiv"} and node not in data:
+        return pt.log(node)
+    inputs = node.owner.inputs
+    if powers and name == "Exp2":
+        return inputs[0] * pt.log(2.0)
+    outer = name == "Dot" and inputs[0].ndim == 2 and inputs[0].type.broadcastable[1]
+    of_first = name in REARRANGING or (powers and name in ("Pow", *_POWERS))
+    if not (of_first or name in ("Mul", "TrueDiv") or (powers and outer)):
+        return None
+    logs = [_log_of_product(x, random, data, powers) for x in (inputs[:1] if of_first else inputs)]
+    parts = [x for x in logs if x is not None]
+    if len(parts) < len(logs):
+        return None
+    if name in REARRANGING:
+        return rebuilt(node.owner, [*parts, *inputs[1:]])[0]
+    if of_first:
+        return parts[0] * (inputs[1] if name == "Pow" else _POWERS[name])
+    return parts[0] - parts[1] if name == "TrueDiv" else reduce(add, parts)
+
+
+def _log_of_factors(node: Node, roles: InputRoles) -> Node | None:
+    """Take the log of a product of powers, once equal factors above and below have cancelled."""
+    random, data = roles.mark(node)
+    kept: list[tuple[Node, int]] = []
+    pending = [(node, 1)]
+    while pending:
+        factor, sign = pending.pop()
+        name = operation(factor) if factor in random else ""
+        signs = {"TrueDiv": (1, -1), "Reciprocal": (-1,)}.get(name)
+        if name == "Mul" or signs or (name == "ViewOp" and factor in data):
+            inputs = factor.owner.inputs
+            pending += [(x, sign * (signs[at] if signs else 1)) for at, x in enumerate(inputs)]
+            continue
+        for at, (other, its_sign) in enumerate(kept):
+            if its_sign != sign and equal_computations([unpadded(other)], [unpadded(factor)]):
+                del kept[at]
+                break
+        else:
+            kept.append((factor, sign))
+    terms = []
+    for factor, sign in reversed(kept):
+        if (logged := _log_of_product(factor, random, data, powers=True)) is None:
+            return None
+        terms.append(logged if sign > 0 else -logged)
+    return reduce(add, terms) if terms else pt.zeros((1,) * node.ndim)
+
+
+def expanded(predictor: Node, roles: InputRoles, values: Mapping[str, Any]) -> LinearPredictor:
+    """Linearise a predictor once its logarithms of products, and its products, are expanded."""
+    random, data = roles.mark(predictor)
+    logs = (x for x in random & data if operation(x) == "Log")
+    sums = {x: _log_of_factors(x.owner.inputs[0], roles) for x in logs}
+    predictor = substituted(predictor, {x: y for x, y in sums.items() if y is not None})
+    return linearise(multiplied_out(predictor, roles, values), roles)

@@ -1,8 +1,4 @@
-"""Build the design matrix from the effect of each coefficient on a linear predictor.
-
-One evaluation a coefficient would take rows x groups. So the entries of a large variable are set
-together, in three patterns from which a row that uses just one of them can tell which. Where a row
-uses several, they are parted by their remainders on division by 2, 3, 5 and so on.
+"""Build the design matrix by measuring the effect of each coefficient on a linear predictor.
 
 A model of several classes has several linear predictors a row, called outputs. A coefficient's
 loading on an output is the multiple of its design column that it adds to that output.
@@ -25,7 +21,7 @@ from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.frames import compact
 from pmdepth.readers.agreement import FORMULA_PRECISION
-from pmdepth.readers.pymc.graphs import Evaluate, evaluator
+from pmdepth.readers.pymc.graphs import Evaluate
 from pmdepth.readers.pymc.linear import LinearPredictor, placeholder_name
 
 #: The unit of a coefficient's value. It is so large that subtracting the offset loses no digits,
@@ -88,7 +84,14 @@ class Probe:
 
 
 def _together(effect: Callable[..., Array], which: Array) -> sparse.csc_array | None:
-    """Return the effects of many coefficients, or None if it is quicker to take them one by one."""
+    """Return the effects of many coefficients, or None if it is quicker to take them one by one.
+
+    One evaluation for each group's effect would take time of rows times groups. So the coefficients
+    are all set at once, in three ways: to 1, which gives a row's cell; to their own numbers, which
+    tells whose cell it is; and to random marks, which shows whether the row uses only that one. If
+    rows use several, this is repeated on the coefficients of each remainder on division by 2, 3, 5
+    and so on, until all cells are found.
+    """
     size, spent, found = len(which), 0, None
     marks = np.random.default_rng(0).uniform(1, 2, size)
     for divisor in _DIVISORS:
@@ -106,9 +109,8 @@ def _together(effect: Callable[..., Array], which: Array) -> sparse.csc_array | 
         cells, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         new = np.unique(rows * size + columns, return_index=True)[1]
         found = sparse.coo_array((cells[new], (rows[new], columns[new])), (len(marked), size))
-        if (
-            np.abs(found @ marks - effect(which, marks)) <= 10 * ROUNDING * (abs(found) @ marks)
-        ).all():
+        missed = np.abs(found @ marks - effect(which, marks))
+        if (missed <= 10 * ROUNDING * (abs(found) @ marks)).all():
             return found.tocsc()
     return None
 
@@ -123,21 +125,16 @@ class _Column(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DesignReader:
-    """Builds the design of any rows, in the columns that were found on the training rows.
-
-    Attributes
-    ----------
-    class_dims
-        For each variable that has columns, the dimension along which they repeat, if any.
-    names_by_class
-        The names of the last columns: those of covariates that differ between the classes.
-    """
+    """Builds the design of any rows, in the columns that were found on the training rows."""
 
     probe: Probe
     layout: Layout
+    #: Whether the first column is the intercepts' column of ones.
     constant: bool
+    #: For each variable that has columns, the dimension that runs over the classes, if any.
     class_dims: dict[str, str | None]
     columns: list[_Column]
+    #: The names of the last columns: those of covariates that differ between the classes.
     names_by_class: tuple[str, ...] = ()
 
     @classmethod
@@ -170,10 +167,8 @@ class DesignReader:
                     if shared is None:
                         used = summary[:, :2].any(axis=1)
                         used[:, 0] |= ~used.any(axis=1)
-                        by_class += [
-                            _Column(part.start + int(at), int(k), 1.0)
-                            for at, k in np.argwhere(used)
-                        ]
+                        pairs = np.argwhere(used).tolist()
+                        by_class += [_Column(part.start + at, k, 1.0) for at, k in pairs]
                         continue
                     axis, loading = shared
             grid = indices.reshape(-1, 1) if axis is None else np.moveaxis(indices, axis, -1)
@@ -183,9 +178,8 @@ class DesignReader:
             columns += [_Column(at, int(output), loading[best, output]) for at in grid[:, best]]
             class_dims[name] = None if axis is None else names.dims[name][axis]
         constant = bool((places < 0).any())
-        layout = _with_columns_by_class(
-            places + constant, loadings, by_class, len(columns) + constant
-        )
+        first_by_class = len(columns) + constant
+        layout = _with_columns_by_class(places + constant, loadings, by_class, first_by_class)
         labels = [f"{names.labels[x.coefficient]}:{x.output}" for x in by_class]
         return cls(probe, layout, constant, class_dims, columns + by_class, tuple(labels))
 
@@ -202,11 +196,6 @@ class DesignReader:
             blocks.append(sparse.csc_array(entries, (len(offset), effects.shape[1])))
             done += effects.shape[1]
         return compact(sparse.hstack(blocks, format="csc").tocsr()), offset
-
-
-def make_probe(linear: LinearPredictor, coefficients: Coefficients, several_outputs: bool) -> Probe:
-    """Prepare a predictor to be evaluated at chosen coefficients."""
-    return Probe(evaluator([linear.predictor]), coefficients, several_outputs)
 
 
 def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
@@ -227,7 +216,8 @@ def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
 def _factor(sketches: Array) -> tuple[int | None, Array] | None:
     """Return the axis of a variable that runs over the classes, if any, and its loadings.
 
-    The result is None unless the variable acts on the classes through columns that they share.
+    The result is None if the variable multiplies different covariates in different classes, as in
+    discrete choice.
     """
     largest = sketches[..., 0, :]
     pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)
@@ -251,7 +241,7 @@ def _factor(sketches: Array) -> tuple[int | None, Array] | None:
 def _with_columns_by_class(
     places: Array, loadings: Array, by_class: list[_Column], first: int
 ) -> Layout:
-    """Return a layout in which some coefficients have a column a class, from ``first`` on."""
+    """Return a layout in which some coefficients have a column for each class, from ``first``."""
     parts, counts = [(places, loadings)], dict.fromkeys((x.coefficient for x in by_class), 0)
     loadings[list(counts)] = 0
     for place, (coefficient, output, _) in enumerate(by_class, first):

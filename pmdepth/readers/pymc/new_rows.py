@@ -1,61 +1,179 @@
-"""New rows of a model that has no terms: read by its own graph, or else as design columns.
-
-If it does, its design columns are what it was given, and new rows can come in that form.
-"""
+"""Read new rows of a PyMC model: by terms, by the model's own graph, or as design columns."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from pytensor.graph import Constant, graph_inputs
-from pytensor.graph.traversal import toposort
 
 from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
+from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.scorer import ON_DESIGN
 from pmdepth.model.table import given_names
+from pmdepth.model.terms import Terms
 from pmdepth.readers.model import PYTENSOR_LOCK, Cloudpickled
-from pmdepth.readers.pymc.batch import SHAPE_ERRORS, Frozen
-from pmdepth.readers.pymc.data import TrainingData
 from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     REARRANGING,
+    SHAPE_ERRORS,
     Node,
     computed_nodes,
+    dependents,
     evaluator,
+    free_inputs,
     input_names,
     operation,
+    value_of,
     valued_inputs,
 )
-from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor
-from pmdepth.readers.pymc.matrix import DesignReader
+from pmdepth.readers.pymc.translation.translate import translate
+
+if TYPE_CHECKING:
+    from pmdepth.readers.pymc.predictor import GraphModel
+
+
+@dataclass(frozen=True, eq=False)
+class GraphRows(Cloudpickled):
+    """The `RowReader` of a PyMC model, which puts new values in place of its `pm.Data`."""
+
+    model: GraphModel
+
+    @cached_property
+    def arrays(self) -> tuple[str, ...]:
+        """The names of the `pm.Data` in the predictor that are not single numbers."""
+        model = self.model
+        return tuple(x for x in input_names([model.linear.predictor]) if x in model.roles.data)
+
+    @cached_property
+    def by_row(self) -> tuple[str, ...]:
+        """Those of the arrays that have a value for each training row."""
+        lengths, values = set(self.model.roles.row_shape), self.model.data.values
+        return tuple(x for x in self.arrays if lengths & set(values[x].shape))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The arrays that new rows must give. A series that the model lags has other lengths."""
+        if self.by_row or not self.arrays or self.model.frozen.depends_on_place:
+            return self.by_row
+        return self.arrays
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The `names`, and the labels of the columns of those that are matrices."""
+        columns = (str(x) for name in self.names for x in self.model.data.columns(name))
+        return (*self.names, *columns)
+
+    @cached_property
+    def _frozen_model(self) -> GraphModel:
+        model, (predictor, mean) = self.model, self.model.frozen.outputs
+        probe = replace(model.reader.probe, evaluate=evaluator([predictor]))
+        likelihood = model.likelihood._replace(mean=mean)
+        return replace(model, likelihood=likelihood, reader=replace(model.reader, probe=probe))
+
+    def terms(self) -> Terms | None:
+        """Translate the predictor into terms; None if the rows are the design columns."""
+        if not self.names and _transforms_rows(self.model):
+            raise NotTranslatableError("it transforms rows that are constants and not pm.Data")
+        return translate(self.model, self.by_row) if self.names else None
+
+    def design(self, X: Any) -> Design:
+        """Return the design of a dict of `pm.Data`, or of a table with their columns."""
+        new, model = self._by_name(X), self.model
+        if missing := [x for x in self.names if x not in new]:
+            raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
+        if fixed := set(new) & set(input_names(model.linear.coefficients.values())):
+            raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
+        with PYTENSOR_LOCK:
+            values, index = model.data.updated(new)
+            self._require_independent_rows(values)
+            self._require_known_groups(values)
+            try:
+                value_of(model.linear.predictor, model.frozen.others | values)
+            except SHAPE_ERRORS as error:
+                shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
+                raise ValueError(
+                    f"The model cannot use data of these shapes: {shapes}. All need the same rows, "
+                    f"the columns of training, and known groups. ({str(error).splitlines()[0]})"
+                ) from error
+            shape = self._frozen_model.mean(model.frozen.others | values)[0].shape
+            shape = shape[:-1] if model.family.several_outputs else shape
+            design = self._frozen_model.read(values, shape, index)
+        if isinstance(X, pd.DataFrame) and len(design) % len(X):
+            raise ValueError(
+                f"The model makes {len(design):,} predictions from these {len(X):,} rows, so they "
+                f"cannot be paired. To have them as they come, pass a dict of {listed(self.names)}."
+            )
+        return design
+
+    def _by_name(self, X: Any) -> dict[str, Any]:
+        """Split a table among `pm.Data`: a column for a vector, the labelled ones for a matrix."""
+        given = given_names(X) if isinstance(X, Mapping | pd.DataFrame) else {}
+        new = {name: X[given[name]] for name in self.model.data.dims if name in given}
+        if not new and len(self.names) == 1 and not isinstance(X, Mapping):
+            return {self.names[0]: X}
+        if isinstance(X, pd.DataFrame):
+            new |= {x: X for x in self.names if x not in new and self.model.data.fits(x, X)}
+        return new
+
+    def _require_independent_rows(self, values: Mapping[str, Any]) -> None:
+        """Refuse new data if a row's predictor depends on the other rows, or on its place."""
+        frozen, old = self.model.frozen, self.model.data.values
+        mixing = sorted(frozen.batch_dependent)
+        if changed := [x for x in mixing if not np.array_equal(values[x], old[x])]:
+            raise ValueError(
+                f"A row's predictor depends on the other rows of {listed(changed)}, as with a "
+                "running sum or a rank, so it cannot be worked out for new ones. Compute that term "
+                f"outside the model and put it in pm.Data. {ON_DESIGN}"
+            )
+        if frozen.depends_on_place:
+            raise ValueError(
+                "The predictor holds its training rows as constants, or gives each an effect of "
+                f"its own, so new data cannot replace them. Put them all in pm.Data. {ON_DESIGN}"
+            )
+
+    def _require_known_groups(self, values: Mapping[str, Any]) -> None:
+        """Refuse a negative code, which NumPy would count from the last group."""
+        data, nodes = self.model.data, computed_nodes([self.model.linear.predictor])
+        indexed = (x for x in nodes if operation(x).startswith("AdvancedSubtensor"))
+        for index in (each for x in indexed for each in x.owner.inputs[1:]):
+            names = set(input_names([index]))
+            if names and names <= set(data.dims) and "int" in getattr(index, "dtype", ""):
+                codes = value_of(index, values)
+                if codes.min() < 0 <= value_of(index, data.values).min():
+                    raise ValueError(
+                        f"{listed(names)} holds {codes.min()} at row {codes.argmin()}, which is "
+                        "no group of the model. Drop the rows of unseen groups."
+                    )
+
 
 #: The training rows on which the design is compared with the constants.
 N_COMPARED = 256
 
 
-def transforms_rows(
-    predictor: Node, roles: InputRoles, reader: DesignReader, design: Design
-) -> bool:
-    """Whether some design column is neither a column of a constant nor that of a group's effect."""
-    constants = [
-        x for x in graph_inputs([predictor]) if isinstance(x, Constant) and roles.is_data(x)
-    ]
+def _transforms_rows(model: GraphModel) -> bool:
+    """Whether a model whose rows are constants computes design columns from them.
+
+    If it does not, each design column is a column of a constant or marks a group, and new rows can
+    be given as design columns.
+    """
+    predictor, roles, reader = model.linear.predictor, model.roles, model.reader
+    inputs, design = graph_inputs([predictor]), model.training_design
+    constants = [x for x in inputs if isinstance(x, Constant) and roles.is_data(x)]
     if _multiplies_a_function_of(constants, predictor):
         return True
     which = np.flatnonzero(np.isfinite(design.offset[:, 0]))
     which = which[:: len(which) // N_COMPARED + 1]
     made = dense(design.matrix[which])[:, int(reader.constant) :].astype(np.float32)
-    given = [
-        x[which].astype(np.float32) for c in constants for x in _by_row(c.data, roles.row_shape)
-    ]
+    tables = (x for constant in constants for x in _by_row(constant.data, roles.row_shape))
+    given = [x[which].astype(np.float32) for x in tables]
     if len(given) == 1 and given[0].shape == made.shape:
         return not np.array_equal(given[0], made)
     columns = np.hstack([np.empty((len(which), 0), np.float32), *given])
@@ -75,24 +193,17 @@ def transforms_rows(
 
 def _multiplies_a_function_of(constants: list[Node], predictor: Node) -> bool:
     """Whether a coefficient multiplies a function such as ``abs(x)``, even one that equals x."""
-    random = {x for x in graph_inputs([predictor]) if not isinstance(x, Constant)}
-    plain, changed = set(constants), set[Node]()
-    for node in computed_nodes([predictor]):
-        inputs = valued_inputs(node)
-        if not random.isdisjoint(inputs):
-            random.add(node)
-            if operation(node) in PRODUCTS and not changed.isdisjoint(inputs):
-                return True
-        elif not changed.isdisjoint(inputs):
-            changed.add(node)
-        elif not plain.isdisjoint(inputs):
-            (plain if operation(node) in REARRANGING | {"Cast", "Join"} else changed).add(node)
-    return False
+    random = dependents([predictor], free_inputs([predictor]))
+    known = dependents([predictor], constants) - random
+    functions = (x for x in known if operation(x) not in REARRANGING | {"", "Cast", "Join"})
+    changed = dependents([predictor], functions) - random
+    products = (x for x in random if operation(x) in PRODUCTS)
+    return any(not changed.isdisjoint(valued_inputs(x)) for x in products)
 
 
 def _by_row(data: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     """Yield a constant as (rows, columns), in each way that its axes fit the rows' shape."""
-    data, n_rows = dense(data) if isinstance(data, np.ndarray) else data.toarray(), math.prod(shape)
+    data, n_rows = dense(data), math.prod(shape)
     if data.shape[: len(shape)] == shape:
         yield data.reshape(n_rows, -1)
         return
@@ -100,100 +211,3 @@ def _by_row(data: Array, shape: tuple[int, ...]) -> Iterator[Array]:
         if length in data.shape:
             table = np.moveaxis(data, data.shape.index(length), 0).reshape(length, -1)
             yield table[np.indices(shape)[axis].ravel()]
-
-
-@dataclass(frozen=True, eq=False)
-class GraphRows(Cloudpickled):
-    """The `RowReader` of a PyMC model.
-
-    Attributes
-    ----------
-    linear, data
-    names
-        The `pm.Data` that hold the rows.
-    frozen
-        Gives the graphs in which statistics of the rows keep their training values.
-    read
-        Gives the design from the values of all the data, and the labels of the rows.
-    """
-
-    linear: LinearPredictor
-    data: TrainingData
-    names: tuple[str, ...]
-    frozen: Callable[[], Frozen]
-    read: Callable[[Mapping[str, Any], pd.Index | None], Design]
-
-    @cached_property
-    def inputs(self) -> tuple[str, ...]:
-        """The names of the data that hold the rows, and of their labelled columns."""
-        return (*self.names, *(str(x) for name in self.names for x in self.data.columns(name)))
-
-    def design(self, X: Any) -> Design:
-        """Return the design of a dict of `pm.Data`, or of a table with their columns."""
-        new = self._by_name(X)
-        if missing := [x for x in self.names if x not in new]:
-            raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
-        with PYTENSOR_LOCK:
-            if fixed := set(new) & set(input_names(self.linear.coefficients.values())):
-                raise ValueError(
-                    f"The coefficients depend on {listed(fixed)}, so it cannot change."
-                )
-            values, index = self.data.updated(new)
-            self._require_independent_rows(values)
-            self._require_known_groups(values)
-            try:
-                evaluator([self.linear.predictor])(self.frozen().others | values)
-            except SHAPE_ERRORS as error:
-                shapes = ", ".join(f"{name!r} {values[name].shape}" for name in new)
-                raise ValueError(
-                    f"The model cannot use data of these shapes: {shapes}. All need the same rows, "
-                    f"the columns of training, and known groups. ({str(error).splitlines()[0]})"
-                ) from error
-            design = self.read(values, index)
-        if isinstance(X, pd.DataFrame) and len(design) % len(X):
-            raise ValueError(
-                f"The model makes {len(design):,} predictions from these {len(X):,} rows, so they "
-                f"cannot be paired. To have them as they come, pass a dict of {listed(self.names)}."
-            )
-        return design
-
-    def _by_name(self, X: Any) -> dict[str, Any]:
-        """Split a table among `pm.Data`: a column for a vector, the labelled ones for a matrix."""
-        given = given_names(X) if isinstance(X, Mapping | pd.DataFrame) else {}
-        new = {name: X[given[name]] for name in self.data.dims if name in given}
-        if not new and len(self.names) == 1 and not isinstance(X, Mapping):
-            return {self.names[0]: X}
-        if isinstance(X, pd.DataFrame):
-            new |= {x: X for x in self.names if x not in new and self.data.fits(x, X)}
-        return new
-
-    def _require_independent_rows(self, values: Mapping[str, Any]) -> None:
-        """Refuse new data if a row's predictor depends on the other rows, or on its place."""
-        frozen = self.frozen()
-        mixing = sorted(frozen.batch_dependent)
-        if changed := [x for x in mixing if not np.array_equal(values[x], self.data.values[x])]:
-            raise ValueError(
-                f"A row's predictor depends on the other rows of {listed(changed)}, as with a "
-                "running sum or a rank, so it cannot be worked out for new ones. Compute that term "
-                f"outside the model and put it in pm.Data. {ON_DESIGN}"
-            )
-        if frozen.depends_on_place:
-            raise ValueError(
-                "The predictor holds its training rows as constants, or gives each an effect of "
-                f"its own, so new data cannot replace them. Put them all in pm.Data. {ON_DESIGN}"
-            )
-
-    def _require_known_groups(self, values: Mapping[str, Any]) -> None:
-        """Refuse a negative code, which NumPy would count from the last group."""
-        for step in toposort([self.linear.predictor]):
-            if not operation(step.outputs[0]).startswith("AdvancedSubtensor"):
-                continue
-            for index in step.inputs[1:]:
-                names = set(input_names([index]))
-                if names and names <= set(self.data.dims) and "int" in getattr(index, "dtype", ""):
-                    codes = evaluator([index])(values)[0]
-                    if codes.min() < 0 <= evaluator([index])(self.data.values)[0].min():
-                        raise ValueError(
-                            f"{listed(names)} holds {codes.min()} at row {codes.argmin()}, which "
-                            "is no group of the model. Drop the rows of unseen groups."
-                        )

@@ -1,4 +1,4 @@
-"""Values of a model's free variables that give chosen coefficients."""
+"""Find values of a model's free variables that give chosen coefficients."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.predicates import MANY
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.readers.pymc.density import Density, is_imputed
-from pmdepth.readers.pymc.graphs import Node, evaluator, input_names
+from pmdepth.readers.pymc.density import Density
+from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, is_imputed
 from pmdepth.readers.pymc.linear import LinearPredictor
-from pmdepth.readers.pymc.variables import variable_draws
+from pmdepth.readers.pymc.source import variable_draws
 
 #: How closely, relative to their size, the coefficients must be met, and the step of the
 #: finite differences. Both follow the precision that the model computes in.
@@ -111,9 +111,8 @@ def _solve(
         if len(flat) > MANY:
             flat = flat - _least_step(graph, placed(flat), movable, miss)
             continue
-        slopes = approx_fprime(
-            flat, missed, step * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30
-        )
+        widths = step * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30
+        slopes = approx_fprime(flat, missed, widths)
         flat = flat - np.linalg.lstsq(slopes.reshape(len(goal), -1), miss, rcond=None)[0]
     return None
 
@@ -130,7 +129,7 @@ def _least_step(graph: Node, values: dict[str, Any], movable: list[str], change:
     def forward(x: Array) -> Array:
         return push({**values, "(along)": change, "(step)": x})[0]
 
-    # Equations of one size converge in few iterations.
+    # LSQR needs fewer iterations when each equation is divided by its typical size.
     scale = np.std([forward(x) for x in np.random.default_rng(0).normal(size=(16, size))], axis=0)
     scale[scale == 0] = 1
     jacobian = LinearOperator(

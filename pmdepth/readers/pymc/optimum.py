@@ -1,10 +1,9 @@
 """Find the MAP: the mode of a model's posterior, given the scales of its priors.
 
-In the centred form of a hierarchy such a variable is a parameter of another variable's prior, and
-not its location. In the non-centred form it multiplies that other variable.
-
 The joint mode of a hierarchy is no estimate: it collapses in the centred form, and is another point
-in the non-centred one. With the scales and correlations held, both forms have one mode.
+in the non-centred one. With the scales and correlations held at their medians, both forms have the
+same mode. In the centred form, a scale is a parameter of another variable's prior, and not its
+location. In the non-centred form it multiplies that other variable.
 """
 
 from __future__ import annotations
@@ -40,9 +39,9 @@ from pmdepth.readers.pymc.graphs import (
     valued_inputs,
 )
 
-#: Of the factors of a product, the one of highest rank is the effect, and the others scale it. In
-#: ``tau * local * z`` the ranks are the first three. A whole linear predictor is no effect, though
-#: a likelihood may divide it by a scale, and it scales nothing.
+#: Of the factors of a product, the one of highest rank is the effect, and the others are its
+#: scales. The factors of ``tau * local * z`` have the first three ranks. The last is that of a
+#: whole linear predictor, so that a likelihood's own scale, which may divide it, is not held.
 OTHER, POSITIVE_ARRAY, REAL, PREDICTOR = range(4)
 
 
@@ -51,19 +50,12 @@ LINEAR_SYSTEMS = ("Solve", "SolveTriangular", "CholeskySolve")
 
 
 class Scales(NamedTuple):
-    """The names of the free variables that set the spread of others.
-
-    Attributes
-    ----------
-    held
-    unsigned
-        Those of them whose size alone is the scale, as in ``abs(s)``.
-    possible
-        Others that multiply or divide any function of an array, and so may be scales.
-    """
+    """The names of the free variables that set the spread of others."""
 
     held: list[str]
+    #: Those of them whose size alone is the scale, as in ``abs(s)``.
     unsigned: set[str]
+    #: Others that multiply or divide some function of an array, and so may be scales.
     possible: set[str]
 
 
@@ -83,63 +75,18 @@ def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
     sources, possible = _sources(outputs[: len(parameters)], set(ranks)), set[str]()
     effects = {name for name in ranks if ranks[name] > OTHER and model[name].ndim} - found
     for node in sources:
-        inputs = (
-            valued_inputs(node)
-            if operation(node) in PRODUCTS | {"TrueDiv", *LINEAR_SYSTEMS}
-            else []
-        )
-        for effect in (x for x in inputs if sources[x] & effects):
-            possible.update(*(sources[x] - sources[effect] for x in inputs))
+        if operation(node) in PRODUCTS | {"TrueDiv", *LINEAR_SYSTEMS}:
+            for effect in (x for x in valued_inputs(node) if sources[x] & effects):
+                possible.update(*(sources[x] - sources[effect] for x in valued_inputs(node)))
     unsigned = real | {x.name for x in map(_squared, ancestors(outputs)) if x is not None}
     return Scales([name for name in ranks if name in found], unsigned & found, possible - found)
-
-
-def _squared(node: Node) -> Node | None:
-    """Return the input of which a node takes the absolute value or the square, if there is one."""
-    name, inputs = operation(node), valued_inputs(node)
-    power = name == "Pow" and constant_value(inputs[1]) in (2, -2)
-    if not (power or name in ("Abs", "Sqr") or (name == "Mul" and len(set(inputs)) == 1)):
-        return None
-    return _origin(inputs[0])
-
-
-def _origin(node: Node) -> Node | None:
-    """Return the input of which a node is a part, or a multiple by a number."""
-    name, inputs = operation(node), valued_inputs(node)
-    varying = [x for x in inputs if constant_value(x) is None]
-    if name in ("Mul", "TrueDiv"):
-        return _origin(varying[0]) if len(varying) == 1 else None
-    if name in LINEAR_IN_FIRST:
-        return _origin(inputs[0])
-    return None if name else node
-
-
-def posterior_median(variable: Node, draws: Array, weights: Array | None) -> Array:
-    """Return each entry's median, or the Cholesky factor of the median scales and correlations."""
-
-    def median(values: Array) -> Array:
-        if weights is None:
-            return np.median(values, axis=0)
-        return np.quantile(values, 0.5, axis=0, weights=weights.ravel(), method="inverted_cdf")
-
-    if "LKJCholeskyCov" not in operation(variable):
-        return median(draws)
-    size = int(np.sqrt(2 * draws.shape[-1]))
-    lower, roots = (..., *np.tril_indices(size)), np.zeros((*draws.shape[:-1], size, size))
-    roots[lower] = draws
-    sd = np.linalg.norm(roots, axis=-1, keepdims=True)
-    variances, axes = np.linalg.eigh(median(roots / sd @ (roots / sd).mT))
-    # The medians of three or more correlations need not form a positive definite matrix.
-    correlation = axes * variances.clip(min=1e-6)[..., None, :] @ axes.mT
-    return (median(sd) * np.linalg.cholesky(correlation))[lower]
 
 
 def _rank(density: Density, variable: Node, draws: Array | None) -> int:
     transform = getattr(density.model.rvs_to_transforms[variable], "name", None)
     both_signs = draws is not None and draws.min(initial=0) < 0 < draws.max(initial=0)
-    if transform in (None, "zerosum") or (
-        both_signs and variable.ndim and "LKJ" not in operation(variable)
-    ):
+    signed_array = both_signs and variable.ndim and "LKJ" not in operation(variable)
+    if transform in (None, "zerosum") or signed_array:
         return REAL
     return POSITIVE_ARRAY if transform in ("log", "interval") and variable.ndim else OTHER
 
@@ -167,13 +114,6 @@ def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
     return found - {value}
 
 
-def _is_effects(node: Node) -> bool:
-    """Whether a node is an array variable, or a sum of such, as opposed to terms on rows."""
-    if operation(node) in ("Add", "Sub", "Mul", "TrueDiv", "Neg"):
-        return all(_is_effects(x) for x in valued_inputs(node) if constant_value(x) is None)
-    return not operation(node) and not isinstance(node, Constant) and node.ndim > 0
-
-
 def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[str], set[str]]:
     """Find the variables that multiply or divide a linear function of an effect.
 
@@ -191,9 +131,9 @@ def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[st
         if name in PRODUCTS or (name == "TrueDiv" and rank.get(inputs[0], OTHER) >= REAL):
             # Of two real factors, a single number scales an array.
             order = {x: (rank[x], rank[x] == REAL and bool(sources[x] & arrays)) for x in random}
-            effect, *factors = (
-                random if name == "TrueDiv" else sorted(random, key=order.__getitem__, reverse=True)
-            )
+            if name != "TrueDiv":
+                random.sort(key=order.__getitem__, reverse=True)
+            effect, *factors = random
             if name == "TrueDiv" or all(order[x] < order[effect] for x in factors):
                 rank[node] = rank[effect]
             # One slope times a vector of shares, as in a monotonic effect, is no hierarchy.
@@ -216,13 +156,42 @@ def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[st
     return found, real
 
 
+def _is_effects(node: Node) -> bool:
+    """Whether a node is made of array variables and single numbers alone, and so has no rows."""
+    if operation(node) in ("Add", "Sub", "Mul", "TrueDiv", "Neg"):
+        return all(_is_effects(x) for x in valued_inputs(node) if constant_value(x) is None)
+    return not operation(node) and not isinstance(node, Constant) and node.ndim > 0
+
+
+def _squared(node: Node) -> Node | None:
+    """Return the input of which a node takes the absolute value or the square, if there is one."""
+    name, inputs = operation(node), valued_inputs(node)
+    power = name == "Pow" and constant_value(inputs[1]) in (2, -2)
+    if not (power or name in ("Abs", "Sqr") or (name == "Mul" and len(set(inputs)) == 1)):
+        return None
+    return _origin(inputs[0])
+
+
+def _origin(node: Node) -> Node | None:
+    """Return the input of which a node is a part, or a multiple by a number."""
+    name, inputs = operation(node), valued_inputs(node)
+    varying = [x for x in inputs if constant_value(x) is None]
+    if name in ("Mul", "TrueDiv"):
+        return _origin(varying[0]) if len(varying) == 1 else None
+    if name in LINEAR_IN_FIRST:
+        return _origin(inputs[0])
+    return None if name else node
+
+
 #: The search has converged if the log density changes by less than this per posterior standard
 #: deviation.
 CONVERGED_SLOPE = 1e-2
 
+
 #: A gradient cannot find a corner, such as a Laplace density has. So corners are rounded, over
 #: each of these numbers of posterior standard deviations in turn.
 ROUNDINGS = (1e-1, 1e-2, 1e-3, 1e-4)
+
 
 #: The draws from which the spread at a corner is taken.
 _FEW_DRAWS = 8
@@ -261,16 +230,15 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
     found = prior_scales(density, draws)
     scales = [model[name] for name in found.held]
     middle = {name: np.median(values, axis=0) for name, values in draws.items()}
-    middle |= {x.name: posterior_median(x, draws[x.name], weights) for x in scales}
+    middle |= {x.name: _posterior_median(x, draws[x.name], weights) for x in scales}
     for name in found.unsigned:
         if "LKJ" not in operation(model[name]):
-            size = posterior_median(model[name], np.abs(draws[name]), weights)
+            size = _posterior_median(model[name], np.abs(draws[name]), weights)
             middle[name] = np.copysign(size, middle[name])
     at_middle = density.unconstrained({name: value[None] for name, value in middle.items()})
     held = {model.rvs_to_values[x].name: at_middle[model.rvs_to_values[x].name][0] for x in scales}
-    point = _ascend(
-        density.log_density(jacobian=False), density.unconstrained(draws), {**density.data, **held}
-    )
+    log_density = density.log_density(jacobian=False)
+    point = _ascend(log_density, density.unconstrained(draws), {**density.data, **held})
     wanted = density.variables + model.deterministics
     graphs = zip(wanted, density.graphs.copy(model.replace_rvs_by_values(wanted)), strict=True)
     known = {x.name: graph for x, graph in graphs if set(input_names([graph])) <= set(point)}
@@ -278,6 +246,26 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
     if far := [x for x in sorted(found.possible) if outside(values[x], draws[x]).any()]:
         raise NoDensityError(f"at the joint mode {listed(far)} lies outside the draws")
     return values, found.held
+
+
+def _posterior_median(variable: Node, draws: Array, weights: Array | None) -> Array:
+    """Return each entry's median, or the Cholesky factor of the median scales and correlations."""
+
+    def median(values: Array) -> Array:
+        if weights is None:
+            return np.median(values, axis=0)
+        return np.quantile(values, 0.5, axis=0, weights=weights.ravel(), method="inverted_cdf")
+
+    if "LKJCholeskyCov" not in operation(variable):
+        return median(draws)
+    size = int(np.sqrt(2 * draws.shape[-1]))
+    lower, roots = (..., *np.tril_indices(size)), np.zeros((*draws.shape[:-1], size, size))
+    roots[lower] = draws
+    sd = np.linalg.norm(roots, axis=-1, keepdims=True)
+    variances, axes = np.linalg.eigh(median(roots / sd @ (roots / sd).mT))
+    # The medians of three or more correlations need not form a positive definite matrix.
+    correlation = axes * variances.clip(min=1e-6)[..., None, :] @ axes.mT
+    return (median(sd) * np.linalg.cholesky(correlation))[lower]
 
 
 def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -> dict[str, Any]:
@@ -330,16 +318,13 @@ def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -
 def _with_round_corners(
     log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]
 ) -> tuple[Node, tuple[float, ...]]:
-    """Smooth each absolute value and sign, by the input ``(rounding)``, and list its values."""
+    """Smooth each absolute value and sign over the input ``(rounding)``; also return its values."""
     corners = [x for x in ancestors([log_density]) if operation(x) in ("Abs", "Sign")]
     corners = [x for x in corners if set(input_names([x])) - set(fixed)]
     if not corners:
         return log_density, (0.0,)
-    evaluate, size = (
-        evaluator([x.owner.inputs[0] for x in corners]),
-        len(next(iter(draws.values()))),
-    )
-    some = np.linspace(0, size - 1, _FEW_DRAWS).astype(int)
+    evaluate = evaluator([x.owner.inputs[0] for x in corners])
+    some = np.linspace(0, len(next(iter(draws.values()))) - 1, _FEW_DRAWS).astype(int)
     seen = [evaluate({name: x[at] for name, x in draws.items()} | fixed) for at in some]
     spreads = dict(zip(corners, (np.std(x, axis=0) for x in zip(*seen, strict=True)), strict=True))
     rounding = pt.dscalar("(rounding)")

@@ -25,38 +25,38 @@ from pmdepth.model.outcomes import read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.pymc.choice import choose, of_latent
-from pmdepth.readers.pymc.data import TrainingData, lost_data, same_response
+from pmdepth.readers.pymc.coefficients import (
+    LatentRowsError,
+    coefficient_draws,
+    find_coefficients,
+    refusal,
+    with_short_names,
+)
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import (
     REARRANGING,
+    SHAPE_ERRORS,
     Node,
     as_formula,
+    behind,
     constant_value,
     evaluator,
     input_names,
     operation,
     unpadded,
-    valued_inputs,
+    value_of,
     whole_model,
 )
-from pmdepth.readers.pymc.latent import LatentRowsError, find_coefficients
-from pmdepth.readers.pymc.likelihood import Likelihood, families_named, observed_in_root
+from pmdepth.readers.pymc.likelihood import Likelihood, families_named, observed_in_root, unmasked
 from pmdepth.readers.pymc.linear import (
     InputRoles,
     LinearPredictor,
     NotLinearError,
     placeholder_name,
 )
-from pmdepth.readers.pymc.masks import unmasked
-from pmdepth.readers.pymc.matrix import DesignReader, make_probe
+from pmdepth.readers.pymc.matrix import DesignReader, Probe
 from pmdepth.readers.pymc.predictor import GraphModel
-from pmdepth.readers.pymc.refusals import refusal
-from pmdepth.readers.pymc.source import Source
-from pmdepth.readers.pymc.variables import (
-    coefficient_draws,
-    model_order,
-    with_short_names,
-)
+from pmdepth.readers.pymc.source import Source, TrainingData, lost_data, model_order, same_response
 from pmdepth.readers.traces import Trace, flatten
 from pmdepth.readers.without_model import column_names
 
@@ -114,24 +114,20 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
             with suppress(NotLinearError):
                 unlogged = likelihood._replace(families=others)
                 family, linear, roles = find_coefficients(model, unlogged, roles, values)
-        linear, formulas = with_short_names(model, linear, names, values)
-        posterior = coefficient_draws(model, linear, trace["posterior"], variables, data.values)
-        coefficients, draws = flatten(posterior)
+        linear, formulas = with_short_names(source, linear)
+        coefficients, draws = flatten(coefficient_draws(source, linear))
         coefficients = replace(coefficients, formulas=formulas)
-        probe = make_probe(linear, coefficients, likelihood.several_outputs)
+        probe = Probe(evaluator([linear.predictor]), coefficients, likelihood.several_outputs)
         reader = DesignReader.of(probe, linear, values, shape)
-    except LatentRowsError as reason:
-        if names == [reason.name]:
+    except (LatentRowsError, NotLinearError) as reason:
+        if isinstance(reason, LatentRowsError) and names == [reason.name]:
             with suppress(ValueError):
                 return _read(source, of_latent(source, model[reason.name]))
-        raise refusal(source, likelihood, roles, reason, reason.name) from None
-    except NotLinearError as reason:
-        raise refusal(source, likelihood, roles, reason, None) from None
+        raise refusal(source, likelihood, roles, reason) from None
 
-    n_rows = int(np.prod(shape))
     unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
     rows_fit = response is not None or likelihood.response is None
-    density = Density(model, data.values, trace["posterior"], n_rows, rows_fit, unsampled, lost)
+    density = Density(model, data.values, trace["posterior"], rows_fit, unsampled, lost)
     checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
     predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
     design = predictor.training_design
@@ -184,34 +180,33 @@ def _has_no_log(
         return False
     drawn = source.at_draws(list(linear.coefficients.values()))
     first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
-    eta = evaluator([linear.predictor])(source.values([likelihood.mean]) | first)
-    return not (all(np.isfinite(x).all() for x in drawn) and (eta[0] < np.inf).all())
+    eta = value_of(linear.predictor, source.values([likelihood.mean]) | first)
+    return not (all(np.isfinite(x).all() for x in drawn) and (eta < np.inf).all())
 
 
 def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood:
-    """Find a beta's concentration, which PyMC multiplies out, and disown a Wald that is shifted."""
+    """Add a beta's concentration to its parameters, and drop the shape of a shifted Wald.
+
+    PyMC keeps only the products of the concentration with the mean and its complement. The formulas
+    that use a Wald's shape assume that it has no shift.
+    """
     name, found = likelihood.families[0].without_zeros, dict(likelihood.auxiliary)
     if name == "beta" and operation(found["alpha"]) == operation(found["beta"]) == "Mul":
         total = source.value(found["alpha"] + found["beta"])
+        others = {unpadded(x) for x in found["beta"].owner.inputs}
         for factor in found["alpha"].owner.inputs:
-            if _shares(factor, found["beta"]) and np.allclose(source.value(factor), total):
+            if unpadded(factor) in others and np.allclose(source.value(factor), total):
                 found["kappa"] = factor
     if name == "wald" and constant_value(found["alpha"]) != 0:
         del found["lam"]
     return likelihood._replace(auxiliary=found)
 
 
-def _shares(factor: Node, product: Node) -> bool:
-    return any(unpadded(x) is unpadded(factor) for x in product.owner.inputs)
-
-
 def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
-    """Return the draws of those other parameters that are one number for all rows, old or new."""
+    """Return the draws of the family's other parameters that have one value for all rows."""
     found, posterior = {}, source.trace["posterior"]
     for name in set(family.all_parameters) & set(likelihood.auxiliary):
-        node = likelihood.auxiliary[name]
-        while operation(node) in ("Alloc", "Second"):
-            node = valued_inputs(node)[0]
+        node = behind(likelihood.auxiliary[name], ["Alloc", "Second"])
         by_row = node in source.roles([node], ()).mark(node)[1]
         if by_row or not set(source.free_names([node])) <= set(posterior):
             continue
@@ -223,10 +218,9 @@ def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[s
 
 
 def _require_own_trace(model: pm.Model, trace: Trace) -> None:
-    """Refuse Bambi's trace with the PyMC model behind it, where that centres its predictors."""
-    if not any(group.attrs.get("modeling_interface") == "bambi" for group in trace.values()):
-        return
-    if "__obs__" not in model.coords:
+    """Refuse Bambi's trace with the PyMC model behind it, if that centres its predictors."""
+    by_bambi = any(group.attrs.get("modeling_interface") == "bambi" for group in trace.values())
+    if not by_bambi or "__obs__" not in model.coords:
         return
     for x in graph_inputs(model.observed_RVs):
         if isinstance(x, Constant) and np.ndim(x.data) == 2 and isinstance(x.data, np.ndarray):
@@ -241,8 +235,7 @@ def _require_own_trace(model: pm.Model, trace: Trace) -> None:
 
 def _transformation(response: Node) -> str | None:
     """Write out the function of the data that is observed, such as ``log(cost)``, if any."""
-    while operation(response) in REARRANGING | {"Cast", "Round"}:
-        response = response.owner.inputs[0]
+    response = behind(response, REARRANGING | {"Cast", "Round"})
     return None if operation(response) in ("", "Join") else as_formula(response)
 
 
@@ -252,35 +245,30 @@ def _response(
     """Return the observed values, if they belong to the model's rows, and the rows' shape."""
     recorded: Mapping[Any, Any] = trace.get("observed_data", {})
     try:
-        (mean,) = evaluator([likelihood.mean])(values)
+        mean = value_of(likelihood.mean, values)
         own = mean.shape[:-1] if likelihood.several_outputs else mean.shape
         if likelihood.response is None:
             return None, own
         if likelihood.name in recorded and lost & set(input_names([likelihood.response])):
             response = recorded[likelihood.name].values
         else:
-            (response,) = evaluator([likelihood.response])(values)
-    except (ValueError, IndexError, TypeError, AssertionError) as error:
+            response = value_of(likelihood.response, values)
+    except SHAPE_ERRORS as error:
         raise ValueError(
             f"The trace's variables do not fit the model's data ({str(error).splitlines()[0]}). "
             "Is this the trace of another model?"
         ) from error
-    if recorded and not (
-        likelihood.name in recorded and same_response(recorded[likelihood.name], response)
-    ):
+    saved = recorded.get(likelihood.name)
+    if recorded and (saved is None or not same_response(saved, response)):
         raise ValueError(
             f"The trace was not fitted to this model's {likelihood.name!r}: its observed data "
             f"({listed(recorded)}) differ. Is this the trace of another model?"
         )
-    rows = (
-        response.shape[:-1] if likelihood.families[0].definition.counts_classes else response.shape
-    )
+    counts_classes = likelihood.families[0].definition.counts_classes
+    rows = response.shape[:-1] if counts_classes else response.shape
     rows = rows if likelihood.present is None else (*likelihood.present.shape, *rows[1:])
-    if any(a not in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False)) or len(own) > len(
-        rows
-    ):
-        return None, own
-    return response, rows
+    broadcasts = all(a in (1, b) for a, b in zip(own[::-1], rows[::-1], strict=False))
+    return (response, rows) if broadcasts and len(own) <= len(rows) else (None, own)
 
 
 def _labelled(
@@ -291,8 +279,8 @@ def _labelled(
     if trials is None and predictor.family.definition.has_trials:
         return None
     if present is not None:
-        of_all_rows = trials is not None and len(trials) == len(design)
-        trials = trials[present.ravel()] if trials is not None and of_all_rows else trials
+        if trials is not None and len(trials) == len(design):
+            trials = trials[present.ravel()]
         design = design.take(np.flatnonzero(present))
     if predictor.likelihood.families[0].definition.counts_classes:
         return LabelledRows(design, response.reshape(len(design), -1).astype(float))
@@ -323,9 +311,8 @@ def _class_labels(reader: DesignReader, family: Family) -> pd.Index | None:
     for name, dim in reader.class_dims.items():
         if family.unordered and dim is not None and len(names.coords[dim]) == outputs:
             positions = np.indices(names.shape(name))[names.dims[name].index(dim)].ravel()
-            in_order = np.array_equal(
-                reader.layout.loadings[names.slices[name]], np.eye(outputs)[positions]
-            )
+            loadings = reader.layout.loadings[names.slices[name]]
+            in_order = np.array_equal(loadings, np.eye(outputs)[positions])
             if in_order and names.coords[dim].inferred_type == "string":
                 return names.coords[dim]
     return None

@@ -187,7 +187,7 @@ def test_only_the_scales_of_priors_are_held(name):
     with pm.Model() as model:
         eta = build()[GROUP] + X @ pm.Normal("slopes", shape=3)
         pm.Normal("y", eta, pm.HalfNormal("noise"), observed=Y)
-    assert prior_scales(Density(model, {}, None, 60), {}).held == expected.split()
+    assert prior_scales(Density(model, {}, None), {}).held == expected.split()
 
 
 def test_summary_gives_the_map_of_other_variables_by_label():

@@ -1,6 +1,7 @@
 """Translate a PyMC model's linear predictor into terms.
 
-The graph is evaluated for one row whose inputs are symbols. `cells` has the arithmetic of such
-entries, `groups` picks them by a row's groups, `graph` walks the graph, and `translate` turns the
-result into terms over the columns of `flat_table`.
+The graph is evaluated for one row, whose data and coefficients are symbols. Each entry of an array
+is then a "cell": a number, an expression in the row's columns, or a sum of such expressions times
+coefficients. `cells` has their arithmetic, `graph` applies PyTensor's operations to arrays of them,
+and `translate` turns the result into terms.
 """

@@ -1,8 +1,10 @@
-"""Evaluating a predictor's graph on arrays of cells."""
+"""Evaluate a predictor's graph on arrays of cells."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -17,34 +19,290 @@ from pmdepth.core.arrays import Array
 from pmdepth.model.expressions import Lookup, NotTranslatableError
 from pmdepth.readers.pymc.graphs import Node, as_formula, operation
 from pmdepth.readers.pymc.translation.cells import (
-    CONSTANT_ROWS,
-    MIXES_ROWS,
-    ROWS,
     Cell,
     Choice,
-    Symbolic,
     UnsupportedError,
-    accumulated,
-    broadcast,
     elementwise,
-    filled,
     is_number,
-    joined,
-    mapped,
-    matrix_product,
     parts,
-    reduced,
     require_small,
+    times,
     total,
-    zeros,
 )
 from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups
 
-#: ``arange(n_rows)``, which has a translation only as an index into the rows themselves.
+#: The number of rows wherever the graph asks for a shape. It is a prime larger than any real
+#: length, so an axis of this length can only be that of the rows.
+ROWS = 2**31 - 1
+
+
+MIXES_ROWS = "combines, picks or reorders rows, so that a row's value depends on other rows"
+
+
+CONSTANT_ROWS = "holds its training rows as constants and not in pm.Data"
+
+
+@dataclass(frozen=True, eq=False)
+class Symbolic:
+    """An array of cells. Along the axis ``row``, if any, one entry stands for all the rows."""
+
+    cells: Array
+    row: int | None = None
+
+    @classmethod
+    def of(cls, value: Any) -> Symbolic:
+        if isinstance(value, Symbolic):
+            return value
+        require_small(np.size(value))
+        return cls(np.asarray(value, float).astype(object))
+
+    def shape(self, n_rows: int = ROWS) -> tuple[int, ...]:
+        """Return the shape that the array has with some number of rows."""
+        return tuple(n_rows if at == self.row else n for at, n in enumerate(self.cells.shape))
+
+    def size(self) -> int:
+        """Count the multiples of coefficients, and the other cells."""
+        return sum(len(cell) if isinstance(cell, dict) else 1 for cell in self.cells.flat)
+
+    def transposed(self, order: Sequence[Any]) -> Symbolic:
+        """Reorder the axes. An "x" adds one, and one that is left out must have length 1."""
+        if self.row is not None and self.row not in order:
+            raise UnsupportedError(MIXES_ROWS)
+        kept = [axis for axis in order if axis != "x"]
+        dropped = [axis for axis in range(self.cells.ndim) if axis not in kept]
+        shape = [1 if axis == "x" else self.cells.shape[axis] for axis in order]
+        row = None if self.row is None else list(order).index(self.row)
+        return Symbolic(self.cells.transpose(kept + dropped).reshape(shape), row)
+
+    def padded(self, ndim: int) -> Symbolic:
+        """Add leading axes of length 1."""
+        return self.transposed(["x"] * (ndim - self.cells.ndim) + list(range(self.cells.ndim)))
+
+    def reshaped(self, shape: Sequence[int]) -> Symbolic:
+        """Reshape the array. Its rows must keep an axis to themselves."""
+        size = math.prod(self.shape())
+        shape = [size // -math.prod(shape) if n == -1 else n for n in shape]
+        if self.row is None:
+            return Symbolic(self.cells.reshape(shape))
+        row = shape.index(ROWS) if ROWS in shape else None
+        if row is None or math.prod(shape[:row]) != math.prod(self.cells.shape[: self.row]):
+            raise UnsupportedError("makes several rows of each row of its data")
+        return Symbolic(self.cells.reshape([1 if n == ROWS else n for n in shape]), row)
+
+
+def filled(shape: Sequence[int], cells: Sequence[Any]) -> Array:
+    """Return an object array of the given cells."""
+    return np.fromiter(cells, object, len(cells)).reshape(shape)
+
+
+_UNCHANGED = frozenset(
+    "Assert CheckAndRaise CheckParameterValue DeepCopyOp ScalarFromTensor SpecifyShape "
+    "TensorFromScalar Unbroadcast ViewOp".split()
+)
+
+
+#: Operations on lengths, which may be given the number of rows without making anything that long.
+_ON_LENGTHS = _UNCHANGED | {"DimShuffle", "Join", "MakeSlice", "MakeVector", "Shape", "Shape_i"}
+
+
+def evaluate(
+    output: Node,
+    inputs: Mapping[str, Any],
+    groups: Groups,
+    coords: Mapping[str, Sequence[pd.Index | None]],
+) -> Symbolic:
+    """Evaluate a graph whose inputs are arrays of numbers or of cells.
+
+    ``coords`` has the labels of each axis of the inputs that are data.
+    """
+    leaves = graph_inputs([output])
+    values = {x: x.data if isinstance(x, Constant) else inputs[x.name] for x in leaves}
+    for step in toposort([output]):
+        given = [values[x] for x in step.inputs]
+        try:
+            if any(isinstance(x, Symbolic) for x in given) or _makes_rows(step, given):
+                results = _on_cells(step, given, groups, coords)
+            else:
+                storage: list[list[Any]] = [[None] for _ in step.outputs]
+                step.op.perform(step, given, storage)
+                results = [each[0] for each in storage]
+        except (UnsupportedError, NotTranslatableError) as error:
+            why = error if isinstance(error, UnsupportedError) else f"is too large: {error}"
+            term = as_formula(step.outputs[0], depth=3).replace("coefficient(", "(")
+            raise NotTranslatableError(f"the term {term} {why}") from None
+        values.update(zip(step.outputs, results, strict=True))
+    return Symbolic.of(values[output])
+
+
+def _makes_rows(step: Any, given: list[Any]) -> bool:
+    """Whether an operation on numbers may use the number of rows as the length of its result."""
+    name = operation(step.outputs[0])
+    if name in _ON_LENGTHS or "Subtensor" in name or isinstance(step.op, Elemwise | CAReduce):
+        return False
+    lengths = [x for x in given if np.asarray(x).dtype.kind in "iu" and np.size(x)]
+    return (name != "Reshape" or len(lengths) < 2) and any(np.max(x) > ROWS // 2 for x in lengths)
+
+
+def _on_cells(
+    step: Any, given: list[Any], groups: Groups, coords: Mapping[str, Sequence[pd.Index | None]]
+) -> list[Any]:
+    op, name = step.op, operation(step.outputs[0])
+    if isinstance(op, Elemwise | CAReduce):
+        return [_arithmetic(step, _by_own_row([Symbolic.of(x) for x in given], groups))]
+    if name in _UNCHANGED:
+        return given[:1]
+    if name == "ARange" and [int(x) for x in given] == [0, ROWS, 1]:
+        return [ROW_NUMBERS]
+    if name == "AllocEmpty":
+        return [_zeros(_lengths(given))]
+    if name == "Join":
+        axis, arrays = (op.axis, given) if hasattr(op, "axis") else (given[0], given[1:])
+        return [_joined([Symbolic.of(x) for x in arrays], int(axis))]
+    if name == "MakeVector":
+        return [_joined([Symbolic.of(x).padded(1) for x in given], 0)]
+    first = Symbolic.of(given[0])
+    if name in ("Dot", "BatchedDot"):
+        return [_matrix_product(first, Symbolic.of(given[1]))]
+    if hasattr(op, "core_op"):
+        raise UnsupportedError(f"uses the operation {name} in batches, which has no translation")
+    if "IncSubtensor" in name:
+        new = Symbolic.of(given[1])
+        return [_updated(first, _index(step, given, 2), new, op.set_instead_of_inc)]
+    if "Subtensor" in name:
+        return [
+            _indexed(first, _index(step, given, 1), groups, coords.get(step.inputs[0].name, ()))
+        ]
+    return _rearranged(step, first, given[1:])
+
+
+def _arithmetic(step: Any, given: list[Symbolic]) -> Symbolic:
+    name = type(step.op.scalar_op).__name__.lower()
+    function = elementwise(name, step.inputs[0].dtype, step.outputs[0].dtype)
+    if isinstance(step.op, Elemwise):
+        return _mapped(function, *given)
+    axes = range(given[0].cells.ndim) if step.op.axis is None else step.op.axis
+    combine = total if name == "add" else lambda cells: reduce(function, cells)
+    return _reduced(combine, given[0], list(axes))
+
+
+def _rearranged(step: Any, array: Symbolic, others: list[Any]) -> list[Any]:
+    """Return the outputs of an operation on the shape of one array, or along one of its axes."""
+    op, name = step.op, operation(step.outputs[0])
+    if name in ("Shape", "Shape_i"):
+        return [np.array(array.shape() if name == "Shape" else array.shape()[op.i], np.int64)]
+    if name == "DimShuffle":
+        return [array.transposed(op.new_order)]
+    if name == "Reshape":
+        return [array.reshaped(_lengths(others))]
+    if name == "Alloc":
+        return [_broadcast(array, _lengths(others))]
+    if name in ("CumOp", "CumProd"):
+        array = array.reshaped([-1]) if op.axis is None else array
+        function = elementwise("add" if name == "CumOp" else "mul", "float64", "float64")
+        axis = _not_of_rows(array, op.axis or 0)
+        require_small(array.size() * array.cells.shape[axis] // 2)
+        return [Symbolic(np.frompyfunc(function, 2, 1).accumulate(array.cells, axis), array.row)]
+    if name == "Split":
+        axis = _not_of_rows(array, int(op.axis if hasattr(op, "axis") else others[0]))
+        pieces = np.split(array.cells, np.cumsum(_lengths(others[-1:]))[:-1], axis)
+        return [Symbolic(piece, array.row) for piece in pieces]
+    if name == "Repeat" and op.axis is not None and op.axis != array.row:
+        return [Symbolic(array.cells.repeat(_lengths(others), op.axis), array.row)]
+    if name == "ExtractDiag" and array.row is None:
+        return [Symbolic(array.cells.diagonal(op.offset, op.axis1, op.axis2))]
+    raise UnsupportedError(f"uses the operation {name}, which has no translation")
+
+
+def _not_of_rows(array: Symbolic, axis: int) -> int:
+    if axis % array.cells.ndim == array.row:
+        raise UnsupportedError(MIXES_ROWS)
+    return axis
+
+
+def _lengths(given: list[Any]) -> list[int]:
+    if any(isinstance(x, Symbolic) for x in given):
+        raise UnsupportedError("has a shape that depends on the values of the data")
+    return [int(n) for x in given for n in np.ravel(x)]
+
+
+def _index(step: Any, given: list[Any], start: int) -> tuple[Any, ...]:
+    """Return an operation's index as NumPy would take it, with arrays of cells for groups."""
+    for node, value in zip(step.inputs[start:], given[start:], strict=True):
+        if isinstance(value, Symbolic) and (node.dtype == "bool" or value.row is None):
+            raise UnsupportedError(MIXES_ROWS)
+    if operation(step.outputs[0]).endswith("1") or not hasattr(step.op, "idx_list"):
+        return tuple(given[start:])
+    return tuple(indices_from_subtensor(given[start:], step.op.idx_list))
+
+
+def _zeros(shape: Sequence[int]) -> Symbolic:
+    """Return zeros of a shape in which `ROWS` is the number of rows."""
+    rows = [at for at, n in enumerate(shape) if n == ROWS]
+    if len(rows) > 1:
+        raise UnsupportedError(MIXES_ROWS)
+    own = [1 if n == ROWS else n for n in shape]
+    return Symbolic(Symbolic.of(np.broadcast_to(0.0, own)).cells, rows[0] if rows else None)
+
+
+def _mapped(function: Callable[..., Cell], *arrays: Symbolic) -> Symbolic:
+    """Apply a function of cells to arrays that broadcast together."""
+    ndim = max(x.cells.ndim for x in arrays)
+    arrays = tuple(x.padded(ndim) for x in arrays)
+    row = _shared_row(arrays)
+    together = np.broadcast_shapes(*(x.cells.shape for x in arrays))
+    require_small(max(x.size() * math.prod(together) // max(x.cells.size, 1) for x in arrays))
+    spread = (np.broadcast_to(x.cells, together).flat for x in arrays)
+    return Symbolic(filled(together, list(map(function, *spread))), row)
+
+
+def _broadcast(array: Symbolic, shape: Sequence[int]) -> Symbolic:
+    """Repeat an array to fill a shape in which `ROWS` is the number of rows."""
+    return _mapped(lambda cell, _: cell, array, _zeros(shape))
+
+
+def _reduced(function: Callable[[Any], Cell], array: Symbolic, axes: Sequence[int]) -> Symbolic:
+    """Replace the cells along some axes by a function of them all."""
+    if array.row in axes:
+        raise UnsupportedError(MIXES_ROWS)
+    kept = [axis for axis in range(array.cells.ndim) if axis not in axes]
+    moved = array.transposed([*kept, *axes])
+    shape = moved.cells.shape[: len(kept)]
+    lines = moved.cells.reshape(math.prod(shape), -1)
+    return Symbolic(filled(shape, [function(line) for line in lines]), moved.row)
+
+
+def _matrix_product(left: Symbolic, right: Symbolic) -> Symbolic:
+    n_left, n_right = left.cells.ndim, right.cells.ndim
+    if n_right > 1:
+        left = left.transposed([*range(n_left), "x"])
+        if n_left > 1:
+            right = right.transposed([*range(n_right - 2), "x", n_right - 2, n_right - 1])
+    products = _mapped(times, left, right)
+    return _reduced(total, products, [products.cells.ndim - 1 - (n_right > 1)])
+
+
+def _joined(arrays: Sequence[Symbolic], axis: int) -> Symbolic:
+    row = _shared_row(arrays)
+    if row == axis % arrays[0].cells.ndim:
+        raise UnsupportedError(MIXES_ROWS)
+    return Symbolic(np.concatenate([x.cells for x in arrays], axis), row)
+
+
+def _shared_row(arrays: Sequence[Symbolic]) -> int | None:
+    rows = {x.row for x in arrays if x.row is not None}
+    if len(rows) > 1:
+        raise UnsupportedError(MIXES_ROWS)
+    row = next(iter(rows), None)
+    if row is not None and any(x.cells.shape[row] != 1 for x in arrays):
+        raise UnsupportedError(CONSTANT_ROWS)
+    return row
+
+
+#: ``arange(n_rows)``, marked by NaN. It has a translation only as an index of the rows themselves.
 ROW_NUMBERS = Symbolic(np.array([np.nan], object), 0)
 
 
-def indexed(
+def _indexed(
     array: Symbolic, index: Sequence[Any], groups: Groups, coords: Sequence[pd.Index | None] = ()
 ) -> Symbolic:
     """Return ``array[index]``. ``coords`` has the labels of the array's axes, if they are known."""
@@ -60,60 +318,50 @@ def indexed(
         return Symbolic(flat[starts.ravel()].reshape(starts.shape), row)
     steps = []
     for at, axis, entry in by_group:
-        stride = int(np.prod(shape[axis + 1 :]))
+        size, stride = shape[axis], math.prod(shape[axis + 1 :])
         labels = coords[axis] if axis < len(coords) else None
         if labels is None:
-            labels = groups.labels(flat[starts.flat[0] + stride * np.arange(shape[axis])])
-        own = [
-            x if is_number(x) else groups.positions(x, shape[axis], labels)
-            for x in entry.cells.flat
-        ]
-        moves = [
-            int(x) % shape[axis] * stride
-            if isinstance(x, float)
-            else Lookup(x.factor, x.values * stride)
-            for x in own
-        ]
+            labels = groups.labels(flat[starts.flat[0] + stride * np.arange(size)])
+        moves: list[int | Lookup] = []
+        for cell in entry.cells.flat:
+            if is_number(cell):
+                moves.append(int(cell) % size * stride)
+            else:
+                found = groups.positions(cell, size, labels)
+                moves.append(Lookup(found.factor, found.values * stride))
         steps.append([moves[k] for k in _which_entry(shape, entries, at).flat])
-    cells = [
-        _picked(flat, start, own, groups) for start, *own in zip(starts.flat, *steps, strict=True)
-    ]
+    cells = [_picked(flat, at, own, groups) for at, *own in zip(starts.flat, *steps, strict=True)]
     return Symbolic(filled(starts.shape, cells), row)
 
 
-def by_own_row(operands: list[Symbolic], groups: Groups) -> list[Symbolic]:
-    """Index by a row's place those operands that hold a coefficient for each training row."""
+def _by_own_row(operands: list[Symbolic], groups: Groups) -> list[Symbolic]:
+    """Turn any operand that has a coefficient for each training row into an effect of that row."""
     row = next((x.row for x in operands if x.row is not None), None)
-    if row is None:
-        return operands
     changed = list(operands)
     for at, array in enumerate(operands):
-        if array.row is None and array.cells.shape[row] == groups.n_rows > 1:
+        if row is not None and array.row is None and array.cells.shape[row] == groups.n_rows > 1:
             place = Symbolic(filled((1,), [ROW_NUMBER]), 0)
-            changed[at] = indexed(array, [*[slice(None)] * row, place], groups)
+            changed[at] = _indexed(array, [*[slice(None)] * row, place], groups)
             if not all(map(_is_own_effect, changed[at].cells.flat)):
                 raise UnsupportedError(CONSTANT_ROWS)
     return changed
 
 
 def _is_own_effect(cell: Cell) -> bool:
-    """Whether the rows differ only in that each has other coefficients than all the rest."""
-    return all(
-        is_number(value)
-        and (
-            not isinstance(key, Choice)
-            or (np.ptp(key.weights) == 0 and len(np.unique(key.coefficients)) == key.weights.size)
-        )
-        for key, value in parts(cell).items()
+    """Whether a cell is a fixed multiple of coefficients that no two rows share."""
+    return all(map(is_number, parts(cell).values())) and all(
+        np.ptp(key.weights) == 0 and len(np.unique(key.coefficients)) == key.weights.size
+        for key in parts(cell)
+        if isinstance(key, Choice)
     )
 
 
-def updated(array: Symbolic, index: Sequence[Any], new: Symbolic, replaces: bool) -> Symbolic:
+def _updated(array: Symbolic, index: Sequence[Any], new: Symbolic, replaces: bool) -> Symbolic:
     """Return an array with ``new`` put in place of ``array[index]``, or added to it."""
     if any(isinstance(entry, Symbolic) for entry in index):
         raise UnsupportedError("assigns to entries that the data pick")
     places, row = _selection(array, _by_axis(array, index))
-    new = broadcast(new, Symbolic(places, row).shape())
+    new = _broadcast(new, Symbolic(places, row).shape())
     if new.row != row:
         raise UnsupportedError(MIXES_ROWS)
     cells = array.cells.flatten()
@@ -129,13 +377,11 @@ def _by_axis(array: Symbolic, index: Sequence[Any]) -> list[tuple[int, Any]]:
     for given in index:
         is_mask = isinstance(given, np.ndarray) and given.dtype == bool
         for entry in given.nonzero() if is_mask else [given]:
-            numbers_rows = isinstance(entry, Symbolic) and any(
-                is_number(x) and np.isnan(x) for x in entry.cells.flat
-            )
+            cells = entry.cells.flat if isinstance(entry, Symbolic) else ()
+            numbers_rows = any(is_number(x) and np.isnan(x) for x in cells)
             whole = isinstance(entry, slice) and entry.indices(ROWS) == (0, ROWS, 1)
-            if entry is not None and (
-                not (whole or numbers_rows) if axis == array.row else numbers_rows
-            ):
+            keeps_rows = whole or numbers_rows if axis == array.row else not numbers_rows
+            if entry is not None and not keeps_rows:
                 raise UnsupportedError(MIXES_ROWS)
             entries.append((axis, entry))
             axis += entry is not None
@@ -143,7 +389,7 @@ def _by_axis(array: Symbolic, index: Sequence[Any]) -> list[tuple[int, Any]]:
 
 
 def _first_groups(entries: list[tuple[int, Any]], n_rows: int) -> list[Any]:
-    """Return the index that puts all of some number of rows in the first group."""
+    """Return the index as NumPy takes it, for ``n_rows`` rows that are all in the first group."""
     return [np.zeros(x.shape(n_rows), int) if isinstance(x, Symbolic) else x for _, x in entries]
 
 
@@ -181,144 +427,3 @@ def _picked(flat: Array, start: int, moves: Sequence[Any], groups: Groups) -> Ce
         return flat[start]
     require_small(int(np.prod([len(x) for x in by_factor.values()])))
     return groups.pick(tuple(by_factor), flat[start + sum(np.ix_(*by_factor.values()))])
-
-
-_UNCHANGED = frozenset(
-    "Assert CheckAndRaise CheckParameterValue DeepCopyOp ScalarFromTensor SpecifyShape "
-    "TensorFromScalar Unbroadcast ViewOp".split()
-)
-
-#: Operations on lengths, which may be given the number of rows without making anything that long.
-_ON_LENGTHS = _UNCHANGED | {"DimShuffle", "Join", "MakeSlice", "MakeVector", "Shape", "Shape_i"}
-
-
-def evaluate(
-    output: Node,
-    inputs: Mapping[str, Any],
-    groups: Groups,
-    coords: Mapping[str, Sequence[pd.Index | None]],
-) -> Symbolic:
-    """Evaluate a graph whose inputs are arrays of numbers or of cells.
-
-    ``coords`` has the labels of each axis of the inputs that are data.
-    """
-    values = {
-        x: x.data if isinstance(x, Constant) else inputs[x.name] for x in graph_inputs([output])
-    }
-    for step in toposort([output]):
-        given = [values[x] for x in step.inputs]
-        try:
-            if any(isinstance(x, Symbolic) for x in given) or _makes_rows(step, given):
-                results = _on_cells(step, given, groups, coords)
-            else:
-                results = _on_numbers(step, given)
-        except (UnsupportedError, NotTranslatableError) as error:
-            why = error if isinstance(error, UnsupportedError) else f"is too large: {error}"
-            raise NotTranslatableError(f"the term {_named(step.outputs[0])} {why}") from None
-        values.update(zip(step.outputs, results, strict=True))
-    return Symbolic.of(values[output])
-
-
-def _named(node: Node) -> str:
-    return as_formula(node, depth=3).replace("coefficient(", "(")
-
-
-def _makes_rows(step: Any, given: list[Any]) -> bool:
-    """Whether an operation on numbers may use the number of rows as the length of its result."""
-    name = operation(step.outputs[0])
-    if name in _ON_LENGTHS or "Subtensor" in name or isinstance(step.op, Elemwise | CAReduce):
-        return False
-    lengths = [x for x in given if np.asarray(x).dtype.kind in "iu" and np.size(x)]
-    return (name != "Reshape" or len(lengths) < 2) and any(np.max(x) > ROWS // 2 for x in lengths)
-
-
-def _on_numbers(step: Any, given: list[Any]) -> list[Any]:
-    storage: list[list[Any]] = [[None] for _ in step.outputs]
-    step.op.perform(step, given, storage)
-    return [cell[0] for cell in storage]
-
-
-def _on_cells(
-    step: Any, given: list[Any], groups: Groups, coords: Mapping[str, Sequence[pd.Index | None]]
-) -> list[Any]:
-    """Return the outputs of one operation."""
-    op, name = step.op, operation(step.outputs[0])
-    if isinstance(op, Elemwise | CAReduce):
-        return [_arithmetic(step, by_own_row([Symbolic.of(x) for x in given], groups))]
-    if name in _UNCHANGED:
-        return given[:1]
-    if name == "ARange" and [int(x) for x in given] == [0, ROWS, 1]:
-        return [ROW_NUMBERS]
-    if name == "AllocEmpty":
-        return [zeros(_lengths(given))]
-    if name == "Join":
-        axis, parts = (op.axis, given) if hasattr(op, "axis") else (given[0], given[1:])
-        return [joined([Symbolic.of(x) for x in parts], int(axis))]
-    if name == "MakeVector":
-        return [joined([Symbolic.of(x).padded(1) for x in given], 0)]
-    first = Symbolic.of(given[0])
-    if name in ("Dot", "BatchedDot"):
-        return [matrix_product(first, Symbolic.of(given[1]))]
-    if hasattr(op, "core_op"):
-        raise UnsupportedError(f"uses the operation {name} in batches, which has no translation")
-    if "IncSubtensor" in name:
-        return [
-            updated(first, _index(step, given, 2), Symbolic.of(given[1]), op.set_instead_of_inc)
-        ]
-    if "Subtensor" in name:
-        return [indexed(first, _index(step, given, 1), groups, coords.get(step.inputs[0].name, ()))]
-    return _rearranged(step, first, given[1:])
-
-
-def _arithmetic(step: Any, given: list[Symbolic]) -> Symbolic:
-    name = type(step.op.scalar_op).__name__.lower()
-    function = elementwise(name, step.inputs[0].dtype, step.outputs[0].dtype)
-    if isinstance(step.op, Elemwise):
-        return mapped(function, *given)
-    axes = range(given[0].cells.ndim) if step.op.axis is None else step.op.axis
-    combine = total if name == "add" else lambda cells: reduce(function, cells)
-    return reduced(combine, given[0], list(axes))
-
-
-def _rearranged(step: Any, array: Symbolic, others: list[Any]) -> list[Any]:
-    """Return the outputs of an operation on the shape of one array, or along one of its axes."""
-    op, name = step.op, operation(step.outputs[0])
-    if name in ("Shape", "Shape_i"):
-        return [np.array(array.shape() if name == "Shape" else array.shape()[op.i], np.int64)]
-    if name == "DimShuffle":
-        return [array.transposed(op.new_order)]
-    if name == "Reshape":
-        return [array.reshaped(_lengths(others))]
-    if name == "Alloc":
-        return [broadcast(array, _lengths(others))]
-    if name in ("CumOp", "CumProd"):
-        array = array.reshaped([-1]) if op.axis is None else array
-        function = elementwise("add" if name == "CumOp" else "mul", "float64", "float64")
-        return [accumulated(function, array, (op.axis or 0) % array.cells.ndim)]
-    if name == "Split":
-        axis = int(op.axis if hasattr(op, "axis") else others[0]) % array.cells.ndim
-        if axis == array.row:
-            raise UnsupportedError(MIXES_ROWS)
-        pieces = np.split(array.cells, np.cumsum(_lengths(others[-1:]))[:-1], axis)
-        return [Symbolic(piece, array.row) for piece in pieces]
-    if name == "Repeat" and op.axis is not None and op.axis != array.row:
-        return [Symbolic(array.cells.repeat(_lengths(others), op.axis), array.row)]
-    if name == "ExtractDiag" and array.row is None:
-        return [Symbolic(array.cells.diagonal(op.offset, op.axis1, op.axis2))]
-    raise UnsupportedError(f"uses the operation {name}, which has no translation")
-
-
-def _lengths(given: list[Any]) -> list[int]:
-    if any(isinstance(x, Symbolic) for x in given):
-        raise UnsupportedError("has a shape that depends on the values of the data")
-    return [int(n) for x in given for n in np.ravel(x)]
-
-
-def _index(step: Any, given: list[Any], start: int) -> tuple[Any, ...]:
-    """Return an operation's index as NumPy would take it, with arrays of cells for groups."""
-    for node, value in zip(step.inputs[start:], given[start:], strict=True):
-        if isinstance(value, Symbolic) and (node.dtype == "bool" or value.row is None):
-            raise UnsupportedError(MIXES_ROWS)
-    if operation(step.outputs[0]).endswith("1") or not hasattr(step.op, "idx_list"):
-        return tuple(given[start:])
-    return tuple(indices_from_subtensor(given[start:], step.op.idx_list))

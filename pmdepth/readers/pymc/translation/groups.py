@@ -1,4 +1,4 @@
-"""Picking a cell from a table by each row's groups."""
+"""Translate indexing by a row's groups, as in ``effect[group]``, into factors with levels."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, apply
-from pmdepth.model.labels import is_invented
+from pmdepth.model.labels import is_counting, is_invented
 from pmdepth.model.levels import spelt_number
 from pmdepth.readers.pymc.translation.cells import (
     Cell,
@@ -29,26 +29,17 @@ from pmdepth.readers.pymc.translation.cells import (
     total,
     written,
 )
-from pmdepth.readers.pymc.translation.flat_table import has_names
 
-#: Stands for a training row's place, as if each row were a group of its own.
+#: A column that numbers the training rows, by which each row can be a group of its own.
 ROW_NUMBER = Input("the row's place")
 
 
 class Groups:
-    """Makes one factor for each index, and finds the labels of its levels.
-
-    Attributes
-    ----------
-    coefficients
-    n_rows
-        The number of training rows.
-    variables
-        The name of the variable that each coefficient belongs to.
-    """
+    """Makes one factor for each index of the graph, and finds the labels of its levels."""
 
     def __init__(self, coefficients: Coefficients, n_rows: int) -> None:
         self.coefficients, self.n_rows = coefficients, n_rows
+        # The name of the variable that each coefficient belongs to.
         self.variables = [
             name for name, part in coefficients.slices.items() for _ in range(part.start, part.stop)
         ]
@@ -56,10 +47,10 @@ class Groups:
         self._coords: dict[Hashable, pd.Index | None] = {}
 
     def relabel(self, columns: Collection[str], numbers: Collection[str]) -> bool:
-        """Give each factor the labels that were found for it, and tell whether any has some.
+        """Give each factor the labels that were found for it, and return whether any has labels.
 
-        ``columns`` are the names that are taken. An index that is also used as one of the
-        ``numbers`` must hold its codes.
+        ``columns`` are the names that are already taken. An index that is among ``numbers`` is also
+        used in arithmetic, so it keeps its codes.
         """
         found = {
             key: coords
@@ -92,13 +83,9 @@ class Groups:
             for dim, place in zip(names.dims[name], places, strict=False):
                 pairs[dim].add((column, int(place)))
         in_order = {(at, at) for at in range(len(columns))}
-        found = [
-            dim
-            for dim, own in pairs.items()
-            if own == in_order
-            and len(names.coords[dim]) == len(columns)
-            and has_names(names.coords[dim])
-        ]
+        found = [dim for dim, own in pairs.items() if own == in_order]
+        found = [x for x in found if len(names.coords[x]) == len(columns)]
+        found = [x for x in found if has_names(names.coords[x])]
         return found[0] if len(found) == 1 else None
 
     def positions(self, index: Expression, size: int, labels: pd.Index | None) -> Lookup:
@@ -109,13 +96,9 @@ class Groups:
             return Lookup(index.factor, index.values.astype(int) % size)
         index, first = _without_shift(index)
         levels, key = range(first, first + size), (_structure(index), first, size)
-        if (
-            isinstance(index, Input)
-            and index is not ROW_NUMBER
-            and labels is not None
-            and len(labels) == size
-        ):
-            # Two dimensions that label the same codes differently leave only the codes certain.
+        is_column = isinstance(index, Input) and index is not ROW_NUMBER
+        if is_column and labels is not None and len(labels) == size:
+            # If two dimensions give the same codes different labels, neither is used.
             known = self._coords.setdefault(key, labels)
             self._coords[key] = known if known is not None and known.equals(labels) else None
         if key not in self._factors:
@@ -132,12 +115,9 @@ class Groups:
                 continue
             places = np.unravel_index(found - names.slices[name].start, names.shape(name))
             for dim, place in zip(names.dims[name], places, strict=True):
-                if np.array_equal(place, np.arange(len(names.coords[dim]))):
-                    return (
-                        None
-                        if is_invented(dim, names.coords[dim])
-                        else names.coords[dim].rename(dim)
-                    )
+                coords = names.coords[dim]
+                if np.array_equal(place, np.arange(len(coords))):
+                    return None if is_invented(dim, coords) else coords.rename(dim)
         return None
 
     def pick(self, factors: tuple[Factor, ...], table: Array) -> Cell:
@@ -159,7 +139,11 @@ class Groups:
         return picked | {None: float(offsets.flat[0]) if same else _lookup(factors, offsets)}
 
     def _slots(self, cells: Any) -> dict[tuple[str, int], tuple[Array, Array]]:
-        """Line up the cells' first coefficients of each variable, then their second, and so on."""
+        """Arrange the coefficients of some cells in arrays that have one entry for each cell.
+
+        Under ``(name, k)`` are the position and the weight of each cell's k-th coefficient of that
+        variable. The weight is 0 for a cell that has fewer.
+        """
         slots: dict[tuple[str, int], tuple[Array, Array]] = {}
         for at, cell in enumerate(cells):
             seen: dict[str, int] = {}
@@ -176,7 +160,7 @@ class Groups:
 
 
 def _without_common_part(sums: list[Linear]) -> tuple[Linear, list[Linear]]:
-    """Set apart what all groups share, such as the mean of centred effects, from each one's own."""
+    """Split cells into what they all share, such as the mean of centred effects, and the rest."""
     common: Linear = {}
     for key in sums[0] if len(sums) > 1 else ():
         if isinstance(key, int) and all(is_number(each.get(key)) for each in sums):
@@ -220,3 +204,8 @@ def _structure(expression: Expression) -> Hashable:
     if isinstance(expression, Lookup):
         return expression.factor, expression.values.tobytes()
     return repr(expression)
+
+
+def has_names(coords: pd.Index) -> bool:
+    """Whether coordinates are distinct, and do more than count."""
+    return len(set(map(str, coords))) == len(coords) > 0 and not is_counting(coords)

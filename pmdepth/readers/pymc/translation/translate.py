@@ -1,19 +1,19 @@
-"""Turning a linear predictor into terms over its design columns."""
+"""Turn a linear predictor into terms over one flat table of the model's `pm.Data`."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
-from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.designs import Design
 from pmdepth.model.expressions import (
     Apply,
     Constant,
@@ -27,105 +27,114 @@ from pmdepth.model.expressions import (
 )
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.agreement import require_same_design
-from pmdepth.readers.pymc.batch import Frozen
-from pmdepth.readers.pymc.data import TrainingData
-from pmdepth.readers.pymc.graphs import length_name
+from pmdepth.readers.pymc.graphs import input_names, length_name
 from pmdepth.readers.pymc.linear import placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
+from pmdepth.readers.pymc.source import TrainingData
 from pmdepth.readers.pymc.translation.cells import (
-    CONSTANT_ROWS,
     MAX_SIZE,
-    ROWS,
     Cell,
     Choice,
     Known,
-    Symbolic,
-    filled,
     inputs_of,
     parts,
     written,
 )
-from pmdepth.readers.pymc.translation.flat_table import has_names, matrix_columns
-from pmdepth.readers.pymc.translation.graph import evaluate
-from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups
+from pmdepth.readers.pymc.translation.graph import CONSTANT_ROWS, ROWS, Symbolic, evaluate, filled
+from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups, has_names
+
+if TYPE_CHECKING:
+    from pmdepth.readers.pymc.predictor import GraphModel
+
 
 #: The most terms that one product of sums is multiplied out into.
 MAX_EXPANDED = 1000
 
 
-def translate(
-    frozen: Frozen,
-    reader: DesignReader,
-    data: TrainingData,
-    row_data: Sequence[str],
-    fixed: Sequence[str],
-    design: Design,
-) -> Terms:
-    """Return the terms of a predictor whose statistics of the rows are frozen.
+def translate(model: GraphModel, arrays: Sequence[str]) -> Terms:
+    """Return the terms of a model's predictor, whose rows are in some of the named `pm.Data`.
 
-    They are checked against the model's own ``design`` of the training rows.
+    The terms are checked against the model's own design of the training rows.
     """
+    shape = model.roles.row_shape
+    reader, data, design = model.reader, model.data, model.training_design
+    if math.prod(shape) != max(shape):
+        raise NotTranslatableError(
+            f"{model.likelihood.name!r} has shape {shape}, so that a row of its data has several "
+            "predictions"
+        )
+    row_data = _with_rows(data, arrays, max(shape))
+    in_coefficients = input_names(model.linear.coefficients.values())
+    if shared := [name for name in row_data if name in in_coefficients]:
+        raise NotTranslatableError(f"the coefficients depend on {listed(shared)}")
+    if not row_data:
+        raise NotTranslatableError("none of its pm.Data has one value for each row")
+    if mixed := listed(name for name in row_data if name in model.frozen.batch_dependent):
+        raise NotTranslatableError(f"a row's predictor depends on the other rows of {mixed}")
+
     groups = Groups(reader.probe.coefficients, len(design))
     of_matrices = {name: data.columns(name) for name in row_data if data.values[name].ndim == 2}
     dims = {name: data.dims[name][1] for name in of_matrices if data.dims[name]}
-    matrices = matrix_columns(data, of_matrices)
-    result = _evaluated(frozen, groups, data, row_data, matrices)
+    matrices = _matrix_columns(data, of_matrices)
+    result = _evaluated(model, groups, row_data, matrices)
+    # The first result shows which labels belong to groups and columns. The second has those labels.
     for name, own in of_matrices.items():
         if not has_names(own) and (dim := groups.dimension_of(matrices[name], result.cells)):
             dims[name], of_matrices[name] = dim, groups.coefficients.coords[dim]
-    first_matrices, matrices = matrices, matrix_columns(data, of_matrices)
+    first_matrices, matrices = matrices, _matrix_columns(data, of_matrices)
     numbers = [x.name for cell in result.cells.flat for x in inputs_of(cell)]
-    if (
-        groups.relabel([*row_data, *(x for own in matrices.values() for x in own)], numbers)
-        or matrices != first_matrices
-    ):
-        result = _evaluated(frozen, groups, data, row_data, matrices)
+    columns = [*row_data, *(x for own in matrices.values() for x in own)]
+    if groups.relabel(columns, numbers) or matrices != first_matrices:
+        result = _evaluated(model, groups, row_data, matrices)
     outputs = result.cells.ravel()
     if result.row is None or len(outputs) != reader.layout.outputs:
         raise NotTranslatableError("its rows are not those of its pm.Data")
     terms = [Term("intercept", Constant(1.0), np.array(0))] * reader.constant
     for output, cell in enumerate(outputs):
         terms += _terms(cell, output, reader, groups.variables)
+    used = {*input_names([model.linear.predictor]), *in_coefficients} - set(row_data)
+    booleans = [name for name in row_data if data.values[name].dtype == bool]
     translated = Terms(
         tuple(terms),
         tuple(_expression(parts(cell).get(None, 0.0)) for cell in outputs),
         len(reader.columns) + reader.constant,
         matrices,
         {name: str(dim) for name, dim in dims.items() if dim is not None},
-        tuple(
-            column
-            for name in row_data
-            if data.values[name].dtype == bool
-            for column in matrices.get(name, [name])
-        ),
-        tuple(fixed),
+        tuple(column for name in booleans for column in matrices.get(name, [name])),
+        tuple(name for name in data.dims if name in used),
     )
     if not set(translated.inputs) - {ROW_NUMBER.name}:
         raise NotTranslatableError(f"the predictor uses only the length of {listed(row_data)}")
-    rows = {name: data.values[name] for name in row_data}
-    require_same_design(translated, rows | {ROW_NUMBER.name: np.arange(len(design))}, design)
+    table = {name: data.values[name] for name in row_data}
+    require_same_design(translated, table | {ROW_NUMBER.name: np.arange(len(design))}, design)
     return _for_new_rows(translated)
 
 
 def _evaluated(
-    frozen: Frozen,
+    model: GraphModel,
     groups: Groups,
-    data: TrainingData,
     row_data: Sequence[str],
     matrices: Mapping[str, Sequence[str]],
 ) -> Symbolic:
-    inputs = {
-        **data.values,
-        **_coefficients(groups.coefficients),
-        **_rows(data, row_data, matrices),
-    }
+    """Evaluate the predictor with symbols for the coefficients, a row's data and the row count."""
+    data, names = model.data, groups.coefficients
+    # The free variables are among the inputs only where the graph asks for their shapes.
+    inputs = {**model.frozen.others, **data.values}
+    for name, part in names.slices.items():
+        units = [{at: 1.0} for at in range(part.start, part.stop)]
+        inputs[placeholder_name(name)] = Symbolic(filled(names.shape(name), units))
+    for name in row_data:
+        cells = [Input(column) for column in matrices.get(name, [name])]
+        inputs[name] = Symbolic(filled((1, *data.values[name].shape[1:]), cells), 0)
+    for dim in {*data.row_dims, *(dim for name in row_data for dim in data.dims[name][:1])}:
+        if data.values.get(length_name(str(dim))) == groups.n_rows:
+            inputs[length_name(str(dim))] = np.array(ROWS)
     coords = {
         name: [data.coords[str(dim)].rename(dim) if dim in data.coords else None for dim in dims]
         for name, dims in data.dims.items()
     }
-    # The free variables are among the inputs only where the graph asks for their shapes.
     with np.errstate(all="ignore"):
-        return evaluate(frozen.outputs[0], frozen.others | inputs, groups, coords)
+        return evaluate(model.frozen.outputs[0], inputs, groups, coords)
 
 
 def _for_new_rows(terms: Terms) -> Terms:
@@ -139,29 +148,6 @@ def _for_new_rows(terms: Terms) -> Terms:
     if ROW_NUMBER.name in terms.inputs:
         raise NotTranslatableError(f"the predictor {CONSTANT_ROWS}")
     return terms
-
-
-def _coefficients(names: Coefficients) -> dict[str, Symbolic]:
-    return {
-        placeholder_name(name): Symbolic(
-            filled(names.shape(name), [{at: 1.0} for at in range(part.start, part.stop)])
-        )
-        for name, part in names.slices.items()
-    }
-
-
-def _rows(
-    data: TrainingData, row_data: Sequence[str], matrices: Mapping[str, Sequence[str]]
-) -> dict[str, Any]:
-    """Return symbols for the data that have rows, and for the number of rows."""
-    dims = {*data.row_dims, *(dim for name in row_data for dim in data.dims[name][:1])}
-    n_rows = len(data.values[row_data[0]])
-    lengths = (length_name(str(dim)) for dim in dims)
-    inputs: dict[str, Any] = {x: np.array(ROWS) for x in lengths if data.values.get(x) == n_rows}
-    for name in row_data:
-        cells = [Input(column) for column in matrices.get(name, [name])]
-        inputs[name] = Symbolic(filled((1, *data.values[name].shape[1:]), cells), 0)
-    return inputs
 
 
 def _terms(
@@ -192,23 +178,20 @@ def _terms(
 def _term(
     name: str, product: list[Expression], factors: tuple[Factor, ...], places: Array, weights: Array
 ) -> Term:
-    """Return a term, with the constants of groups among its weights so that they are averaged."""
+    """Return a term. Constants of groups join its weights, so that a new group averages them."""
     rest: list[Expression | float] = []
     for part in product:
-        if not (
-            isinstance(part, Lookup) and part.factor.is_group and np.isfinite(part.values).all()
-        ):
+        if not (isinstance(part, Lookup) and part.factor.is_group):
             rest.append(part)
             continue
-        if part.factor not in factors:
-            if weights.size * part.values.size > MAX_SIZE:
-                rest.append(part)
-                continue
-            factors, weights, places = (
-                (*factors, part.factor),
-                weights[..., None],
-                places[..., None],
-            )
+        is_new = part.factor not in factors
+        too_large = is_new and weights.size * part.values.size > MAX_SIZE
+        if too_large or not np.isfinite(part.values).all():
+            rest.append(part)
+            continue
+        if is_new:
+            factors = (*factors, part.factor)
+            weights, places = weights[..., None], places[..., None]
         weights = weights * part.values.reshape([-1 if x is part.factor else 1 for x in factors])
     if not factors:
         rest, weights = [*rest, float(weights)], np.ones(())
@@ -218,7 +201,7 @@ def _term(
 
 
 def _multiplied_out(value: Expression) -> list[list[Expression]]:
-    """Write an expression as a sum of products, as far as that sets group constants apart."""
+    """Write an expression as a sum of products, so that constants of groups become factors."""
     if not isinstance(value, Apply) or not any(isinstance(x, Lookup) for x in walk(value)):
         return [[value]]
     first, last = value.arguments[0], value.arguments[-1]
@@ -241,3 +224,34 @@ def _multiplied_out(value: Expression) -> list[list[Expression]]:
 
 def _expression(value: Known) -> Expression:
     return Constant(value) if isinstance(value, float) else value
+
+
+def _with_rows(data: TrainingData, names: Sequence[str], n_rows: int) -> list[str]:
+    """Return those of the named data that have a value for each row, and not for each group."""
+    found = []
+    for name in names:
+        shape, dims = data.values[name].shape, data.dims[name] or [None] * data.values[name].ndim
+        others = data.fixed_dims - data.row_dims
+        axes = [at for at, n in enumerate(shape) if n == n_rows and dims[at] not in others]
+        axes = [at for at in axes if dims[at] in data.row_dims] or axes
+        if axes and (axes[0] or len(shape) > 2):
+            raise NotTranslatableError(
+                f"{name!r} has shape {shape}, and only a vector, or a matrix with the rows first, "
+                "can be columns of a table"
+            )
+        found += [name] * bool(axes)
+    return found
+
+
+def _matrix_columns(
+    data: TrainingData, coords: Mapping[str, pd.Index]
+) -> dict[str, tuple[str, ...]]:
+    """Name the columns of matrices by their labels, or as ``X[label]`` where those would clash."""
+    labels = {x: tuple(map(str, own)) if has_names(own) else () for x, own in coords.items()}
+    uses = Counter([*data.dims, *(label for own in labels.values() for label in own)])
+    columns = {}
+    for name, own in labels.items():
+        plain = own and all(uses[label] == 1 for label in own)
+        within = own or range(data.values[name].shape[1])
+        columns[name] = own if plain else tuple(f"{name}[{label}]" for label in within)
+    return columns
