@@ -246,6 +246,7 @@ def _of_integers(graph: OnnxGraph, integers: Tensor, rule: Levels) -> Tensor:
 
 
 def _of_numbers(graph: OnnxGraph, numbers: Tensor, rule: Levels) -> Tensor:
+    """Return the code of each double, matched exactly or else in single precision."""
     numbers = graph.where(graph.node("Equal", numbers, 0.0), 0.0, numbers)  # Zero has two signs.
     is_whole = graph.node("Equal", graph.node("Floor", numbers), numbers)
     rounded = _lookup(graph, in_single_precision(numbers), rule.singles, float)
@@ -258,6 +259,8 @@ def _of_numbers(graph: OnnxGraph, numbers: Tensor, rule: Levels) -> Tensor:
 
 
 def _of_texts(graph: OnnxGraph, texts: Tensor, rule: Levels) -> Tensor:
+    """Return the code of each text. It may be a level, or spell a number or a date that is one."""
+
     def matches(pattern: str) -> Tensor:
         return graph.node("RegexFullMatch", texts, pattern=pattern)
 

@@ -128,6 +128,7 @@ class ExportedOutputs:
         return [*(f("subtract", *pair) for pair in pairwise([1.0, *means])), means[-1]]
 
     def _unfamiliar(self, translator: Translator, predictor: Any) -> Any:
+        """Return 1 where the predictor varies more between draws than on any of the fit's rows."""
         draws, f = self.draws, translator.apply
         assert draws is not None and draws.profile is not None
         slopes = draws.slopes(self.model.columns.layout, translator.terms)

@@ -51,14 +51,14 @@ class LevelReader:
         self._name, self._rule, self._unseen = name, rule, unseen
 
     def of_number(self, number: str) -> str:
-        """Return the codes of a double."""
+        """Return the formula for the code of a double."""
         code = self._number_code(number)
         if self._rule.long:
             code = f"CASE WHEN ABS({number}) < {LONG} THEN {code} ELSE {MISSING} END"
         return self._finished(self._or_unseen(number, code))
 
     def of_column(self) -> str:
-        """Return the codes of the table's column."""
+        """Return the formula for the code of the factor's column, whatever its type."""
         rule, dialect, x = self._rule, self._dialect, self._query.source(self._name)
         text = ((rule.instants and dialect.iso_text) or dialect.text).format(x=x)
         is_plain = not rule.numbers and not rule.instants and self._unseen is None

@@ -210,6 +210,7 @@ class Query:
         return f"{name} ({', '.join(columns)}) AS {kept}(VALUES\n{rows}\n)"
 
     def _draw_column(self, numbers: Array, name: str) -> str:
+        """Add an array with an entry for each draw to the query, once, and return its name."""
         key, known = (numbers.shape, numbers.tobytes()), self._draws.names
         if key not in known:
             self._n_numbers += numbers.size

@@ -47,7 +47,6 @@ class Design:
         return len(self.index)
 
     def take(self, which: Array | slice) -> Design:
-        """Select rows by position."""
         at = None if self.positions is None else self.positions[which]
         return Design(self.matrix[which], self.offset[which], self.index[which], self.table, at)
 
@@ -146,6 +145,7 @@ def _with_unused(columns: Columns, matrix: Matrix) -> Matrix:
 
 
 def _positions(columns: Columns, frame: Frame) -> list[int]:
+    """Find the design columns in a table: by name if it uses their names, and else by position."""
     if frame.names is not None and (columns.by_name or set(columns.names) & set(frame.names)):
         return frame.positions(columns.needed)
     labels = frame.names or [""] * frame.width
@@ -162,6 +162,7 @@ def _positions(columns: Columns, frame: Frame) -> list[int]:
 
 
 def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
+    """Take the (rows, outputs) offset from the argument, the table or the model, in that order."""
     shape, names = (len(frame.index), columns.layout.outputs), columns.offset_names
     if isinstance(given, str):
         given = frame.numbers(frame.positions([given]), coerce=True)

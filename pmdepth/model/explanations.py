@@ -20,9 +20,9 @@ from pmdepth.model.scorer import Scorer
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """A model's linear predictor as a baseline and parts, each measured from its average.
+    """Splits a linear predictor into a baseline and a *part* for each term, less its average.
 
-    A part without columns is the offset.
+    An offset that differs between rows is a part that has no columns.
     """
 
     model: Scorer
@@ -30,7 +30,6 @@ class Explanation:
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
-        """The terms, and any offset that differs between rows."""
         if self.draws.profile is None or self.draws.profile.parts is None:
             raise ValueError(
                 "This needs the average of each term, which a file of format version 2 does not "
@@ -93,9 +92,9 @@ class Explanation:
         return [columns[columns < design.matrix.shape[1]] for columns in self.columns]
 
     def _contrasts(self, design: Design) -> Array:
-        """Return the (rows, outputs) weights of the predictor that a row's reasons are about.
+        """Return the (rows, outputs) weights that give the predictor that is explained.
 
-        For unordered classes that is the predicted class's, less the mean over the classes.
+        That is the first predictor, or for unordered classes the predicted class's less their mean.
         """
         each = np.eye(len(self.model.slopes))
         if not self.model.family.unordered:

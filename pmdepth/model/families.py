@@ -201,7 +201,7 @@ class Family:
         return self.link_function.inverse(eta)
 
     def of_each_class(self, means: Array) -> Array:
-        """Turn the probability of passing each cutpoint, on a last axis, into that of each class.
+        """Turn the probabilities of lying above each cutpoint into those of each class.
 
         The means of a softmax or of a regression are returned as they are.
         """

@@ -22,7 +22,7 @@ def can_join(model: Scorer) -> bool:
 
 
 def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
-    """Give a model a further output for each parameter, whose design columns follow its own."""
+    """Add to a model an output for each other parameter, with that parameter's design columns."""
     if not parameters:
         return model
     parts = [model, *parameters.values()]

@@ -118,7 +118,7 @@ def align_together(arrays: Mapping[Any, Any]) -> tuple[dict[Any, Any], pd.Index 
 
 
 def require_one_order(first: Any, moved: list[Any], bare: list[Any]) -> None:
-    """Refuse arrays without labels beside others that had to be put in the order of the first."""
+    """Refuse unlabelled (``bare``) arrays if others were ``moved`` into the first one's order."""
     if moved and bare:
         raise ValueError(
             f"{listed(moved)} and {first!r} have their rows in different orders, and "
@@ -184,7 +184,7 @@ def as_index(labels: Any) -> pd.Index:
 
 
 def _alike(given: pd.Index, wanted: pd.Index) -> bool:
-    """Whether both hold numbers or times of one type, which have only one spelling."""
+    """Whether both hold numbers or times of the same dtype, so that they compare directly."""
     return given.dtype == wanted.dtype and given.dtype.kind in "iufMm"
 
 

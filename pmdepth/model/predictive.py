@@ -116,7 +116,7 @@ def in_groups(
 def sums_by_draw(
     predictive: Predictive, design: Design, members: Any, rng: np.random.Generator | None = None
 ) -> Array:
-    """Return (groups, draws, classes) sums of the means, or with ``rng`` of new observations."""
+    """Sum the means by group, as (groups, draws, classes). With ``rng``, sum new observations."""
     sums, start = np.zeros(()), 0
     for eta in predictive.predictors(design):
         if rng is None:
@@ -129,7 +129,7 @@ def sums_by_draw(
 
 
 def least_cost_labels(predictive: Predictive, design: Design, costs: Array) -> Array:
-    """Return the label of the decision of least expected cost, by (truth, decision) costs."""
+    """Return each row's label of least expected cost. ``costs`` is (true, decided class)."""
     assert predictive.model.classes is not None
     return predictive.model.classes[predictive.decisions(design, costs)]
 

@@ -61,7 +61,7 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
 
 
 def _rounded(means: Array, scales: Any, n_rows: Any) -> Array:
-    """Round means so that their sums are uncertain by several rows of the given scales."""
+    """Round means so coarsely that their sums are off by several rows, each of size ``scales``."""
     steps = 2.0 ** np.ceil(np.log2(np.maximum(4 * scales / n_rows, 1e-300)))
     return np.round(means / steps) * steps + 0.0
 

@@ -119,7 +119,7 @@ def _level_counts(model: Scorer, design: Design) -> list[Array]:
 
 
 def pooled_terms(model: Scorer) -> list[Term]:
-    """Return the terms with a slope for every level, whose columns add up to the covariate."""
+    """Return the terms with a slope for every level. Their columns add up to the covariate."""
     by_level = [x for x in model.terms.terms if x.factors] if model.terms else []
     return [x for x in by_level if x.weights is None and not isinstance(x.value, Constant)]
 

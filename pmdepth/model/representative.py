@@ -149,11 +149,11 @@ class RepresentativeDraws:
 
 
 def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array | None) -> Iterator[Array]:
-    """Yield the (draws, outputs, columns) slopes of each term's extra columns.
+    """Yield the (draws, outputs, columns) slopes that each term has for an unseen group.
 
-    Each draw takes the coefficient of one of the groups, so an unseen group varies as the known
-    ones do. Terms on the same groups take the same one in a draw. The groups are taken at even
-    steps in the order of their ``mean`` coefficients, so that few draws cover their whole range.
+    Each draw borrows the coefficient of one known group, so an unseen group varies as the known
+    ones do. Terms on the same groups borrow from the same one. The groups are sorted by their
+    ``mean`` coefficient and picked at even steps, so that even a few draws cover their range.
     """
     chosen: dict[str, Array] = {}
     for term in (x for x, _, _ in terms.flat_tables if x.n_groups):
@@ -214,7 +214,7 @@ class Predictive:
         return self.model.family.of_each_class(np.concatenate(means))
 
     def decisions(self, design: Design, costs: Array) -> Array:
-        """Return the position of the class of least expected cost, by (truth, decision) costs."""
+        """Return the position of each row's class of least expected cost; see `read_costs`."""
         return (self.mean(design) @ costs).argmin(axis=1)
 
     def observations(self, eta: Array) -> list[Observations]:

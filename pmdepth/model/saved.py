@@ -299,7 +299,7 @@ def _json(value: Any, **options: Any) -> str:
 
 
 def _field(value: Any) -> str:
-    """Give each object of a list its own line, and keep all else on one."""
+    """Write a field's value as JSON on one line, or a list of objects with a line for each."""
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n" + ",\n".join(f"    {_json(item)}" for item in value) + "\n  ]"
     return _json(value)

@@ -61,7 +61,7 @@ class Term:
         return math.prod(sizes) if sizes else 0
 
     def by_group(self) -> tuple[Array, Array]:
-        """Return the columns and the weights as (combinations of other levels, groups)."""
+        """Return `columns` and `weights` as matrices that have a column for each group."""
         columns = self.columns.reshape(-1, self.n_groups or 1)
         weights = np.ones(columns.shape) if self.weights is None else self.weights
         return columns, weights.reshape(columns.shape)
@@ -246,7 +246,7 @@ class Terms:
 
 
 def averages_groups(new_groups: str) -> bool:
-    """Check the argument ``new_groups``, and tell whether it accepts unseen groups."""
+    """Check the argument ``new_groups``, and return whether unseen groups get the average."""
     if new_groups not in ("error", "population"):
         raise ValueError(f"new_groups must be 'error' or 'population'; got {new_groups!r}.")
     return new_groups == "population"

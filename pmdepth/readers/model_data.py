@@ -166,7 +166,7 @@ class ModelData:
         return LabelledRows(design, design.beside(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:
-        """Read a hypothesis as coefficients: a vector, values by variable, or a finished model."""
+        """Return the coefficients of a point: a vector, values by variable, or a fitted model."""
         if (other := model_of(point)) is not None:
             start = np.zeros(self.coefficients.size)
             if other._scorer.coefficients.labels == self.coefficients.labels:
@@ -184,7 +184,7 @@ class ModelData:
         return as_vector(self.coefficients, point, what)
 
     def is_source_of(self, model: LinearModel) -> bool:
-        """Whether a model is a fit to these very draws and rows."""
+        """Whether a model was fitted to this same object."""
         return getattr(model, "_data", None) is self
 
     def beside(self, others: OtherModels) -> ModelData:

@@ -130,7 +130,7 @@ def _plain(name: str) -> str:
 
 
 def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str, Array]:
-    """Count all the columns of one coefficient, one for each class, as one term."""
+    """In discrete choice, join the columns that one coefficient multiplies into one term."""
     layout, joined = data.columns.layout, {}
     for name, own in terms.items() if layout.further else ():
         used = np.isin(layout.columns, own)

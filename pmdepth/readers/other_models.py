@@ -69,9 +69,9 @@ class OtherModel:
         return 1 - self.other.threshold if self._is_reversed else self.other.threshold
 
     def predictor(self, design: Design) -> Array:
-        """Return the (rows, outputs) predictor that gives the other model's means by our link.
+        """Return the (rows, outputs) predictor that gives its means under the draws' link.
 
-        The design's own offset is taken off, since it is added to every hypothesis.
+        The design's own offset is subtracted, since it is added to every hypothesis.
         """
         parts = chunks(len(design), stored_width(design.matrix), BLOCK_CELLS)
         try:
@@ -112,7 +112,7 @@ class OtherModel:
 
     @property
     def _class_order(self) -> Array:
-        """The place of each of our classes among the other's. Other names go by position."""
+        """Where each of the draws' classes is among its own. With no name shared, in order."""
         ours, theirs = self.own.classes, self.other.classes
         assert ours is not None and theirs is not None
         found = locate(theirs, ours)
@@ -132,6 +132,7 @@ class OtherModel:
         return ranked and self._class_order[0] > 0
 
     def _outputs(self, design: Design) -> Array:
+        """Return the other model's own predictor, from whichever form of the rows it reads."""
         own, other, offset = self.own, self.other, None
         table: Any = design.columns()
         if own.terms is not None:

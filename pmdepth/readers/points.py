@@ -183,7 +183,7 @@ def _flat(names: Coefficients, name: str, value: Any, what: str) -> Array:
 
 
 def outside(mode: Array, draws: Array) -> Array:
-    """Mark the entries of a mode that lie outside the draws, which are along the leading axes."""
+    """Mark the entries of a mode that lie outside the range of the draws."""
     leading = tuple(range(draws.ndim - np.ndim(mode)))
     low, high = draws.min(axis=leading), draws.max(axis=leading)
     # A mode on the edge of the support lies just beyond the draws.

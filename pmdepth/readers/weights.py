@@ -70,7 +70,7 @@ def read_weights(
 
 
 def insisted(found: ImportanceWeights, cure: str) -> ImportanceWeights:
-    """Keep weights that the user insists on, with a warning if they are unreliable."""
+    """Keep weights even if they are unreliable, as ``smooth=False`` asks, but warn if so."""
     if found.doubt is None:
         return found
     warning = (
@@ -172,6 +172,7 @@ def _log_ratios(given: Any, trace: Trace, shape: tuple[int, ...]) -> Array:
 
 
 def _named(name: str, trace: Trace) -> xr.DataArray:
+    """Find the trace's variable that ``log_weights`` names, outside its prior and warmup."""
     if not trace:
         raise ValueError(
             f"log_weights={name!r} names a variable of a trace, but the draws are an array. Pass "

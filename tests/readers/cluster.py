@@ -1,8 +1,8 @@
 """Checks on a Dask cluster, which `test_dask.py` runs as a program.
 
-A cluster's scheduler and client run in threads of the process that starts it. Inside pytest, any
-warning in those threads would become an exception that stops them, and a test would wait for ever.
-Their sockets would also be collected as garbage during later tests, which would then fail.
+A cluster's scheduler and client run in threads of the process that starts it. Inside pytest a
+warning in those threads is an exception, which can stop them and leave a test waiting. Their
+sockets can also be collected as garbage during a later test, and the warning then fails that test.
 """
 
 import os

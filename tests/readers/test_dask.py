@@ -19,7 +19,7 @@ NAMES = ["one", "u", "v", "w"]
 FORMS = {
     "array": lambda X: da.from_array(X, chunks=(700, 2)),
     "unknown chunks": lambda X: (x := da.from_array(X, chunks=(700, 4)))[x[:, 0] > 0],
-    "frame": lambda X: dd.from_pandas(pd.DataFrame(X, columns=NAMES), npartitions=20),
+    "frame": lambda X: dd.from_pandas(pd.DataFrame(X, columns=NAMES), npartitions=5),
     "empty partition": lambda X: dd.from_pandas(
         pd.DataFrame(np.vstack([0 * X, X]), columns=NAMES), npartitions=5
     ).query("one > 0"),
@@ -37,7 +37,8 @@ def problem(rng):
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.slow
-def test_every_form(problem, form, family):
+def test_every_form(problem, monkeypatch, form, family):
+    monkeypatch.setattr("pmdepth.model.dask.FAN_IN", 3)  # So that results are merged in two rounds.
     draws, X, y = problem
     local = pmd.median(draws, X, family=family)
     fit = pmd.median(draws, FORMS[form](X), family=family)
