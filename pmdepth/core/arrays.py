@@ -17,6 +17,14 @@ Matrix: TypeAlias = Array | sparse.csr_array
 #: Cells of a rows-by-draws product that exist at once: few enough to stay in the cache.
 CHUNK_CELLS = 2**19
 
+#: Each product reads all the draws, so it should take at least so many rows, as long as it has no
+#: more than so many cells (32 MiB).
+CHUNK_ROWS, MOST_CELLS = 64, 2**22
+
+#: Sparse rows are multiplied in groups if so many of them, on average, use the same columns, and
+#: the right-hand factor has at least so many columns.
+GROUP, NARROW = 4, 32
+
 
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
@@ -70,20 +78,6 @@ def count_true(chosen: Array) -> Array:
     return np.bitwise_count(packed).sum(axis=1)
 
 
-#: Each product reads all the draws, so it should take at least so many rows, as long as it has no
-#: more than so many cells (32 MiB).
-CHUNK_ROWS, MOST_CELLS = 64, 2**22
-
-#: Sparse rows are multiplied in groups if so many of them, on average, use the same columns.
-GROUP = 4
-
-#: Otherwise the columns that at least one row in so many uses are multiplied as a dense matrix.
-COMMON = 8
-
-#: Neither of those saves time if the right-hand factor has fewer columns than this.
-NARROW = 32
-
-
 def row_chunks(n_rows: int, width: int) -> Iterator[slice]:
     """Cut rows into the slices that multiply an array of this width fastest."""
     return chunks(n_rows, width, min(max(CHUNK_CELLS, CHUNK_ROWS * width), MOST_CELLS))
@@ -96,27 +90,18 @@ def products(matrix: Matrix, right: Array) -> Iterator[tuple[slice | Array, Arra
     together as a small dense matrix. That is several times faster than a sparse product.
     """
     parts = row_chunks(matrix.shape[0], right.shape[1])
-    if isinstance(matrix, np.ndarray) or right.shape[1] < NARROW:
+    plain = isinstance(matrix, np.ndarray) or right.shape[1] < NARROW
+    if plain or (groups := _grouped_by_columns(matrix)) is None:
         yield from ((part, matrix[part] @ right) for part in parts)
-    elif (groups := _grouped_by_columns(matrix)) is not None:
-        order, columns, cells, starts_group = groups
-        for part in parts:
-            some, their_columns = cells[part], columns[part]
-            product = np.empty((len(some), right.shape[1]), right.dtype)
-            starts = np.flatnonzero(starts_group[part][1:]) + 1
-            for start, stop in itertools.pairwise([0, *starts, len(some)]):
-                np.matmul(some[start:stop], right[their_columns[start]], out=product[start:stop])
-            yield order[part], product
-    else:
-        is_common = COMMON * np.bincount(matrix.indices, minlength=len(right)) > matrix.shape[0]
-        common = np.flatnonzero(is_common)
-        cells, common_right, rest = matrix[:, common].toarray(), right[common], matrix.copy()
-        rest.data[is_common[rest.indices]] = 0
-        rest.eliminate_zeros()
-        for part in parts:
-            product = rest[part] @ right
-            product += cells[part] @ common_right if len(common) else 0
-            yield part, product
+        return
+    order, columns, cells, starts_group = groups
+    for part in parts:
+        some, their_columns = cells[part], columns[part]
+        product = np.empty((len(some), right.shape[1]), right.dtype)
+        starts = np.flatnonzero(starts_group[part][1:]) + 1
+        for start, stop in itertools.pairwise([0, *starts, len(some)]):
+            np.matmul(some[start:stop], right[their_columns[start]], out=product[start:stop])
+        yield order[part], product
 
 
 def _grouped_by_columns(matrix: sparse.csr_array) -> tuple[Array, Array, Array, Array] | None:

@@ -16,23 +16,23 @@ KAPPAS = 2.0 ** np.arange(-8, 4)
 
 
 def from_gibbs(gibbs: float, depth: float, delta: float = 0.0) -> float:
-    """Bound a hypothesis's error by that of a random draw (Theorem 4)."""
+    """Bound a hypothesis's error, given its depth and the error of a random draw (Theorem 4)."""
     return gibbs / depth + delta if depth > 0 else math.inf
 
 
 def pac_bayes(gibbs: float, kl: float, n_rows: int, failure: float) -> float:
-    """Bound the Gibbs error on new rows by that on ``n_rows`` (Theorem 5, before the depth)."""
+    """Bound a random draw's error on new rows, given its error on ``n_rows`` (Theorem 5)."""
     complexity = (kl + math.log(len(KAPPAS) / failure)) / n_rows
     return float(np.min((KAPPAS * gibbs + complexity) / -np.expm1(-KAPPAS)))
 
 
 def breakdown(depth: float, rarest: float) -> float:
-    """Bound the median's breakdown point, given the smallest side of any vote (Theorem 9)."""
+    """Bound the breakdown point, given the least share on either side of any vote (Theorem 9)."""
     return max(depth - rarest, 0) / 2
 
 
 def share_error(n_draws: float, n_shares: int, failure: float) -> float:
-    """Return the error that none of so many shares exceeds, by Hoeffding's two-sided bound."""
+    """Return Hoeffding's bound on all the shares' errors, at a confidence of 1 - ``failure``."""
     return math.sqrt(math.log(2 * n_shares / failure) / (2 * n_draws))
 
 

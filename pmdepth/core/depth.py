@@ -54,7 +54,7 @@ def merged_min(blocks: Sequence[LowestDepths], aside: int) -> float:
 
 
 def set_aside(delta: float, n_rows: int) -> int:
-    """Return floor(delta x rows), reading 0.29 of 100 as 29 although their product is less."""
+    """Return floor(delta x rows). Rounding first makes 0.29 of 100 rows 29, and not 28."""
     if not isinstance(delta, Real):
         raise TypeError(f"delta must be a number, the share of rows to set aside; got {delta!r}.")
     if not 0 <= delta < 1:
@@ -203,7 +203,7 @@ def _row_depths(
 def _shallow_ceilings(
     posterior: WeightedDraws, kind: PredicateKind, count: int, predicates: Predicates
 ) -> Array:
-    """Return the vote's depths as (1, rows), in the way of `shallow_depths`."""
+    """Return the vote's (1, rows) depths: exact on the ``count`` worst rows, bounds elsewhere."""
     bounds = predicates.row_min(kind.ceiling_bounds(posterior, predicates))[None]
     counter = partial(count_block, posterior, kind, np.empty((0, len(posterior.origin))))
     return _count_lowest(bounds, lambda some: counter(some).ceiling, predicates, count)

@@ -162,13 +162,13 @@ def _multipliers(matrix: Array, floor: Array) -> Array:
 
 
 def _contradicts(matrix: Array, floor: Array, multipliers: Array) -> bool:
-    """Tell whether the inequalities add up to the claim that zero is positive."""
+    """Tell whether the inequalities, weighted by the multipliers, add up to a contradiction."""
     residual = np.linalg.norm(multipliers @ matrix)
     return bool(multipliers @ floor > 0 and residual <= CANCELLED * multipliers.sum())
 
 
 def roomiest_step(matrix: Matrix, floor: Array) -> Array | None:
-    """Ask HiGHS for a step that meets every inequality, though it may not be the shortest."""
+    """Ask HiGHS for any step with ``matrix @ step >= floor``. It may not be the shortest."""
     rank = matrix.shape[1]
     found = linprog(
         np.append(np.zeros(rank), -1),

@@ -121,6 +121,6 @@ class MonteCarloError:
         return (agree - share.round(12)) * weights
 
     def _variance(self, agree: Array) -> Array:
-        """Return the variance of each share of (series, chain, draw)."""
+        """Return the variance of each share, given which (series, chain, draw) agree."""
         influence = self._influence(agree) * agree[0].size
         return (influence**2).mean(axis=(1, 2)) / self.ess(influence)

@@ -71,6 +71,7 @@ def clip_tails(draws: Array, weights: Array) -> tuple[Array, Array, float]:
         middle = weighted_median(columns, weights)
         sizes = np.abs(columns - middle)
         ordered = np.sort(sizes[even].T)
+        # The median and the 90th percentile of the deviations that exceed rounding.
         apart = (ordered > ROUNDING * np.abs(middle)[:, None]).sum(axis=1)
         typical, bulk = (ordered[np.arange(len(apart)), -1 - apart // k] for k in (2, 10))
         rms = np.hypot.reduce(sizes * np.sqrt(weights / weights.sum())[:, None])

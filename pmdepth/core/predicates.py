@@ -62,7 +62,7 @@ class Predicates:
         return Predicates(taken.matrix, taken.offset, self.per_row)
 
     def take_whole(self, which: Array) -> Predicates:
-        """Select users' rows as `take_rows` does, in the storage that `stack` chooses."""
+        """Select users' rows by position, as a dense matrix unless there are many coefficients."""
         return stack([self.take_rows(which)])
 
     def by_row(self, values: Array) -> Array:

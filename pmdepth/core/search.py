@@ -93,10 +93,10 @@ def deepest(
     """
     rank = posterior.basis.shape[1]
     affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
-    start = thinned(posterior, start).take(slice(affordable))
+    # Few group effects are ever constrained by a row, so they need fewer predicates each.
     batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
     batch = min(batch, affordable)
-    working, added = _WorkingSet([], []), start
+    working, added = _WorkingSet([], []), thinned(posterior, start).take(slice(affordable))
     level, point, known = 1.0, posterior.origin, None
     while len(added):
         working.predicates.append(added)

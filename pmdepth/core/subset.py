@@ -53,7 +53,7 @@ def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
 
 
 def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
-    """Pick single predicates from a subset whose rows have very many, as pairs of classes do."""
+    """Reduce a subset to single predicates if it has too many, as many pairs of classes give."""
     if len(predicates) <= EXCESS * _size(posterior):
         return predicates
     return subset(posterior, LocalBlocks([partial(predicates.take, slice(None))]))
@@ -120,7 +120,7 @@ def _smallest_keys(
         last = min(looked_at, len(keys)) - 1
         near = np.flatnonzero(keys <= np.partition(keys, last)[last])
         taken = predicates.take_rows(near)
-        # Not BLAS, whose rounding depends on a row's position: equal rows must match to the bit.
+        # Equal rows must match to the bit, so BLAS is avoided: its rounding depends on position.
         if isinstance(taken.matrix, np.ndarray):
             mixed = taken.by_row(np.einsum("ij,j->i", taken.matrix, multipliers) + taken.offset)
         else:

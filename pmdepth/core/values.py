@@ -201,7 +201,7 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
 
 
 def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
-    """Return the depth that the median of any draws has. It is exact unless some are tied there."""
+    """Return the depth of a median of so many draws. Only ties can make the ceiling higher."""
     size = len(posterior.draws)
     least = np.round((size + 1) // 2 / size, 14) if posterior.uniform else 0.5 - SHARE_TIE
     return np.full(len(predicates), least)

@@ -112,7 +112,7 @@ def _rows_to_check(few: Predictive, design: Design) -> Design:
 
 
 def _traits(few: Predictive, design: Design) -> Array:
-    """Return each row's spread, and its last linear predictor under the first and last draws."""
+    """Return three numbers that tell rows apart: the spread, and a predictor under two draws."""
     parts = [
         np.column_stack([few.spread(eta), np.nan_to_num(eta[:, [0, -1], -1], neginf=0)])
         for eta in few.predictors(design)
@@ -177,7 +177,7 @@ class _AccuracyCheck:
         return not (rows_fail.any() or (abs(missed) > TOTAL_ERROR * totals + self.floor).any())
 
     def _misses(self, prefix: Predictive) -> Array:
-        """Return the differences. They are infinite where only one of the two has a valid mean."""
+        """Return the error in each mean. It is infinite where only one of the two means exists."""
         means = prefix.mean(self.rows).clip(-1e150, 1e150)
         both_or_neither = np.isnan(means) == np.isnan(self.means)
         return np.where(both_or_neither, np.nan_to_num(means - self.means), np.inf)

@@ -131,7 +131,7 @@ def small_warnings(problem: Problem, path: TermPath) -> list[str]:
 
 
 def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoint, Solution]:
-    """Choose terms on the working rows, and add rows until their point is as deep on all."""
+    """Choose so many terms on the working rows, adding rows until the depth holds on all rows."""
     best, blocks = search.best_of_size(size), problem.blocks()
     if count := set_aside(problem.delta, len(problem.data.design)):
         if not best.fit.basis.shape[1]:  # There is only one point, so nothing is left to search.

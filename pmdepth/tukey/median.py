@@ -179,7 +179,7 @@ def _median_on_spike(whitened: WhitenedDraws) -> list[Array]:
 
 
 def _snapped(whitened: WhitenedDraws, point: Array) -> Array:
-    """Round each coefficient to a draw's value that it nearly equals, so a spike at 0 gives 0."""
+    """Round each coefficient to a draw's value that it nearly equals, such as a spike's."""
     gaps = np.abs(whitened.draws - point)
     nearest = gaps.argmin(axis=0), np.arange(len(point))
     tied = gaps[nearest] <= 4 * whitened.tie * np.abs(whitened.basis).sum(axis=1)

@@ -151,7 +151,7 @@ def unit(vectors: Array) -> Array:
 
 
 def _units(draws: Array) -> Array:
-    """Return powers of two that keep squares from overflowing or vanishing, and change no digit."""
+    """Return a power of two near each column's size, so that squares cannot overflow or vanish."""
     return np.ldexp(1.0, np.frexp(np.abs(draws).max(axis=0))[1] - 1)
 
 

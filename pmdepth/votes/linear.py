@@ -1,21 +1,30 @@
-"""The searches among linear rules, and among kernel rules, which are linear in other features."""
+"""The searches among linear rules, and among kernel rules, which are linear in other features.
+
+There are no draws of coefficients to give a centre and a covariance. The logistic regression of the
+shares on the rows gives both instead, as if the shares were observed data.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import helmert
+from scipy.special import log_softmax, softmax
 
 from pmdepth.core.arrays import Array, dense
-from pmdepth.core.blocks import Report
+from pmdepth.core.blocks import Report, silent
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.layout import Layout
+from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.predictive import temperature
-from pmdepth.core.trimming.search import TrimmedPoint
+from pmdepth.core.search import bisect
+from pmdepth.core.trimming.constraints import RowConstraints, best_options, distinct
+from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
@@ -24,7 +33,6 @@ from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.points import as_vector
 from pmdepth.votes.kernels import CheckedKernel, GaussianKernel, Kernel, KernelFeatures, KernelRule
-from pmdepth.votes.linear_search import SharesProblem, whitened
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 #: The most slopes, which is columns times (classes - 1). The search holds a matrix of its square.
@@ -36,6 +44,17 @@ MAX_LANDMARKS = 400
 _CONSTANT_FIT = 1e-6
 #: The temperature is fitted on about this many rows at most.
 _TEMPERED_ROWS = 2_000
+
+#: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
+#: changing a decision, so this excludes only rules that sit exactly on a row's cut.
+CLASS_MARGIN = 1e-2
+#: The ridge penalty on standardised slopes. Without it, unanimous votes would make them infinite.
+SLOPE_PENALTY = 0.1
+#: The penalty on a score's mean square, which bounds the intercept when one class has every vote.
+SCORE_PENALTY = 1e-4
+#: With more rows than this, the centre is fitted to a random sample of them.
+CENTRE_ROWS = 20_000
+_NEWTON_STEPS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +97,7 @@ class LinearSearch:
         return Coefficients({**dims, "coef": tuple(coords)}, coords)
 
     def _candidate(self, point: Array) -> Candidate:
-        """Make a rule of slopes on the features, tempered so that it predicts the shares."""
+        """Make a rule from slopes on the features, with a temperature fitted to the votes."""
         shares, (features, _, to_features) = self.problem.votes.shares, self._features
         point = np.diff(point) if shares.shape[1] == 2 else point
         some = slice(None, None, len(shares) // _TEMPERED_ROWS + 1)
@@ -97,7 +116,7 @@ class LinearSearch:
         matrix = _matrix(self.problem, self.intercept)
         if not matrix.any():
             raise ValueError("X holds only zeros, which decide nothing. Pass intercept=True.")
-        to_features, penalty = whitened(matrix)
+        to_features, penalty = _whitened(matrix)
         return matrix @ to_features, penalty, to_features
 
     @cached_property
@@ -183,3 +202,156 @@ def require_linear_size(rows: int, classes: int, width: int) -> None:
         )
     if rows > (most := MAX_CELLS // 4 // (width + classes**2)):
         raise ValueError(f"X has {rows:,} rows and the limit here is {most:,}. Pass a sample.")
+
+
+@dataclass(frozen=True, eq=False)
+class SharesProblem:
+    """The `TrimmedProblem` of class shares. A point holds a column of slopes for each class."""
+
+    features: Array  # (rows, width)
+    penalty: Array  # (width, width): the quadratic penalty on the slopes of the regression.
+    shares: Array  # (rows, classes)
+    counts: Array  # How many of the user's rows each of these rows stands for.
+    centre: Array  # (width, classes)
+    basis: Array  # (width, classes, rank): takes a step in standard deviations to slopes.
+    report: Report = silent
+
+    @classmethod
+    def of(cls, features: Array, penalty: Array, shares: Array) -> SharesProblem:
+        some = np.sort(np.random.default_rng(0).permutation(len(shares))[:CENTRE_ROWS])
+        centre, basis = _regression(features[some], penalty, shares[some])
+        return cls(features, penalty, shares, np.ones(len(shares), int), centre, basis)
+
+    def fitted(self, shares: Array) -> Array:
+        """Return the slopes of the logistic regression of any shares on the rows."""
+        own = shares is self.shares
+        return (self if own else self.of(self.features, self.penalty, shares)).centre
+
+    @property
+    def cells(self) -> int:
+        return self.features.shape[1] + self.shares.shape[1] ** 2
+
+    def median(self, count: int, report: Report) -> TrimmedResult:
+        """Seek the deepest point on all but ``count`` rows."""
+        problem = replace(self, report=report)
+        point = problem.deepest_on(np.arange(len(self.shares)), self.centre)
+        if self.shares.shape[1] > 2:  # A row may allow several classes, which must be searched.
+            plain = deepest_trimmed(problem, 0, point, report)
+        else:
+            plain = TrimmedResult(TrimmedPoint.of(self, 0, point), True, "")
+        return deepest_trimmed(problem, count, plain.best.point, report) if count else plain
+
+    def take(self, which: Array) -> SharesProblem:
+        features, shares, counts = self.features[which], self.shares[which], self.counts[which]
+        return replace(self, features=features, shares=shares, counts=counts)
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    def trimmed_ceiling(self, count: int) -> float:
+        return trimmed_min(self.shares.max(axis=1), count)
+
+    def depths(self, point: Array, count: int = 0) -> Array:
+        return self.shares[np.arange(len(self.shares)), (self.features @ point).argmax(axis=1)]
+
+    def point(self, step: Array) -> Array:
+        return self.centre + self.basis @ step
+
+    def deepest_on(self, kept: Array, guide: Array) -> Array:
+        rows = self.take(np.sort(kept))
+        preference = rows.features @ guide
+        step = np.zeros(self.basis.shape[2])
+
+        def consistent(level: float) -> Array | None:
+            nonlocal step
+            constraints = rows._constraints(level)
+            held = best_options(np.where(constraints.open, preference, -np.inf))
+            found = None if constraints.hopeless else constraints.attempt(held, step)[0]
+            step = step if found is None else found
+            return found
+
+        levels = rows.shares[rows.shares <= rows.trimmed_ceiling(0)]
+        return self.point(bisect(levels, consistent, self.report))
+
+    def constraints(self, level: float) -> RowConstraints:
+        """Require each distinct row's predicted class to have a share of ``level`` or more."""
+        return self._distinct._constraints(level)
+
+    def _constraints(self, level: float) -> RowConstraints:
+        allowed = self.shares >= level - SHARE_TIE
+        # On a row of zeros every class ties, and the first is picked.
+        moves = self._sd > 0
+        options = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
+        # Under each option, its class must lead every class that is not allowed.
+        row, leader, other = np.nonzero(options[:, :, None] & (~allowed & moves[:, None])[:, None])
+        each = np.eye(allowed.shape[1])
+        loadings = (each[leader] - each[other]) / self._sd[row, None]
+        floor = CLASS_MARGIN - np.einsum("ij,ij->i", self._scores[row], loadings)
+        option = row * len(each) + leader
+        return RowConstraints(
+            self.features, self.basis, row, loadings, floor, option, options, self.counts
+        )
+
+    @cached_property
+    def _distinct(self) -> SharesProblem:
+        first, counts = distinct(np.column_stack([self.features, self.shares]))
+        return replace(self.take(first), counts=counts)
+
+    @cached_property
+    def _scores(self) -> Array:
+        return self.features @ self.centre
+
+    @cached_property
+    def _sd(self) -> Array:
+        """The standard deviation of the gap between two classes on each row, over all pairs."""
+        width, classes, _ = self.basis.shape
+        root = np.linalg.qr(self.basis.reshape(width, -1).T, mode="r")
+        return np.linalg.norm(self.features @ root.T, axis=1) * (2 / (classes - 1)) ** 0.5
+
+
+def _whitened(matrix: Array) -> tuple[Array, Array]:
+    """Return a map from a design to orthonormal features, and the penalty on their slopes.
+
+    The penalty is on the design's standardised slopes, so units change no decision.
+    """
+    size = np.abs(matrix).max(axis=0)
+    size[size == 0] = 1
+    scaled = matrix / size
+    _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    real = lengths > ROUNDING * lengths[0]
+    to_features = axes[real].T / lengths[real] * len(matrix) ** 0.5
+    standardised = scaled.std(axis=0)[:, None] * to_features
+    penalty = SLOPE_PENALTY * standardised.T @ standardised + SCORE_PENALTY * np.eye(real.sum())
+    return to_features / size[:, None], penalty
+
+
+def _regression(features: Array, penalty: Array, shares: Array) -> tuple[Array, Array]:
+    """Return the slopes of least cross-entropy to the shares, and a root of their covariance."""
+    width, contrasts = features.shape[1], helmert(shares.shape[1])
+    free = len(contrasts)
+
+    def loss(slopes: Array) -> float:
+        fit = (shares * log_softmax(features @ slopes @ contrasts, axis=1)).sum()
+        return float((slopes * (penalty @ slopes)).sum() / 2 - fit)
+
+    slopes = np.zeros((width, free))
+    for _ in range(_NEWTON_STEPS):
+        proba = softmax(features @ slopes @ contrasts, axis=1)
+        gradient = features.T @ (proba - shares) @ contrasts.T + penalty @ slopes
+        mean = proba @ contrasts.T
+        curvature = np.empty((width, free, width, free))
+        for one, other in zip(*np.triu_indices(free), strict=True):
+            weights = proba @ (contrasts[one] * contrasts[other]) - mean[:, one] * mean[:, other]
+            block = features.T @ (features * weights[:, None]) + (one == other) * penalty
+            curvature[:, one, :, other] = curvature[:, other, :, one] = block
+        square = curvature.reshape(width * free, -1)
+        step = np.linalg.solve(square, gradient.ravel()).reshape(width, free)
+        if (gain := (step * gradient).sum()) < 1e-10:
+            break
+        before, length = loss(slopes), 1.0
+        while length > 1e-6 and loss(slopes - length * step) > before - length * gain / 4:
+            length /= 2
+        slopes = slopes - length * step
+    scale = np.sqrt(np.diag(square))
+    root = np.linalg.inv(np.linalg.cholesky(square / scale / scale[:, None])).T / scale[:, None]
+    return slopes @ contrasts, contrasts.T @ root.reshape(width, free, -1)

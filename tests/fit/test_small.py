@@ -71,7 +71,8 @@ def test_the_choice_is_that_of_enumeration(seed, shape, decides):
 @pytest.mark.parametrize("delta", [0, 0.05])
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 @pytest.mark.slow
-def test_depth_is_recounted_and_never_falls(rng, family, delta):
+def test_depth_is_recounted_and_never_falls(rng, monkeypatch, family, delta):
+    monkeypatch.setattr("pmdepth.core.trimming.conflicts.SOLVES", 50)  # It holds at any budget.
     draws, X = table(rng, 60)
     count = reference.decision_depths if family == "bernoulli" else reference.value_depths
     fits = [pmd.median(draws, X, family=family, delta=delta, max_terms=k) for k in range(7)]

@@ -199,7 +199,7 @@ class TermSearch:
         return None if found is None else SmallPoint(choice, found[1], found[0], fit)
 
     def _ranked(self, choices: Iterable[TermChoice], best: list[SmallPoint]) -> list[SmallPoint]:
-        """Merge choices into the few best. A choice is solved only if it could be among them."""
+        """Add choices to the `BEAM` best so far. Each is solved only if it could be among them."""
         for choice in self._by_loss(choices):
             needed = 0.0
             if len(best) == BEAM:

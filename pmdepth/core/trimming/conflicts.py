@@ -57,7 +57,7 @@ class ConflictSearch:
         self.rng = np.random.default_rng(0)
 
     def budget(self) -> str:
-        """Name the parts of the budget that were drawn on."""
+        """Describe the budget in words, leaving out the methods that were not used."""
         parts = [f"{self.all_solves:,} quadratic programs"]
         if self.branches < BRANCHES:
             parts.append(f"{BRANCHES:,} branchings")
@@ -180,7 +180,7 @@ class ConflictSearch:
         return None if found.x is None else found.x.reshape(n_rows, options) > 0.5
 
     def _solve_node(self, held: Array, aside: list[int], spare: int, hint: Array) -> _Outcome:
-        """Search depth first from these choices. A failure with branches to spare is a proof."""
+        """Search depth first for a step. Failing within the budget proves that there is none."""
         if self.branches <= 0 or held.sum() > DEEPEST:
             self.branches = 0
             return set()

@@ -106,7 +106,7 @@ class RowConstraints:
 
 
 def best_options(room: Array) -> Array:
-    """Mark the option of each row that has the most room, unless all are closed."""
+    """Mark each row's option of greatest ``room``, if the row has any option."""
     return (np.arange(room.shape[1]) == room.argmax(axis=1)[:, None]) & (room > -np.inf)
 
 

@@ -87,8 +87,9 @@ class DrawsProblem:
         )
 
     def _bands(self, level: float) -> Array:
-        """Return the distinct rows' bands. If they fit, the counts are kept for other levels."""
+        """Return the distinct rows' bands, and keep their counts, if few, for other levels."""
         predicates, n_draws = self._whitened[0], len(self.posterior.draws)
+        # Counts without their tails serve every level that lies nearer one half.
         tail = max(min(level, 1 - level), 0)
         counts = next((kept for least, kept in self._counts.items() if least <= tail), None)
         if counts is None:
