@@ -174,7 +174,7 @@ def is_variational(candidate: Any) -> bool:
 
 
 def read_variational(approx: Any) -> tuple[GaussianApproximation | None, str]:
-    """Return the Gaussian of a fit as it stands now, None if it is not ADVI, and its name."""
+    """Return the Gaussian of a result of `pm.fit`, or None if it is not ADVI, and its name."""
     import pytensor
     from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
 

@@ -217,7 +217,7 @@ class _Start(NamedTuple):
 
     @property
     def nearness(self) -> float:
-        """The evidence lower bound, with the worst tenth of the ratios raised to the rest.
+        """The evidence lower bound, with the lowest tenth of the log ratios winsorised.
 
         Otherwise one draw of no density would make every Gaussian equally bad.
         """

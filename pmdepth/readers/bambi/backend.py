@@ -55,7 +55,6 @@ def response_term(model: Any) -> Any:
 
 
 def trace_name(term: Any) -> str:
-    """Return the name of a term or a parameter in the trace."""
     return term.alias or term.name
 
 
@@ -87,7 +86,6 @@ class Backend:
         return [x.name for x in self.model.free_RVs]
 
     def dims(self, name: str) -> tuple[str, ...]:
-        """Return the dimensions of a variable in the PyMC model."""
         return tuple(self.model.named_vars_to_dims.get(name, ()))
 
     def trace_dims(self, name: str) -> tuple[str, ...]:
@@ -97,7 +95,7 @@ class Backend:
 
     @property
     def trace_names(self) -> list[str]:
-        """The variables of Bambi's trace, but for those that have a value for each row."""
+        """The variables of Bambi's trace, except those that have a value for each row."""
         normals = set(self.noncentred.values())
         names = [x.name for x in self.model.free_RVs + self.model.deterministics]
         return [name for name in names if name not in normals and ROW_DIM not in self.dims(name)]

@@ -127,7 +127,6 @@ class FormulaTerm(NamedTuple):
 
     @classmethod
     def of(cls, term: Any, data: pd.DataFrame) -> FormulaTerm:
-        """Copy one of Bambi's terms, whose training rows are ``data``."""
         factors = tuple(FormulaFactor.of(x, data, groups) for x, groups in _components(term))
         return cls(term.name, None if term.kind == "offset" else trace_name(term), factors)
 

@@ -54,7 +54,6 @@ class Response:
 
     @classmethod
     def of(cls, model: Any, family: Family, data: pd.DataFrame) -> Response:
-        """Read the response of a Bambi model with these training rows."""
         term = response_term(model)
         if family.name == GENERIC:
             return cls(family, None, None)
@@ -97,7 +96,7 @@ class Response:
 
 
 def _binary(family: Family, term: Any) -> Response:
-    """Name failure and success. Unless told otherwise, Bambi's success is the first level."""
+    """Label a binary response's failure and success, pooling all other levels as failure."""
     component = term.term.components[0]
     if not term.categorical:
         return Response(family, np.arange(2).astype(np.asarray(term.data).dtype), None)

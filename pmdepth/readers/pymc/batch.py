@@ -58,7 +58,7 @@ class Frozen(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """The `pm.Data` of ``length`` rows, their row axes, and the inputs that hold that length."""
+    """A supposed number of rows, the data's axes of that length, and the inputs that hold it."""
 
     length: int
     axes: dict[str, int]
@@ -99,7 +99,7 @@ def freeze_statistics(
 
 
 def _depends_on_place(predictor: Node, data: TrainingData, values: Mapping[str, Any]) -> bool:
-    """Whether the predictor still differs between rows when each has the data of the same one."""
+    """Whether the predictor differs between rows when all are given the first row's data."""
     evaluate = evaluator([predictor])
     shape = evaluate(values)[0].shape
     arrays = {x: data.values[x] for x in input_names([predictor]) if np.ndim(data.values.get(x, 0))}
@@ -125,7 +125,7 @@ def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
 
 
 def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
-    """Return the outputs with their statistics fixed; an empty list if these are not the rows."""
+    """Return the outputs with their statistics fixed; an empty list if these are not rows."""
     sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
     by_value = dependents(outputs, (x for x in sources if x.name in rows.axes))
     reached = _reached(outputs, sources)
@@ -175,7 +175,7 @@ def _folded(node: Node) -> Node:
 
 
 def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> bool:
-    """Whether each row has the same predictor among other rows, in another order."""
+    """Whether each row keeps its predictor when the rows are resampled with replacement."""
     evaluate, rng = evaluator([predictor]), np.random.default_rng(0)
     single = any(getattr(x, "dtype", "") == "float32" for x in graph_inputs([predictor]))
     (whole,) = evaluate(values)

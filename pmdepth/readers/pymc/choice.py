@@ -133,7 +133,7 @@ def _named(source: Source, predictor: Any, users: list[Node]) -> Likelihood:
 
 
 def of_latent(source: Source, variable: Node) -> Likelihood:
-    """Return the regression of a free variable that has a value for each row."""
+    """Return the likelihood of a latent variable, whose prior is a regression."""
     note = (
         f"The predictor is that of the latent {variable.name!r}. Predictions are on its scale, "
         "and are not scored against the observed response."
@@ -142,7 +142,7 @@ def of_latent(source: Source, variable: Node) -> Likelihood:
 
 
 def _with_coefficient(source: Source, variable: Node, users: list[Node]) -> Likelihood:
-    """Return the one predictor that a free variable enters."""
+    """Return the likelihood of the only predictor that has a given free variable in it."""
     found: list[tuple[Node, list[Node], list[Node]]] = []
     for densities in (False, True):
         own = [x for x in users if _is_density(source, x) == densities]
@@ -238,7 +238,7 @@ def _has_regression(source: Source, variable: Node) -> bool:
 
 
 def _as_family(source: Source, found: Likelihood, family: Family) -> Likelihood:
-    """Give the user's family to a predictor whose own is unknown."""
+    """Apply the user's ``family=`` to a predictor whose family the model does not show."""
     own = found.families[0]
     if own.name != GENERIC:
         raise ValueError(

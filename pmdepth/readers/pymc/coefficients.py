@@ -31,6 +31,7 @@ from pmdepth.readers.pymc.graphs import (
     evaluator,
     input_names,
     operation,
+    value_of,
 )
 from pmdepth.readers.pymc.likelihood import Likelihood, distribution_of, whole_name
 from pmdepth.readers.pymc.linear import (
@@ -92,15 +93,16 @@ def _behind_fitted_values(
     the free variables that it is computed from. A function of a single variable is allowed one
     entry more, as effects that sum to zero have.
     """
-    inputs, found = {**values, **linear.placeholder_values(values)}, set[Node]()
-    evaluate = evaluator([linear.predictor])
+    found: set[Node] = set()
     for name, node in linear.coefficients.items():
-        constants = [x for x in _constants(node) if not roles.is_data(x)]
-        size = inputs[placeholder_name(name)].size
-        free = [np.size(values[x]) for x in input_names([node]) if x in roles.random]
-        many = size >= math.prod(roles.row_shape) or size > sum(free) + (len(free) == 1)
-        if constants and many and _is_looked_up(evaluate, inputs, placeholder_name(name)):
-            found |= {x for x in constants if any(n > 1 and not size % n for n in x.data.shape)}
+        if constants := [x for x in _constants(node) if not roles.is_data(x)]:
+            size = value_of(node, values).size
+            free = [np.size(values[x]) for x in input_names([node]) if x in roles.random]
+            if size < math.prod(roles.row_shape) and size <= sum(free) + (len(free) == 1):
+                continue
+            inputs = {**values, **linear.placeholder_values(values)}
+            if _is_looked_up(evaluator([linear.predictor]), inputs, placeholder_name(name)):
+                found |= {x for x in constants if any(n > 1 and not size % n for n in x.data.shape)}
     return found
 
 

@@ -73,7 +73,7 @@ class Density:
         return joined_chains(variable_draws(self.model, self.posterior, names))
 
     def unconstrained(self, draws: Mapping[str, Array] | None = None) -> dict[str, Array]:
-        """Return draws, by default the trace's, on the scale and under the names of samplers."""
+        """Transform draws, by default the trace's, as samplers do: ``s`` becomes ``s_log__``."""
         draws = self.draws() if draws is None else draws
         transforms = [self.model.rvs_to_transforms[x] for x in self.variables]
         forward = [

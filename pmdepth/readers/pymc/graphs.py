@@ -133,7 +133,6 @@ def whole_model(model: pm.Model) -> pm.Model:
 
 
 def length_name(dim: str) -> str:
-    """Return the name of the input that holds a dimension's length."""
     return f"len({dim})"
 
 
@@ -155,7 +154,7 @@ def substituted(output: Node, replacements: Mapping[Node, Node]) -> Node:
 
 
 def rewritten(outputs: Sequence[Node], rule: Callable[..., Node | None]) -> list[Node]:
-    """Rebuild graphs with ``rule(node, *new_inputs)`` in place of a node unless that is None."""
+    """Rebuild graphs, replacing each node for which ``rule(node, *new_inputs)`` gives another."""
     done: dict[Node, Node] = {}
     for step in toposort(outputs):
         inputs = [done.get(x, x) for x in step.inputs]
@@ -201,7 +200,6 @@ def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evalu
 
 
 def value_of(node: Node, values: Mapping[str, Any]) -> Array:
-    """Evaluate one graph once."""
     return evaluator([node])(values)[0]
 
 
@@ -303,7 +301,7 @@ def valued_inputs(node: Node) -> list[Node]:
 
 
 def behind(node: Node, operations: Collection[str]) -> Node:
-    """Follow first inputs back from a node, for as long as its operation is one of these."""
+    """Skip back over a chain of these operations, and return the node that it starts from."""
     while operation(node) in operations:
         node = valued_inputs(node)[0]
     return node

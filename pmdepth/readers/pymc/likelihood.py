@@ -151,7 +151,6 @@ class Likelihood(NamedTuple):
 
     @property
     def several_outputs(self) -> bool:
-        """Whether ``mean`` has a last axis of classes."""
         return self.families[0].several_outputs
 
     @property
@@ -161,7 +160,6 @@ class Likelihood(NamedTuple):
 
 
 def families_named(*names: str) -> tuple[Family, ...]:
-    """Return some families with each of their links."""
     return tuple(Family(x, link) for x in names for link in Family(x, "").definition.all_links)
 
 

@@ -107,7 +107,7 @@ def placeholder_name(coefficient: str) -> str:
 
 
 def linearise(predictor: Node, roles: InputRoles) -> LinearPredictor:
-    """Rewrite a predictor in terms of its coefficients, or say why it is not linear."""
+    """Rewrite a predictor in terms of its coefficients, or raise `NotLinearError`."""
     return _Lineariser(predictor, roles).run()
 
 
@@ -123,7 +123,6 @@ def is_affine(node: Node, random: set[Node]) -> bool:
 
 
 def _not_linear_in(term: Node) -> NotLinearError:
-    """Return the error that names the term which is not linear."""
     formulas = (as_formula(term, depth=depth) for depth in range(6, 0, -1))
     shown = next((x for x in formulas if len(x) <= LONGEST_TERM), None)
     where = f"the term {shown}" if shown else "a term"
@@ -444,7 +443,7 @@ class _TooManyError(Exception):
 
 
 def _times(node: Node, scale: Node, is_random: bool) -> Node:
-    """Multiply by a scalar, in the form that gives the coefficient its plainest name."""
+    """Multiply by a scalar, writing ``b * (1/s)`` as ``b/s`` to shorten the coefficient's name."""
     inner = scale.owner.inputs[0] if operation(scale) == "DimShuffle" else scale
     divides = operation(inner) == "TrueDiv" and constant_value(inner.owner.inputs[0]) == 1
     if divides and is_random:

@@ -121,7 +121,7 @@ class _Search:
             yield from self._direct(trial, [x for x in curved if x not in usual])
 
     def rewritten(self) -> Iterator[tuple[Family, Node]]:
-        """Yield predictors that are no node of the graph, and the mean itself as a last resort."""
+        """Yield predictors that take algebra to find, and lastly the mean itself."""
         for found in self.families:
             if found.link_function.multiplicative:
                 for node in self._equal_to_mean[::-1]:
@@ -302,7 +302,7 @@ def _log_of_factors(node: Node, roles: InputRoles) -> Node | None:
 
 
 def expanded(predictor: Node, roles: InputRoles, values: Mapping[str, Any]) -> LinearPredictor:
-    """Linearise a predictor once its logarithms of products, and its products, are expanded."""
+    """Linearise a predictor after expanding its products, and its logarithms of products."""
     random, data = roles.mark(predictor)
     logs = (x for x in random & data if operation(x) == "Log")
     sums = {x: _log_of_factors(x.owner.inputs[0], roles) for x in logs}

@@ -33,14 +33,13 @@ _DIVISORS = [n for n in range(1, 200) if all(n % factor for factor in range(2, n
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Evaluates a predictor as (rows, outputs), with all coefficients but a few at zero."""
+    """Evaluates a predictor at chosen coefficients, as an array of (rows, outputs)."""
 
     evaluate: Evaluate
     coefficients: Coefficients
     several_outputs: bool
 
     def at(self, values: Mapping[str, Any], shape: tuple[int, ...], point: Array) -> Array:
-        """Return the predictor at a vector of coefficients."""
         placeholders = {
             placeholder_name(name): point[part].reshape(self.coefficients.shape(name))
             for name, part in self.coefficients.slices.items()

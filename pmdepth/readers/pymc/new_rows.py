@@ -60,7 +60,7 @@ class GraphRows(Cloudpickled):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The arrays that new rows must give. A series that the model lags has other lengths."""
+        """The arrays that new rows must give: those by row, or else series that the model lags."""
         if self.by_row or not self.arrays or self.model.frozen.depends_on_place:
             return self.by_row
         return self.arrays
@@ -124,7 +124,6 @@ class GraphRows(Cloudpickled):
         return new
 
     def _require_independent_rows(self, values: Mapping[str, Any]) -> None:
-        """Refuse new data if a row's predictor depends on the other rows, or on its place."""
         frozen, old = self.model.frozen, self.model.data.values
         mixing = sorted(frozen.batch_dependent)
         if changed := [x for x in mixing if not np.array_equal(values[x], old[x])]:

@@ -9,6 +9,7 @@ location. In the non-centred form it multiplies that other variable.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from pytensor.graph import Constant, ancestors, graph_inputs
 from scipy import sparse
 from scipy.optimize import minimize
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, weighted_median
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.readers.model import Optimum
@@ -103,7 +104,7 @@ def _sources(outputs: Sequence[Node], names: set[str]) -> dict[Node, frozenset[s
 
 
 def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
-    """Return the variables that enter a log prior other than by being subtracted from its value."""
+    """Return the variables in a log prior, except a location, which it subtracts from the value."""
     sources = _sources([log_prior], names)
     found, wanted = set[str](), {log_prior}
     for node in reversed(sources):
@@ -176,7 +177,7 @@ def _squared(node: Node) -> Node | None:
 
 
 def _origin(node: Node) -> Node | None:
-    """Return the input of which a node is a part, or a multiple by a number."""
+    """Return the input that a node only indexes or multiplies by a number, if there is one."""
     name, inputs = operation(node), valued_inputs(node)
     varying = [x for x in inputs if constant_value(x) is None]
     if name in ("Mul", "TrueDiv"):
@@ -253,12 +254,7 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
 
 def _posterior_median(variable: Node, draws: Array, weights: Array | None) -> Array:
     """Return each entry's median, or the Cholesky factor of the median scales and correlations."""
-
-    def median(values: Array) -> Array:
-        if weights is None:
-            return np.median(values, axis=0)
-        return np.quantile(values, 0.5, axis=0, weights=weights.ravel(), method="inverted_cdf")
-
+    median = partial(weighted_median, weights=None if weights is None else weights.ravel())
     if "LKJCholeskyCov" not in operation(variable):
         return median(draws)
     size = int(np.sqrt(2 * draws.shape[-1]))
@@ -342,9 +338,9 @@ def _with_round_corners(
 
 
 def _with_differences(node: Node, *inputs: Node) -> Node | None:
-    """Give an incomplete gamma or beta function the slope of a central difference in its shapes.
+    """Differentiate an incomplete gamma or beta function numerically in its shape parameters.
 
-    The exact slope is a series, which the interpreter would sum for one row at a time.
+    The exact derivative is a series, which the interpreter would sum for one row at a time.
     """
     if operation(node) not in ("GammaInc", "GammaIncC", "BetaInc"):
         return None
@@ -359,7 +355,7 @@ def _with_differences(node: Node, *inputs: Node) -> Node | None:
 
 
 def _covariance_root(flat: Array) -> Any:
-    """Return a square root of the draws' covariance, or of its diagonal if they are few for it."""
+    """Return a square root of the draws' covariance, or only their sds if the draws are few."""
     sd = flat.std(axis=0)
     sd[sd == 0] = 1
     if len(flat) <= 4 * len(sd):

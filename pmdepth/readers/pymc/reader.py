@@ -175,7 +175,7 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
 def _has_no_log(
     source: Source, likelihood: Likelihood, family: Family, linear: LinearPredictor
 ) -> bool:
-    """Whether a product such as ``b * x / s`` was read as log-linear, but can be negative."""
+    """Whether a mean such as ``b * x / s`` was read as log-linear although it can be negative."""
     if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
         return False
     drawn = source.at_draws(list(linear.coefficients.values()))

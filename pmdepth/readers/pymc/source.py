@@ -130,7 +130,7 @@ class TrainingData:
     fixed_dims: frozenset[str]
 
     def updated(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
-        """Return the values with new ones in place, and the labels that those give their rows."""
+        """Return all the data with some replaced by new values, and the labels of the new rows."""
         values = dict(self.values)
         new, index = self._in_order(new)
         for name, given in new.items():
@@ -280,12 +280,11 @@ def lost_data(model: pm.Model, trace: Trace, data: TrainingData) -> frozenset[st
 
 
 def same_response(saved: xr.DataArray, response: Array) -> bool:
-    """Whether the trace's observed values are those that the model gives."""
     return saved.size == response.size and np.allclose(saved.values.ravel(), response.ravel())
 
 
 def _recorded(model: pm.Model, trace: Trace) -> dict[str, xr.DataArray]:
-    """Return the trace's copy of each `pm.Data`. A response is filed under its variable's name."""
+    """Return the trace's copy of each `pm.Data`. That of a response is in ``observed_data``."""
     names = {x.name for x in data_inputs(model)}
     found = {str(name): x for name, x in trace.get("constant_data", {}).items() if name in names}
     observed = trace.get("observed_data", xr.Dataset())

@@ -59,7 +59,7 @@ def inputs_of(cell: Cell) -> list[Input]:
 
 
 def call(function: str, *arguments: Any) -> Known:
-    """Apply one of `FUNCTIONS`. A function of one group's constants is itself such a constant."""
+    """Apply one of `FUNCTIONS`. A function of numbers and one group's tables is computed now."""
     factors = {x.factor if isinstance(x, Lookup) else None for x in arguments if not is_number(x)}
     if None in factors or len(factors) > 1:
         return apply(function, *arguments)

@@ -91,7 +91,6 @@ class Symbolic:
 
 
 def filled(shape: Sequence[int], cells: Sequence[Any]) -> Array:
-    """Return an object array of the given cells."""
     return np.fromiter(cells, object, len(cells)).reshape(shape)
 
 
@@ -416,7 +415,7 @@ def _which_entry(shape: tuple[int, ...], entries: list[tuple[int, Any]], at: int
 
 
 def _picked(flat: Array, start: int, moves: Sequence[Any], groups: Groups) -> Cell:
-    """Return the cell at ``start`` plus the moves, each a number or one for each level."""
+    """Return the cell at ``start`` plus some distances, each a number or a table by group."""
     by_factor: dict[Any, Array] = {}
     for move in moves:
         if isinstance(move, Lookup):

@@ -207,5 +207,5 @@ def _structure(expression: Expression) -> Hashable:
 
 
 def has_names(coords: pd.Index) -> bool:
-    """Whether coordinates are distinct, and do more than count."""
+    """Whether coordinates are distinct labels, and not just 0, 1, 2 and so on."""
     return len(set(map(str, coords))) == len(coords) > 0 and not is_counting(coords)
