@@ -39,6 +39,8 @@ def traces(model):
     """Prior draws as the PyMC model has them, and as Bambi would return them."""
     model.build()
     inner = prior_trace(model.backend.model)["posterior"].to_dataset().drop_dims("__obs__")
+    # Without a sampler's mark, these would be taken for a Laplace fit and reweighted.
+    inner.attrs["sampling_time"] = 1.0
     own = model.backend._clean_results(as_trace({"posterior": inner.copy(deep=True)}), True, False)
     return inner, own
 
@@ -184,9 +186,11 @@ def test_levels_are_matched_whatever_their_order_and_type():
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.slow
-def test_laplace_draws_are_reweighted_and_sampled_ones_are_not(monkeypatch):
+def test_laplace_draws_are_reweighted_and_sampled_ones_are_not(monkeypatch, rng):
     # Bambi 0.17 leaves out an argument that late releases of PyMC 5 require.
     monkeypatch.setattr(NDArray, "record", partialmethod(NDArray.record, in_warmup=False))
+    # Its Laplace fit takes no seed.
+    monkeypatch.setattr(np.random, "multivariate_normal", rng.multivariate_normal)
     model = bmb.Model("y ~ x", TRAIN)
     laplace = model.fit(inference_method="laplace", draws=50)
     assert "Bambi's Laplace fit to the posterior" in pmd.median(laplace, model=model).notes[0]

@@ -65,13 +65,13 @@ def test_a_link_applied_before_indexing():
 
 @pytest.mark.slow
 def test_a_sum_of_hundreds_of_terms():
-    X = np.random.default_rng(0).normal(size=(25, 600))
+    X = np.random.default_rng(0).normal(size=(25, 310))
     with pm.Model() as model:
-        b = pm.Normal("b", shape=600)
-        pm.Normal("y", sum(b[at] * X[:, at] for at in range(0, 600, 2)), observed=Y)
-    draws = np.random.default_rng(1).normal(size=(1, 700, 600))
+        b = pm.Normal("b", shape=310)
+        pm.Normal("y", sum(b[at] * X[:, at] for at in range(10, 310)), observed=Y)
+    draws = np.random.default_rng(1).normal(size=(1, 400, 310))
     fit = pmd.median({"b": draws}, model=model)
-    np.testing.assert_allclose(fit.predict(), X[:, ::2] @ fit.vector[::2], atol=1e-12)
+    np.testing.assert_allclose(fit.predict(), X[:, 10:] @ fit.vector[10:], atol=1e-12)
 
 
 def test_an_intercept_alone():
