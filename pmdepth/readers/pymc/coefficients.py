@@ -30,6 +30,7 @@ from pmdepth.readers.pymc.graphs import (
     behind,
     evaluator,
     input_names,
+    is_imputed,
     operation,
     value_of,
 )
@@ -67,6 +68,9 @@ def find_coefficients(
     mean = likelihood.mean
     families = likelihood.families if likelihood.linked else (Family(GENERIC, "identity"),)
     evaluate, n_rows = evaluator([mean]), math.prod(roles.row_shape)
+    for name in input_names([mean]):
+        if name in roles.random and is_imputed(model[name]):
+            raise LatentRowsError(name, "holds the imputed values of a covariate")
     large = [name for name in roles.random if np.size(values[name]) >= n_rows > 1]
     by_row = [name for name in large if _is_looked_up(evaluate, values, name)]
     lengths = {max(np.shape(values[name])) for name in by_row}
@@ -275,7 +279,7 @@ def _with_design(
     intercept = "".join(f", intercept={x!r}" for x in constants)
     offset = " Pass what is added without a coefficient as offset=." if linear.offset else ""
     return (
-        f"To take {latent!r} as known, pass a design X with a column "
+        f"To take {latent.removesuffix('_unobserved')!r} as known, pass a design X with a column "
         f"for each entry of {listed(slopes)}: "
         f"pmd.median(idata, X, coef={slopes!r}{intercept}, "
         f"family={family.name!r}, link={family.link!r}).{offset}"

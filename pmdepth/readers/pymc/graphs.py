@@ -55,9 +55,6 @@ class GraphCopier:
         for dim, length in model.dim_lengths.items():
             if isinstance(length, SharedVariable):
                 self._add_input(length, length_name(dim))
-        for variable in model.deterministics:
-            if _has_gaps(model, variable):
-                self._add_imputed(variable)
 
     def copy(self, outputs: Sequence[Node]) -> list[Node]:
         """Return the outputs as tensors that depend on `inputs` alone."""
@@ -78,19 +75,6 @@ class GraphCopier:
                 kind = pt.TensorType(kind.dtype, [1 if n == 1 else None for n in kind.shape])
             self.inputs[name] = kind(name=name)
         self._replaced[source] = _like(self.inputs[name], source)
-
-    def _add_imputed(self, variable: Node) -> None:
-        """Write a variable with gaps as a constant that is 0 there, plus the imputed values.
-
-        A slope times that sum is a design column, plus an effect of each row that has a gap.
-        """
-        with_gaps, observed, _ = variable.owner.inputs[0].owner.inputs
-        present = observed_entries(variable)
-        known = np.zeros(present.shape, variable.dtype)
-        known[present] = self._model.rvs_to_values[observed].data
-        (imputed,) = self._rebuild([with_gaps.owner.inputs[1]], self._replaced)
-        gaps = pt.zeros(present.shape, variable.dtype)[~present]
-        self._replaced[variable.owner.inputs[0]] = known + pt.set_subtensor(gaps, imputed)
 
     def _rebuild(self, outputs: Sequence[Node], replaced: dict[Node, Node]) -> list[Node]:
         deterministics = {x.name for x in self._model.deterministics}
@@ -339,13 +323,6 @@ def as_formula(node: Node, nested: bool = False, depth: int = 6) -> str:
         return f"{name.lower()}({arguments})"
     parts = [as_formula(x, not name == operation(x) == "Mul", depth - 1) for x in node.owner.inputs]
     return f"({_SIGNS[name].join(parts)})" if nested else _SIGNS[name].join(parts)
-
-
-def _has_gaps(model: pm.Model, variable: Node) -> bool:
-    """Whether PyMC made a Deterministic to join the imputed and observed values of a variable."""
-    joined = variable.owner.inputs[0]
-    filled = operation(behind(joined, ["AdvancedIncSubtensor"])) == "AllocEmpty"
-    return filled and joined.owner.inputs[1] in model.observed_RVs
 
 
 def observed_entries(joined: Node) -> Array:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Constant, ancestors, graph_inputs
+from pytensor.graph import Constant, graph_inputs
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
@@ -291,10 +291,6 @@ class _Expander:
                 return self._multiply(inputs[0], self._reciprocal(inputs[1], written))
             if name == "Sqr" or (name == "Pow" and constant_value(inputs[1]) == 2):
                 return self._multiply(inputs[0], inputs[0])
-            by_vector = name == "Dot" and inputs[0].ndim == 2 and all(node.type.broadcastable[1:])
-            if by_vector and any(map(_fills_gaps, ancestors(inputs[:1]))):
-                terms = self._multiply(inputs[0], inputs[1].ravel()[None])
-                return terms.sum(axis=1, keepdims=node.ndim == 2)
             if name in PRODUCTS:
                 return self._by_entry(inputs[0], inputs[1], node.owner.op)
         except _TooManyError:
@@ -337,11 +333,6 @@ class _Expander:
         for one, other in orders:
             if other not in self.data and all(other.type.broadcastable):
                 return pt.atleast_Nd(self._scaled(one, _scalar(other)), n=product.ndim)
-            if other not in self.data and _fills_gaps(one):
-                # Each imputed value of a matrix is multiplied by the slope of its own column.
-                zeros, imputed, gaps = one.owner.inputs
-                at = np.where(other.type.broadcastable, 0, np.argwhere(gaps.data))
-                return pt.set_subtensor(zeros[gaps], imputed * other[tuple(at.T)])
         if (found := self._as_table(product)) is not None:
             return found[0][found[1]]
         for one, other in orders:
@@ -453,12 +444,3 @@ def _times(node: Node, scale: Node, is_random: bool) -> Node:
 
 def _scalar(node: Node) -> Node:
     return behind(node, ["DimShuffle"]).squeeze()
-
-
-def _fills_gaps(node: Node) -> bool:
-    """Whether a node is zeros with values put in by a constant mask, as imputed values are."""
-    if operation(node) != "AdvancedIncSubtensor" or len(node.owner.inputs) != 3:
-        return False
-    zeros, _, mask = node.owner.inputs
-    is_mask = isinstance(mask, Constant) and mask.dtype == "bool" and mask.ndim == node.ndim
-    return is_mask and constant_value(zeros) == 0 and not any(node.type.broadcastable)

@@ -35,7 +35,6 @@ from pmdepth.readers.pymc.graphs import (
     constant_value,
     evaluator,
     input_names,
-    is_imputed,
     operation,
     rewritten,
     valued_inputs,
@@ -65,9 +64,7 @@ def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
     """Find the scales of a model's priors. The draws tell which bounded variables change sign."""
     model, copy = density.model, density.graphs.copy
     values = {model.rvs_to_values[x].name: x for x in density.variables}
-    # The imputed values of a covariate count as data, or its slope would pass for their scale.
-    unknowns = [x for x in density.variables if not is_imputed(x)]
-    ranks, found = {x.name: _rank(density, x, draws.get(x.name)) for x in unknowns}, set()
+    ranks, found = {x.name: _rank(density, x, draws.get(x.name)) for x in density.variables}, set()
     priors = model.logp(density.variables, jacobian=False, sum=False)
     for name, prior in zip(values, copy(priors), strict=True):
         found |= {values[x].name for x in _spread_of(name, prior, set(values))}

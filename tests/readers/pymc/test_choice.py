@@ -25,7 +25,9 @@ from tests.readers.pymc.forms import (
 )
 from tests.readers.pymc.models import our_predictor
 
-pytestmark = pytest.mark.filterwarnings("ignore:The depth")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The depth", "ignore::pymc.exceptions.ImputationWarning"
+)
 
 
 def two_predictors():
@@ -149,11 +151,16 @@ def test_several_predictors_are_listed_and_never_guessed(observe):
         assert_allclose(our_predictor(fit, None), at_draws(model, predictor, trace))
 
 
-def test_the_call_for_a_latent_covariate_keeps_the_intercept():
+@pytest.mark.parametrize(
+    "covariate",
+    [
+        lambda: pm.Normal("u", observed=np.where(np.arange(N) % 9, REAL, np.nan)),
+        lambda: pm.Normal("u", REAL, 0.1),
+    ],
+)
+def test_the_call_for_a_latent_covariate_keeps_the_intercept(covariate):
     model, _, trace = built(
-        lambda: pm.Poisson(
-            "y", pt.exp(line() + free("c") * pm.Normal("u", REAL, 0.1)), observed=COUNT
-        )
+        lambda: pm.Poisson("y", pt.exp(line() + free("c") * covariate()), observed=COUNT)
     )
     X = np.c_[TRAIN["x"], REAL]
     (fit,) = recommended(model, trace, X, observed="y")

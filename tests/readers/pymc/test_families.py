@@ -137,6 +137,15 @@ def test_rows_without_a_response_vote_but_are_not_scored():
     same_tables(fit, expected)
 
 
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_an_imputed_covariate_is_refused():
+    with pm.Model() as model:
+        x = pm.Normal("x", observed=np.where(np.arange(25) % 4, TRAIN["x"], np.nan))
+        pm.Normal("y", normal("b") * x, observed=Y)
+    with pytest.raises(ValueError, match="not linear"):
+        pmd.median(prior_trace(model), model=model, observed="y")
+
+
 def test_a_choice_among_observed_variables():
     with pm.Model(coords=COORDS) as model:
         logistic_model(TRAIN["X"], Y)
