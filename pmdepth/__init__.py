@@ -3,13 +3,12 @@
 from pmdepth import aliases  # noqa: F401
 from pmdepth.diagnostics.compare import compare
 from pmdepth.diagnostics.contested import contested
-from pmdepth.diagnostics.depth import depth
+from pmdepth.diagnostics.depth import depth, unbiased_depth
 from pmdepth.diagnostics.guarantees import guarantees
 from pmdepth.diagnostics.monitor import monitor
 from pmdepth.diagnostics.risk import risk
 from pmdepth.diagnostics.sample_size import sample_size
 from pmdepth.diagnostics.summary import summary
-from pmdepth.diagnostics.unbiased import unbiased_depth
 from pmdepth.fit.median import median
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.loading import load

@@ -10,7 +10,7 @@ from typing import Any
 
 from pmdepth.core import layout
 from pmdepth.model import columns, earlier, expressions, terms
-from pmdepth.votes import kernels, linear, saved_kernel
+from pmdepth.votes import kernels, linear
 
 _MODULES: dict[str, dict[str, Any]] = {
     "pmdepth.adapters": {},
@@ -33,7 +33,7 @@ _MODULES: dict[str, dict[str, Any]] = {
         "Factor": earlier.PickledFactor,
     },
     linear.__name__: {"KernelRule": kernels.KernelRule, "CheckedKernel": kernels.CheckedKernel},
-    saved_kernel.__name__: {"LoadedKernelRule": kernels.LoadedKernelRule},
+    "pmdepth.votes.saved_kernel": {"LoadedKernelRule": kernels.LoadedKernelRule},
 }
 
 for _name, _members in _MODULES.items():

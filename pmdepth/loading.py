@@ -6,8 +6,7 @@ from typing import Any
 
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import File, read_saved
-from pmdepth.votes.kernels import LoadedKernelRule
-from pmdepth.votes.saved_kernel import decode_kernel_rule
+from pmdepth.votes.kernels import LoadedKernelRule, decode_kernel_rule
 
 
 def load(path: File) -> LinearModel | LoadedKernelRule:

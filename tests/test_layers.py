@@ -17,8 +17,8 @@ ORDER = [
 ]
 SHARED = {"display", "messages", "progress", "version"}
 BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
-# A model imports an export when it is asked for one, and core names Family in annotations.
-WHEN_CALLED = {"model": {"export"}, "core": {"model"}}
+# A model imports an export when it is asked for one, since each needs an optional library.
+WHEN_CALLED = {"model": {"export"}}
 
 
 def trees(folder):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from threading import Lock
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -34,7 +35,7 @@ Scan: TypeAlias = Callable[[Predicates, Any], tuple[Any, T]]
 Merge: TypeAlias = Callable[[list[T]], T]
 
 
-class Blocks(Protocol):
+class Blocks(ABC):
     """The predicates of all the rows, whether they are in memory or in Dask.
 
     A pass may be given ``merge``, which joins several results into one of the same bounded size. It
@@ -43,7 +44,9 @@ class Blocks(Protocol):
 
     def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the function's result for each block, in the rows' order."""
+        return self.scan(partial(_without_state, function), None, merge)[1]
 
+    @abstractmethod
     def scan(
         self, function: Scan[T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
@@ -54,17 +57,16 @@ class Blocks(Protocol):
         """
 
 
+def _without_state(function: Callable[..., T], rows: Predicates, _: None) -> tuple[None, T]:
+    return None, function(rows)
+
+
 def silent(done: int, total: int) -> None:
     """Stand in for a `Report` where no progress is shown."""
 
 
-def stateless(function: Callable[[Predicates], T], rows: Predicates, state: None) -> tuple[None, T]:
-    """Run a function of `Blocks.map` as one of `Blocks.scan`."""
-    return None, function(rows)
-
-
 @dataclass(frozen=True)
-class LocalBlocks:
+class LocalBlocks(Blocks):
     """Blocks in memory, worked on by as many threads as BLAS is allowed.
 
     Each block is made when it is needed, since its predicates may be far larger than its rows.
@@ -72,9 +74,6 @@ class LocalBlocks:
 
     makers: Sequence[Callable[[], Predicates]]
     report: Report = silent
-
-    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        return self.scan(partial(stateless, function), None, merge)[1]
 
     def scan(
         self, function: Scan[T], state: Any, merge: Merge[T] | None = None

@@ -12,13 +12,13 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks, Report
-from pmdepth.core.classes import class_depths, disagreements, outvoted
 from pmdepth.core.depth import DepthSummary, rows_against_vote, set_aside, summarise_depths
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.diagnostics import scores, uncertainty
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
+from pmdepth.diagnostics.classes import DrawClassifiers, class_depths, disagreements, outvoted
 from pmdepth.diagnostics.estimators import estimators_of
-from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
+from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
 from pmdepth.diagnostics.votes import compare_votes

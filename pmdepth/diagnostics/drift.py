@@ -12,8 +12,7 @@ from scipy import special
 from pmdepth.core.arrays import Array
 from pmdepth.model.families import Family
 from pmdepth.model.predictive import in_groups, sums_by_draw
-from pmdepth.model.privacy import FEWEST_SUMMARISED
-from pmdepth.model.profiles import column_factors, pooled_terms
+from pmdepth.model.profiles import FEWEST_SUMMARISED, column_factors, pooled_terms
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms

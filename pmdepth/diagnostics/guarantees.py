@@ -13,13 +13,13 @@ import pandas as pd
 
 from pmdepth.core import bounds, decisions
 from pmdepth.core.arrays import Array
-from pmdepth.core.classes import class_depths
 from pmdepth.core.depth import LowestDepths, merged_min, set_aside, trimmed_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, require_share
+from pmdepth.diagnostics.classes import DrawClassifiers, class_depths
 from pmdepth.diagnostics.sample_size import SampleSizes
-from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
+from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.cautions import DEEP, cautions, slow_mixing
 from pmdepth.fit.problem import Problem

@@ -12,7 +12,6 @@ from pmdepth.core.arrays import Array
 from pmdepth.diagnostics import drift
 from pmdepth.diagnostics.table import table
 from pmdepth.messages import joined, listed
-from pmdepth.model.frames import as_table, has_row_labels
 from pmdepth.model.labels import without_labels
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
@@ -20,6 +19,7 @@ from pmdepth.model.predictive import table_of_totals
 from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
+from pmdepth.model.table import as_table, has_row_labels
 
 #: The inputs that the table lists.
 INPUTS_SHOWN = 3

@@ -9,21 +9,41 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmdepth.core import losses
 from pmdepth.core.arrays import Array, chunks
-from pmdepth.core.predictive import predictive
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
+from pmdepth.diagnostics.classes import DrawClassifiers
 from pmdepth.diagnostics.estimators import estimators, named_points
-from pmdepth.diagnostics.scores import DrawClassifiers, posterior_predictive
+from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
+from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import scorer_at
 from pmdepth.model.designs import Design, with_blank_rows
+from pmdepth.model.families import Family
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
 from pmdepth.model.scorer import Scorer
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
+
+
+def _usual_costs(family: Family, n_classes: int, threshold: float) -> Array:
+    """Return the (decided, true) loss for which the family's way of deciding is the best one.
+
+    For a softmax, and for two classes at threshold one half, that is the error. Otherwise each
+    cut that is wrongly passed costs twice the threshold, and each that is missed twice the rest.
+    """
+    if family.unordered:
+        return 1 - np.eye(n_classes)
+    above = np.subtract.outer(np.arange(n_classes), np.arange(n_classes))
+    return 2 * np.where(above > 0, threshold * above, (threshold - 1) * above)
+
+
+def _plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
+    """Bound each row's excess cost by the error in the probabilities that it was decided on."""
+    if family.unordered:
+        return np.abs(estimated - true).sum(axis=1)
+    return 2 * np.abs(np.cumsum(estimated - true, axis=1)[:, :-1]).sum(axis=1)
 
 
 class Pricing(NamedTuple):
@@ -68,7 +88,7 @@ class Pricing(NamedTuple):
         frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
         # The plug-in bound is about a model that cuts its probabilities where the costs say.
         for name, model in self.models.items() if self.predictive is None else ():
-            bound = losses.plugin_bound(model.family, model.probabilities(design), proba)
+            bound = _plugin_bound(model.family, model.probabilities(design), proba)
             frame.loc[name, "plugin_bound"] = bound.mean()
         return frame
 
@@ -186,7 +206,7 @@ def risk(
         named, notes = estimators(problem, fit.vector, points)
         models = {name: scorer_at(problem, point) for name, point in named.items()}
         if costs is None:
-            matrix, draws = losses.costs(family, len(classes), problem.threshold), None
+            matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
             matrix, draws = read_costs(costs, family, classes).T, fit._predictive_of_mean
         pricing = Pricing(models, DrawClassifiers.of(problem), matrix, draws)

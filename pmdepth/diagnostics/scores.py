@@ -2,67 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.classes import ClassDecoder, majority_class
-from pmdepth.core.depth import majorities
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.layout import Layout
-from pmdepth.core.losses import errors
-from pmdepth.core.predicates import Predicates
-from pmdepth.core.predictive import predictive
+from pmdepth.diagnostics.classes import DrawClassifiers
+from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
-from pmdepth.model.families import Family
+from pmdepth.model.outcomes import count_errors
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import LabelledRows
 
 #: The most rows times draws for the posterior predictive. Past it, a subset of rows is used.
 PREDICTIVE_CELLS = 2**27
-
-
-@dataclass(frozen=True, eq=False)
-class DrawClassifiers:
-    """The draws as classifiers. It holds no rows, so it is cheap to send to a Dask worker."""
-
-    posterior: WeightedDraws
-    layout: Layout
-    family: Family
-    threshold: float
-    #: Gives the decision predicates of a design, even if a classifier's problem compares values.
-    predicates: Callable[[Design], Predicates]
-
-    @classmethod
-    def of(cls, problem: Problem) -> DrawClassifiers:
-        """Take what is needed from a problem, and leave its rows and model behind."""
-        layout, family = problem.data.columns.layout, problem.data.family
-        # A regression that compares values has no threshold, and its link may not allow one.
-        deciding = replace(problem, predicates="decision") if family.classifies else problem
-        return cls(problem.posterior, layout, family, problem.threshold, deciding.rows)
-
-    def decoder(self, kind: str = "decision") -> ClassDecoder:
-        """Return what turns the values of decision or value predicates into classes."""
-        cut = 0.0 if kind == "decision" else self.family.cut(self.threshold)
-        n_classes = self.family.n_classes(self.layout.outputs)
-        return ClassDecoder(n_classes, self.family.unordered, cut)
-
-    def shares(self, design: Design) -> Array:
-        """Return the (rows, classes) share of the draws that predict each class."""
-        return self.decoder().shares(self.posterior, self.predicates(design))
-
-    def majorities(self, design: Design) -> Array:
-        """Return, for each predicate, a number above 0.5 just if most draws vote positive."""
-        return majorities(self.posterior, self.predicates(design))
-
-    def vote(self, design: Design) -> Array:
-        """Return the position of the class that the majority picks on each row."""
-        return majority_class(self.family, self.majorities(design))
 
 
 def model_scores(
@@ -118,7 +74,7 @@ def _sums(
 def _class_errors(
     decided: Array, counts: Array, log_proba: Array | None = None
 ) -> dict[str, float]:
-    sums = {"count": counts.sum(), "error": errors(decided, counts)}
+    sums = {"count": counts.sum(), "error": count_errors(decided, counts)}
     if log_proba is not None:
         sums["log_loss"] = -(counts[counts > 0] @ log_proba[counts > 0])
     return sums

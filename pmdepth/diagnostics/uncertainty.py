@@ -9,9 +9,8 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
-from pmdepth.core.chains import Chains, slowest_predicates
+from pmdepth.core.chains import Chains, MonteCarloError, slowest_predicates
 from pmdepth.core.depth import DepthSummary, set_aside, trimmed_depths
-from pmdepth.core.noise import MonteCarloError
 from pmdepth.diagnostics.estimators import refitted
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
@@ -25,10 +24,9 @@ NEAR_BINDING = 256
 
 def monte_carlo_error(problem: Problem, within_chains: bool = False) -> MonteCarloError | None:
     """Return the simulator of Monte Carlo errors, or None if the draws are too few for one."""
-    chains = Chains.of(problem.data.draws, problem.data.weights)
-    if round(chains.size, 6) < MIN_DRAWS_FOR_MCSE:
+    if round(problem.chains.size, 6) < MIN_DRAWS_FOR_MCSE:
         return None
-    return MonteCarloError(problem.posterior, chains, problem.kind, _ess, within_chains)
+    return MonteCarloError(problem.posterior, problem.chains, problem.kind, _ess, within_chains)
 
 
 def near_binding(problem: Problem) -> int:
@@ -40,7 +38,7 @@ def effective_draws(problem: Problem) -> float:
     """Return the least effective sample size of any predicate that could change a depth."""
     noise = monte_carlo_error(problem)
     if noise is None:
-        return Chains.of(problem.data.draws, problem.data.weights).size
+        return problem.chains.size
     decisions = problem.predicates == "decision"
     return noise.effective_draws(
         slowest_predicates(problem.posterior, noise.chains, problem.blocks(), decisions)

@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pmdepth.core import losses
 from pmdepth.core.arrays import Array
-from pmdepth.core.chains import Chains
+from pmdepth.core.chains import PROBES, Chains
 from pmdepth.core.depth import insensitive
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
-from pmdepth.core.noise import PROBES
 from pmdepth.diagnostics.estimators import named_points
 from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
 from pmdepth.fit.cautions import Doubts
 from pmdepth.messages import listed
-from pmdepth.model.frames import Frame
-from pmdepth.model.outcomes import read_outcomes
+from pmdepth.model.outcomes import count_errors, read_outcomes
+from pmdepth.model.table import Frame
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import LinearSearch
 from pmdepth.votes.problem import Candidate, VoteShares
@@ -176,7 +174,7 @@ def refuse_arguments(arguments: Mapping[str, Any]) -> None:
 
 
 def _error_rates(decided: Mapping[str, Array], outcomes: Array) -> pd.Series:
-    return pd.Series({x: losses.errors(y, outcomes) for x, y in decided.items()}) / outcomes.sum()
+    return pd.Series({x: count_errors(y, outcomes) for x, y in decided.items()}) / outcomes.sum()
 
 
 def _unlike_first(decided: Mapping[str, Array]) -> Array:

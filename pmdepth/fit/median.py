@@ -124,11 +124,10 @@ def median(
     intercept, cutpoints : str, optional
         Without a model, the variables that hold the intercept and an ordinal model's cutpoints.
     family : str, optional
-        Required without a model: "bernoulli", "binomial", "categorical", "ordinal", "gaussian",
-        "t", "poisson", "negativebinomial" or "gamma".
+        Required without a model: "bernoulli", "categorical", "gaussian", "poisson" or another of
+        those in :doc:`/reference/models`.
     link : str, optional
-        "logit", "probit", "cloglog", "loglog", "identity" or "log". The default is the family's
-        usual one.
+        One of the family's links, such as "probit". The default is its usual one.
     classes : sequence, optional
         The labels that `predict` returns, in the model's order.
     offset : float, array or str, optional

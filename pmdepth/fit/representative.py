@@ -16,7 +16,7 @@ from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.joint import can_join, joined, joint_design
-from pmdepth.model.privacy import private_profile
+from pmdepth.model.profiles import private_profile
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_terms import explained_terms

@@ -11,10 +11,9 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.depth import row_depths, set_aside, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.nearest import NearestPointOracle
-from pmdepth.core.predictive import predictive, temperature
 from pmdepth.core.search import Solution
-from pmdepth.core.small.projection import Projection
-from pmdepth.core.small.selection import SmallPoint, TermSearch, WorkingRows
+from pmdepth.core.small import Projection, SmallPoint, TermSearch, WorkingRows
+from pmdepth.fit.predictive import predictive, temperature
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed
 from pmdepth.readers.model_terms import counted_terms

@@ -85,3 +85,13 @@ def require_size(n_draws: int, n_coefficients: int) -> None:
             f"The posterior has {n_draws:,} draws and the limit for this model is {most:,}. "
             "Thin it, as with idata.sel(draw=slice(None, None, 10))."
         )
+
+
+def read_seed(random_seed: Any) -> np.random.Generator:
+    """Return the generator of a seed. None gives one that differs at each call."""
+    try:
+        return np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"random_seed must be a whole number from 0, a Generator or None; got {random_seed!r}."
+        ) from error

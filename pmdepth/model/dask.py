@@ -19,12 +19,12 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.core.arrays import Array, chunks, dense
-from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, silent, stateless
+from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, silent
 from pmdepth.core.predicates import Predicates
 from pmdepth.model.checks import unmasked
 from pmdepth.model.designs import Design
-from pmdepth.model.frames import NO_ROWS, Frame, as_table, has_row_labels, is_lazy
 from pmdepth.model.labels import is_default, labels_of, match, require_one_order
+from pmdepth.model.table import NO_ROWS, Frame, as_table, has_row_labels, is_lazy
 
 T = TypeVar("T")
 Delayed: TypeAlias = Any
@@ -126,16 +126,13 @@ class _Beside:
 
 
 @dataclass(frozen=True)
-class _LazyBlocks:
+class _LazyBlocks(Blocks):
     """The `Blocks` of a lazy design. Each partition is cut into blocks of ``size`` rows."""
 
     parts: Sequence[Delayed]
     to_rows: Callable[[Design], Predicates]
     size: int
     report: Report
-
-    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
-        return self.scan(partial(stateless, function), None, merge)[1]
 
     def scan(
         self, function: Scan[T], state: Any, merge: Merge[T] | None = None

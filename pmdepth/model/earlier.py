@@ -13,11 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from pmdepth.model.columns import Columns
-from pmdepth.model.designs import Design, read_design
+from pmdepth.model.designs import Design, InputRows, read_design
 from pmdepth.model.expressions import Factor
-from pmdepth.model.frames import as_table
-from pmdepth.model.input_rows import InputRows
 from pmdepth.model.levels import spelt_number
+from pmdepth.model.table import as_table
 from pmdepth.model.terms import Terms
 
 

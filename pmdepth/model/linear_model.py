@@ -33,7 +33,8 @@ from pmdepth.model.rows import (
     read_rows,
     score_rows,
 )
-from pmdepth.model.scorer import ON_DESIGN, Scorer
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.table import ON_DESIGN
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -13,8 +13,8 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_CLASSES, as_numbers, require_finite, unmasked
 from pmdepth.model.families import Family
-from pmdepth.model.frames import per_row
 from pmdepth.model.labels import align, labels_of, locate
+from pmdepth.model.table import per_row
 
 _CURE = "Drop that row."
 
@@ -193,3 +193,8 @@ def _by_kind_of_error(costs: Mapping[Any, Any], family: Family, n_classes: int) 
     below = np.subtract.outer(np.arange(n_classes), np.arange(n_classes))
     matrix = np.where(below > 0, too_low * below, -too_high * below)
     return matrix + np.diag(correct) if n_classes == 2 else matrix
+
+
+def count_errors(decided: Array, outcomes: Array) -> float:
+    """Count the outcomes, given as (rows, classes), that are not of the class decided."""
+    return float(outcomes.sum() - outcomes[np.arange(len(decided)), decided].sum())

@@ -1,9 +1,9 @@
 """How the rows given to `predict` become predictions, in three steps.
 
-1. Table. `frames.as_table` turns the user's rows into a pandas or NumPy table, and `dask` cuts one
+1. Table. `table.as_table` turns the user's rows into a pandas or NumPy table, and `dask` cuts one
    that Dask holds into partitions.
 2. Design. `_design` turns each table into a design matrix: by `designs.read_design` if its columns
-   are the design's, and otherwise by `InputRows`, which works out the model's terms.
+   are the design's, and otherwise by `designs.InputRows`, which works out the model's terms.
 3. Prediction. `score_rows` applies a function of `Scorer` or `Predictive` to the design.
 """
 
@@ -23,12 +23,19 @@ from pmdepth.core.outliers import MAX_RANK
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.dask import LazyDesign, in_partitions
-from pmdepth.model.designs import Design, read_design
-from pmdepth.model.frames import as_table, compact, per_row, upright
-from pmdepth.model.input_rows import InputRows
+from pmdepth.model.designs import Design, InputRows, read_design
 from pmdepth.model.outcomes import by_class
-from pmdepth.model.scorer import ON_DESIGN, Scorer
-from pmdepth.model.table import absent_inputs, copied_columns, given_names
+from pmdepth.model.scorer import Scorer
+from pmdepth.model.table import (
+    ON_DESIGN,
+    absent_inputs,
+    as_table,
+    compact,
+    copied_columns,
+    given_names,
+    per_row,
+    upright,
+)
 from pmdepth.model.terms import averages_groups
 
 NewGroups: TypeAlias = Literal["error", "population"]

@@ -17,10 +17,8 @@ from pmdepth.model.columns import Columns
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.families import Family
+from pmdepth.model.table import ON_DESIGN
 from pmdepth.model.terms import Terms
-
-#: What an error suggests if a model's terms cannot read new rows, or cannot be saved or exported.
-ON_DESIGN = "fit.on_design() is the same model on design columns, like those of fit.design()."
 
 
 class RowReader(Protocol):

@@ -16,9 +16,8 @@ from pmdepth.messages import listed
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, GREY, Style
-from pmdepth.tukey.interface import as_sample
+from pmdepth.tukey.interface import Sample, as_sample
 from pmdepth.tukey.median import median_vector
-from pmdepth.tukey.reading import Sample
 from pmdepth.tukey.regions import bagplot
 from pmdepth.tukey.whitening import WhitenedDraws
 from pmdepth.votes.result import VoteMedian

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.designs import Design
+from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
-from pmdepth.model.input_rows import InputRows
 from pmdepth.model.terms import Terms
 
 #: The rounding error of a sum in single precision, relative to the size of its terms.

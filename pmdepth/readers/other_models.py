@@ -22,8 +22,7 @@ from pmdepth.core.predicates import predicates_of
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
-from pmdepth.model.designs import Design
-from pmdepth.model.input_rows import InputRows
+from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.labels import locate
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.rows import RowOptions, design_table, read_rows, score_rows

@@ -9,10 +9,10 @@ from typing import Any
 
 from pmdepth.messages import listed
 from pmdepth.model.families import Family
-from pmdepth.model.frames import as_table
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.rows import RowOptions
+from pmdepth.model.table import as_table
 from pmdepth.readers.approximations.choice import (
     WeightOptions,
     read_importance,

@@ -18,12 +18,12 @@ from pmdepth.model.checks import as_numbers, require_size
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
-from pmdepth.model.frames import Frame, as_table, upright
 from pmdepth.model.labels import as_index, is_counting, is_default, is_invented, match
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES
 from pmdepth.model.rows import read_sample
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.table import Frame, as_table, upright
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, flatten, select, size_of
 

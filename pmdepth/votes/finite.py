@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.core import losses
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.messages import listed
 from pmdepth.model.checks import MAX_CELLS, as_numbers, require_finite
-from pmdepth.model.frames import Frame
 from pmdepth.model.labels import align
+from pmdepth.model.outcomes import count_errors
+from pmdepth.model.table import Frame
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 
@@ -107,7 +107,7 @@ class FiniteSearch:
             decided = member.decided
             if frame is not None:
                 decided = self.problem.decide(member.predict, frame, f"member {key!r}")
-            wrong[key] = losses.errors(decided, outcomes)
+            wrong[key] = count_errors(decided, outcomes)
         least = min(wrong.values())
         return [key for key, errors in wrong.items() if errors == least], least
 

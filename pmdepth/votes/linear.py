@@ -21,10 +21,10 @@ from pmdepth.core.depth import trimmed_min
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.layout import Layout
 from pmdepth.core.outliers import ROUNDING
-from pmdepth.core.predictive import temperature
 from pmdepth.core.search import bisect
 from pmdepth.core.trimming.constraints import RowConstraints, best_options, distinct
 from pmdepth.core.trimming.search import TrimmedPoint, TrimmedResult, deepest_trimmed
+from pmdepth.fit.predictive import temperature
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns

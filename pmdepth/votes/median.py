@@ -11,9 +11,9 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.depth import set_aside
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.model.frames import Frame, is_lazy
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_outcomes
+from pmdepth.model.table import Frame, is_lazy
 from pmdepth.progress import progress
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import KernelSearch, LinearSearch, require_linear_size

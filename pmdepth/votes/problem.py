@@ -14,9 +14,9 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.depth import trimmed_min
 from pmdepth.messages import listed
 from pmdepth.model.checks import unmasked
-from pmdepth.model.frames import Frame
 from pmdepth.model.labels import align
 from pmdepth.model.outcomes import class_positions
+from pmdepth.model.table import Frame
 
 
 @dataclass(frozen=True, eq=False)

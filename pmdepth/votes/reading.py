@@ -15,9 +15,9 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_finite, unmasked
 from pmdepth.model.coefficients import SAMPLE_DIMS
-from pmdepth.model.frames import Frame, as_table, per_row
 from pmdepth.model.labels import align, is_default, labels_of, locate, match
 from pmdepth.model.outcomes import read_classes, require_few_classes
+from pmdepth.model.table import Frame, as_table, per_row
 from pmdepth.readers.traces import Trace, count_divergences, is_trace, read_trace
 from pmdepth.readers.weights import beside_draws, read_weights
 from pmdepth.votes.problem import VoteShares, positions

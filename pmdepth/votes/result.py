@@ -14,9 +14,9 @@ from pmdepth.display import Displayed
 from pmdepth.messages import listed
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import DepthFacts, File
+from pmdepth.votes.kernels import write_kernel_rule
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
-from pmdepth.votes.saved_kernel import write_kernel_rule
 
 
 @dataclass(frozen=True, eq=False, repr=False)

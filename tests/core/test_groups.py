@@ -15,7 +15,7 @@ GROUPS = 60
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
     monkeypatch.setattr(problem, "MANY", 20)
-    monkeypatch.setattr("pmdepth.model.frames.SPARSE_DENSITY", 0.2)
+    monkeypatch.setattr("pmdepth.model.table.SPARSE_DENSITY", 0.2)
     monkeypatch.setattr("pmdepth.core.predicates.MANY", 20)
 
 

@@ -12,8 +12,7 @@ from scipy import special, stats
 import pmdepth as pmd
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
-from pmdepth.model.families import Family
-from pmdepth.model.links import LINKS
+from pmdepth.model.families import LINKS, Family
 from pmdepth.model.registry import FAMILIES, MEAN
 from tests.manual.scripts import DOCS
 from tests.plots.builders import drawn

@@ -48,7 +48,7 @@ def predictor(fit, rows):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_rows_gives_the_same_numbers(loaded, rows, form, monkeypatch):
-    monkeypatch.setattr("pmdepth.model.input_rows.TERM_CELLS", 100)
+    monkeypatch.setattr("pmdepth.model.designs.TERM_CELLS", 100)
     found = loaded.linear_predictor(FORMS[form](rows))
     assert hasattr(found, "compute") == (form == "dask")
     np.testing.assert_allclose(np.asarray(found), predictor(loaded, rows), atol=1e-13)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from pmdepth.model.checks import read_seed
 from pmdepth.readers.approximations import markers, smoothing
 from pmdepth.readers.approximations.gaussian import is_variational, read_laplace, read_variational
 from pmdepth.readers.approximations.stages import KEPT_SHARE, StagesError
 from pmdepth.readers.model_data import ModelData
-from pmdepth.readers.seeds import read_seed
 from pmdepth.readers.traces import Trace, is_trace
 from pmdepth.readers.weights import (
     ImportanceWeights,

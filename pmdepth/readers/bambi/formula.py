@@ -17,9 +17,9 @@ from scipy import sparse
 from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.designs import Design
-from pmdepth.model.frames import MISSING_CURE, compact
+from pmdepth.model.table import MISSING_CURE, compact
 from pmdepth.readers.bambi.backend import trace_name
-from pmdepth.readers.model import Cloudpickled
+from pmdepth.readers.model_data import Cloudpickled
 
 
 def copy_call(call: Any, scope: Environment, data: pd.DataFrame) -> tuple[Any, Environment]:

@@ -17,14 +17,14 @@ from pmdepth.core.layout import Layout
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.designs import Design
-from pmdepth.model.frames import per_row
+from pmdepth.model.table import per_row
 from pmdepth.model.terms import Terms
 from pmdepth.readers.agreement import reproduces_mean, same_values
 from pmdepth.readers.bambi.backend import INTERFACE_ATTR, ROW_DIM, Backend
 from pmdepth.readers.bambi.formula import Formula
 from pmdepth.readers.bambi.response import Response, Target
 from pmdepth.readers.bambi.translate import translate
-from pmdepth.readers.model import Cloudpickled, Optimum
+from pmdepth.readers.model_data import Cloudpickled, Optimum
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import GraphCopier, value_of

@@ -14,11 +14,10 @@ from formulae.terms.call_resolver import LazyCall
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import require_finite
-from pmdepth.model.families import Family
-from pmdepth.model.frames import MISSING_CURE
-from pmdepth.model.links import LINKS
+from pmdepth.model.families import LINKS, Family
 from pmdepth.model.outcomes import read_class_counts, read_classes, read_outcomes
 from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, ZERO_INFLATED
+from pmdepth.model.table import MISSING_CURE
 from pmdepth.readers.bambi.backend import parameters, response_term, trace_name
 from pmdepth.readers.bambi.formula import FormulaFactor, copy_call
 

@@ -19,7 +19,7 @@ from pmdepth.core.layout import Layout
 from pmdepth.core.outliers import MAX_RANK, ROUNDING
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.frames import compact
+from pmdepth.model.table import compact
 from pmdepth.readers.agreement import FORMULA_PRECISION
 from pmdepth.readers.pymc.graphs import Evaluate
 from pmdepth.readers.pymc.linear import LinearPredictor, placeholder_name

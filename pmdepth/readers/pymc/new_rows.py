@@ -16,10 +16,9 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
-from pmdepth.model.scorer import ON_DESIGN
-from pmdepth.model.table import given_names
+from pmdepth.model.table import ON_DESIGN, given_names
 from pmdepth.model.terms import Terms
-from pmdepth.readers.model import PYTENSOR_LOCK, Cloudpickled
+from pmdepth.readers.model_data import PYTENSOR_LOCK, Cloudpickled
 from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     REARRANGING,

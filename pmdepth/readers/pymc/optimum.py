@@ -23,7 +23,7 @@ from scipy.optimize import minimize
 from pmdepth.core.arrays import Array, weighted_median
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.readers.model import Optimum
+from pmdepth.readers.model_data import Optimum
 from pmdepth.readers.points import as_vector, outside
 from pmdepth.readers.pymc.density import Density, NoDensityError, gradients
 from pmdepth.readers.pymc.graphs import (

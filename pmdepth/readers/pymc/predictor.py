@@ -17,10 +17,10 @@ from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.designs import Design, is_usable_offset
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
-from pmdepth.model.frames import MISSING_CURE
+from pmdepth.model.table import MISSING_CURE
 from pmdepth.model.terms import Terms
 from pmdepth.readers.agreement import implied_mean, reproduces_mean
-from pmdepth.readers.model import Cloudpickled, Optimum
+from pmdepth.readers.model_data import Cloudpickled, Optimum
 from pmdepth.readers.pymc.batch import Frozen, freeze_statistics
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import Evaluate, evaluator, input_names, value_of

@@ -20,9 +20,9 @@ from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.columns import Columns, offset_labels
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
-from pmdepth.model.frames import MISSING_CURE
 from pmdepth.model.outcomes import read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
+from pmdepth.model.table import MISSING_CURE
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.pymc.choice import choose, of_latent
 from pmdepth.readers.pymc.coefficients import (

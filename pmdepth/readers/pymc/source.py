@@ -18,7 +18,6 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.coefficients import SAMPLE_DIMS
-from pmdepth.model.frames import MISSING_CURE, Frame, as_table
 from pmdepth.model.labels import (
     align,
     align_together,
@@ -28,6 +27,7 @@ from pmdepth.model.labels import (
     match,
     match_columns,
 )
+from pmdepth.model.table import MISSING_CURE, Frame, as_table
 from pmdepth.readers.pymc.graphs import (
     GraphCopier,
     Node,

@@ -13,7 +13,7 @@ import xarray as xr
 from pytensor.compile import Mode
 
 import pmdepth as pmd
-from pmdepth.model.input_rows import InputRows
+from pmdepth.model.designs import InputRows
 from tests.problems import prior_trace
 from tests.readers.pymc.models import COORDS, normal
 

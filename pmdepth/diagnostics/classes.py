@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.depth import least_over_rows
+from pmdepth.core.depth import least_over_rows, majorities
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import Predicates
-
-if TYPE_CHECKING:
-    from pmdepth.model.families import Family
+from pmdepth.fit.problem import Problem
+from pmdepth.model.designs import Design
+from pmdepth.model.families import Family
 
 
 @dataclass(frozen=True)
@@ -112,3 +113,41 @@ def _pairwise_shares(votes: Array) -> Array:
     shares = np.ones((len(votes), classes, classes))
     shares[:, late, early], shares[:, early, late] = votes, 1 - votes
     return shares
+
+
+@dataclass(frozen=True, eq=False)
+class DrawClassifiers:
+    """The draws as classifiers. It holds no rows, so it is cheap to send to a Dask worker."""
+
+    posterior: WeightedDraws
+    layout: Layout
+    family: Family
+    threshold: float
+    #: Gives the decision predicates of a design, even if a classifier's problem compares values.
+    predicates: Callable[[Design], Predicates]
+
+    @classmethod
+    def of(cls, problem: Problem) -> DrawClassifiers:
+        """Take what is needed from a problem, and leave its rows and model behind."""
+        layout, family = problem.data.columns.layout, problem.data.family
+        # A regression that compares values has no threshold, and its link may not allow one.
+        deciding = replace(problem, predicates="decision") if family.classifies else problem
+        return cls(problem.posterior, layout, family, problem.threshold, deciding.rows)
+
+    def decoder(self, kind: str = "decision") -> ClassDecoder:
+        """Return what turns the values of decision or value predicates into classes."""
+        cut = 0.0 if kind == "decision" else self.family.cut(self.threshold)
+        n_classes = self.family.n_classes(self.layout.outputs)
+        return ClassDecoder(n_classes, self.family.unordered, cut)
+
+    def shares(self, design: Design) -> Array:
+        """Return the (rows, classes) share of the draws that predict each class."""
+        return self.decoder().shares(self.posterior, self.predicates(design))
+
+    def majorities(self, design: Design) -> Array:
+        """Return, for each predicate, a number above 0.5 just if most draws vote positive."""
+        return majorities(self.posterior, self.predicates(design))
+
+    def vote(self, design: Design) -> Array:
+        """Return the position of the class that the majority picks on each row."""
+        return majority_class(self.family, self.majorities(design))

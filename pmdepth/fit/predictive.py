@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
@@ -12,9 +10,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
-
-if TYPE_CHECKING:
-    from pmdepth.model.families import Family
+from pmdepth.model.families import Family
 
 #: The temperatures searched. At either end the probabilities have stopped changing.
 TEMPERATURES = (1e-6, 1e6)

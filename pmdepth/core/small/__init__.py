@@ -1,1 +1,0 @@
-"""The deepest hypothesis that uses only a few terms, each a set of coefficients."""
