@@ -1,7 +1,5 @@
 """How results and tables appear, in a terminal and in a notebook."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """`load`: the model in a saved file, of whichever kind it is."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pmdepth.model.linear_model import LinearModel

@@ -1,7 +1,5 @@
 """Warning the user, and listing names in a message."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import warnings

@@ -1,7 +1,5 @@
 """The progress bar, which appears once work has run long enough to need one."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Array types, and operations on large arrays in pieces of bounded size."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Applying a function to all the rows, a block at a time. One such application is a *pass*."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """The bounds of Gilad-Bachrach and Burges (2013), as functions of plain numbers."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,10 +1,8 @@
 """What autocorrelation does to the votes: Monte Carlo error, slow mixing and chains that differ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -58,7 +56,7 @@ class Chains:
     positions: Array  # The position of each chain among those that the user gave.
 
     @classmethod
-    def of(cls, draws: Array, weights: Array | None) -> Chains:
+    def of(cls, draws: Array, weights: Array | None) -> Self:
         """Leave out chains of no weight, and join chains too short to show autocorrelation."""
         weights = np.ones(draws.shape[:2]) if weights is None else weights
         if not (used := weights.any(axis=1)).all():

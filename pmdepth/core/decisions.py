@@ -1,8 +1,7 @@
 """Decisions, as a `PredicateKind`: a hypothesis agrees with the draws on its side of the cut."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class DecisionCounts:
             np.where(not_positive, -self.margin, np.inf),
         )
 
-    def middle(self, level: float) -> DecisionCounts:
+    def middle(self, level: float) -> Self:
         return self
 
     def depth(self, values: Array) -> Array:

@@ -5,13 +5,11 @@ predicates. Where only the least depth is wanted, rows whose lower bound exceeds
 Only a bounded summary of each block is then kept, so that Dask may hold the rows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -41,7 +39,7 @@ class LowestDepths(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, depths: Array, aside: int) -> LowestDepths:
+    def of(cls, depths: Array, aside: int) -> Self:
         """Keep a block's ``aside + 1`` lowest depths, since no other can be the minimum."""
         return cls(*np.unique(np.sort(depths)[: aside + 1], return_counts=True))
 

@@ -6,8 +6,6 @@ coefficient is regressed on those, and its residual is a direction of its own. H
 all vectors that keep the sums which the model fixes, such as that of zero-sum effects.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

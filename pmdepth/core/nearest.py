@@ -9,10 +9,9 @@ is accepted only if it meets the inequalities, and "none" only with multipliers 
 into a contradiction (Farkas's lemma). Where neither is found, HiGHS decides.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -282,7 +281,7 @@ class NearestPointOracle:
     @classmethod
     def of(
         cls, posterior: WeightedDraws, centre: Array, always_positive: Predicates | None
-    ) -> NearestPointOracle:
+    ) -> Self:
         """Return the oracle for all the hypotheses that a posterior allows."""
         if (residuals := posterior.residuals) is None:
             return cls(posterior.basis, centre, always_positive)

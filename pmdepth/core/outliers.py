@@ -5,8 +5,6 @@ draw at 1e9, or one chain stuck far away, would inflate those until every other 
 Such draws still vote as they are. They are moved only where the scale is worked out.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import lapack
 

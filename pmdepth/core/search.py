@@ -1,7 +1,5 @@
 """The search for the deepest hypothesis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import count

@@ -6,14 +6,12 @@ enumerated where they are few, and otherwise found by a beam search. Each size i
 whatever the last size is, so a model that may have more terms is never shallower.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import entr, expit
@@ -82,7 +80,7 @@ class Projection:
     @classmethod
     def of(
         cls, posterior: WeightedDraws, predicates: Predicates, point: Array, scale: float | None
-    ) -> Projection:
+    ) -> Self:
         """Take the full median's ``point`` as the target. A ``scale`` of None stands for values."""
         moments = posterior.spread(predicates)
         typical = np.median(moments.sd[~moments.constant]) if not moments.constant.all() else 1.0

@@ -4,8 +4,6 @@ The choice of rows depends on neither the order of rows and draws, nor the units
 Each row gets a key from a score that all of those leave unchanged, and the smallest keys are kept.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

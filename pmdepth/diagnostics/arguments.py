@@ -1,7 +1,5 @@
 """Reading and checking the arguments that several tables and plots share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any

@@ -1,9 +1,8 @@
 """The draws' votes on the predicted class, which depends on all of a row's predicates at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -127,7 +126,7 @@ class DrawClassifiers:
     predicates: Callable[[Design], Predicates]
 
     @classmethod
-    def of(cls, problem: Problem) -> DrawClassifiers:
+    def of(cls, problem: Problem) -> Self:
         """Take what is needed from a problem, and leave its rows and model behind."""
         layout, family = problem.data.columns.layout, problem.data.family
         # A regression that compares values has no threshold, and its link may not allow one.

@@ -1,7 +1,5 @@
 """`compare`: a row for each estimator."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace

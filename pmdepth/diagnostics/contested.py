@@ -1,7 +1,5 @@
 """`contested`: the rows on which the posterior is split, and those that bind the depth."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from numbers import Integral, Real

@@ -1,11 +1,9 @@
 """`depth` and `unbiased_depth`: how much of the posterior agrees with a given hypothesis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -120,7 +118,7 @@ class RowDepths(NamedTuple):
     threshold: float | None
 
     @classmethod
-    def of(cls, fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> RowDepths:
+    def of(cls, fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> Self:
         """Count the estimators of a result, or of a trace and the ``arguments`` of `median`."""
         if isinstance(fit, VoteMedian):
             votes.refuse_arguments(arguments)

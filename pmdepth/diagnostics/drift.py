@@ -1,7 +1,5 @@
 """Tests of whether new rows, or their outcomes, differ from what a fit would expect."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The point estimates that every table and plot sets side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple

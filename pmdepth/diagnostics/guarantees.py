@@ -1,12 +1,10 @@
 """`guarantees`: each of the theory's bounds for one fit, with what it assumes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -95,7 +93,7 @@ class ErrorRates(NamedTuple):
     mean_depth: float
 
     @classmethod
-    def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> ErrorRates:
+    def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> Self:
         """Score the median, the mean and the draws against counts or probabilities of classes."""
         size = len(rows.design)
         aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])

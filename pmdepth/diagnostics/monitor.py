@@ -1,7 +1,5 @@
 """`monitor`: new rows beside those that the median was found on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

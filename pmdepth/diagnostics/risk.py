@@ -1,7 +1,5 @@
 """`risk`: what each estimator's decisions cost beside the best that can be made."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,9 +1,7 @@
 """`sample_size`: the draws and rows that guarantee a wanted accuracy of depth."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -24,7 +22,7 @@ class SampleSizes(NamedTuple):
     row_bound: bounds.RowSampleBound
 
     @classmethod
-    def of(cls, problem: Problem) -> SampleSizes:
+    def of(cls, problem: Problem) -> Self:
         """Measure a problem. Its draws count as their effective number."""
         draws, per_row = effective_draws(problem), problem.subset.per_row
         # A value can be too low or too high, so it counts as two cuts.

@@ -1,7 +1,5 @@
 """Scoring estimators, and the whole posterior, against a known response."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 

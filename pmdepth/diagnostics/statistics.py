@@ -1,7 +1,5 @@
 """ArviZ's statistics of each coefficient, extended to draws that have weights."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

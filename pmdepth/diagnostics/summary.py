@@ -1,7 +1,5 @@
 """`summary`: a row for each coefficient."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """A DataFrame that prints its notes, and the columns of `compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The Monte Carlo error of a depth, and the depth on held-out draws."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 

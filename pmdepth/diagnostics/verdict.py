@@ -1,7 +1,5 @@
 """The verdict in plain words: any reason for doubt, how the estimators compare, and what to do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

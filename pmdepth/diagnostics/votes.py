@@ -1,10 +1,8 @@
 """The numbers and the notes of the tables, for a posterior that is known only by its votes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -32,7 +30,7 @@ class PluralityCounts(DepthCounts):
     """Depths counted from class shares. Of two classes, ``votes`` holds only the second's."""
 
     @classmethod
-    def of(cls, votes: VoteShares, decisions: Iterable[Array]) -> PluralityCounts:
+    def of(cls, votes: VoteShares, decisions: Iterable[Array]) -> Self:
         """Count each hypothesis, given by its decision on each row."""
         depths = np.array([votes.depths(decided) for decided in decisions])
         shares = votes.shares[:, 1:] if len(votes.classes) == 2 else votes.shares

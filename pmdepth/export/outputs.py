@@ -1,7 +1,5 @@
 """The outputs of an export: which ones it has, and their formulas, for SQL and ONNX alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any

@@ -4,8 +4,6 @@ Users pickle `MedianClassifier` and `MedianRegressor`, so their names and this m
 The model inside is pickled as its saved file, which every later release reads.
 """
 
-from __future__ import annotations
-
 import io
 from copy import copy
 from typing import Any, Self

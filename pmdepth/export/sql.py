@@ -1,7 +1,5 @@
 """A linear model as a SELECT that scores the rows of a table."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

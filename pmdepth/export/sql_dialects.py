@@ -1,7 +1,5 @@
 """How each database spells what the query needs, and how names and text are quoted for it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

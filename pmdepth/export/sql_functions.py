@@ -5,8 +5,6 @@ prevents both: `Arithmetic.bounded` makes a number NULL beyond 1e100, and zero b
 value carries a bound on its size, so that the guard is written only where it is needed.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias

@@ -4,8 +4,6 @@ A value's *code* is the position of its level, or NULL if it has none. Where an 
 accepted, its code is the one that follows the last level's.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ indexes. For that, PostgreSQL and MySQL take the steps as lateral subqueries, SQ
 of each output, and DuckDB as added columns that are left out at the end.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What SQL and ONNX share in translating a model's terms and expressions."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Reasons to distrust a median: chains that disagree or mix slowly, and a low depth."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """`median`, and how the other public functions take either its result or its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal

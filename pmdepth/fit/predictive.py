@@ -1,7 +1,5 @@
 """The posterior predictive, and the temperature that brings one hypothesis close to it."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax

@@ -1,12 +1,10 @@
 """The problem that `median` solves: the data that were read, and the depth to maximise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,7 +74,7 @@ class Problem:
     keep: Any = None
 
     @classmethod
-    def of(cls, data: Any, X: Any = None, **keywords: Any) -> Problem:
+    def of(cls, data: Any, X: Any = None, **keywords: Any) -> Self:
         """Read the arguments of `pmdepth.median`, and check the options against the family."""
         if unknown := set(keywords) - {field.name for field in fields(MedianOptions)}:
             raise TypeError(
@@ -111,7 +109,7 @@ class Problem:
         )
 
     @property
-    def alone(self) -> Problem:
+    def alone(self) -> Self:
         """The same problem, without the other models that a table has added for comparison."""
         if (own := self.data.alone) is None:
             return self

@@ -1,7 +1,5 @@
 """Choosing the draws that ship with a median: as few as stand accurately for the posterior."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

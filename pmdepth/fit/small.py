@@ -1,7 +1,5 @@
 """The median with ``max_terms``: the best model of each size, up to the size that was asked for."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

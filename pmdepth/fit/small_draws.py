@@ -5,8 +5,6 @@ posterior's, as in a fit by Kullback-Leibler divergence. So with an intercept, t
 rows agree. Each draw deviates from the others as far as such a fit to it would, to first order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Checks that all input passes, and the limits of size."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

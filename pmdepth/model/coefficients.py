@@ -1,7 +1,5 @@
 """The names of the coefficients, which link the trace's variables with one flat vector."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

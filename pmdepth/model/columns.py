@@ -1,7 +1,5 @@
 """The design columns of a model: one for each thing that a coefficient multiplies."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property

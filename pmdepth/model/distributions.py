@@ -1,7 +1,5 @@
 """The distribution of a new observation under each draw, from SciPy, and its quantiles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ The manual's page on the saved file says how those versions differ. `pmdepth.ali
 last two definitions here under the names that the pickles use.
 """
 
-from __future__ import annotations
-
 import base64
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The tables of `LinearModel.explain`: each term's part of a row's linear predictor."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral

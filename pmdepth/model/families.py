@@ -1,12 +1,10 @@
 """Links and families, which turn a linear predictor into a prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -137,7 +135,7 @@ class Family:
     link: str
 
     @classmethod
-    def named(cls, name: str, link: str | None = None) -> Family:
+    def named(cls, name: str, link: str | None = None) -> Self:
         """Look up a family and a link as the user spells them."""
         given = str(name).lower().replace("_", "").replace("-", "")
         found = [

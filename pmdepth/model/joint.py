@@ -1,7 +1,5 @@
 """Joining the linear predictors of several parameters, such as a rate and a share of zeros."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

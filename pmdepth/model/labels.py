@@ -9,8 +9,6 @@ Everything goes through `match`, which applies these rules in order.
 4. Otherwise position would be a guess, and the input is refused.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Mapping

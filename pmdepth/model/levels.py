@@ -3,15 +3,13 @@
 `Levels` holds the rule as tables, which Python, SQL and ONNX all apply.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -70,7 +68,7 @@ class Levels:
     long: bool
 
     @classmethod
-    def of(cls, codes: Iterable[tuple[Level, int]]) -> Levels:
+    def of(cls, codes: Iterable[tuple[Level, int]]) -> Self:
         """Make the tables from pairs of a level, or another name for it, and its code."""
         pairs = list(codes)
         texts = {x: code for x, code in pairs if isinstance(x, str)}

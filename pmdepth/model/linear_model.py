@@ -1,7 +1,5 @@
 """`LinearModel`: coefficients that predict rows, and that can be saved and exported."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """Reading the response, and the costs of deciding it wrongly."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The table of `LinearModel.predictive`, for each row or for totals, and the labels of `decide`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Summarising rows: for `monitor`, and for the saved file without giving any row away."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The table of response families: which parameter the predictor gives, and the family's mean."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple

@@ -7,8 +7,6 @@
 3. Prediction. `score_rows` applies a function of `Scorer` or `Predictive` to the design.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial

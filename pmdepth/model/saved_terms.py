@@ -1,7 +1,5 @@
 """Terms and the labels of classes as JSON, and back. The manual's reference describes the form."""
 
-from __future__ import annotations
-
 import datetime as dt
 import math
 from collections.abc import Mapping, Sequence

@@ -1,14 +1,12 @@
 """The terms of a model, which turn rows into design columns without PyMC or Bambi."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -91,7 +89,7 @@ class Terms:
     fixed: tuple[str, ...] = ()
 
     @classmethod
-    def of_columns(cls, columns: Columns) -> Terms:
+    def of_columns(cls, columns: Columns) -> Self:
         """Return the terms of a model whose rows are its design columns."""
         named: list[tuple[str, Expression]] = [("intercept", Constant(1.0))] * columns.constant
         named += [(name, Input(name)) for name in columns.names]

@@ -1,7 +1,5 @@
 """The arguments that every plot takes: how they are checked, and how they are documented."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module

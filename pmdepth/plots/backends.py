@@ -3,8 +3,6 @@
 Its legends show no markers, not all of its versions draw images, and it does not escape text.
 """
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """`plot_bag`: the depth regions of two parameters, with the estimators marked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 

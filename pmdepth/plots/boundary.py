@@ -1,7 +1,5 @@
 """`plot_boundary`: the estimators' boundaries or fitted lines, drawn over the posterior's."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,10 +1,8 @@
 """A figure that is being drawn, through the backends of arviz-plots."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -52,7 +50,7 @@ class Canvas:
     @classmethod
     def blank(
         cls, appearance: Appearance, size: tuple[float, float], panels: int = 1, **defaults: Any
-    ) -> Canvas:
+    ) -> Self:
         """Make a column of empty plots, in a figure that is ``size`` pixels by default."""
         from arviz_plots import PlotCollection
 

@@ -1,7 +1,5 @@
 """`plot_compare`: the estimators' depths, with their Monte Carlo errors and their upper bound."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """`plot_delta`: how each estimator's depth rises as its worst rows are set aside."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any

@@ -1,7 +1,5 @@
 """`plot_dist`: ArviZ's marginal densities, with the estimators marked."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Mapping, Sequence

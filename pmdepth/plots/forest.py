@@ -1,7 +1,5 @@
 """`plot_forest`: a forest of credible intervals, with the estimators marked."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 

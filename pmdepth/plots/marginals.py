@@ -1,7 +1,5 @@
 """The chosen coefficients' draws and estimates, for `plot_dist` and `plot_forest`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """`report`: the tables and plots of a fit, arranged as one page for a reviewer."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

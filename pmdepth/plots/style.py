@@ -1,7 +1,5 @@
 """The colour, marker and line of each estimator, and their names on each backend."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`plot_terms`: what each further term adds to a small model."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`plot_votes`: the posterior's vote on each row, and where each estimator goes against it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checking our reading of a model against the numbers that the model itself computes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Grouping the coefficients into the terms that a user would count."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import partial

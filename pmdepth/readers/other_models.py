@@ -5,8 +5,6 @@ used with their design. It scores the rows through its own terms, and its linear
 further design column, on which every draw has a coefficient of 0 and the model has one of 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading points: one value for each coefficient, in any of the forms that users have."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choosing the reader for what the user passed: a PyMC model, a Bambi model, or draws alone."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

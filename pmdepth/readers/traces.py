@@ -1,7 +1,5 @@
 """Reading a trace, whatever holds it, and the sampler's statistics in it."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Reading log importance ratios, and turning them into weights and their diagnostics."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import Any

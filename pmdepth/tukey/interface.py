@@ -1,7 +1,5 @@
 """`tukey_depth` and `tukey_median`: depth among any draws, with no design."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal

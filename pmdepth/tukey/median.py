@@ -1,7 +1,5 @@
 """The Tukey median by each method, with a depth that is recounted from it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

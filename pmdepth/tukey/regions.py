@@ -1,7 +1,5 @@
 """Depth regions in the plane, and the bagplot of Rousseeuw, Ruts and Tukey (1999)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

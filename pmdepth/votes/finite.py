@@ -1,12 +1,10 @@
 """The search in a finite class of hypotheses, which counts the depth of every member."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,7 +28,7 @@ class FiniteSearch:
     members: Mapping[Any, Candidate]
 
     @classmethod
-    def of_models(cls, problem: VoteProblem, models: Any) -> FiniteSearch:
+    def of_models(cls, problem: VoteProblem, models: Any) -> Self:
         """Read a list or dict of fitted models or functions."""
         named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
         _require_size(problem, len(named))
@@ -38,7 +36,7 @@ class FiniteSearch:
         return cls(problem, dict(zip(named, map(_compacted, members), strict=True)))
 
     @classmethod
-    def of_coefficients(cls, problem: VoteProblem, given: Any) -> FiniteSearch:
+    def of_coefficients(cls, problem: VoteProblem, given: Any) -> Self:
         """Read linear rules for two classes, as (..., columns) coefficients."""
         frame, shape = problem.frame, np.shape(given)
         _require_size(problem, math.prod(shape[:-1]))
@@ -62,7 +60,7 @@ class FiniteSearch:
         return cls(problem, dict(enumerate(map(_compacted, members))))
 
     @classmethod
-    def of_draws(cls, problem: VoteProblem) -> FiniteSearch:
+    def of_draws(cls, problem: VoteProblem) -> Self:
         """Take the draws that voted as the members. They can predict only the fit's own rows."""
         if (predictions := problem.votes.predictions) is None:
             raise ValueError(

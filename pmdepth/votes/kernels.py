@@ -4,11 +4,9 @@ Users pickle kernel rules, and a pickle names the module of each class in it. So
 here, and neither the module nor the classes' attributes may be renamed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -42,7 +40,7 @@ class GaussianKernel:
     lengths: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> GaussianKernel:
+    def of(cls, matrix: Array) -> Self:
         """Scale the columns so that the squared distance between two rows averages two."""
         sd = matrix.std(axis=0)
         varies = np.ptp(matrix, axis=0) > 0
@@ -62,7 +60,7 @@ class KernelFeatures:
     complete: bool  # Whether the span holds every row, and so every hypothesis of the kernel.
 
     @classmethod
-    def of(cls, kernel: Kernel, matrix: Array, most: int) -> KernelFeatures:
+    def of(cls, kernel: Kernel, matrix: Array, most: int) -> Self:
         """Pick up to ``most`` landmarks by a pivoted Cholesky factorisation."""
         blocks = [matrix[part] for part in chunks(len(matrix), 1, 128)]
         left = np.concatenate([np.diag(kernel(block, block)) for block in blocks])

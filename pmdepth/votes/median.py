@@ -1,7 +1,5 @@
 """`median_from_votes`: the predicate median of a posterior that is known only by its votes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

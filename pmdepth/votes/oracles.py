@@ -1,7 +1,5 @@
 """The search in a class that can only be asked for a fit: the user's own, or scikit-learn's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,10 +1,8 @@
 """The input and the output of a search in any class of hypotheses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -36,7 +34,7 @@ class VoteShares:
     @classmethod
     def of_predictions(
         cls, predictions: Array, classes: Array, index: pd.Index, weights: Array | None = None
-    ) -> VoteShares:
+    ) -> Self:
         """Count the share of the draws, or of their weight, that predicts each class."""
         chosen = (predictions == at for at in range(len(classes)))
         if weights is None:

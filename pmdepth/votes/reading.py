@@ -1,7 +1,5 @@
 """Reading votes: shares of each class, or what each draw predicts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """The result of `pmdepth.median_from_votes`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -8,8 +8,6 @@ Where rows allow several classes, a conflict rules out few choices, and that pro
 many. Branching on one missed row at a time solves the same problem in far fewer steps.
 """
 
-from __future__ import annotations
-
 from typing import TypeAlias
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The inequalities that a linear hypothesis must meet to reach a level, grouped by row."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,10 +1,9 @@
 """Adapting posterior draws to the search that ignores the worst rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -44,7 +43,7 @@ class DrawsProblem:
     def cells(self) -> int:
         return self.per_row * len(self.posterior.mean)
 
-    def take(self, which: Array) -> DrawsProblem:
+    def take(self, which: Array) -> Self:
         return replace(self, positions=self.positions[which])
 
     def trimmed_ceiling(self, count: int) -> float:

@@ -1,7 +1,5 @@
 """Evaluate a model's log density and its gradient at many unconstrained points at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass

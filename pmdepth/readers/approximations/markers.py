@@ -1,7 +1,5 @@
 """Recognise from a trace which approximation made it."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

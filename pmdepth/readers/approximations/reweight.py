@@ -1,11 +1,9 @@
 """Take approximate draws to the posterior: in one importance step, or else in stages."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -98,7 +96,7 @@ class ApproximateDraws:
     progressbar: bool
 
     @classmethod
-    def of(cls, source: str, density: Density, progressbar: bool) -> ApproximateDraws:
+    def of(cls, source: str, density: Density, progressbar: bool) -> Self:
         """Match the density's draws to the model by their labels, and transform them."""
         _require_all_data(density)
         if discrete := [x.name for x in density.variables if "float" not in x.dtype]:

@@ -1,7 +1,5 @@
 """Pareto smoothing of importance ratios, and when to distrust them."""
 
-from __future__ import annotations
-
 import math
 import warnings
 

@@ -6,11 +6,9 @@ trace has the intercept at zero, and the effects without those normals. A coeffi
 may itself be a function of free variables, as under a horseshoe prior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -71,7 +69,7 @@ class Backend:
     data: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Any) -> Backend:
+    def of(cls, model: Any) -> Self:
         built = _pymc_model(model)
         means = {
             trace_name(part.intercept_term): _column_means(built, list(part.common_terms.values()))

@@ -1,7 +1,5 @@
 """Write one call of a formula, such as ``scale(np.log(x))``, as expressions in the columns."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

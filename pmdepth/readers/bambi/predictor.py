@@ -1,7 +1,5 @@
 """Answer questions about a Bambi model that was read: its terms, points and the MAP."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Turn a Bambi model and its trace into `ModelData`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

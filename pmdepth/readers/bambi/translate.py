@@ -1,7 +1,5 @@
 """Translate a formula into `Terms`, which score rows without Bambi or formulae."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from contextlib import suppress

@@ -5,8 +5,6 @@ giving the graph every training row twice: a value for each row then doubles in 
 statistic does not. What remains is tested on shuffled rows, which detects ``x.cumsum()``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -5,8 +5,6 @@ the copied graphs of their parameters or log densities, in which the predictor i
 is "mixed" if it depends on both free variables and data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Fitted values and latent variables can have one value for each row. They are not coefficients.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """A model's log density on its training data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

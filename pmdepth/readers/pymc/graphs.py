@@ -1,7 +1,5 @@
 """Tools for a model's PyTensor graphs: copying, evaluating, and naming their operations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Describe a random variable of a model by its family, its mean and its response."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Mapping

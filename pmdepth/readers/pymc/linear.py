@@ -9,8 +9,6 @@ Some predictors are linear only once `multiplied_out` has expanded their product
 * (x - c)`` becomes ``b*x - (b*c)``, which is linear in ``b`` and ``b*c``.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ on is replaced in turn by trial values, and the resulting mean is compared with 
 those values.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, reduce

@@ -4,12 +4,10 @@ A model of several classes has several linear predictors a row, called outputs. 
 loading on an output is the multiple of its design column that it adds to that output.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -143,7 +141,7 @@ class DesignReader:
         linear: LinearPredictor,
         values: Mapping[str, Any],
         shape: tuple[int, ...],
-    ) -> DesignReader:
+    ) -> Self:
         """Work out the layout from the training rows."""
         names = probe.coefficients
         offset = probe.at(values, shape, np.zeros(names.size))

@@ -1,7 +1,5 @@
 """Find values of a model's free variables that give chosen coefficients."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

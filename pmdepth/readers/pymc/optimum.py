@@ -6,8 +6,6 @@ same mode. In the centred form, a scale is a parameter of another variable's pri
 location. In the non-centred form it multiplies that other variable.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

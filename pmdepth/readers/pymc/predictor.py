@@ -1,7 +1,5 @@
 """Answer questions about a PyMC model once it is read: its designs, points and the MAP."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

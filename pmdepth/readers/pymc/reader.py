@@ -1,7 +1,5 @@
 """Turn a PyMC model and its trace into `ModelData`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The arithmetic of cells, which are the entries of a predictor's arrays for one symbolic row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Translate indexing by a row's groups, as in ``effect[group]``, into factors with levels."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
