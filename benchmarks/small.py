@@ -7,7 +7,7 @@ import numpy as np
 from common import report, seconds, standard_problem
 
 import pmdepth as pmd
-from pmdepth.core.small import selection
+from pmdepth.core import small as selection
 
 
 def speed():

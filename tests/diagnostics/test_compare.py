@@ -169,3 +169,24 @@ def test_compare_judges_an_approximation_by_its_depth_under_reference_draws(rng)
     depths = pmd.compare(pmd.median(exact, X, family="gaussian"), points=points)["depth"]
     assert depths["plain"] == pytest.approx(reference.value_depths(exact, X, plain.vector).min())
     assert depths["plain"] < 0.25 and min(depths["repaired"], depths["its mean"]) > 0.45
+
+
+def test_a_blank_row_keeps_its_place_in_the_results_by_row(case):
+    _, draws, X, _ = case
+    fit, gappy = pmd.median(draws, X, family="bernoulli"), X[:6].copy()
+    gappy[2, 1] = np.nan
+    depths = pmd.depth(fit, gappy, pointwise=True, errors="coerce")
+    expected = reference.decision_depths(draws, X[:6], fit.vector)
+    np.testing.assert_allclose(depths, np.where(np.arange(6) == 2, np.nan, expected))
+    decisions = pmd.risk(fit, gappy, pointwise=True, errors="coerce")["predicate_median"]
+    assert decisions.isna().tolist() == [False, False, True, False, False, False]
+    assert decisions.dropna().tolist() == np.delete(X[:6] @ fit.vector > 0, 2).tolist()
+
+
+def test_another_model_is_scored_at_its_own_threshold(case):
+    _, draws, X, y = case
+    fit, strict = (pmd.median(draws, X, family="bernoulli", threshold=x) for x in (0.5, 0.9))
+    decided = X @ strict.vector > np.log(9)
+    row = pmd.compare(fit, X, y, points={"strict": strict}).loc["strict"]
+    assert row["error"] == pytest.approx(np.mean(decided != y))
+    assert row["depth"] == pytest.approx(((draws @ X.T > 0) == decided).mean(axis=0).min())

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pmdepth as pmd
-from pmdepth.core.small import selection
+from pmdepth.core import small as selection
 from tests import reference
 from tests.model.term_models import reloaded
 from tests.problems import cloud, logistic, prior_trace
