@@ -32,6 +32,11 @@ def listed(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
+def counted(count: float, noun: str = "row") -> str:
+    """Write a number with its noun: "1 row", "2,000 rows"."""
+    return f"{count:,.0f} {noun}{'s' * int(count != 1)}"
+
+
 def joined(phrases: Iterable[str], word: str = "and") -> str:
     """Join phrases as a sentence would: "a, b and c"."""
     *first, last = phrases

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.fit.cautions import DEEP, Doubts, named
-from pmdepth.messages import joined
+from pmdepth.messages import counted, joined
 
 #: Standard errors by which two depths must differ before the difference is called real.
 VERDICT_ERRORS = 2.0
@@ -189,7 +189,7 @@ class _Wording(NamedTuple):
         ]
         if "differs" in beaten and beaten["differs"].any():
             counts = self.frame.loc[[*beaten.index, self.median], "differs"]
-            (first, rows), *rest = ((self.of([x]), _counted(n)) for x, n in counts.items() if n)
+            (first, rows), *rest = ((self.of([x]), counted(n)) for x, n in counts.items() if n)
             first = first.replace("the", "The", 1) if first in self.words.values() else first
             clauses = [
                 f"{first} departs from the posterior's vote on {rows}",
@@ -204,9 +204,9 @@ class _Wording(NamedTuple):
         own = self.frame.loc[self.median].filter(["differs", "differs_test"])
         for name, row in tied.iterrows() if "rows_unlike" in tied else ():
             if row["rows_unlike"]:
-                differing[name] = _counted(row["rows_unlike"])
+                differing[name] = counted(row["rows_unlike"])
             elif row.get("test_rows_unlike"):
-                differing[name] = _counted(row["test_rows_unlike"], "test row")
+                differing[name] = counted(row["test_rows_unlike"], "test row")
             # With several classes, two estimators can predict the same one and rank the rest apart.
             elif row[own.index].equals(own):
                 same.append(name)
@@ -243,7 +243,7 @@ def _reasons(doubts: Doubts) -> list[str]:
 
 
 def _divergences(doubts: Doubts) -> str:
-    return f"{_counted(doubts.divergences or 0, 'divergence')} in {doubts.draws:,} draws"
+    return f"{counted(doubts.divergences or 0, 'divergence')} in {doubts.draws:,} draws"
 
 
 def _how_to_sample_again(doubts: Doubts) -> str:
@@ -254,7 +254,3 @@ def _how_to_sample_again(doubts: Doubts) -> str:
     if doubts.divergences:
         return "Sample again, with a higher target_accept or a reparameterised model."
     return "Sample again, with more draws."
-
-
-def _counted(count: float, noun: str = "row") -> str:
-    return f"{count:,.0f} {noun}{'s' * int(count > 1)}"

@@ -70,6 +70,7 @@ _USUAL = (
 
 
 def to_onnx(chosen: ExportedOutputs, path: str | os.PathLike[str], new_groups: str) -> None:
+    """Build the graph of the chosen outputs, check it, and write it to ``path``."""
     translator = _OnnxTranslator(chosen.model, new_groups)
     graph, values = translator.graph, chosen.translate(translator)
     if taken := [name for name in translator.types if name in values or not name]:
@@ -207,6 +208,7 @@ class _OnnxTranslator(Translator):
         return self.graph.node("Gather", self.labels, position)
 
     def _per_row(self, expression: Any) -> Tensor:
+        """Translate an expression as a (rows, 1) tensor, even if it is a constant."""
         return self._zeros + self.value(expression)
 
     def _code(self, factor: Factor) -> Tensor:
@@ -301,6 +303,7 @@ def _spellings(level: str) -> Iterator[str]:
 
 
 def _lookup(graph: OnnxGraph, keys: Tensor, table: Mapping[Any, int], dtype: Any) -> Tensor:
+    """Return the code that ``table`` has for each key, or `UNSEEN`."""
     table = table or {0: UNSEEN}
     attributes: dict[str, Any] = {"values_int64s": list(table.values()), "default_int64": UNSEEN}
     if dtype is object:

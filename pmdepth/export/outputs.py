@@ -86,6 +86,7 @@ class ExportedOutputs:
         return None
 
     def _named(self, probabilities: list[Any]) -> dict[str, Any]:
+        """Name the probability outputs: one for each class, or of two classes only the second."""
         if self.model.classes is None or len(probabilities) == 2:
             return {"probability": probabilities[-1]}
         names = [f"probability_{label}" for label in class_texts(self.model.classes)]
@@ -153,7 +154,10 @@ def class_texts(classes: Array) -> list[str]:
 
 
 def class_labels(classes: Array, exact_integers: bool) -> list[Any]:
-    """Return the classes as numbers of one type if that changes none, and otherwise as text."""
+    """Return the classes as floats if that changes none, and otherwise as text.
+
+    With ``exact_integers``, classes that are all integers or all booleans keep their type.
+    """
     labels = list(classes) if classes.dtype.kind in "Mm" else classes.tolist()
     if exact_integers and set(map(type, labels)) in ({bool}, {int}):
         return labels

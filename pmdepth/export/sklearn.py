@@ -25,8 +25,8 @@ from pmdepth.model.saved import read_saved
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import averages_groups
 
-#: Each class's intercept is lowered by this much more, relatively, than that of the class before.
-#: That exceeds rounding, so a tie goes to the earlier class however scikit-learn orders them.
+#: The intercept of class k is lowered by k times this, relative to the largest intercept. That
+#: exceeds rounding error, so a tie goes to the earlier class however scikit-learn orders them.
 TIE_MARGIN = 2.0**-42
 
 #: scikit-learn holds the probabilities of all the classifiers of an average in memory at once.
@@ -59,6 +59,7 @@ class _Estimator(BaseEstimator):
         return self.model.predict(self._named(X), new_groups=self.new_groups)
 
     def _named(self, X: Any) -> Any:
+        """Give an array of the right width the names of the inputs. Leave anything else alone."""
         bare = isinstance(X, np.ndarray) and X.shape[1:] == (self.n_features_in_,)
         return pd.DataFrame(X, columns=self.feature_names_in_) if bare else X
 
@@ -98,6 +99,7 @@ class MedianClassifier(ClassifierMixin, _Estimator):
 
 
 def to_sklearn(fit: LinearModel, new_groups: str) -> Any:
+    """Return scikit-learn's own estimator for a model on design columns, and else a wrapper."""
     averages_groups(new_groups)
     model = fit._own_inputs
     if model.terms is None and model.untranslated is None:
@@ -113,7 +115,7 @@ def to_sklearn(fit: LinearModel, new_groups: str) -> Any:
 
 
 def _on_design(fit: LinearModel, model: Scorer) -> Any:
-    """Return an estimator of scikit-learn's own classes. An offset is its last feature."""
+    """Return an estimator of scikit-learn's own classes. An offset by row is its last feature."""
     family = model.family
     links = ("logit", "softmax") if family.classifies else ("identity", "log")
     if family.ordered or family.link not in links or (family.classifies and family.zeros):
@@ -207,6 +209,7 @@ def _average(classifiers: list[Any], weights: Array) -> VotingClassifier:
 
 
 def _unfit_classes(classes: Array) -> ValueError:
+    """Return the error for labels that scikit-learn cannot use as classes."""
     return ValueError(
         f"scikit-learn cannot have {listed(classes)} as the classes of this model. Name them "
         "with classes= as text or whole numbers, or ship the fit with fit.save and pmd.load."
@@ -219,6 +222,9 @@ def _features(model: Scorer) -> list[str]:
 
 
 def _blank(model: Scorer, n_rows: int) -> Any:
-    """Return rows of zeros. Fitting an estimator to them sets all but its coefficients."""
+    """Return rows of zeros. Fitting to them sets an estimator's attributes, such as its features.
+
+    The caller then overwrites the coefficients.
+    """
     zeros = np.zeros((n_rows, len(_features(model))))
     return pd.DataFrame(zeros, columns=_features(model)) if model.columns.by_name else zeros

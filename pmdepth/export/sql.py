@@ -193,7 +193,10 @@ class _SqlTranslator(Translator):
         return summands, decades
 
     def _term(self, table: TermTable, slopes: Array) -> tuple[str | None, Array, float]:
-        """Return a term's formula (None if constant), its coefficients, and the product's size."""
+        """Return a term's value as SQL, its coefficients, and the `decades` of their product.
+
+        A constant value is multiplied into the coefficients, and None is returned in its place.
+        """
         value, effects = self.value(table.term.value), table.effects(slopes)
         if isinstance(value, float):
             effects = effects * (value if math.isfinite(value) else math.nan)
@@ -219,10 +222,10 @@ class _SqlTranslator(Translator):
         return SqlNumber(self.query.step(formula, "offset"), math.inf)
 
     def _clipped(self, expression: Expression, sign: float) -> Operand:
-        """Translate an offset, with 1e90 for any infinity that would make it minus infinity.
+        """Translate an offset, clipping at +-1e90 any part whose infinity would make it -inf.
 
-        SQL cannot add or multiply infinite numbers. ``sign`` is the sign with which the expression
-        enters the offset.
+        The guards of `Arithmetic` would turn an infinite summand or factor into NULL. ``sign`` is
+        the sign with which the expression enters the offset.
         """
         if isinstance(expression, Apply):
             name, parts = expression.function, expression.arguments
@@ -249,6 +252,7 @@ class _SqlTranslator(Translator):
             yield from (f"{x.sql} IS NOT NULL" for x in self._offsets)
 
     def _code(self, factor: Factor) -> str:
+        """Return SQL for the position of each row's level, which is NULL if it has none."""
         if factor not in self._codes:
             unseen = len(factor.levels) if factor in self.open_factors else None
             if isinstance(factor.source, str):

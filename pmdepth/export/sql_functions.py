@@ -217,7 +217,7 @@ class Arithmetic:
 
 
 def decades_of(numbers: ArrayLike) -> float:
-    """Return the `SqlNumber.decades` of a value that is one of these numbers."""
+    """Return the largest value of abs(log10(abs(x))) among the numbers that are not zero."""
     sizes = np.abs(np.atleast_1d(numbers))
     return float(abs(np.log10(sizes[sizes > 0])).max(initial=0.0))
 

@@ -198,6 +198,7 @@ class LevelReader:
         return self._lookup(text, dict.fromkeys(self._rule.folded, MISSING))
 
     def _or_unseen(self, number: str, code: str) -> str:
+        """Give a finite number that has no code that of an unseen value, if those are accepted."""
         if self._unseen is None:
             return code
         is_finite = f"ABS({number}) < {self._dialect.infinity}"
@@ -225,6 +226,7 @@ class LevelReader:
         return search(sorted(table))
 
     def _finished(self, code: str) -> str:
+        """Turn the code `MISSING` into NULL, and return the name of that step."""
         return self._step(f"NULLIF({self._step(code, 'code')}, {MISSING})", "")
 
     def _strings(self, texts: Sequence[str]) -> str:

@@ -53,7 +53,9 @@ class Query:
         self._draws = _Draws()
         #: The draws that a stage averages over, by the stage's depth.
         self._averaged: dict[int, _Draws] = {}
+        #: How many numbers the draws take so far, and the first stage that a new step may join.
         self._n_numbers = self._earliest = 0
+        #: For PostgreSQL, how many references to other columns each stage makes.
         self._references = Counter[int]()
 
     def source(self, name: str) -> str:
@@ -227,6 +229,7 @@ class Query:
         return known[key]
 
     def _add(self, name: str, formula: str) -> None:
+        """Put a step in the earliest stage that follows all the steps that its formula uses."""
         at = max([self._earliest, *(self._depths.get(x, 0) for x in self._used([formula]))])
         if self.dialect.name == "postgres":
             # PostgreSQL may cache a stage, with a column for each reference to an earlier one.
@@ -237,6 +240,7 @@ class Query:
         _place(name, formula, at, self._stages, self._depths)
 
     def _used(self, formulas: Iterable[str]) -> set[str]:
+        """Return the names of the steps that the formulas use, outside quotes and comments."""
         return set(re.findall(rf"\b{self._prefix}\w+", _QUOTED.sub("", " ".join(formulas))))
 
     def _new_name(self, like: str) -> str:
@@ -252,6 +256,7 @@ class Query:
         return f"{self._prefix}step{depth}"
 
     def _require_small(self) -> None:
+        """Refuse a query that has more columns or joins than the database allows."""
         name, most = self.dialect.name, self.dialect.most_columns
         widths = [*map(len, self._stages), *(len(x.columns) for x in self._averaged.values())]
         widths += self._references.values()
@@ -269,6 +274,7 @@ class Query:
 def _place(
     name: str, formula: str, at: int, stages: list[dict[str, str]], depths: dict[str, int]
 ) -> None:
+    """Add a step to ``stages[at]``, creating it if need be, and record its depth, ``at + 1``."""
     if at == len(stages):
         stages.append({})
     stages[at][name], depths[name] = formula, at + 1

@@ -61,7 +61,8 @@ class Translator(ABC):
         }
         self.tables = [self._table(*each) for each in self.terms.flat_tables]
         self.table_factors = {x for table in self.tables for x in table.factors}
-        #: A comparison or a bound can hide a missing number, so these inputs are checked as well.
+        #: The inputs to test for being finite. Testing the terms is not enough, since a comparison
+        #: or a bound can turn NaN or infinity into a finite value.
         self.finite_inputs = () if model.terms is None else self.terms.finite_inputs
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
         self.has_exposure = model.family.link_function.multiplicative
@@ -104,7 +105,10 @@ class Translator(ABC):
 
     @abstractmethod
     def primitive(self, function: str, values: list[Any]) -> Any:
-        """Apply a function that is not in `_DERIVED`, or "remainder", whose sign may be either."""
+        """Apply one of `FUNCTIONS` that is not in `_DERIVED`, or the function "remainder".
+
+        That is x less a whole multiple of y. It may have either sign, which `_mod` corrects.
+        """
 
     @abstractmethod
     def input(self, name: str) -> Any:

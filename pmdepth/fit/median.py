@@ -133,7 +133,7 @@ def median(
     new_groups, errors
         As in `LinearModel.predict`. A row that is left blank has no vote.
     y : array, optional
-        The response on ``X``. Only :func:`compare` uses it.
+        The response on ``X``. It does not move the median. The tables score against it.
     map_point : array or dict, optional
         A MAP for the tables to show, instead of the one that they find from the model.
     threshold : float, default 0.5

@@ -12,6 +12,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import choose_draws
 from pmdepth.fit.small import TermPath
+from pmdepth.messages import counted
 from pmdepth.model.joint import joint_design
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import RepresentativeDraws
@@ -124,7 +125,8 @@ class PredicateMedian(LinearModel):
         return rows, options.coerce or design.whole is not None
 
     def _sample_in_words(self) -> str:
-        return f", over {len(self._data.design):,} rows and {self._data.draws[..., 0].size:,} draws"
+        rows, draws = len(self._data.design), self._data.draws[..., 0].size
+        return f", over {counted(rows)} and {counted(draws, 'draw')}"
 
 
 def scorer_at(problem: Problem, point: Array) -> Scorer:

@@ -1,4 +1,4 @@
-"""Checks that all input passes, and the limits of size."""
+"""Converting input to numbers and checking it, and the limits on the size of a posterior."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -47,7 +47,7 @@ def as_numbers(values: Any, what: str) -> Array:
 
 
 def coerced(values: Any) -> Array:
-    """Return a column as float64, with NaN for whatever is not a number."""
+    """Return a column as float64. Text such as "1.5" is parsed, and other text becomes NaN."""
     numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce")
     return numbers.to_numpy(float, na_value=np.nan)
 

@@ -23,7 +23,7 @@ class Coefficients:
     #: The dimensions of each variable, in the vector's order.
     dims: Mapping[str, tuple[str, ...]]
     coords: Mapping[str, pd.Index]
-    #: For each variable that has a short name in place of a formula, as {formula: name}.
+    #: {formula: short name} for derived coefficients whose formula is too long to be a name.
     formulas: Mapping[str, str] = field(default_factory=dict)
 
     def shape(self, name: str) -> tuple[int, ...]:

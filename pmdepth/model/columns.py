@@ -11,14 +11,14 @@ from pmdepth.core.layout import Layout
 class Columns:
     """The names of the design columns, and how a table of them is read."""
 
-    #: The constant column has no name.
+    #: The names of the design columns, except the constant column, which has none.
     names: tuple[str, ...]
     #: Whether a table with named columns must use these names. If not, it may go by position.
     by_name: bool
     #: Whether a column of ones goes in front, for a named intercept or cutpoints.
     constant: bool
     layout: Layout
-    #: The offset of each output, if all rows share it.
+    #: The offset of each output, if all rows share it. None if each row has its own.
     offset: tuple[float, ...] | None
     #: The columns of a table that hold the offset, if it has them.
     offset_names: tuple[str, ...] = ()

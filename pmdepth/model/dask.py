@@ -32,7 +32,10 @@ Delayed: TypeAlias = Any
 
 @dataclass(frozen=True, eq=False)
 class LazyDesign:
-    """A design in partitions, none of them empty. It has the methods of `Design`."""
+    """A design in Dask partitions, none of them empty.
+
+    It shares the methods of `Design` that pass over rows, but has no `matrix`, `offset` or `blank`.
+    """
 
     #: A task for each partition, which gives its `Design`.
     parts: Sequence[Delayed]
@@ -94,6 +97,7 @@ class LazyDesign:
         return list(chain(*compute_each(methodcaller("in_blocks", function), self.parts)))
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
+        """Apply `Design.beside` to each partition, and leave the results on the workers."""
         pieces = _aligned(values, (self.whole or self).starts, self.source, what)
         pieces = [pieces[at] for at in self.kept] if self.whole else pieces
         task = as_task(partial(_read_beside, read, what))
@@ -263,7 +267,10 @@ def _split_table(X: Any) -> tuple[list[Delayed], Array, Any]:
 
 
 def _split_mapping(X: Mapping[str, Any]) -> tuple[list[Delayed], Array, Any]:
-    """Do the same for a dict of arrays. One of another length goes whole to each partition."""
+    """Split a dict of arrays as `_split_table` does a table.
+
+    An array whose length is not the number of rows goes whole to each partition.
+    """
     starts = _starts(_as_array(next(x for x in X.values() if is_lazy(x))).chunks[0])
     rows = [name for name, x in X.items() if is_lazy(x) or np.shape(x)[:1] == (starts[-1],)]
     labelled = [name for name in rows if has_row_labels(X[name])]
@@ -289,6 +296,7 @@ def _aligned(values: Any, starts: Array, source: Any, what: str) -> list[Delayed
 
 
 def _cut(array: Any, starts: Array, what: str, order: Array | None) -> list[Delayed]:
+    """Reorder a Dask array's rows by ``order``, if any, and cut it at ``starts`` into tasks."""
     if array.shape[:1] != (starts[-1],):
         raise ValueError(f"{what} has shape {array.shape}, but there are {starts[-1]:,} rows.")
     whole = (tuple(np.diff(starts).tolist()), *[-1] * (array.ndim - 1))
@@ -338,4 +346,5 @@ def _as_array(values: Any) -> Any:
 
 
 def _starts(sizes: Any) -> Array:
+    """Return the first row of each partition that has rows, and then the number of rows."""
     return np.unique(np.cumsum([0, *sizes]))

@@ -15,7 +15,7 @@ from scipy import sparse
 from pmdepth.core.arrays import Array, Matrix, chunks, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.core.predicates import Predicates
-from pmdepth.messages import listed
+from pmdepth.messages import counted, listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite
 from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import Evaluation, Factor
@@ -28,7 +28,7 @@ T = TypeVar("T")
 #: How many refused rows an error describes.
 BAD_ROWS_SHOWN = 3
 
-#: A block has this many rows times terms, which is few enough to stay in the cache.
+#: The number of rows times the number of terms in one block, chosen to fit the CPU cache.
 TERM_CELLS = 2**18
 
 
@@ -49,7 +49,7 @@ class Design:
 
     @property
     def blank(self) -> Array:
-        """Which rows cannot be scored. Only ``errors="coerce"`` lets any through."""
+        """A mask of the rows that cannot be scored, which exist only with ``errors="coerce"``."""
         return np.isnan(self.offset[:, 0])
 
     def __len__(self) -> int:
@@ -64,10 +64,11 @@ class Design:
         return replace(self, table=table, positions=np.arange(len(self)) if table else None)
 
     def columns(self) -> dict[str, Any]:
-        """Return the columns that these rows were read from."""
+        """Return these rows' input columns by name, from `table`. They are not design columns."""
         return {name: values[self.positions] for name, values in (self.table or {}).items()}
 
     def without_blanks(self) -> Design:
+        """Drop the blank rows. If there were any, the result keeps this design as `whole`."""
         return replace(self.take(~self.blank), whole=self) if self.blank.any() else self
 
     def with_blanks_as_zeros(self) -> Design:
@@ -79,7 +80,7 @@ class Design:
         return function(self)
 
     def select(self, which: Array) -> Design:
-        """Select rows by position. A `LazyDesign` leaves them in Dask, where `take` fetches."""
+        """Do as `take` does. Only in a `LazyDesign` do they differ: `take` fetches the rows."""
         return self.take(which)
 
     def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
@@ -92,7 +93,10 @@ class Design:
         return self._in_threads(lambda part: function(self.take(part)))
 
     def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
-        """Read a value for each row, such as the response, dropping those of blank rows."""
+        """Return ``read(values, index)`` for values given per row, such as the response.
+
+        If blank rows were dropped from this design, their values are dropped first.
+        """
         if self.whole is not None:
             values = per_row(values, self.whole.index, what)[~self.whole.blank]
         return read(values, self.index)
@@ -204,6 +208,7 @@ class InputRows:
     average_groups: bool
     #: Whether a row that cannot be scored is left blank, and is not refused.
     coerce: bool
+    #: Whether an offset may be minus infinity, as the log of an exposure of 0 is.
     log_link: bool
 
     @classmethod
@@ -215,6 +220,7 @@ class InputRows:
         coerce: bool = False,
         log_link: bool = False,
     ) -> InputRows:
+        """Pick the inputs out of X, code the levels of its factors, and make numbers float64."""
         columns, index = read_columns(terms, X)
         codes = {x: _codes(x, columns) for x in terms.factors if isinstance(x.source, str)}
         columns |= {name: _numbers(name, columns[name], coerce) for name in terms.numbers}
@@ -224,7 +230,10 @@ class InputRows:
         return len(self.index)
 
     def in_blocks(self, function: Callable[[Design], Any]) -> list[Any]:
-        """Return the function's result for the design of each block of the rows."""
+        """Return the function's result for the design of each block of the rows.
+
+        Unless `coerce` is set, raises a ValueError if any row cannot be scored.
+        """
         parts = list(chunks(len(self), len(self.terms.terms), TERM_CELLS))
 
         def score(at: int) -> tuple[Array, Any]:
@@ -260,6 +269,7 @@ class InputRows:
         return Design(matrix, offset, index).with_table(evaluation.columns), np.flatnonzero(bad)
 
     def _refusal(self, bad: Array) -> ValueError:
+        """Return the error for the rows at positions ``bad``, with causes for the first few."""
         with np.errstate(all="ignore"):
             shown = [next(self._causes(at)) for at in islice(bad, BAD_ROWS_SHOWN)]
             averaged = replace(self, average_groups=True)
@@ -273,7 +283,7 @@ class InputRows:
                 "of those effects."
             )
         if others := len(bad) - len(shown):
-            shown.append(f"{others:,} more row{'s' * (others > 1)} cannot be scored.")
+            shown.append(f"{counted(others, 'more row')} cannot be scored.")
         shown.append('Mend or drop such rows, or pass errors="coerce" to leave them blank.')
         if averaging_helps:
             shown.append('new_groups="population" scores an unseen group as the average one.')
@@ -311,7 +321,7 @@ class InputRows:
         yield f"The terms have no value at {row}."
 
     def _nearly_a_level(self, factor: Factor, name: str, at: int, row: str) -> str:
-        """Say why a value that is neither absent nor a new level has no code."""
+        """Say why a value that is present has the code `MISSING`, as a misspelt level has."""
         value = self.columns[name][at]
         held = f"{name!r} is {listed([value])} at {row}"
         if factor.columns[name].code(value) != MISSING:
@@ -327,7 +337,10 @@ class InputRows:
 
 
 def _codes(factor: Factor, columns: Mapping[str, Any]) -> tuple[str, Array]:
-    """Return the name and the codes of a factor's column. Two that disagree give `MISSING`."""
+    """Return the name of the column that holds a factor, and the code of each row's level.
+
+    If its codes and its labels are both given, a row on which they disagree gets `MISSING`.
+    """
     name, *others = (name for name in factor.columns if name in columns)
     codes = factor.columns[name].codes(columns[name])
     for other in (factor.columns[x].codes(columns[x]) for x in others):
@@ -336,6 +349,7 @@ def _codes(factor: Factor, columns: Mapping[str, Any]) -> tuple[str, Array]:
 
 
 def _numbers(name: str, values: Any, coerce: bool) -> Array:
+    """Return an input as float64, NaN where missing. Text is parsed only if ``coerce``."""
     if not isinstance(values, np.ndarray):
         numeric = values.dtype.kind in "biuf"
         values = values.to_numpy(float if numeric else object, na_value=np.nan)

@@ -92,4 +92,5 @@ class Observations:
 
     @property
     def _counts(self) -> bool:
+        """Whether the distribution is discrete."""
         return hasattr(self.distribution, "pmf")

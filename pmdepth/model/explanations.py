@@ -18,9 +18,10 @@ from pmdepth.model.scorer import Scorer
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """Splits a linear predictor into a baseline and a *part* for each term, less its average.
+    """Splits a linear predictor into a baseline and one *part* for each term.
 
-    An offset that differs between rows is a part that has no columns.
+    A part is the term's contribution less its mean on the fit's rows. An offset that differs
+    between rows is a part that has no columns.
     """
 
     model: Scorer
@@ -64,7 +65,10 @@ class Explanation:
         return found
 
     def largest(self, top: int, design: Design) -> Array:
-        """Return the position, value and agreement of each row's largest parts, on a last axis."""
+        """Return each row's ``top`` parts by absolute value, with the shape (rows, top, 3).
+
+        The last axis has the part's position, its value, and the share of draws of the same sign.
+        """
         scored = design.with_blanks_as_zeros()
         contrasts = self._contrasts(scored)
         with np.errstate(invalid="ignore"):
@@ -158,5 +162,6 @@ def read_count(count: Any, name: str, least: int) -> int:
 
 
 def _by_column(design: Design) -> Any:
+    """Return the design matrix in a format whose columns are quick to slice."""
     matrix = design.matrix
     return matrix if isinstance(matrix, np.ndarray) else sparse.csc_array(matrix)

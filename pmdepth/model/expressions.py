@@ -36,10 +36,12 @@ class Function(NamedTuple):
 
 
 def _folded(function: np.ufunc) -> Function:
+    """Extend a function of two arguments to two or more, applied from left to right."""
     return Function(None, lambda *arguments: reduce(function, arguments))
 
 
 def _test(function: np.ufunc) -> Function:
+    """Wrap a comparison or a logical function so that it gives 1.0 or 0.0."""
     return Function(function.nin, lambda *arguments: function(*arguments) * 1.0)
 
 
@@ -123,7 +125,7 @@ class Polynomial(_Node):
     argument: Expression
     #: Where each piece starts, in rising order. The first piece also covers all before it.
     starts: Array
-    #: For each piece, those of the powers 0, 1, 2, ... of the argument less the piece's start.
+    #: Of shape (pieces, degree + 1). Entry [i, k] multiplies (argument - starts[i]) ** k.
     coefficients: Array
 
     @property
@@ -145,7 +147,7 @@ class Factor:
     labels: tuple[Any, ...] = ()
     #: The name of a column that may hold the labels, in place of ``source``.
     dimension: str | None = None
-    #: Whether ``source`` may not hold the labels, because they could be mistaken for its levels.
+    #: Whether ``source`` must hold codes and never labels, since some labels look like numbers.
     codes_only: bool = False
 
     def __post_init__(self) -> None:
@@ -165,7 +167,7 @@ class Factor:
 
     @cached_property
     def columns(self) -> dict[str, Levels]:
-        """The columns that may hold this factor, each with its rule. The exports read the first."""
+        """{Name of an input column that may hold this factor: its rule}. Exports read the first."""
         own = {self.source: self.rule} if isinstance(self.source, str) else {}
         if self.dimension is None:
             return own

@@ -37,6 +37,7 @@ class Link(NamedTuple):
 
 
 def _sides(log_cdf: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
+    """Return `Link.log_sides` for a link whose distribution is symmetric about zero."""
     return lambda eta: (log_cdf(-eta), log_cdf(eta))
 
 
@@ -158,7 +159,7 @@ class Family:
 
     @property
     def zeros(self) -> str | None:
-        """How zeros are added to the family: `ZERO_INFLATED`, `HURDLE`, or not at all."""
+        """How zeros are added to the family: `ZERO_INFLATED`, `HURDLE`, or None."""
         return next((x for x in (ZERO_INFLATED, HURDLE) if self.name.startswith(x)), None)
 
     @property
@@ -264,14 +265,17 @@ class Family:
         return outputs if self.unordered else outputs + 1
 
     def contrasts(self, outputs: int) -> Array:
-        """Return the (predicates, outputs) matrix of what is compared: outputs, or class pairs."""
+        """Return the matrix that turns a row's outputs into the quantities its predicates test.
+
+        For unordered classes these are the differences of all pairs, and otherwise the outputs.
+        """
         each = np.eye(outputs)
         if not self.unordered:
             return each
         return np.array([late - early for early, late in combinations(each, 2)])
 
     def cut(self, threshold: float) -> float:
-        """Return the linear predictor at which the mean response equals ``threshold``."""
+        """Return the linear predictor whose inverse link is ``threshold``; 0 for a softmax."""
         if self.unordered:
             if threshold != 0.5:
                 raise ValueError(
@@ -299,6 +303,7 @@ class Family:
         return (eta > self.cut(threshold)).sum(axis=-1)
 
     def mean(self, eta: Array) -> Array:
+        """Apply the inverse link. This is the expected response only if `predicts_mean`."""
         return self.link_function.inverse(eta)
 
     def of_each_class(self, means: Array) -> Array:

@@ -52,7 +52,10 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
 
 
 def joint_design(model: Scorer, design: Design) -> Design:
-    """Return another model's design of the same rows, from the columns that a design keeps."""
+    """Return the design of ``model`` on the rows of ``design``, from the inputs that it keeps.
+
+    Unseen groups get the average effect, and rows that cannot be scored stay in as blanks.
+    """
     found = read_sample(model, design.columns(), RowOptions(None, "population", "coerce"))
     found = found.whole or found
     return replace(found, index=design.index, table=design.table, positions=design.positions)

@@ -74,7 +74,10 @@ def match(
 
 
 def match_columns(given: pd.Index, wanted: pd.Index, what: str, of: str) -> Array | None:
-    """Match a table's columns, of which some may be spare. Columns 1, 2, 3, ... are positions."""
+    """Apply `match` to a table's columns, of which some may be spare.
+
+    Columns numbered from 0 or 1 are paired by position, unless all wanted labels are present.
+    """
     if (is_counting(given) or is_counting(wanted)) and (locate(given, wanted) < 0).any():
         return None
     return match(given, wanted, what, of, extra=not is_default(wanted))
@@ -187,6 +190,7 @@ def _alike(given: pd.Index, wanted: pd.Index) -> bool:
 
 
 def _find(given: pd.Index, wanted: pd.Index) -> Array:
+    """Do the work of `locate` for two indexes whose labels can be compared directly."""
     single = np.flatnonzero(~given.duplicated(keep=False))
     return np.append(single, -1)[given[single].get_indexer(wanted)]
 

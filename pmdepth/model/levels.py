@@ -1,6 +1,8 @@
-"""Matching a value in a row with a level of a factor, by the rule in the manual's page on rows.
+"""Matching a value in a row with a level of a factor.
 
-`Levels` holds the rule as tables, which Python, SQL and ONNX all apply.
+Text matches exactly, a number by its value, and a date by its instant. A value that differs from a
+level only in case, outer spaces or the spelling of a numeral is refused as a likely mistake, and is
+never taken for a new group. `Levels` holds this rule as tables, which Python, SQL and ONNX apply.
 """
 
 import datetime as dt
@@ -34,7 +36,7 @@ INSTANT = (
 #: From these sizes on, neighbouring integers have the same value in double and single precision.
 LONG, LONG_IN_SINGLE = 2**53, 2**24
 
-#: Multiplying by this lets `in_single_precision` keep 24 of a double's 53 bits.
+#: The constant of Veltkamp's splitting, by which `in_single_precision` keeps 24 of 53 bits.
 SPLITTER = 2.0**29 + 1
 
 #: What counts as a space around text.
@@ -88,6 +90,7 @@ class Levels:
         )
 
     def code(self, value: Any) -> int:
+        """Return the position of a value's level, or `UNSEEN` or `MISSING`."""
         if value is None or value is pd.NA or value is pd.NaT:
             return MISSING
         if isinstance(value, np.float32) and self._is_rounded(value):
@@ -96,6 +99,7 @@ class Levels:
         return self._of_text(value) if isinstance(value, str) else self._of_number(value)
 
     def codes(self, values: Any) -> Array:
+        """Return the `code` of each value in a column, matching each distinct value only once."""
         if len(values) == 1:
             return np.array([self.code(values[0])])
         positions, distinct = pd.factorize(values)
@@ -164,9 +168,9 @@ def instant(text: str) -> str:
         return ""
     try:
         moment = dt.datetime.fromisoformat(text)
-    except ValueError:
+        moment = moment.astimezone(dt.UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):  # It is no date, or in UTC lies outside years 1 to 9999.
         return ""
-    moment = moment.astimezone(dt.UTC) if moment.tzinfo else moment
     return moment.replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
@@ -180,6 +184,7 @@ def _whole(number: int | float) -> int | float:
 
 
 def _table(pairs: Iterable[tuple[Any, int]]) -> dict[Any, int]:
+    """Make a dict from (key, code) pairs. A key with two different codes gets `MISSING`."""
     table: dict[Any, int] = {}
     for key, code in pairs:
         table[key] = code if table.get(key, code) == code else MISSING

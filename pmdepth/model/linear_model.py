@@ -14,7 +14,7 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
-from pmdepth.messages import optional
+from pmdepth.messages import counted, optional
 from pmdepth.model import saved
 from pmdepth.model.explanations import Explanation, read_count, table_of_parts, table_of_reasons
 from pmdepth.model.joint import joined
@@ -97,7 +97,7 @@ class LinearModel(Displayed):
 
     @property
     def threshold(self) -> float:
-        """The probability above which a row is decided positive."""
+        """The value of the inverse link, a probability for a classifier, that decides a row."""
         return self._scorer.threshold
 
     @property
@@ -204,10 +204,11 @@ class LinearModel(Displayed):
         -------
         pandas.DataFrame
             The posterior ``mean``, and the ends of the interval, such as ``eti89_lb`` and
-            ``eti89_ub``. A total has its number of ``rows``. A single row has the ``vote``, which
-            is the share of the draws that predict the class, and ``unfamiliar``, where the linear
-            predictor is less certain than on any of the fit's rows. Of two classes the second is
-            described. With more, ``table[label]`` is the block of columns of one class.
+            ``eti89_ub``. A total has its number of ``rows``. Otherwise each row has ``unfamiliar``,
+            true where the linear predictor is less certain than on any of the fit's rows, and if
+            the model makes decisions the ``vote``, the share of the draws that predict the class.
+            Of two classes the second is described. With more, ``table[label]`` is the block of
+            columns of one class.
             ``attrs["draws_error"]`` is how far the mean is from the whole posterior's, on the worst
             of the fit's rows that were checked.
 
@@ -442,16 +443,17 @@ class LinearModel(Displayed):
 
     @property
     def _all_inputs(self) -> Scorer:
-        """The model that fills every design column, even those that a small model has dropped."""
+        """The `Scorer` with all its terms, including those that a ``max_terms`` fit dropped."""
         return self._scorer
 
     @property
     def _own_inputs(self) -> Scorer:
-        """The model that reads only the inputs that its coefficients use."""
+        """The `Scorer` without the terms that a ``max_terms`` fit dropped, or their inputs."""
         return self._all_inputs.with_own_inputs
 
     @property
     def _draws(self) -> RepresentativeDraws | None:
+        """The representative draws, or None. `PredicateMedian` chooses them on first use."""
         return self._saved_draws
 
     @property
@@ -462,7 +464,7 @@ class LinearModel(Displayed):
 
     @property
     def _widest(self) -> Scorer:
-        """The model that reads the inputs that either its coefficients or its draws use."""
+        """`_own_inputs`, or `_all_inputs` if the draws use terms that the coefficients dropped."""
         return self._all_inputs if self._has_wider_draws else self._own_inputs
 
     @property
@@ -474,6 +476,7 @@ class LinearModel(Displayed):
 
     @cached_property
     def _predictive(self) -> Predictive:
+        """The predictions of the draws, without the linear predictors of any other parameters."""
         if self._draws is None:
             raise ValueError(
                 "This needs draws of the posterior, and this model has none: its file was saved "
@@ -508,6 +511,7 @@ class LinearModel(Displayed):
         return Explanation(self._predictive.model, self._predictive.draws)
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
+        """Return all of a loaded model's draws. Refuse a ``count`` below their number."""
         if count is not None and count < len(self._predictive.draws.weights):
             raise ValueError("A loaded model cannot choose its draws again. Leave draws= out.")
         return self._draws
@@ -519,13 +523,13 @@ class LinearModel(Displayed):
         return read_rows(model, X, options), options.coerce
 
     def _score(self, X: Any, options: RowOptions, function: Callable[..., Array]) -> Array:
-        """Apply a method of `Scorer` to rows, which need only the inputs of the kept terms."""
+        """Read the rows X, and return ``function(scorer, design)``, which uses no draws."""
         model = self._scorer if X is None else self._own_inputs
         rows, blanks = self._read(model, X, options)
         return score_rows(model, rows, partial(function, model), blanks)
 
     def _average(self, X: Any, options: RowOptions, function: Callable[..., Array]) -> Array:
-        """Apply a method of `Predictive` to rows."""
+        """Read the rows X, and return ``function(predictive, design)``, which uses the draws."""
         predictive = self._predictive_of_mean
         rows, blanks = self._read(predictive.model, X, options)
         return score_rows(predictive.model, rows, partial(function, predictive), blanks)
@@ -534,6 +538,7 @@ class LinearModel(Displayed):
         return pd.DataFrame({"predicate_median": self.vector}, self._scorer.coefficients.labels)
 
     def _sample_in_words(self) -> str:
+        """Return the heading's clause on the numbers of rows and draws. A loaded model has none."""
         return ""
 
     def _heading(self) -> list[str]:
@@ -545,7 +550,7 @@ class LinearModel(Displayed):
             sense += f", the worst {100 * self.delta:g}% of rows set aside"
         title = f"Predicate median of a {self.family} model, {self.link} link"
         if self.terms is not None:
-            title += f", {len(self.terms)} term{'s' * (len(self.terms) != 1)}"
+            title += f", {counted(len(self.terms), 'term')}"
         return [title, f"depth {self.depth:.4f} on {sense}"]
 
 

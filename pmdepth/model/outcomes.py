@@ -55,7 +55,7 @@ def class_positions(values: Any, classes: Array) -> Array:
 
 
 def by_class(offset: Any, classes: Array | None) -> Any:
-    """Put a table's columns, such as offsets, in the order of the classes if they name them."""
+    """Put the columns of a table, of offsets or counts, in class order if they name the classes."""
     if classes is None or not isinstance(offset, pd.DataFrame | xr.DataArray) or offset.ndim != 2:
         return offset
     for table in (offset, offset.T):
@@ -111,6 +111,7 @@ def read_class_counts(y: Any, index: pd.Index, classes: Array, what: str = "y") 
 
 
 def _counts(successes: Array, trials: Array, index: pd.Index, what: str) -> Array:
+    """Return the two columns failures and successes, and refuse a negative count."""
     counts = np.column_stack([trials - successes, successes])
     if (wrong := ~(counts >= 0).all(axis=1)).any():
         raise ValueError(

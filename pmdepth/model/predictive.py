@@ -1,7 +1,6 @@
 """The table of `LinearModel.predictive`, for each row or for totals, and the labels of `decide`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from numbers import Real
@@ -21,7 +20,8 @@ from pmdepth.model.scorer import Scorer
 #: ArviZ's default, for an installation that only scores and has no ArviZ.
 CI_PROB = 0.89
 
-#: How many totals of new observations are simulated, and the most observations that may take.
+#: About this many totals of new observations are simulated, or fewer if that would take more than
+#: so many observations. Each draw is used at least once.
 SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 
@@ -68,7 +68,7 @@ def table_of_totals(
             "the mean of predictive() by the trials, and add that up."
         )
     codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
-    blocks, weights = rows.in_blocks(replace), predictive.draws.weights
+    blocks, weights = rows.in_blocks(lambda block: block), predictive.draws.weights
     _require_known_groups(predictive.model, blocks, codes, groups.name)
     repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
     repeats, rng = (repeats, np.random.default_rng(0)) if observed else (1, None)
@@ -87,7 +87,10 @@ def table_of_totals(
 
 
 def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array, name: Any) -> None:
-    """Refuse a total over several unseen groups, since a draw gives them all the same effect."""
+    """Refuse a total over several rows of unseen groups, unless the totals are by group.
+
+    A draw gives all unseen groups the same effect, which would make such an interval too wide.
+    """
     width = model.slopes.shape[1]
     unseen = np.concatenate([abs(x.matrix[:, width:]).sum(axis=1) > 0 for x in blocks])
     factors = [x for x in model.terms.factors if x.is_group] if model.terms else []
@@ -179,7 +182,10 @@ def _tails(ci_prob: float) -> list[float]:
 
 
 def _quantiles(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
-    """Return an interval's ends over the draws. Those of observations are not interpolated."""
+    """Return an interval's ends over axis 1, the draws.
+
+    They are interpolated only for means under equal weights, so a count stays a whole number.
+    """
     if weights.min() == weights.max() and not observed:
         return np.quantile(values, _tails(ci_prob), axis=1)
     return np.quantile(values, _tails(ci_prob), axis=1, weights=weights, method="inverted_cdf")

@@ -1,4 +1,7 @@
-"""Summarising rows: for `monitor`, and for the saved file without giving any row away."""
+"""Summary statistics of rows, for `monitor` and for the saved file.
+
+Those that are saved are rounded or withheld, so that no single row can be recovered from them.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -34,7 +37,11 @@ MOST_SEARCHED_ROWS, MOST_SEARCHED_TERMS = 10_000, 100
 
 
 class _Sums(NamedTuple):
-    """The statistics of one block of rows. ``tallies`` counts the rows in each band and level."""
+    """The statistics of one block of rows.
+
+    ``squares`` has each column's sum of squared deviations from the block's mean. ``tallies``
+    counts the rows in each band of each score, and then at each level of each factor.
+    """
 
     n_rows: int
     counts: dict[str, int]
@@ -45,7 +52,10 @@ class _Sums(NamedTuple):
 
 
 def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float]]) -> RowProfile:
-    """Summarise rows in one pass. Blank rows count only towards the share that is "blank"."""
+    """Summarise rows in one pass. ``edges`` has the bin edges for each column of `scores`.
+
+    Blank rows count only towards the share that is "blank".
+    """
     blocks = [x for x in rows.in_blocks(partial(_sums, predictive, edges)) if x is not None]
     sizes = np.array([block.n_rows for block in blocks])
     if not (n_rows := int(sizes.sum())):
@@ -178,7 +188,10 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
 
 
 def _rounded(means: Array, scales: Any, n_rows: Any) -> Array:
-    """Round means so coarsely that their sums are off by several rows, each of size ``scales``."""
+    """Round means to a power of two that is at least ``4 * scales / n_rows``.
+
+    ``scales`` is the size of one row's value, so a step is at least four rows' share of the mean.
+    """
     steps = 2.0 ** np.ceil(np.log2(np.maximum(4 * scales / n_rows, 1e-300)))
     return np.round(means / steps) * steps + 0.0
 
@@ -200,12 +213,17 @@ def _edges(values: Array) -> list[float]:
 
 
 def _with_rare_levels_pooled(counts: Sequence[int]) -> list[int]:
+    """Move each count below `FEWEST_SUMMARISED` into the last entry, that of all other values."""
     common = [count * (count >= FEWEST_SUMMARISED) for count in counts[:-1]]
     return [*common, sum(counts) - sum(common)]
 
 
 def _tails(model: Scorer, sample: Design, sds: Array, skipped: Array) -> dict[str, float]:
-    """Find the columns whose standard deviation is several times their typical deviation."""
+    """Return {column position: ratio} for the long-tailed columns.
+
+    The ratio is the standard deviation over the mean absolute deviation from the median, rounded
+    down and at most 32. Columns with a ratio below 2 are left out.
+    """
     used = np.flatnonzero(~skipped)[:ROWS_SAMPLED]
     cells = dense(profiled(model, sample)[:, used])
     typical = abs(cells - np.median(cells, axis=0)).mean(axis=0)

@@ -23,7 +23,7 @@ class LocationFormula(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """All that pmdepth knows of one family. A new likelihood needs only an entry in `FAMILIES`."""
+    """One family's links, names and mean. Its SciPy form is in `distributions.DISTRIBUTIONS`."""
 
     response: Literal["number", "binary", "ordered", "unordered"]
     #: Its usual links, the default first.

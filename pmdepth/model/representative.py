@@ -18,7 +18,8 @@ from pmdepth.model.registry import HURDLE
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 
-#: A row is unfamiliar only if its spread exceeds that of the fit's rows by more than this share.
+#: A row is unfamiliar if the posterior standard deviation of its linear predictor, its *spread*,
+#: exceeds the largest among the fit's rows by more than this relative tolerance.
 SPREAD_TIE = 1e-9
 
 #: The most draws that a file may hold. Choosing them takes memory in proportion to their number.
@@ -26,7 +27,10 @@ MOST_SAVED_DRAWS = 8_000
 
 
 class Part(NamedTuple):
-    """A term as `explain` shows it: its design columns, and its average for each output."""
+    """A term as `explain` shows it: its design columns, and its mean contribution to each output.
+
+    The mean is over the fit's rows. An offset is a part with no columns.
+    """
 
     name: str
     columns: tuple[int, ...]
@@ -39,7 +43,8 @@ class RowProfile(NamedTuple):
     n_rows: int
     #: The share of the rows that is "contested", "unfamiliar" and so on, by name.
     shares: dict[str, float]
-    #: The moments of each column of `profiles.profiled`; NaN where they are withheld.
+    #: The mean and standard deviation of each design column, offset and pooled covariate, as
+    #: `profiles.profiled` lists them. They are NaN where they could reveal a row.
     means: Array
     sds: Array
     #: The largest posterior standard deviation of any row's linear predictor.
@@ -70,7 +75,7 @@ class RepresentativeDraws:
     bounds: str | None = None
     #: The mean of the whole posterior. A file of format version 2 has none.
     mean: Array | None = None
-    #: How many of the first draws are `averaged`; None for all.
+    #: Posterior means use only this many of the first draws; None for all. See `averaged`.
     n_averaged: int | None = None
     #: The averages' worst error on the rows that were checked: in probability, or for a regression
     #: in posterior standard deviations.
@@ -137,7 +142,7 @@ class RepresentativeDraws:
         return replace(self, vectors=self.mean + deviations)
 
     def slopes(self, layout: Layout, terms: Terms | None) -> Array:
-        """Return each draw's (outputs, columns) slopes, then those for unseen groups."""
+        """Return the (draws, outputs, columns) slopes, with extra columns for unseen groups."""
         slopes = np.array([layout.slopes(vector) for vector in self.vectors])
         mean = None if self.mean is None else layout.slopes(self.mean)
         if terms is not None and terms.averages.shape[0]:
@@ -226,6 +231,7 @@ class Predictive:
         return [Observations.of(name, x, others, hurdle) for x in np.moveaxis(location, 2, 0)]
 
     def _of_each_output(self, eta: Array) -> Array:
+        """Return each draw's mean for each output. If ordinal, it is P(above the cutpoint)."""
         family = self.model.family
         with np.errstate(all="ignore"):
             return family.response_mean(family.mean(self._main(eta)), self._others(eta))

@@ -26,6 +26,7 @@ from pmdepth.model.outcomes import by_class
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import (
     ON_DESIGN,
+    Frame,
     absent_inputs,
     as_table,
     compact,
@@ -62,12 +63,15 @@ class RowOptions:
 
 
 def read_rows(model: Scorer, X: Any, options: RowOptions) -> RowsToScore:
-    """Read rows that are scored once, so that their whole design need not be in memory."""
+    """Return X ready for `score_rows`. Terms are evaluated later, one block of rows at a time."""
     return _read_tables(_design, model, X, options)
 
 
 def read_sample(model: Scorer, X: Any, options: RowOptions) -> Any:
-    """Read rows that are used many times, as one `Design` or `LazyDesign` without blank rows."""
+    """Return the whole design of X, without blank rows, for a fit or a table to pass over often.
+
+    The result is a `Design`, or a `LazyDesign` if Dask holds X.
+    """
     design = _read_tables(_whole_design, model, X, options)
     design = design.without_blanks() if options.coerce else design
     if not len(design):
@@ -78,7 +82,10 @@ def read_sample(model: Scorer, X: Any, options: RowOptions) -> Any:
 def score_rows(
     model: Scorer, rows: RowsToScore, function: Callable[[Design], Array], coerce: bool
 ) -> Array:
-    """Return the function's result for each row. It is a Dask array if Dask holds the rows."""
+    """Return ``function(design)`` for all the rows, as a Dask array if Dask holds them.
+
+    With ``coerce``, a row that cannot be scored gets NaN or None.
+    """
     function = partial(_with_blanks, function) if coerce else function
     if isinstance(rows, LazyDesign):
         # The result for one row of zeros tells Dask the type and the shape of the others.
@@ -137,7 +144,12 @@ def _read_tables(read: Callable[..., Any], model: Scorer, X: Any, options: RowOp
 
 
 def _design(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design | InputRows:
-    """Turn a table that is in memory into a design."""
+    """Choose how to read a table that is in memory.
+
+    Design columns are copied into a `Design`. Inputs are wrapped in `InputRows`, which evaluates
+    the terms. The PyMC model reads the rows itself if there are no terms, or if X replaces
+    `pm.Data` that the terms hold fixed.
+    """
     terms, log_link = model.terms, model.family.link_function.multiplicative
     if _holds_design_columns(model, X):
         return read_design(model.on_design().columns, X, offset, options.coerce, log_link)
@@ -155,12 +167,15 @@ def _design(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design |
 
 
 def _holds_design_columns(model: Scorer, X: Any) -> bool:
-    """Whether X holds design columns. They are refused if the model has other inputs."""
+    """Whether X holds design columns, and not the inputs from which the terms compute them.
+
+    Raises a ValueError if it holds design columns that differ from the model's inputs.
+    """
     terms = model.terms
     if terms is None and model.through_model is None:
         return True
     are_inputs = terms is not None and terms.only_copy_inputs and not model.parameters
-    if terms and are_inputs and not terms.matrices and isinstance(X, np.ndarray | list):
+    if terms and are_inputs and not terms.matrices and isinstance(X, np.ndarray | list | Frame):
         return True
     given = given_names(X)
     absent = absent_inputs(terms, given) if terms else set(model.inputs) - given.keys()
@@ -203,6 +218,7 @@ def _groups_averaged(model: Scorer, design: Design) -> tuple[Any, Array]:
 
 
 def _cells(model: Scorer, design: Design) -> tuple[Array, Array]:
+    """Return a block's dense matrix, less any constant column and NaN if blank, and its offset."""
     cells = dense(_groups_averaged(model, design)[0])[:, int(model.columns.constant) :]
     return np.where(design.blank[:, None], np.nan, cells), design.offset
 

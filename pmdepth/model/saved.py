@@ -63,7 +63,7 @@ class DepthFacts(NamedTuple):
 def write_fields(
     path: File, fields: dict[str, Any], metadata: Mapping[str, Any], if_too_large: str
 ) -> None:
-    """Write a file of these fields. ``if_too_large`` is the cure that an error suggests."""
+    """Write the fields as JSON with a checksum. ``if_too_large`` ends the error on size."""
     content = {"format": FORMAT, "version": VERSION, "pmdepth_version": __version__}
     content |= {"metadata": _checked_metadata(metadata), **fields}
     content["sha256"] = _digest(content)

@@ -164,8 +164,10 @@ def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
     if isinstance(expression, Apply):
         return {expression.function: [_encode(x, places) for x in expression.arguments]}
     if isinstance(expression, Lookup):
-        table = {"factor": places[expression.factor], "values": expression.values.tolist()}
-        other = {} if np.isnan(expression.otherwise) else {"otherwise": expression.otherwise}
+        # JSON has no infinity and no NaN, so those are written as text.
+        *values, otherwise = plain_labels([*expression.values, expression.otherwise])
+        table = {"factor": places[expression.factor], "values": values}
+        other = {} if otherwise == "nan" else {"otherwise": otherwise}
         return {"lookup": table | other}
     assert isinstance(expression, Polynomial)
     table = {"starts": expression.starts.tolist(), "coefficients": expression.coefficients.tolist()}

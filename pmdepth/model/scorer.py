@@ -22,7 +22,7 @@ from pmdepth.model.terms import Terms
 
 
 class RowReader(Protocol):
-    """A PyMC model that works out the design of rows itself, for want of terms."""
+    """A PyMC model that computes the design of new rows from its graph, where terms cannot."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -46,11 +46,12 @@ class Scorer:
     temperature: float | None = None
     #: How rows become design columns. None if they are those columns, or if that is not known.
     terms: Terms | None = None
-    #: Why there are no terms though rows are not design columns, or why some terms need Python.
+    #: Why the model cannot be saved or exported, as a clause that follows "because": it could not
+    #: be translated into terms, or some of its terms need Python. None if it can be.
     untranslated: str | None = None
     #: The PyMC model's own reader, for the rows that the terms cannot read.
     through_model: RowReader | None = None
-    #: The terms of a small model, and the positions of the design columns that it does not use.
+    #: For a ``max_terms`` fit: the terms that it kept, and the design columns that it does not use.
     kept_terms: tuple[str, ...] | None = None
     dropped: tuple[int, ...] = ()
     #: After `joint.joined`, the link of each other parameter that has an output of its own.
@@ -64,11 +65,14 @@ class Scorer:
         return () if self.through_model is None else self.through_model.inputs
 
     def on_design(self) -> Scorer:
-        """Return the model that reads design columns, renamed where they could pass for inputs."""
+        """Return the same model reading design columns in place of inputs.
+
+        A column that has an input's name but is not a copy of it is renamed ``design(name)``.
+        """
         return self._on_design
 
     def without_row_labels(self) -> Scorer:
-        """Replace by numbers the labels of any effects that belong to single training rows."""
+        """Relabel as 0, 1, 2, ... the effects of single training rows, so no file names a row."""
         names, old, terms = self.coefficients, self.columns, self.terms
         if terms is None or not terms.own_effects:
             return self
@@ -131,7 +135,7 @@ class Scorer:
 
     @cached_property
     def slopes_with_averages(self) -> Array:
-        """`slopes`, followed by the average over the groups for each column of unseen groups."""
+        """`slopes`, followed by the mean over groups of each group effect, for unseen groups."""
         return self.slopes if self.terms is None else self.terms.with_averages(self.slopes)
 
     @property
@@ -160,7 +164,7 @@ class Scorer:
         return eta[:, 0] if eta.shape[1] == 1 else eta
 
     def predict(self, design: Design) -> Array:
-        """Return each row's label, or its mean response."""
+        """Return each row's label, or for a regression the inverse link of its predictor."""
         eta = self.outputs(design)
         if self.classes is None:
             return self.family.mean(eta[:, 0])

@@ -92,7 +92,7 @@ class Frame:
         return self.index if self.has_labels else None
 
     def beside(self, values: Any) -> Any:
-        """Prepare a value for each row for `per_row`: if the rows have no labels, drop its own."""
+        """Drop the row labels of ``values`` if this table has none, so they pair by position."""
         return values if self.has_labels else without_labels(values)
 
     def positions(self, wanted: Sequence[str]) -> list[int]:
@@ -113,7 +113,8 @@ class Frame:
     ) -> Matrix:
         """Copy some columns as float64, after a column of ones if ``constant``.
 
-        A cell that is not a finite number is refused, unless ``coerce`` is true.
+        A cell that is not a finite number is refused, unless ``coerce`` is true. None refuses it
+        too, but without suggesting ``errors="coerce"``, for callers that lack that option.
         """
         cells, positions = self.cells, list(positions)
         labels = [self.names[at] for at in positions] if self.names else positions
@@ -245,11 +246,12 @@ def _find_columns(columns: pd.Index, wanted: Sequence[str]) -> Array:
 
 
 def _coordinate(name: str) -> str:
+    """Return "age" for "beta[age]", and a name without brackets as it is."""
     return name.partition("[")[2].removesuffix("]") if name.endswith("]") else name
 
 
 def _counts_from(names: Sequence[str]) -> int | None:
-    """Return 0 for beta[0], beta[1], ..., and 1 for beta[1], beta[2], ..."""
+    """Return 0 for beta[0], beta[1], ..., 1 for beta[1], beta[2], ..., and otherwise None."""
     coordinates = [_coordinate(name) for name in names]
     for start in (0, 1):
         if coordinates == [str(start + at) for at in range(len(names))]:
@@ -279,6 +281,7 @@ def _column_names(columns: pd.Index, wanted: Sequence[str]) -> list[str] | None:
 
 
 def _frame_numbers(frame: pd.DataFrame, coerce: bool | None) -> Array:
+    """Return a frame as float64. Text is parsed if ``coerce``, and otherwise refused."""
     frame = frame.infer_objects()
     if coerce:
         frame = frame.apply(lambda column: coerced(column) if column.dtype.kind == "O" else column)
@@ -295,6 +298,7 @@ def _frame_numbers(frame: pd.DataFrame, coerce: bool | None) -> Array:
 
 
 def _sparse_numbers(matrix: sparse.csr_array, constant: bool, coerce: bool | None) -> Matrix:
+    """Do the work of `Frame.numbers` for a sparse matrix."""
     if not coerce and not np.isfinite(matrix.data).all():
         cells = matrix.tocoo()
         at = np.flatnonzero(~np.isfinite(cells.data))[0]
@@ -312,7 +316,10 @@ class InputColumns(NamedTuple):
 
 
 def given_names(X: Any) -> dict[str, Any]:
-    """Return the keys of the columns that X may have, each under its name as text."""
+    """Return {name as text: original key} for the columns of X; empty if it has no names.
+
+    The labels of both axes of a DataArray are included, since either may run over the columns.
+    """
     if isinstance(X, Mapping):
         names: Any = X
     elif isinstance(X, pd.Series):
@@ -370,7 +377,10 @@ def read_columns(terms: Terms, X: Any) -> InputColumns:
     if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:
         # For a single row, taking each column out of the frame would double the time.
         row = dict(zip(given, X.to_numpy(dtype=object)[0], strict=True))
-        return InputColumns({name: _column(name, [row[name]]) for name in wanted}, X.index)
+        # A float loses its type that way, and the matching of levels depends on its precision.
+        of_levels = (name for factor in terms.factors for name in factor.columns)
+        typed = {name: X[given[name]] for name in of_levels if isinstance(row.get(name), float)}
+        return InputColumns({x: _column(x, typed.get(x, [row[x]])) for x in wanted}, X.index)
     arrays = {name: as_table(X[given[name]]) for name in wanted}
     if isinstance(X, Mapping):
         arrays, index = align_together({x: _rows_first(terms, x, arrays[x]) for x in arrays})
@@ -390,7 +400,10 @@ def read_columns(terms: Terms, X: Any) -> InputColumns:
 
 
 def _only_input(terms: Terms, X: Any, absent: list[str]) -> str:
-    """Return the name of the model's only vector or matrix, which X then is. Else refuse X."""
+    """Return the name of the model's only vector or matrix, taking X to be its values.
+
+    Raises an error that names the inputs if there are several, or if X names other columns.
+    """
     in_matrices = {name for columns in terms.matrices.values() for name in columns}
     whole = [*terms.matrices, *(name for name in terms.inputs if name not in in_matrices)]
     unnamed = not isinstance(X, Mapping) and (terms.matrices or not hasattr(X, "columns"))
@@ -429,6 +442,7 @@ def _cells(values: Any) -> Any:
 
 
 def _column(name: str, values: Any) -> Any:
+    """Return an input as a vector, or a 0-d array if it is a single value. Refuse a matrix."""
     array = _cells(values)
     if array.ndim > 1 and array.shape[1:] != (1,):
         raise ValueError(f"{name!r} has shape {array.shape}, and needs one value for each row.")

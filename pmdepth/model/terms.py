@@ -29,11 +29,11 @@ from pmdepth.model.levels import UNSEEN
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A number for each row, which goes into the design column that the row's levels pick.
+    """One value per row, placed in the design column that the row's factor levels select.
 
     A plain covariate has no factors, and always the same column. A slope that varies by group has
-    the covariate as its value, and a column for each group. So a row has one cell for each term,
-    however many groups there are.
+    the covariate as its value, and a column for each group. So a row of the sparse design has one
+    entry for each term, however many groups there are.
     """
 
     name: str
@@ -59,7 +59,7 @@ class Term:
         return math.prod(sizes) if sizes else 0
 
     def by_group(self) -> tuple[Array, Array]:
-        """Return `columns` and `weights` as matrices that have a column for each group."""
+        """Return `columns` and `weights` with the shape (levels of other factors, groups)."""
         columns = self.columns.reshape(-1, self.n_groups or 1)
         weights = np.ones(columns.shape) if self.weights is None else self.weights
         return columns, weights.reshape(columns.shape)
@@ -83,7 +83,7 @@ class Terms:
     #: For each matrix in `pm.Data`, the names of its columns, and that of their dimension.
     matrices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     matrix_dims: Mapping[str, str] = field(default_factory=dict)
-    #: The inputs that held True and False in training.
+    #: The inputs that held True and False in training. They are only recorded in the saved file.
     booleans: tuple[str, ...] = ()
     #: The `pm.Data` that the terms hold at their training values.
     fixed: tuple[str, ...] = ()
@@ -123,7 +123,10 @@ class Terms:
 
     @cached_property
     def finite_inputs(self) -> tuple[str, ...]:
-        """The `numbers` that must be finite: all but those that are only added to an offset."""
+        """The `numbers` that must be finite.
+
+        An input that is only added to an offset is exempt, since log(exposure) may be -inf.
+        """
         added = [y for x in self.offsets for y in _summands(x)]
         return replace(self, offsets=tuple(x for x in added if not isinstance(x, Input))).numbers
 
@@ -173,7 +176,7 @@ class Terms:
 
     @cached_property
     def overlap(self) -> bool:
-        """Whether the columns of two terms interleave, so that a row's cells may need sorting."""
+        """Whether two terms' ranges of columns overlap, so a row's entries may repeat a column."""
         own = [x[(weights != 0) & (x < self.width)] for _, x, weights in self.flat_tables]
         ends = [(columns.min(), columns.max()) for columns in own if len(columns)]
         return any(first[1] >= second[0] for first, second in pairwise(ends))
@@ -224,7 +227,11 @@ class Terms:
 
     @cached_property
     def flat_tables(self) -> list[tuple[Term, Array, Array]]:
-        """Each term with its columns and weights as vectors. An unseen group follows the others."""
+        """Each term with its `columns` and `weights` flattened, in the order of the design.
+
+        Before flattening, a term with groups gets one more group, which stands for all unseen ones.
+        It has a weight of 1, and its columns are the extra columns of `averages`.
+        """
         tables, extra = [], self.width
         # Sorted by column, a row's cells are summed as they are in a table of design columns.
         for term in sorted(self.terms, key=lambda term: term.columns.min()):
@@ -237,6 +244,7 @@ class Terms:
         return tables
 
     def _parts(self) -> Iterator[Expression]:
+        """Yield every expression in the terms, their factors and the offsets, nested ones too."""
         sources = (factor.source for term in self.terms for factor in term.factors)
         for root in (*(term.value for term in self.terms), *sources, *self.offsets):
             if not isinstance(root, str):
@@ -256,7 +264,10 @@ def _summands(expression: Expression) -> Sequence[Expression]:
 
 
 def _positions(term: Term, evaluation: Evaluation, average_groups: bool) -> tuple[Any, Any]:
-    """Return each row's position in a term's `flat_tables`, and whether it has one."""
+    """Return each row's index into a term's `flat_tables`, and a mask of the rows that have one.
+
+    A missing value has none. Nor has an unseen level, unless it is a group and ``average_groups``.
+    """
     level: Any = 0
     group: Any = 0
     known: Any = True

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pmdepth.core.arrays import Array
+from pmdepth.core.arrays import Array, dense
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
@@ -60,7 +60,7 @@ def link_tolerance(family: Family, expected: Array) -> Array:
 
 
 def same_values(found: Any, expected: Any) -> bool:
-    """Whether two evaluations of a formula agree, relative to the largest value."""
+    """Whether two arrays agree to `FORMULA_PRECISION`, relative to the largest expected value."""
     if isinstance(expected, np.ndarray):  # An offset may be minus infinity.
         found, expected = (
             np.where(np.isneginf(found) & np.isneginf(expected), 0, x) for x in (found, expected)
@@ -93,8 +93,7 @@ def require_same_design(terms: Terms, X: Any, design: Design) -> None:
 
 
 def _largest(matrix: Any) -> Array:
-    largest = abs(matrix).max(axis=0)
-    return np.ravel(largest if isinstance(largest, np.ndarray) else largest.toarray())
+    return np.ravel(dense(abs(matrix).max(axis=0)))
 
 
 def _finite_size(offset: Array) -> Array:

@@ -144,7 +144,7 @@ class ModelData:
     importance: ImportanceWeights | None = None
     #: The (chain, draw) values of those of `Family.all_parameters` that are the same on all rows.
     auxiliary: Mapping[str, Array] = field(default_factory=dict)
-    #: Those that are linear predictors themselves, each read as a model of its own.
+    #: The family's other parameters that have linear predictors, each read as a model of its own.
     parameters: Mapping[str, ModelData] = field(default_factory=dict)
     #: If the response has bounds, the family ignores them, and only ``y=`` gives labelled rows.
     bounds: Literal["censored", "truncated"] | None = None
@@ -196,7 +196,10 @@ class ModelData:
         return found
 
     def with_parameters(self, read: Callable[[str], ModelData]) -> ModelData:
-        """Add those of the family's other parameters that ``read`` finds to be linear."""
+        """Add the family's other parameters, such as sigma, that have linear predictors.
+
+        ``read(name)`` reads one as a model of its own. One that raises a ValueError is left out.
+        """
         formula, found = self.family.definition.mean, {}
         for name in self.family.all_parameters if formula is None or formula.by_row else ():
             if name not in self.auxiliary:
@@ -215,7 +218,7 @@ class ModelData:
         return (f"The median describes {family.location}. The expected response {mean}.",)
 
     def read_rows(self, X: Any, options: RowOptions) -> Design:
-        """Read other rows for the draws to vote on."""
+        """Return the whole design of new rows X, with the columns of any `others` appended."""
         if self.others is None:
             return read_sample(self.scorer, X, options)
         return read_sample(self.others.own, X, options).changed(self.others.design)
@@ -262,7 +265,10 @@ class ModelData:
         return getattr(model, "_data", None) is self
 
     def beside(self, others: OtherModels) -> ModelData:
-        """Return the data with a further column for each output of some other models."""
+        """Return the data with other models' linear predictors appended as design columns.
+
+        The draws get coefficients of 0 on those columns. The original data are kept as `alone`.
+        """
         design = self.design.changed(others.design)
         labelled = self.labelled
         if labelled is not None:

@@ -139,7 +139,10 @@ def _with_further_columns(data: ModelData, terms: dict[str, Array]) -> dict[str,
 
 
 def _patterns(groups: list[Array], design: Design) -> tuple[Array, Array, list[int]]:
-    """Return each column's least and greatest value, and the most cells of a row in each group."""
+    """Return each column's least and greatest value, and a count for each group of columns.
+
+    The count is the most non-zero entries that any row has in that group.
+    """
     matrix = design.matrix
     used = [int((matrix[:, group] != 0).sum(axis=1).max()) for group in groups]
     return dense(matrix.min(axis=0)), dense(matrix.max(axis=0)), used

@@ -42,7 +42,10 @@ def model_of(point: Any) -> LinearModel | None:
 
 @dataclass(frozen=True, eq=False)
 class OtherModel:
-    """An ``other`` model that scores the rows of the draws' ``own``. Errors call it ``what``."""
+    """Puts another fitted model's predictions on the scale of the draws' linear predictor.
+
+    ``own`` is the model of the draws, ``other`` is the fitted one, and errors call it ``what``.
+    """
 
     own: Scorer
     other: Scorer
@@ -125,6 +128,7 @@ class OtherModel:
 
     @property
     def _is_reversed(self) -> bool:
+        """Whether the other model has the same two, or ordered, classes in the opposite order."""
         ranked = self.own.classes is not None and not self.own.family.unordered
         return ranked and self._class_order[0] > 0
 
@@ -168,6 +172,7 @@ class OtherModels:
         return len(self.models) * len(self.own.slopes) + 1
 
     def design(self, design: Design) -> Design:
+        """Append each model's linear predictors to a design, and then a column of ones."""
         predictors = [x.predictor(design) for x in self.models.values()]
         matrix, added = design.matrix, np.hstack([*predictors, np.ones((len(design), 1))])
         if isinstance(matrix, np.ndarray):

@@ -181,7 +181,7 @@ def _flat(names: Coefficients, name: str, value: Any, what: str) -> Array:
 
 
 def outside(mode: Array, draws: Array) -> Array:
-    """Mark the entries of a mode that lie outside the range of the draws."""
+    """Mark the entries of a mode that lie outside the draws' range by over a tenth of its width."""
     leading = tuple(range(draws.ndim - np.ndim(mode)))
     low, high = draws.min(axis=leading), draws.max(axis=leading)
     # A mode on the edge of the support lies just beyond the draws.

@@ -147,7 +147,8 @@ def flatten(posterior: xr.Dataset) -> tuple[Coefficients, Array]:
     return names, flat.reshape(*leading, -1)
 
 
-#: A rank correlation settles the sign if it is this large, and this many standard errors from 0.
+#: The sign of a trace's log density is inferred from a rank correlation, if that is at least this
+#: large in absolute value and this many standard errors from 0.
 CLEAR, STANDARD_ERRORS = 0.3, 4
 
 

@@ -68,7 +68,10 @@ def read_weights(
 
 
 def insisted(found: ImportanceWeights, cure: str) -> ImportanceWeights:
-    """Keep weights even if they are unreliable, as ``smooth=False`` asks, but warn if so."""
+    """Return the weights, with a warning and a note if they are unreliable.
+
+    This is for ``smooth=False``, which keeps such weights. ``cure`` is the warning's advice.
+    """
     if found.doubt is None:
         return found
     warning = (

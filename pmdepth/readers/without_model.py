@@ -172,7 +172,7 @@ def _read_variables(
     dims = (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else ()
     offsets = level and level * outputs
     columns = Columns(names, named, bool(constants), layout, offsets, offset_names, dims)
-    reader = Scorer(np.zeros(coefficients.size), coefficients, columns, family, labels, 0.5, 1.0)
+    reader = Scorer(np.zeros(coefficients.size), coefficients, columns, family, labels, 0.5)
     return ModelData(draws, coefficients, columns, family, labels, read_sample(reader, X, rows))
 
 

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from pmdepth.model.expressions import Factor, Lookup
-from tests.export.builders import ONE, formula_fit, grid, model_of, reloaded
+from tests.export.builders import ONE, X, formula_fit, grid, model_of, reloaded
 from tests.export.engines import OnnxRuntime, check
 
 WORDS = ["north", "South", "south", "Île", "ÉTÉ", "Ярославль", "ΟΔΟΣ", "a b", "it's", "x\\", "日本"]
@@ -250,3 +250,26 @@ def test_any_levels_in_any_type_of_column(engine, data, new_groups):
     assume(spelt := declared(engine, name, column := column_of(name, values)))
     rows = pd.DataFrame({"g": column}, dtype=np.float32 if name == "real" else object)
     check(engine, model, rows, types={"g": spelt}, **options)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+@pytest.mark.parametrize("dtype", ["float32", "Float32"])
+def test_a_float_too_coarse_for_the_levels_is_refused_even_alone(dtype, n_rows):
+    fit = model_of(X, (ONE, Factor("g", "g", (2**24, 2**24 + 1))))
+    rows = pd.DataFrame({"x": 1.0, "g": pd.array([2**24 + 1] * n_rows, dtype)})
+    with pytest.raises(ValueError, match="too coarse"):
+        fit.predict(rows)
+
+
+@pytest.mark.parametrize("text", ["9999-12-31T23:59:59-05:00", "0001-01-01T00:00+05:00"])
+def test_a_time_beyond_the_calendar_is_no_level(text):
+    fit = model_of((ONE, Factor("g", "g", ("2024-01-01", "2024-01-02"))))
+    found = fit.predict({"g": [text, "2024-01-02"]}, errors="coerce")
+    assert np.isnan(found).tolist() == [True, False]
+
+
+def test_a_table_of_levels_that_holds_infinity_can_be_saved():
+    logs = Lookup(Factor("g", "g", ("a", "b", "c")), np.array([-np.inf, 0.5, np.nan]))
+    fit = reloaded(model_of(X, family="poisson", offset=logs))
+    found = fit.predict({"x": 0.0, "g": ["a", "b", "c"]}, errors="coerce")
+    np.testing.assert_allclose(found, [0, np.exp(0.5), np.nan])

@@ -3,6 +3,7 @@
 import io
 
 import bambi as bmb
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -198,3 +199,9 @@ def test_a_model_of_another_kind_of_response_is_no_point():
     other = pmd.median({"b": DRAWS}, X, family="gaussian")
     with pytest.raises(ValueError, match="another kind of response"):
         pmd.depth(pmd.median({"b": DRAWS}, X, **USUAL), point=other)
+
+
+def test_an_array_of_the_inputs_may_be_in_dask():
+    fit = formula_fit("y ~ age + dose", ROWS, Intercept=1, age=1, dose=2)
+    for rows in (ROWS.to_numpy(), da.from_array(ROWS.to_numpy(), chunks=(7, 2))):
+        assert_allclose(np.asarray(fit.predict(rows)), fit.predict(ROWS))

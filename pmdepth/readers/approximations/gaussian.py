@@ -134,6 +134,7 @@ class GaussianApproximation:
 
     @property
     def _log_volume(self) -> float:
+        """The log determinant of `scale`, which is half that of the covariance."""
         diagonal = self.scale if self.scale.ndim == 1 else np.diag(self.scale)
         return float(np.log(np.abs(diagonal)).sum())
 

@@ -14,7 +14,7 @@ from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import own_threads
-from pmdepth.messages import listed
+from pmdepth.messages import counted, listed
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.progress import progress
 from pmdepth.readers.approximations.evaluation import PointDensity
@@ -150,7 +150,7 @@ class ApproximateDraws:
             raise StagesError(f"the model has no gradient ({reason})") from None
         note = (
             f"Draws reweighted from {self.source} to the posterior in stages: {RUNS} independent "
-            f"runs of at most {staged.stages} stage{'s' * (staged.stages > 1)} took "
+            f"runs of at most {counted(staged.stages, 'stage')} took "
             f"{staged.gradients:,} gradients, and agree (R-hat {staged.r_hat:.3f}, effective "
             f"sample size {staged.ess:,.0f} of {staged.points[..., 0].size:,} new draws)."
         )

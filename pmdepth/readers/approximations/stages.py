@@ -24,7 +24,8 @@ from pmdepth.readers.approximations.gaussian import GaussianApproximation
 #: Takes (points, size). Returns the posterior's log density at each, and its gradients.
 LogPosterior: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
-#: A quarter turn takes a draw of a Gaussian to an independent one.
+#: Hamiltonian dynamics under a standard normal rotate position and momentum. After this angle the
+#: position is independent of where it started.
 QUARTER_TURN = math.pi / 2
 
 #: The share of moves that the step size is tuned to have accepted.
@@ -134,7 +135,8 @@ RUNS, PARTICLES, STATES = 4, 125, 8
 #: The most gradients that all the runs together may take.
 MOST_GRADIENTS = 2_000_000
 
-#: Each stage goes as far as leaves this share of the effective sample size.
+#: Each stage raises the power t as far as it can while the effective sample size of the weights
+#: stays at least this share of the particles.
 KEPT_SHARE = 0.5
 
 #: The moves after each resampling.
@@ -209,7 +211,7 @@ class _Start(NamedTuple):
 
     @property
     def possible(self) -> Particles:
-        """The draws at which the posterior has any density."""
+        """The draws at which the posterior density is positive. Too few raise `StagesError`."""
         kept = np.flatnonzero(self.log_ratios > -np.inf)
         if len(kept) < PARTICLES / 10:
             raise StagesError("the posterior's density is zero at nearly all of the draws")
@@ -340,6 +342,7 @@ def _mix(mover: Mover, particles: Particles, power: float, moves: int) -> tuple[
 
 
 def _effective_share(log_weights: Array) -> float:
+    """Return Kish's effective sample size as a share of the number of weights."""
     return float(1 / np.square(softmax(log_weights)).sum() / len(log_weights))
 
 

@@ -197,6 +197,7 @@ class Backend:
 
 
 def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
+    """Return the training means of each common term's columns, by which Bambi centres them."""
     # All columns are averaged at once, as Bambi does, so that single precision rounds alike.
     means = np.column_stack([term.data for term in terms]).mean(axis=0).astype(float)
     ends = np.cumsum([np.size(term.data[0]) for term in terms])
@@ -209,6 +210,7 @@ def _column_means(model: pm.Model, terms: list[Any]) -> dict[str, xr.DataArray]:
 
 
 def _noncentred(model: pm.Model) -> dict[str, str]:
+    """Return {name of an effect: name of its standard normal} for the non-centred effects."""
     free = {x.name: x for x in model.free_RVs}
     normals = {effect: free.get(f"{effect.name}_offset") for effect in model.deterministics}
     return {

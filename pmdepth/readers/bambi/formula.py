@@ -23,9 +23,9 @@ from pmdepth.readers.model_data import Cloudpickled
 
 
 def copy_call(call: Any, scope: Environment, data: pd.DataFrame) -> tuple[Any, Environment]:
-    """Return a call whose statistics keep their values in ``data``, and the names that it needs.
+    """Copy a call with statistics such as ``np.mean(x)`` fixed at their values in ``data``.
 
-    Only those names are kept, because ``scope`` holds all of the user's variables.
+    Also return a namespace of just the names it uses, as ``scope`` has all the user's variables.
     """
     call = deepcopy(call)
     _freeze_arguments(call, scope, data)
@@ -188,6 +188,7 @@ def _columns(term: Any, index: pd.Index) -> Matrix:
 
 
 def _required_rows(component: Any) -> list[int]:
+    """Return the positions of the training rows that one factor adds to `Formula.required_rows`."""
     callee = component.call.callee if hasattr(component, "call") else None
     if callee in ("B", "binary"):
         return [int(component.value.argmin()), int(component.value.argmax())]

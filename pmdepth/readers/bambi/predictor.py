@@ -73,7 +73,7 @@ class TrainingMean(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FormulaModel(Cloudpickled):
-    """The `Model` of a Bambi formula. That protocol describes its methods."""
+    """A Bambi model after reading. Its methods are documented in `model_data.Model`."""
 
     formula: Formula
     response: Response

@@ -73,6 +73,7 @@ class _Translator:
         return reduce(_product, map(self._block, term.factors), one)
 
     def _block(self, part: FormulaFactor) -> Block:
+        """Return the terms of one factor: one if each level fills one column, else one a column."""
         if part.levels is None:
             values = self._numbers(part)
             return [Term("", x, np.array(at)) for at, x in enumerate(values)], len(values)

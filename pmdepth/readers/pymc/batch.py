@@ -37,6 +37,7 @@ from pmdepth.readers.pymc.source import TrainingData
 BATCH_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 
 
+#: Operations that `_may_mix_rows` takes not to combine different rows.
 _WITHIN_ROWS = (
     REARRANGING | PRODUCTS | set(SUMS) | {"ScalarFromTensor", "Shape", "Shape_i", "Split"}
 )
@@ -56,7 +57,11 @@ class Frozen(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """A supposed number of rows, the data's axes of that length, and the inputs that hold it."""
+    """A guess at the number of rows.
+
+    ``axes`` has the axis of that length in each `pm.Data`. ``counts`` names the graph's inputs that
+    hold the length of such a dimension.
+    """
 
     length: int
     axes: dict[str, int]
@@ -123,7 +128,10 @@ def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
 
 
 def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
-    """Return the outputs with their statistics fixed; an empty list if these are not rows."""
+    """Return the outputs with statistics of the rows fixed at their training values.
+
+    The list is empty if doubling ``rows`` leaves the predictor's shape as it is: a wrong guess.
+    """
     sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
     by_value = dependents(outputs, (x for x in sources if x.name in rows.axes))
     reached = _reached(outputs, sources)

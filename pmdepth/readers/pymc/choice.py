@@ -71,7 +71,10 @@ def choose(
 
 
 def _of_variable(source: Source, variable: Node) -> Likelihood:
-    """Return the mean of a random variable, or else its one parameter that varies by row."""
+    """Return a variable's likelihood, with the graph to search for a predictor as its ``mean``.
+
+    That is the mean of a known family, or else the one parameter that varies by row.
+    """
     likelihood, parameters = read_variable(source, variable)
     if likelihood.mean is not None and likelihood.families[0].zeros is None:
         return likelihood
@@ -160,7 +163,10 @@ def _with_coefficient(source: Source, variable: Node, users: list[Node]) -> Like
 
 
 def _of_node(source: Source, node: Node, roots: list[Node], users: list[Node]) -> Likelihood:
-    """Return the likelihood of which a copied graph is the predictor, or else a generic one."""
+    """Return the likelihood among ``users`` that has ``node`` as its predictor or its mean.
+
+    If there is none, return a likelihood of the generic family for that node.
+    """
     value, values = source.value(node), source.values([node])
     for user in (x for x in users if x not in source.model.potentials):
         likelihood = read_variable(source, user)[0]
@@ -293,11 +299,12 @@ def _wide_roles(source: Source, roots: Sequence[Node]) -> InputRoles:
 
 
 def _candidates(source: Source, roots: Sequence[Node], densities: bool) -> tuple[list[Node], bool]:
-    """Return the largest linear parts of graphs, and whether they hold all the mixed terms.
+    """Return the largest linear subgraphs with slopes, and whether nothing else is left over.
 
-    If the graphs are ``densities``, the response is among the data, so a linear part may be a
-    residual or a product with the response. The predictor is then looked for inside it, and is left
-    out if in doubt.
+    The flag is False if a linear part was rejected, or if a free variable meets the data outside
+    those parts. If the graphs are ``densities``, the response is among the data, so a linear part
+    may be a residual or a product with the response. The predictor is then looked for inside it,
+    and is left out if in doubt.
     """
     roles = _wide_roles(source, roots)
     marks = [roles.mark(x) for x in roots]
@@ -351,7 +358,11 @@ def _outer_link(source: Source, predictor: Node, roots: Sequence[Node]) -> tuple
 
 
 def _keeps_linear(node: Node, random: set[Node], mixed: set[Node]) -> bool:
-    """Whether a function of linear graphs is linear too, and has an entry for each row."""
+    """Whether a node with linear inputs may extend a linear predictor.
+
+    This is looser than `is_affine`: it accepts products that `multiplied_out` can expand. Scalars
+    and concatenations are rejected.
+    """
     name, inputs = operation(node), node.owner.inputs
     if name in ("Join", "MakeVector") or not node.ndim:
         return False

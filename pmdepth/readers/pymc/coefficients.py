@@ -285,7 +285,7 @@ def _with_design(
 
 
 def from_votes(source: Source, likelihood: Likelihood) -> str:
-    """Suggest the call that finds a linear rule which agrees with the model's decisions."""
+    """Return an error's advice: a call of `median_from_votes` for a model that is not linear."""
     family, mean = likelihood.families[0], likelihood.mean
     by_draw = mean is not None and mean.name in source.trace["posterior"] and not family.ordered
     if by_draw:

@@ -42,6 +42,7 @@ class Density:
     model: pm.Model
     data: Mapping[str, Any]
     posterior: xr.Dataset
+    #: False if the model's data no longer have the shape of its response, so there is no MAP.
     rows_fit_response: bool = True
     unsampled: frozenset[str] = frozenset()
     lost: frozenset[str] = frozenset()

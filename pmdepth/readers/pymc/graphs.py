@@ -115,6 +115,7 @@ def whole_model(model: pm.Model) -> pm.Model:
 
 
 def length_name(dim: str) -> str:
+    """Return the name of the graph input that holds a dimension's length."""
     return f"len({dim})"
 
 
@@ -168,7 +169,7 @@ def input_names(outputs: Iterable[Node]) -> list[str]:
 def evaluator(outputs: Sequence[Node], mode: Mode | None = INTERPRETED) -> Evaluate:
     """Return a function from the inputs' values, by name, to the outputs' values.
 
-    The graphs are compiled only if ``mode`` is None.
+    By default the graphs are interpreted. With ``mode=None`` PyTensor compiles them.
     """
     outputs = outputs if mode is None else rewritten(outputs, _by_arrays)
     inputs = free_inputs(outputs)
@@ -214,6 +215,7 @@ def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:
 
 
 def free_inputs(outputs: Iterable[Node]) -> list[Node]:
+    """Return the inputs that are not constants. They include data, and not only free variables."""
     return [node for node in graph_inputs(outputs) if not isinstance(node, Constant)]
 
 

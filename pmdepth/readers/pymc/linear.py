@@ -267,7 +267,10 @@ def multiplied_out(predictor: Node, roles: InputRoles, values: Mapping[str, Any]
 
 
 class _Expander:
-    """Multiplies linear graphs, and records whether each new node is random and uses data."""
+    """Expands products of linear graphs into sums that are linear in products of coefficients.
+
+    ``random`` and ``data`` collect the nodes that depend on free variables and on data.
+    """
 
     def __init__(self, roles: InputRoles, values: Mapping[str, Any]) -> None:
         self.roles, self.values = roles, values

@@ -90,7 +90,7 @@ class _Trial(NamedTuple):
 
 
 class _Search:
-    """The ways to read a mean as an inverse link of some graph."""
+    """Lists candidate pairs of a family and a predictor whose inverse link gives the mean."""
 
     def __init__(
         self, mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
@@ -132,6 +132,7 @@ class _Search:
             yield from ((found, self._moved(x)) for x in self._equal_to_mean[::-1])
 
     def _trials(self) -> Iterator[_Trial]:
+        """Yield a `_Trial` for each random node that has a predictor's shape, outermost first."""
         mean = self.mean
         nodes = [*reversed(computed_nodes([mean])), *(x for x in self.random if x.owner is None)]
         nodes = [x for x in nodes if x in self.random and x.ndim == mean.ndim]
@@ -203,7 +204,11 @@ class _Search:
 def _try(
     mean: Node, node: Node, shape: tuple[int, ...], ordered: bool, values: Mapping[str, Any]
 ) -> _Trial:
-    """Evaluate the mean at random values of a node. If ``ordered``, half rise and half fall."""
+    """Evaluate the mean with a node replaced by random values.
+
+    If ``ordered``, the values are sorted along the last axis: rising in half of the trials and
+    falling in the others, since cutpoints may enter with either sign.
+    """
     count = 2 * max(2, 32 // max(math.prod(shape), 1))
     trials = np.random.default_rng(0).uniform(-1, 1, (count, *shape))
     trials *= np.resize([2, 2, 8, 8], count).reshape(-1, *[1] * len(shape))

@@ -22,10 +22,11 @@ from pmdepth.readers.agreement import FORMULA_PRECISION
 from pmdepth.readers.pymc.graphs import Evaluate
 from pmdepth.readers.pymc.linear import LinearPredictor, placeholder_name
 
-#: The unit of a coefficient's value. It is so large that subtracting the offset loses no digits,
-#: and a power of two so that dividing by it is exact.
+#: A coefficient is set to this value to measure its effect. It is so large that subtracting the
+#: offset loses no digits, and a power of two so that dividing by it is exact.
 PROBE = 2.0**60
 
+#: 1 and the primes below 200, by which `_together` splits coefficients into subsets.
 _DIVISORS = [n for n in range(1, 200) if all(n % factor for factor in range(2, n))]
 
 
@@ -38,6 +39,10 @@ class Probe:
     several_outputs: bool
 
     def at(self, values: Mapping[str, Any], shape: tuple[int, ...], point: Array) -> Array:
+        """Return the (rows, outputs) predictor for the data ``values`` and coefficients ``point``.
+
+        ``shape`` is the shape of the rows, which are flattened.
+        """
         placeholders = {
             placeholder_name(name): point[part].reshape(self.coefficients.shape(name))
             for name, part in self.coefficients.slices.items()
@@ -196,9 +201,10 @@ class DesignReader:
 
 
 def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
-    """Return each coefficient's least and greatest effect on each output, and a sketch of its rows.
+    """Summarise each coefficient's effects on ``rows``, with the shape (coefficients, 5, outputs).
 
-    The sketch is the row with the largest effect, and then two random combinations of all rows.
+    The five are the least effect, the greatest, that on the row where it is largest in size, and
+    two random weighted sums over the rows. `_factor` uses the last three.
     """
     each = [effects[rows * outputs + output] for output in range(outputs)]
     largest = np.ravel(reduce(sparse.csc_array.maximum, map(abs, each)).argmax(axis=0))
@@ -211,10 +217,11 @@ def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
 
 
 def _factor(sketches: Array) -> tuple[int | None, Array] | None:
-    """Return the axis of a variable that runs over the classes, if any, and its loadings.
+    """Test whether a variable's effects are a covariate for each row times a loading by class.
 
-    The result is None if the variable multiplies different covariates in different classes, as in
-    discrete choice.
+    ``sketches`` has the last three summaries of `_extremes`. Return the variable's axis that runs
+    over the classes, if any, and the loadings. Return None if it multiplies different covariates in
+    different classes, as in discrete choice.
     """
     largest = sketches[..., 0, :]
     pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)

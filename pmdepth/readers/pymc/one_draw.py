@@ -76,7 +76,7 @@ def one_draw(
 def _middle(draws: xr.DataArray, dtype: str) -> Array:
     """Return a scalar's median, or the draw of an array that is nearest its marginal medians.
 
-    The medians themselves might break a constraint, such as summing to one.
+    An array's marginal medians might break a constraint, such as summing to one.
     """
     flat = draws.values.reshape(-1, *draws.shape[len(SAMPLE_DIMS) :])
     middle = np.quantile(flat, 0.5, axis=0, method="nearest" if "int" in dtype else "linear")

@@ -38,9 +38,9 @@ from pmdepth.readers.pymc.graphs import (
     valued_inputs,
 )
 
-#: Of the factors of a product, the one of highest rank is the effect, and the others are its
-#: scales. The factors of ``tau * local * z`` have the first three ranks. The last is that of a
-#: whole linear predictor, so that a likelihood's own scale, which may divide it, is not held.
+#: In a product, the factor of highest rank is the effect, and the others are its scales. In the
+#: horseshoe's ``tau * local * z``, tau is OTHER, local is POSITIVE_ARRAY and z is REAL. A whole
+#: linear predictor is PREDICTOR, so that a likelihood's scale that divides it is not held fixed.
 OTHER, POSITIVE_ARRAY, REAL, PREDICTOR = range(4)
 
 
@@ -82,6 +82,7 @@ def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
 
 
 def _rank(density: Density, variable: Node, draws: Array | None) -> int:
+    """Classify a free variable as `REAL`, `POSITIVE_ARRAY` or `OTHER`, mainly by its transform."""
     transform = getattr(density.model.rvs_to_transforms[variable], "name", None)
     both_signs = draws is not None and draws.min(initial=0) < 0 < draws.max(initial=0)
     signed_array = both_signs and variable.ndim and "LKJ" not in operation(variable)
@@ -114,9 +115,10 @@ def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
 
 
 def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[str], set[str]]:
-    """Find the variables that multiply or divide a linear function of an effect.
+    """Name the variables that multiply or divide a linear function of an effect: its scales.
 
-    Also return those of them that do so with their own sign.
+    The second set has those that scale a real effect directly, not through a function such as exp.
+    Such a variable may have either sign, and only its absolute value is the scale.
     """
     sources = _sources(outputs, set(ranks))
     rank: dict[Node, int] = {}

@@ -34,7 +34,7 @@ from pmdepth.readers.traces import Trace
 
 @dataclass(frozen=True, eq=False)
 class GraphModel(Cloudpickled):
-    """The `Model` of a PyMC model, as read from its graph. That protocol describes its methods."""
+    """A PyMC model after reading. Its methods are documented in `model_data.Model`."""
 
     likelihood: Likelihood
     family: Family
@@ -156,6 +156,7 @@ class GraphModel(Cloudpickled):
 
     @cached_property
     def mean(self) -> Evaluate:
+        """A function that evaluates the likelihood's mean from the data and the free variables."""
         return evaluator([self.likelihood.mean])
 
     @cached_property

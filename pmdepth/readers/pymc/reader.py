@@ -87,6 +87,7 @@ def read_pymc(
 
 
 def _read(source: Source, likelihood: Likelihood) -> ModelData:
+    """Find the coefficients, the design and the response of one likelihood's linear predictor."""
     model, trace, data = source.model, source.trace, source.data
     lost = lost_data(model, trace, data)
     names, variables = source.free_names([likelihood.mean]), source.draws([likelihood.mean])
@@ -183,10 +184,10 @@ def _has_no_log(
 
 
 def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood:
-    """Add a beta's concentration to its parameters, and drop the shape of a shifted Wald.
+    """Add a beta's concentration ``kappa`` to its parameters, and drop a shifted Wald's ``lam``.
 
-    PyMC keeps only the products of the concentration with the mean and its complement. The formulas
-    that use a Wald's shape assume that it has no shift.
+    PyMC keeps only ``mu * kappa`` and ``(1 - mu) * kappa``, so ``kappa`` is their common factor.
+    The formulas that use ``lam`` assume that there is no shift.
     """
     name, found = likelihood.families[0].without_zeros, dict(likelihood.auxiliary)
     if name == "beta" and operation(found["alpha"]) == operation(found["beta"]) == "Mul":
@@ -203,7 +204,7 @@ def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood
 def _auxiliary(source: Source, likelihood: Likelihood, family: Family) -> dict[str, Array]:
     """Return the draws of the family's other parameters that have one value for all rows."""
     found, posterior = {}, source.trace["posterior"]
-    for name in set(family.all_parameters) & set(likelihood.auxiliary):
+    for name in (x for x in family.all_parameters if x in likelihood.auxiliary):
         node = behind(likelihood.auxiliary[name], ["Alloc", "Second"])
         by_row = node in source.roles([node], ()).mark(node)[1]
         if by_row or not set(source.free_names([node])) <= set(posterior):

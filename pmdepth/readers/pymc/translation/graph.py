@@ -91,6 +91,7 @@ class Symbolic:
 
 
 def filled(shape: Sequence[int], cells: Sequence[Any]) -> Array:
+    """Return an object array of this shape that holds the cells."""
     return np.fromiter(cells, object, len(cells)).reshape(shape)
 
 
@@ -145,6 +146,7 @@ def _makes_rows(step: Any, given: list[Any]) -> bool:
 def _on_cells(
     step: Any, given: list[Any], groups: Groups, coords: Mapping[str, Sequence[pd.Index | None]]
 ) -> list[Any]:
+    """Apply one PyTensor operation to arrays of cells, and return its outputs."""
     op, name = step.op, operation(step.outputs[0])
     if isinstance(op, Elemwise | CAReduce):
         return [_arithmetic(step, _by_own_row([Symbolic.of(x) for x in given], groups))]

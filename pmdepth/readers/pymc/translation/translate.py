@@ -178,7 +178,11 @@ def _terms(
 def _term(
     name: str, product: list[Expression], factors: tuple[Factor, ...], places: Array, weights: Array
 ) -> Term:
-    """Return a term. Constants of groups join its weights, so that a new group averages them."""
+    """Return the term for a product of expressions.
+
+    A number that is looked up by group goes into the weights and not the value, so that an unseen
+    group gets the average of that number times the coefficient.
+    """
     rest: list[Expression | float] = []
     for part in product:
         if not (isinstance(part, Lookup) and part.factor.is_group):
