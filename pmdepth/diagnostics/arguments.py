@@ -26,7 +26,7 @@ def read_problem_and_rows(
     problem = as_problem(fit, arguments | ({"offset": None} if other_rows else {"X": X}))
     options = row_options(arguments, arguments.get("offset"))
     problem = beside_models(problem, points, options.new_groups)
-    return problem, problem.data.read_rows(X, options) if other_rows else problem.data.design
+    return problem, problem.data.design_of(X, options) if other_rows else problem.data.design
 
 
 def require_share(value: Any, name: str) -> None:
@@ -69,7 +69,7 @@ def read_fit_and_test_rows(
     options = row_options(arguments, offset_test)
     problem = beside_models(problem, points, options.new_groups)
     model_data = problem.data
-    test = None if X_test is None else model_data.read_rows(X_test, options)
+    test = None if X_test is None else model_data.design_of(X_test, options)
     if test is None or y_test is None:
         return fit, problem, test, model_data.labelled
     return fit, problem, test, model_data.label(test, y_test, X_test, "y_test")

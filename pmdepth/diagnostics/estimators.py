@@ -64,7 +64,9 @@ def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups
         if (model := model_of(point)) is not None and not data.is_source_of(model)
     }
     return (
-        replace(problem, data=data.beside(OtherModels(data.scorer, models))) if models else problem
+        replace(problem, data=data.with_models(OtherModels(data.scorer, models)))
+        if models
+        else problem
     )
 
 

@@ -107,7 +107,7 @@ def compare_votes(
     notes = [*fit.notes, _excess_note(fit), *aside_note(len(fit.set_aside))]
     test, outcomes = None if X_test is None else problem.read(X_test), None
     if test is not None and y_test is not None:
-        outcomes = read_outcomes(test.beside(y_test), test.index, votes.classes, what="y_test")
+        outcomes = read_outcomes(test.pairable(y_test), test.index, votes.classes, what="y_test")
     bounds: dict[str, float] = {}
     if isinstance(fit._search, FiniteSearch):
         more, remarks, bounds = _minimisers(fit, fit._search, test, outcomes)

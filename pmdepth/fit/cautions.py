@@ -96,9 +96,9 @@ def slow_mixing(problem: Problem, effective: float) -> list[str]:
     if size < LOW_ESS or effective >= min(LOW_ESS, size / SLOW):
         return []
     return [
-        f"The chains mix slowly: on the slowest row the draws are worth {effective:.0f} "
-        "independent ones, so the depths, their errors and their bounds are all rough. Sample for "
-        "longer, or reparameterise the model."
+        f"The chains mix slowly: on the slowest row the effective sample size is {effective:.0f}, "
+        "so the depths, their errors and their bounds are all rough. Sample for longer, or "
+        "reparameterise the model."
     ]
 
 

@@ -26,7 +26,7 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
         eta = eta.reshape(-1, outputs.per_row, len(shares))
         if family.unordered:
             return softmax(eta, axis=1) @ shares
-        means = family.mean(eta) @ shares
+        means = family.inverse_link(eta) @ shares
         return -np.diff(means.clip(0, 1), prepend=1, append=0) if family.classifies else means
 
     return np.concatenate(in_threads(average, len(parts)))

@@ -134,6 +134,6 @@ def scorer_at(problem: Problem, point: Array) -> Scorer:
     data, threshold = problem.data, problem.threshold
     if data.others is not None and point[-1]:
         # The point is a model added for comparison. Its last entry shifts the cut to its own.
-        threshold = float(data.family.mean(data.family.cut(threshold) - point[-1:])[0])
+        threshold = float(data.family.inverse_link(data.family.cut(threshold) - point[-1:])[0])
         point = np.append(point[:-1], 0)
     return Scorer(point, data.coefficients, data.columns, data.family, data.classes, threshold)

@@ -68,7 +68,7 @@ class _Sums:
             some = rows.take_rows(part)
             eta = some.by_row(some.at_each(draws).T + shift)
             with np.errstate(all="ignore"):
-                each = self.family.response_mean(self.family.mean(eta), self.auxiliary)
+                each = self.family.response_mean(self.family.inverse_link(eta), self.auxiliary)
                 means.append(each.mean(axis=0).ravel())
         return np.nan_to_num(np.concatenate(means), posinf=1e100, neginf=-1e100)
 

@@ -1,6 +1,7 @@
 """Converting input to numbers and checking it, and the limits on the size of a posterior."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -93,3 +94,9 @@ def read_seed(random_seed: Any) -> np.random.Generator:
         raise type(error)(
             f"random_seed must be a whole number from 0, a Generator or None; got {random_seed!r}."
         ) from error
+
+
+def read_count(count: Any, name: str, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {count!r}.")
+    return int(count)

@@ -62,7 +62,7 @@ class LazyDesign:
         matrix = np.concatenate([dense(piece.matrix) for piece in pieces])
         offset = np.concatenate([piece.offset for piece in pieces])
         index = pieces[0].index.append([piece.index for piece in pieces[1:]])
-        tables = [piece.columns() for piece in pieces]
+        tables = [piece.inputs() for piece in pieces]
         table = {name: np.concatenate([x[name] for x in tables]) for name in tables[0]}
         return Design(matrix, offset, index).with_table(table).take(order)
 
@@ -96,12 +96,12 @@ class LazyDesign:
     def in_blocks(self, function: Callable[[Design], T]) -> list[T]:
         return list(chain(*compute_each(methodcaller("in_blocks", function), self.parts)))
 
-    def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
-        """Apply `Design.beside` to each partition, and leave the results on the workers."""
+    def read_per_row(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Any:
+        """Apply `Design.read_per_row` to each partition, and leave the results on the workers."""
         pieces = _aligned(values, (self.whole or self).starts, self.source, what)
         pieces = [pieces[at] for at in self.kept] if self.whole else pieces
-        task = as_task(partial(_read_beside, read, what))
-        return _Beside(list(map(task, self.parts, pieces)), self)
+        task = as_task(partial(_read_per_row, read, what))
+        return _LazyValues(list(map(task, self.parts, pieces)), self)
 
     def map(self, function: Callable[[Design, Array], T], outcomes: Any) -> list[T]:
         return compute_each(function, self.parts, outcomes.parts)
@@ -118,7 +118,7 @@ class LazyDesign:
 
 
 @dataclass(frozen=True, eq=False)
-class _Beside:
+class _LazyValues:
     """An array with an entry for each row of a lazy design, in the same partitions."""
 
     parts: Sequence[Delayed]
@@ -175,8 +175,8 @@ def _read_partition(read: Callable[..., Any], piece: Any, offset: Any, start: in
     return design
 
 
-def _read_beside(read: Callable[..., Array], what: str, design: Design, values: Any) -> Array:
-    return design.beside(read, values, what)
+def _read_per_row(read: Callable[..., Array], what: str, design: Design, values: Any) -> Array:
+    return design.read_per_row(read, values, what)
 
 
 def _scan_partition(

@@ -63,8 +63,8 @@ class Design:
         """Keep the columns that these rows were read from."""
         return replace(self, table=table, positions=np.arange(len(self)) if table else None)
 
-    def columns(self) -> dict[str, Any]:
-        """Return these rows' input columns by name, from `table`. They are not design columns."""
+    def inputs(self) -> dict[str, Any]:
+        """Return these rows' input columns by name, from `table`."""
         return {name: values[self.positions] for name, values in (self.table or {}).items()}
 
     def without_blanks(self) -> Design:
@@ -92,7 +92,7 @@ class Design:
         """Return the function's result for each block of the rows."""
         return self._in_threads(lambda part: function(self.take(part)))
 
-    def beside(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
+    def read_per_row(self, read: Callable[[Any, pd.Index], Array], values: Any, what: str) -> Array:
         """Return ``read(values, index)`` for values given per row, such as the response.
 
         If blank rows were dropped from this design, their values are dropped first.
@@ -187,7 +187,7 @@ def _offset(columns: Columns, frame: Frame, given: Any) -> Array:
         column = f", or a column {listed(names)}" if names else ""
         raise ValueError(f"This model has an offset for each row. Pass offset={column}.")
     if np.ndim(given):
-        given = per_row(frame.beside(given), frame.index, "offset")
+        given = per_row(frame.pairable(given), frame.index, "offset")
     offset = as_numbers(given, "offset").reshape(-1, *np.shape(given)[1:] or [1]).copy()
     if offset.ndim != 2 or offset.shape[1] not in (1, shape[1]):
         raise ValueError(f"offset has shape {offset.shape}; expected one number a row.")

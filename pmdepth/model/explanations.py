@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -153,12 +152,6 @@ def table_of_reasons(explanation: Explanation, rows: RowsToScore, top: int) -> p
         columns[f"reason_{at}"] = names[np.nan_to_num(position, nan=-1).astype(int)]
         columns |= {f"part_{at}": value, f"agreement_{at}": agreement}
     return pd.DataFrame(columns, index=rows.index)
-
-
-def read_count(count: Any, name: str, least: int) -> int:
-    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {count!r}.")
-    return int(count)
 
 
 def _by_column(design: Design) -> Any:

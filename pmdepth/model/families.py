@@ -302,8 +302,8 @@ class Family:
             return eta.argmax(axis=-1)
         return (eta > self.cut(threshold)).sum(axis=-1)
 
-    def mean(self, eta: Array) -> Array:
-        """Apply the inverse link. This is the expected response only if `predicts_mean`."""
+    def inverse_link(self, eta: Array) -> Array:
+        """Return the location, which is the expected response only if `predicts_mean`."""
         return self.link_function.inverse(eta)
 
     def of_each_class(self, means: Array) -> Array:

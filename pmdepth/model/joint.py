@@ -33,7 +33,6 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
         starts[-1],
         {name: columns for x in each for name, columns in x.matrices.items()},
         {name: dim for x in each for name, dim in x.matrix_dims.items()},
-        tuple(name for x in each for name in x.booleans),
         tuple(name for x in each for name in x.fixed),
     )
     layouts = [x.columns.layout for x in parts]
@@ -56,6 +55,6 @@ def joint_design(model: Scorer, design: Design) -> Design:
 
     Unseen groups get the average effect, and rows that cannot be scored stay in as blanks.
     """
-    found = read_sample(model, design.columns(), RowOptions(None, "population", "coerce"))
+    found = read_sample(model, design.inputs(), RowOptions(None, "population", "coerce"))
     found = found.whole or found
     return replace(found, index=design.index, table=design.table, positions=design.positions)

@@ -16,7 +16,8 @@ from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.messages import counted, optional
 from pmdepth.model import saved
-from pmdepth.model.explanations import Explanation, read_count, table_of_parts, table_of_reasons
+from pmdepth.model.checks import read_count
+from pmdepth.model.explanations import Explanation, table_of_parts, table_of_reasons
 from pmdepth.model.joint import joined
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.predictive import least_cost_labels, read_ci_prob, table_of_rows, table_of_totals

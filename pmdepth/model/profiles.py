@@ -122,7 +122,7 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
 
 def _level_counts(model: Scorer, design: Design) -> list[Array]:
     """Count the rows at each level of each factor, and then at any other value."""
-    table, factors = design.columns(), column_factors(model)
+    table, factors = design.inputs(), column_factors(model)
     if model.terms is None or not factors or absent_inputs(model.terms, table):
         return []
     table = {name: values for name, values in table.items() if name not in model.terms.fixed}

@@ -225,7 +225,9 @@ class Predictive:
     def observations(self, eta: Array) -> list[Observations]:
         """Return the distribution of a new observation, or of the indicator of each class."""
         family, others = self.model.family, self._others(eta)
-        location = self.responses(eta) if family.classifies else family.mean(self._main(eta))
+        location = (
+            self.responses(eta) if family.classifies else family.inverse_link(self._main(eta))
+        )
         others = {name: values[..., 0] for name, values in others.items()}
         name, hurdle = family.without_zeros, family.zeros == HURDLE
         return [Observations.of(name, x, others, hurdle) for x in np.moveaxis(location, 2, 0)]
@@ -234,13 +236,13 @@ class Predictive:
         """Return each draw's mean for each output. If ordinal, it is P(above the cutpoint)."""
         family = self.model.family
         with np.errstate(all="ignore"):
-            return family.response_mean(family.mean(self._main(eta)), self._others(eta))
+            return family.response_mean(family.inverse_link(self._main(eta)), self._others(eta))
 
     def _others(self, eta: Array) -> dict[str, Array]:
         """Return the other parameters, in a shape that broadcasts against the main predictor."""
         found = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
         for at, (name, own) in enumerate(self.model.parameters.items(), 1):
-            found[name] = own.mean(eta[..., at, None])
+            found[name] = own.inverse_link(eta[..., at, None])
         return found
 
     def _main(self, eta: Array) -> Array:

@@ -115,7 +115,7 @@ def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
     """Return the group of each row, for the argument ``total``. X is None for a fit's own rows."""
     if total is True:
         return pd.Series("total", index=range(len(rows)))
-    table = rows.columns() if X is None and isinstance(rows, Design) else as_table(X)
+    table = rows.inputs() if X is None and isinstance(rows, Design) else as_table(X)
     if not isinstance(total, str) or total not in (names := given_names(table)):
         raise ValueError(
             f"total must be True, or name one of the columns {listed(given_names(table))}; got "

@@ -97,7 +97,6 @@ def encode_terms(terms: Terms) -> dict[str, Any]:
         "inputs": list(terms.inputs),
         "matrices": {name: list(columns) for name, columns in terms.matrices.items()},
         "matrix_dims": dict(terms.matrix_dims),
-        "boolean_inputs": list(terms.booleans),
         "fixed_inputs": list(terms.fixed),
         "factors": [
             {
@@ -150,7 +149,6 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
         width,
         {name: tuple(columns) for name, columns in content["matrices"].items()},
         content["matrix_dims"],
-        tuple(content["boolean_inputs"]),
         tuple(content["fixed_inputs"]),
     )
 

@@ -167,7 +167,7 @@ class Scorer:
         """Return each row's label, or for a regression the inverse link of its predictor."""
         eta = self.outputs(design)
         if self.classes is None:
-            return self.family.mean(eta[:, 0])
+            return self.family.inverse_link(eta[:, 0])
         return self.classes[self.family.decide(eta, self.threshold)]
 
     def probabilities(self, design: Design) -> Array:

@@ -91,7 +91,7 @@ class Frame:
         """The labels of the rows, if the user gave them any."""
         return self.index if self.has_labels else None
 
-    def beside(self, values: Any) -> Any:
+    def pairable(self, values: Any) -> Any:
         """Drop the row labels of ``values`` if this table has none, so they pair by position."""
         return values if self.has_labels else without_labels(values)
 

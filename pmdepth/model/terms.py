@@ -83,8 +83,6 @@ class Terms:
     #: For each matrix in `pm.Data`, the names of its columns, and that of their dimension.
     matrices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     matrix_dims: Mapping[str, str] = field(default_factory=dict)
-    #: The inputs that held True and False in training. They are only recorded in the saved file.
-    booleans: tuple[str, ...] = ()
     #: The `pm.Data` that the terms hold at their training values.
     fixed: tuple[str, ...] = ()
 

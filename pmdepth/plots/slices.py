@@ -133,13 +133,13 @@ class ModelInputs:
 def _numeric(terms: Terms | None, names: list[str], design: Design) -> Design:
     if terms is None:
         return Design(design.matrix[:, -len(names) :], design.offset, design.index)
-    columns = read_columns(terms, design.columns()).columns
+    columns = read_columns(terms, design.inputs()).columns
     matrix = np.column_stack([np.asarray(columns[name], float) for name in names])
     return Design(matrix, design.offset, design.index)
 
 
 def _count_levels(terms: Terms, names: list[str], design: Design) -> dict[str, Counter[Any]]:
-    columns = read_columns(terms, design.columns()).columns
+    columns = read_columns(terms, design.inputs()).columns
     return {name: Counter(columns[name]) for name in names if name in columns}
 
 
@@ -233,7 +233,9 @@ class Slice:
         for block in self._predictors(x[:, None], points):
             eta = block.swapaxes(1, 2)
             with np.errstate(invalid="ignore"):
-                curves = np.exp(family.log_proba(eta)) if family.classifies else family.mean(eta)
+                curves = (
+                    np.exp(family.log_proba(eta)) if family.classifies else family.inverse_link(eta)
+                )
             yield from curves
 
     def band(self, x: Array, ci_prob: float) -> Array:

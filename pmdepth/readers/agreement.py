@@ -48,7 +48,11 @@ def reproduces_mean(
 
 def implied_mean(family: Family, eta: Array) -> Array:
     """Return the means or class probabilities that follow from (..., outputs) predictors."""
-    return np.exp(family.log_proba(eta)) if family.several_outputs else family.mean(eta[..., 0])
+    return (
+        np.exp(family.log_proba(eta))
+        if family.several_outputs
+        else family.inverse_link(eta[..., 0])
+    )
 
 
 def link_tolerance(family: Family, expected: Array) -> Array:

@@ -217,7 +217,7 @@ class ModelData:
         mean = f"is not known, because {reason}" if reason else "is the mean of predictive"
         return (f"The median describes {family.location}. The expected response {mean}.",)
 
-    def read_rows(self, X: Any, options: RowOptions) -> Design:
+    def design_of(self, X: Any, options: RowOptions) -> Design:
         """Return the whole design of new rows X, with the columns of any `others` appended."""
         if self.others is None:
             return read_sample(self.scorer, X, options)
@@ -240,7 +240,7 @@ class ModelData:
         if self.family.definition.counts_classes and self.classes is not None:
             y = by_class(y, self.classes)
             read = partial(read_class_counts, classes=self.classes, what=what)
-        return LabelledRows(design, design.beside(read, y, what))
+        return LabelledRows(design, design.read_per_row(read, y, what))
 
     def read_point(self, point: Any, what: str = "point") -> Array:
         """Return the coefficients of a point: a vector, values by variable, or a fitted model."""
@@ -264,7 +264,7 @@ class ModelData:
         """Whether a model was fitted to this same object."""
         return getattr(model, "_data", None) is self
 
-    def beside(self, others: OtherModels) -> ModelData:
+    def with_models(self, others: OtherModels) -> ModelData:
         """Return the data with other models' linear predictors appended as design columns.
 
         The draws get coefficients of 0 on those columns. The original data are kept as `alone`.

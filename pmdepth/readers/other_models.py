@@ -135,7 +135,7 @@ class OtherModel:
     def _outputs(self, design: Design) -> Array:
         """Return the other model's own predictor, from whichever form of the rows it reads."""
         own, other, offset = self.own, self.other, None
-        table: Any = design.columns()
+        table: Any = design.inputs()
         if own.terms is not None:
             table = _as_labelled(own.terms, other.terms, table)
         if not own.inputs or not other.inputs:

@@ -84,7 +84,7 @@ def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptio
     if options.classes is not None and found.classes is not None:
         found = replace(found, classes=read_classes(options.classes, len(found.classes)))
     if X is not None:
-        return replace(found, design=found.read_rows(X, options.of_rows))
+        return replace(found, design=found.design_of(X, options.of_rows))
     if options.offset is not None:
         raise ValueError("The model works out the offset of its rows. Leave offset= out.")
     return found

@@ -49,7 +49,7 @@ def read_array(
     return as_numbers(draws, "The array of draws").reshape(shape)
 
 
-def choose(
+def select_variables(
     posterior: xr.Dataset,
     var_names: str | Sequence[str] | None,
     filter_vars: str | None,

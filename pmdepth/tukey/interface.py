@@ -25,7 +25,7 @@ from pmdepth.progress import progress
 from pmdepth.readers.points import as_vectors
 from pmdepth.readers.traces import flatten, is_trace, read_trace, select, size_of
 from pmdepth.readers.weights import beside_draws, read_weights
-from pmdepth.readers.without_model import choose, read_array
+from pmdepth.readers.without_model import read_array, select_variables
 from pmdepth.tukey.depth import N_DIRECTIONS, Method, default_method, depths, random_directions
 from pmdepth.tukey.median import find_median, ranked_cells
 from pmdepth.tukey.whitening import WhitenedDraws
@@ -72,7 +72,7 @@ def as_sample(
     trace = read_trace(data) if is_trace(data) else {}
     picked = var_names is not None or bool(coords)
     posterior = trace["posterior"] if trace else _as_posterior(data, picked)
-    chosen = choose(posterior, var_names, filter_vars, coords)
+    chosen = select_variables(posterior, var_names, filter_vars, coords)
     _require_size(*size_of(chosen, chosen.data_vars))
     coefficients, draws = flatten(select(chosen, list(map(str, chosen.data_vars))))
     importance = read_weights(beside_draws(log_weights, data), trace, draws.shape[:2], smooth)

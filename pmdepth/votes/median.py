@@ -107,7 +107,7 @@ def median_from_votes(
     if not len(frame.index) or not frame.width:
         raise ValueError(f"X has shape {frame.cells.shape}. Pass the rows that were voted on.")
     shares = read_votes(votes, frame, classes, var_name, threshold, log_weights, smooth)
-    outcomes = None if y is None else read_outcomes(frame.beside(y), frame.index, shares.classes)
+    outcomes = None if y is None else read_outcomes(frame.pairable(y), frame.index, shares.classes)
     problem = VoteProblem(replace(frame, cells=frame.cells.copy()), shares)
     search = _choose_search(problem, hypotheses, intercept, kernel)
 

@@ -179,7 +179,7 @@ def _read_shares(votes: Any, frame: Frame, classes: Any, threshold: float | None
     if threshold is not None:
         raise ValueError("threshold cuts each draw's prediction, and these are shares. Drop it.")
     index = frame.index
-    shares = per_row(frame.beside(votes), index, "votes")
+    shares = per_row(frame.pairable(votes), index, "votes")
     shares = as_numbers(shares, "votes").reshape(len(index), -1)
     require_finite(shares, "votes", [("row", index)], _CURE)
     if (outside := np.abs(shares - 0.5) > 0.5 + SHARE_ROUNDING).any():

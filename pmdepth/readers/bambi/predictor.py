@@ -119,7 +119,7 @@ class FormulaModel(Cloudpickled):
     def trials(self, design: Design) -> Array | None:
         if self.response.trials is None or self.response.outcomes is None:
             return None
-        columns = {name: values for name, values in design.columns().items() if values.ndim == 1}
+        columns = {name: values for name, values in design.inputs().items() if values.ndim == 1}
         return self.response.trials.of(pd.DataFrame(columns, design.index))
 
     def coefficients(self, values: Mapping[str, Any]) -> Mapping[str, Any]:

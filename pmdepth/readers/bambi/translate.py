@@ -53,8 +53,6 @@ def translate(formula: Formula, rows: pd.DataFrame, design: Design) -> Terms:
             width += n_columns
     offset = apply("add", 0, *offsets)
     translated = Terms(tuple(terms), (offset,) * design.offset.shape[1], width)
-    booleans = [x for x in translated.inputs if pd.api.types.infer_dtype(rows[x]) == "boolean"]
-    translated = replace(translated, booleans=tuple(booleans))
     require_same_design(translated, rows, design)
     return translated
 

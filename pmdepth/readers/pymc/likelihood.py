@@ -268,7 +268,7 @@ def _simplified(mean: Node, parameters: list[Node]) -> Node:
     return mean
 
 
-def unmasked(source: Source, likelihood: Likelihood) -> Likelihood:
+def with_all_rows(source: Source, likelihood: Likelihood) -> Likelihood:
     """Take a mask, as in ``eta[~censored]``, off a likelihood's mean, so that it has all the rows.
 
     The likelihood is unchanged unless one mask picks the rows of everything in the mean.

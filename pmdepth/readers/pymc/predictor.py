@@ -107,7 +107,7 @@ class GraphModel(Cloudpickled):
         return design
 
     def trials(self, design: Design) -> Array | None:
-        trials, columns = self.likelihood.trials, design.columns()
+        trials, columns = self.likelihood.trials, design.inputs()
         if trials is None or not set(names := input_names([trials])) <= set(self.data.values):
             return None
         counts = value_of(trials, self.data.values)

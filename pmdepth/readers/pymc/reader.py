@@ -45,7 +45,12 @@ from pmdepth.readers.pymc.graphs import (
     value_of,
     whole_model,
 )
-from pmdepth.readers.pymc.likelihood import Likelihood, families_named, observed_in_root, unmasked
+from pmdepth.readers.pymc.likelihood import (
+    Likelihood,
+    families_named,
+    observed_in_root,
+    with_all_rows,
+)
 from pmdepth.readers.pymc.linear import (
     InputRoles,
     LinearPredictor,
@@ -81,9 +86,11 @@ def read_pymc(
         if name not in likelihood.auxiliary:
             raise ValueError(f"The likelihood does not show its {name!r}.")
         mean, families = likelihood.auxiliary[name], families_named(GENERIC)
-        return _read(source, unmasked(source, likelihood._replace(mean=mean, families=families)))
+        return _read(
+            source, with_all_rows(source, likelihood._replace(mean=mean, families=families))
+        )
 
-    return _read(source, unmasked(source, likelihood)).with_parameters(read_parameter)
+    return _read(source, with_all_rows(source, likelihood)).with_parameters(read_parameter)
 
 
 def _read(source: Source, likelihood: Likelihood) -> ModelData:

@@ -233,5 +233,5 @@ def test_pooled_levels_are_paired_by_position_with_rows_that_have_no_labels(form
     fit = fitted("kind[bee] ~ x + z", family="bernoulli")[2]
     shuffled = NEW.reset_index(drop=True).sample(frac=1, random_state=0)
     X, data = form({name: shuffled[name].to_numpy() for name in "xz"}), fit._problem.data
-    labelled = data.label(data.read_rows(X, RowOptions()), shuffled["kind"], X)
+    labelled = data.label(data.design_of(X, RowOptions()), shuffled["kind"], X)
     np.testing.assert_array_equal(labelled.outcomes[:, 1], shuffled["kind"] == "bee")

@@ -117,7 +117,7 @@ def test_a_comparison_takes_any_text_but_no_missing_value(tmp_path):
 def test_terms_on_one_variable_share_a_factor_and_have_one_cell_a_row():
     terms = fitted("y ~ flag + c + C(c):x + (x|g)")[2]._all_inputs.terms
     assert [(x.name, x.is_group) for x in terms.factors] == [("c", False), ("g", True)]
-    assert len(terms.terms) == 6 and terms.booleans == ("flag",)
+    assert len(terms.terms) == 6
 
 
 @pytest.mark.slow

@@ -107,7 +107,7 @@ def constants(name, value):
 def our_predictor(fit, X):
     """Our linear predictor under each draw, as (draw, row) or (draw, row, output)."""
     problem = fit._problem
-    design = problem.data.design if X is None else problem.data.read_rows(X, RowOptions())
+    design = problem.data.design if X is None else problem.data.design_of(X, RowOptions())
     outputs = problem.outputs(design)
     draws = problem.data.draws.reshape(-1, len(fit.vector))
     eta = outputs.by_row((outputs.matrix @ draws.T).T + outputs.offset)

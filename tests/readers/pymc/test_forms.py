@@ -157,7 +157,7 @@ def test_the_other_parameters_give_the_expected_response(name, mean):
     draws = {name: x.values.reshape(-1, 1) for name, x in trace["posterior"].data_vars.items()}
     values = at_draws(model, eta, trace)
     auxiliary = {name: x.reshape(-1, 1) for name, x in found.auxiliary.items()}
-    ours = found.family.response_mean(found.family.mean(values), auxiliary)
+    ours = found.family.response_mean(found.family.inverse_link(values), auxiliary)
     assert_allclose(ours, mean(values, draws))
 
 

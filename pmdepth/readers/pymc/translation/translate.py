@@ -93,14 +93,12 @@ def translate(model: GraphModel, arrays: Sequence[str]) -> Terms:
     for output, cell in enumerate(outputs):
         terms += _terms(cell, output, reader, groups.variables)
     used = {*input_names([model.linear.predictor]), *in_coefficients} - set(row_data)
-    booleans = [name for name in row_data if data.values[name].dtype == bool]
     translated = Terms(
         tuple(terms),
         tuple(_expression(parts(cell).get(None, 0.0)) for cell in outputs),
         len(reader.columns) + reader.constant,
         matrices,
         {name: str(dim) for name, dim in dims.items() if dim is not None},
-        tuple(column for name in booleans for column in matrices.get(name, [name])),
         tuple(name for name in data.dims if name in used),
     )
     if not set(translated.inputs) - {ROW_NUMBER.name}:
