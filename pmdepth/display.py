@@ -36,7 +36,7 @@ class Displayed:
 def as_text(
     heading: Sequence[str], frame: pd.DataFrame | None, notes: Iterable[str], max_rows: int | None
 ) -> str:
-    """Lay out a heading, a table and notes. A table under a heading needs no column names."""
+    """Format a heading, a table and notes as text. Under a heading, column names are left out."""
     body = ""
     if frame is not None:
         body = frame.to_string(max_rows=max_rows, header=not heading, float_format=_NUMBER)
@@ -47,7 +47,7 @@ def as_text(
 def as_html(
     heading: Sequence[str], frame: pd.DataFrame | None, notes: Iterable[str], max_rows: int | None
 ) -> str:
-    """Lay out a heading whose first line is bold, a table and notes. All of it stays text."""
+    """Format a heading, a table and notes as escaped HTML. The heading's first line is bold."""
     parts = [f"<p>{escape(note)}</p>" for note in notes]
     if frame is not None:
         parts.insert(0, frame.to_html(max_rows=max_rows, float_format=_NUMBER))

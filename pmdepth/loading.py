@@ -10,8 +10,8 @@ from pmdepth.votes.kernels import LoadedKernelRule, decode_kernel_rule
 def load(path: File) -> LinearModel | LoadedKernelRule:
     """Read a model that `LinearModel.save` or `VoteMedian.save` wrote, from a path or an open file.
 
-    It takes the same rows as the fit that was saved, and gives the same predictions. It has no
-    trace, so the tables and plots refuse it, but they take it as one of their ``points``.
+    The model takes the same rows as the fit that was saved, and gives the same predictions. It has
+    no trace, so tables and plots refuse it as a fit, but a `LinearModel` may be in ``points``.
 
     A kernel rule comes back with ``predict``, ``classes``, ``depth``, ``delta``, ``exact``,
     ``notes`` and ``metadata``. Any other model is a `LinearModel`.

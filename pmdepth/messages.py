@@ -1,4 +1,4 @@
-"""Warning the user, and listing names in a message."""
+"""Helpers for warnings, for the wording of messages, and for importing optional libraries."""
 
 import importlib
 import os
@@ -17,7 +17,7 @@ _PACKAGE_NAMES = {"sklearn": "scikit-learn"}
 
 
 def warn(message: str) -> None:
-    """Warn at the user's own line, however deep the call."""
+    """Issue a UserWarning that points at the line from which the user called pmdepth."""
     frames = enumerate(walk_stack(currentframe()), 1)
     outermost = max(
         at for at, (frame, _) in frames if frame.f_code.co_filename.startswith(_PACKAGE)
@@ -26,7 +26,7 @@ def warn(message: str) -> None:
 
 
 def listed(names: Iterable[Any], most: int = 8) -> str:
-    """Quote the first few names."""
+    """Quote the first ``most`` names, separated by commas, and say how many more there are."""
     names = [name.item() if isinstance(name, np.generic) else name for name in names]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more

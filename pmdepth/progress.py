@@ -14,9 +14,9 @@ PATIENCE = 1.5
 
 @contextmanager
 def progress(title: str, shown: bool) -> Iterator[Report]:
-    """Yield a function that moves a bar. Each pass over the rows fills the bar anew.
+    """Yield a `Report` that updates a progress bar, which restarts at each pass over the rows.
 
-    A timer draws the bar even if nothing is reported, and its clock runs between reports.
+    The bar appears after `PATIENCE` seconds, even if nothing has been reported by then.
     """
     if not shown:
         yield silent
@@ -55,7 +55,7 @@ def _bar() -> Any:
     from rich.spinner import Spinner
 
     class Clock(ProgressColumn):
-        """A spinner and the time so far. Those of rich stop when the first pass fills the bar."""
+        """A spinner and the elapsed time. Rich's own columns would stop after the first pass."""
 
         spinner = Spinner("dots")
 

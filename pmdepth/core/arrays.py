@@ -15,12 +15,12 @@ Matrix: TypeAlias = Array | sparse.csr_array
 #: Cells of a rows-by-draws product that exist at once: few enough to stay in the cache.
 CHUNK_CELLS = 2**19
 
-#: Each product reads all the draws, so it should take at least so many rows, as long as it has no
-#: more than so many cells (32 MiB).
+#: Each product reads all the draws, so it takes at least `CHUNK_ROWS` rows, unless its result would
+#: have more than `MOST_CELLS` cells (32 MiB).
 CHUNK_ROWS, MOST_CELLS = 64, 2**22
 
-#: Sparse rows are multiplied in groups if so many of them, on average, use the same columns, and
-#: the right-hand factor has at least so many columns.
+#: Sparse rows that use the same columns are multiplied together if such groups have `GROUP` rows or
+#: more on average, and the right-hand factor has at least `NARROW` columns.
 GROUP, NARROW = 4, 32
 
 
@@ -34,7 +34,7 @@ def stored_width(matrix: Matrix) -> int:
 
 
 def by_column(*matrices: Array) -> Array:
-    """Copy matrices side by side into one that is stored by column, in tiles that fit the cache."""
+    """Stack matrices side by side in Fortran order, copying in tiles that fit the cache."""
     stored = np.empty((len(matrices[0]), sum(x.shape[1] for x in matrices)), order="F")
     targets = np.split(stored, np.cumsum([x.shape[1] for x in matrices]), axis=1)
     for target, matrix in zip(targets, matrices, strict=False):

@@ -60,7 +60,7 @@ def _without_state(function: Callable[..., T], rows: Predicates, _: None) -> tup
 
 
 def silent(done: int, total: int) -> None:
-    """Stand in for a `Report` where no progress is shown."""
+    """Ignore progress. This is the `Report` to use when no bar is shown."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ def in_threads(
 class _OwnThreads:
     """A context that limits BLAS to one thread, and yields the number of threads that it had.
 
-    Comparing and counting cost as much as the products, and NumPy does them on one core, so whole
-    blocks are run in threads instead. Idle BLAS threads keep their cores busy, so a series of
+    Comparing and counting cost as much as the matrix products, and NumPy does them on one core, so
+    whole blocks run in threads instead. BLAS threads busy-wait after each product, so a series of
     passes should stay in this context throughout. It may be nested, from any thread.
     """
 

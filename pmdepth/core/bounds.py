@@ -9,7 +9,7 @@ from scipy import special
 from pmdepth.core.arrays import Array
 
 #: The values of Theorem 5's kappa that are tried. It must be fixed before the data are seen, so
-#: trying several shares the chance of failure between them.
+#: the probability of failure is divided among them (a union bound).
 KAPPAS = 2.0 ** np.arange(-8, 4)
 
 
@@ -30,7 +30,7 @@ def breakdown(depth: float, rarest: float) -> float:
 
 
 def share_error(n_draws: float, n_shares: int, failure: float) -> float:
-    """Return Hoeffding's bound on all the shares' errors, at a confidence of 1 - ``failure``."""
+    """Bound the errors of ``n_shares`` proportions at confidence 1 - ``failure`` (Hoeffding)."""
     return math.sqrt(math.log(2 * n_shares / failure) / (2 * n_draws))
 
 
@@ -44,14 +44,14 @@ class RowSampleBound:
     """How well a sample of rows stands for all rows (Theorems 16 and 17).
 
     ``dimension`` is the VC dimension of the hypotheses, and ``cuts`` the number of halfspaces that
-    determine agreement on one row. A sample counts as so many halfspaces in all.
+    determine agreement on one row. The growth function counts ``cuts`` points for each row.
     """
 
     dimension: int
     cuts: int = 1
 
     def missed(self, n_rows: int, failure: float) -> float:
-        """Return the share of all rows on which a hypothesis may be shallower than on a sample."""
+        """Bound the share of all rows on which a hypothesis is shallower than on the sample."""
         bits = _log_growth(self.dimension, 2 * n_rows * self.cuts) + math.log(2 / failure)
         return max(2 * bits / math.log(2), 8) / n_rows
 
@@ -67,7 +67,7 @@ class RowSampleBound:
 
 
 def gaussian_kl(mean: Array, covariance: Array, prior_mean: Array, prior_root: Array) -> float:
-    """Return the KL divergence of a Gaussian from a prior, given by its Cholesky factor."""
+    """Return KL(Gaussian || Gaussian prior). ``prior_root`` is the prior's Cholesky factor."""
     white = np.linalg.solve(prior_root, np.linalg.solve(prior_root, covariance).T)
     shift = np.linalg.solve(prior_root, mean - prior_mean)
     return float(np.trace(white) + shift @ shift - len(mean) - np.linalg.slogdet(white)[1]) / 2

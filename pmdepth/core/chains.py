@@ -14,11 +14,11 @@ from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates, ScoredPredicates
 from pmdepth.core.subset import thinned
 
-#: Stretches of a chain whose votes are compared to learn how slowly it moves. More would be too
-#: short to see slow mixing, and fewer too few to measure it.
+#: Each chain is cut into this many segments, whose votes are compared to estimate autocorrelation.
+#: With more they would be too short to show slow mixing, and with fewer the estimate too noisy.
 STRETCHES = 8
 
-#: Chains that differ by a smaller share of the vote are not worth a warning, however surely.
+#: Chains whose shares of the vote differ by less get no warning, even if that is significant.
 NOTABLE = 0.1
 
 #: The nominal chance of a false alarm. It is set low because the test rests on an estimated
@@ -29,18 +29,18 @@ FALSE_ALARM = 1e-5
 #: The number of predicates, the slowest to mix, whose effective sample size is measured.
 SLOWEST = 12
 
-#: A decision this many standard deviations from its cut is unanimous however slowly it mixes.
+#: A decision whose mean is this many standard deviations from its cut is treated as unanimous.
 SETTLED = 4.0
 
 #: The number of runs of consecutive draws that the bootstrap reweights.
 BATCHES = 128
 #: The number of bootstrap replicates. They leave the error itself uncertain by about 3%.
 REPLICATES = 512
-#: The effective sample size is measured on so many rows near the depth, and so many slow ones.
+#: The effective sample size is measured on this many rows nearest the depth, and as many slow ones.
 PROBES = 8
 #: Each chain is cut into so many stretches to find the rows that mix most slowly.
 SLOW_STRETCHES = 4
-#: A row has a share for each predicate and side. Only its lowest few can become the minimum.
+#: A row has a share of agreeing draws for each predicate and side. This many lowest are simulated.
 SHARES_A_ROW = 4
 #: Noise spreads out rows that are in truth tied, and the minimum of tied rows is the most biased.
 #: So each row is moved this many standard errors towards the depth before noise is added.
@@ -67,7 +67,7 @@ class Chains:
 
     @property
     def size(self) -> float:
-        """The number of equal, independent draws that the weights are worth (Kish)."""
+        """Kish's effective sample size of the weights, which ignores autocorrelation."""
         return float(1 / (self.weights**2).sum())
 
     def project(self, predicates: Predicates) -> Array:
@@ -95,8 +95,8 @@ def chain_disagreement(
 ) -> ChainDisagreement | None:
     """Find the chains whose votes differ from the others' by more than their own noise.
 
-    The vote is on each predicate's sign, or with ``about_mean`` on its side of its mean. The most
-    deviant chain is set apart until those that are left agree.
+    A draw votes on whether each predicate is positive, or with ``about_mean`` above its mean. The
+    most deviant chain is removed, repeatedly, until the remaining chains agree.
     """
     predicates = thinned(posterior, predicates)
     moments = posterior.spread(predicates)
@@ -137,8 +137,8 @@ def chain_disagreement(
 def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:
     """Return the autocorrelation time of each predicate's votes, judged within chains.
 
-    It is the ratio of the variance between a chain's stretches to that within them. The estimate
-    for one predicate is rough, so it is raised to the pooled estimate for all of them.
+    It is the ratio of the variance between a chain's segments to that within them. The estimate for
+    one predicate is noisy, so it is never taken below the pooled estimate for all of them, or 1.
     """
     mass = total.sum(axis=1)
     shares = positive.sum(axis=2) / mass
@@ -171,8 +171,8 @@ def slowest_predicates(
     """Return the predicates, of all the rows, that mix most slowly.
 
     An effective sample size for every row would cost far more than the median. But a predicate is
-    linear in the coefficients, so the sums over long stretches of draws show how slowly it mixes,
-    at a few dozen products a row. Unanimous decisions are returned only if there are no others.
+    linear in the coefficients, so their sums over long segments of a chain show its mixing, at a
+    few dozen products a row. Unanimous decisions are returned only if there are no others.
     """
     deviations = (chains.draws - posterior.origin).clip(-posterior.reach, posterior.reach)
     weighted = np.moveaxis(deviations, -1, 0) * chains.weights
@@ -241,7 +241,7 @@ class MonteCarloError:
         return np.maximum(np.sqrt(np.mean(errors**2, axis=-1)), 1 / self.chains.size)
 
     def effective_draws(self, predicates: Predicates) -> float:
-        """Return the least effective sample size of a vote on a predicate's side of its mean."""
+        """Return the least ESS, over the predicates, of the indicator of exceeding the mean."""
         if not len(predicates):
             return self.chains.size
         means = predicates.at(self.posterior.origin)
@@ -270,7 +270,7 @@ class MonteCarloError:
         return np.sqrt(scales)[:, None, None]
 
     def _agreeing(self, predicates: Predicates, point: Array | None) -> Array:
-        """Mark the draws in each row's lowest few shares, as (rows, shares, chain, draw)."""
+        """Mark the agreeing draws for each row's lowest shares, as (rows, shares, chain, draw)."""
         values = self.chains.project(predicates).reshape(len(predicates), -1)
         own = None if point is None else predicates.at(point)
         moments = self.posterior.spread(predicates)

@@ -35,7 +35,7 @@ class DecisionCounts:
         return np.concatenate([self.positive, 1 - self.positive])
 
     def band(self, level: float) -> Band:
-        """Rule out each side that has less than ``level`` of the votes."""
+        """Exclude each side of the cut that has less than ``level`` of the draws' weight."""
         movable = self.margin > 0
         not_negative = movable & (1 - self.positive < level - SHARE_TIE)
         not_positive = movable & (self.positive < level - SHARE_TIE)
@@ -86,7 +86,7 @@ def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
 
 
 def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
-    """Return the mean's side of the cut where at least ``level`` of the weight is surely on it.
+    """Return the half-line on the mean's side of the cut, where that surely reaches ``level``.
 
     Cantelli's bound settles most predicates, and a count in single precision bounds the rest.
     """

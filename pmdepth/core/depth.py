@@ -20,7 +20,7 @@ from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import DepthCounts, PredicateKind
 from pmdepth.core.predicates import Predicates
 
-#: Rows this much deeper than a hypothesis cannot become its worst by Monte Carlo error.
+#: A row whose depth exceeds the minimum by more than this is left out of the Monte Carlo error.
 NEAR = 0.15
 
 
@@ -52,7 +52,7 @@ def merged_min(blocks: Sequence[LowestDepths], aside: int) -> float:
 
 
 def set_aside(delta: float, n_rows: int) -> int:
-    """Return floor(delta x rows). Rounding first makes 0.29 of 100 rows 29, and not 28."""
+    """Return how many rows to set aside: floor(delta x rows), where 0.29 of 100 is 29, not 28."""
     if not isinstance(delta, Real):
         raise TypeError(f"delta must be a number, the share of rows to set aside; got {delta!r}.")
     if not 0 <= delta < 1:
@@ -114,7 +114,7 @@ def summarise_depths(
     aside: int,
     keep: int,
 ) -> DepthSummary:
-    """Count the points and the vote exactly, and note up to ``keep`` shallowest rows of each."""
+    """Return the depths of the points and the vote, with up to ``keep`` worst rows of each."""
 
     def of_block(predicates: Predicates) -> tuple[int, list[LowestDepths], Array, Array, Array]:
         depths = _shallow_with_vote(posterior, kind, points, max(aside + 1, keep), predicates)
@@ -146,7 +146,7 @@ def trimmed_depths(
 def trimmed_ceiling(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, aside: int
 ) -> float:
-    """Return the vote's depth, which nothing exceeds, with the worst ``aside`` rows set aside."""
+    """Return the ceiling, which no depth exceeds, with the worst ``aside`` rows set aside."""
     of_block = partial(_shallow_ceilings, posterior, kind, aside + 1)
     return float(least_over_rows(blocks, of_block, aside)[0])
 
@@ -182,7 +182,7 @@ def rows_against_vote(posterior: WeightedDraws, blocks: Blocks, points: Array) -
 def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
     """Return the share that votes positive on each predicate, as (rows, predicates of each).
 
-    Where a bound already shows all of a row's majorities, its shares are given as 0 or 1.
+    Where Cantelli's bound proves every majority of a row, its shares are given as 0 or 1.
     """
     votes = predicates.by_row(predicates.at(posterior.origin) > 0).astype(float)
     bounds = depth_bounds(posterior, decisions, posterior.origin[None], predicates)[0]
@@ -240,7 +240,7 @@ def _count_lowest(
         order = np.argsort(depths, axis=1, kind="stable")
         if counted[order[:, :count]].all():
             return depths
-        # A row whose bound exceeds `count` of the counts so far cannot be among the lowest.
+        # A row whose bound exceeds `count` of the exact depths so far cannot be among the lowest.
         wanted, lowest = counted | also, order[:, :looked_at]
         wanted[lowest[np.take_along_axis(depths, lowest, axis=1) <= highest]] = True
         which = np.flatnonzero(wanted & ~counted)

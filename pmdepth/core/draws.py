@@ -1,4 +1,4 @@
-"""The weighted draws, their geometry, and their projections on rows."""
+"""The weighted draws, their moments and whitening basis, and their values on predicates."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ SHARE_TIE = 1e-11
 class Moments(NamedTuple):
     """The mean and standard deviation of each predicate over the draws, and its rounding error.
 
-    Outlying draws are pulled in for these. Where a row has several group effects, ``sd`` is a bound
-    from above.
+    They describe the draws after `pull_in_outliers`. Where a row has several group effects, ``sd``
+    is an upper bound.
     """
 
     mean: Array
@@ -46,8 +46,8 @@ class Moments(NamedTuple):
 class WeightedDraws:
     """Draws of positive weight, with the affine span in which hypotheses are sought.
 
-    Outlying draws vote as they are. But ``origin`` and the fields after it describe the draws with
-    the outliers pulled in, so that those do not set the scale.
+    Depth is counted on the draws as they were sampled. ``origin`` and the fields after it describe
+    a copy whose outliers are moved towards the centre, so that they do not inflate the scale.
     """
 
     draws: Array  # (draws, coefficients), stored by column, or each sparse product would copy them.
@@ -56,7 +56,7 @@ class WeightedDraws:
     outlying: Array  # Marks the outlying draws.
     origin: Array  # The mean, with the outliers pulled in.
     basis: Array  # (coefficients, rank): takes whitened coordinates to deviations from the origin.
-    rounding: Array  # The rounding error that a coefficient brings, per unit of its column.
+    rounding: Array  # The rounding error that each coefficient adds, per unit of its design column.
     reach: Array  # Each coefficient's greatest deviation from the origin.
     single_precision: Array  # (coefficients, draws): the deviations, divided by ``reach``.
     residuals: Residuals | None  # With many group effects, the variation that ``basis`` omits.
@@ -72,7 +72,7 @@ class WeightedDraws:
         clipped, moved, inflation = clip_tails(pulled_in, weights)
         if not moved.any():
             return cls._scaled_by(pulled_in, outlying, draws, weights, groups)
-        if outlying.any():  # Start again: the draw that they were pulled to may have far entries.
+        if outlying.any():  # Clip the originals: outliers were moved towards an unclipped draw.
             clipped, moved, _ = clip_tails(draws, weights)
         clipped, far = pull_in_outliers(clipped, weights)
         by_entry = cls._scaled_by(clipped, moved | far, draws, weights, groups)
@@ -100,7 +100,7 @@ class WeightedDraws:
         origin, magnitude, reach = np.empty((3, len(columns)))
         single_precision = np.empty(columns.shape, np.float32)
         for part in chunks(len(columns), len(draws), CHUNK_CELLS // 8):
-            # Summing about a draw leaves a fixed coefficient exactly as it is.
+            # Averaging differences from one draw gives a constant coefficient its exact value.
             origin[part] = anchor[part] + (columns[part] - anchor[part, None]) @ shares
             magnitude[part] = np.abs(columns[part]) @ shares
             centred = columns[part] - origin[part, None]
@@ -138,7 +138,7 @@ class WeightedDraws:
         return bool(self.weights.min() == 1)
 
     def spread(self, predicates: Predicates) -> Moments:
-        """Summarise each predicate from the draws' moments, without visiting the draws."""
+        """Return each predicate's mean, sd and rounding error, from the moments of the draws."""
         variance = np.empty(len(predicates))
         for part, white in products(predicates.matrix, self.basis):
             variance[part] = np.einsum("ij,ij->i", white, white)

@@ -1,9 +1,9 @@
 """The geometry of a posterior with many group effects, of which each row uses only a few.
 
-Whitening such draws would fill every row, and their span is too small a class once coefficients
+Whitening such draws would make every row dense, and their span is too small once coefficients
 outnumber draws. So only the *common* coefficients, which many rows use, are whitened. Each other
-coefficient is regressed on those, and its residual is a direction of its own. Hypotheses are then
-all vectors that keep the sums which the model fixes, such as that of zero-sum effects.
+coefficient is regressed on those, and its residual is a direction of its own. The search then
+covers all vectors that keep the sums which the model fixes, such as that of zero-sum effects.
 """
 
 from collections.abc import Iterable
@@ -16,11 +16,11 @@ from scipy.linalg import lapack
 from pmdepth.core.arrays import Array, chunks, weighted_median
 from pmdepth.core.outliers import ROUNDING, span
 
-#: The common coefficients are the most used, up to so many, of those that this share of the rows
-#: use.
+#: A coefficient is common if at least `COMMON_SHARE` of the rows use it, and it is among the
+#: `MOST_COMMON` most used.
 MOST_COMMON, COMMON_SHARE = 64, 0.05
 
-#: A sum is fixed if it varies by less than this share of its terms. Single precision leaves 1e-7.
+#: A sum is fixed if it varies by less than this relative to its terms; float32 alone gives 1e-7.
 FIXED = 1e-5
 
 #: The most coefficients that are tested for other linear dependence.
@@ -49,9 +49,9 @@ def split_groups(
     """Regress all coefficients on the whitened common ones.
 
     ``draws`` is (coefficients, draws) with the outliers pulled in, and ``unmoved`` is as sampled.
-    The results are the slopes, each coefficient's rounding error, and the residuals. It is None if
-    the coefficients depend on each other in some other way than by fixed sums, so that only the
-    span of the draws describes them.
+    The results are the slopes, each coefficient's rounding error, and the residuals. None is
+    returned if the coefficients have a linear dependence other than fixed sums, which only the
+    span of the draws describes.
     """
     root = np.sqrt(shares)
     common = np.argsort(-groups.usage, kind="stable")[: min(MOST_COMMON, len(shares) // 4)]

@@ -29,11 +29,11 @@ class Band(NamedTuple):
 
 
 class DrawCounts(Protocol):
-    """The draws' values on a few predicates, counted so that any level can be looked up."""
+    """A summary of the draws on a few predicates, which gives their bands and depths quickly."""
 
     @property
     def slack(self) -> Array:
-        """How far a value may stray from its band and keep the band's depth."""
+        """How far outside its band a value may lie and still count as reaching the level."""
 
     @property
     def inset(self) -> Array:
@@ -56,7 +56,7 @@ class DepthCounts(NamedTuple):
     """The depths of some points on each predicate, or on each row."""
 
     depths: Array  # (points, rows)
-    ceiling: Array  # (rows,): the depth of the vote, which no hypothesis exceeds
+    ceiling: Array  # (rows,): the greatest depth that any value has there
     votes: Array | None  # (rows, predicates of each): the share that is positive; None for values
 
     @property
@@ -88,9 +88,9 @@ class PredicateKind(Protocol):
     def screen(
         self, posterior: WeightedDraws, predicates: Predicates, level: float, near: Array
     ) -> Band:
-        """Return, cheaply, a part of each predicate's band at ``level``. It may be empty.
+        """Return an interval inside each predicate's band at ``level``, without an exact count.
 
-        ``near`` holds a value for each predicate that the part should contain if it can.
+        It may be empty. If possible it contains that predicate's value in ``near``.
         """
 
     def agreeing(self, values: Array, weights: Array, moments: Moments, own: Array | None) -> Array:

@@ -12,17 +12,17 @@ from pmdepth.core.arrays import Array, Matrix, chunks
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Each coefficient multiplies one column, and adds to each output with some loading.
+    """Each coefficient multiplies one column, and enters each *output* (linear predictor).
 
-    A plain regression has one output and one coefficient a column. In a softmax a column has a
-    coefficient for each class. An ordinal model's slopes load on every output, and each cutpoint
-    is a coefficient of the constant column with a loading of -1 on its own.
+    ``loadings`` holds its multiplier in each output. A plain regression has one output and one
+    coefficient a column. In a softmax a column has a coefficient for each class. An ordinal model's
+    slopes enter every output, and each cutpoint enters one, as -1 times the constant column.
     """
 
     columns: Array  # (coefficients,)
     loadings: Array  # (coefficients, outputs)
-    #: Layouts whose effects are added. In a model of discrete choice one coefficient multiplies
-    #: another column for each class, such as that option's price.
+    #: More layouts, whose linear predictors are added to this one's. In a discrete-choice model one
+    #: coefficient multiplies a different column for each class, such as that option's price.
     further: tuple[Layout, ...] = ()
 
     @classmethod

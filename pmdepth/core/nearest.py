@@ -22,8 +22,8 @@ from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import Band
 from pmdepth.core.predicates import Predicates, stack
 
-#: The violation that the solver may leave, in posterior standard deviations. It is well inside
-#: both the margin of decisions and the tie of values.
+#: The violation that the solver may leave, in posterior standard deviations. It is far below both
+#: `decisions.MARGIN` and `values.VALUE_TIE`.
 SOLVER_TOLERANCE = 1e-10
 
 #: A combination of unit directions that is shorter than this, for multipliers that sum to 1, is
@@ -37,10 +37,10 @@ RULED_OUT = 1e6
 #: The least value of a predicate that must stay positive, in its standard deviations.
 LEAST_GAP = 1e-6
 
-#: From this many dimensions on, a series of solves gains from starting where the last one ended.
+#: From this many dimensions on, each solve is warm-started, and HiGHS uses interior points.
 WIDE = 40
 
-#: Seconds that HiGHS, the last resort, may take. Past them the search stops rather than guess.
+#: The seconds that HiGHS, the last solver to be tried, may take before the search raises an error.
 TIME_LIMIT = 120.0
 
 #: daqp's infinity, and its marks for an inequality that starts out binding.
@@ -55,8 +55,8 @@ def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None
 class ShortestSteps:
     """Finds the shortest step for one set of dense directions and a series of similar bounds.
 
-    Each solve starts from the inequalities that bound the last step, and looks only at those that
-    are nearly missed. Both save much in many dimensions, where the solver takes many iterations.
+    From `WIDE` dimensions on, each solve starts from the last step's active inequalities, and adds
+    those of least slack until all hold. That saves many of the solver's iterations.
     """
 
     def __init__(self, directions: Array) -> None:
@@ -97,7 +97,7 @@ def step_or_conflict(
     rank, nothing, multipliers = directions.shape[1], np.empty(0, int), np.zeros(len(lower))
     if np.all((lower <= 0) & (upper >= 0)):
         return np.zeros(rank), nothing, multipliers
-    # daqp takes a band of no width for an equality, and refuses too many of those.
+    # daqp treats equal bounds as an equality, and refuses too many of those, so widen them.
     lower, upper = lower - SOLVER_TOLERANCE, upper + SOLVER_TOLERANCE
     bounded = np.isfinite(lower) | np.isfinite(upper)
     at_lower, at_upper = (start < 0) & np.isfinite(lower), (start > 0) & np.isfinite(upper)
@@ -129,8 +129,7 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
     """Return the shortest step with ``matrix @ step >= floor``, or None and a conflict.
 
     This is the least-distance method of Lawson and Hanson (1974), by non-negative least squares. It
-    starts with the inequalities that had the least ``slack`` where daqp stopped, and adds any
-    missed.
+    starts with the inequalities of least ``slack`` where daqp stopped, and adds any it violates.
     """
     rank = matrix.shape[1]
     batch = rank + 8
@@ -152,7 +151,7 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
 
 
 def _multipliers(matrix: Array, floor: Array) -> Array:
-    """Return the Lagrange multipliers of the shortest step, rescaled, or a contradiction's."""
+    """Return rescaled multipliers: the shortest step's, or ones that prove infeasibility."""
     system = np.vstack([matrix.T, floor / max(floor.max(), SOLVER_TOLERANCE)])
     try:
         return nnls(system, np.eye(len(system))[-1], maxiter=30 * len(floor))[0]
@@ -197,8 +196,8 @@ def allowed_miss(step: Array) -> float:
 class SparseSteps:
     """Finds the shortest step for one set of sparse directions and a series of similar bounds.
 
-    PIQP solves it. Failing that, the linear program of the least violation, which always has a
-    solution, gives the multipliers of a contradiction. They often rule out the next bounds too.
+    PIQP solves it. If that fails, a linear program minimises the largest violation, and its
+    multipliers may prove infeasibility. They are kept, as they often do so for the next bounds too.
     """
 
     def __init__(self, directions: sparse.csr_array) -> None:

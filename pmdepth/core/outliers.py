@@ -2,7 +2,7 @@
 
 Margins, ties and the solver's tolerance are all measured in posterior standard deviations. One
 draw at 1e9, or one chain stuck far away, would inflate those until every other draw looked tied.
-Such draws still vote as they are. They are moved only where the scale is worked out.
+Depth is still counted on the original draws. Outliers are moved only to estimate the scale.
 """
 
 import numpy as np
@@ -10,29 +10,29 @@ from scipy.linalg import lapack
 
 from pmdepth.core.arrays import Array, chunks, resampled, weighted_median
 
-#: Relative error granted to a sum of products: a few hundred units in the last place.
+#: The relative rounding error allowed in a sum of products: a few hundred units in the last place.
 ROUNDING = 1e-13
 
 #: No draw is an outlier unless the root mean square distance from the middle of the draws is this
 #: many times the median distance. Ordinary skewed and heavy-tailed posteriors stay below it.
 INFLATION = 50.0
 
-#: Past that, the draws beyond this many median distances are the outliers.
+#: If `INFLATION` is exceeded, the draws beyond this many median distances are the outliers.
 FAR = 10.0
 
-#: The covariance of the central half is used only with so many draws for each coefficient.
+#: Mahalanobis distances are used only if there are at least this many draws for each coefficient.
 DRAWS_A_COEFFICIENT = 16
 
 #: The most directions that are whitened. The time grows with their cube.
 MAX_RANK = 5_000
 
-#: Past so many coefficients, the distance of a draw is measured in those of widest range.
+#: With more coefficients than this, a draw's distance is measured only in those of widest range.
 MEASURED = 500
 
-#: Distinct values would tie if a standard deviation were this many times the usual deviation.
+#: Past this inflation, as `clip_tails` defines it, distinct values would be counted as tied.
 UNUSABLE = 1e5
 
-#: From here on a singular value decomposition is slow, and is avoided where it can be.
+#: From this many coefficients on, `span` tests for full rank in order to avoid a slow SVD.
 MANY_COEFFICIENTS = 1_000
 
 
@@ -95,7 +95,7 @@ def require_usable(inflation: float) -> None:
 
 
 def require_whitenable(n_draws: int, size: int) -> None:
-    """Refuse a span that would take hours to find and to search."""
+    """Refuse draws that would take hours to whiten and to search."""
     if min(n_draws, size) > MAX_RANK:
         raise ValueError(
             f"The model has {size:,} coefficients and {n_draws:,} draws. Unless the coefficients "
@@ -150,15 +150,15 @@ def _ranges(draws: Array, weights: Array) -> Array:
 
 
 def _marginal_distances(deviations: Array, weights: Array) -> Array:
-    """Return each draw's largest deviation in any coefficient, where 1 is typical."""
+    """Return each draw's largest scaled deviation in any coefficient, divided by their median."""
     sizes = np.abs(deviations)
     return _relative(_relative(sizes, weights).max(axis=1), weights)
 
 
 def _joint_distances(draws: Array, deviations: Array, weights: Array, marginal: Array) -> Array:
-    """Return Mahalanobis distances in the covariance of the central half, where 1 is typical.
+    """Return Mahalanobis distances in the central half's covariance, divided by their median.
 
-    They find a draw that is far away only across a narrow ridge of the posterior.
+    They find a draw that is ordinary in each coefficient, but breaks a strong correlation.
     """
     central = marginal <= 1
     shares = weights[central] / weights[central].sum()

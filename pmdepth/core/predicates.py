@@ -18,7 +18,7 @@ from pmdepth.core.layout import Layout
 #: pair of classes uses only those two classes' coefficients.
 SPARSE = 0.15
 
-#: Past so many coefficients, sparse rows stay sparse throughout the search.
+#: With more coefficients than this, sparse predicates stay sparse throughout the search.
 MANY = 500
 
 
@@ -53,34 +53,34 @@ class Predicates:
         return values
 
     def take(self, which: Array | slice) -> Predicates:
-        """Select single predicates."""
+        """Select individual predicates. Each becomes a row of its own, so ``per_row`` is 1."""
         return Predicates(self.matrix[which], self.offset[which])
 
     def take_rows(self, which: Array) -> Predicates:
-        """Select users' rows by position, each with all its predicates."""
+        """Select data rows by position, each with all its predicates."""
         taken = self.take((which[:, None] * self.per_row + np.arange(self.per_row)).ravel())
         return Predicates(taken.matrix, taken.offset, self.per_row)
 
     def take_whole(self, which: Array) -> Predicates:
-        """Select users' rows by position, as a dense matrix unless there are many coefficients."""
+        """Select rows as `take_rows` does, and make them dense up to `MANY` coefficients."""
         return stack([self.take_rows(which)])
 
     def by_row(self, values: Array) -> Array:
-        """Reshape a last axis of predicates to (users' rows, predicates of each)."""
+        """Reshape a last axis of predicates to (data rows, predicates of each)."""
         return values.reshape(*values.shape[:-1], self.n_rows, self.per_row)
 
     def row_min(self, values: Array) -> Array:
-        """Reduce a last axis of predicates to the least value on each user's row."""
+        """Reduce a last axis of predicates to the least value on each data row."""
         return self.by_row(values).min(axis=-1)
 
     def row_chunks(self, n_draws: int) -> list[Array]:
-        """Cut the positions of users' rows into runs whose values at all draws fit the cache."""
+        """Split the data rows' positions into chunks whose values at all draws fit the cache."""
         positions = np.arange(self.n_rows)
         return [positions[part] for part in chunks(self.n_rows, self.per_row * n_draws)]
 
 
 def stack(parts: Sequence[Predicates], keep_sparse: bool = False) -> Predicates:
-    """Join sets of predicates. Sparse ones of few coefficients become dense, unless kept sparse."""
+    """Concatenate predicates. Up to `MANY` coefficients they become dense, unless kept sparse."""
     matrices = [part.matrix for part in parts]
     if (keep_sparse or matrices[0].shape[1] > MANY) and any(map(sparse.issparse, matrices)):
         matrix = sparse.vstack([sparse.csr_array(each) for each in matrices], format="csr")

@@ -16,13 +16,13 @@ from pmdepth.core.subset import thinned
 
 Hypothesis = TypeVar("Hypothesis")
 
-#: Given some predicates, it returns a function that finds a point within bands on them, or None.
+#: An oracle takes predicates, and returns a function from their bands to a point in them, or None.
 Oracle: TypeAlias = Callable[[Predicates], Callable[[Band], Array | None]]
 
-#: The most predicates times draws that join the working set at a time. It stores that many values.
+#: The limit on predicates times draws that one pass adds to the working set, to bound its memory.
 BATCH_CELLS = 2**24
 
-#: So few predicates are counted exactly in less time than it takes to screen them.
+#: Up to this many predicates are counted exactly, which is quicker than `PredicateKind.screen`.
 _FEW = 16
 
 #: The most levels that are sorted to choose the next one to try.
@@ -44,8 +44,8 @@ def highest_level(
 ) -> tuple[float, Hypothesis]:
     """Bisect for the highest level at which a hypothesis is found (Algorithm 2, step 4).
 
-    ``consistent`` returns a hypothesis that reaches a level, or None. Rows with equal votes bind at
-    the same level, so the search runs over distinct levels. Every hypothesis reaches level 0.
+    ``consistent`` returns a hypothesis that reaches a level, or None. ``levels`` holds the depths
+    that can occur, and each distinct one is tried at most once. Every hypothesis reaches level 0.
     """
     levels = np.append(levels, 0).round(14)
     best = None
@@ -57,7 +57,7 @@ def highest_level(
         levels = levels[levels < probe if found is None else levels > probe]
         if not len(levels):
             break
-        # Weighted draws give millions of levels, and the middle of a sample halves them as well.
+        # Weighted draws give millions of levels, so the next to try is the median of a sample.
         sample = np.unique(levels[:: len(levels) // _SAMPLED_LEVELS + 1])
         probe = sample[(len(sample) - 1) // 2]
     if best is None:
@@ -91,7 +91,7 @@ def deepest(
     """
     rank = posterior.basis.shape[1]
     affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
-    # Few group effects are ever constrained by a row, so they need fewer predicates each.
+    # Few group effects end up constrained by any row, so the batch grows slowly with their number.
     batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
     batch = min(batch, affordable)
     working, added = _WorkingSet([], []), thinned(posterior, start).take(slice(affordable))
@@ -104,7 +104,7 @@ def deepest(
         known, missed = blocks.scan(of_block, known, partial(_shallowest, batch))
         added = _shallowest(batch, missed).predicates
 
-    # The last pass held the point to `level` on every row, so a row at `level` is the minimum.
+    # The point reaches `level` on every row, so recount only if no working predicate is at `level`.
     if (depth := working.depth(point)) > level + SHARE_TIE:
         depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
     return Solution(point, float(depth))
@@ -127,7 +127,7 @@ class _WorkingSet(NamedTuple):
             band = Band(*np.concatenate([counts.band(level) for counts in self.counts], axis=1))
             band = band.narrowed(inset) if inside else band
             point = None if (band.lower > band.upper).any() else find(band)
-            # A pass over all rows allows twice this slack, so it never adds these again.
+            # A pass over all rows allows the full slack, so it never adds these predicates again.
             holds = point is not None and band.widened(slack / 2).holds(predicates.at(point)).all()
             return point if holds else None
 
@@ -137,7 +137,7 @@ class _WorkingSet(NamedTuple):
             level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
             if level >= least:
                 break
-        # The nearest point lies on the edge of the deepest set. Step inside, if there is an inside.
+        # The nearest point is on the boundary of the deepest set. Prefer one in its interior.
         within = consistent(level, inside=True) if inset.any() else None
         return level, point if within is None else within
 
@@ -163,7 +163,7 @@ def _missed_in_block(
     """Return some of a block's predicates on which the point misses ``level``, with its depths.
 
     ``known`` holds intervals of values that reached an earlier level, and is returned up to date.
-    Levels only fall, so a predicate is looked at again only if its value has left its interval.
+    Levels only fall, so a predicate is recounted only if its value has left its interval.
     """
     values = predicates.at(point)
     if known is None:
@@ -175,7 +175,7 @@ def _missed_in_block(
             band = kind.screen(posterior, predicates.take(suspect), level, values[suspect])
             known.lower[suspect], known.upper[suspect] = band
 
-    # Count the farthest first, and stop once enough have missed: a later pass finds the others.
+    # Count those farthest outside first. Stop once enough miss, as a later pass finds the rest.
     suspect = np.flatnonzero(~known.holds(values))
     beyond = np.maximum(known.lower - values, values - known.upper)[suspect]
     suspect = suspect[np.argsort(-beyond, kind="stable")]

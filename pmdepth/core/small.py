@@ -2,8 +2,8 @@
 
 For a choice of terms, the model is the deepest point nearest the projection of the full median on
 them, and the projection's loss decides between choices that are equally deep. Choices are
-enumerated where they are few, and otherwise found by a beam search. Each size is solved in turn,
-whatever the last size is, so a model that may have more terms is never shallower.
+enumerated where they are few, and otherwise found by a beam search. Sizes are solved in rising
+order, each regardless of how many follow, so allowing more terms never lowers the depth.
 """
 
 import math
@@ -24,11 +24,11 @@ from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
 from pmdepth.core.search import highest_level
 
-#: A ridge penalty towards the posterior mean, relative to the rows' weight in an average direction.
-#: It only fixes the directions that no row sees.
+#: A ridge penalty towards the posterior mean, relative to the mean eigenvalue of the normal
+#: equations. It only fixes the directions that no row identifies.
 PROJECTION_RIDGE = 1e-7
 
-#: A direction counts as fixed if the draws vary in it by less than this share of the most.
+#: A direction counts as fixed if its singular value is below this fraction of the largest.
 FLAT = 1e-10
 
 _NEWTON_STEPS = 40
@@ -39,7 +39,7 @@ JOINING = 256
 #: Every choice of one size is tried if there are no more than this: all sizes, for up to 12 terms.
 MOST_ENUMERATED = 1_000
 
-#: The next size builds on so many of the deepest choices, and so many of least loss.
+#: The beam width: the next size extends this many deepest choices, and this many of least loss.
 BEAM = 3
 
 #: So many terms, those of greatest estimated gain, are tried as additions to one choice.
@@ -66,9 +66,9 @@ class Projected(NamedTuple):
 class Projection:
     """The loss of any hypothesis against the full median, on some predicates.
 
-    For decisions it is the mean Kullback-Leibler divergence between the logistic functions of the
-    two, each divided by ``scale``. For values it is half the mean squared difference, in each
-    predicate's posterior standard deviations. ``matrix`` and ``offset`` are already so divided.
+    For decisions it is the mean Kullback-Leibler divergence between the two models' probabilities,
+    ``expit(value / scale)``. For values it is half the mean squared difference, in each predicate's
+    posterior standard deviations. ``matrix`` and ``offset`` are already divided by scale or sd.
     """
 
     posterior: WeightedDraws
@@ -98,7 +98,7 @@ class Projection:
         base = self.matrix[:, used] @ origin + self.offset
         size = np.einsum("ij,ij->", design, design) / max(basis.shape[1], 1)
         ridge = PROJECTION_RIDGE * (size or 1.0) * np.eye(basis.shape[1])
-        # Starting near the values of an earlier fit, or near zero, keeps Newton's steps in range.
+        # Newton's method starts near an earlier fit's values, or near zero, to avoid huge steps.
         aim = np.zeros(len(base)) if start is None else self.matrix @ start + self.offset
         aim = aim if self.logistic else self.target
         curvature = design.T @ design + ridge
@@ -168,7 +168,7 @@ class Projection:
 
 
 class WorkingRows:
-    """Some of the rows with their counts. A depth on them bounds the depth on all from above."""
+    """The working set of the search for terms. A depth on it is an upper bound for all rows."""
 
     def __init__(
         self,
@@ -211,7 +211,7 @@ class WorkingRows:
         levels = self._levels[np.searchsorted(self._levels, at_least - SHARE_TIE) :]
         if not len(levels) or (point := reach(level := levels[0])) is None:
             return None
-        # Most choices of terms that reach one level reach few more, so look nearby first.
+        # Most choices reach few levels beyond the first, so go up in growing strides, then bisect.
         low, stride = 0, 1
         while low + stride < len(levels) and reach(levels[low + stride]) is not None:
             low, stride = low + stride, 4 * stride
@@ -226,7 +226,7 @@ class WorkingRows:
         return float(self._levels[at]) if at < len(self._levels) else np.inf
 
     def add_missed(self, blocks: Blocks, point: Array, level: float) -> bool:
-        """Add the predicates of all the rows on which a point is furthest below a level, if any."""
+        """Add the predicates on which a point is furthest below a level; tell if there were any."""
         parts = blocks.map(partial(_missed, self._posterior, self._kind, point, level))
         missed, depths = ScoredPredicates.joined(parts)
         if len(depths):

@@ -1,7 +1,7 @@
 """A pseudo-random subset of the rows, of bounded size, and the robust centre fitted on it.
 
 The choice of rows depends on neither the order of rows and draws, nor the units, nor the blocks.
-Each row gets a key from a score that all of those leave unchanged, and the smallest keys are kept.
+Each row gets a hash of its predicates' values at one point, and the smallest hashes are kept.
 """
 
 from functools import partial
@@ -21,23 +21,23 @@ SUBSET_SIZE = 1024
 #: The subset has at least so many of the user's rows, however many predicates each has.
 FEWEST_ROWS = 64
 
-#: `thinned` leaves the predicates alone up to this many times the number that is needed.
+#: `thinned` reduces the predicates only if they exceed this many times the subset's usual size.
 EXCESS = 4
 
-#: A ridge penalty towards the mean, relative to the rows' weight in an average direction. It
-#: fixes the directions that no row sees, and stops nearly collinear columns from magnifying noise.
+#: A ridge penalty towards the mean, relative to the mean eigenvalue of the normal equations. It
+#: fixes the directions that no row identifies, and keeps collinear columns from magnifying noise.
 CENTRE_RIDGE = 1e-2
 
 
 def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
-    """Pick distinct rows of the user's, each with all its predicates."""
+    """Pick a pseudo-random sample of distinct data rows, each with all its predicates."""
     reference = _reference_point(posterior)
 
     def scores(predicates: Predicates) -> Array:
         return np.abs(predicates.by_row(predicates.at(reference))).sum(axis=1)
 
     def sample(predicates: Predicates) -> tuple[Predicates, Array]:
-        # The fractional part of a large multiple scrambles the scores, yet ignores their rounding.
+        # The fractional part of a large multiple is a hash that rounding barely changes.
         keys = 1000 * np.pi * np.log(np.maximum(scores(predicates) / largest, 1e-300)) + 0.5
         keyed = predicates, keys - np.floor(keys)
         return keyed if len(keys) <= FEWEST_ROWS else _smallest_keys(posterior, *keyed)
@@ -51,7 +51,7 @@ def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
 
 
 def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
-    """Reduce a subset to single predicates if it has too many, as many pairs of classes give."""
+    """Sample individual predicates from a subset that has too many, as with many classes."""
     if len(predicates) <= EXCESS * _size(posterior):
         return predicates
     return subset(posterior, LocalBlocks([partial(predicates.take, slice(None))]))
@@ -60,7 +60,7 @@ def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
 def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     """Return the least-squares fit to each predicate's median, scaled by its interquartile range.
 
-    Unlike the mean it survives a stuck chain, and unlike marginal medians it follows a rotation.
+    Unlike the mean it resists a stuck chain. Unlike marginal medians it is rotation equivariant.
     """
     if posterior.residuals is not None:  # No subset of the rows has every group.
         return posterior.origin + posterior.residuals.middle
@@ -81,7 +81,7 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
     design = matrix @ posterior.basis / width[:, None]
     ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
-    # The ridge bounds the condition of the normal equations, so they lose nothing.
+    # The ridge bounds the condition number, so solving the normal equations is accurate.
     normal = design.T @ design + ridge * np.eye(posterior.rank)
     target = (median - matrix @ posterior.origin) / width
     return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
@@ -94,7 +94,7 @@ def _size(posterior: WeightedDraws) -> int:
 def _reference_point(posterior: WeightedDraws) -> Array:
     """Return the point at which rows are scored: the mean, shifted by the draws' skewness.
 
-    It follows the draws under any affine map, and it is seldom 0 even where the mean is.
+    It is affine equivariant, and it is seldom 0 even where the mean is.
     """
     if posterior.residuals is not None:
         return posterior.origin + posterior.residuals.middle

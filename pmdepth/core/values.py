@@ -15,8 +15,8 @@ from pmdepth.core.draws import SHARE_TIE, Moments, WeightedDraws
 from pmdepth.core.kinds import Band, DepthCounts
 from pmdepth.core.predicates import Predicates
 
-#: Values closer than this, in posterior standard deviations, are tied, in search and recount
-#: alike. A solver cannot land exactly on a spike, whose whole weight would otherwise be lost.
+#: Values closer than this, in posterior standard deviations, are tied wherever depth is counted.
+#: A solver cannot hit a point mass exactly, so without ties it would count on one side only.
 VALUE_TIE = 1e-8
 
 #: `screen` estimates the distance to each end of a band as if the draws were normal. It tries these
@@ -91,7 +91,7 @@ def _count_less(rising: Array, bounds: Array | float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class ValueCounts:
-    """The `DrawCounts` of values."""
+    """The `DrawCounts` of value predicates: each one's sorted draws, and its moments."""
 
     ordered: SortedValues
     moments: Moments
@@ -131,9 +131,9 @@ def tally(posterior: WeightedDraws, predicates: Predicates) -> ValueCounts:
 def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near: Array) -> Band:
     """Return an interval that is sure to lie in each band, from counts in single precision.
 
-    The count below ``near`` gives an estimate of the band's ends, and counts at those ends confirm
-    it. Where they do not, the interval is empty, and lies as far from ``near`` as the band seems
-    to, so that the search can count the worst predicates first.
+    The share of draws below ``near`` gives an estimate of the band's ends, and counts there check
+    it. If the check fails the interval is empty, and its distance from ``near`` estimates that of
+    the band, so that the search can count the worst predicates first.
     """
     moments, level = posterior.spread(predicates), level + posterior.outlying_share
     ends, outwards = np.empty((2, len(predicates))), np.array([[-1], [1]])
@@ -185,9 +185,9 @@ def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> De
 
 
 def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    """Count in single precision the draws that are surely below each value, and surely above it.
+    """Bound each depth by the draws that lie below and above the value beyond rounding error.
 
-    Moments say nothing useful about the depth of a value. This bound is within a few draws of it.
+    The count is in single precision, and within a few draws of exact. Moments give no useful bound.
     """
     values = (predicates.matrix @ (points - posterior.origin).T).T
     bounds = np.empty_like(values)
@@ -201,7 +201,7 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array
 
 
 def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
-    """Return the depth of a median of so many draws. Only ties can make the ceiling higher."""
+    """Return the depth of a median of the draws if none are tied. Ties can only raise it."""
     size = len(posterior.draws)
     least = np.round((size + 1) // 2 / size, 14) if posterior.uniform else 0.5 - SHARE_TIE
     return np.full(len(predicates), least)

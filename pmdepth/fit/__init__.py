@@ -1,1 +1,1 @@
-"""`median`: its options, the problem that it solves, its result, and the draws that ship."""
+"""`median`: its options, the problem that it solves, its result, and the draws saved with it."""

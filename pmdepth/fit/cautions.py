@@ -14,13 +14,13 @@ from pmdepth.fit.problem import Problem
 from pmdepth.messages import joined
 from pmdepth.readers.model_data import ModelData
 
-#: The mean of a log-concave posterior is at least this deep (Theorem 6), and so its median is.
+#: The mean of a log-concave posterior has at least this depth (Theorem 6), so the median does too.
 DEEP = 1 / math.e
 
-#: With fewer effective draws a share is uncertain by more than 0.05.
+#: With fewer effective draws, the standard error of a share of the draws can exceed 0.05.
 LOW_ESS = 100
 
-#: Draws are slow to mix if it takes more than this many to make an effective one.
+#: Chains mix slowly if the number of draws exceeds this many times their effective sample size.
 SLOW = 10
 
 
@@ -35,7 +35,7 @@ class Doubts(NamedTuple):
 
 
 def cautions(problem: Problem, depth: float) -> list[str]:
-    """Return the warnings for a median of this depth. They need no pass over all the rows."""
+    """Return warnings about chains that disagree on `Problem.subset`, and about a low depth."""
     return worded(problem, disagreeing_chains(problem), depth)
 
 
@@ -46,7 +46,7 @@ def disagreeing_chains(problem: Problem) -> ChainDisagreement | None:
 
 
 def disagreeing_on_values(problem: Problem) -> ChainDisagreement | None:
-    """Return the chains that differ in the rows' predictors, though they may decide alike."""
+    """Return the chains whose linear predictors differ, even if their decisions are the same."""
     return chain_disagreement(problem.posterior, problem.chains, problem.subset, True)
 
 
@@ -69,7 +69,7 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
 
 
 def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
-    """Return the warnings for the chains that stand ``apart``, if any, and for a low depth."""
+    """Return the warnings for the disagreeing chains in ``apart``, and for a low depth."""
     texts = []
     if apart is not None:
         verb = "votes" if len(apart.chains) == 1 else "vote"
@@ -91,7 +91,7 @@ def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> l
 
 
 def slow_mixing(problem: Problem, effective: float) -> list[str]:
-    """Return a warning if autocorrelation leaves few effective draws on the slowest predicate."""
+    """Return a warning if autocorrelation makes the effective sample size ``effective`` low."""
     size = problem.chains.size
     if size < LOW_ESS or effective >= min(LOW_ESS, size / SLOW):
         return []

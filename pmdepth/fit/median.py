@@ -1,4 +1,4 @@
-"""`median`, and how the other public functions take either its result or its arguments."""
+"""`median`, and helpers that let tables and plots accept either a fit or `median`'s arguments."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.rows import ErrorHandling, NewGroups
 from pmdepth.progress import progress
 
-#: A search that is forecast to take more seconds than this is announced.
+#: The user is warned before a search that is estimated to take more seconds than this.
 LONG_SEARCH = 120.0
 
 #: The seconds that one core takes for a unit of each kind of work in `forecast`. They were measured
@@ -30,13 +30,13 @@ SOLVING = {"decision": 2e-8, "value": 4e-8}
 
 
 def forecast(problem: Problem) -> float:
-    """Return the seconds that one core needs for the search, with no rows set aside."""
+    """Estimate the seconds that one core needs for the search, with no rows set aside."""
     data, kind = problem.data, problem.predicates
     layout, size = data.columns.layout, data.coefficients.size
     contrasts = data.family.contrasts(layout.outputs)
     draws, predicates = data.draws.size // size, len(data.design) * len(contrasts)
     cells = len(data.design) * cells_a_row(layout, contrasts)
-    # Rows bind the search in every dimension only if they are several times as many.
+    # The number of active constraints, which nears the rank only if predicates far outnumber it.
     binding = min(size, draws, predicates / 8)
     if isinstance(matrix := getattr(data.design, "matrix", None), sparse.csr_array):
         filled = matrix.nnz / (matrix.shape[0] * matrix.shape[1])
@@ -59,7 +59,7 @@ def long_search(problem: Problem) -> str | None:
     )
 
 
-#: The arguments that may also go with a finished fit, since they apply to other rows and models.
+#: The arguments that may be passed with a finished fit, since they also apply to new rows.
 OF_ANY_ROWS = ("new_groups", "errors")
 
 
@@ -95,8 +95,8 @@ def median(
     """Find the single model that agrees with the most posterior mass on its worst row.
 
     The result is the exact maximiser of depth on the given rows and draws (Algorithms 2 and 4 of
-    Gilad-Bachrach and Burges, 2013). Many hypotheses reach that depth; this is the one nearest a
-    robust centre of the posterior.
+    Gilad-Bachrach and Burges, 2013). Depth is the least share, on any row, of the draws that agree
+    with a model. Of the deepest models, this is the one nearest a robust centre of the posterior.
 
     Parameters
     ----------
@@ -104,11 +104,11 @@ def median(
         The posterior draws. An array has shape (draw, coefficient) or (chain, draw, coefficient),
         and for ``family="categorical"`` a last axis of classes.
     X : optional
-        The rows on which hypotheses are compared; they need no labels. With a model they default
+        The rows on which depth is counted; they need no response. With a model they default
         to the training rows, and new ones are as in `LinearModel.predict`.
         Without a model, the design: an array, DataFrame, DataArray or sparse matrix, in memory or
-        in Dask, with no column for a named intercept. Where both sides name their columns they are
-        matched by name.
+        in Dask, with no column for a named intercept. If both ``X`` and the coefficients have
+        labels, they are matched by name.
     model : pymc.Model or bambi.Model, optional
         The model that was sampled; by default, that of an enclosing ``with`` block.
     observed : str, optional
@@ -131,13 +131,13 @@ def median(
     offset : float, array or str, optional
         A known term of the linear predictor, or the name of the column of ``X`` that holds it.
     new_groups, errors
-        As in `LinearModel.predict`. A row that is left blank has no vote.
+        As in `LinearModel.predict`. A row that it would leave blank does not count towards depth.
     y : array, optional
-        The response on ``X``. It does not move the median. The tables score against it.
+        The response on ``X``. It does not affect the median; the tables use it for their scores.
     map_point : array or dict, optional
         A MAP for the tables to show, instead of the one that they find from the model.
     threshold : float, default 0.5
-        A decision is positive where the mean response exceeds this.
+        A decision is positive where the inverse link of the linear predictor exceeds this.
     predicates : {"decision", "value"}, optional
         Whether a hypothesis must agree with draws on its decision, the default for classifiers,
         or on its value, that is at every threshold at once.
@@ -154,14 +154,14 @@ def median(
         new draws. Laplace, DADVI and Pathfinder traces are recognised without it. True reweights
         any draws of the model in stages, and False uses them as they are.
     smooth : bool, default True
-        Pareto-smooth the weights. False insists on one step with the weights as they are.
+        Pareto-smooth the weights. False uses the raw weights in one step, even if unreliable.
     random_seed : int, Generator or None, default 0
         The seed of reweighting in stages. None gives other draws at each call.
     progressbar : bool, default True
-        Show a bar once the work has taken two seconds.
+        Show a progress bar once the search has run for 1.5 seconds.
     max_terms : int, optional
-        Use at most so many terms, and set all other coefficients to exactly zero. A term is a
-        column of a design, or a whole term of a formula. Intercepts and cutpoints are free. The
+        Use at most this many terms, and set all other coefficients to exactly zero. A term is a
+        column of a design, or a whole term of a formula. Intercepts and cutpoints do not count. The
         result's ``exact`` says whether the choice of terms is proved best.
     keep : str or sequence of str, optional
         Terms that must stay. They count towards ``max_terms``.
@@ -174,7 +174,8 @@ def median(
     -----
     UserWarning
         If chains vote differently, the depth is below 1/e, the draws are too few to span the
-        coefficients, or weights that ``smooth=False`` insists on are unreliable.
+        coefficients, the weights are unreliable with ``smooth=False``, ``max_terms`` leaves almost
+        no depth, or the search will take minutes.
 
     Examples
     --------
@@ -189,7 +190,7 @@ def median(
 
 @own_threads()
 def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
-    """Find a problem's median. Its warnings are kept as notes, and not raised if ``quietly``."""
+    """Find the median. Warnings on chains and depth become notes; ``quietly`` issues neither."""
     if not quietly and (announcement := long_search(problem)):
         warn(announcement)
     notes, path = list(problem.data.notes), None

@@ -1,4 +1,4 @@
-"""The posterior predictive, and the temperature that brings one hypothesis close to it."""
+"""The posterior predictive mean, and temperature scaling of one model's probabilities to it."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -10,7 +10,7 @@ from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.model.families import Family
 
-#: The temperatures searched. At either end the probabilities have stopped changing.
+#: The range of temperatures that is searched. Beyond it the probabilities no longer change.
 TEMPERATURES = (1e-6, 1e6)
 
 
@@ -33,9 +33,9 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
 
 
 def temperature(family: Family, eta: Array, target: Array) -> float:
-    """Return the temperature at which ``eta`` has the least cross-entropy to ``target``.
+    """Return the divisor of the linear predictors ``eta`` that best fits the ``target``.
 
-    It is 1 where no other does better, as when every probability is one half.
+    The loss is the cross-entropy of class probabilities. The result is 1 if no other does better.
     """
 
     def loss(log_temperature: float) -> float:

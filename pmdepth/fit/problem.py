@@ -61,14 +61,14 @@ class MedianOptions(InputOptions):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Draws and rows, and the sense in which a hypothesis should agree with the draws."""
+    """The draws and rows that `median` has read, with the options that define depth."""
 
     data: ModelData
     predicates: str
     threshold: float
     delta: float
     progressbar: bool
-    #: The code that a warning suggests for dropping chains, with {} for those that are kept.
+    #: The code that a warning suggests for dropping chains; {} stands for the chains to keep.
     chain_selection: str
     max_terms: int | None = None
     keep: Any = None
@@ -127,7 +127,7 @@ class Problem:
 
     @cached_property
     def posterior(self) -> WeightedDraws:
-        """The draws and their geometry, as the search and the counting of depth take them."""
+        """The draws of all chains, with their weights, moments and whitening basis."""
         return WeightedDraws.of(self.data.draws, self.data.weights, self.groups)
 
     @cached_property
@@ -154,7 +154,7 @@ class Problem:
         return predicates_of(layout, design.matrix, design.offset, np.eye(layout.outputs))
 
     def solve(self, report: Report = silent) -> Solution:
-        """Find the deepest point nearest the centre."""
+        """Find the deepest point on all rows and terms; of several, that nearest the centre."""
         posterior = self.posterior
         rank, varying = posterior.rank, np.count_nonzero(posterior.reach)
         if len(posterior.draws) == 1:
@@ -169,7 +169,7 @@ class Problem:
     def trimmed(
         self, start: Array, count: int, oracle: NearestPointOracle, report: Report = silent
     ) -> Solution:
-        """Seek the deepest point on all but ``count`` rows, from a point of the oracle's class."""
+        """Seek the deepest point on all but ``count`` rows. ``oracle`` must allow ``start``."""
         design = self.data.design
         rows = DrawsProblem(
             self.posterior,
@@ -184,14 +184,14 @@ class Problem:
 
     @cached_property
     def oracle(self) -> NearestPointOracle:
-        """Finds the point nearest the centre that reaches a level."""
+        """The solver for the point nearest the robust centre, given bounds on the predicates."""
         return NearestPointOracle.of(
             self.posterior, centre(self.posterior, self.subset), self._cutpoint_gaps()
         )
 
     @cached_property
     def subset(self) -> Predicates:
-        """The predicates of about a thousand of the rows, for the centre and the checks."""
+        """The predicates of up to about a thousand rows, for the centre and the mixing checks."""
         return subset(self.posterior, self.blocks())
 
     @cached_property
@@ -249,7 +249,7 @@ def _chain_selection(data: Any) -> str:
 def _predicates(layout: Layout, contrasts: Array, cut: float, design: Design) -> Predicates:
     matrix, offset = design.matrix, design.offset
     if not (exposed := offset[:, :1] > -np.inf).all():
-        # A row without exposure has no vote: it becomes one on which all hypotheses agree.
+        # A row with zero exposure must not affect depth, so its predicate is made a constant.
         matrix, offset = matrix * exposed, np.where(exposed, offset, cut - 1)
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
     return predicates_of(layout, matrix, offset, contrasts, cut)

@@ -1,4 +1,4 @@
-"""Choosing the draws that ship with a median: as few as stand accurately for the posterior."""
+"""Choosing a small subset of the draws, saved with a median, that predicts like all of them."""
 
 from dataclasses import replace
 from functools import partial
@@ -19,25 +19,25 @@ from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, Represent
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_terms import explained_terms
 
-#: The fewest draws that are kept, for the intervals, and the fewest that are averaged.
+#: The fewest draws that are kept for intervals, and the fewest over which a mean is taken.
 FEWEST_KEPT, SHORTEST_PREFIX = 256, 16
 
-#: The errors allowed on the rows that are checked: in a probability; in a regression's mean, in
-#: posterior standard deviations; in a positive number, relative to itself; and in a total,
-#: likewise. Each is half of what is promised, since a new row may do worse than any of those.
+#: The errors allowed on the checked rows: absolute, in a probability; in posterior standard
+#: deviations, in a regression's mean; relative, in a positive mean; and relative, in a total over
+#: rows. They are stricter than the documented aims, since a new row may have a larger error.
 PROBABILITY_ERROR, SD_ERROR, RELATIVE_ERROR, TOTAL_ERROR = 0.015, 0.1, 0.1, 0.01
 
-#: A probability below this need not be right relative to itself.
+#: This is added to the error allowed in a probability, so that tinier ones need not be accurate.
 NEGLIGIBLE = 1e-9
 
-#: Of the fit's rows, so many of the most uncertain are checked, and so many others. Their totals
-#: are checked in runs of so many rows.
+#: Accuracy is checked on this many of the fit's most uncertain rows, and this many pseudo-random
+#: ones. Totals are checked over groups of `ROWS_IN_A_TOTAL` consecutive rows.
 UNCERTAIN_ROWS, OTHER_ROWS, ROWS_IN_A_TOTAL = 128, 512, 128
 
-#: The order of the draws is balanced on about so many linear predictors.
+#: The features for `balanced_order` come from about this many linear predictors.
 BALANCED_OUTPUTS = 256
 
-#: How often `balanced_order` decides each pair. In the first sweep, early pairs ignore later ones.
+#: How often `balanced_order` visits each pair of draws. Later swaps can make earlier ones poor.
 SWEEPS = 3
 
 #: Draws are stored in single precision if that moves no predictor by so many standard deviations.
@@ -46,7 +46,7 @@ ROUNDING_ERROR = 1e-4
 
 @own_threads()
 def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> RepresentativeDraws:
-    """Choose the draws to keep, ``most`` if that is given, and profile the fit's rows with them."""
+    """Choose the draws to save, up to ``most`` if given, and add a summary of the fit's rows."""
     whole, design = _whole_posterior(problem, model), problem.data.design
     joint = joined(model, whole.parameters)
     if whole.parameters:
@@ -71,14 +71,14 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
 
 
 def _as_new_rows(model: Scorer, design: Design) -> Design:
-    """Return the design without any effects of single rows, which new rows will not have."""
+    """Return the design without observation-level effects, which new rows will not have."""
     if model.terms is None or not model.terms.own_effects:
         return design
     return design.changed(partial(joint_design, model))
 
 
 def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
-    """Return all the draws of positive weight, with what the expected response needs."""
+    """Return all draws of positive weight, with the other parameters that predictions need."""
     data, posterior = problem.data, problem.posterior
     vectors, weights = posterior.draws, posterior.weights / posterior.total
     others = {x: y for x, y in data.parameters.items() if can_join(model) and can_join(y.scorer)}
@@ -97,10 +97,10 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
 
 
 def _rows_to_check(few: Predictive, design: Design) -> Design:
-    """Pick distinct rows, in a way that depends on neither their order nor their units."""
+    """Pick the most uncertain rows and a pseudo-random sample, whatever their order or units."""
     spread, first, second = np.concatenate(design.in_blocks(partial(_traits, few))).T
     scale = spread.max() or 1.0
-    # The fractional part of a large multiple scrambles the rows, yet rounding barely moves it.
+    # The fractional part of a large multiple is a hash of the row that rounding barely changes.
     keys = 1000 * (np.pi * spread + np.e * first + second) / scale + 0.5**0.5
     distinct = np.unique((keys % 1).round(7), return_index=True)[1]
     picked = np.arange(len(distinct)) < OTHER_ROWS
@@ -110,7 +110,7 @@ def _rows_to_check(few: Predictive, design: Design) -> Design:
 
 
 def _traits(few: Predictive, design: Design) -> Array:
-    """Return three numbers that tell rows apart: the spread, and a predictor under two draws."""
+    """Return each row's posterior sd, and its linear predictor under the first and last draws."""
     parts = [
         np.column_stack([few.spread(eta), np.nan_to_num(eta[:, [0, -1], -1], neginf=0)])
         for eta in few.predictors(design)
@@ -119,7 +119,7 @@ def _traits(few: Predictive, design: Design) -> Array:
 
 
 def _shortest_accurate(whole: Predictive, rows: Design, most: int | None) -> RepresentativeDraws:
-    """Put the draws in a balanced order, and find the shortest prefix that predicts accurately."""
+    """Order the draws by `balanced_order`, and find how few of the first predict accurately."""
     weights, limit = whole.draws.weights, most or MOST_SAVED_DRAWS
     count = min(len(weights), MOST_SAVED_DRAWS)
     uneven = np.ptp(weights) or count < len(weights)
@@ -163,7 +163,7 @@ class _AccuracyCheck:
             self.allowed = np.minimum(self.allowed, RELATIVE_ERROR * abs(self.means) + self.floor)
 
     def error(self, prefix: Predictive) -> float:
-        """Return the worst miss: in a probability, or in posterior standard deviations."""
+        """Return the largest error: in a probability, or in posterior standard deviations."""
         return float(np.max(abs(self._misses(prefix)) / self.units))
 
     def passes(self, prefix: Predictive) -> bool:
@@ -182,7 +182,7 @@ class _AccuracyCheck:
 
 
 def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
-    """Return the rows moved to unseen groups, and to even odds, where errors may be greater."""
+    """Return copies of the rows in unseen groups and at even odds, where errors may be greater."""
     model, harder = whole.model, []
     if model.terms is not None and model.terms.averages.shape[0]:
         in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
@@ -199,16 +199,16 @@ def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
 
 
 def _features(whole: Predictive, rows: Design) -> Array:
-    """Return the (draws, features) to balance on: responses, totals and smoothed quantiles."""
+    """Return the (draws, features) to balance: responses, totals, squares and smoothed CDFs."""
     outputs, weights = rows.offset.shape[1], whole.draws.weights
-    # Half of the rows at most, so that the others show how the draws do on new ones.
+    # At most half of the rows are used, so that the others are held out for the accuracy check.
     some = rows.take(np.arange(0, len(rows), max(len(rows) * outputs // BALANCED_OUTPUTS, 2)))
     eta = np.concatenate(list(whole.predictors(some)))
     responses = np.nan_to_num(whole.responses(eta)).clip(-1e150, 1e150)
     responses = np.concatenate([responses, responses.sum(axis=0, keepdims=True)])
     linear = _standardised(np.nan_to_num(eta, neginf=0), weights)
     responses = _standardised(responses, weights)
-    # Few rows would give few features, so each predictor is cut at several places.
+    # If there are few linear predictors, each one's CDF is taken at several random points.
     cuts = np.random.default_rng(0).normal(size=max(BALANCED_OUTPUTS, linear.shape[1]))
     linear = linear[:, np.arange(len(cuts)) % linear.shape[1]]
     features = np.hstack([np.tanh(2 * (linear - cuts)), linear**2 / 2, responses / 2])
@@ -235,13 +235,13 @@ def _survives_rounding(exact: Predictive, rows: Design) -> bool:
 
 
 def prefix_lengths(n_draws: int) -> list[int]:
-    """Return the lengths of the balanced prefixes that leave some draws out, the shortest first."""
+    """Return the lengths 16, 32, 64 and so on that are less than ``n_draws``."""
     lengths = SHORTEST_PREFIX << np.arange(n_draws.bit_length())
     return lengths[lengths < n_draws].tolist()
 
 
 def balanced_order(features: Array) -> Array:
-    """Order equally weighted draws so that the first 16, 32, 64 and so on have the mean of all.
+    """Order equally weighted draws so that the first 16, 32, 64, ... have nearly the mean of all.
 
     ``features`` is (draws, features), with means of 0. The draws are paired, and of each pair the
     one goes first that keeps the first half's sum nearest zero. That half is then halved in turn.

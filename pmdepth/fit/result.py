@@ -32,7 +32,7 @@ class PredicateMedian(LinearModel):
     Attributes
     ----------
     set_aside : tuple
-        The labels of the rows that `depth` sets aside, the shallowest first.
+        The labels of the rows that ``delta`` leaves out of `depth`, the lowest depth first.
     """
 
     set_aside: tuple[Any, ...]
@@ -43,7 +43,7 @@ class PredicateMedian(LinearModel):
 
     @property
     def pareto_k(self) -> float | None:
-        """The Pareto shape of the importance weights; None without weights.
+        """The Pareto k diagnostic of the importance weights; None without weights.
 
         It is NaN where none can be fitted: for equal weights, as after reweighting in stages, or
         for fewer than 25 draws.
@@ -56,7 +56,7 @@ class PredicateMedian(LinearModel):
         return getattr(self._data.importance, "ess", None)
 
     def on_design(self) -> Self:
-        """Return the same fit, reading the columns of `design` in place of rows."""
+        """Return the same fit, taking the columns that `design` gives in place of raw rows."""
         scorer = self._all_inputs.on_design()
         data = replace(self._data, columns=scorer.columns, on_design=True)
         problem = replace(self._problem, data=data)
@@ -130,10 +130,10 @@ class PredicateMedian(LinearModel):
 
 
 def scorer_at(problem: Problem, point: Array) -> Scorer:
-    """Return the model that predicts with any point as its coefficients."""
+    """Return a `Scorer` for the problem's model, with ``point`` as its coefficients."""
     data, threshold = problem.data, problem.threshold
     if data.others is not None and point[-1]:
-        # The point is a model added for comparison. Its last entry shifts the cut to its own.
+        # The point stands for a model added for comparison. Its last entry encodes its threshold.
         threshold = float(data.family.inverse_link(data.family.cut(threshold) - point[-1:])[0])
         point = np.append(point[:-1], 0)
     return Scorer(point, data.coefficients, data.columns, data.family, data.classes, threshold)

@@ -16,7 +16,7 @@ from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed
 from pmdepth.readers.model_terms import counted_terms
 
-#: A depth below this promises next to nothing about the worst row.
+#: A model with ``max_terms`` gets a warning if its depth is below this and below the full median's.
 USEFUL_DEPTH = 0.05
 
 #: How often the terms of one size are chosen again after rows have joined the working set.
@@ -24,7 +24,7 @@ RESELECTIONS = 3
 
 
 class SizedModel(NamedTuple):
-    """The best model of at most some size, with its loss as a projection of the full median."""
+    """The best model found with at most some number of terms, and its `Projection` loss."""
 
     terms: tuple[str, ...]
     solution: Solution
@@ -32,7 +32,7 @@ class SizedModel(NamedTuple):
 
 
 class TermPath(NamedTuple):
-    """The best model of each size from ``first_size`` on, the full median, and terms' columns."""
+    """The best model of each size from ``first_size`` up, the full median, and columns by term."""
 
     first_size: int
     models: list[SizedModel]
@@ -47,7 +47,7 @@ class TermPath(NamedTuple):
 
 
 def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) -> TermPath:
-    """Find the best model of each size, and stop early at one that is as deep as any can be."""
+    """Find the best model of each size. One that is as deep as possible serves larger sizes too."""
     counted, of_column = counted_terms(problem.data), problem.data.columns.layout.columns
     kept = counted.named(problem.keep)
     if len(kept) > max_terms:
@@ -109,7 +109,7 @@ def small_notes(problem: Problem, path: TermPath) -> list[str]:
 
 
 def small_warnings(problem: Problem, path: TermPath) -> list[str]:
-    """Return a warning if the last model of a path has next to no depth."""
+    """Return a warning if the last model of a path has a depth near zero."""
     depth, loss = path.models[-1].solution.depth, path.models[-1].loss
     if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
         return []
@@ -128,7 +128,7 @@ def small_warnings(problem: Problem, path: TermPath) -> list[str]:
 
 
 def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoint, Solution]:
-    """Choose so many terms on the working rows, adding rows until the depth holds on all rows."""
+    """Choose ``size`` terms on the working rows, then find their depth on all the rows."""
     best, blocks = search.best_of_size(size), problem.blocks()
     if count := set_aside(problem.delta, len(problem.data.design)):
         if not best.fit.basis.shape[1]:  # There is only one point, so nothing is left to search.
@@ -150,7 +150,7 @@ def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoin
 
 
 def _upper_bound(problem: Problem, full: Solution) -> float:
-    """Return a depth that no small model exceeds: the full median's, or else the vote's."""
+    """Return an upper bound on a small model's depth: the full median's, or else the ceiling."""
     if full.exact and problem.posterior.rank == len(full.point):
         return full.depth
     count = set_aside(problem.delta, len(problem.data.design))

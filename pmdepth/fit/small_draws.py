@@ -1,8 +1,8 @@
 """Projecting the posterior's draws on the terms that a small model keeps.
 
-The projected draws' averaged predictions have the same sum against every kept column as the whole
-posterior's, as in a fit by Kullback-Leibler divergence. So with an intercept, totals on the fit's
-rows agree. Each draw deviates from the others as far as such a fit to it would, to first order.
+The projected draws solve the score equations of a Kullback-Leibler projection: for each kept column
+x, the sum of x times the mean prediction is that of the full posterior. So with an intercept, the
+totals on the fit's rows agree. Deviations are those of projecting each draw alone, to first order.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,10 +19,10 @@ from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
 
-#: A pass uses as many draws as give so many predictions over all the rows, and 64 at least.
+#: The projection uses a sample of the draws: enough to give this many predictions, and 64 at least.
 PROJECTED_CELLS = 2**22
 
-#: The step of the linear predictor over which the slope of the inverse link is taken.
+#: The step in the linear predictor for the finite-difference derivative of the mean response.
 STEP = 1e-4
 
 #: The most steps of Newton's method. It stops at a step whose squared length is this share of a
@@ -105,7 +105,7 @@ def projected_draws(
             ends = np.vstack([deviations[some], 1e-4 * centre])[:, kept]
             if -(slope := gaps @ step[kept]) <= CONVERGED * np.mean(ends @ curvature * ends):
                 break
-            # The problem is convex, so a step is too long if it ends on a steep upward slope.
+            # The loss is convex, so halve the step while the slope at its end is steeply positive.
             while not (total(sums.of_means, vectors + step) - target) @ step[kept] <= -slope / 2:
                 step, slope = step / 2, slope / 2
             centre = centre + step

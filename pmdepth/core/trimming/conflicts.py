@@ -1,8 +1,8 @@
-"""Choosing the rows to set aside, from *conflicts*: small sets of rows that no step meets.
+"""Choosing the rows to set aside, from *conflicts*: small sets of rows that no step meets together.
 
-A row of every conflict must be set aside. Choosing those is a program in zeros and ones alone,
-which HiGHS solves; each choice is then either met by a step or yields new conflicts. Unlike a big-M
-program this puts no bound on the coefficients, so infeasibility is a proof for the whole class.
+One row of every conflict must be set aside. HiGHS chooses those rows by a binary integer program;
+each choice is then either met by a step or yields new conflicts. Unlike a big-M program this puts
+no bound on the coefficients, so infeasibility is a proof for all hypotheses.
 
 Where rows allow several classes, a conflict rules out few choices, and that program would need very
 many. Branching on one missed row at a time solves the same problem in far fewer steps.
@@ -23,8 +23,8 @@ from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, be
 SOLVES = 3000
 #: Mixed-integer programs in all, and the branch-and-bound nodes that they share.
 PROGRAMS, NODES = 40, 500
-#: Nodes in all of the search by branching, and the most rows that a branch may hold, which is
-#: limited by Python's stack.
+#: The most nodes of the search by branching, in all, and the most rows that one branch may require,
+#: which Python's recursion limit restricts.
 BRANCHES, DEEPEST = 8000, 250
 #: A proof is attempted only on a small problem: one with at most so many distinct rows, and at most
 #: this product of the rank and the number of rows that it may set aside (two at least).
@@ -41,8 +41,8 @@ _Outcome: TypeAlias = Array | set[int]
 class ConflictSearch:
     """The search for a step that misses at most ``allowance`` rows, with one budget for all levels.
 
-    Levels must be given in rising order: a conflict then stays one, and is kept. ``held`` always
-    marks the (rows, options) that a step is required to meet.
+    Levels must be given in rising order, so that earlier conflicts remain valid. In every method,
+    ``held`` marks the (rows, options) that a step is required to meet.
     """
 
     def __init__(self, rank: int, allowance: int, report: Report) -> None:
@@ -86,7 +86,7 @@ class ConflictSearch:
         return step
 
     def _attempt(self, held: Array, hint: Array) -> tuple[Array | None, Array]:
-        """Spend one quadratic program, and remember the conflict if it fails."""
+        """Call `RowConstraints.attempt`, count it against the budget, and record any conflict."""
         if self.solves > 0:
             self.report(self.all_solves - self.solves, self.all_solves)
         self.solves -= 1
@@ -96,7 +96,7 @@ class ConflictSearch:
         return step, conflict
 
     def _too_many_conflicts(self, spare: int, hint: Array) -> bool:
-        """Tell whether more disjoint conflicts can be found than there are rows to spare."""
+        """Tell whether disjoint conflicts force more than ``spare`` rows to be set aside."""
         held = self.rows.open & (self.rows.open.sum(axis=1) == 1)[:, None]
         affordable = spare < self.solves / 10
         while affordable and spare >= 0:
@@ -124,7 +124,7 @@ class ConflictSearch:
         return step
 
     def _repair(self, held: Array, hint: Array, forced: int = -1) -> Array:
-        """Set aside the cheapest row of each conflict, until a step meets the rest."""
+        """Set aside the row of least ``cost`` in each conflict, until a step meets the rest."""
         while self.solves > 0:
             step, conflict = self._attempt(held, hint)
             if step is not None:
@@ -178,7 +178,7 @@ class ConflictSearch:
         return None if found.x is None else found.x.reshape(n_rows, options) > 0.5
 
     def _solve_node(self, held: Array, aside: list[int], spare: int, hint: Array) -> _Outcome:
-        """Search depth first for a step. Failing within the budget proves that there is none."""
+        """Search depth first for a step. Failing with budget to spare proves that there is none."""
         if self.branches <= 0 or held.sum() > DEEPEST:
             self.branches = 0
             return set()

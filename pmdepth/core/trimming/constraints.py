@@ -8,7 +8,7 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.nearest import SOLVER_TOLERANCE, step_or_conflict
 
-#: An inequality that is missed by less than this is met: the solver leaves so much.
+#: An inequality that is violated by less than this counts as met, to allow for the solver's error.
 TOLERATED_MISS = 10 * SOLVER_TOLERANCE
 
 
@@ -16,11 +16,11 @@ TOLERATED_MISS = 10 * SOLVER_TOLERANCE
 class RowConstraints:
     """Inequalities on a step away from the centre, in standard deviations.
 
-    A row reaches the level if all the inequalities of one of its *options* hold. With draws a row
-    has one option. With class shares it has one for each class that enough of the draws vote for.
+    A row reaches the level if all the inequalities of one of its *options* hold. In `median` a row
+    has one option. In `median_from_votes` it has one for each class that enough draws vote for.
 
     The inequalities read ``loadings @ outputs[source] >= floor``, where ``outputs`` is
-    ``features @ (basis @ step)``. Kept so, many classes need no more memory than their design.
+    ``features @ (basis @ step)``. In this form, many classes need no more memory than their design.
     """
 
     features: Array  # (sources, width)
@@ -29,8 +29,8 @@ class RowConstraints:
     loadings: Array  # (inequalities, outputs)
     floor: Array  # (inequalities,)
     option: Array  # (inequalities,): the flat position of each one's option, in rising order.
-    open: Array  # (rows, options): marks those that exist. One with no inequalities always holds.
-    cost: Array  # (rows,): how many of the user's rows each stands for.
+    open: Array  # (rows, options): which options exist. One with no inequalities always holds.
+    cost: Array  # (rows,): how many identical data rows each one stands for.
 
     @property
     def rank(self) -> int:
@@ -71,8 +71,8 @@ class RowConstraints:
         """Return the shortest step that meets the options marked in ``held``, or else a conflict.
 
         The results are the step or None, and the flat positions of a few options that cannot all
-        hold. It solves on the inequalities that are tightest at the step ``hint``, and adds those
-        then missed.
+        hold. It starts with the inequalities that are tightest at the step ``hint``, and adds any
+        that the solution violates.
         """
         waiting = held.ravel()[self.option]
         batch = 2 * self.rank + 32

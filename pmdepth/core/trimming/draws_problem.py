@@ -18,10 +18,10 @@ from pmdepth.core.predicates import Predicates, stack
 from pmdepth.core.search import deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
 
-#: The plain search on the kept rows begins with so many of the shallowest predicates.
+#: The search on the kept rows starts from a working set of about this many shallowest predicates.
 START = 128
 
-#: The most sorted values, over all rows and draws, that are kept from one level to the next.
+#: The most sorted values, over all rows and draws, that are cached from one level to the next.
 KEPT_CELLS = 2**24
 
 
@@ -86,9 +86,9 @@ class DrawsProblem:
         )
 
     def _bands(self, level: float) -> Array:
-        """Return the distinct rows' bands, and keep their counts, if few, for other levels."""
+        """Return the distinct rows' bands at a level, and cache their counts if those are small."""
         predicates, n_draws = self._whitened[0], len(self.posterior.draws)
-        # Counts without their tails serve every level that lies nearer one half.
+        # Counts with their tails dropped still give the bands of every level nearer one half.
         tail = max(min(level, 1 - level), 0)
         counts = next((kept for least, kept in self._counts.items() if least <= tail), None)
         if counts is None:
@@ -105,15 +105,15 @@ class DrawsProblem:
 
     @cached_property
     def _counts(self) -> dict[float, list[DrawCounts]]:
-        """The counts that were kept, under the least level for which they give bands."""
+        """The cached counts, keyed by the least level for which they give bands."""
         return {}
 
     @cached_property
     def _whitened(self) -> tuple[Predicates, Array, Array, Array, Array]:
-        """The distinct rows' predicates, and how often each row occurs; then three arrays.
+        """The distinct rows' predicates, the count of each row, and three arrays by predicate.
 
-        Those hold each predicate's whitened direction of unit length, its standard deviation and
-        its value at the centre. They go on to the gaps between cutpoints.
+        The arrays hold the whitened direction of unit length, the standard deviation and the value
+        at the centre. They end with entries for the gaps between cutpoints, if there are any.
         """
         predicates = self._rows(self.positions)
         cells = np.column_stack([predicates.matrix, predicates.offset])

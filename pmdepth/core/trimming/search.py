@@ -1,8 +1,8 @@
 """The search for the deepest linear hypothesis when some rows may be set aside (Definition 3).
 
-With the rows to keep given, it is the plain search. Choosing them is NP-hard, and so is choosing
-which class to follow on rows that allow several. Heuristics come first. What is left of the budget
-goes to improving on their best point, or to proving that nothing does.
+If the rows to keep are given, `core.search.deepest` solves it. Choosing them is NP-hard, and so is
+choosing a class on rows where several reach the level. Heuristics come first. The rest of the
+budget goes to improving on their best point, or to proving that no point is deeper.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from pmdepth.core.search import bisect
 from pmdepth.core.trimming.conflicts import ConflictSearch
 from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_options
 
-#: The widths of the smoothing in `anneal`, as shares of the typical miss, and the steps at each.
+#: The smoothing widths in `anneal`, relative to the median violation, and the iterations at each.
 WIDTHS, ITERATIONS = (1.0, 0.3, 0.1, 0.03), 20
-#: A small penalty on the step's length, which keeps a step finite where rows can be separated.
+#: A small ridge penalty on the step, which keeps it finite if the rows are linearly separable.
 STEP_PENALTY = 1e-4
-#: The first guess is bisected over so many levels, from the plain median's depth to the ceiling.
+#: The first guess bisects this many levels, from the starting point's depth to the ceiling.
 GRID = 128
 #: The most times that the point is refitted on the kept rows, and the kept rows chosen again.
 REFITS = 20
@@ -50,7 +50,7 @@ class TrimmedProblem(Protocol):
         """Select rows by position, keeping the centre."""
 
     def trimmed_ceiling(self, count: int) -> float:
-        """Return the vote's depth, which nothing exceeds, on all but its ``count`` worst rows."""
+        """Return the ceiling, which no depth exceeds, with the ``count`` worst rows set aside."""
 
     def depths(self, point: Array, count: int) -> Array:
         """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
@@ -58,8 +58,8 @@ class TrimmedProblem(Protocol):
     def deepest_on(self, kept: Array, guide: Array) -> Array:
         """Return the deepest point on the kept rows, whose positions come shallowest first.
 
-        Of several it is the nearest to the centre. Where a row allows several classes, it follows
-        the point ``guide``.
+        Of several such points it is the nearest to the centre. Where a row allows several classes,
+        the choice follows the point ``guide``.
         """
 
     def constraints(self, level: float) -> RowConstraints:
@@ -81,7 +81,7 @@ class TrimmedPoint(NamedTuple):
     def of(
         cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
     ) -> TrimmedPoint:
-        """Set aside a point's shallowest rows. Of equals, those in ``first`` go first."""
+        """Set aside a point's ``count`` worst rows. Among ties, prefer the rows in ``first``."""
         depths = problem.depths(point, count + 1)
         later = ~np.isin(np.arange(len(depths)), [] if first is None else first)
         order = np.lexsort((later, depths))
@@ -111,7 +111,7 @@ def deepest_trimmed(
         share = count * most // size
         guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
-    # Each refit is a pass or two over all the rows. With many, a guess is refitted while it gains.
+    # A refit takes a pass or two over all rows, so with many rows stop once depth stops rising.
     best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
 
     if best.depth >= ceiling - SHARE_TIE:
@@ -130,7 +130,7 @@ def deepest_trimmed(
 def _improved(
     problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
 ) -> tuple[TrimmedPoint, bool, str]:
-    """Return a point at least as deep as ``best``, whether none is deeper, and the budget."""
+    """Return a point at least as deep as ``best``, whether it is proved best, and a budget text."""
     floor, ceiling = best.depth, problem.trimmed_ceiling(count)
     centre = np.zeros(problem.constraints(floor).rank)
 
@@ -171,7 +171,7 @@ def _refitted(
     for _ in range(times):
         before, point = best, problem.deepest_on(best.kept, best.point)
         best = TrimmedPoint.of(problem, len(before.aside), point, before.aside)
-        # A point that sits on a row's cut can be deeper than any that keeps its distance.
+        # A point exactly on a row's cut can be deeper than any that keeps `decisions.MARGIN` away.
         if best.depth < before.depth - SHARE_TIE:
             return before
         stalled = best.depth < min(before.depth + SHARE_TIE, must_gain_below - SHARE_TIE)
@@ -185,7 +185,7 @@ def _deeper(first: TrimmedPoint, second: TrimmedPoint) -> TrimmedPoint:
 
 
 def anneal(constraints: RowConstraints, allowance: int, start: Array) -> Array:
-    """Return a step that misses few rows, stopping once they cost no more than ``allowance``.
+    """Minimise a smoothed count of missed rows, and stop once at most ``allowance`` are missed.
 
     A convex loss would be dominated by the farthest rows, which are the ones to set aside. This
     one is bounded, so a row that is out of reach has no influence. The smoothing narrows in stages.
