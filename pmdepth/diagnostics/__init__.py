@@ -1,1 +1,1 @@
-"""Tables of the median beside the other estimators. Each file has its numbers, then its wording."""
+"""The tables that set the median beside other estimators, and the calculations behind them."""

@@ -54,10 +54,10 @@ def read_fit_and_test_rows(
     points: Mapping[str, Any] | None,
     arguments: dict[str, Any],
 ) -> tuple[PredicateMedian, Problem, Design | None, LabelledRows | None]:
-    """Return the result, its problem, any test rows, and the rows to score on.
+    """Return the fit, its problem, the test rows or None, and the rows to score on or None.
 
-    Those are the test rows if they have a response, or else the fit's rows that have one. Given
-    draws with no model and no ``X``, the median is found on the test rows.
+    The rows to score on are the test rows if ``y_test`` is given, and otherwise the fit's rows with
+    a response. Given draws with ``family`` and no ``X``, the median is found on the test rows.
     """
     bare_draws = not isinstance(fit, PredicateMedian) and "family" in arguments
     if bare_draws and arguments.get("X") is None:

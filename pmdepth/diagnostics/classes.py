@@ -63,7 +63,7 @@ def class_depths(
 ) -> Array:
     """Return the share of the draws that predict each point's class, on the point's worst row.
 
-    The worst ``aside`` rows are left out. A last entry is that of the plurality vote.
+    The worst ``aside`` rows are left out. One more entry, the last, is for the most voted class.
     """
 
     def of_block(predicates: Predicates) -> Array:
@@ -106,7 +106,7 @@ def outvoted(family: Family, decided: Array, votes: Array) -> Array:
 
 
 def _pairwise_shares(votes: Array) -> Array:
-    """Return (rows, classes, classes): the share that puts one class above another."""
+    """Return, at [row, i, j], the share of the draws that puts class i above class j."""
     classes = round((1 + (1 + 8 * votes.shape[1]) ** 0.5) / 2)
     early, late = np.triu_indices(classes, 1)
     shares = np.ones((len(votes), classes, classes))
@@ -122,12 +122,11 @@ class DrawClassifiers:
     layout: Layout
     family: Family
     threshold: float
-    #: Gives the decision predicates of a design, even if a classifier's problem compares values.
+    #: Gives a design's predicates. For a classifier they are decisions, even if the fit's are not.
     predicates: Callable[[Design], Predicates]
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        """Take what is needed from a problem, and leave its rows and model behind."""
         layout, family = problem.data.columns.layout, problem.data.family
         # A regression that compares values has no threshold, and its link may not allow one.
         deciding = replace(problem, predicates="decision") if family.classifies else problem
@@ -144,7 +143,7 @@ class DrawClassifiers:
         return self.decoder().shares(self.posterior, self.predicates(design))
 
     def majorities(self, design: Design) -> Array:
-        """Return, for each predicate, a number above 0.5 just if most draws vote positive."""
+        """Return each predicate's share of positive votes, or 0 or 1 if a bound shows the side."""
         return majorities(self.posterior, self.predicates(design))
 
     def vote(self, design: Design) -> Array:

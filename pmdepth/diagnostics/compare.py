@@ -1,4 +1,4 @@
-"""`compare`: a row for each estimator."""
+"""`compare`: a table of depths and scores with a row for each estimator, and a verdict."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ from pmdepth.votes.result import VoteMedian
 
 
 class EstimatorStatistics:
-    """Works out the columns of `compare` in groups, each of which shares a pass over the rows."""
+    """Computes the columns of `compare`. Each ``add_`` method stores some in ``columns``."""
 
     def __init__(
         self, problem: Problem, named: dict[str, Array], small: bool, report: Report
@@ -71,7 +71,7 @@ class EstimatorStatistics:
             self.beside_median["rows_unlike"] = self._unlike_median(blocks)
             points = self.points.copy()
             if problem.data.others is not None:
-                points[:, -1] = 0  # Another model's own threshold is no part of its values.
+                points[:, -1] = 0  # The last entry only shifts an added model to its own threshold.
             summary, errors, _ = self._count(
                 replace(problem, predicates="value"), points, within_chains
             )
@@ -183,7 +183,7 @@ def _compare_draws(
 
 
 def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, list[str]]:
-    """Return the reasons not to rely on the draws, and the same in words. Warn of new ones."""
+    """Return the reasons to distrust the draws, and notes on them. Warn if `median` did not."""
     data, known = problem.data, cautions.disagreeing_chains(problem)
     apart = known or cautions.disagreeing_on_parameters(data)
     effective = uncertainty.effective_draws(problem)
@@ -193,7 +193,7 @@ def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, li
     # Chains that disagree have few effective draws too, and one cause is enough to name.
     slow = slow if apart is None else []
     texts = cautions.worded(problem, apart, fit._full_depth) + slow
-    # The user was warned of the rest when the median was found.
+    # `median` has already warned of the chains in `known`, and of a low depth.
     for text in texts[:1] if apart is not known else slow:
         warn(text)
     if apart is not None:
@@ -218,7 +218,7 @@ def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
 
 
 def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
-    """Explain each estimator that is deeper than the median, which comes first."""
+    """Return a note on each estimator that is deeper than the median, the first of ``depths``."""
     why = "whose search with delta stopped early"
     if exact:
         why = (
@@ -244,7 +244,7 @@ def compare(
     ----------
     fit : PredicateMedian, VoteMedian or trace
         A result of :func:`median`, or its first argument. A result of :func:`median_from_votes`
-        is set beside the ordinary fits of its own class.
+        is compared with the same kind of rule, fitted in the ordinary way to the vote or to ``y``.
     X_test : optional
         Other rows, in the form that :func:`median` takes. Given draws with no model and no ``X``,
         they are also the rows that the median is found on.

@@ -1,4 +1,4 @@
-"""`contested`: the rows on which the posterior is split, and those that bind the depth."""
+"""`contested`: the rows on which the draws disagree, and those where the median is shallowest."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -24,7 +24,7 @@ from pmdepth.progress import progress
 
 
 class RowCriteria(NamedTuple):
-    """Which rows to list. Each method takes depths as (estimators and vote, rows), median first."""
+    """Chooses the rows to list, from (estimators + 1, rows) depths: median first, vote last."""
 
     depth: float
     majority: float | None
@@ -35,20 +35,20 @@ class RowCriteria(NamedTuple):
         return np.abs(depths[0] - self.depth) <= SHARE_TIE
 
     def below(self, depths: Array) -> Array:
-        """Mark the rows that the median's depth sets aside."""
+        """Mark the rows where the median's share is below its depth, which ``delta`` sets aside."""
         return depths[0] < self.depth - SHARE_TIE
 
     def split(self, depths: Array) -> Array:
-        """Mark the rows whose majority is small."""
+        """Mark the rows where the vote's share is below ``majority``."""
         return depths[-1] < (self.majority or 0) - SHARE_TIE
 
     def listed(self, depths: Array) -> Array:
-        """Mark all those rows, and those that some estimator decides against the vote."""
+        """Mark the rows that bind, are set aside, are split, or are decided against the vote."""
         against = (depths.min(axis=0) < 0.5 - SHARE_TIE) & (self.majority is not None)
         return self.binds(depths) | self.below(depths) | self.split(depths) | against
 
     def first(self, depths: Array) -> Array:
-        """Return the positions of the rows to list, where the median is shallowest first."""
+        """Return up to ``most`` rows' positions, shallowest first. Binding rows have priority."""
         order = np.lexsort((depths[0], ~self.binds(depths)))
         kept = order[self.listed(depths)[order]][: self.most]
         return kept[np.argsort(depths[0, kept], kind="stable")]
@@ -105,15 +105,15 @@ def contested(
     max_rows: int = 1000,
     **kwargs: Any,
 ) -> pd.DataFrame:
-    """List the rows on which the draws are split, and the rows that bind the median's depth.
+    """List the rows on which the draws disagree, and those on which the median is shallowest.
 
     Parameters
     ----------
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
     X : optional
-        After a result, other rows to list, as in `LinearModel.predict`.
-        The median is not sought again. After a trace, ``X`` as in :func:`median`.
+        With a result, other rows to list, as in `LinearModel.predict`; the median is not sought
+        again. With a trace, ``X`` as in :func:`median`.
     points : dict, optional
         More hypotheses by name, as in :func:`compare`.
     majority : float, default 0.75
@@ -127,14 +127,14 @@ def contested(
     Returns
     -------
     pandas.DataFrame
-        Under the rows' own index, those where the median is shallowest first. Rows that some
-        estimator decides against the vote are listed too. The columns are:
+        The rows keep their index, and those where the median is shallowest come first. Rows that
+        some estimator decides against the vote are listed too. The columns are:
 
         - one for each estimator, and ``vote``: the share of the draws that agree with it there.
         - ``predicted``: the median's prediction.
-        - ``contested``; ``binds``, where the median's share is its depth; and with ``delta``,
-          ``set_aside``, where it is less. On other rows than the median's own, that depth is the
-          one on those rows, as ``depth(fit, X=X)`` counts it.
+        - ``contested``: the majority is below ``majority``. ``binds``: the median's share equals
+          its depth. ``set_aside``, with ``delta``: the share is less. If ``X`` gives other rows,
+          that depth is the one on those rows, as ``depth(fit, X=X)`` counts it.
 
     Examples
     --------

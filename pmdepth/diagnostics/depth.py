@@ -26,7 +26,7 @@ from pmdepth.votes.result import VoteMedian
 #: Ratios of two densities average 1. A mean this many standard errors from 1 gets a warning.
 MAX_STANDARD_ERRORS = 6
 
-#: The relative error of a ratio that has been through a logarithm and back.
+#: The relative rounding error allowed in a density ratio that is computed from its logarithm.
 RATIO_ROUNDING = 1e-9
 
 
@@ -137,7 +137,7 @@ class RowDepths(NamedTuple):
 
 
 def checked_ratios(log_ratios: Array, cap: float | None) -> Array:
-    """Return the ratios, having checked them against the cap and against a mean of 1."""
+    """Return the density ratios. Refuse one above ``cap``, and warn if they do not average 1."""
     cure = "If log p lacks its normalising constant, pass that as log_evidence=, or use pmd.depth."
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.exp(log_ratios)
@@ -177,7 +177,7 @@ def unbiased_depth(
     X : optional
         The rows to count on. By default, those that the median was found on.
     point : array, dict, Dataset or PredicateMedian
-        The hypothesis, as in :func:`depth`. The guarantees need it chosen without these draws.
+        The hypothesis, as in :func:`depth`. If it was fitted to these draws, the result is biased.
     cap : float, optional
         A bound on p / q everywhere, not only at the draws. Without one there is no error bound.
     log_evidence : float, default 0
@@ -186,7 +186,7 @@ def unbiased_depth(
     prob : float, default 0.95
         The least probability, over independent draws, that the error is within its bound.
     pointwise : bool, default False
-        Return a row for each of the rows, each with a bound that holds for it alone.
+        Return a table of the depth on each row, with a bound that holds for that row alone.
     **kwargs
         With a trace, the other arguments of :func:`median`. With a result, ``offset`` for ``X``.
 
@@ -194,8 +194,8 @@ def unbiased_depth(
     -------
     pandas.Series or pandas.DataFrame
         ``depth``, and ``error_bound`` from Hoeffding's inequality (Theorem 24). The estimate is
-        unbiased for each predicate. The least of several errs on the low side, and its bound is
-        widened to cover them all.
+        unbiased for each predicate. The minimum over several predicates is biased downwards, and
+        its bound is widened to hold for all of them at once.
 
     Examples
     --------
@@ -228,7 +228,7 @@ def unbiased_depth(
     with progress("Depth", problem.progressbar) as report:
         blocks = problem.blocks(report, design)
         depths = row_depths(posterior, blocks, problem.kind, vector[None])[0] * ratios.mean()
-    # A value has a share on each side of it; a decision has only its own.
+    # The bound covers two shares for a value predicate (above and below), and one for a decision.
     per_row = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
     n_shares = per_row * (1 if pointwise else len(design))
     bound = share_error(ratios.size, n_shares, 1 - prob) * (math.nan if cap is None else cap)

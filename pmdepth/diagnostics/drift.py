@@ -15,30 +15,30 @@ from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
 
-#: The least rise in a share, and the least shift of an input in standard deviations, that call for
-#: action. For rows against the vote, which are rare, a fifth of that rise does.
+#: The least rise in a share of the rows, and the least shift of an input in standard deviations,
+#: that raise an alarm. Rows decided against the vote are rare, so a fifth of that rise suffices.
 NOTABLE_RISE, NOTABLE_SHIFT = 0.05, 0.5
 
-#: One row in the tail of a skewed column can change its standard deviation by this factor, so only
-#: what goes beyond it counts towards a shift. A column with a longer tail is allowed more.
+#: One extreme row can change a skewed column's standard deviation by this factor, so only a change
+#: beyond it counts towards a shift. The factor is raised for a column with a longer tail.
 USUAL_STRETCH = 2.0
 
-#: The standard errors by which a share must rise. A shift needs twice as many, since it is the
-#: largest of several and rests on a standard deviation too.
+#: The standard errors by which a share must rise for an alarm. An input's shift needs twice as
+#: many, since several inputs are tested and their standard deviations are estimates too.
 ALARM_ERRORS = 3.0
 
-#: The chance of a false alarm from the scores, from the levels, and from the outcomes.
+#: The significance level, after Bonferroni's correction, for each of: scores, levels and outcomes.
 FALSE_ALARMS = 0.003
 
-#: The least share of the rows that must have moved: across an edge of the score's bands, and
-#: between the levels of a factor.
+#: The least change that raises an alarm: the Kolmogorov distance between the distributions of a
+#: score (a linear predictor), and the total variation distance between those of a factor's levels.
 NOTABLE_SCORES, NOTABLE_LEVELS = 0.05, 0.1
 
-#: The least miss of the outcomes that calls for action: a share of the expected total, or for a
-#: response of either sign of the residuals' standard deviation.
+#: The least gap between observed and expected outcomes that raises an alarm. It is a share of the
+#: expected total (of the rarer outcome, for a class), or of the RMSE for a response of either sign.
 NOTABLE_MISS = 0.1
 
-#: The bands of the score in which outcomes are compared, and the fewest rows in one.
+#: Outcomes are compared in up to this many bins of the predicted mean, one for every so many rows.
 OUTCOME_BANDS, ROWS_IN_A_BAND = 5, 20
 
 
@@ -53,7 +53,7 @@ class InputShift(NamedTuple):
 
 
 class Movement(NamedTuple):
-    """The share of rows that moved, and both shares in the level or range that moved most."""
+    """A distance between two distributions, and their shares in the level or range ``part``."""
 
     name: str
     moved: float
@@ -75,7 +75,7 @@ class Outcomes(NamedTuple):
 
 
 def score_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> Iterator[Movement]:
-    """Compare the distributions of each score at its bands' edges, by Kolmogorov's test."""
+    """Compare each linear predictor's distributions at its bins' edges, by Kolmogorov's test."""
     noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
     for at, edges in enumerate(fit.edges):
         if not edges:
@@ -109,8 +109,8 @@ def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> 
     """Compare the (2, levels) counts of the fit's rows and of the new ones."""
     sizes = counts.sum(axis=1, keepdims=True)
     shown, stuck = int(np.diff(counts / sizes, axis=0).argmax()), np.count_nonzero(counts[1]) == 1
-    # The fit's rare levels were pooled, so they share its last count. Then neighbouring levels are
-    # joined, whatever their sizes, until each cell expects about ten rows in both sets.
+    # The fit's rare levels were pooled into its last count, which is here spread evenly over them.
+    # Neighbouring levels are then merged into cells that expect about ten rows of the smaller set.
     shares, rare = counts / sizes, np.append(counts[0, :-1] == 0, False)
     pooled = min(counts[0, -1], (FEWEST_SUMMARISED - 1) * rare.sum()) / sizes[0, 0]
     shares[0, rare], shares[0, -1] = pooled / max(rare.sum(), 1), shares[0, -1] - pooled
@@ -129,11 +129,11 @@ def _movement(name: str, labels: Sequence[Any], counts: Array, n_tests: int) -> 
 def outcome_checks(
     predictive: Predictive, rows: Any, outcomes: Array, plausible: Callable[[Array, float], bool]
 ) -> list[Outcomes]:
-    """Compare outcomes with the posterior's means, on all the rows and in bands of the mean.
+    """Compare outcomes with the posterior's means, on all the rows and in bins of the mean.
 
-    The error of a gap has two parts: the scatter of the outcomes, as in a quasi-likelihood, and
-    the posterior's own uncertainty about the total. That understates a long tail, so a gap is no
-    alarm if ``plausible(marked rows, their total)`` says that the model itself often gives it.
+    The standard error of a gap combines the variance of the outcomes, as in a quasi-likelihood,
+    with the posterior variance of their expected total. It is too small for a long tail, so a gap
+    is no alarm if ``plausible(mask of rows, their total)`` says that the model can give that total.
     """
     family, classes = predictive.model.family, predictive.model.classes
     blocks = rows.in_blocks(replace)
@@ -181,7 +181,7 @@ def outcome_checks(
 
 
 def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[Array, Array]:
-    """Return the variance of each row's outcome, and the size against which its miss is judged."""
+    """Return each row's outcome variance, and the scale that `NOTABLE_MISS` is a share of."""
     squares = (seen - trials * mean) ** 2
     if family.classifies:
         variances, sizes = trials * mean * (1 - mean), trials * np.minimum(mean, 1 - mean)
@@ -195,7 +195,7 @@ def _scatter(family: Family, mean: Array, seen: Array, trials: Array) -> tuple[A
 
 
 def _is_positive(family: Family) -> bool:
-    """Whether the response is a count or an amount, whose scatter grows with its mean."""
+    """Tell whether the response is a count or an amount, whose variance grows with its mean."""
     return family.definition.positive or not family.definition.on_response_scale
 
 
@@ -216,7 +216,7 @@ def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputS
 
     An input is judged by the terms that use the fewest other inputs.
     """
-    # A fit on design columns, or from a file of version 2, lacks the last moments.
+    # A fit on design columns, or a version 2 file, has fewer means and sds. Pad them with NaN.
     means, sds = (np.append(x, np.full(len(new.means), np.nan))[: len(new.means)] for x in fit[2:4])
     fit = fit._replace(means=means, sds=sds)
     found: dict[str, tuple[int, InputShift]] = {}
@@ -229,10 +229,10 @@ def input_shifts(model: Scorer, fit: RowProfile, new: RowProfile) -> list[InputS
 
 
 def has_risen(name: str, fit: RowProfile, new: RowProfile) -> bool:
-    """Whether a share is higher on the new rows, by more than chance and by enough to matter."""
+    """Tell whether a share is higher on the new rows, by more than chance and enough to matter."""
     if name not in new.shares:
         return False
-    # By chance alone one new row in n + 1 is less certain than all n rows of the fit.
+    # By chance alone, one new row in n + 1 is unfamiliar: less certain than all n rows of the fit.
     expected = max(fit.shares[name], 1 / (fit.n_rows + 1))
     pooled = np.average([expected, new.shares[name]], weights=[fit.n_rows, new.n_rows])
     noise = np.sqrt(pooled * (1 - pooled) * (1 / fit.n_rows + 1 / new.n_rows))
@@ -241,7 +241,7 @@ def has_risen(name: str, fit: RowProfile, new: RowProfile) -> bool:
 
 
 def has_moved(shift: InputShift, fit: RowProfile, new: RowProfile) -> bool:
-    """Whether an input has shifted by more than chance, and by enough to matter."""
+    """Tell whether an input has shifted by more than chance, and by enough to matter."""
     noise = np.sqrt(1 / fit.n_rows + 1 / new.n_rows)
     return bool(shift.shift > max(NOTABLE_SHIFT, 2 * ALARM_ERRORS * noise))
 
@@ -257,7 +257,7 @@ def _term_shifts(
     with np.errstate(over="ignore"):
         moved, ratio = ((new.means - fit.means) / sds) ** 2, new.sds / sds
         stretched = np.maximum(ratio / usual - 1, 1 - ratio * usual).clip(0) ** 2
-    # Nothing shrinks that was constant, and an indicator's spread only repeats its mean.
+    # Ignore the sd of a column that stays constant, and of an indicator, whose mean fixes its sd.
     stretched[(fit.sds < sds) & (ratio < 1)] = 0
     stretched[np.isclose(fit.sds**2, fit.means * (1 - fit.means)) & (new.sds <= 0.5)] = 0
     # The moments of the offsets follow those of the design columns.
@@ -272,7 +272,7 @@ def _term_shifts(
         if len(columns) == 1 and not np.isnan(fit.means[columns[0]]):
             square = float((moved + stretched)[columns[0]])
         elif len(columns := columns[fit.sds[columns] > 0]):
-            # Among many levels some always move by chance, so the expected part is taken off.
+            # Subtract the mean squared shift that sampling noise alone would give the columns.
             square = max(float(moved[columns].mean()) - 1 / fit.n_rows - 1 / new.n_rows, 0)
         else:
             continue

@@ -42,7 +42,7 @@ def estimators(
 def estimators_of(
     fit: PredicateMedian, problem: Problem, more: Mapping[str, Any] | None
 ) -> Estimators:
-    """Return the same, with the median of all the terms next to a small model."""
+    """Return `estimators` for a fit, adding ``full_median`` if the fit has ``max_terms``."""
     named, notes = estimators(problem, fit.vector, more)
     if fit._path is None:
         return Estimators(named, notes)
@@ -52,7 +52,7 @@ def estimators_of(
 
 
 def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
-    """Add to a problem a design column for each finished model among the points.
+    """Add to a problem a design column for each fitted model among the points.
 
     The column holds that model's own linear predictor, so that it is scored through its own terms.
     """
@@ -89,7 +89,7 @@ def _called(name: str) -> str:
 
 
 def averages(posterior: WeightedDraws) -> dict[str, Array]:
-    """Return the estimators that need nothing but the draws."""
+    """Return the mean and the marginal median of the draws, by name."""
     return {
         "mean": posterior.mean,
         "marginal_median": SortedValues.of(posterior.draws.T, posterior.weights).median(),
@@ -97,7 +97,7 @@ def averages(posterior: WeightedDraws) -> dict[str, Array]:
 
 
 def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
-    """Work out again, from this problem's draws, those of the points that depend on the draws."""
+    """Return ``points`` with this median, and this problem's averages and any best draw."""
     again = {**points, "predicate_median": median, **averages(problem.posterior)}
     if "best_draw" in points:
         again["best_draw"] = _best_draw(problem.data)

@@ -37,7 +37,7 @@ class Divergence(NamedTuple):
 
 
 def divergence(problem: Problem, kl: float | None, prior: Any) -> Divergence | None:
-    """Return the divergence that the user gave, or an estimate, or that of an approximation."""
+    """Return the KL divergence from ``kl``, else ``prior``, else the approximation, or None."""
     if kl is not None:
         return Divergence(float(kl), "given", problem)
     if prior is not None:
@@ -78,7 +78,7 @@ def _read_prior(prior: Any, size: int) -> tuple[Array, Array]:
 
 
 class ErrorRates(NamedTuple):
-    """The errors on some rows, each row counting once, and the depths on the same rows.
+    """Error rates on some rows, each row counting once, and the depths on the same rows.
 
     ``gibbs`` is the error of a draw picked at random for each row. A depth here is the least
     share of the draws that predicts the same class; ``insensitive_depth`` sets some rows aside.
@@ -107,7 +107,7 @@ class ErrorRates(NamedTuple):
 def _errors(
     classifiers: DrawClassifiers, points: Array, aside: int, design: Design, outcomes: Array
 ) -> tuple[Array, LowestDepths, LowestDepths]:
-    """On one block, sum the errors of a random draw and of two points, and count the points."""
+    """Return a block's summed errors (Gibbs, median, mean), and the two points' lowest depths."""
     predicates, decoder = classifiers.predicates(design), classifiers.decoder()
     shares = decoder.shares(classifiers.posterior, predicates)
     decided = decoder.decide(classifiers.posterior, predicates, points)
@@ -119,8 +119,8 @@ def _errors(
 
 
 def _smallest_side(problem: Problem) -> float:
-    """Return the least share on either side of a predicate that hypotheses can differ on."""
-    # A value can lie beyond all the draws, and most samples have a row with a unanimous vote.
+    """Return the smallest minority share of any predicate that hypotheses can differ on."""
+    # It is 0 for values, which can lie beyond all draws, and if the subset has a unanimous vote.
     if problem.predicates == "value" or not _smallest_side_of_block(
         problem.posterior, problem.subset
     ):
@@ -235,7 +235,7 @@ def _pac_bayes(
 def _of_mean(
     theorem: str, assumes: str, claim: str, gibbs: float, errors: ErrorRates, n_classes: int
 ) -> Guarantee:
-    """Bound the mean's error by e times a Gibbs error, as its depth is 1/e or more (Theorem 6)."""
+    """Bound the mean's error by e times ``gibbs``, assuming a depth of 1/e or more (Theorem 6)."""
     if n_classes > 2:
         return Guarantee(theorem, assumes, "a mean is sure to be deep only with two classes.")
     judged = _with_status(theorem, assumes, claim, bounds.from_gibbs(gibbs, DEEP), errors.mean, 2)
@@ -275,10 +275,10 @@ def guarantees(
     fit : PredicateMedian or trace
         A result of :func:`median`, or its first argument.
     X_test, y_test, offset_test : optional
-        The rows on which errors are counted, as in :func:`compare`. With no response at all,
-        Theorem 4 takes it to follow the posterior predictive, and there is no PAC-Bayes bound.
+        The rows on which errors are counted, as in :func:`compare`. If those have no response,
+        Theorem 4 uses the posterior predictive instead. A PAC-Bayes bound needs a real response.
     delta : float, optional
-        The share of rows that ``error_delta`` gives up. By default the fit's own, or else 0.05.
+        The share of rows that ``error_delta`` counts as errors. By default the fit's, or else 0.05.
     prob : float, default 0.95
         The probability with which each bound that is not certain holds.
     kl : float, optional
@@ -296,10 +296,10 @@ def guarantees(
         The columns are the ``theorem``, its ``bound``, the ``observed`` error, the ``status`` and
         what it ``assumes``. The notes put each row into words. A regression has only the last four.
 
-        - ``error``, ``error_delta``, ``error_of_mean``: the most error on the given rows.
-        - ``pac_bayes``, ``pac_bayes_of_mean``: the most error on new rows.
-        - ``breakdown``: the least change of the posterior that could force every hypothesis.
-        - ``depth_error``: the most by which a depth on the fit's rows is miscounted.
+        - ``error``, ``error_delta``, ``error_of_mean``: bounds on the error rate on the given rows.
+        - ``pac_bayes``, ``pac_bayes_of_mean``: bounds on the error rate on new rows.
+        - ``breakdown``: a lower bound on the median's breakdown point, as a share of the posterior.
+        - ``depth_error``: a bound on the Monte Carlo error of any depth on the fit's rows.
         - ``rows_missed``: the greatest share of new rows on which that depth may fail.
         - ``median_shortfall``: the most by which the median falls short of the deepest hypothesis.
 
@@ -376,7 +376,7 @@ def _judged_rows(
 def _of_depth(
     problem: Problem, fit: PredicateMedian, sizes: SampleSizes, prob: float
 ) -> dict[str, Guarantee]:
-    """Return Theorems 9, 14, 17 and 19. The draws and the rows share the chance of failure."""
+    """Return the bounds of Theorems 9, 14, 17 and 19. Draws and rows each get half of 1 - prob."""
     error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
     depth, points = fit.depth, fit.vector[None]
     if problem.delta:

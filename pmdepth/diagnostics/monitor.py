@@ -1,4 +1,4 @@
-"""`monitor`: new rows beside those that the median was found on."""
+"""`monitor`: a check of whether new rows differ from those that the median was found on."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,7 +19,7 @@ from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.table import as_table, has_row_labels
 
-#: The inputs that the table lists.
+#: The most inputs, and the most factors, that the table and its advice name.
 INPUTS_SHOWN = 3
 
 _SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
@@ -34,7 +34,7 @@ def monitor(
     new_groups: NewGroups = "error",
     errors: ErrorHandling = "raise",
 ) -> pd.DataFrame:
-    """Set new rows beside those of the fit, and say whether the model still serves.
+    """Compare new rows with those of the fit, and say whether the model can still be used.
 
     It needs no trace, so it works on a loaded model. Only with ``y`` can it see a change in how the
     response depends on the inputs.
@@ -52,9 +52,11 @@ def monitor(
     pandas.DataFrame
         The columns ``fit`` and ``new`` hold the shares of the rows that are ``contested``,
         ``unfamiliar``, and decided by the median ``against_vote``; a regression has only the
-        second. Then come the ``score``, the factors and the inputs that moved most, and with ``y``
-        the expected and observed ``outcome``. ``attrs["alert"]`` says whether to act. The last
-        note says what to do, and is also ``attrs["advice"]``.
+        second. Then come the ``score`` (the linear predictor) and the factors that changed most,
+        with the distance between their distributions in ``moved``; the inputs that changed most,
+        with their ``shift`` in standard deviations; and with ``y`` the expected and observed
+        ``outcome``. ``attrs["alert"]`` says whether to act, and ``attrs["advice"]``, which is also
+        the last note, says what to do. ``measured_on`` names the level, range or column compared.
 
     Examples
     --------
@@ -97,7 +99,7 @@ def monitor(
     if outcomes:
         note += " For an outcome, fit is the expected mean and new is the observed one."
     advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
-    # This is no alert, since the rows that a posterior was fitted to are always less contested.
+    # This raises no alert: new rows tend to be more contested than those the posterior has seen.
     if drift.has_risen("contested", own, new):
         advice += (
             f" {new.shares['contested']:.0%} of the new rows are contested: read predictive before "

@@ -1,4 +1,4 @@
-"""`risk`: what each estimator's decisions cost beside the best that can be made."""
+"""`risk`: the expected cost of each estimator's decisions, and its excess over the Bayes risk."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,10 +26,10 @@ from pmdepth.readers.model_data import LabelledRows
 
 
 def _usual_costs(family: Family, n_classes: int, threshold: float) -> Array:
-    """Return the (decided, true) loss for which the family's way of deciding is the best one.
+    """Return the (decided, true) costs for which the family's usual decision is the Bayes one.
 
-    For a softmax, and for two classes at threshold one half, that is the error. Otherwise each
-    cut that is wrongly passed costs twice the threshold, and each that is missed twice the rest.
+    For a softmax that is the 0-1 loss. Otherwise a decision costs ``2 * threshold`` for each class
+    that it is too high, and ``2 * (1 - threshold)`` for each that it is too low.
     """
     if family.unordered:
         return 1 - np.eye(n_classes)
@@ -38,14 +38,14 @@ def _usual_costs(family: Family, n_classes: int, threshold: float) -> Array:
 
 
 def _plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
-    """Bound each row's excess cost by the error in the probabilities that it was decided on."""
+    """Bound each row's excess risk from deciding by ``estimated`` class probabilities."""
     if family.unordered:
         return np.abs(estimated - true).sum(axis=1)
     return 2 * np.abs(np.cumsum(estimated - true, axis=1)[:, :-1]).sum(axis=1)
 
 
 class Pricing(NamedTuple):
-    """The ways to decide a row, and the cost of each (decided, true) class.
+    """The decision rules that `risk` compares, and the cost of each (decided, true) class.
 
     With the user's own costs, ``predictive`` holds the draws by which `LinearModel.decide` decides.
     Without, the costs are those that the family's usual rule minimises.
@@ -67,31 +67,31 @@ class Pricing(NamedTuple):
         family, models = self.classifiers.family, self.models.items()
         decided = {name: family.decide(x.outputs(design), x.threshold) for name, x in models}
         if self.predictive is not None:
-            # The last columns may be those of other models.
+            # Drop the design columns that `beside_models` added for the models in `points`.
             own = replace(design, matrix=design.matrix[:, : self.predictive.model.slopes.shape[1]])
             decided["decide"] = self.predictive.decisions(own, self.costs.T)
         return decided | {"vote": self.classifiers.vote(design)}
 
     def total_costs(self, design: Design, truth: Array) -> tuple[pd.Series, float]:
-        """Sum each way's costs, given counts or probabilities of the classes, and sum those too."""
+        """Return each rule's total cost under class counts or probabilities, and their total."""
         sums = {name: (self.costs[x] * truth).sum() for name, x in self.decisions(design).items()}
         sums["gibbs"] = (self.classifiers.shares(design) @ self.costs * truth).sum()
         return pd.Series(sums), truth.sum()
 
     def expected(self, design: Design, proba: Array) -> pd.DataFrame:
-        """Return the risk of each way to decide, if ``proba`` is the true class probabilities."""
+        """Return the risk of each rule, taking ``proba`` as the true class probabilities."""
         sums, _ = self.total_costs(design, proba)
         sums["bayes"] = (self.costs[self.bayes(proba)] * proba).sum()
         frame = pd.DataFrame({"risk": sums / len(design)})
         frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
-        # The plug-in bound is about a model that cuts its probabilities where the costs say.
+        # The plug-in bound needs a threshold that matches the costs, which the user's may not.
         for name, model in self.models.items() if self.predictive is None else ():
             bound = _plugin_bound(model.family, model.probabilities(design), proba)
             frame.loc[name, "plugin_bound"] = bound.mean()
         return frame
 
     def observed(self, labelled: LabelledRows, which: Array, proba: Array) -> pd.Series:
-        """Return the mean cost of each way to decide, against the observed response.
+        """Return the mean cost of each rule, against the observed response.
 
         The Bayes decision is scored only on the rows ``which``, whose predictive is ``proba``.
         """
@@ -155,7 +155,7 @@ def risk(
         ``bayes_risk``, and a column for each estimator and the vote.
     costs : dict, array or DataFrame, optional
         Your own costs, as in `PredicateMedian.decide`. Every risk is then in their units, and the
-        row ``decide`` prices that method's decisions.
+        row ``decide`` gives the risk of that method's decisions.
     **kwargs
         With a trace, the other arguments of :func:`median`.
 

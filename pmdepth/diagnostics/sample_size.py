@@ -14,7 +14,7 @@ from pmdepth.fit.problem import Problem
 
 
 class SampleSizes(NamedTuple):
-    """The sizes of a problem, as Theorems 14, 17 and 19 count them."""
+    """A problem's effective draws, rows and predicates per row, for Theorems 14, 17 and 19."""
 
     draws: float
     rows: int
@@ -23,7 +23,6 @@ class SampleSizes(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        """Measure a problem. Its draws count as their effective number."""
         draws, per_row = effective_draws(problem), problem.subset.per_row
         # A value can be too low or too high, so it counts as two cuts.
         cuts = per_row * (1 if problem.predicates == "decision" else 2)
@@ -31,7 +30,7 @@ class SampleSizes(NamedTuple):
         return cls(draws, len(problem.data.design), per_row, row_bound)
 
     def share_error(self, failure: float) -> float:
-        """Bound the error of the shares on all rows at once, but for a chance of ``failure``."""
+        """Bound the error of every share on every row at once, with probability 1 - ``failure``."""
         return bounds.share_error(self.draws, self.rows * self.per_row, failure)
 
     def missed(self, failure: float) -> float:
@@ -41,8 +40,8 @@ class SampleSizes(NamedTuple):
     def needed(self, error: float, delta: float, prob: float, n_draws: int) -> list[int]:
         """Return the rows, effective draws and draws that keep the error of a depth to ``error``.
 
-        That holds with probability ``prob`` on all but ``delta`` of new rows. The draws are as
-        efficient as the ``n_draws`` at hand.
+        That holds with probability ``prob`` on all but ``delta`` of new rows. Further draws are
+        assumed to have the same effective sample size per draw as the present ``n_draws``.
         """
         failure = (1 - prob) / 2
         rows = self.row_bound.rows_needed(delta, failure)
@@ -62,7 +61,7 @@ def sample_size(
     """Say how many draws and unlabelled rows guarantee a wanted accuracy of depth.
 
     This inverts Theorems 17 and 19 of Gilad-Bachrach and Burges (2013). They hold for the worst
-    posterior, so far fewer usually do: ``depth_mcse`` in :func:`compare` is the error at hand.
+    posterior, so far fewer usually suffice. ``depth_mcse`` in :func:`compare` is the actual error.
 
     Parameters
     ----------
@@ -81,9 +80,9 @@ def sample_size(
     -------
     pandas.DataFrame
         The ``rows``, the ``effective_draws``, and the ``draws`` that give those at the present
-        efficiency. The columns are what you ``have``; what is enough ``for_depth``, to count
-        every hypothesis's depth so accurately; and ``for_median``, for the median found to be
-        that near the deepest hypothesis.
+        efficiency. The columns are what you ``have``; ``for_depth``, enough to estimate every
+        hypothesis's depth within ``accuracy``; and ``for_median``, enough for the median's true
+        depth to be within ``accuracy`` of the greatest.
 
     Examples
     --------

@@ -22,13 +22,13 @@ PREDICTIVE_CELLS = 2**27
 def model_scores(
     models: Mapping[str, Scorer], classifiers: DrawClassifiers | None, labelled: LabelledRows
 ) -> dict[str, dict[str, float]]:
-    """Return each model's error and log loss, or its RMSE; with ``classifiers``, the vote's."""
+    """Return each model's error and log loss, or RMSE. ``classifiers`` adds the vote's error."""
     blocks = labelled.design.map(partial(_sums, models, classifiers), labelled.outcomes)
     return {name: _means([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str, float]:
-    """Return the same scores for the posterior predictive ``mean``."""
+    """Return the error and log loss, or the RMSE, of the posterior predictive ``mean``."""
     family = problem.data.family
     if not family.classifies:
         return _means([_squared_errors(mean[:, 0], outcomes)])

@@ -37,7 +37,7 @@ def _error_columns(values: Array, shares: Array, tail_prob: float) -> dict[str, 
 
 
 def _sd(values: Array, shares: Array) -> float:
-    """Return the standard deviation, corrected as equal weights are by dividing by n - 1."""
+    """Return the weighted standard deviation. For equal weights it divides by n - 1."""
     # Subtracting one draw first gives a fixed coefficient a spread of exactly zero.
     values = values - values.flat[shares.argmax()]
     freedom = 1 - np.square(shares).sum()
@@ -51,7 +51,7 @@ def _eti(values: Array, shares: Array, ci_prob: float) -> Array:
 
 
 def _interpolated(ordered: Array, shares: Array, probabilities: list[float]) -> Array:
-    """Return quantiles of rising values, which for equal shares are NumPy's default ones."""
+    """Return weighted quantiles of sorted values. For equal weights they are NumPy's default."""
     ordered, shares = ordered[shares > 0], shares[shares > 0]
     middles = np.cumsum(shares) - shares / 2
     return np.interp(middles[0] + np.ptp(middles) * np.array(probabilities), middles, ordered)
@@ -71,9 +71,9 @@ def _effective_size(values: Array, shares: Array) -> float:
     """Return the number of independent draws that would estimate this mean as precisely.
 
     The error of a self-normalised mean is that of a plain mean of the weighted deviations, which
-    may be autocorrelated. That estimate fails when a few weights dwarf the rest, so it is capped
-    by the effective size of the weights themselves. Negative autocorrelation raises that cap in
-    so far as the weights are even, so that equal weights give ArviZ's value.
+    may be autocorrelated. That estimate fails when a few weights dominate, so it is capped by
+    Kish's effective size of the weights. Negative autocorrelation raises the cap, and more so the
+    more even the weights are, so that equal weights give ArviZ's value.
     """
     from arviz_stats.base import array_stats
 
@@ -98,7 +98,7 @@ def arviz_statistics(
 
     posterior = xr.Dataset({"coef": ((*SAMPLE_DIMS, "position"), draws)})
     options = {"kind": kind, "ci_prob": ci_prob, "ci_kind": ci_kind, "round_to": "none"}
-    # A fixed coefficient or a single chain has no R-hat. The blank says so.
+    # A fixed coefficient or a single chain has no R-hat. Its cell is NaN, so no warning is needed.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         found = arviz_stats.summary(posterior, sample_dims=[*SAMPLE_DIMS], fmt="xarray", **options)
     frame = found["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)

@@ -1,4 +1,4 @@
-"""`summary`: a row for each coefficient."""
+"""`summary`: a table of estimates and ArviZ's statistics, with a row for each coefficient."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ def summary(
     -------
     pandas.DataFrame
         The columns ``predicate_median``, ``map``, ``mean`` and ``marginal_median``, then ArviZ's.
-        With no MAP to be had, ``best_draw`` stands in its place if the trace has log densities.
+        If there is no MAP but the trace has log densities, ``best_draw`` replaces ``map``.
         Under importance weights every statistic is weighted but ``r_hat``, which is about the
         chains. Remarks print under the table, and are kept in ``attrs["notes"]``.
 
@@ -154,7 +154,7 @@ def _other_variables(
 
 
 def _estimates(data: ModelData, names: Coefficients, draws: Array) -> dict[str, Array]:
-    """Return the estimators that give a value to variables other than the coefficients."""
+    """Return each estimator's values for variables that are not coefficients, such as a scale."""
     flat, weights = with_weight(draws, data.weights)
     at_map = np.full(names.size, np.nan)
     for name in set(names.dims) & set(data.optimum.variables):

@@ -36,7 +36,7 @@ COLUMNS = {
 class Table(pd.DataFrame):
     """A DataFrame that is rounded for display only, and ends with ``attrs["notes"]``.
 
-    Whatever is derived from it is a plain DataFrame.
+    A slice of it, or the result of any other operation, is a plain DataFrame.
     """
 
     def __repr__(self) -> str:

@@ -53,7 +53,7 @@ def replicate_errors(
     design, most = problem.data.design, near_binding(problem)
     aside, positions = set_aside(problem.delta, len(design)), summary.shallowest
     if aside > most // 2:
-        # The depth is then a quantile of the rows, and moves as that of a sample of them does.
+        # With many rows set aside the depth is a quantile, so a random sample of rows is used.
         sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
         aside, positions = set_aside(problem.delta, len(sample)), [sample] * len(positions)
     return np.array(
@@ -65,10 +65,10 @@ def replicate_errors(
 
 
 def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
-    """Fit on one half of every chain and count on the other; return the mean of both ways.
+    """Return each point's depth on one half of every chain, when it is fitted to the other half.
 
-    After reweighting in stages, each half is instead half of the independent runs. Points that do
-    not come from the draws stay as they are. None if the draws are too few.
+    Both ways round are averaged. After reweighting in stages, the halves are sets of independent
+    runs. Points that do not come from the draws are not refitted. Too few draws give None.
     """
     halves = _halves(problem)
     if halves is None:
@@ -91,7 +91,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
     """Split the draws into two nearly independent halves, if each would be large enough."""
     model_data = problem.data
     chains, length = model_data.draws.shape[:2]
-    # The draws of one run of the stages share ancestors. Only other runs are independent of them.
+    # After reweighting in stages the draws of one run share ancestors, so whole runs are split off.
     staged = model_data.importance is not None and model_data.importance.gradients is not None
     if length > 1 and not staged:
         parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]

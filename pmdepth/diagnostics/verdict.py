@@ -13,9 +13,9 @@ from pmdepth.messages import counted, joined
 #: Standard errors by which two depths must differ before the difference is called real.
 VERDICT_ERRORS = 2.0
 
-#: Two estimators fitted to the same draws also differ by chance, which the paired error leaves out
-#: because it holds both fixed. This share of the median's own error allows for that: the mean and
-#: the median of a normal sample differ by sqrt(1 - 2 / pi) of it.
+#: The error of a lead in depth treats both estimators as fixed, but they vary with the draws too.
+#: This share of the median's ``depth_mcse`` is added in quadrature for that. In a normal sample,
+#: the sd of the median less the mean is sqrt(1 - 2 / pi) = 0.6 of the median's standard error.
 REFITTING_SHARE = 0.6
 
 #: The columns that decide between equally deep estimators, each with the sign of an improvement.
@@ -29,10 +29,10 @@ class Judgement(NamedTuple):
     ----------
     beaten, better, tied
         The rows of the table that are shallower than the median, deeper, and neither. The added
-        column ``noise`` is the largest lead that was put down to chance, or that would have been.
+        column ``noise`` is the larger of the median's lead and the least lead that counts as real.
     tie_break
-        The values that decided between equally deep estimators, for the best of them and then for
-        those that fell behind it. Empty if none did.
+        The values in a `TIE_BREAKS` column of the deepest estimators: first of the best, then of
+        those that trail it by more than noise. It is empty if none does.
     ship
         The estimators that no other beats.
     """
@@ -57,14 +57,14 @@ def judge(frame: pd.DataFrame, name: str, effective: float | None) -> Judgement 
         return None
     errors = np.hypot(frame["lead_error"], REFITTING_SHARE * median["depth_mcse"])
     # Slow chains may have stayed on one side of a cut throughout, and then look less noisy than
-    # they are. So the error is at least twice that of an evenly split vote.
+    # they are. So the error is at least 1 / sqrt(ESS), twice the standard error of a share of 0.5.
     least = 0.0 if effective is None else effective**-0.5
     noise, lead = VERDICT_ERRORS * errors.clip(lower=least), median["depth"] - frame["depth"]
     beaten, better = lead > noise + SHARE_TIE, lead < -noise - SHARE_TIE
     if "depth_heldout" in frame:
-        # The median is fitted to the draws that score it, so its lead must survive on held-out
-        # draws. There it is fitted to half the draws, which costs it about its own error, and
-        # scored on half. It is behind only by more than those explain.
+        # The median is fitted to the draws that score it, so it must also lead on held-out draws.
+        # Fitting to half the draws lowers its depth there by about its own error, and scoring on
+        # half adds noise. It counts as behind there only if the gap exceeds both effects.
         heldout_lead = median["depth_heldout"] - frame["depth_heldout"]
         heldout_noise = 2**0.5 * (noise + VERDICT_ERRORS * median["depth_mcse"])
         beaten &= heldout_lead > 0
@@ -83,7 +83,7 @@ def judge(frame: pd.DataFrame, name: str, effective: float | None) -> Judgement 
 
 
 def _break_tie(deepest: pd.DataFrame, least_error: float) -> pd.Series:
-    """Among equally deep estimators, return the best tie-break and those clearly behind it."""
+    """Return the `TIE_BREAKS` values of the best estimator and of those clearly behind, if any."""
     for column in deepest.columns.intersection(list(TIE_BREAKS)):
         scores, errors = TIE_BREAKS[column] * deepest[column], deepest["tie_break_error"]
         best = scores.idxmax()
@@ -182,7 +182,7 @@ class _Wording(NamedTuple):
         return joined(f"{self.of([name])} ({value:.4f})" for name, value in values.items())
 
     def wins(self, beaten: pd.DataFrame) -> list[str]:
-        """Say which estimators the median beats, and on how many rows each leaves the vote."""
+        """Say which estimators the median beats, and on how many rows each opposes the vote."""
         depth, median = self.frame.loc[self.median, "depth"], self.words[self.median]
         sentences = [
             f"At {depth:.4f}, {median} is deeper than {self.with_values(beaten['depth'])}."
@@ -207,7 +207,7 @@ class _Wording(NamedTuple):
                 differing[name] = counted(row["rows_unlike"])
             elif row.get("test_rows_unlike"):
                 differing[name] = counted(row["test_rows_unlike"], "test row")
-            # With several classes, two estimators can predict the same one and rank the rest apart.
+            # With several classes, two estimators can pick the same one yet differ on other pairs.
             elif row[own.index].equals(own):
                 same.append(name)
         if same:

@@ -1,4 +1,4 @@
-"""The numbers and the notes of the tables, for a posterior that is known only by its votes."""
+"""The calculations of `compare` and `depth` for a result of `median_from_votes`."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -70,7 +70,7 @@ def _beside_median(
 
 
 def _effective_draws(votes: VoteShares) -> float:
-    """Return the least effective sample size of the closest votes. Bare shares count as exact."""
+    """Return the least effective sample size on the most divided rows; infinite for shares."""
     from arviz_stats.base import array_stats
 
     if votes.predictions is None:
@@ -81,7 +81,7 @@ def _effective_draws(votes: VoteShares) -> float:
     return chains.size * float(np.nanmin([1, *(sizes / chains.weights.size)]))
 
 
-#: The confidence of the finite-class bound.
+#: The confidence of the bound on the risk of ``erm_test``, the best of a finite set of models.
 RISK_CONFIDENCE = 0.95
 
 _RESERVED = ("predicate_median", "fitted_to_vote", "fitted_to_labels", "erm", "erm_test", "vote")
@@ -94,10 +94,10 @@ def compare_votes(
     points: Mapping[str, Any] | None,
     arguments: dict[str, Any],
 ) -> Table:
-    """Set the median beside the ordinary fits of its class, and beside the vote.
+    """Compare the median with ordinary fits of the same kind of rule, and with the vote.
 
     ``arguments`` may hold ``votes_test``, the votes on ``X_test``. They are shares, or each draw's
-    predictions, which are cut and weighted as the fit's were.
+    predictions, which get the same threshold and weights as the fit's.
     """
     votes_test = arguments.get("votes_test")
     refuse_arguments(arguments | {"votes_test": None})
@@ -150,13 +150,13 @@ def depths_of_point(fit: VoteMedian, point: Any, X: Any, arguments: dict[str, An
 
 
 def rules_of(fit: VoteMedian, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
-    """Return the median, the ordinary fits of its class, and the user's ``points``."""
+    """Return the median, ordinary fits of the same kind of rule, and the user's ``points``."""
     given = named_points(points, _RESERVED).items()
     return fit._candidates | {name: _rule(fit, x, f"the point {name!r}") for name, x in given}
 
 
 def _rule(fit: VoteMedian, point: Any, what: str) -> Candidate:
-    """Read a model or a function of the rows; or, beside a linear rule, coefficients."""
+    """Read a point: a model, a function of the rows or, if the median is linear, coefficients."""
     if isinstance(fit._search, LinearSearch) and not callable(getattr(point, "predict", point)):
         return fit._search.of_coefficients(point, what)
     return fit._problem.candidate(point, what)

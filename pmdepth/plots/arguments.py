@@ -74,7 +74,7 @@ class Appearance(NamedTuple):
         return styles
 
     def figure_kwargs(self, size: tuple[float, float], **defaults: Any) -> dict[str, Any]:
-        """Return the user's ``figure_kwargs``, completed by defaults and a size in pixels."""
+        """Return the user's ``figure_kwargs``, filled in from ``defaults`` and a pixel ``size``."""
         given = self.pc_kwargs.get("figure_kwargs", {})
         if "figsize" not in given:
             defaults |= {"figsize": (round(size[0]), round(size[1])), "figsize_units": "dots"}

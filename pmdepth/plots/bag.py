@@ -48,8 +48,8 @@ def plot_bag(
 ) -> PlotCollection:
     """Plot the Tukey depth regions of two parameters, and mark the estimators.
 
-    The region that holds half of the posterior is the bag. Draws outside the bag inflated three
-    times about the Tukey median are outliers, and the loop is the hull of all others. The Tukey
+    The bag is the region that holds half of the posterior. Draws outside the bag scaled by 3 about
+    the Tukey median are outliers, and the loop is the convex hull of all other draws. The Tukey
     median is exact for these two parameters, and can differ from that of all parameters jointly.
 
     Parameters
@@ -60,8 +60,8 @@ def plot_bag(
         More points to mark, by name. With a fit each is a hypothesis, as in :func:`depth`;
         otherwise it is one point, as in :func:`tukey_depth`.
     var_names, filter_vars, coords : optional
-        They must pick two values, as in ``arviz.summary``; ``var_names`` may also be two labels
-        such as ``"beta[age]"``. By default, the first two.
+        They must pick two scalar parameters, as in ``arviz.summary``; ``var_names`` may also be two
+        labels such as ``"beta[age]"``. By default, the first two.
     ci_probs : float or sequence of float, default (0.5, 0.9)
         For each, the smallest depth region that holds this share of the posterior is shaded.
     log_weights, smooth

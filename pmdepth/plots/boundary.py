@@ -25,8 +25,8 @@ VISUALS = "vote boundary region band curve marker rows title xlabel ylabel legen
 SHADING_CELLS, CURVE_STEPS = 300, 100
 #: More rows than this would hide the lines, so a random subset of them is drawn.
 MAX_ROWS_DRAWN = 600
-#: In pixels: the width and height of the figure's margins and legend, those of an empty label,
-#: and the width that each character adds to a label.
+#: In pixels: the (width, height) that the margins and legend take, the (width, height) of an
+#: empty label, and the width that each character adds to a label.
 FRAME, LABEL_ROOM, LETTER_ROOM = (300, 150), (30, 44), 11
 #: The time to shade a plot grows with the number of pairs of classes.
 MAX_CLASSES_DRAWN = 20
@@ -56,11 +56,11 @@ def plot_boundary(
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
-    """Plot the estimators' decision boundaries over the vote, or their fitted lines in its band.
+    """Plot the estimators' decision boundaries or fitted curves, over the posterior's uncertainty.
 
     For a classifier and two features, the shading is the share of the posterior that prefers the
     leading class to its closest competitor. For one feature, each estimator's mean response or
-    class probabilities lie in the posterior's credible band.
+    class probabilities are drawn over the posterior's credible band.
 
     The plot is a slice: the other features are held fixed, and the title says where. The dots are
     the rows with a known response, or else those of the fit, and at most 600 of them. They have
@@ -70,10 +70,10 @@ def plot_boundary(
     ----------
     $fit
     features : str, int or sequence of them, optional
-        Inputs of the model that are numbers, by name or position: one for a regression, one or two
-        for a classifier. Each term follows them, so a square or an interaction is drawn as a curve.
-        By default, those that move the posterior mean's predictor most. For design columns, pass
-        ``fit.on_design()`` as the fit.
+        Numeric inputs of the model, by name or position: one for a regression, one or two for a
+        classifier. Every term that uses them is recomputed, so a square or an interaction is drawn
+        as a curve. By default, those with the largest effect on the posterior mean's linear
+        predictor. For design columns, pass ``fit.on_design()`` as the fit.
     at : dict, optional
         Values for other inputs, in place of their means or commonest levels on the fit's rows.
     $points

@@ -121,7 +121,7 @@ class Canvas:
             self._keep(visual, text, self.backend.text(x, y, self._escaped(text), plot, **options))
 
     def label(self, plot: Any, **texts: Any) -> None:
-        """Set any of ``title``, ``xlabel`` and ``ylabel``. The user's ``text`` replaces ours."""
+        """Set any of ``title``, ``xlabel`` and ``ylabel``, or the ``text`` given in ``visuals``."""
         size = 11 if self.pc.backend == "matplotlib" else 14
         for visual in filter(self.shows, texts):
             options = self.restyled(visual, {"text": texts[visual], "size": size})

@@ -36,7 +36,7 @@ def plot_compare(
     The numbers are those of :func:`compare`. A bar reaches two ``depth_mcse`` either way, a hollow
     marker is ``depth_heldout``, and the ceiling is the depth of the vote, which no hypothesis
     exceeds on the same draws. Bars and hollow markers describe other samples of draws, so they
-    can pass the ceiling, and the title then says so. What the table leaves blank is not drawn.
+    can exceed the ceiling, and the title then says so. What the table leaves blank is not drawn.
     ``fit`` may also be the table from :func:`compare`, or a result of :func:`median_from_votes`.
 
     Parameters

@@ -1,4 +1,4 @@
-"""`plot_forest`: a forest of credible intervals, with the estimators marked."""
+"""`plot_forest`: a forest plot of credible intervals, with the estimators marked."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -18,7 +18,7 @@ VISUALS = ("trunk", "twig", "estimate", "xlabel", "legend")
 
 MAX_FOREST_ROWS = 500
 
-#: Coefficients get an axis of their own if they are this many times as large as the next.
+#: Sorted by size, coefficients start a new axis where one is over this many times the one before.
 SIZE_GAP = 3.0
 MAX_AXES = 4
 
@@ -115,7 +115,7 @@ def _offsets(count: int, row_height: int) -> Array:
 
 
 def _by_size(sizes: Array) -> list[Array]:
-    """Group the coefficients by order of magnitude, and return the positions in each group."""
+    """Split the coefficients at the widest ratios in size, and return each group's positions."""
     rising = np.unique(sizes[sizes > 0])
     gaps = rising[1:] / rising[:-1]
     widest = np.argsort(-gaps)[: MAX_AXES - 1]

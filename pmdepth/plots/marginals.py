@@ -48,7 +48,7 @@ def marginals(
 
 
 def _resampled(draws: Array, weights: Array) -> Array:
-    """Return one chain of equal weights that stands for weighted draws.
+    """Resample weighted draws into one chain of equally weighted ones.
 
     Each coefficient is resampled on its own, at evenly spaced quantiles. Nothing is random, and
     each marginal distribution function is off by at most half of one draw's share.

@@ -28,8 +28,8 @@ from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.model_terms import counted_terms
 from pmdepth.version import __version__
 
-#: The most coefficients that are shown at once. The largest variables, such as the effects of many
-#: groups, are folded away until the others fit.
+#: The most coefficients in the main table. The variables with the most coefficients, such as group
+#: effects, go into collapsed sections until the others fit.
 MAX_UNFOLDED = 60
 
 #: Of a variable with more coefficients than this, only the first and the last are listed.
@@ -77,7 +77,7 @@ def report(
     fit : PredicateMedian
         A result of :func:`median`.
     path : path or open file
-        A file at a path appears whole or not at all.
+        A path is written atomically, so a failure leaves no partial file.
     X_test, y_test, **kwargs
         As for :func:`compare`, such as ``points={"old": pmd.load("old.json")}``.
     draws, metadata
@@ -99,7 +99,7 @@ def report(
     saved = _saved_file(fit, draws, metadata)
     compared, coefficients = compare(fit, X_test, y_test, **kwargs), summary(fit)
     (*notes, verdict), others = compared.attrs["notes"], _other_parameters(fit)
-    # plot_votes names the rows if they are few.
+    # plot_votes labels the rows if they are few, and a report must show no row's label.
     has_votes = fit.predicates == "decision" and len(fit._data.design) > MAX_NAMED
     parts = [
         _HEAD,
@@ -176,7 +176,7 @@ def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
 
 
 def _inputs(fit: PredicateMedian) -> str:
-    """List the columns that new rows need, by what they must hold."""
+    """Return HTML that lists the inputs that new rows need: the numbers, then factors' levels."""
     names, facts = dict[str, None](), {}
     for model in (fit._own_inputs, *fit._draws.parameters.values()):
         terms = model.terms or Terms.of_columns(model.columns)
@@ -204,7 +204,7 @@ def _health(fit: PredicateMedian, coefficients: pd.DataFrame) -> dict[str, str]:
 
 
 def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
-    """Yield the table and plot of the smaller variables, and then a folded table for each other."""
+    """Yield the table and plot of the smaller variables, then a collapsed table for each other."""
     parts = {x: np.arange(len(table))[part] for x, part in fit._data.coefficients.slices.items()}
     sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
     if small := [name for name in parts if sizes.cumsum()[name] <= MAX_UNFOLDED]:

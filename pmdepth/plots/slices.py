@@ -76,7 +76,7 @@ class ModelInputs:
     numbers, categorical
         The names of the inputs that are numbers, and of the columns that may give a level.
     are_columns
-        Whether the design columns stand for the inputs: because they are the same, because the
+        Whether the design columns are used as the inputs: because they are the same, because the
         terms are not known, or because no input is a number.
     """
 
@@ -158,9 +158,9 @@ class Slice:
     moving
         The terms that use a chosen input, and the offset.
     rest
-        The part of the linear predictors that the other terms give.
+        The part of the linear predictors that comes from the other terms.
     caption
-        Says in words where the other inputs are held.
+        The title's text, which gives the values at which the other inputs are held.
     """
 
     problem: Problem

@@ -9,7 +9,7 @@ BACKENDS = ("matplotlib", "bokeh", "plotly", "none")
 #: Greys are for the posterior, so that colour is left to the estimators.
 DARK_GREY, GREY, PALE_GREY = "#333333", "#8c8c8c", "#d9d9d9"
 
-# The names that matplotlib, bokeh and plotly have for each of ours.
+# The names that matplotlib, bokeh and plotly, in that order, give each marker and line style.
 _SPELLINGS = {
     "circle": ("o", "circle", "circle"),
     "square": ("s", "square", "square"),
@@ -80,7 +80,7 @@ def estimator_styles(names: Iterable[Any]) -> dict[Any, Style]:
     """Return the style of each estimator, in the order given.
 
     A user's point gets its style from its name, and so keeps it from plot to plot. Of two names in
-    one plot that ask for the same colour, the later in the alphabet takes the next that is free.
+    one plot that hash to the same colour, the later in the alphabet takes the next that is free.
     """
     names, colors = list(names), len(_SPARE_COLORS)
     found: dict[Any, Style] = dict(STYLES)

@@ -93,7 +93,7 @@ def plot_terms(
     canvas.label(plot, title="Terms used", xlabel="Number of terms allowed")
     canvas.limit(plot, x=ends, y=(0.4 - max(len(names), 1), 0.6))
     full_label = f"full median, {len(path.columns)} terms"
-    # The key of a line follows the first panel that shows it.
+    # The legend takes its line style from the first panel whose line is shown.
     line = next(filter(canvas.shows, panels), None)
     of_small = LegendEntry("small model", small, "marker", line)
     return canvas.finish([of_small, LegendEntry(full_label, full, line=line)])

@@ -34,10 +34,10 @@ def plot_votes(
     The upper plot has a dot for each row, in order of the share that votes positive. Under it each
     estimator has a line, with a marker at the vote of each row on which it opposes the majority:
     the farther from 0.5, the larger that majority. With more than two classes a row has several
-    two-way votes, and the majority's share in the closest is drawn; for a median from votes, the
-    share of the leading class is.
+    two-way votes, and the smallest of their majorities is drawn. For a median from votes, the
+    share of the leading class is drawn instead.
 
-    The title gives the threshold at which each draw votes. The upright line is a tied vote, so it
+    The title gives the threshold at which each draw votes. The vertical line is a tied vote, so it
     is at 0.5 whatever the threshold. Dots that others would hide are left out, but are counted.
     The fit's predicates must be decisions. It may also be a result of :func:`median_from_votes`.
 
@@ -107,7 +107,7 @@ def plot_votes(
 
 
 def _visible(*shares: Array) -> Array:
-    """Of points with sorted coordinates in [0, 1], return the first and last in each cell."""
+    """Return the positions of the first and last point in each cell, given sorted coordinates."""
     cells = np.floor(np.array(shares) * AXIS_CELLS)
     moves = np.diff(cells, axis=1, prepend=-1, append=-1).any(axis=0)
     return np.flatnonzero(moves[:-1] | moves[1:])

@@ -20,19 +20,19 @@ Method: TypeAlias = Literal["exact", "refined", "random"]
 
 N_DIRECTIONS = 1_000
 
-#: By rank, the most draws for which the default is exact. It is then as quick as the refined one.
+#: For each rank, the most draws at which "auto" is exact, which is then as quick as "refined".
 AFFORDABLE = {3: 1_000, 4: 100}
 
 #: The stages of the descent. Each has the share of the sampled directions that it works on, and the
 #: width of its smoothing at each step, in radians times the root of the rank. Wide smoothing finds
-#: the right region, and narrow smoothing the gaps between single draws.
+#: the right region, and narrow smoothing then finds the gaps between single draws.
 STAGES = (
     (0.064, np.geomspace(0.6, 0.3, 10)),
     (0.024, np.geomspace(0.3, 0.05, 20)),
     (0.012, np.geomspace(0.05, 0.008, 30)),
 )
 
-#: Each step of the descent turns by this share of the width, and keeps this share of the last step.
+#: The step size of the descent, as a share of the smoothing width, and its momentum.
 STEP_SIZE, MOMENTUM = 0.5, 0.7
 
 #: The rounding error allowed in an angle, in radians.
@@ -93,7 +93,7 @@ def _depth(
     differences = local.differences(point)
     normals = [_least_normal(local, differences, method, directions)]
     if local is not whitened:
-        # A boundary that cuts through distant groups is found more surely at the scale of them all.
+        # Also search in the whitening of all the draws, which resolves distant groups better.
         overall = _least_normal(whitened, whitened.differences(point), method, directions)
         normals.append(unit(whitened.inverse @ overall @ local.basis))
     shares = [local.share(differences, normal) for normal in normals]
@@ -161,7 +161,7 @@ def search_directions(
     stretch = np.sqrt(np.maximum(spread / spread[-1], 1e-12))
     rays = (unit(rays @ axes / stretch) * np.sqrt(len(stretch))).astype(np.float32)
     for size, (_, widths) in zip(sizes, STAGES, strict=True):
-        # Only the last stage looks closely enough to need every draw.
+        # Only the last stage uses all the draws. The others smooth widely, so a sample is enough.
         seen = (rays, weights) if len(found) == len(STAGES) else (rays[few], few_weights)
         starts = unit(found[-1].least(size).direction @ axes * stretch)
         parts = chunks(len(starts), min(len(rays), MOST_DRAWS), 2**18)
@@ -210,8 +210,8 @@ def least_halfspaces(differences: Array, weights: Array, tie: float, keep: int =
 def _sweep(x: Array, y: Array, weights: Array, tie: float) -> Halfspaces:
     """Return the halfplane of least weight in each plane, from (planes, draws) coordinates.
 
-    A draw is in the halfplanes whose normals lie on an arc a little over half a turn long, so the
-    answer is the least covered stretch of the circle.
+    A draw is in the halfplanes whose normals lie on an arc of 180 degrees plus the tolerance for
+    ties. The best normal lies where the arcs that cover the circle have the least total weight.
     """
     size = x.shape[1]
     radius = np.sqrt(x * x + y * y)
@@ -220,7 +220,7 @@ def _sweep(x: Array, y: Array, weights: Array, tie: float) -> Halfspaces:
     angle = np.arctan2(y, x)
 
     # Each end of an arc is one integer, with its angle in the high bits and its index in the low
-    # ones. These wrap round as angles do, and sorting them is several times quicker than argsort.
+    # ones. Overflow wraps them modulo a full turn, and sort is several times quicker than argsort.
     bits = (2 * size).bit_length()
     ticks = 2.0 ** (64 - bits) / (2 * np.pi)
     ends = np.concatenate([np.floor((angle - half) * ticks), np.ceil((angle + half) * ticks)], 1)

@@ -1,4 +1,4 @@
-"""`tukey_depth` and `tukey_median`: depth among any draws, with no design."""
+"""`tukey_depth` and `tukey_median`, which need only draws and no rows, and how they read them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ METHODS = ("auto", "exact", "refined", "random")
 MAX_DIRECTIONS = 1_000_000
 #: By rank, the most draws whose exact depth takes seconds a point rather than minutes.
 MAX_EXACT_DRAWS = {3: 10_000, 4: 500}
-#: The most directions times draws that a median may hold sorted: 512 MiB of doubles.
+#: The limit on directions x draws, which the search for a median stores sorted: 512 MiB of doubles.
 MAX_RANKED = 2**26
 
 
@@ -93,7 +93,7 @@ def _require_size(n_draws: int, n_values: int) -> None:
 def _as_posterior(data: Any, picked: bool) -> xr.Dataset:
     """Make a posterior of an array, or of a table with a variable in each column.
 
-    If only some values are ``picked``, the limit on their number applies once they have been.
+    If ``picked`` is true, the user selects variables, so the limit on their number is not checked.
     """
 
     def require(n_draws: int, n_values: int) -> None:
@@ -174,7 +174,7 @@ class TukeyDepth:
 
     @property
     def exact(self) -> bool:
-        """Whether no halfspace holds less. If not, `depth` is an upper bound."""
+        """Whether `depth` is the exact Tukey depth. If not, it is an upper bound."""
         return self.method == "exact"
 
 
@@ -213,7 +213,7 @@ class TukeyMedian(Displayed):
 
     @property
     def exact(self) -> bool:
-        """Whether no point is deeper. If not, `depth` may be only an upper bound on this one's."""
+        """Whether it is proved deepest. If not, `depth` may be only an upper bound on its depth."""
         return self.method == "exact"
 
     def _table(self) -> pd.DataFrame:
@@ -241,7 +241,7 @@ def tukey_depth(
     details: bool = False,
     progressbar: bool = True,
 ) -> Any:
-    """Return the least share of the draws that a closed halfspace holding each point has.
+    """Return each point's Tukey depth: the least share of draws in a closed halfspace holding it.
 
     Parameters
     ----------
@@ -259,8 +259,8 @@ def tukey_depth(
         Pareto-smooth the weights. False uses them as they are.
     method : {"auto", "exact", "refined", "random"}, default "auto"
         "random" takes the least share over random directions in whitened coordinates (Algorithm 3
-        of Gilad-Bachrach and Burges, 2013), and "refined" goes on to descend from the best of
-        them. Both give upper bounds. "auto" is exact in one and two dimensions, up to 1,000
+        of Gilad-Bachrach and Burges, 2013), and "refined" improves the best of them by gradient
+        descent. Both give upper bounds. "auto" is exact in one and two dimensions, up to 1,000
         draws in three and 100 in four, and refined elsewhere.
     n_directions : int, default 1000
         How many directions to sample. The refinement grows in proportion.
@@ -309,7 +309,7 @@ def tukey_median(
     random_seed: int | np.random.Generator | None = 0,
     progressbar: bool = True,
 ) -> TukeyMedian:
-    """Find the point of greatest Tukey depth: a joint median that follows any affine map.
+    """Find the point of greatest Tukey depth, a multivariate median that is affine equivariant.
 
     Where many points are deepest, the exact median is the one nearest the mean in the metric of
     the draws' covariance. In one dimension it is the ordinary median.

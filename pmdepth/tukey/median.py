@@ -28,7 +28,7 @@ from pmdepth.tukey.whitening import MOST_DRAWS, WhitenedDraws, unit
 #: The final count of an approximate median uses this many times the directions of its search.
 RECOUNT_EFFORT = 4
 
-#: By rank, the most draws for which an approximate median is counted exactly, in a few seconds.
+#: For each rank, the most draws at which an approximate median gets an exact count, in seconds.
 RECOUNTED = {3: 5_000, 4: 300}
 
 #: Where there is room, the exact median is kept this many posterior standard deviations inside the
@@ -39,10 +39,10 @@ INNER_MARGIN = 1e-7
 #: tolerance allows for the solver and for rounding.
 TIE_SHARE = 0.7
 
-#: Each round of the exact search adds faces of a depth region. A few dozen are usually enough.
+#: The limit on the rounds of the exact search, each of which adds directions. A few dozen is usual.
 MOST_ROUNDS = 2_000
 
-#: The rounds of the refined search, and the depth that one tries to gain, at first and at least.
+#: The rounds of the refined search, and the first and the least gain in depth that a round tries.
 REFINED_ROUNDS, FIRST_GAIN, LEAST_GAIN = 40, 0.04, 0.00025
 
 #: One value of a coefficient is a spike if it has more than this share of the weight.
@@ -108,14 +108,14 @@ def find_median(
     rng: np.random.Generator,
     report: Report = silent,
 ) -> tuple[Array, float, Array, bool]:
-    """Return the median, its depth, the direction that attains that, and whether it is exact.
+    """Return the median, its depth, a direction that attains it, and whether that depth is exact.
 
     An approximate median is counted on directions that its search has not seen. Unless that count
     is exact, the depth is an upper bound.
     """
     candidates = np.array(_candidates(whitened, method, effort, rng, report))
     if (local := whitened.near(candidates[0])) is not whitened:
-        # The first search could not tell apart the draws of one group, but it found the group.
+        # The draws form distant groups. Search again, whitened by the group of the first result.
         candidates = np.vstack([_candidates(local, method, effort, rng, report), candidates])
     candidates = candidates[np.sort(np.unique(candidates, axis=0, return_index=True)[1])]
     scoring = method if method == "exact" else default_method(whitened)
@@ -279,5 +279,5 @@ def _refined_median(
 
 
 def ranked_cells(n_draws: int) -> int:
-    """Return how many sorted values a refined search may hold, for each unit of its effort."""
+    """Return the most sorted values that a refined search stores for each of ``n_directions``."""
     return math.ceil(min(n_draws, MOST_DRAWS) * REFINED_ROUNDS * STAGES[-1][0])

@@ -11,11 +11,11 @@ from pmdepth.core.values import SortedValues
 from pmdepth.tukey.median import Bands
 from pmdepth.tukey.whitening import WhitenedDraws, unit
 
-#: Regions are cut along directions this many to the half turn, which the eye cannot tell from all.
+#: The number of directions, over 180 degrees, that bound a region. More make no visible difference.
 ANGLES = 360
 #: Up to this many distinct draws, the lines through every pair are added, and regions are exact.
 MOST_FOR_EXACT_REGIONS = 50
-#: The fence is the bag, inflated by this factor about the median.
+#: The fence is the bag, the region that holds half the weight, scaled by this about the median.
 FENCE = 3
 
 
@@ -59,7 +59,7 @@ def _directions(whitened: WhitenedDraws) -> Array:
 
 
 def _polygon(bands: Bands, level: float) -> Array:
-    """Clip a box by each band in turn. Bands are widened so that a region of no area survives."""
+    """Return a depth region's corners. Bands are widened so that one of no area is not lost."""
     band = bands.at(level).widened(bands.whitened.tie)
     reach = 2 * np.abs(band).max()
     corners = reach * np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])

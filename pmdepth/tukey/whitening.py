@@ -16,7 +16,7 @@ from pmdepth.core.outliers import ROUNDING, pull_in_outliers, span
 BOUNDARY_TIE = 1e-9
 
 #: Draws farther out than this many typical distances do not set the scale. Otherwise one extreme
-#: draw would squeeze all the others into a tie.
+#: draw would inflate the scale until all the others were within `BOUNDARY_TIE` of each other.
 OUTLIER_DISTANCE = 30.0
 
 #: The tolerance for ties is too wide if it exceeds this share of the spread within groups of draws.
@@ -42,7 +42,7 @@ class WhitenedDraws:
     basis: Array  # (coefficients, rank): the map from whitened coordinates.
     inverse: Array  # (coefficients, rank): the map to them.
     tie: float  # A draw this near a boundary is on it: `BOUNDARY_TIE`, plus the draws' rounding.
-    thickness: Array  # How far from the span each coefficient of a point in it may be.
+    thickness: Array  # For each coefficient, the tolerance within which a point is in the span.
 
     @classmethod
     def of(cls, draws: Array, weights: Array | None = None) -> WhitenedDraws:
@@ -75,7 +75,7 @@ class WhitenedDraws:
 
     @property
     def axes(self) -> Array:
-        """The whitened direction of each coefficient. A spike at one value shows along these."""
+        """Each varying coefficient's axis as a whitened direction, along which its spikes show."""
         varying = self.basis[self.basis.any(axis=1)]
         return unit(varying / np.abs(varying).max(axis=1, keepdims=True))
 
@@ -87,7 +87,7 @@ class WhitenedDraws:
         return bool((self.tie * np.abs(self.basis).sum(axis=1) / WIDEST_TIE > within).any())
 
     def within(self, limits: dict[int, int]) -> bool:
-        """Tell whether the number of draws is within the limit for their rank, if there is one."""
+        """Tell whether ``limits``, the most draws for each rank, allows these draws."""
         return len(self.draws) <= limits.get(self.rank, 0)
 
     def near(self, point: Array) -> WhitenedDraws:
@@ -136,7 +136,7 @@ class WhitenedDraws:
 
 
 def representatives(weights: Array) -> tuple[Array | slice, Array]:
-    """Return which draws stand for all, and their weights: a stratified sample if they are many."""
+    """Return the positions and weights of all the draws, or of a stratified sample if too many."""
     if len(weights) <= MOST_DRAWS:
         return slice(None), weights
     ends = np.cumsum(weights)

@@ -79,7 +79,7 @@ class FiniteSearch:
         return f"{len(self.members):,} given hypotheses"
 
     def deepest(self, count: int, report: Report) -> SearchResult:
-        """Count every member. Of the deepest, take the one that agrees most on average."""
+        """Return the deepest member on all but ``count`` rows. Average agreement breaks a tie."""
         vote_shares, keys = self.problem.votes, list(self.members)
         depth, mean = np.empty((2, len(keys)))
         for at, member in enumerate(self.members.values()):

@@ -22,12 +22,12 @@ from pmdepth.model.saved_terms import decode_classes, encode_classes
 
 Kernel: TypeAlias = Callable[[Array, Array], Array]
 
-#: A row lies in the landmarks' span if its squared distance from the span is below this share of
-#: the greatest squared length. So small a distance is only rounding error.
+#: Landmarks are the rows at which a rule evaluates the kernel. A row is in their span, up to
+#: rounding, if its squared distance from it is below this share of the kernel's largest diagonal.
 IN_SPAN = 1e-11
-#: For a kernel of finite rank, the last landmark takes that distance from above this share to
-#: `IN_SPAN`. If it shrinks gradually instead, the kernel has directions that floating point cannot
-#: resolve, and the features do not cover all its hypotheses.
+#: A kernel counts as being of finite rank if the last landmark takes that distance from above this
+#: share to below `IN_SPAN`. If it shrinks gradually instead, the kernel has directions that
+#: floating point cannot resolve, and the features do not cover all its hypotheses.
 RANK_GAP = 1e-6
 #: The penalty on a hypothesis's squared norm, for a kernel whose diagonal averages one.
 KERNEL_PENALTY = 1e-2
@@ -56,7 +56,7 @@ class KernelFeatures:
 
     kernel: Kernel
     landmarks: Array  # (landmarks, columns)
-    factor: Array  # Lower triangular. Its inverse takes the kernel at the landmarks to coordinates.
+    factor: Array  # Lower triangular: factor @ a row's coordinates = its kernel with the landmarks.
     complete: bool  # Whether the span holds every row, and so every hypothesis of the kernel.
 
     @classmethod
@@ -96,7 +96,7 @@ class KernelFeatures:
 
 @dataclass(frozen=True)
 class CheckedKernel:
-    """The user's kernel, with its answers checked."""
+    """The user's kernel, wrapped to check that its result is finite and of the right shape."""
 
     kernel: Kernel
 
@@ -140,7 +140,7 @@ class KernelRule:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoadedKernelRule(KernelRule):
-    """A kernel rule from a file, with what the `VoteMedian` that saved it knew of its depth."""
+    """A kernel rule read from a file, with the depth and notes that were saved with it."""
 
     depth: float
     predicates: str

@@ -35,24 +35,24 @@ from pmdepth.readers.points import as_vector
 from pmdepth.votes.kernels import CheckedKernel, GaussianKernel, Kernel, KernelFeatures, KernelRule
 from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
-#: The most slopes, which is columns times (classes - 1). The search holds a matrix of its square.
+#: The limit on the slopes, which number columns x (classes - 1). Memory grows with their square.
 MAX_SLOPES = 2_000
 #: The most rows at which a kernel rule evaluates the kernel.
 MAX_LANDMARKS = 400
 
 #: A constant lies in the design's span if no row misses it by more than this.
 _CONSTANT_FIT = 1e-6
-#: The temperature is fitted on about this many rows at most.
+#: The most rows used to fit the temperature, which scales a rule's probabilities to the votes.
 _TEMPERED_ROWS = 2_000
 
-#: How far, in standard deviations, an allowed class must lead. A rule can be scaled up without
-#: changing a decision, so this excludes only rules that sit exactly on a row's cut.
+#: By how many standard deviations the predicted class must lead each class with too few votes. A
+#: rule can be scaled up freely, so this excludes only rules that sit exactly on a row's cut.
 CLASS_MARGIN = 1e-2
 #: The ridge penalty on standardised slopes. Without it, unanimous votes would make them infinite.
 SLOPE_PENALTY = 0.1
 #: The penalty on a score's mean square, which bounds the intercept when one class has every vote.
 SCORE_PENALTY = 1e-4
-#: With more rows than this, the centre is fitted to a random sample of them.
+#: With more rows than this, the logistic regression of the shares uses a random sample of them.
 CENTRE_ROWS = 20_000
 _NEWTON_STEPS = 60
 
@@ -206,14 +206,14 @@ def require_linear_size(rows: int, classes: int, width: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class SharesProblem:
-    """The `TrimmedProblem` of class shares. A point holds a column of slopes for each class."""
+    """A `TrimmedProblem` for linear rules on class shares. A point is (width, classes) slopes."""
 
     features: Array  # (rows, width)
     penalty: Array  # (width, width): the quadratic penalty on the slopes of the regression.
     shares: Array  # (rows, classes)
     counts: Array  # How many of the user's rows each of these rows stands for.
-    centre: Array  # (width, classes)
-    basis: Array  # (width, classes, rank): takes a step in standard deviations to slopes.
+    centre: Array  # (width, classes): the slopes of the logistic regression of the shares.
+    basis: Array  # (width, classes, rank): a root of their covariance, which maps a step to slopes.
     report: Report = silent
 
     @classmethod
@@ -282,7 +282,7 @@ class SharesProblem:
         # On a row of zeros every class ties, and the first is picked.
         moves = self._sd > 0
         options = allowed & (moves[:, None] | (np.arange(allowed.shape[1]) == 0))
-        # Under each option, its class must lead every class that is not allowed.
+        # An option is a class that the row may get. It must lead every class that is not allowed.
         row, leader, other = np.nonzero(options[:, :, None] & (~allowed & moves[:, None])[:, None])
         each = np.eye(allowed.shape[1])
         loadings = (each[leader] - each[other]) / self._sd[row, None]

@@ -37,10 +37,10 @@ def median_from_votes(
     smooth: bool = True,
     progressbar: bool = True,
 ) -> VoteMedian:
-    """Distil any posterior into the one rule of a class that best agrees with it on its worst row.
+    """Find the rule of a given kind that agrees with the most draws on its worst row.
 
     This is Algorithm 2 of Gilad-Bachrach and Burges (2013), which needs only the votes and a way
-    to fit the class. The posterior can be a Gaussian process, BART, a network or a forest.
+    to fit such rules. The posterior can be a Gaussian process, BART, a network or a forest.
 
     Parameters
     ----------
@@ -49,9 +49,9 @@ def median_from_votes(
         classes) table. Or each draw's predictions, with leading axes (draw,) or (chain, draw): a
         label or a probability for each row, or a probability for each row and class.
     X : array, DataFrame or sparse matrix
-        The rows that were voted on, with the columns that the rule may use. None is added.
+        The rows that were voted on, with the columns that the rule may use. No constant is added.
     hypotheses : default "linear"
-        The class in which the rule is sought:
+        The set of rules to search, called the hypothesis class:
 
         - "linear" or "kernel";
         - a scikit-learn classifier, which is cloned;
@@ -60,7 +60,7 @@ def median_from_votes(
         - a `HypothesisClass` of your own.
     delta : float, default 0
         Maximise the depth with the worst floor(delta x rows) rows set aside (Definition 3). Where
-        the class cannot follow the posterior, a few rows otherwise drive the depth to zero.
+        no rule can follow the posterior everywhere, a few rows otherwise drive the depth to zero.
     intercept : bool, default False
         Give a linear rule an intercept, which takes no column of ``X``.
     kernel : callable, optional
@@ -74,8 +74,8 @@ def median_from_votes(
     classes : sequence, optional
         The labels that `predict` returns, in the order of the votes.
     y : array, optional
-        The labels of ``X``. They do not move the median: the same class is also fitted to them,
-        for :func:`compare`.
+        The labels of ``X``. They do not affect the median. A rule of the same kind is also fitted
+        to them, for :func:`compare`.
     log_weights, smooth
         The importance weights of the draws, as in :func:`median`. They need each draw's
         predictions; shares are taken as already weighted.
@@ -88,7 +88,7 @@ def median_from_votes(
 
     Examples
     --------
-    No line follows the vote on the second row and on its neighbours too.
+    No linear rule follows the vote on the second row and on both its neighbours.
 
     >>> import pmdepth as pmd
     >>> votes, X = [0.1, 0.9, 0.0, 0.2, 0.8, 1.0], [0, 1, 2, 3, 4, 5]

@@ -1,4 +1,4 @@
-"""The search in a class that can only be asked for a fit: the user's own, or scikit-learn's."""
+"""The search that only calls a fitting method: a `HypothesisClass`'s, or a classifier's."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from pmdepth.votes.problem import Candidate, SearchResult, VoteProblem
 
 #: The most fits at one level of depth. After each, the weights of the missed rows are doubled.
 MAX_REFITS = 10
-#: The weight of a row that allows any class. It shapes the rule only where nothing else does.
+#: The sample weight of a row that allows every class, or none. It is small so as to matter little.
 FREE_WEIGHT = 1e-3
 
 
 class HypothesisClass(Protocol):
-    """A class of hypotheses for :func:`median_from_votes`, given by its consistency oracle.
+    """A set of rules for :func:`median_from_votes`, given by an oracle: a method that finds one.
 
     Any object with these two members will do; it need not inherit from this one.
 
@@ -57,9 +57,10 @@ class HypothesisClass(Protocol):
         X : DataFrame, array or sparse array
             All the rows.
         allowed : DataFrame of bool
-            A row for each of X's and a column for each class, under its label. A row may allow
-            every class, or none.
+            A row for each of X's and a column for each class, under its label. It is True where the
+            class has enough votes for the depth being tried. A row may allow every class, or none.
         misses : int
+            The number of rows that ``delta`` sets aside.
 
         Returns
         -------
@@ -158,7 +159,7 @@ class ClassifierSearch:
 
     @cached_property
     def _weight_name(self) -> str | None:
-        """The argument of ``fit`` that weighs rows, through any pipelines."""
+        """The name of the sample weights in ``fit``, with any pipeline's prefix, or None."""
         from sklearn.utils.validation import has_fit_parameter
 
         last, prefix = self.classifier, ""

@@ -60,7 +60,7 @@ class VoteShares:
 
 
 def positions(labels: Any, classes: Array, what: str) -> Array:
-    """Return each label's position in ``classes``. If those are words, a number is a position."""
+    """Return each label's position in ``classes``. If those are text, a number is a position."""
     labels, found = np.asarray(unmasked(labels)), class_positions(labels, classes)
     if (found < 0).any():
         raise ValueError(
@@ -98,7 +98,7 @@ class HypothesisSearch(Protocol):
         """Seek the deepest hypothesis on all but ``count`` rows."""
 
     def fitted(self, shares: Array) -> Candidate | None:
-        """Fit the class to (rows, classes) shares in its ordinary way, if it has one."""
+        """Fit a rule to (rows, classes) shares in the ordinary way; None if there is no way."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,7 @@ def read_votes(
 
 
 def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
-    """Read the votes on other rows, cut and weighted as those of ``own`` were."""
+    """Read the votes on other rows, with the threshold and the weights of ``own``."""
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
         raise TypeError("votes_test is a trace. Pass one variable, as in idata.predictions['p'].")
     try:
@@ -100,7 +100,7 @@ def _read(
     if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
         votes = votes.T
     shape: tuple[int, ...] = getattr(votes, "shape", ())
-    # Too many classes are refused before any copy. A wide table passes: it may be transposed.
+    # Refuse too many classes before copying. A 2-D table is exempt, as it may be (draws, rows).
     if len(shape) > 2 and shape[-2] == rows != shape[-1]:
         require_few_classes(shape[-1])
     values = _cells(as_table(votes))

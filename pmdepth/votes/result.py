@@ -37,10 +37,10 @@ class VoteMedian(Displayed):
     excess_risk : float
         How much more often than the vote it disagrees with a random draw on a random row.
     approximation_error : float
-        The part of `excess_risk` that is owed to the class: the least that any of its hypotheses
-        has. It is exact for a finite class, and otherwise an upper bound.
+        The part of `excess_risk` that no rule of this kind can avoid. It is exact for a finite set
+        of rules, and otherwise an upper bound.
     erm
-        For a finite class and labels ``y``, the member with the fewest errors. Otherwise None.
+        For a finite set of rules and labels ``y``, the one with the fewest errors. Otherwise None.
     notes : tuple of str
         How the depth was found, and what to be wary of.
     """
@@ -63,8 +63,8 @@ class VoteMedian(Displayed):
     def hypothesis(self) -> Any:
         """The rule itself, such as the fitted tree, or the member of a finite class.
 
-        A linear rule is a `LinearModel` without draws, as :func:`load` gives. One of the
-        voting draws is its position among them, chain after chain.
+        A linear rule is a `LinearModel` without draws, as :func:`load` gives. With
+        ``hypotheses="draws"`` it is the position of the draw, counted chain after chain.
         """
         return self._hypothesis
 
