@@ -20,8 +20,8 @@ CHUNK_CELLS = 2**19
 CHUNK_ROWS, MOST_CELLS = 64, 2**22
 
 #: Sparse rows that use the same columns are multiplied together if such groups have `GROUP` rows or
-#: more on average, and the right-hand factor has at least `NARROW` columns.
-GROUP, NARROW = 4, 32
+#: more on average, and the right-hand factor has at least `GROUP_COLUMNS` columns.
+GROUP, GROUP_COLUMNS = 4, 32
 
 
 def dense(matrix: Matrix) -> Array:
@@ -88,7 +88,7 @@ def products(matrix: Matrix, right: Array) -> Iterator[tuple[slice | Array, Arra
     together as a small dense matrix. That is several times faster than a sparse product.
     """
     parts = row_chunks(matrix.shape[0], right.shape[1])
-    plain = isinstance(matrix, np.ndarray) or right.shape[1] < NARROW
+    plain = isinstance(matrix, np.ndarray) or right.shape[1] < GROUP_COLUMNS
     if plain or (groups := _grouped_by_columns(matrix)) is None:
         yield from ((part, matrix[part] @ right) for part in parts)
         return

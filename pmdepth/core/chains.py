@@ -12,7 +12,7 @@ from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates, ScoredPredicates
-from pmdepth.core.subset import thinned
+from pmdepth.core.subset import sampled_predicates
 
 #: Each chain is cut into this many segments, whose votes are compared to estimate autocorrelation.
 #: With more they would be too short to show slow mixing, and with fewer the estimate too noisy.
@@ -98,7 +98,7 @@ def chain_disagreement(
     A draw votes on whether each predicate is positive, or with ``about_mean`` above its mean. The
     most deviant chain is removed, repeatedly, until the remaining chains agree.
     """
-    predicates = thinned(posterior, predicates)
+    predicates = sampled_predicates(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if len(chains.draws) < 2 or not len(varying):
@@ -224,7 +224,7 @@ class MonteCarloError:
         batches = max(BATCHES // len(self.chains.draws), 2)
         found = []
         for part in predicates.row_chunks(self.chains.weights.size):
-            agree = self._agreeing(predicates.take_whole(part), point)
+            agree = self._agreeing(predicates.take_dense(part), point)
             sums = self.chains.batch_sums(self._influence(agree), batches)
             found.append((self._share(agree), sums))
         shares, sums = (np.concatenate(field) for field in zip(*found, strict=True))
@@ -262,7 +262,7 @@ class MonteCarloError:
         stretched = np.square(self.chains.batch_sums(sums[:, 0], SLOW_STRETCHES)).sum(axis=(1, 2))
         near = np.argsort(np.abs(gaps[:, 0]), kind="stable")[:PROBES]
         slow = np.argsort(-stretched, kind="stable")[:PROBES]
-        measured = predicates.take_whole(np.append(near, slow))
+        measured = predicates.take_dense(np.append(near, slow))
         of_near, of_slow = np.split(self._variance(self._agreeing(measured, point)[:, 0]), 2)
         common = of_near.sum() / batched[near].sum() if batched[near].any() else 1.0
         scales = np.full(len(batched), common)

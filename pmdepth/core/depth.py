@@ -51,12 +51,15 @@ def merged_min(blocks: Sequence[LowestDepths], aside: int) -> float:
     return float(levels[order][np.searchsorted(np.cumsum(counts[order]), aside + 1)])
 
 
-def set_aside(delta: float, n_rows: int) -> int:
-    """Return how many rows to set aside: floor(delta x rows), where 0.29 of 100 is 29, not 28."""
+def require_delta(delta: float) -> None:
     if not isinstance(delta, Real):
         raise TypeError(f"delta must be a number, the share of rows to set aside; got {delta!r}.")
     if not 0 <= delta < 1:
         raise ValueError(f"delta is the share of rows to set aside, in [0, 1); got {delta!r}.")
+
+
+def count_set_aside(delta: float, n_rows: int) -> int:
+    """Return how many rows to set aside: floor(delta x rows), where 0.29 of 100 is 29, not 28."""
     return min(math.floor(round(delta * n_rows, 6)), n_rows - 1)
 
 
@@ -65,9 +68,9 @@ def trimmed_min(depths: Array, count: int) -> float:
     return float(np.partition(depths, count)[count])
 
 
-def insensitive(depths: Array, delta: float) -> Array:
+def delta_depth(depths: Array, delta: float) -> Array:
     """Return the least depth along the last axis, the worst rows set aside (Definition 3)."""
-    count = set_aside(delta, depths.shape[-1])
+    count = count_set_aside(delta, depths.shape[-1])
     return np.partition(depths, count, axis=-1)[..., count]
 
 

@@ -128,9 +128,12 @@ def _independent(draws: Array, white: Array, which: Array) -> bool:
 
     No two may be proportional, and a sample of them, with the whitened ones, must have full rank.
     """
-    mixes = np.random.default_rng(0).normal(size=(draws.shape[1], 2))
+    mixes = np.random.default_rng(0).normal(size=(draws.shape[1], 8))
+    # Proportional coefficients have the same direction in a few random contrasts of the draws.
     sketch = (draws @ (mixes - mixes.mean(axis=0)))[which]
-    if (np.diff(np.sort(sketch[:, 0] / sketch[:, 1])) == 0).any():
+    sketch /= np.copysign(np.linalg.norm(sketch, axis=1), sketch[:, 0])[:, None]
+    gaps = np.diff(sketch[np.argsort(sketch[:, 1])], axis=0)
+    if (np.linalg.norm(gaps, axis=1) < FIXED).any():
         return False
     distinct = len(np.unique(draws[which[:: len(which) // 8 + 1]].sum(axis=0)))
     most = max(min(TESTED, (distinct - white.shape[1]) // 2), 1)

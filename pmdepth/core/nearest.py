@@ -38,7 +38,7 @@ RULED_OUT = 1e6
 LEAST_GAP = 1e-6
 
 #: From this many dimensions on, each solve is warm-started, and HiGHS uses interior points.
-WIDE = 40
+WARM_START_RANK = 40
 
 #: The seconds that HiGHS, the last solver to be tried, may take before the search raises an error.
 TIME_LIMIT = 120.0
@@ -55,8 +55,8 @@ def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None
 class ShortestSteps:
     """Finds the shortest step for one set of dense directions and a series of similar bounds.
 
-    From `WIDE` dimensions on, each solve starts from the last step's active inequalities, and adds
-    those of least slack until all hold. That saves many of the solver's iterations.
+    From `WARM_START_RANK` dimensions on, each solve starts from the last one's active inequalities,
+    and adds those of least slack until all hold. That saves many of the solver's iterations.
     """
 
     def __init__(self, directions: Array) -> None:
@@ -65,7 +65,7 @@ class ShortestSteps:
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
         step, multipliers, batch = self._step, self._multipliers, len(self._step) // 2
-        if len(step) < WIDE:
+        if len(step) < WARM_START_RANK:
             return shortest_step(self._directions, lower, upper)
         working, solved = multipliers != 0, False
         while True:
@@ -146,7 +146,7 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
             return step, missed
         missed = np.setdiff1d(missed, working)
         if not len(missed):
-            return roomiest_step(matrix, floor), np.arange(len(floor))
+            return any_feasible_step(matrix, floor), np.arange(len(floor))
         working = np.append(working, missed[np.argsort(slack[missed])[:batch]])
 
 
@@ -165,7 +165,7 @@ def _contradicts(matrix: Array, floor: Array, multipliers: Array) -> bool:
     return bool(multipliers @ floor > 0 and residual <= CANCELLED * multipliers.sum())
 
 
-def roomiest_step(matrix: Matrix, floor: Array) -> Array | None:
+def any_feasible_step(matrix: Matrix, floor: Array) -> Array | None:
     """Ask HiGHS for any step with ``matrix @ step >= floor``. It may not be the shortest."""
     rank = matrix.shape[1]
     found = linprog(
@@ -173,17 +173,15 @@ def roomiest_step(matrix: Matrix, floor: Array) -> Array | None:
         sparse.hstack([-sparse.csr_array(matrix), np.ones((len(floor), 1))]),
         -floor,
         bounds=[(None, None)] * rank + [(None, SOLVER_TOLERANCE)],
-        method="highs" if rank < WIDE else "highs-ipm",
+        method="highs" if rank < WARM_START_RANK else "highs-ipm",
         options={"primal_feasibility_tolerance": SOLVER_TOLERANCE, "time_limit": TIME_LIMIT},
     )
-    if found.status == 1:  # The time ran out.
+    if not found.success:  # The program always has a solution, so HiGHS failed or ran out of time.
         raise RuntimeError(
             f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
             f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
             "Drop columns that are nearly collinear, or use other rows or draws."
         )
-    if found.x is None:
-        return None
     step = found.x[:-1]
     return step if (matrix @ step - floor).min() >= -allowed_miss(step) else None
 
@@ -227,7 +225,7 @@ class SparseSteps:
         for step in (_piqp(self._directions, lower, upper, 250)[0], roomy[:-1]):
             if meets(step):
                 return step
-        return roomiest_step(self._ends[np.isfinite(floor)], floor[np.isfinite(floor)])
+        return any_feasible_step(self._ends[np.isfinite(floor)], floor[np.isfinite(floor)])
 
     def _contradicts(self, floor: Array) -> bool:
         """Tell whether the multipliers add the inequalities up to one that no step can meet."""

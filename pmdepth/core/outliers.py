@@ -99,8 +99,8 @@ def require_whitenable(n_draws: int, size: int) -> None:
     if min(n_draws, size) > MAX_RANK:
         raise ValueError(
             f"The model has {size:,} coefficients and {n_draws:,} draws. Unless the coefficients "
-            f"are group effects, of which a row uses few, either must be at most {MAX_RANK:,}. "
-            "Thin the draws, as with idata.sel(draw=slice(None, None, 10))."
+            f"are group effects, of which a row uses few, one of the two numbers must be at most "
+            f"{MAX_RANK:,}. Thin the draws, as with idata.sel(draw=slice(None, None, 10))."
         )
 
 

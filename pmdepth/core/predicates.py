@@ -19,7 +19,7 @@ from pmdepth.core.layout import Layout
 SPARSE = 0.15
 
 #: With more coefficients than this, sparse predicates stay sparse throughout the search.
-MANY = 500
+MOST_DENSE = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +61,8 @@ class Predicates:
         taken = self.take((which[:, None] * self.per_row + np.arange(self.per_row)).ravel())
         return Predicates(taken.matrix, taken.offset, self.per_row)
 
-    def take_whole(self, which: Array) -> Predicates:
-        """Select rows as `take_rows` does, and make them dense up to `MANY` coefficients."""
+    def take_dense(self, which: Array) -> Predicates:
+        """Select rows as `take_rows` does, and make them dense up to `MOST_DENSE` coefficients."""
         return stack([self.take_rows(which)])
 
     def by_row(self, values: Array) -> Array:
@@ -80,9 +80,9 @@ class Predicates:
 
 
 def stack(parts: Sequence[Predicates], keep_sparse: bool = False) -> Predicates:
-    """Concatenate predicates. Up to `MANY` coefficients they become dense, unless kept sparse."""
+    """Concatenate predicates. They become dense up to `MOST_DENSE` coefficients, by default."""
     matrices = [part.matrix for part in parts]
-    if (keep_sparse or matrices[0].shape[1] > MANY) and any(map(sparse.issparse, matrices)):
+    if (keep_sparse or matrices[0].shape[1] > MOST_DENSE) and any(map(sparse.issparse, matrices)):
         matrix = sparse.vstack([sparse.csr_array(each) for each in matrices], format="csr")
     else:
         matrix = np.concatenate([dense(each) for each in matrices])

@@ -12,7 +12,7 @@ from pmdepth.core.blocks import Blocks, Report
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
-from pmdepth.core.subset import thinned
+from pmdepth.core.subset import sampled_predicates
 
 Hypothesis = TypeVar("Hypothesis")
 
@@ -94,7 +94,10 @@ def deepest(
     # Few group effects end up constrained by any row, so the batch grows slowly with their number.
     batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
     batch = min(batch, affordable)
-    working, added = _WorkingSet([], []), thinned(posterior, start).take(slice(affordable))
+    working, added = (
+        _WorkingSet([], []),
+        sampled_predicates(posterior, start).take(slice(affordable)),
+    )
     level, point, known = 1.0, posterior.origin, None
     while len(added):
         working.predicates.append(added)

@@ -21,7 +21,7 @@ SUBSET_SIZE = 1024
 #: The subset has at least so many of the user's rows, however many predicates each has.
 FEWEST_ROWS = 64
 
-#: `thinned` reduces the predicates only if they exceed this many times the subset's usual size.
+#: `sampled_predicates` leaves up to this many times the subset's usual size as they are.
 EXCESS = 4
 
 #: A ridge penalty towards the mean, relative to the mean eigenvalue of the normal equations. It
@@ -50,7 +50,7 @@ def subset(posterior: WeightedDraws, blocks: Blocks) -> Predicates:
     return stack([merge(blocks.map(sample, merge))[0]])
 
 
-def thinned(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
+def sampled_predicates(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
     """Sample individual predicates from a subset that has too many, as with many classes."""
     if len(predicates) <= EXCESS * _size(posterior):
         return predicates
@@ -64,7 +64,7 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     """
     if posterior.residuals is not None:  # No subset of the rows has every group.
         return posterior.origin + posterior.residuals.middle
-    predicates = thinned(posterior, predicates)
+    predicates = sampled_predicates(posterior, predicates)
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if not len(varying):

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from pmdepth.diagnostics.estimators import beside_models
-from pmdepth.fit.median import OF_ANY_ROWS, as_fit, as_problem
+from pmdepth.fit.median import ROW_OPTIONS, as_fit, as_problem
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.model.designs import Design
@@ -15,7 +15,7 @@ from pmdepth.readers.model_data import LabelledRows
 
 def row_options(arguments: Mapping[str, Any], offset: Any = None) -> RowOptions:
     """Pick the options for reading rows out of a table's other keyword arguments."""
-    return RowOptions(offset, **{x: arguments[x] for x in OF_ANY_ROWS if x in arguments})
+    return RowOptions(offset, **{x: arguments[x] for x in ROW_OPTIONS if x in arguments})
 
 
 def read_problem_and_rows(
@@ -57,12 +57,14 @@ def read_fit_and_test_rows(
     """Return the fit, its problem, the test rows or None, and the rows to score on or None.
 
     The rows to score on are the test rows if ``y_test`` is given, and otherwise the fit's rows with
-    a response. Given draws with ``family`` and no ``X``, the median is found on the test rows.
+    a response. Given draws with no model and no ``X``, the median is found on the test rows.
     """
-    bare_draws = not isinstance(fit, PredicateMedian) and "family" in arguments
-    if bare_draws and arguments.get("X") is None:
-        arguments = arguments | {"X": X_test, "y": arguments.get("y") if y_test is None else y_test}
-        X_test = y_test = None
+    given = {name for name, value in arguments.items() if value is not None}
+    without_model = "family" in given and not given & {"model", "predictor"}
+    if without_model and "X" not in given and not isinstance(fit, PredicateMedian):
+        of_test = {"X": X_test, "y": y_test, "offset": offset_test}
+        arguments = arguments | {name: x for name, x in of_test.items() if x is not None}
+        X_test = y_test = offset_test = None
     if X_test is None and (y_test is not None or offset_test is not None):
         raise ValueError("y_test and offset_test describe the rows X_test. Pass those too.")
     fit, problem = as_fit(fit, arguments)

@@ -10,12 +10,17 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks, Report
-from pmdepth.core.depth import DepthSummary, rows_against_vote, set_aside, summarise_depths
+from pmdepth.core.depth import (
+    DepthSummary,
+    count_set_aside,
+    rows_against_vote,
+    summarise_depths,
+)
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.diagnostics import scores, uncertainty
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
 from pmdepth.diagnostics.classes import DrawClassifiers, class_depths, disagreements, outvoted
-from pmdepth.diagnostics.estimators import estimators_of
+from pmdepth.diagnostics.estimators import estimators_with_full_median
 from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
@@ -52,7 +57,7 @@ class EstimatorStatistics:
     def add_depths(self, within_chains: bool) -> None:
         """Add the depths, their errors, and the rows decided against the vote."""
         problem, design = self.problem, self.problem.data.design
-        blocks, aside = problem.blocks(self.report), set_aside(problem.delta, len(design))
+        blocks, aside = problem.blocks(self.report), count_set_aside(problem.delta, len(design))
         summary, errors, self.beside_median["lead_error"] = self._count(
             problem, self.points, within_chains
         )
@@ -103,7 +108,7 @@ class EstimatorStatistics:
         self, problem: Problem, points: Array, within_chains: bool
     ) -> tuple[DepthSummary, Array, Array]:
         """Return the depths, their errors, and the error of the median's lead over each point."""
-        aside = set_aside(problem.delta, len(problem.data.design))
+        aside = count_set_aside(problem.delta, len(problem.data.design))
         blocks, keep = problem.blocks(self.report), uncertainty.near_binding(self.problem)
         summary = summarise_depths(problem.posterior, blocks, problem.kind, points, aside, keep)
         noise = uncertainty.monte_carlo_error(problem, within_chains)
@@ -114,11 +119,8 @@ class EstimatorStatistics:
         return summary, noise.size_of(replicates), noise.size_of(leads)
 
     def _unlike_median(self, blocks: Blocks) -> Array:
-        points, decoder = (
-            np.vstack([self.named[self.median], self.points]),
-            self.classifiers.decoder(),
-        )
-        return disagreements(self.problem.posterior, blocks, decoder, points)[1:]
+        points = np.vstack([self.named[self.median], self.points])
+        return disagreements(self.problem.posterior, blocks, self.classifiers.decoder(), points)[1:]
 
     def _add_differences(self, column: str, design: Design, counts: Any) -> None:
         self._fill(column, counts)
@@ -146,7 +148,7 @@ def _compare_draws(
     points: Mapping[str, Any] | None,
 ) -> Table:
     with progress("Preparing to compare", problem.progressbar):
-        named, notes = estimators_of(fit, problem, points)
+        named, notes = estimators_with_full_median(fit, problem, points)
         doubts, warnings = _doubts(fit, problem)
     with progress("Comparing", problem.progressbar) as report:
         statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
@@ -158,7 +160,7 @@ def _compare_draws(
     frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
     of_estimators = frame.iloc[: len(named)]
     notes += _score_notes(problem, labelled)
-    notes += aside_note(set_aside(problem.delta, len(problem.data.design)))
+    notes += aside_note(count_set_aside(problem.delta, len(problem.data.design)))
     if fit.terms is None:
         notes += _deeper_notes(of_estimators["depth"], fit.exact)
     else:
@@ -189,10 +191,10 @@ def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, li
     effective = uncertainty.effective_draws(problem)
     slow = cautions.slow_mixing(problem, effective)
     if apart is None and slow:
-        apart = cautions.disagreeing_on_values(problem)
+        apart = cautions.disagreeing_chains(problem, on_values=True)
     # Chains that disagree have few effective draws too, and one cause is enough to name.
     slow = slow if apart is None else []
-    texts = cautions.worded(problem, apart, fit._full_depth) + slow
+    texts = cautions.warnings_for(problem, apart, fit._full_depth) + slow
     # `median` has already warned of the chains in `known`, and of a low depth.
     for text in texts[:1] if apart is not known else slow:
         warn(text)
@@ -219,7 +221,7 @@ def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
 
 def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
     """Return a note on each estimator that is deeper than the median, the first of ``depths``."""
-    why = "whose search with delta stopped early"
+    why = "since the search with delta did not find the deepest model"
     if exact:
         why = (
             "which is sought only within the span of the draws and among hypotheses that do not "

@@ -10,7 +10,12 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.depth import count_block, depth_bounds, set_aside, trimmed_depths
+from pmdepth.core.depth import (
+    count_block,
+    count_set_aside,
+    depth_bounds,
+    trimmed_depths,
+)
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predicates
@@ -157,7 +162,7 @@ def contested(
     with progress("Counting", problem.progressbar) as report:
         blocks = problem.blocks(report, rows)
         if rows is not problem.data.design:
-            aside = set_aside(problem.delta, len(rows))
+            aside = count_set_aside(problem.delta, len(rows))
             (depth,) = trimmed_depths(problem.posterior, blocks, problem.kind, vectors[:1], aside)
         criteria = RowCriteria(depth, float(majority) if decides else None, max_rows)
         positions, depths, counts = _pick_rows(blocks, problem, vectors, criteria)

@@ -10,12 +10,19 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.bounds import share_error
-from pmdepth.core.depth import count_rows, insensitive, row_depths, set_aside, trimmed_depths
+from pmdepth.core.depth import (
+    count_rows,
+    count_set_aside,
+    delta_depth,
+    require_delta,
+    row_depths,
+    trimmed_depths,
+)
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.diagnostics import votes
 from pmdepth.diagnostics.arguments import read_problem_and_rows, require_share, row_options
-from pmdepth.diagnostics.estimators import beside_models, estimators_of, read_point
+from pmdepth.diagnostics.estimators import beside_models, estimators_with_full_median, read_point
 from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import warn
@@ -78,11 +85,11 @@ def depth(
             "X is one list of numbers, which could be rows or a hypothesis. For a hypothesis, "
             "write point=. For rows, pass a table, or name the hypothesis too with point=fit."
         )
-    set_aside(delta or 0, 1)
+    require_delta(delta or 0)
     if isinstance(fit, VoteMedian):
         by_row = votes.depths_of_point(fit, point, X, kwargs)
         delta = fit.delta if delta is None else delta
-        return by_row if pointwise else float(insensitive(by_row.to_numpy(), delta))
+        return by_row if pointwise else float(delta_depth(by_row.to_numpy(), delta))
     problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
     if point is None:
         point = fit if finished else solve(problem)
@@ -92,7 +99,7 @@ def depth(
         if pointwise:
             (depths,) = row_depths(problem.posterior, blocks, problem.kind, points)
             return with_blank_rows(pd.Series(depths, index=design.index, name="depth"), design)
-        aside = set_aside(problem.delta if delta is None else delta, len(design))
+        aside = count_set_aside(problem.delta if delta is None else delta, len(design))
         return float(trimmed_depths(problem.posterior, blocks, problem.kind, points, aside)[0])
 
 
@@ -127,7 +134,7 @@ class RowDepths(NamedTuple):
             return cls(list(rules), counts, shares.index, fit.delta, shares.threshold)
         fit, problem = as_fit(fit, arguments)
         problem = beside_models(problem, points, row_options(arguments).new_groups)
-        named = estimators_of(fit, problem, points).points
+        named = estimators_with_full_median(fit, problem, points).points
         with progress("Counting", problem.progressbar) as report:
             vectors = np.array(list(named.values()))
             counted = count_rows(problem.posterior, problem.blocks(report), problem.kind, vectors)
@@ -235,4 +242,4 @@ def unbiased_depth(
     if pointwise:
         table = pd.DataFrame({"depth": depths, "error_bound": bound}, index=design.index)
         return with_blank_rows(table, design)
-    return pd.Series({"depth": float(insensitive(depths, problem.delta)), "error_bound": bound})
+    return pd.Series({"depth": float(delta_depth(depths, problem.delta)), "error_bound": bound})

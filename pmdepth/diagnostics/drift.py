@@ -70,7 +70,7 @@ class Outcomes(NamedTuple):
     part: str
     expected: float
     observed: float
-    errors: float
+    z_score: float
     alarms: bool
 
 
@@ -161,11 +161,11 @@ def outcome_checks(
             deviations = total - predictive.draws.weights @ total
             error = np.sqrt(variances[own].sum() + predictive.draws.weights @ deviations**2)
             expected, observed, count = trials[own] @ mean[own], seen[own].sum(), trials[own].sum()
-            errors = _standardised(observed, expected, error, family, count)
+            z_score = _standardised(observed, expected, error, family, count)
             notable = abs(observed - expected) > NOTABLE_MISS * sizes[own].sum()
             marked = np.zeros(len(kept), bool)
             marked[kept] = own
-            alarms = abs(errors) > limit and notable
+            alarms = abs(z_score) > limit and notable
             alarms = alarms and (any(x.alarms for x in found) or not plausible(marked, observed))
             found.append(
                 Outcomes(
@@ -173,7 +173,7 @@ def outcome_checks(
                     f"{own.sum():,} rows, {mean[own].min():.3g} to {mean[own].max():.3g}",
                     expected / count,
                     observed / count,
-                    errors,
+                    z_score,
                     bool(alarms),
                 )
             )

@@ -39,7 +39,7 @@ def estimators(
     return Estimators(padded, [*problem.data.notes, *mode.notes])
 
 
-def estimators_of(
+def estimators_with_full_median(
     fit: PredicateMedian, problem: Problem, more: Mapping[str, Any] | None
 ) -> Estimators:
     """Return `estimators` for a fit, adding ``full_median`` if the fit has ``max_terms``."""
@@ -63,11 +63,9 @@ def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups
         for name, point in named_points(points, ()).items()
         if (model := model_of(point)) is not None and not data.is_source_of(model)
     }
-    return (
-        replace(problem, data=data.with_models(OtherModels(data.scorer, models)))
-        if models
-        else problem
-    )
+    if not models:
+        return problem
+    return replace(problem, data=data.with_models(OtherModels(data.scorer, models)))
 
 
 def read_point(problem: Problem, point: Any, name: str = "point") -> Array:
@@ -129,5 +127,5 @@ def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:
     if None in points:
         raise TypeError("A point needs a name other than None.")
     if taken := [name for name in points if name in reserved]:
-        raise ValueError(f"The names {listed(taken)} are taken. Give those points others.")
+        raise ValueError(f"The names {listed(taken)} are taken. Rename those points.")
     return points

@@ -11,7 +11,13 @@ import pandas as pd
 
 from pmdepth.core import bounds, decisions
 from pmdepth.core.arrays import Array
-from pmdepth.core.depth import LowestDepths, merged_min, set_aside, trimmed_depths
+from pmdepth.core.depth import (
+    LowestDepths,
+    count_set_aside,
+    merged_min,
+    require_delta,
+    trimmed_depths,
+)
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.predicates import Predicates
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, require_share
@@ -96,7 +102,7 @@ class ErrorRates(NamedTuple):
     def of(cls, problem: Problem, median: Array, rows: LabelledRows, delta: float) -> Self:
         """Score the median, the mean and the draws against counts or probabilities of classes."""
         size = len(rows.design)
-        aside, points = set_aside(delta, size), np.array([median, problem.posterior.mean])
+        aside, points = count_set_aside(delta, size), np.array([median, problem.posterior.mean])
         of_block = partial(_errors, DrawClassifiers.of(problem), points, aside)
         sums, median_low, mean_low = zip(*rows.design.map(of_block, rows.outcomes), strict=True)
         gibbs, of_median, of_mean = (np.sum(sums, axis=0) / size).tolist()
@@ -322,7 +328,7 @@ def guarantees(
         raise ValueError("Pass kl= or prior=, not both: the prior only serves to estimate the KL.")
     if kl is not None and (not isinstance(kl, Real) or not float(kl) >= 0):
         raise ValueError(f"kl must be a number of nats, 0 or more; got {kl!r}.")
-    set_aside(0 if delta is None else delta, 1)
+    require_delta(0 if delta is None else delta)
     fit, problem, test, labelled = read_fit_and_test_rows(
         fit, X_test, y_test, offset_test, None, kwargs
     )
@@ -330,12 +336,14 @@ def guarantees(
     rows: dict[str, Guarantee] = {}
     if model_data.classes is not None:
         delta = (problem.delta or DEFAULT_DELTA) if delta is None else delta
-        judged, where = _judged_rows(problem, test, labelled)
-        errors = ErrorRates.of(problem, fit.vector, judged, delta)
+        scored, where = _scored_rows(problem, test, labelled)
+        errors = ErrorRates.of(problem, fit.vector, scored, delta)
         n_classes = len(model_data.classes)
         rows |= _against_gibbs(errors, delta, n_classes)
         rows |= _pac_bayes(divergence(problem, kl, prior), fit.vector, labelled, prob, n_classes)
         notes.append(f"Errors are on the {where}.")
+        if labelled is not None and scored is not labelled:
+            notes.append(f"The PAC-Bayes bounds use the {describe_rows(problem, labelled)}.")
     elif test is not None or kl is not None or prior is not None:
         raise ValueError(
             f"X_test, kl and prior serve the bounds on a classifier's error, and a "
@@ -360,7 +368,7 @@ def guarantees(
     return result
 
 
-def _judged_rows(
+def _scored_rows(
     problem: Problem, test: Design | None, labelled: LabelledRows | None
 ) -> tuple[LabelledRows, str]:
     """Return the rows for Theorem 4, with their response or else its predictive distribution."""
@@ -388,8 +396,8 @@ def _of_depth(
         return Guarantee(theorem, assumes, claim, bound, np.nan, status)
 
     robust = (
-        f"some hypothesis cannot be made the median without moving {breakdown:.1%} of the "
-        "posterior or more. Less than that can change single predictions."
+        f"the breakdown point is at least {breakdown:.1%}: moving less of the posterior cannot "
+        "make the median arbitrary, though it can change single predictions."
     )
     counted = (
         f"every hypothesis's depth on the fit's rows is within {error:.4f} of its true depth "
@@ -404,10 +412,8 @@ def _of_depth(
         "the deepest hypothesis in the span of the draws."
     )
     if missed >= 1:
-        new_rows = (
-            "the rows are too few to vouch for any new row. pmd.sample_size says how many do."
-        )
-        shortfall = "it holds only where rows_missed vouches for new rows, so it says nothing here."
+        new_rows = "the rows are too few for any bound. pmd.sample_size says how many it needs."
+        shortfall = "it rests on rows_missed, and so says nothing here."
     rows = {
         "breakdown": row("9", _CERTAIN, robust, breakdown, breakdown > 0),
         "depth_error": row("14", "iid draws", counted, error, error < depth),

@@ -75,14 +75,14 @@ def monitor(
     own, new, cells, alarms = _compared(fit, predictive, rows, options)
     draws = fit._draws
     assert draws is not None
-    for name in draws.parameters.keys() & set(predictive.model.family.auxiliary):
+    for name in (x for x in predictive.model.family.auxiliary if x in draws.parameters):
         *_, more_cells, more_alarms = _compared(fit, draws.of_parameter(name), rows, options)
         cells |= {f"{row}, for {name}": x for row, x in more_cells.items()}
         alarms += [f"For {name}: {x[0].lower()}{x[1:]}" for x in more_alarms]
     cells = {f"{x} (input)" if x.partition(",")[0] == "outcome" else x: y for x, y in cells.items()}
     cells |= {x.name: (x.expected, x.observed, np.nan, np.nan, x.part) for x in outcomes}
     if missed := [x for x in outcomes if x.alarms]:
-        worst = max(missed, key=lambda x: abs(x.errors))
+        worst = max(missed, key=lambda x: abs(x.z_score))
         alarms.insert(
             0,
             f"The outcomes are not those expected: for {worst.name!r} their mean is off by "
@@ -102,8 +102,8 @@ def monitor(
     # This raises no alert: new rows tend to be more contested than those the posterior has seen.
     if drift.has_risen("contested", own, new):
         advice += (
-            f" {new.shares['contested']:.0%} of the new rows are contested: read predictive before "
-            "acting on them, and label some for the next fit."
+            f" {new.shares['contested']:.0%} of the new rows are contested: see fit.predictive "
+            "before acting on them, and label some for the next fit."
         )
     result = table(
         frame, [note, advice], {"fit": ".4g", "new": ".4g", "moved": ".3f", "shift": ".3g"}
@@ -122,10 +122,8 @@ def _compared(
     model, own = predictive.model, predictive.draws.profile
     assert own is not None
     new = profile_of(predictive, fit._read(model, X, options)[0], own.edges)
-    scores, levels = (
-        list(drift.score_movements(model, own, new)),
-        drift.level_movements(model, own, new),
-    )
+    scores = list(drift.score_movements(model, own, new))
+    levels = drift.level_movements(model, own, new)
     shifts = drift.input_shifts(model, own, new)
     names = [x for x in _SHARES if x in new.shares and (x in _SHARES[:3] or new.shares[x])]
     cells: dict[str, Any] = {x: (own.shares[x], new.shares[x], np.nan, np.nan, "") for x in names}
@@ -175,7 +173,7 @@ def _alarms(
     changed = [x for x in levels if x.alarms][:INPUTS_SHOWN]
     for each in changed:
         yield (
-            f"The levels of {each.name!r} have changed on {each.moved:.0%} of the rows. It has "
+            f"The levels of {each.name!r} have changed their shares by {each.moved:.0%}. It has "
             f"{100 * each.new:.3g}% of the rows at {each.part}, against {100 * each.fit:.3g}% in "
             "the fit: check how it is recorded, and that the change is expected."
         )
@@ -202,8 +200,8 @@ def _alarms(
         )
     elif drift.has_risen("against_vote", own, new):
         yield (
-            f"The median leaves the vote on {new.shares['against_vote']:.1%} of the new rows: find "
-            "it again with these rows as X, which needs no labels, or use decide."
+            f"The median is against the vote on {new.shares['against_vote']:.1%} of the new rows: "
+            "find it again with these rows as X, which needs no labels, or use fit.decide."
         )
     if new.shares["blank"]:
-        yield f"{new.shares['blank']:.1%} of the rows could not be scored: mend those."
+        yield f"{new.shares['blank']:.1%} of the rows could not be scored: fit.predict says why."

@@ -44,7 +44,7 @@ def _plugin_bound(family: Family, estimated: Array, true: Array) -> Array:
     return 2 * np.abs(np.cumsum(estimated - true, axis=1)[:, :-1]).sum(axis=1)
 
 
-class Pricing(NamedTuple):
+class DecisionRules(NamedTuple):
     """The decision rules that `risk` compares, and the cost of each (decided, true) class.
 
     With the user's own costs, ``predictive`` holds the draws by which `LinearModel.decide` decides.
@@ -207,7 +207,7 @@ def risk(
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
             matrix, draws = read_costs(costs, family, classes).T, fit._predictive_of_mean
-        pricing = Pricing(models, DrawClassifiers.of(problem), matrix, draws)
+        pricing = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
         if pointwise:
             frame = with_blank_rows(pricing.by_row(problem, design, classes), design)

@@ -12,7 +12,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import with_weight
 from pmdepth.core.values import SortedValues
 from pmdepth.diagnostics.arguments import require_interval
-from pmdepth.diagnostics.estimators import estimators
+from pmdepth.diagnostics.estimators import estimators_with_full_median
 from pmdepth.diagnostics.statistics import arviz_statistics
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import as_fit
@@ -64,7 +64,8 @@ def summary(
     -------
     pandas.DataFrame
         The columns ``predicate_median``, ``map``, ``mean`` and ``marginal_median``, then ArviZ's.
-        If there is no MAP but the trace has log densities, ``best_draw`` replaces ``map``.
+        If there is no MAP but the trace has log densities, ``best_draw`` replaces ``map``. A fit
+        with ``max_terms`` also has ``full_median``, the median that may use every term.
         Under importance weights every statistic is weighted but ``r_hat``, which is about the
         chains. Remarks print under the table, and are kept in ``attrs["notes"]``.
 
@@ -84,7 +85,7 @@ def summary(
     own = problem.data.coefficients
     names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords})
     chosen = selection(names, var_names, filter_vars, coords)
-    points, notes = estimators(problem, fit.vector)
+    points, notes = estimators_with_full_median(fit, problem, None)
     if tukey:
         joint = tukey_median(fit, progressbar=problem.progressbar)
         points["tukey_median"] = joint.vector
@@ -143,7 +144,7 @@ def _other_variables(
         try:
             asked = [x for x in posterior if any(re.search(pattern(y), str(x)) for y in asked)]
         except re.error as error:
-            raise ValueError(f"var_names is no regular expression ({error}). Mend it.") from error
+            raise ValueError(f"var_names is not a valid regular expression: {error}.") from error
     if not (asked := [x for x in asked if x in posterior.data_vars and x not in own.dims]):
         return Coefficients({}, {}), data.draws[..., :0]
     chosen = select(posterior, asked)

@@ -23,7 +23,7 @@ COLUMNS = {
     "depth_value": Column(".4f", "The depth at every threshold at once, and not only the fit's."),
     "depth_class": Column(".4f", "The least share of the draws that predicts its class on a row."),
     "differs": Column(".0f", "The number of the fit's rows that are decided against the vote."),
-    "excess_risk": Column(".4f", "The risk, less that of the best decision on each row."),
+    "excess_risk": Column(".4f", "How much more often than the vote it differs from a draw."),
     "depth_test": Column(".4f", "The depth on the test rows."),
     "differs_test": Column(".0f", "The number of test rows that are decided against the vote."),
     "excess_risk_test": Column(".4f", "The excess risk on the test rows."),

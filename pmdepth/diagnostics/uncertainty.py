@@ -8,7 +8,7 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
 from pmdepth.core.chains import Chains, MonteCarloError, slowest_predicates
-from pmdepth.core.depth import DepthSummary, set_aside, trimmed_depths
+from pmdepth.core.depth import DepthSummary, count_set_aside, trimmed_depths
 from pmdepth.diagnostics.estimators import refitted
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
@@ -51,11 +51,11 @@ def replicate_errors(
     The result is (points + 1, replicates). All share the replicates, so two can be subtracted.
     """
     design, most = problem.data.design, near_binding(problem)
-    aside, positions = set_aside(problem.delta, len(design)), summary.shallowest
+    aside, positions = count_set_aside(problem.delta, len(design)), summary.shallowest
     if aside > most // 2:
         # With many rows set aside the depth is a quantile, so a random sample of rows is used.
         sample = np.random.default_rng(0).choice(len(design), min(4 * most, len(design)), False)
-        aside, positions = set_aside(problem.delta, len(sample)), [sample] * len(positions)
+        aside, positions = count_set_aside(problem.delta, len(sample)), [sample] * len(positions)
     return np.array(
         [
             noise.replicate_errors(problem.rows(design.take(np.sort(which))), point, aside)
@@ -73,7 +73,7 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
     halves = _halves(problem)
     if halves is None:
         return None
-    aside, depths = set_aside(problem.delta, len(problem.data.design)), []
+    aside, depths = count_set_aside(problem.delta, len(problem.data.design)), []
     for fitted, scored in (halves, halves[::-1]):
         # The user has been warned about all the draws. Warnings about half would mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):

@@ -160,17 +160,15 @@ class _Wording(NamedTuple):
     def findings(self, judged: Judgement) -> list[str]:
         sentences = self.wins(judged.beaten) if len(judged.beaten) else []
         if len(better := judged.better):
-            behind = (better["depth"] > self.frame.loc[self.median, "depth"]).all()
-            where = "" if behind else " on held-out draws"
+            on_all_draws = (better["depth"] > self.frame.loc[self.median, "depth"]).all()
+            where = "" if on_all_draws else " on held-out draws"
             sentences.append(f"{self.subject} is shallower than {self.of(better.index)}{where}.")
         sentences += self.ties(judged.tied)
         if len(values := judged.tie_break):
             first, rest = self.with_values(values.iloc[:1]), self.with_values(values.iloc[1:])
-            measure = (
-                "the agreement at every threshold" if values.name == "depth_value" else "all rows"
-            )
+            where = "at every threshold" if values.name == "depth_value" else "over all rows"
             sentences.append(
-                f"Judged by {measure} ({values.name}), {first} does better than {rest}."
+                f"Judged by the agreement {where} ({values.name}), {first} does better than {rest}."
             )
         return sentences
 
@@ -251,6 +249,6 @@ def _how_to_sample_again(doubts: Doubts) -> str:
         return "Sample again, with NUTS or a better approximation."
     if doubts.chains is not None:
         return "Sample again, or drop a stuck chain."
-    if doubts.divergences:
+    if (doubts.divergences or 0) > MANY_DIVERGENCES * doubts.draws:
         return "Sample again, with a higher target_accept or a reparameterised model."
     return "Sample again, with more draws."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.chains import PROBES, Chains
-from pmdepth.core.depth import insensitive
+from pmdepth.core.depth import delta_depth
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.diagnostics.estimators import named_points
@@ -46,7 +46,7 @@ def _agreement(votes: VoteShares, decided: Mapping[str, Array], delta: float) ->
     """Return the depth, the rows against the vote and the excess risk of each named rule."""
     counted = PluralityCounts.of(votes, decided.values())
     columns = {
-        "depth": insensitive(counted.depths, delta),
+        "depth": delta_depth(counted.depths, delta),
         "differs": counted.differs.sum(axis=1),
         "excess_risk": (counted.ceiling - counted.depths).mean(axis=1),
     }
@@ -183,11 +183,11 @@ def _unlike_first(decided: Mapping[str, Array]) -> Array:
 
 def _excess_note(fit: VoteMedian) -> str:
     if fit.excess_risk <= SHARE_TIE:
-        return "The median follows the vote on every row, so the class costs no excess risk."
+        return "The median follows the vote on every row, so it has no excess risk."
     bound = "" if isinstance(fit._search, FiniteSearch) else "at most "
     return (
         f"The median disagrees with a random draw {fit.excess_risk:.4f} more often than the vote "
-        f"does. Of that excess risk, {bound}{fit.approximation_error:.4f} is owed to the class."
+        f"does. The least excess risk of any such rule is {bound}{fit.approximation_error:.4f}."
     )
 
 

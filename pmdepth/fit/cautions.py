@@ -36,18 +36,13 @@ class Doubts(NamedTuple):
 
 def cautions(problem: Problem, depth: float) -> list[str]:
     """Return warnings about chains that disagree on `Problem.subset`, and about a low depth."""
-    return worded(problem, disagreeing_chains(problem), depth)
+    return warnings_for(problem, disagreeing_chains(problem), depth)
 
 
-def disagreeing_chains(problem: Problem) -> ChainDisagreement | None:
-    """Return the chains that vote unlike the others, if there are any."""
-    about_mean = problem.predicates == "value"
+def disagreeing_chains(problem: Problem, on_values: bool = False) -> ChainDisagreement | None:
+    """Return the chains that vote unlike the others, or ``on_values`` whose predictors differ."""
+    about_mean = on_values or problem.predicates == "value"
     return chain_disagreement(problem.posterior, problem.chains, problem.subset, about_mean)
-
-
-def disagreeing_on_values(problem: Problem) -> ChainDisagreement | None:
-    """Return the chains whose linear predictors differ, even if their decisions are the same."""
-    return chain_disagreement(problem.posterior, problem.chains, problem.subset, True)
 
 
 def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
@@ -68,8 +63,8 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
     return None
 
 
-def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
-    """Return the warnings for the disagreeing chains in ``apart``, and for a low depth."""
+def warnings_for(problem: Problem, apart: ChainDisagreement | None, depth: float) -> list[str]:
+    """Return the warnings for disagreeing chains in ``apart``, too few draws or low depth."""
     texts = []
     if apart is not None:
         verb = "votes" if len(apart.chains) == 1 else "vote"
@@ -80,12 +75,21 @@ def worded(problem: Problem, apart: ChainDisagreement | None, depth: float) -> l
             f"{named(apart.chains)} got stuck, keep the rest with: "
             f"{problem.chain_selection.format(apart.others)}"
         )
+    posterior = problem.posterior
+    rank, varying = posterior.rank, np.count_nonzero(posterior.reach)
+    if len(posterior.draws) == 1:
+        texts.append("There is only one draw, which is its own median. Pass the whole posterior.")
+    elif rank < varying and rank == len(np.unique(posterior.draws, axis=0)) - 1:
+        texts.append(
+            f"The draws span only {rank} of the {varying} dimensions in which the coefficients "
+            "vary, and the median is sought within those. Take more draws."
+        )
     if depth < DEEP:
         texts.append(
             f"No deep hypothesis was found: the median's depth is {depth:.3f}, below the 1/e = "
-            f"{DEEP:.3f} that every log-concave posterior allows. The posterior has several modes "
-            "or a bent shape, or too few draws. No single model stands for it: predict with all "
-            "the draws, or see pmd.contested for the rows at fault."
+            f"{DEEP:.3f} that every log-concave posterior reaches. The posterior has several "
+            "modes or a curved ridge, or too few draws. No single model stands for it: predict "
+            "with all the draws, or see pmd.contested for the rows at fault."
         )
     return texts
 

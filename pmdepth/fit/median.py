@@ -7,7 +7,7 @@ from typing import Any, Literal
 from scipy import sparse
 
 from pmdepth.core.blocks import own_threads
-from pmdepth.core.depth import set_aside
+from pmdepth.core.depth import count_set_aside
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.cautions import cautions
 from pmdepth.fit.problem import Problem
@@ -60,7 +60,7 @@ def long_search(problem: Problem) -> str | None:
 
 
 #: The arguments that may be passed with a finished fit, since they also apply to new rows.
-OF_ANY_ROWS = ("new_groups", "errors")
+ROW_OPTIONS = ("new_groups", "errors")
 
 
 def median(
@@ -190,13 +190,13 @@ def median(
 
 @own_threads()
 def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
-    """Find the median. Warnings on chains and depth become notes; ``quietly`` issues neither."""
+    """Find the median. Its warnings are kept as notes, and with ``quietly`` are not issued."""
     if not quietly and (announcement := long_search(problem)):
         warn(announcement)
     notes, path = list(problem.data.notes), None
     with progress("Predicate median", problem.progressbar) as report:
         found = problem.solve(report)
-        if count := set_aside(problem.delta, len(problem.data.design)):
+        if count := count_set_aside(problem.delta, len(problem.data.design)):
             found = problem.trimmed(found.point, count, problem.oracle, report)
         warnings, model = cautions(problem, found.depth), scorer_at(problem, found.point)
         if problem.max_terms is not None:
@@ -223,15 +223,15 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
 
 def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
     """Return the problem behind a result, or the one that `median`'s arguments describe."""
-    if hasattr(fit, "hypothesis"):
+    if type(fit).__module__.startswith("pmdepth.votes."):
         raise ValueError(
-            "This needs draws of coefficients, and a median from votes has none. It works in "
-            "compare, depth, plot_compare, plot_votes and plot_delta; a linear rule's "
-            "coefficients are in fit.coef."
+            "This needs draws of coefficients, and a median from votes has none. What "
+            "median_from_votes returns works in compare, depth, plot_compare, plot_votes and "
+            "plot_delta; a linear rule's coefficients are in fit.coef."
         )
     if not isinstance(fit, LinearModel):
         return Problem.of(fit, **arguments)
-    if given := [x for x, value in arguments.items() if value is not None and x not in OF_ANY_ROWS]:
+    if given := [x for x, value in arguments.items() if value is not None and x not in ROW_OPTIONS]:
         raise TypeError(
             f"{listed(given)} cannot be given with a finished fit. Pass them to pmd.median, or "
             "pass the trace here instead of the fit."
@@ -239,7 +239,7 @@ def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
     if not isinstance(fit, PredicateMedian):
         raise ValueError(
             "A loaded model predicts, but depth and tables need the posterior and its rows. "
-            "Call pmd.median on the trace, and pass the loaded model as a point if you like."
+            'Call pmd.median on the trace; pmd.compare(fit, points={"old": loaded}) shows both.'
         )
     return fit._problem
 

@@ -22,7 +22,7 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
     parts = outputs.row_chunks(len(shares))
 
     def average(at: int) -> Array:
-        eta = outputs.take_whole(parts[at]).at_each(posterior.draws)
+        eta = outputs.take_dense(parts[at]).at_each(posterior.draws)
         eta = eta.reshape(-1, outputs.per_row, len(shares))
         if family.unordered:
             return softmax(eta, axis=1) @ shares

@@ -7,24 +7,25 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
 from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
 from pmdepth.core.chains import Chains
-from pmdepth.core.depth import set_aside
+from pmdepth.core.depth import require_delta
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, GroupUsage
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.outliers import MAX_RANK
-from pmdepth.core.predicates import MANY, Predicates, cells_a_row, predicates_of
+from pmdepth.core.predicates import MOST_DENSE, Predicates, cells_a_row, predicates_of
 from pmdepth.core.search import Solution, deepest
 from pmdepth.core.subset import centre, subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
 from pmdepth.core.trimming.search import deepest_trimmed
-from pmdepth.messages import listed, warn
+from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.rows import RowOptions
 from pmdepth.readers.model_data import ModelData
@@ -49,7 +50,7 @@ class MedianOptions(InputOptions):
             raise ValueError(f"predicates must be 'decision' or 'value'; got {self.predicates!r}.")
         if not isinstance(self.threshold, Real):
             raise TypeError(f"threshold must be a number; got {self.threshold!r}.")
-        set_aside(self.delta, 1)
+        require_delta(self.delta)
         RowOptions(self.offset, self.new_groups, self.errors)
         if self.max_terms is None and self.keep is not None:
             raise ValueError("keep= names terms that a small model must have. Pass max_terms= too.")
@@ -73,6 +74,14 @@ class Problem:
     max_terms: int | None = None
     keep: Any = None
 
+    def __post_init__(self) -> None:
+        size = (self.data.alone or self.data).coefficients.size
+        if size > MAX_RANK and (self.delta or self.max_terms is not None):
+            raise ValueError(
+                f"The model has {size:,} coefficients, and the limit with delta, max_terms or "
+                f"plot_terms is {MAX_RANK:,}. Leave those out."
+            )
+
     @classmethod
     def of(cls, data: Any, X: Any = None, **keywords: Any) -> Self:
         """Read the arguments of `pmdepth.median`, and check the options against the family."""
@@ -89,13 +98,8 @@ class Problem:
             family.cut(options.threshold)
         elif threshold != 0.5:
             raise ValueError(
-                f"A {family.name} model is compared at every cut at once, so threshold has no "
-                "effect. Add predicates='decision' to decide whether the mean exceeds it."
-            )
-        if found.coefficients.size > MAX_RANK and (options.delta or options.max_terms is not None):
-            raise ValueError(
-                f"The model has {found.coefficients.size:,} coefficients, and the limit with delta "
-                f"or max_terms is {MAX_RANK:,}. Leave those out."
+                f"A {family.name} model is compared by its values, so threshold has no effect. "
+                "Add predicates='decision' to decide whether the prediction exceeds it."
             )
         return cls(
             data=found,
@@ -155,16 +159,7 @@ class Problem:
 
     def solve(self, report: Report = silent) -> Solution:
         """Find the deepest point on all rows and terms; of several, that nearest the centre."""
-        posterior = self.posterior
-        rank, varying = posterior.rank, np.count_nonzero(posterior.reach)
-        if len(posterior.draws) == 1:
-            warn("There is only one draw, which is its own median. Pass the whole posterior.")
-        elif rank < varying and rank == len(np.unique(posterior.draws, axis=0)) - 1:
-            warn(
-                f"The draws span only {rank} of the {varying} coefficients' directions, "
-                "and the median is sought within them. Take more draws."
-            )
-        return deepest(posterior, self.blocks(report), self.kind, self.oracle, self.subset)
+        return deepest(self.posterior, self.blocks(report), self.kind, self.oracle, self.subset)
 
     def trimmed(
         self, start: Array, count: int, oracle: NearestPointOracle, report: Report = silent
@@ -217,7 +212,7 @@ class Problem:
         """How the rows use the coefficients, if these are many group effects; otherwise None."""
         names, design = self.data.coefficients, self.data.design
         # The searches with delta or max_terms need all the coefficients whitened.
-        if names.size <= MANY or self.delta or self.max_terms is not None:
+        if names.size <= MOST_DENSE or self.delta or self.max_terms is not None:
             return None
         counts = np.sum(design.in_blocks(lambda block: (block.matrix != 0).sum(axis=0)), axis=0)
         usage = counts[self.data.columns.layout.columns] / len(design)
@@ -231,7 +226,7 @@ class Problem:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""
         if not self.data.family.ordered:
             return None
-        first = self.subset.take_whole(np.arange(1))
+        first = self.subset.take_dense(np.arange(1))
         gaps = Predicates(first.matrix[:-1] - first.matrix[1:], -np.diff(first.offset))
         spread = self.posterior.spread(gaps)
         return gaps.take((spread.mean > 0) & ~spread.constant)
@@ -240,8 +235,13 @@ class Problem:
 def _chain_selection(data: Any) -> str:
     if not is_trace(data):
         return "draws = draws[{}]"
+    if isinstance(data, dict) and "posterior" not in data:
+        return "draws = {{name: x[{}] for name, x in draws.items()}}"
+    if not isinstance(data, Mapping | xr.DataArray):
+        return 'idata = xarray.open_datatree(path)["posterior"].isel(chain={})'
     # The prior has one chain, so selecting from the whole trace would fail.
-    if isinstance(data, Mapping) and ("prior" in data or "prior_predictive" in data):
+    has_prior = isinstance(data, Mapping) and ("prior" in data or "prior_predictive" in data)
+    if has_prior or isinstance(data, dict):
         return 'idata["posterior"] = idata["posterior"].isel(chain={})'
     return "idata = idata.isel(chain={})"
 

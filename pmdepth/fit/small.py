@@ -6,7 +6,12 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report
-from pmdepth.core.depth import row_depths, set_aside, trimmed_ceiling, trimmed_depths
+from pmdepth.core.depth import (
+    count_set_aside,
+    row_depths,
+    trimmed_ceiling,
+    trimmed_depths,
+)
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.search import Solution
@@ -130,7 +135,7 @@ def small_warnings(problem: Problem, path: TermPath) -> list[str]:
 def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoint, Solution]:
     """Choose ``size`` terms on the working rows, then find their depth on all the rows."""
     best, blocks = search.best_of_size(size), problem.blocks()
-    if count := set_aside(problem.delta, len(problem.data.design)):
+    if count := count_set_aside(problem.delta, len(problem.data.design)):
         if not best.fit.basis.shape[1]:  # There is only one point, so nothing is left to search.
             depths = row_depths(problem.posterior, blocks, problem.kind, best.point[None])[0]
             order = np.argsort(depths, kind="stable")
@@ -153,7 +158,7 @@ def _upper_bound(problem: Problem, full: Solution) -> float:
     """Return an upper bound on a small model's depth: the full median's, or else the ceiling."""
     if full.exact and problem.posterior.rank == len(full.point):
         return full.depth
-    count = set_aside(problem.delta, len(problem.data.design))
+    count = count_set_aside(problem.delta, len(problem.data.design))
     return trimmed_ceiling(problem.posterior, problem.blocks(), problem.kind, count)
 
 

@@ -89,7 +89,7 @@ class ModelInputs:
     @classmethod
     def of(cls, data: ModelData) -> ModelInputs:
         terms = data.scorer.terms
-        (table,) = data.design.select(np.arange(1)).in_blocks(Design.columns)
+        (table,) = data.design.select(np.arange(1)).in_blocks(Design.inputs)
         if terms is not None and not terms.only_copy_inputs and not absent_inputs(terms, table):
             factors = [
                 Term("", Constant(1.0), np.zeros(len(x.levels)), (x,)) for x in terms.factors

@@ -154,7 +154,7 @@ class ModelData:
     new_groups: str = "error"
     #: The draws of all the trace's variables, if there was a trace.
     posterior: xr.Dataset | None = None
-    #: After `beside`: the other models, and the data without their columns.
+    #: After `with_models`: the other models, and the data without their columns.
     others: OtherModels | None = None
     alone: ModelData | None = None
 

@@ -83,7 +83,7 @@ class OtherModel:
             eta = eta[:, self._class_order]
         elif ours.link != theirs.link or self._is_reversed:
             with np.errstate(all="ignore"):
-                mean = theirs.mean(eta)
+                mean = theirs.inverse_link(eta)
                 eta = ours.link_function.forward(1 - mean[:, ::-1] if self._is_reversed else mean)
             if np.isnan(eta).any():
                 raise ValueError(

@@ -21,7 +21,7 @@ Method: TypeAlias = Literal["exact", "refined", "random"]
 N_DIRECTIONS = 1_000
 
 #: For each rank, the most draws at which "auto" is exact, which is then as quick as "refined".
-AFFORDABLE = {3: 1_000, 4: 100}
+EXACT_BY_DEFAULT = {3: 1_000, 4: 100}
 
 #: The stages of the descent. Each has the share of the sampled directions that it works on, and the
 #: width of its smoothing at each step, in radians times the root of the rank. Wide smoothing finds
@@ -56,7 +56,7 @@ class Halfspaces(NamedTuple):
 
 
 def default_method(whitened: WhitenedDraws) -> Method:
-    return "exact" if whitened.rank <= 2 or whitened.within(AFFORDABLE) else "refined"
+    return "exact" if whitened.rank <= 2 or whitened.within(EXACT_BY_DEFAULT) else "refined"
 
 
 def depths(
@@ -132,17 +132,17 @@ def smaller_sides(differences: Array, weights: Array, tie: float, directions: Ar
 
 
 def search_directions(
-    differences: Array, weights: Array, tie: float, directions: Array, effort: int
+    differences: Array, weights: Array, tie: float, directions: Array, n_directions: int
 ) -> Halfspaces:
     """Return halfspaces of low weight, the least first, starting from ``directions``.
 
-    The number of descents grows with ``effort``. Every weight returned is an exact count for its
-    halfspace, so the first is an upper bound on the depth.
+    The number of descents grows with ``n_directions``. Every weight returned is an exact count
+    for its halfspace, so the first is an upper bound on the depth.
     """
     lengths = np.linalg.norm(differences, axis=1)
     if not (apart := lengths > tie).any():
         return smaller_sides(differences, weights, tie, directions[:1])
-    sizes = [max(int(share * effort), 2) for share, _ in STAGES]
+    sizes = [max(int(share * n_directions), 2) for share, _ in STAGES]
     # A halfspace of low weight tends to face along a long tail, or away from most draws.
     rays = unit(differences) * apart[:, None]
     tails = rays[np.argsort(-lengths)[: min(sizes[0] // 2, apart.sum())]]

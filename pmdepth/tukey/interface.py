@@ -269,7 +269,7 @@ def tukey_depth(
     details : bool, default False
         Also return the method that was used, and the direction that attains each depth.
     progressbar : bool, default True
-        Show a bar once the work has taken two seconds.
+        Show a progress bar once the search has run for 1.5 seconds.
 
     Returns
     -------

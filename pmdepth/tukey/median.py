@@ -29,7 +29,7 @@ from pmdepth.tukey.whitening import MOST_DRAWS, WhitenedDraws, unit
 RECOUNT_EFFORT = 4
 
 #: For each rank, the most draws at which an approximate median gets an exact count, in seconds.
-RECOUNTED = {3: 5_000, 4: 300}
+RECOUNTED_EXACTLY = {3: 5_000, 4: 300}
 
 #: Where there is room, the exact median is kept this many posterior standard deviations inside the
 #: deepest region, so that a program without a tolerance for ties finds the same depth.
@@ -104,7 +104,7 @@ def median_vector(draws: Array, weights: Array | None = None) -> Array:
 def find_median(
     whitened: WhitenedDraws,
     method: Method,
-    effort: int,
+    n_directions: int,
     rng: np.random.Generator,
     report: Report = silent,
 ) -> tuple[Array, float, Array, bool]:
@@ -113,18 +113,18 @@ def find_median(
     An approximate median is counted on directions that its search has not seen. Unless that count
     is exact, the depth is an upper bound.
     """
-    candidates = np.array(_candidates(whitened, method, effort, rng, report))
+    candidates = np.array(_candidates(whitened, method, n_directions, rng, report))
     if (local := whitened.near(candidates[0])) is not whitened:
         # The draws form distant groups. Search again, whitened by the group of the first result.
-        candidates = np.vstack([_candidates(local, method, effort, rng, report), candidates])
+        candidates = np.vstack([_candidates(local, method, n_directions, rng, report), candidates])
     candidates = candidates[np.sort(np.unique(candidates, axis=0, return_index=True)[1])]
     scoring = method if method == "exact" else default_method(whitened)
-    n_fresh = 0 if scoring == "exact" else RECOUNT_EFFORT * effort
+    n_fresh = 0 if scoring == "exact" else RECOUNT_EFFORT * n_directions
     fresh = random_directions(rng, n_fresh, whitened.rank)
     counted, normals = depths(whitened, candidates, scoring, fresh, report)
     best = (counted >= counted.max() - SHARE_TIE).argmax()
     depth, direction = counted[best], normals[best]
-    if scoring == "refined" and whitened.within(RECOUNTED):
+    if scoring == "refined" and whitened.within(RECOUNTED_EXACTLY):
         scoring = "exact"
         (depth,), (direction,) = depths(whitened, candidates[[best]], scoring, fresh)
     elif scoring == "refined" and len(candidates) > 1:
@@ -137,7 +137,11 @@ def find_median(
 
 
 def _candidates(
-    whitened: WhitenedDraws, method: Method, effort: int, rng: np.random.Generator, report: Report
+    whitened: WhitenedDraws,
+    method: Method,
+    n_directions: int,
+    rng: np.random.Generator,
+    report: Report,
 ) -> list[Array]:
     """Return the points to choose from, in order of preference."""
     if whitened.rank <= 1:
@@ -145,9 +149,9 @@ def _candidates(
     if method == "exact":
         white = _exact_median(whitened, report)
     elif method == "refined":
-        white = _refined_median(whitened, effort, rng, report)
+        white = _refined_median(whitened, n_directions, rng, report)
     else:
-        white = _median_on_directions(whitened, random_directions(rng, effort, whitened.rank))
+        white = _median_on_directions(whitened, random_directions(rng, n_directions, whitened.rank))
     point = whitened.restore(white)
     simple = [whitened.centre, *_median_on_spike(whitened)] if method == "refined" else []
     return [_snapped(whitened, point), point, *simple]
@@ -235,7 +239,7 @@ def _face(differences: Array) -> Array:
 
 
 def _refined_median(
-    whitened: WhitenedDraws, effort: int, rng: np.random.Generator, report: Report
+    whitened: WhitenedDraws, n_directions: int, rng: np.random.Generator, report: Report
 ) -> Array:
     """Return a deep point in whitened coordinates.
 
@@ -250,9 +254,9 @@ def _refined_median(
     bounds, gain = bands.latest_depths(points), FIRST_GAIN
     tight = bands.directions
     for done in range(REFINED_ROUNDS):
-        starts = np.vstack([tight, random_directions(rng, effort // 4 + 1, whitened.rank)])
+        starts = np.vstack([tight, random_directions(rng, n_directions // 4 + 1, whitened.rank)])
         differences = whitened.white - points[-1]
-        found = search_directions(differences, whitened.weights, whitened.tie, starts, effort)
+        found = search_directions(differences, whitened.weights, whitened.tie, starts, n_directions)
         bands.add(found.direction)
         bounds = np.minimum(bounds, bands.latest_depths(points))
         best = bounds.argmax()
@@ -271,7 +275,7 @@ def _refined_median(
             break
         along = bands.directions @ point
         slack = np.minimum(along - band.lower, band.upper - along)
-        tight = bands.directions[np.argsort(slack)[: effort // 100 + 1]]
+        tight = bands.directions[np.argsort(slack)[: n_directions // 100 + 1]]
         points.append(point)
         bounds = np.append(bounds, level)
     report(REFINED_ROUNDS, REFINED_ROUNDS)

@@ -172,7 +172,9 @@ def _recounted(
     problem: VoteProblem, rule: Candidate, best: TrimmedPoint, exact: bool, notes: list[str]
 ) -> SearchResult:
     """Report a rule as exact only if its own predictions have the depth that the search found."""
-    exact &= problem.depth(rule, len(best.aside)) >= best.depth - SHARE_TIE
+    if problem.depth(rule, len(best.aside)) < best.depth - SHARE_TIE:
+        exact = False
+        notes[0] = "The depth is not certified: rounding changed the rule's decision on some row."
     return SearchResult(rule, exact, tuple(filter(None, notes)), best.aside)
 
 
@@ -328,7 +330,7 @@ def _whitened(matrix: Array) -> tuple[Array, Array]:
 def _regression(features: Array, penalty: Array, shares: Array) -> tuple[Array, Array]:
     """Return the slopes of least cross-entropy to the shares, and a root of their covariance."""
     width, contrasts = features.shape[1], helmert(shares.shape[1])
-    free = len(contrasts)
+    free, totals = len(contrasts), shares.sum(axis=1, keepdims=True)  # Counts need not sum to 1.
 
     def loss(slopes: Array) -> float:
         fit = (shares * log_softmax(features @ slopes @ contrasts, axis=1)).sum()
@@ -337,12 +339,12 @@ def _regression(features: Array, penalty: Array, shares: Array) -> tuple[Array, 
     slopes = np.zeros((width, free))
     for _ in range(_NEWTON_STEPS):
         proba = softmax(features @ slopes @ contrasts, axis=1)
-        gradient = features.T @ (proba - shares) @ contrasts.T + penalty @ slopes
+        gradient = features.T @ (totals * proba - shares) @ contrasts.T + penalty @ slopes
         mean = proba @ contrasts.T
         curvature = np.empty((width, free, width, free))
         for one, other in zip(*np.triu_indices(free), strict=True):
             weights = proba @ (contrasts[one] * contrasts[other]) - mean[:, one] * mean[:, other]
-            block = features.T @ (features * weights[:, None]) + (one == other) * penalty
+            block = features.T @ (features * (totals * weights[:, None])) + (one == other) * penalty
             curvature[:, one, :, other] = curvature[:, other, :, one] = block
         square = curvature.reshape(width * free, -1)
         step = np.linalg.solve(square, gradient.ravel()).reshape(width, free)

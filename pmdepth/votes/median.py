@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.depth import set_aside
+from pmdepth.core.depth import count_set_aside, require_delta
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_outcomes
@@ -80,7 +80,7 @@ def median_from_votes(
         The importance weights of the draws, as in :func:`median`. They need each draw's
         predictions; shares are taken as already weighted.
     progressbar : bool, default True
-        Show a bar once the work has taken two seconds.
+        Show a progress bar once the search has run for 1.5 seconds.
 
     Returns
     -------
@@ -98,7 +98,7 @@ def median_from_votes(
     >>> fit.depth, fit.exact, fit.set_aside, fit.predict([-1, 9])
     (0.8, True, (1,), array([0, 1]))
     """
-    set_aside(delta, 1)
+    require_delta(delta)
     linear = isinstance(hypotheses, str) and hypotheses == "linear"
     shape: Any = () if is_lazy(X) else getattr(X, "shape", ())
     if linear and len(shape) == 2:
@@ -111,7 +111,7 @@ def median_from_votes(
     problem = VoteProblem(replace(frame, cells=frame.cells.copy()), shares)
     search = _choose_search(problem, hypotheses, intercept, kernel)
 
-    count = set_aside(delta, len(frame.index))
+    count = count_set_aside(delta, len(frame.index))
     with progress("Predicate median", progressbar) as report:
         found = search.deepest(count, report)
     depths = shares.depths(found.candidate.decided)
@@ -144,7 +144,7 @@ def median_from_votes(
         excess_risk=float(excess[0]),
         approximation_error=float(min(excess)),
         erm=candidates["erm"].model if "erm" in candidates else None,
-        _hypothesis=rule,
+        hypothesis=rule,
         _problem=problem,
         _search=search,
         _candidates=candidates,

@@ -26,6 +26,7 @@ class VoteShares:
     index: pd.Index  # The labels of the rows.
     predictions: Array | None = None  # (chain, draw, rows) positions of classes, if they are known.
     threshold: float | None = None  # The score above which a draw votes positive, if it was given.
+    whole_scores: bool = False  # Whether those scores were whole numbers, as counts are.
     weights: Array | None = None  # (chain, draw), unless the draws count equally.
     notes: tuple[str, ...] = ()
     doubt: str | None = None  # Why the weights are unreliable, if they are.

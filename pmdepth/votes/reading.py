@@ -45,7 +45,7 @@ def read_votes(
         trace = read_trace(votes)
         votes, notes = _variable(trace, var_name, len(index))
     elif var_name is not None:
-        raise ValueError("var_name picks a variable of a trace, and votes is none. Leave it out.")
+        raise ValueError("var_name picks a variable of a trace, and this is no trace. Drop it.")
     elif isinstance(votes, xr.DataArray) and {"draw", "sample"} & set(votes.dims):
         trace = read_trace(votes.rename("votes"))
 
@@ -60,8 +60,9 @@ def read_votes(
     if log_weights is not None:
         log_weights = beside_draws(log_weights, votes)
         importance = read_weights(log_weights, trace, predictions.shape[:2], smooth)
-        found = VoteShares.of_predictions(predictions, found.classes, index, importance.weights)
-        found, notes = replace(found, doubt=importance.doubt), notes + importance.notes
+        weighted = VoteShares.of_predictions(predictions, found.classes, index, importance.weights)
+        found = replace(weighted, whole_scores=found.whole_scores, doubt=importance.doubt)
+        notes += importance.notes
     divergences = count_divergences(trace, predictions)
     return replace(found, threshold=threshold, notes=notes, divergences=divergences)
 
@@ -71,7 +72,7 @@ def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
     if is_trace(votes) and not isinstance(votes, xr.DataArray):
         raise TypeError("votes_test is a trace. Pass one variable, as in idata.predictions['p'].")
     try:
-        vote_shares = _read(votes, frame, own.classes, None, own.threshold)
+        vote_shares = _read(votes, frame, own.classes, None, own)
     except (TypeError, ValueError) as error:
         error.add_note("Here the votes are votes_test, and X is X_test.")
         raise
@@ -87,16 +88,16 @@ def read_test_votes(votes: Any, frame: Frame, own: VoteShares) -> VoteShares:
 
 
 def _read(
-    votes: Any, frame: Frame, classes: Any, cut: float | None, fit_cut: float | None = None
+    votes: Any, frame: Frame, classes: Any, cut: float | None, of_fit: VoteShares | None = None
 ) -> VoteShares:
     """Recognise the form of the votes, and read them.
 
-    ``cut`` is the user's threshold. ``fit_cut`` is that of an earlier fit, which applies only if
-    these votes are scores.
+    ``cut`` is the user's threshold. ``of_fit`` holds the votes of an earlier fit, whose threshold
+    applies only if these votes are scores.
     """
     index, rows = frame.index, len(frame.index)
     if isinstance(votes, xr.DataArray) and {*SAMPLE_DIMS, "sample"} & set(votes.dims):
-        return _count_predictions(*_stacked(votes, frame, classes), index, cut, fit_cut)
+        return _count_predictions(*_stacked(votes, frame, classes), index, cut, of_fit)
     if isinstance(votes, xr.DataArray) and votes.ndim == 2 and _classes_first(votes, frame):
         votes = votes.T
     shape: tuple[int, ...] = getattr(votes, "shape", ())
@@ -121,7 +122,7 @@ def _read(
     if axis < last:
         class_order, classes = _class_order(labels_of(votes, last), classes)
         values = values[..., class_order]
-    return _count_predictions(values[None] if axis == 1 else values, classes, index, cut, fit_cut)
+    return _count_predictions(values[None] if axis == 1 else values, classes, index, cut, of_fit)
 
 
 def _class_order(own: pd.Index | None, classes: Any) -> tuple[Any, Any]:
@@ -204,7 +205,7 @@ def _read_shares(votes: Any, frame: Frame, classes: Any, threshold: float | None
 
 
 def _count_predictions(
-    values: Array, classes: Any, index: pd.Index, cut: float | None, fit_cut: float | None
+    values: Array, classes: Any, index: pd.Index, cut: float | None, of_fit: VoteShares | None
 ) -> VoteShares:
     """Count (chain, draw, rows) labels or scores, or (chain, draw, rows, classes) scores."""
     if not values.size:
@@ -213,14 +214,17 @@ def _count_predictions(
     real = values.dtype.kind == "f"
     if real:
         require_finite(values, "votes", [("draw", None), ("row", index)], _CURE)
+    fractional = real and values.ndim == 2 and bool((values % 1).any())
+    like_fit = of_fit is not None and of_fit.whole_scores and values.dtype.kind in "iuf"
+    fit_cut = None if of_fit is None else of_fit.threshold
     if values.ndim == 3:
         if cut is not None:
             raise ValueError("Each draw votes for its likeliest class here. Drop threshold.")
         classes = read_classes(classes, values.shape[2])
         predictions: Array = as_numbers(values, "votes").argmax(axis=2)
-    elif cut is not None or (real and (values % 1).any()):
+    elif cut is not None or fractional or like_fit:
         scores = as_numbers(values, "votes")
-        probabilities = 0 <= scores.min() <= scores.max() <= 1
+        probabilities = fractional and 0 <= scores.min() <= scores.max() <= 1
         if fit_cut is not None and probabilities and not 0 < fit_cut < 1:
             raise ValueError(
                 f"These predictions are probabilities, but the fit cut its own at "
@@ -242,7 +246,8 @@ def _count_predictions(
             raise ValueError(f"The only class is {listed(classes)}. Name them all with classes=.")
         classes = read_classes(classes, len(classes))
         predictions = positions(values, classes, "votes")
-    return VoteShares.of_predictions(predictions.astype(np.uint8).reshape(shape), classes, index)
+    found = VoteShares.of_predictions(predictions.astype(np.uint8).reshape(shape), classes, index)
+    return replace(found, whole_scores=cut is not None and not fractional)
 
 
 def _variable(trace: Trace, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:

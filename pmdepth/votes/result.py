@@ -43,6 +43,10 @@ class VoteMedian(Displayed):
         For a finite set of rules and labels ``y``, the one with the fewest errors. Otherwise None.
     notes : tuple of str
         How the depth was found, and what to be wary of.
+    hypothesis
+        The rule itself, such as the fitted tree, or the member of a finite class. A linear rule is
+        a `LinearModel` without draws, as :func:`load` gives. One of the voting draws is its
+        position among them, chain after chain.
     """
 
     depth: float
@@ -53,20 +57,11 @@ class VoteMedian(Displayed):
     approximation_error: float
     erm: Any
     notes: tuple[str, ...]
-    _hypothesis: Any
+    hypothesis: Any
     _problem: VoteProblem
     _search: HypothesisSearch
     _candidates: dict[str, Candidate]
     _outcomes: Array | None
-
-    @property
-    def hypothesis(self) -> Any:
-        """The rule itself, such as the fitted tree, or the member of a finite class.
-
-        A linear rule is a `LinearModel` without draws, as :func:`load` gives. With
-        ``hypotheses="draws"`` it is the position of the draw, counted chain after chain.
-        """
-        return self._hypothesis
 
     @property
     def classes(self) -> Array:

@@ -80,8 +80,9 @@ def test_more_coefficients_than_rows(family, rng):
 
 def test_too_few_draws_warn(family, rng):
     with pytest.warns(UserWarning, match="span only 4 of the 10|No deep") as caught:
-        pmd.median(rng.normal(size=(5, 10)), rng.normal(size=(20, 10)), family=family)
+        fit = pmd.median(rng.normal(size=(5, 10)), rng.normal(size=(20, 10)), family=family)
     assert "span only 4 of the 10" in str(caught[0].message)
+    assert str(caught[0].message) in fit.notes
     assert caught[0].filename == __file__
 
 

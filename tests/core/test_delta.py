@@ -48,7 +48,7 @@ def test_equals_brute_force(problem, aside, family):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("family", list(BEST))
 def test_the_program_alone_reaches_the_optimum(monkeypatch, seed, family):
-    monkeypatch.setattr(search, "anneal", lambda demands, allowance, start: start)
+    monkeypatch.setattr(search, "minimise_misses", lambda demands, allowance, start: start)
     monkeypatch.setattr(conflicts, "IDLE_EXCHANGES", 0)
     draws, X = two_camps(np.random.default_rng(seed), 8, draws=11)
     fit = pmd.median(draws, X, family=family, delta=0.25)

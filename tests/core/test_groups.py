@@ -14,9 +14,9 @@ GROUPS = 60
 
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
-    monkeypatch.setattr(problem, "MANY", 20)
+    monkeypatch.setattr(problem, "MOST_DENSE", 20)
     monkeypatch.setattr("pmdepth.model.table.SPARSE_DENSITY", 0.2)
-    monkeypatch.setattr("pmdepth.core.predicates.MANY", 20)
+    monkeypatch.setattr("pmdepth.core.predicates.MOST_DENSE", 20)
 
 
 def hierarchy(seed, n_draws, n_rows=400, crossed=0, common=3):
@@ -119,7 +119,7 @@ def both_ways(monkeypatch, *arguments, **options):
     fit = median(*arguments, **options)
     assert fit._problem.posterior.residuals is not None
     with monkeypatch.context() as patch:
-        patch.setattr(problem, "MANY", 10**6)
+        patch.setattr(problem, "MOST_DENSE", 10**6)
         return fit, median(*arguments, **options)
 
 
@@ -172,7 +172,7 @@ def heavy_tailed(tails, n_draws):
 @pytest.mark.parametrize("tails", ["cubed Cauchy", "wild"])
 @pytest.mark.parametrize("many", [20, 500])
 def test_heavy_tails_in_every_effect_do_not_set_the_scale(monkeypatch, family, tails, many):
-    monkeypatch.setattr(problem, "MANY", many)
+    monkeypatch.setattr(problem, "MOST_DENSE", many)
     draws, X = heavy_tailed(tails, 200)
     fit = median(draws, X, family)
     assert (fit._problem.posterior.residuals is None) == (many == 500)
@@ -195,3 +195,13 @@ def test_tails_that_cannot_be_kept_from_the_scale_are_refused():
     draws, X = heavy_tailed("wild", 200)
     with pytest.raises(ValueError, match="lighter tails"):
         median(np.hstack([draws, draws]), np.hstack([X, X]), "gaussian")
+
+
+@pytest.mark.parametrize("factor", [3.0, 0.7, -0.1])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.filterwarnings("ignore:The draws span only")
+def test_proportional_effects_stay_proportional(factor, dtype):
+    draws, X = hierarchy(0, 40)
+    draws[:, 8] = factor * draws[:, 4] + 0.5
+    point = median(draws.astype(dtype), X, "gaussian").vector
+    assert point[8] == pytest.approx(factor * point[4] + 0.5, abs=1e-5)

@@ -85,14 +85,15 @@ def test_a_series_of_steps_equals_steps_found_afresh(rng):
     assert 2 <= sum(possible) <= 6
 
 
-def test_a_solver_that_runs_out_of_time_is_not_taken_for_a_proof(monkeypatch):
+@pytest.mark.parametrize("status", [1, 2, 4])
+def test_a_solver_that_fails_or_runs_out_of_time_is_not_taken_for_a_proof(monkeypatch, status):
     def out_of_time(*_, options, **__):
         assert options["time_limit"] == nearest.TIME_LIMIT
-        return OptimizeResult(status=1, x=None)
+        return OptimizeResult(status=status, x=None, success=False)
 
     monkeypatch.setattr(nearest, "linprog", out_of_time)
     with pytest.raises(RuntimeError, match="greatest depth is unknown"):
-        nearest.roomiest_step(np.eye(2), np.ones(2))
+        nearest.any_feasible_step(np.eye(2), np.ones(2))
 
 
 def test_the_highest_of_very_many_levels_is_found(rng):

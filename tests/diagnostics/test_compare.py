@@ -190,3 +190,10 @@ def test_another_model_is_scored_at_its_own_threshold(case):
     row = pmd.compare(fit, X, y, points={"strict": strict}).loc["strict"]
     assert row["error"] == pytest.approx(np.mean(decided != y))
     assert row["depth"] == pytest.approx(((draws @ X.T > 0) == decided).mean(axis=0).min())
+
+
+def test_bare_draws_take_the_test_rows_with_their_offset(rng):
+    draws, X, offset = rng.gamma(2, size=(200, 2)), rng.normal(size=(30, 2)), rng.normal(size=30)
+    table = pmd.compare(draws, X, family="bernoulli", offset_test=offset)
+    expected = pmd.compare(pmd.median(draws, X, family="bernoulli", offset=offset))
+    pd.testing.assert_frame_equal(table, expected)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
@@ -134,21 +135,25 @@ def test_a_map_outside_the_draws_is_left_out(rng):
     assert "MAP" not in table.attrs["verdict"]
 
 
-@pytest.mark.parametrize("form", ["array", "trace", "trace with a prior"])
-def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form):
+@pytest.mark.parametrize("form", ["array", "dict", "groups", "path", "trace", "trace with a prior"])
+def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form, tmp_path):
     draws, X = rng.normal(size=(4, 200, 2)), rng.normal(size=(30, 2))
     expected = pmd.median(draws[[0, 1, 3]], X, family="gaussian").vector
     draws[2] += 40
     groups = {"posterior": arviz_base.dict_to_dataset({"b": draws}, coords={"chain": [1, 2, 3, 4]})}
     if form == "trace with a prior":
         groups["prior"] = arviz_base.dict_to_dataset({"b": draws[:1]})
-    name, data = ("draws", draws) if form == "array" else ("idata", as_trace(groups))
+    xr.DataTree.from_dict(groups).to_netcdf(path := tmp_path / "trace.nc", engine="h5netcdf")
+    name = "draws" if form in ("array", "dict") else "idata"
+    data = {"array": draws, "dict": {"b": draws}, "groups": groups, "path": path}.get(
+        form, as_trace(groups)
+    )
     with pytest.warns(UserWarning, match="Chain 2 votes") as caught:
         fit = pmd.median(data, X, family="gaussian")
     assert verdict_of(fit).startswith(
         "Verdict: do not rely on this comparison: the chains disagree"
     )
-    variables = {name: data}
+    variables = {name: data, "path": path, "xarray": xr}
     exec(str(caught[0].message).rpartition("with: ")[2], variables)
     assert pmd.median(variables[name], X, family="gaussian").vector == pytest.approx(expected)
 

@@ -312,3 +312,10 @@ def test_real_posteriors_reach_a_quarter(shared, name, size):
     depth = reference.decision_depths(draws.reshape(-1, X.shape[1]), X, fit.vector).min()
     assert fit.depth == pytest.approx(depth) and depth >= 0.25
     assert np.count_nonzero(fit.vector) <= size + 1
+
+
+def test_summary_has_the_full_median_that_the_verdict_may_name(rng):
+    draws, X = rng.gamma(2, size=(200, 3)), rng.normal(size=(30, 3))
+    table = pmd.summary(draws, X, family="gaussian", max_terms=1)
+    full = pmd.median(draws, X, family="gaussian")
+    assert table["full_median"].tolist() == pytest.approx(full.vector)

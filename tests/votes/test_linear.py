@@ -38,7 +38,7 @@ def test_class_shares_equal_brute_force(problem):
 @pytest.mark.slow
 def test_each_exact_method_alone_finds_the_best_intervals(monkeypatch, seed, branches, rows):
     """On a line, a linear rule gives each class one interval: all of those can be tried."""
-    monkeypatch.setattr(search, "anneal", lambda constraints, allowance, start: start)
+    monkeypatch.setattr(search, "minimise_misses", lambda constraints, allowance, start: start)
     monkeypatch.setattr(conflicts, "IDLE_EXCHANGES", 0)
     monkeypatch.setattr(conflicts, "TRIES", 1)
     monkeypatch.setattr(conflicts, "BRANCHES", branches)

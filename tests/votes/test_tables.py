@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import ndtr, softmax
+from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import pmdepth as pmd
@@ -41,7 +42,7 @@ def test_every_cell_of_compare(rng):
         assert table.loc[name].to_dict() == pytest.approx(expected)
     assert fit.excess_risk == table["excess_risk"].iloc[0]
     assert fit.approximation_error == table["excess_risk"].iloc[:3].min()
-    assert f"at most {fit.approximation_error:.4f} is owed" in " ".join(table.attrs["notes"])
+    assert f"is at most {fit.approximation_error:.4f}" in " ".join(table.attrs["notes"])
     assert pmd.compare(fit).loc["vote", "error"] == pytest.approx(np.mean((votes > 0.5) != y))
 
 
@@ -142,3 +143,38 @@ def test_late_arguments_are_refused_by_their_own_name(function):
 def test_the_table_says_when_rows_are_set_aside(delta):
     table = pmd.compare(pmd.median_from_votes([0.2, 0.9], np.eye(2), delta=delta))
     assert ("own worst row." in repr(table)) == bool(delta)
+
+
+def test_binomial_counts_are_fitted_as_their_single_trials(rng):
+    votes, X, _ = sample(rng, 60)
+    trials = rng.integers(1, 9, 60)
+    successes = rng.binomial(trials, ndtr(X["age"] - X["<dose>"] + 0.5))
+    fit = pmd.median_from_votes(votes, X, intercept=True, y=np.column_stack([successes, trials]))
+    rows = np.tile(np.arange(60), 2)
+    expected = LogisticRegression(C=10, tol=1e-10).fit(
+        (X / X.std(ddof=0)).iloc[rows],
+        np.repeat([1, 0], 60),
+        np.append(successes, trials - successes),
+    )
+    found = fit._candidates["fitted_to_labels"].model.vector
+    assert found[1:] * X.std(ddof=0).values == pytest.approx(expected.coef_[0], rel=0.01)
+
+
+@pytest.mark.parametrize("highest", [1, 6])
+@pytest.mark.parametrize("dtype", [int, float])
+def test_counts_on_test_rows_get_the_fits_threshold(rng, highest, dtype):
+    X = rng.normal(size=(30, 1))
+    counts = rng.poisson(np.exp(1 + X[:, 0]), size=(50, 30)).astype(dtype)
+    fit = pmd.median_from_votes(counts, X, threshold=2.5, intercept=True)
+    of_counts, of_labels = (
+        pmd.compare(fit, X, votes_test=x)["excess_risk_test"]
+        for x in (counts.clip(max=highest), (counts.clip(max=highest) > 2.5).mean(axis=0))
+    )
+    assert of_counts.tolist() == pytest.approx(of_labels.tolist())
+
+
+def test_a_loaded_kernel_rule_is_not_taken_for_draws(rng, tmp_path):
+    votes, X, _ = sample(rng, 30)
+    pmd.median_from_votes(votes, X, hypotheses="kernel").save(tmp_path / "rule.json")
+    with pytest.raises(ValueError, match="a median from votes has none"):
+        pmd.summary(pmd.load(tmp_path / "rule.json"))

@@ -25,7 +25,7 @@ SOLVES = 3000
 PROGRAMS, NODES = 40, 500
 #: The most nodes of the search by branching, in all, and the most rows that one branch may require,
 #: which Python's recursion limit restricts.
-BRANCHES, DEEPEST = 8000, 250
+BRANCHES, LONGEST_BRANCH = 8000, 250
 #: A proof is attempted only on a small problem: one with at most so many distinct rows, and at most
 #: this product of the rank and the number of rows that it may set aside (two at least).
 SMALL_ROWS, SMALL_CHOICE = 500, 64
@@ -179,7 +179,7 @@ class ConflictSearch:
 
     def _solve_node(self, held: Array, aside: list[int], spare: int, hint: Array) -> _Outcome:
         """Search depth first for a step. Failing with budget to spare proves that there is none."""
-        if self.branches <= 0 or held.sum() > DEEPEST:
+        if self.branches <= 0 or held.sum() > LONGEST_BRANCH:
             self.branches = 0
             return set()
         self.report(BRANCHES - self.branches, BRANCHES)

@@ -118,7 +118,7 @@ class DrawsProblem:
         predicates = self._rows(self.positions)
         cells = np.column_stack([predicates.matrix, predicates.offset])
         first, cost = distinct(cells.reshape(len(self.positions), -1))
-        predicates = predicates.take_whole(first)
+        predicates = predicates.take_dense(first)
         gaps = self.oracle.always_positive
         every = predicates if gaps is None else stack([predicates, gaps])
         white = dense(every.matrix) @ self.oracle.basis

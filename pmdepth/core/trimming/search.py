@@ -20,7 +20,7 @@ from pmdepth.core.search import bisect
 from pmdepth.core.trimming.conflicts import ConflictSearch
 from pmdepth.core.trimming.constraints import TOLERATED_MISS, RowConstraints, best_options
 
-#: The smoothing widths in `anneal`, relative to the median violation, and the iterations at each.
+#: The widths in `minimise_misses`, relative to the median violation, and the iterations at each.
 WIDTHS, ITERATIONS = (1.0, 0.3, 0.1, 0.03), 20
 #: A small ridge penalty on the step, which keeps it finite if the rows are linearly separable.
 STEP_PENALTY = 1e-4
@@ -108,8 +108,8 @@ def deepest_trimmed(
         best, proved, budget = _improved(problem, count, best, report)
     elif best.depth < ceiling - SHARE_TIE:
         sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
-        share = count * most // size
-        guess, _, budget = _improved(sample, share, TrimmedPoint.of(sample, share, plain), report)
+        aside = count * most // size
+        guess, _, budget = _improved(sample, aside, TrimmedPoint.of(sample, aside, plain), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
     # A refit takes a pass or two over all rows, so with many rows stop once depth stops rising.
     best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
@@ -117,7 +117,7 @@ def deepest_trimmed(
     if best.depth >= ceiling - SHARE_TIE:
         return TrimmedResult(best, True, AT_CEILING)
     if proved:
-        account = "The depth is exact: the next level is proved out of reach."
+        account = "The depth is exact: no hypothesis is deeper, by proof."
         return TrimmedResult(best, True, account)
     where = f" on a sample of {most:,} rows" if size > most else ""
     account = (
@@ -138,7 +138,7 @@ def _improved(
         if level <= floor:
             return centre
         constraints = problem.constraints(level)
-        step = anneal(constraints, count, centre)
+        step = minimise_misses(constraints, count, centre)
         return step if constraints.missed(step) <= count else None
 
     def refitted(step: Array) -> TrimmedPoint:
@@ -152,7 +152,7 @@ def _improved(
         if best.depth >= ceiling - SHARE_TIE:
             break
         constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
-        guesses = [anneal(constraints, count, start) for start in (step, centre)]
+        guesses = [minimise_misses(constraints, count, start) for start in (step, centre)]
         reached = conflicts.reach(constraints, min(guesses, key=constraints.missed))
         higher = best if reached is None else refitted(reached)
         if reached is None or higher.depth <= best.depth:
@@ -184,7 +184,7 @@ def _deeper(first: TrimmedPoint, second: TrimmedPoint) -> TrimmedPoint:
     return second if second.depth > first.depth + SHARE_TIE else first
 
 
-def anneal(constraints: RowConstraints, allowance: int, start: Array) -> Array:
+def minimise_misses(constraints: RowConstraints, allowance: int, start: Array) -> Array:
     """Minimise a smoothed count of missed rows, and stop once at most ``allowance`` are missed.
 
     A convex loss would be dominated by the farthest rows, which are the ones to set aside. This

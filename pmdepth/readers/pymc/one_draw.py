@@ -11,7 +11,7 @@ from scipy.optimize import approx_fprime
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.predicates import MANY
+from pmdepth.core.predicates import MOST_DENSE
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.readers.pymc.density import Density
@@ -106,7 +106,7 @@ def _solve(
             return placed(flat)
         if not len(flat) or not np.isfinite(miss).all():
             break
-        if len(flat) > MANY:
+        if len(flat) > MOST_DENSE:
             flat = flat - _least_step(graph, placed(flat), movable, miss)
             continue
         widths = step * (np.abs(flat) + 1e-3 * np.abs(flat).max()) + 1e-30

@@ -209,3 +209,13 @@ def test_the_call_for_a_model_that_is_not_linear(observe):
     model, _, trace = built(lambda: observe(data("x") ** 4 / (positive("k") + data("x") ** 4)))
     (fit,) = recommended(model, trace["posterior"].to_dataset(), TRAIN["x"][:, None])
     assert fit.predict([[0.2], [2.0]]).tolist() == [0, 1]
+
+
+def test_test_rows_do_not_replace_the_rows_of_a_model_with_a_given_family(rng):
+    with pm.Model() as model:
+        eta = pm.Data("rows", rng.normal(size=(30, 2))) @ pm.Normal("b", shape=2)
+        pm.Potential("fit", -pm.math.log1pexp(-eta).sum())
+    trace, options = {"b": rng.gamma(2, size=(2, 100, 2))}, {"model": model, "predictor": eta}
+    new = {"rows": rng.normal(size=(5, 2))}
+    expected = pmd.compare(pmd.median(trace, family="bernoulli", **options), new)
+    assert pmd.compare(trace, new, family="bernoulli", **options).equals(expected)

@@ -99,8 +99,10 @@ def test_rows_and_terms_can_be_set_aside_up_to_a_limit(shops, option, monkeypatc
     fit = pmd.median(few, rows, model=model, predicates="decision", **option)
     assert fit.depth == pytest.approx(pmd.depth(fit))
     monkeypatch.setattr("pmdepth.fit.problem.MAX_RANK", GROUPS)
-    with pytest.raises(ValueError, match="limit with delta or max_terms"):
+    with pytest.raises(ValueError, match="limit with delta, max_terms"):
         pmd.median(few, model=model, **option)
+    with pytest.raises(ValueError, match="or plot_terms"):
+        pmd.plot_terms(shops[-1], backend="none")
 
 
 def test_what_would_take_rows_times_groups_is_refused(shops, monkeypatch):
