@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# An expression of pytest markers, such as "not manual". Empty selects every test.
-MARKERS ?=
+# More arguments for pytest, such as "-k sql".
+ARGS ?=
 # Two workers with one BLAS thread each. A worker that has finished takes tests from the other.
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
@@ -15,7 +15,7 @@ quick: $(VENV)/.test
 	$(PYTEST) -m "not slow and not manual"
 
 test: $(VENV)/.test
-	$(PYTEST) -m "$(MARKERS)"
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
