@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, settings
 from tests import servers
 
 # The test models are tiny, so interpreting them is far quicker than compiling them. The examples
-# run in processes of their own, with PyTensor's defaults.
-os.environ["PYTENSOR_FLAGS"] = "mode=FAST_COMPILE,cxx="
+# run in processes of their own, with PyTensor's defaults. Recording where each node of a graph was
+# made would take a twentieth of the time.
+os.environ["PYTENSOR_FLAGS"] = "mode=FAST_COMPILE,cxx=,traceback__limit=0"
 
 settings.register_profile(
     "seeded",
