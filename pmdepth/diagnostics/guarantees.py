@@ -340,9 +340,10 @@ def guarantees(
         errors = ErrorRates.of(problem, fit.vector, scored, delta)
         n_classes = len(model_data.classes)
         rows |= _against_gibbs(errors, delta, n_classes)
-        rows |= _pac_bayes(divergence(problem, kl, prior), fit.vector, labelled, prob, n_classes)
+        known = divergence(problem, kl, prior)
+        rows |= _pac_bayes(known, fit.vector, labelled, prob, n_classes)
         notes.append(f"Errors are on the {where}.")
-        if labelled is not None and scored is not labelled:
+        if known and labelled is not None and scored is not labelled:
             notes.append(f"The PAC-Bayes bounds use the {describe_rows(problem, labelled)}.")
     elif test is not None or kl is not None or prior is not None:
         raise ValueError(

@@ -223,3 +223,10 @@ def test_too_few_rows_promise_nothing_of_new_ones(rng):
     assert table.loc["rows_missed", "bound"] > 1
     assert "too few" in notes["rows_missed"]
     assert "says nothing" in notes["median_shortfall"]
+
+
+def test_the_notes_say_which_rows_each_bound_uses(rng):
+    draws, X = rng.normal(1, 0.5, size=(200, 2)), rng.normal(size=(50, 2))
+    fit = pmd.median(draws, X[:30], family="bernoulli", y=X[:30, 0] > 0)
+    notes = " ".join(pmd.guarantees(fit, X[30:], kl=1.0).attrs["notes"])
+    assert "Errors are on the 20 rows" in notes and "PAC-Bayes bounds use the 30 rows" in notes
