@@ -37,7 +37,7 @@ def skewed_problem(n_rows=20_000, size=50, n_draws=4_000, classes=None):
     return draws.reshape(4, -1, size, classes) if classes else draws.reshape(4, -1, size), X
 
 
-def seconds(call, repeats=3):
+def seconds(call, repeats=3, clock=clock):
     """Return the shortest of a few runs."""
     times = []
     for _ in range(repeats):

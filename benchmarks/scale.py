@@ -1,6 +1,8 @@
 """Ten million rows from Zarr on two workers of 1 GiB, and how time grows with rows and draws."""
 
 import tempfile
+import time
+from functools import partial
 
 import dask.array as da
 from common import report, seconds, standard_problem
@@ -12,7 +14,9 @@ ROWS = 10_000_000
 
 
 def median_seconds(draws, X, repeats=1):
-    return seconds(lambda: pmd.median(draws, X, family="bernoulli", progressbar=False), repeats)
+    # This process's own processor time would leave out that of the workers.
+    median = partial(pmd.median, draws, X, family="bernoulli", progressbar=False)
+    return seconds(median, repeats, time.perf_counter)
 
 
 def growth():
