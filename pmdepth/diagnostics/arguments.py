@@ -62,6 +62,8 @@ def read_fit_and_test_rows(
     given = {name for name, value in arguments.items() if value is not None}
     without_model = "family" in given and not given & {"model", "predictor"}
     if without_model and "X" not in given and not isinstance(fit, PredicateMedian):
+        if "offset" in given and offset_test is not None:
+            raise ValueError("offset and offset_test both describe X_test here. Pass only one.")
         of_test = {"X": X_test, "y": y_test, "offset": offset_test}
         arguments = arguments | {name: x for name, x in of_test.items() if x is not None}
         X_test = y_test = offset_test = None

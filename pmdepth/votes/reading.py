@@ -14,7 +14,7 @@ from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, require_finite, unmasked
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.labels import align, is_default, labels_of, locate, match
-from pmdepth.model.outcomes import read_classes, require_few_classes
+from pmdepth.model.outcomes import class_positions, read_classes, require_few_classes
 from pmdepth.model.table import Frame, as_table, per_row
 from pmdepth.readers.traces import Trace, count_divergences, is_trace, read_trace
 from pmdepth.readers.weights import beside_draws, read_weights
@@ -215,7 +215,8 @@ def _count_predictions(
     if real:
         require_finite(values, "votes", [("draw", None), ("row", index)], _CURE)
     fractional = real and values.ndim == 2 and bool((values % 1).any())
-    like_fit = of_fit is not None and of_fit.whole_scores and values.dtype.kind in "iuf"
+    whole = values.dtype.kind in "iuf" and not fractional
+    like_fit = of_fit is not None and of_fit.whole_scores and whole
     fit_cut = None if of_fit is None else of_fit.threshold
     if values.ndim == 3:
         if cut is not None:
@@ -228,7 +229,7 @@ def _count_predictions(
         if fit_cut is not None and probabilities and not 0 < fit_cut < 1:
             raise ValueError(
                 f"These predictions are probabilities, but the fit cut its own at "
-                f"{fit_cut:g}. Pass them on the fit's scale, or as labels."
+                f"{fit_cut:g}. Pass them on the fit's scale, or as a share for each row."
             )
         cut = fit_cut if cut is None else cut
         if cut is None and not probabilities:
@@ -238,6 +239,12 @@ def _count_predictions(
                 "above what they are positive: threshold=0 for log odds."
             )
         classes, predictions = read_classes(classes, 2), scores > (0.5 if cut is None else cut)
+        as_labels = class_positions(values, classes) if like_fit else predictions
+        if (as_labels >= 0).all() and (as_labels != predictions).any():
+            raise ValueError(
+                f"These predictions could be labels, or whole numbers to cut at {cut:g} as the "
+                f"fit's were. Pass each row's share, as in (predictions > {cut:g}).mean(axis=0)."
+            )
     else:
         if classes is None:
             classes = np.sort(pd.unique((values.astype(int) if real else values).ravel()))
@@ -247,7 +254,7 @@ def _count_predictions(
         classes = read_classes(classes, len(classes))
         predictions = positions(values, classes, "votes")
     found = VoteShares.of_predictions(predictions.astype(np.uint8).reshape(shape), classes, index)
-    return replace(found, whole_scores=cut is not None and not fractional)
+    return replace(found, whole_scores=cut is not None and whole)
 
 
 def _variable(trace: Trace, name: str | None, rows: int) -> tuple[xr.DataArray, tuple[str, ...]]:

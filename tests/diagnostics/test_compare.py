@@ -197,3 +197,5 @@ def test_bare_draws_take_the_test_rows_with_their_offset(rng):
     table = pmd.compare(draws, X, family="bernoulli", offset_test=offset)
     expected = pmd.compare(pmd.median(draws, X, family="bernoulli", offset=offset))
     pd.testing.assert_frame_equal(table, expected)
+    with pytest.raises(ValueError, match="Pass only one"):
+        pmd.compare(draws, X, family="bernoulli", offset=0.0, offset_test=offset)

@@ -110,7 +110,7 @@ def test_a_slow_coefficient_on_few_rows_sets_the_effective_sample_size(rng, fami
     assert "Sample again" in verdict
 
 
-def test_a_slow_row_whose_vote_is_unanimous_does_not_matter(rng):
+def test_autocorrelation_does_not_matter_where_the_vote_is_unanimous(rng):
     draws, X = with_a_slow_coefficient(rng)
     draws[..., 3] += 20
     assert pmd.guarantees(draws, X, family="bernoulli").attrs["effective_draws"] > 2500

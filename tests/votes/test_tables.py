@@ -160,7 +160,7 @@ def test_binomial_counts_are_fitted_as_their_single_trials(rng):
     assert found[1:] * X.std(ddof=0).values == pytest.approx(expected.coef_[0], rel=0.01)
 
 
-@pytest.mark.parametrize("highest", [1, 6])
+@pytest.mark.parametrize("highest", [2, 6])
 @pytest.mark.parametrize("dtype", [int, float])
 def test_counts_on_test_rows_get_the_fits_threshold(rng, highest, dtype):
     X = rng.normal(size=(30, 1))
@@ -171,6 +171,8 @@ def test_counts_on_test_rows_get_the_fits_threshold(rng, highest, dtype):
         for x in (counts.clip(max=highest), (counts.clip(max=highest) > 2.5).mean(axis=0))
     )
     assert of_counts.tolist() == pytest.approx(of_labels.tolist())
+    with pytest.raises(ValueError, match="could be labels"):
+        pmd.compare(fit, X, votes_test=(counts > 2.5).astype(dtype))
 
 
 def test_a_loaded_kernel_rule_is_not_taken_for_draws(rng, tmp_path):
