@@ -137,6 +137,10 @@ class WeightedDraws:
         """Whether all draws weigh the same."""
         return bool(self.weights.min() == 1)
 
+    @cached_property
+    def n_distinct(self) -> int:
+        return len(np.unique(self.draws, axis=0))
+
     def spread(self, predicates: Predicates) -> Moments:
         """Return each predicate's mean, sd and rounding error, from the moments of the draws."""
         variance = np.empty(len(predicates))

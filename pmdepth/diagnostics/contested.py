@@ -82,7 +82,7 @@ def _pick_in_block(
     predicates: Predicates,
 ) -> tuple[int, Array, Array, list[int]]:
     """Return a block's number of rows, and then the results of `_pick_rows` for it alone."""
-    size = len(predicates) // predicates.per_row
+    size = predicates.n_rows
     rows = np.arange(size)
     if criteria.majority is None:  # Only rows where the median is shallow can then be listed.
         bounds = depth_bounds(posterior, kind, points[:1], predicates)[0]

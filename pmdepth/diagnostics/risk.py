@@ -207,14 +207,14 @@ def risk(
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
             matrix, draws = read_costs(costs, family, classes).T, fit._predictive_of_mean
-        pricing = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws)
+        rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
         if pointwise:
-            frame = with_blank_rows(pricing.by_row(problem, design, classes), design)
+            frame = with_blank_rows(rules.by_row(problem, design, classes), design)
             return table(frame, notes, {"bayes_risk": ".4f"})
 
         which, proba = posterior_predictive(problem, design)
-        frame = pricing.expected(design.take(which), proba)
+        frame = rules.expected(design.take(which), proba)
         some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
         notes.append(
             f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and "
@@ -223,7 +223,7 @@ def risk(
         if labelled is not None:
             if labelled.design is not design:
                 which, proba = posterior_predictive(problem, labelled.design)
-            frame["observed_risk"] = pricing.observed(labelled, which, proba)
+            frame["observed_risk"] = rules.observed(labelled, which, proba)
             partly = len(which) < len(labelled.design)
             some = f", and for bayes on {len(which):,} of them" if partly else ""
             notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")

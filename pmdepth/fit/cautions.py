@@ -35,7 +35,7 @@ class Doubts(NamedTuple):
 
 
 def cautions(problem: Problem, depth: float) -> list[str]:
-    """Return warnings about chains that disagree on `Problem.subset`, and about a low depth."""
+    """Return warnings about chains that disagree, too few draws, and a low depth."""
     return warnings_for(problem, disagreeing_chains(problem), depth)
 
 
@@ -79,7 +79,7 @@ def warnings_for(problem: Problem, apart: ChainDisagreement | None, depth: float
     rank, varying = posterior.rank, np.count_nonzero(posterior.reach)
     if len(posterior.draws) == 1:
         texts.append("There is only one draw, which is its own median. Pass the whole posterior.")
-    elif rank < varying and rank == len(np.unique(posterior.draws, axis=0)) - 1:
+    elif rank < varying and rank == posterior.n_distinct - 1:
         texts.append(
             f"The draws span only {rank} of the {varying} dimensions in which the coefficients "
             "vary, and the median is sought within those. Take more draws."

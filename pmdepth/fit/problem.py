@@ -1,5 +1,6 @@
 """The problem that `median` solves: the data that were read, and the depth to maximise."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
@@ -7,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
 
 from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array, dense, stored_width
@@ -237,7 +237,7 @@ def _chain_selection(data: Any) -> str:
         return "draws = draws[{}]"
     if isinstance(data, dict) and "posterior" not in data:
         return "draws = {{name: x[{}] for name, x in draws.items()}}"
-    if not isinstance(data, Mapping | xr.DataArray):
+    if isinstance(data, str | os.PathLike):
         return 'idata = xarray.open_datatree(path)["posterior"].isel(chain={})'
     # The prior has one chain, so selecting from the whole trace would fail.
     has_prior = isinstance(data, Mapping) and ("prior" in data or "prior_predictive" in data)

@@ -239,12 +239,14 @@ def _count_predictions(
                 "above what they are positive: threshold=0 for log odds."
             )
         classes, predictions = read_classes(classes, 2), scores > (0.5 if cut is None else cut)
-        as_labels = class_positions(values, classes) if like_fit else predictions
-        if (as_labels >= 0).all() and (as_labels != predictions).any():
-            raise ValueError(
-                f"These predictions could be labels, or whole numbers to cut at {cut:g} as the "
-                f"fit's were. Pass each row's share, as in (predictions > {cut:g}).mean(axis=0)."
-            )
+        if like_fit:
+            as_labels = class_positions(values, classes)
+            if (as_labels >= 0).all() and (as_labels != predictions).any():
+                raise ValueError(
+                    f"These predictions could be labels, or whole numbers to cut at {cut:g} as the "
+                    "fit's were. Pass each row's share, as in "
+                    f"(predictions > {cut:g}).mean(axis=0)."
+                )
     else:
         if classes is None:
             classes = np.sort(pd.unique((values.astype(int) if real else values).ravel()))

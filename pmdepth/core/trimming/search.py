@@ -105,11 +105,12 @@ def deepest_trimmed(
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
     proved, budget = False, ""
     if best.depth < ceiling - SHARE_TIE and size <= most:
-        best, proved, budget = _improved(problem, count, best, report)
+        best, proved, budget = _improved(problem, count, best, ceiling, report)
     elif best.depth < ceiling - SHARE_TIE:
         sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
         aside = count * most // size
-        guess, _, budget = _improved(sample, aside, TrimmedPoint.of(sample, aside, plain), report)
+        start = TrimmedPoint.of(sample, aside, plain)
+        guess, _, budget = _improved(sample, aside, start, sample.trimmed_ceiling(aside), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
     # A refit takes a pass or two over all rows, so with many rows stop once depth stops rising.
     best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
@@ -128,10 +129,10 @@ def deepest_trimmed(
 
 
 def _improved(
-    problem: TrimmedProblem, count: int, best: TrimmedPoint, report: Report
+    problem: TrimmedProblem, count: int, best: TrimmedPoint, ceiling: float, report: Report
 ) -> tuple[TrimmedPoint, bool, str]:
     """Return a point at least as deep as ``best``, whether it is proved best, and a budget text."""
-    floor, ceiling = best.depth, problem.trimmed_ceiling(count)
+    floor = best.depth
     centre = np.zeros(problem.constraints(floor).rank)
 
     def guess(level: float) -> Array | None:

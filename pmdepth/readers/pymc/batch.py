@@ -21,7 +21,6 @@ from pmdepth.readers.pymc.graphs import (
     SHAPE_ERRORS,
     SUMS,
     Node,
-    computed_nodes,
     dependents,
     evaluator,
     input_names,
@@ -134,7 +133,7 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
     """
     sources = {x for x in graph_inputs(outputs) if x.name in rows.axes or x.name in rows.counts}
     by_value = dependents(outputs, (x for x in sources if x.name in rows.axes))
-    reached = _reached(outputs, sources)
+    reached = dependents(outputs, sources, by_shape=True)
     tensors = [x for x in reached if isinstance(x.type, pt.TensorType)]
     shapes = evaluator([x.shape for x in tensors])
     pairs = zip(tensors, shapes(values), shapes(rows.twice(values)), strict=True)
@@ -166,15 +165,6 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
     return [frozen.get(x, x) for x in outputs]
 
 
-def _reached(outputs: list[Node], sources: set[Node]) -> set[Node]:
-    """Return the nodes that depend on the sources, be it on their values or on their shapes."""
-    found = set(sources)
-    for node in computed_nodes(outputs):
-        if not found.isdisjoint(node.owner.inputs):
-            found.add(node)
-    return found
-
-
 def _folded(node: Node) -> Node:
     """Replace a statistic by its value, unless it depends on coefficients or on other data."""
     return node if input_names([node]) else pt.constant(value_of(node, {}))
@@ -202,7 +192,8 @@ def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> boo
 def _may_mix_rows(predictor: Node, name: str) -> bool:
     """Whether some operation may combine rows of a `pm.Data` that cannot be shuffled to test it."""
     sources = {x for x in graph_inputs([predictor]) if x.name == name}
-    reached, by_value = _reached([predictor], sources), dependents([predictor], sources)
+    reached = dependents([predictor], sources, by_shape=True)
+    by_value = dependents([predictor], sources)
     for node in reached - sources:
         op = node.owner.op
         if node not in by_value:

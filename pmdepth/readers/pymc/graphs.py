@@ -153,11 +153,16 @@ def computed_nodes(outputs: Sequence[Node]) -> list[Node]:
     return [node for step in toposort(outputs) for node in step.outputs]
 
 
-def dependents(outputs: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
-    """Return the sources, and the nodes of some graphs whose values depend on any of them."""
+def dependents(
+    outputs: Sequence[Node], sources: Iterable[Node], by_shape: bool = False
+) -> set[Node]:
+    """Return the sources, and the nodes of some graphs that depend on their values.
+
+    With ``by_shape``, a node that depends only on their shapes is returned too.
+    """
     found = set(sources)
     for node in computed_nodes(outputs):
-        if not found.isdisjoint(valued_inputs(node)):
+        if not found.isdisjoint(node.owner.inputs if by_shape else valued_inputs(node)):
             found.add(node)
     return found
 
