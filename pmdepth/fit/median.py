@@ -91,6 +91,7 @@ def median(
     progressbar: bool = True,
     max_terms: int | None = None,
     keep: Any = None,
+    exclude: Any = None,
 ) -> PredicateMedian:
     """Find the single model that agrees with the most posterior mass on its worst row.
 
@@ -165,6 +166,8 @@ def median(
         result's ``exact`` says whether the choice of terms is proved best.
     keep : str or sequence of str, optional
         Terms that must stay. They count towards ``max_terms``.
+    exclude : str or sequence of str, optional
+        Terms that a model with ``max_terms`` may not use.
 
     Returns
     -------

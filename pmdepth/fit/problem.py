@@ -44,6 +44,7 @@ class MedianOptions(InputOptions):
     delta: float = 0.0
     max_terms: int | None = None
     keep: Any = None
+    exclude: Any = None
 
     def __post_init__(self) -> None:
         if self.predicates not in (None, *KINDS):
@@ -54,6 +55,10 @@ class MedianOptions(InputOptions):
         RowOptions(self.offset, self.new_groups, self.errors)
         if self.max_terms is None and self.keep is not None:
             raise ValueError("keep= names terms that a small model must have. Pass max_terms= too.")
+        if self.max_terms is None and self.exclude is not None:
+            raise ValueError(
+                "exclude= names terms that a small model may not use. Pass max_terms=."
+            )
         if isinstance(self.max_terms, bool) or not isinstance(self.max_terms, Integral | None):
             raise TypeError(f"max_terms must be a whole number; got {self.max_terms!r}.")
         if self.max_terms is not None and self.max_terms < 0:
@@ -73,6 +78,7 @@ class Problem:
     chain_selection: str
     max_terms: int | None = None
     keep: Any = None
+    exclude: Any = None
 
     def __post_init__(self) -> None:
         size = (self.data.alone or self.data).coefficients.size
@@ -110,6 +116,7 @@ class Problem:
             chain_selection=_chain_selection(data),
             max_terms=options.max_terms,
             keep=options.keep,
+            exclude=options.exclude,
         )
 
     @property
