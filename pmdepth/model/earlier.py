@@ -1,4 +1,4 @@
-"""What is needed to open the files of format versions 1 and 2, and the pickles of pmdepth 0.1.0.
+"""What is needed to open the files of format versions 1 to 3, and the pickles of pmdepth 0.1.0.
 
 The manual's page on the saved file says how those versions differ. `pmdepth.aliases` enters the
 last two definitions here under the names that the pickles use.
@@ -23,7 +23,13 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     if content["version"] == 1:
         absent = dict.fromkeys(["class_type", "untranslated", "terms", "kept_terms", "draws"])
         content = content | absent | {"version": 2, "column_dims": [], "dropped_columns": []}
-    return _from_version_2(content) if content["version"] == 2 else content
+    if content["version"] == 2:
+        content = _from_version_2(content)
+    return _from_version_3(content) if content["version"] == 3 else content
+
+
+def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
+    return content | {"version": 4}
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[Any]
 T = TypeVar("T")
 
 FORMAT = "pmdepth.median"
-VERSION = 3
+VERSION = 4
 
 #: Twice the size of the largest model's file with 1,000 draws.
 MAX_BYTES = 2**30

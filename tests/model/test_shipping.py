@@ -239,7 +239,7 @@ def test_other_spellings_of_the_file_are_no_damage(tmp_path, resave):
         ("checksum does not match", lambda text: text.replace("-1.25", "-1.26")),
         ("damaged", lambda text: text.replace("-1.25", "NaN")),
         ("no field 'sha256'", lambda text: text.replace("sha256", "sum")),
-        ("version 4.*Upgrade", lambda text: text.replace('"version": 1', '"version": 4')),
+        ("version 5.*Upgrade", lambda text: text.replace('"version": 1', '"version": 5')),
     ],
 )
 def test_damaged_and_later_files(tmp_path, message, damage):

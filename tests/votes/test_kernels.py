@@ -42,7 +42,7 @@ def test_a_gaussian_rule_is_saved(rng, tmp_path, classes):
     fit = pmd.median_from_votes(shares, X, hypotheses="kernel", classes=classes, delta=0.1)
     fit.save(path := tmp_path / "rule.json")
     loaded, expected = pmd.load(path), fit.predict(new)
-    assert json.loads(path.read_text())["version"] == 3 and set(expected) == set(classes)
+    assert json.loads(path.read_text())["version"] == 4 and set(expected) == set(classes)
     assert (loaded.depth, loaded.delta, loaded.exact) == (fit.depth, 0.1, fit.exact)
     assert loaded.classes.tolist() == classes
     for rows in (new, new.iloc[:, ::-1], new.to_numpy(), new.to_dict("records")):
