@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 from scipy import special, stats
-from scipy.optimize import linprog
+from scipy.optimize import LinearConstraint, linprog, minimize
 
 
 def decision_depths(draws, X, point, cut=0.0):
@@ -87,3 +87,53 @@ def plug_in(fit, X=None):
     inverses = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}
     higher = inverses.get(fit.link, stats.gumbel_r).cdf(eta).reshape(len(eta), -1)
     return -np.diff(higher, prepend=1, append=0)
+
+
+def distance_to_level(draws, X, predicates, centre, level):
+    """The Mahalanobis distance from a centre to the points of some depth, by SLSQP."""
+    X, count = movable(draws, X), int(np.ceil(level * len(draws) - 1e-6))
+    _, lengths, axes = np.linalg.svd(draws - draws.mean(axis=0), full_matrices=False)
+    root = (axes.T * lengths)[:, lengths > 1e-9] / len(draws) ** 0.5
+    if count > len(draws):
+        return np.inf
+    ordered = np.sort(X @ draws.T, axis=1)
+    lower, upper = ordered[:, count - 1] - 1e-10, ordered[:, -count] + 1e-10
+    if predicates == "decision":
+        lower = np.where((ordered <= 0).sum(axis=1) < count, 1e-6 * ordered.std(axis=1), -1e6)
+        upper = np.where((ordered > 0).sum(axis=1) < count, -1e-6 * ordered.std(axis=1), 1e6)
+    if (lower > upper).any():
+        return np.inf
+    scale = np.tile(ordered.std(axis=1), 2)
+    matrix = np.vstack([X @ root, -X @ root]) / scale[:, None]
+    floor = np.append(lower - X @ centre, X @ centre - upper) / scale
+    found = minimize(
+        lambda step: (step @ step / 2, step),
+        np.zeros(root.shape[1]),
+        jac=True,
+        method="SLSQP",
+        constraints=LinearConstraint(matrix, floor),
+        options={"maxiter": 500, "ftol": 1e-12},
+    )
+    return np.linalg.norm(found.x) if (matrix @ found.x - floor).min() > -1e-8 else np.inf
+
+
+def is_deepest(fit, best, draws, X, kept=(slice(None),), cut=0.0):
+    """Whether a fit has the greatest depth, ``best``, or else the greatest in its class.
+
+    Then no deeper point, on any choice of the ``kept`` rows, may be within half a standard
+    deviation of the centre. Nor may one be within 1 or 2 that gains 2 or 4 standard errors.
+    """
+    if abs(fit.depth - best) < 1e-9:
+        return True
+    centre, size = fit._problem.oracle.centre, len(draws)
+    if fit._problem.posterior.outlying.any():  # The covariance of the other draws is the metric.
+        return 0 < best - fit.depth < 2 * size**-0.5
+    if cut:  # The cut is a constant coefficient.
+        draws, X, centre = np.c_[draws, np.ones(size)], np.c_[X, [-cut] * len(X)], [*centre, 1]
+    gains = {0.5: 1 / size, 1: size**-0.5, 2: 2 * size**-0.5}
+    return fit.depth < best and all(
+        distance_to_level(draws, X[rows], fit.predicates, np.array(centre), fit.depth + gain)
+        > radius
+        for radius, gain in gains.items()
+        for rows in kept
+    )

@@ -98,20 +98,11 @@ def chain_disagreement(
     A draw votes on whether each predicate is positive, or with ``about_mean`` above its mean. The
     most deviant chain is removed, repeatedly, until the remaining chains agree.
     """
-    predicates = sampled_predicates(posterior, predicates)
-    moments = posterior.spread(predicates)
-    varying = np.flatnonzero(~moments.constant)
-    if len(chains.draws) < 2 or not len(varying):
+    if len(chains.draws) < 2:
         return None
-    cut = moments.rounding + (moments.mean if about_mean else 0)
-    predicates = Predicates(predicates.matrix, predicates.offset - cut).take(varying)
-    parts = list(row_chunks(len(predicates), chains.weights.size))
-
-    def count(at: int) -> Array:
-        votes = chains.project(predicates.take(parts[at])) > 0
-        return chains.batch_sums(votes * chains.weights, STRETCHES)
-
-    positive = np.concatenate(in_threads(count, len(parts)))
+    positive = _votes_by_stretch(posterior, chains, predicates, about_mean)
+    if not len(positive):
+        return None
     total = chains.batch_sums(chains.weights, STRETCHES)
     mass, votes = total.sum(axis=1), positive.sum(axis=2)
     sizes = mass**2 / (chains.weights**2).sum(axis=1)
@@ -132,6 +123,39 @@ def chain_disagreement(
     gap = np.abs((votes / mass)[:, apart] - rest[:, None]).max()
     labels = chains.positions
     return ChainDisagreement(labels[sorted(apart)].tolist(), labels[agreeing].tolist(), float(gap))
+
+
+def effective_size(posterior: WeightedDraws, chains: Chains, predicates: Predicates) -> float:
+    """Return a rough effective sample size of the predicates' values, from weights and mixing.
+
+    The autocorrelation time is rounded down to a power of two, so that independent draws give the
+    same result in any order.
+    """
+    positive = _votes_by_stretch(posterior, chains, predicates, True)
+    if not len(positive) or chains.weights.shape[1] < STRETCHES**2:
+        return chains.size
+    total = chains.batch_sums(chains.weights, STRETCHES)
+    time = np.median(_correlation_time(positive, total, chains.weights))
+    return chains.size / 2 ** int(np.log2(time))
+
+
+def _votes_by_stretch(
+    posterior: WeightedDraws, chains: Chains, predicates: Predicates, about_mean: bool
+) -> Array:
+    """Return the weight that votes positive, as (predicates that vary, chain, stretch)."""
+    predicates = sampled_predicates(posterior, predicates)
+    moments = posterior.spread(predicates)
+    if not len(varying := np.flatnonzero(~moments.constant)):
+        return np.empty((0, len(chains.draws), STRETCHES))
+    cut = moments.rounding + (moments.mean if about_mean else 0)
+    predicates = Predicates(predicates.matrix, predicates.offset - cut).take(varying)
+    parts = list(row_chunks(len(predicates), chains.weights.size))
+
+    def count(at: int) -> Array:
+        votes = chains.project(predicates.take(parts[at])) > 0
+        return chains.batch_sums(votes * chains.weights, STRETCHES)
+
+    return np.concatenate(in_threads(count, len(parts)))
 
 
 def _correlation_time(positive: Array, total: Array, weights: Array) -> Array:

@@ -6,12 +6,13 @@ shortest *step* from the centre, in whitened coordinates, that meets some inequa
 
 On nearly parallel inequalities a solver can cycle, or call a feasible problem infeasible. So a step
 is accepted only if it meets the inequalities, and "none" only with multipliers that combine them
-into a contradiction (Farkas's lemma). Where neither is found, HiGHS decides.
+into one inequality which no allowed step meets (Farkas's lemma). If no solver gives either, the
+search ends with an error.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -30,9 +31,15 @@ SOLVER_TOLERANCE = 1e-10
 #: zero up to rounding.
 CANCELLED = 1e-14
 
-#: A sparse problem is infeasible if no step shorter than this, in posterior standard deviations,
-#: can meet it.
+#: Where steps have no limit, HiGHS looks this far, in posterior standard deviations.
 RULED_OUT = 1e6
+
+#: A step may exceed its limit by this share, which is the accuracy of the solvers' multipliers.
+LIMIT_TIE = 1e-6
+
+#: HiGHS drops entries below 1e-9, and meets inequalities only to 1e-7. So its matrix is multiplied
+#: by `MAGNIFIED`, and what its answer still misses is solved again in each of these smaller units.
+MAGNIFIED, UNITS = 1e4, (1.0, 1e-4, 1e-8)
 
 #: The least value of a predicate that must stay positive, in its standard deviations.
 LEAST_GAP = 1e-6
@@ -45,6 +52,9 @@ TIME_LIMIT = 120.0
 
 #: daqp's infinity, and its marks for an inequality that starts out binding.
 _UNBOUNDED, _AT_UPPER, _AT_LOWER = 1e30, 1, 3
+
+#: The steps that are allowed: a greatest length, or a greatest absolute value for each entry.
+Limit: TypeAlias = float | Array
 
 
 def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None:
@@ -59,14 +69,14 @@ class ShortestSteps:
     and adds those of least slack until all hold. That saves many of the solver's iterations.
     """
 
-    def __init__(self, directions: Array) -> None:
-        self._directions = directions
+    def __init__(self, directions: Array, radius: float = np.inf) -> None:
+        self._directions, self._radius = directions, radius
         self._step, self._multipliers = np.zeros(directions.shape[1]), np.zeros(len(directions))
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
         step, multipliers, batch = self._step, self._multipliers, len(self._step) // 2
         if len(step) < WARM_START_RANK:
-            return shortest_step(self._directions, lower, upper)
+            return step_or_conflict(self._directions, lower, upper, self._radius)[0]
         working, solved = multipliers != 0, False
         while True:
             along = self._directions @ step
@@ -75,9 +85,8 @@ class ShortestSteps:
                 self._step, self._multipliers = step, multipliers
                 return step
             working[np.argsort(slack)[:batch]] = True
-            found, _, binding = step_or_conflict(
-                self._directions[working], lower[working], upper[working], multipliers[working]
-            )
+            some = self._directions[working], lower[working], upper[working]
+            found, _, binding = step_or_conflict(*some, self._radius, multipliers[working])
             if found is None:
                 return None
             step, multipliers, solved = found, np.zeros(len(lower)), True
@@ -85,10 +94,15 @@ class ShortestSteps:
 
 
 def step_or_conflict(
-    directions: Array, lower: Array, upper: Array, start: Array | float = 0.0
+    directions: Array,
+    lower: Array,
+    upper: Array,
+    radius: float = np.inf,
+    start: Array | float = 0.0,
 ) -> tuple[Array | None, Array, Array]:
     """Return the shortest step or None, the inequalities that then conflict, and the multipliers.
 
+    Inequalities also conflict if they force the step to be longer than ``radius``.
     A multiplier is negative where the lower end binds, and positive where the upper end does. The
     solver, daqp, begins with the inequalities that bind in the multipliers ``start``.
     """
@@ -110,22 +124,25 @@ def step_or_conflict(
         (_AT_LOWER * at_lower + _AT_UPPER * at_upper)[bounded].astype(np.intc),
         primal_tol=SOLVER_TOLERANCE,
         iter_limit=1_000 + 100 * rank,
+        fval_bound=min(2 * radius**2, _UNBOUNDED),
     )
     step = np.asarray(step) if np.isfinite(step).all() else np.zeros(rank)
     along = directions @ step
     slack = np.concatenate([along - lower, upper - along])
-    if status > 0 and slack.min() >= -allowed_miss(step):
+    if status > 0 and slack.min() >= -allowed_miss(step) and is_within(step, radius):
         multipliers[bounded] = details["lam"]
         return step, nothing, multipliers
     # From here on each end of a band is an inequality of its own: matrix @ step >= floor.
     ends = np.flatnonzero(np.isfinite(slack))
     source, sign = ends % len(lower), np.where(ends < len(lower), 1.0, -1.0)
     matrix, floor = directions[source] * sign[:, None], np.append(lower, -upper)[ends]
-    found, conflict = _least_distance(matrix, floor, slack[ends])
+    found, conflict = _least_distance(matrix, floor, slack[ends], radius)
     return found, np.unique(source[conflict]), multipliers
 
 
-def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | None, Array]:
+def _least_distance(
+    matrix: Array, floor: Array, slack: Array, radius: float
+) -> tuple[Array | None, Array]:
     """Return the shortest step with ``matrix @ step >= floor``, or None and a conflict.
 
     This is the least-distance method of Lawson and Hanson (1974), by non-negative least squares. It
@@ -137,17 +154,27 @@ def _least_distance(matrix: Array, floor: Array, slack: Array) -> tuple[Array | 
     while True:
         multipliers = _multipliers(matrix[working], floor[working])
         active = working[multipliers > 0]
-        if _contradicts(matrix[working], floor[working], multipliers):
+        if _contradicts(matrix[working], floor[working], multipliers, radius):
             return None, active
         step = np.linalg.lstsq(matrix[active], floor[active], rcond=CANCELLED)[0]
         slack = matrix @ step - floor
         missed = np.flatnonzero(slack < -allowed_miss(step))
-        if not len(missed):
+        if not len(missed) and is_within(step, radius):
             return step, missed
         missed = np.setdiff1d(missed, working)
         if not len(missed):
-            return any_feasible_step(matrix, floor), np.arange(len(floor))
+            return _by_other_solvers(matrix, floor, radius), np.arange(len(floor))
         working = np.append(working, missed[np.argsort(slack[missed])[:batch]])
+
+
+def _by_other_solvers(matrix: Array, floor: Array, radius: float) -> Array | None:
+    """Settle ``matrix @ step >= floor`` by PIQP, or else HiGHS, once the quick solvers fail."""
+    step, multipliers = _piqp(sparse.csr_array(matrix), floor, np.full(len(floor), np.inf), 250)
+    if _meets(matrix, floor, step, radius):
+        return step
+    if _contradicts(matrix, floor, multipliers, radius):
+        return None
+    return any_feasible_step(matrix, floor, radius)
 
 
 def _multipliers(matrix: Array, floor: Array) -> Array:
@@ -155,35 +182,58 @@ def _multipliers(matrix: Array, floor: Array) -> Array:
     system = np.vstack([matrix.T, floor / max(floor.max(), SOLVER_TOLERANCE)])
     try:
         return nnls(system, np.eye(len(system))[-1], maxiter=30 * len(floor))[0]
-    except RuntimeError:  # It ran out of iterations, which leaves the question to HiGHS.
+    except RuntimeError:  # It ran out of iterations, which leaves the question to other solvers.
         return np.zeros(len(floor))
 
 
-def _contradicts(matrix: Array, floor: Array, multipliers: Array) -> bool:
-    """Tell whether the inequalities, weighted by the multipliers, add up to a contradiction."""
-    residual = np.linalg.norm(multipliers @ matrix)
-    return bool(multipliers @ floor > 0 and residual <= CANCELLED * multipliers.sum())
+def _contradicts(matrix: Matrix, floor: Array, multipliers: Array, limit: Limit) -> bool:
+    """Tell whether the weighted sum of the inequalities is one that no allowed step meets."""
+    multipliers = np.where(np.isfinite(multipliers) & (multipliers > 0), multipliers, 0)
+    needed, direction = multipliers @ np.where(multipliers, floor, 0), multipliers @ matrix
+    if (length := np.linalg.norm(direction)) <= CANCELLED * multipliers.sum():
+        return bool(needed > 0)
+    return bool(needed > (np.abs(direction) @ limit if np.ndim(limit) else length * limit))
 
 
-def any_feasible_step(matrix: Matrix, floor: Array) -> Array | None:
-    """Ask HiGHS for any step with ``matrix @ step >= floor``. It may not be the shortest."""
-    rank = matrix.shape[1]
-    found = linprog(
-        np.append(np.zeros(rank), -1),
-        sparse.hstack([-sparse.csr_array(matrix), np.ones((len(floor), 1))]),
-        -floor,
-        bounds=[(None, None)] * rank + [(None, SOLVER_TOLERANCE)],
-        method="highs" if rank < WARM_START_RANK else "highs-ipm",
-        options={"primal_feasibility_tolerance": SOLVER_TOLERANCE, "time_limit": TIME_LIMIT},
-    )
-    if not found.success:  # The program always has a solution, so HiGHS failed or ran out of time.
-        raise RuntimeError(
-            f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
-            f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
-            "Drop columns that are nearly collinear, or use other rows or draws."
+def _meets(matrix: Matrix, floor: Array, step: Array, limit: Limit) -> bool:
+    return is_within(step, limit) and bool((matrix @ step - floor).min() >= -allowed_miss(step))
+
+
+def is_within(step: Array, limit: Limit) -> bool:
+    """Tell whether a step is allowed."""
+    size = np.abs(step) if np.ndim(limit) else np.linalg.norm(step)
+    return bool(np.all(size <= limit * (1 + LIMIT_TIE)))
+
+
+def any_feasible_step(matrix: Matrix, floor: Array, limit: Limit = np.inf) -> Array | None:
+    """Ask HiGHS for an allowed step with ``matrix @ step >= floor``. It may not be the shortest.
+
+    It maximises the least slack. If that is negative, its multipliers prove that there is no step.
+    """
+    rank, limit = matrix.shape[1], np.minimum(limit, RULED_OUT)
+    cells = sparse.hstack([-MAGNIFIED * sparse.csr_array(matrix), np.ones((len(floor), 1))])
+    step = np.zeros(rank)
+    for unit in UNITS:
+        ends = np.column_stack([-limit - step, limit - step]) / (unit * MAGNIFIED)
+        found = linprog(
+            np.append(np.zeros(rank), -1),
+            cells,
+            (matrix @ step - floor) / unit,
+            bounds=[*(ends if np.max(limit) < RULED_OUT else [(None, None)] * rank), (None, 1e-3)],
+            method="highs" if rank < WARM_START_RANK else "highs-ipm",
+            options={"time_limit": TIME_LIMIT},
         )
-    step = found.x[:-1]
-    return step if (matrix @ step - floor).min() >= -allowed_miss(step) else None
+        if not found.success:  # The program always has a solution, so HiGHS has failed.
+            break
+        if _meets(matrix, floor, step := step + unit * MAGNIFIED * found.x[:-1], limit):
+            return step
+        if _contradicts(matrix, floor, -found.ineqlin.marginals, limit):
+            return None
+    raise RuntimeError(
+        f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
+        f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
+        "Drop columns that are nearly collinear, or use other rows or draws."
+    )
 
 
 def allowed_miss(step: Array) -> float:
@@ -194,59 +244,59 @@ def allowed_miss(step: Array) -> float:
 class SparseSteps:
     """Finds the shortest step for one set of sparse directions and a series of similar bounds.
 
-    PIQP solves it. If that fails, a linear program minimises the largest violation, and its
-    multipliers may prove infeasibility. They are kept, as they often do so for the next bounds too.
+    No entry of the step may exceed its own entry of ``limits``. PIQP solves it. If that fails, a
+    linear program minimises the largest violation, and its multipliers may prove infeasibility.
+    They are kept, as they often do so for the next bounds too.
     """
 
-    def __init__(self, directions: sparse.csr_array) -> None:
-        self._directions = directions
+    def __init__(self, directions: sparse.csr_array, limits: Array) -> None:
+        self._directions, self._limits = directions, limits
         self._ends = sparse.vstack([directions, -directions], format="csr")
         self._multipliers = np.zeros(2 * directions.shape[0])
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
-        size = self._directions.shape[1]
+        directions, ends, limits = self._directions, self._ends, self._limits
         if np.all((lower <= 0) & (upper >= 0)):
-            return np.zeros(size)
+            return np.zeros(len(limits))
         lower, upper = lower - SOLVER_TOLERANCE, upper + SOLVER_TOLERANCE
         floor = np.append(lower, -upper)
-        if self._contradicts(floor):
+        if _contradicts(ends, floor, self._multipliers, limits):
             return None
-
-        def meets(step: Array) -> bool:
-            return bool((self._ends @ step - floor).min() >= -allowed_miss(step))
-
-        if meets(step := _piqp(self._directions, lower, upper, 40)[0]):
+        if _meets(ends, floor, step := _piqp(directions, lower, upper, 40, limits)[0], limits):
             return step
         # The last variable is added to every inequality, and is minimised.
-        widened = sparse.hstack([self._ends, np.ones((len(floor), 1))], format="csr")
-        roomy, self._multipliers = _piqp(widened, floor, np.full(len(floor), np.inf), 100, True)
-        if self._contradicts(floor):
+        widened = sparse.hstack([ends, np.ones((len(floor), 1))], format="csr")
+        roomy, self._multipliers = _piqp(
+            widened, floor, np.full(len(floor), np.inf), 100, np.append(limits, np.inf), True
+        )
+        if _contradicts(ends, floor, self._multipliers, limits):
             return None
-        for step in (_piqp(self._directions, lower, upper, 250)[0], roomy[:-1]):
-            if meets(step):
+        for step in (_piqp(directions, lower, upper, 250, limits)[0], roomy[:-1]):
+            if _meets(ends, floor, step, limits):
                 return step
-        return any_feasible_step(self._ends[np.isfinite(floor)], floor[np.isfinite(floor)])
-
-    def _contradicts(self, floor: Array) -> bool:
-        """Tell whether the multipliers add the inequalities up to one that no step can meet."""
-        used = self._multipliers > 0
-        residual = np.linalg.norm(self._multipliers @ self._ends)
-        return bool(self._multipliers[used] @ floor[used] > RULED_OUT * residual)
+        return any_feasible_step(ends[np.isfinite(floor)], floor[np.isfinite(floor)], limits)
 
 
 def _piqp(
-    matrix: sparse.csr_array, lower: Array, upper: Array, iterations: int, linear: bool = False
+    matrix: sparse.csr_array,
+    lower: Array,
+    upper: Array,
+    iterations: int,
+    limits: Array | None = None,
+    linear: bool = False,
 ) -> tuple[Array, Array]:
     """Return the shortest step within the bounds, and the multipliers of the lower bounds.
 
-    With ``linear``, the step's last entry is minimised instead of its length.
+    ``limits`` bounds the size of each entry. With ``linear``, the step's last entry is minimised
+    instead of its length.
     """
     import piqp  # Here, so that an installation which only scores saved models needs no solver.
 
     step, multipliers = np.zeros(matrix.shape[1]), np.zeros(len(lower))
     rows = np.isfinite(lower) | np.isfinite(upper)
     used = np.unique((matrix := matrix[rows]).indices)
-    cost, least = np.zeros(len(used)), np.full(len(used), -np.inf)
+    most = np.full(len(used), np.inf) if limits is None else limits[used]
+    cost, least = np.zeros(len(used)), -most
     solver = piqp.SparseSolver()
     settings = solver.settings
     settings.eps_abs, settings.eps_rel, settings.max_iter = SOLVER_TOLERANCE, 0, iterations
@@ -256,7 +306,8 @@ def _piqp(
         settings.eps_duality_gap_rel = 1e-4
     squares = sparse.identity(len(used), format="csc") * (not linear)
     inequalities = sparse.csc_matrix(matrix[:, used])
-    solver.setup(squares, cost, G=inequalities, h_l=lower[rows], h_u=upper[rows], x_l=least)
+    bounds = {"h_l": lower[rows], "h_u": upper[rows], "x_l": least, "x_u": most}
+    solver.setup(squares, cost, G=inequalities, **bounds)
     solver.solve()
     step[used], multipliers[rows] = solver.result.x, solver.result.z_l
     return step, multipliers
@@ -267,25 +318,45 @@ class NearestPointOracle:
     """Finds the point ``centre + basis @ step`` with the shortest step that meets given bands.
 
     Every point must keep the predicates ``always_positive`` above zero, such as the gaps between
-    ordered cutpoints, and those that are ``fixed`` at zero.
+    ordered cutpoints, and those that are ``fixed`` at zero. No step is longer than ``radius``.
+
+    With many group effects a length grows with their number. So ``limits`` then gives the greatest
+    size of each entry of a step, as a multiple of ``radius``.
     """
 
     basis: Matrix
     centre: Array
     always_positive: Predicates | None = None
     fixed: Predicates | None = None
+    radius: float = np.inf
+    limits: Array | None = None
 
     @classmethod
     def of(
         cls, posterior: WeightedDraws, centre: Array, always_positive: Predicates | None
     ) -> Self:
         """Return the oracle for all the hypotheses that a posterior allows."""
-        if (residuals := posterior.residuals) is None:
-            return cls(posterior.basis, centre, always_positive)
-        own = sparse.diags_array(residuals.sd, format="csr")
-        basis = sparse.hstack([sparse.csr_array(posterior.basis), own], format="csr")
-        fixed = Predicates(residuals.sums, -residuals.totals)
-        return cls(basis, centre, always_positive, fixed)
+        oracle = cls(posterior.basis, centre, always_positive)
+        if (residuals := posterior.residuals) is not None:
+            own, common = sparse.diags_array(residuals.sd, format="csr"), posterior.basis.shape[1]
+            oracle = replace(
+                oracle,
+                basis=sparse.hstack([sparse.csr_array(posterior.basis), own], format="csr"),
+                fixed=Predicates(residuals.sums, -residuals.totals),
+                # The common coefficients together keep within a length of `radius`.
+                limits=np.append(np.full(common, max(common, 1) ** -0.5), np.ones(len(centre))),
+            )
+        if not (required := oracle.always_positive or oracle.fixed):
+            return oracle
+        # The centre must be allowed itself, so that there is a point within every radius.
+        allowed = oracle(required.take(slice(0)))(Band(np.empty(0), np.empty(0)))
+        return oracle if allowed is None else replace(oracle, centre=allowed)
+
+    def reaches(self, point: Array) -> bool:
+        """Tell whether a point in the span of a dense basis is within the radius."""
+        scale = np.linalg.norm(self.basis, axis=1) + 1e-300
+        gap = (point - self.centre) / scale
+        return is_within(np.linalg.lstsq(self.basis / scale[:, None], gap)[0], self.radius)
 
     def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:
         """Return a function that finds the nearest point within any bands on these predicates."""
@@ -297,9 +368,13 @@ class NearestPointOracle:
         sd = np.sqrt((white * white).sum(axis=1))
         sd[sd == 0] = 1
         if isinstance(white, np.ndarray):
-            shortest_step: Callable[..., Array | None] = ShortestSteps(white / sd[:, None])
+            shortest_step: Callable[..., Array | None] = ShortestSteps(
+                white / sd[:, None], self.radius
+            )
         else:
-            shortest_step = SparseSteps(sparse.diags_array(1 / sd, format="csr") @ white)
+            assert self.limits is not None
+            limits = min(self.radius, RULED_OUT) * self.limits
+            shortest_step = SparseSteps(sparse.diags_array(1 / sd, format="csr") @ white, limits)
         least, zeros = LEAST_GAP * sd[len(predicates) :][: len(gaps)], np.zeros(len(fixed))
 
         def find(band: Band) -> Array | None:

@@ -34,7 +34,7 @@ class Solution(NamedTuple):
 
     point: Array
     depth: float
-    exact: bool = True  # Whether no point is deeper, by proof.
+    exact: bool = True  # Whether no point of the class is deeper, by proof.
     set_aside: tuple[Any, ...] = ()  # The labels of the rows that the depth leaves out.
     notes: tuple[str, ...] = ()
 
@@ -83,59 +83,84 @@ def bisect(
 def deepest(
     posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, oracle: Oracle, start: Predicates
 ) -> Solution:
-    """Return the deepest point on all the rows that the oracle can find.
+    """Return the deepest point on all the rows that the oracle can find."""
+    return Search(posterior, blocks, kind, start).deepest(oracle)
 
-    The search is solved on a working set of predicates, which begins as ``start``. Its level
-    bounds the depth from above. A pass over all the rows then either finds that the point
-    reaches that level everywhere, which proves it deepest, or adds the shallowest predicates.
+
+class Search:
+    """The search on a working set of predicates, which begins as ``start`` and only grows.
+
+    A depth on the working set bounds that on all the rows from above.
     """
-    rank = posterior.basis.shape[1]
-    affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
-    # Few group effects end up constrained by any row, so the batch grows slowly with their number.
-    batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
-    batch = min(batch, affordable)
-    working, added = (
-        _WorkingSet([], []),
-        sampled_predicates(posterior, start).take(slice(affordable)),
-    )
-    level, point, known = 1.0, posterior.origin, None
-    while len(added):
-        working.predicates.append(added)
-        working.counts.append(kind.tally(posterior, added))
-        level, point = working.solve(oracle, working.depth(point), level)
-        of_block = partial(_missed_in_block, posterior, kind, point, level, batch)
-        known, missed = blocks.scan(of_block, known, partial(_shallowest, batch))
-        added = _shallowest(batch, missed).predicates
 
-    # The point reaches `level` on every row, so recount only if no working predicate is at `level`.
-    if (depth := working.depth(point)) > level + SHARE_TIE:
-        depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
-    return Solution(point, float(depth))
+    def __init__(
+        self, posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, start: Predicates
+    ) -> None:
+        self._posterior, self._blocks, self._kind = posterior, blocks, kind
+        rank = posterior.basis.shape[1]
+        affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
+        # Rows end up constraining few group effects, so the batch grows slowly with their number.
+        batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
+        self._batch = min(batch, affordable)
+        self._predicates: list[Predicates] = []
+        self._counts: list[DrawCounts] = []
+        self._add(sampled_predicates(posterior, start).take(slice(affordable)))
 
+    def deepest(self, oracle: Oracle) -> Solution:
+        """Return the deepest point on all the rows that the oracle can find.
 
-class _WorkingSet(NamedTuple):
-    """The predicates that the oracle has been given so far, and their counts, in batches."""
+        The oracle's best point on the working set is checked in a pass over all the rows. Either it
+        reaches its level everywhere, which proves it deepest, or the shallowest predicates join.
+        """
+        posterior, kind, blocks, batch = self._posterior, self._kind, self._blocks, self._batch
+        level, point, known = 1.0, posterior.origin, None
+        while True:
+            level, point = self._solve(oracle, self.depth_at_most(point), level)
+            of_block = partial(_missed_in_block, posterior, kind, point, level, batch)
+            known, missed = blocks.scan(of_block, known, partial(_shallowest, batch))
+            if not len(added := _shallowest(batch, missed).predicates):
+                break
+            self._add(added)
 
-    predicates: list[Predicates]
-    counts: list[DrawCounts]
+        # The point reaches `level` everywhere, so recount only if no working predicate is at it.
+        if (depth := self.depth_at_most(point)) > level + SHARE_TIE:
+            depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
+        return Solution(point, float(depth))
 
-    def solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
+    def may_reach(self, oracle: Oracle, level: float) -> bool:
+        """Tell whether the oracle reaches a level on the working set, as it must on all rows."""
+        if ((band := self._band(level)).lower > band.upper).any():
+            return False
+        return oracle(stack(self._predicates))(band) is not None
+
+    def depth_at_most(self, point: Array) -> float:
+        """Return a point's depth on the working set."""
+        pairs = zip(self._predicates, self._counts, strict=True)
+        return min(counts.depth(rows.at(point)).min(initial=1) for rows, counts in pairs)
+
+    def _add(self, predicates: Predicates) -> None:
+        self._predicates.append(predicates)
+        self._counts.append(self._kind.tally(self._posterior, predicates))
+
+    def _band(self, level: float) -> Band:
+        return Band(*np.concatenate([counts.band(level) for counts in self._counts], axis=1))
+
+    def _solve(self, oracle: Oracle, likely: float, at_most: float) -> tuple[float, Array]:
         """Return the highest level and its point. The levels from ``likely`` up are tried first."""
-        predicates = stack(self.predicates)
+        predicates = stack(self._predicates)
         find = oracle(predicates)
-        slack = np.concatenate([counts.slack for counts in self.counts])
-        inset = np.concatenate([counts.inset for counts in self.counts])
+        slack = np.concatenate([counts.slack for counts in self._counts])
+        inset = np.concatenate([counts.inset for counts in self._counts])
 
         def consistent(level: float, inside: bool = False) -> Array | None:
-            band = Band(*np.concatenate([counts.band(level) for counts in self.counts], axis=1))
-            band = band.narrowed(inset) if inside else band
+            band = self._band(level).narrowed(inset) if inside else self._band(level)
             point = None if (band.lower > band.upper).any() else find(band)
             # A pass over all rows allows the full slack, so it never adds these predicates again.
             holds = point is not None and band.widened(slack / 2).holds(predicates.at(point)).all()
             return point if holds else None
 
         for least in (likely - SHARE_TIE, 0):
-            every = (counts.levels(least, at_most) for counts in self.counts)
+            every = (counts.levels(least, at_most) for counts in self._counts)
             levels = [each[(least <= each) & (each < at_most)] for each in every]
             level, point = highest_level(np.concatenate([*levels, [at_most]]), consistent)
             if level >= least:
@@ -143,10 +168,6 @@ class _WorkingSet(NamedTuple):
         # The nearest point is on the boundary of the deepest set. Prefer one in its interior.
         within = consistent(level, inside=True) if inset.any() else None
         return level, point if within is None else within
-
-    def depth(self, point: Array) -> float:
-        pairs = zip(self.predicates, self.counts, strict=True)
-        return min(counts.depth(rows.at(point)).min(initial=1) for rows, counts in pairs)
 
 
 def _shallowest(limit: int, parts: list[ScoredPredicates]) -> ScoredPredicates:

@@ -7,7 +7,7 @@ Each row gets a hash of its predicates' values at one point, and the smallest ha
 from functools import partial
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import Blocks, LocalBlocks, in_threads
@@ -64,7 +64,7 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     """
     if posterior.residuals is not None:  # No subset of the rows has every group.
         return posterior.origin + posterior.residuals.middle
-    predicates = sampled_predicates(posterior, predicates)
+    predicates = _with_unused_coefficients(posterior, sampled_predicates(posterior, predicates))
     moments = posterior.spread(predicates)
     varying = np.flatnonzero(~moments.constant)
     if not len(varying):
@@ -85,6 +85,15 @@ def centre(posterior: WeightedDraws, predicates: Predicates) -> Array:
     normal = design.T @ design + ridge * np.eye(posterior.rank)
     target = (median - matrix @ posterior.origin) / width
     return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
+
+
+def _with_unused_coefficients(posterior: WeightedDraws, predicates: Predicates) -> Predicates:
+    """Give each coefficient that a sample of the rows misses, as of a small group, its own row."""
+    unused = np.flatnonzero(abs(predicates.matrix).sum(axis=0) == 0)
+    if len(predicates) + predicates.per_row <= _size(posterior) or not len(unused):
+        return predicates
+    own = sparse.eye_array(len(posterior.origin), format="csr")[unused]
+    return stack([predicates.take(slice(None)), Predicates(own, np.zeros(len(unused)))])
 
 
 def _size(posterior: WeightedDraws) -> int:

@@ -224,8 +224,8 @@ def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
     why = "since the search with delta did not find the deepest model"
     if exact:
         why = (
-            "which is sought only within the span of the draws and among hypotheses that do not "
-            "sit exactly on a row's cut"
+            "which is sought only near the posterior's centre, within the span of the draws, and "
+            "among hypotheses that do not sit exactly on a row's cut"
         )
     deeper = depths.index[depths > depths.iloc[0] + SHARE_TIE]
     return [f"{name} is deeper than the median, {why}." for name in deeper]
@@ -267,8 +267,8 @@ def compare(
         is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
         print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
         whether the median matters, which is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
-        the estimators that may be shipped, and is empty if the draws cannot be relied on.
-        The guide :doc:`/how-to/trust` describes each row and column.
+        the estimators that may be shipped. It is empty if none is deep, or if the draws cannot be
+        relied on. The guide :doc:`/how-to/trust` describes each row and column.
 
     Warns
     -----

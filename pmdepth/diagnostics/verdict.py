@@ -132,13 +132,12 @@ def verdict(
         )
     if judged is not None:
         sentences += words.findings(judged)
-    ship = [] if judged is None or reasons else judged.ship
+    ship = [] if judged is None or reasons or shallow else judged.ship
     if ship:
-        start = "Predict with all the draws if you can; otherwise ship" if shallow else "Ship"
         either = ("", "either ", "any of ")[min(len(ship), 3) - 1]
-        sentences.append(f"{start} {either}{words.of(ship, 'or')}.")
+        sentences.append(f"Ship {either}{words.of(ship, 'or')}.")
     else:
-        sentences.append(_how_to_sample_again(doubts))
+        sentences.append(_how_to_sample_again(doubts) if reasons else "Predict with all the draws.")
     if small and ship and "predicate_median" not in ship:
         sentences.append(
             "If only a small model will do, pmd.plot_terms shows what each term gains."

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from scipy import sparse
 
 from pmdepth.core.blocks import own_threads
-from pmdepth.core.depth import count_set_aside
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.cautions import cautions
 from pmdepth.fit.problem import Problem
@@ -81,7 +80,7 @@ def median(
     errors: ErrorHandling = "raise",
     y: Any = None,
     map_point: Any = None,
-    threshold: float = 0.5,
+    threshold: float | None = None,
     predicates: Literal["decision", "value"] | None = None,
     delta: float = 0.0,
     log_weights: Any = None,
@@ -95,9 +94,10 @@ def median(
 ) -> PredicateMedian:
     """Find the single model that agrees with the most posterior mass on its worst row.
 
-    The result is the exact maximiser of depth on the given rows and draws (Algorithms 2 and 4 of
-    Gilad-Bachrach and Burges, 2013). Depth is the least share, on any row, of the draws that agree
-    with a model. Of the deepest models, this is the one nearest a robust centre of the posterior.
+    Depth is the least share, on any row, of the draws that agree with a model. The result is its
+    exact maximiser (Algorithms 2 and 4 of Gilad-Bachrach and Burges, 2013) within half a posterior
+    standard deviation of a robust centre, and of several the nearest. The search goes further only
+    for a gain beyond Monte Carlo error, and the result is never shallower than the posterior mean.
 
     Parameters
     ----------
@@ -137,8 +137,9 @@ def median(
         The response on ``X``. It does not affect the median; the tables use it for their scores.
     map_point : array or dict, optional
         A MAP for the tables to show, instead of the one that they find from the model.
-    threshold : float, default 0.5
-        A decision is positive where the inverse link of the linear predictor exceeds this.
+    threshold : float, optional
+        A decision is positive where the inverse link of the linear predictor exceeds this. For a
+        classifier it is 0.5 by default. Decisions on a regression need one.
     predicates : {"decision", "value"}, optional
         Whether a hypothesis must agree with draws on its decision, the default for classifiers,
         or on its value, that is at every threshold at once.
@@ -199,8 +200,6 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
     notes, path = list(problem.data.notes), None
     with progress("Predicate median", problem.progressbar) as report:
         found = problem.solve(report)
-        if count := count_set_aside(problem.delta, len(problem.data.design)):
-            found = problem.trimmed(found.point, count, problem.oracle, report)
         warnings, model = cautions(problem, found.depth), scorer_at(problem, found.point)
         if problem.max_terms is not None:
             path = term_path(problem, found, problem.max_terms, report)

@@ -12,19 +12,20 @@ import numpy as np
 from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, Blocks, Report, silent
-from pmdepth.core.chains import Chains
-from pmdepth.core.depth import require_delta
-from pmdepth.core.draws import WeightedDraws
+from pmdepth.core.chains import Chains, effective_size
+from pmdepth.core.depth import count_set_aside, require_delta
+from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.groups import COMMON_SHARE, MOST_COMMON, GroupUsage
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.layout import Layout
 from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.outliers import MAX_RANK
 from pmdepth.core.predicates import MOST_DENSE, Predicates, cells_a_row, predicates_of
-from pmdepth.core.search import Solution, deepest
+from pmdepth.core.region import AT_THE_MEAN, RADIUS, deepest_inside
+from pmdepth.core.search import Search, Solution
 from pmdepth.core.subset import centre, subset
 from pmdepth.core.trimming.draws_problem import DrawsProblem
-from pmdepth.core.trimming.search import deepest_trimmed
+from pmdepth.core.trimming.search import TrimmedPoint, deepest_trimmed, seems_to_reach
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.rows import RowOptions
@@ -39,7 +40,7 @@ KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
 class MedianOptions(InputOptions):
     """How to read the input, and what depth to maximise. `pmdepth.median` describes each field."""
 
-    threshold: float = 0.5
+    threshold: float | None = None
     predicates: str | None = None
     delta: float = 0.0
     max_terms: int | None = None
@@ -49,7 +50,7 @@ class MedianOptions(InputOptions):
     def __post_init__(self) -> None:
         if self.predicates not in (None, *KINDS):
             raise ValueError(f"predicates must be 'decision' or 'value'; got {self.predicates!r}.")
-        if not isinstance(self.threshold, Real):
+        if not isinstance(self.threshold, Real | None):
             raise TypeError(f"threshold must be a number; got {self.threshold!r}.")
         require_delta(self.delta)
         RowOptions(self.offset, self.new_groups, self.errors)
@@ -97,11 +98,17 @@ class Problem:
                 "this function takes those of pmd.median."
             )
         options = MedianOptions(**keywords)
-        found, threshold = read(data, X, options), float(options.threshold)
+        found = read(data, X, options)
         family = found.family
+        threshold = 0.5 if options.threshold is None else float(options.threshold)
         predicates = options.predicates or ("decision" if family.classifies else "value")
         if family.classifies or predicates == "decision":
-            family.cut(options.threshold)
+            family.cut(threshold)
+            if options.threshold is None and not family.classifies:
+                raise ValueError(
+                    f"A decision on a {family.name} model is whether its prediction exceeds a "
+                    "threshold, which has no default. Pass threshold=, in the response's units."
+                )
         elif threshold != 0.5:
             raise ValueError(
                 f"A {family.name} model is compared by its values, so threshold has no effect. "
@@ -165,15 +172,50 @@ class Problem:
         return predicates_of(layout, design.matrix, design.offset, np.eye(layout.outputs))
 
     def solve(self, report: Report = silent) -> Solution:
-        """Find the deepest point on all rows and terms; of several, that nearest the centre."""
-        return deepest(self.posterior, self.blocks(report), self.kind, self.oracle, self.subset)
+        """Find the deepest point near the centre, on all terms; of several, the nearest."""
+        posterior, mean = self.posterior, self.posterior.origin
+        count = count_set_aside(self.delta, len(self.data.design))
+        search = Search(posterior, self.blocks(report), self.kind, self.subset)
+
+        def within(radius: float) -> NearestPointOracle:
+            return replace(self.oracle, radius=radius)
+
+        def deepest(radius: float) -> Solution:
+            found = search.deepest(within(radius))
+            return self.trimmed(found.point, count, within(radius), report) if count else found
+
+        def may_reach(radius: float, level: float) -> bool:
+            if count:
+                return seems_to_reach(self._trimmable(within(radius), report), count, level)
+            return search.may_reach(within(radius), level)
+
+        size = partial(effective_size, posterior, self.chains, self.subset)
+        best = deepest_inside(posterior, deepest, may_reach, size)
+        # The mean of a very skewed posterior can lie outside the radius. It is always a candidate.
+        if not count and search.depth_at_most(mean) > best.depth + SHARE_TIE:
+            other = search.deepest(lambda predicates: lambda band: mean)
+        elif count and not within(RADIUS).reaches(mean):
+            other = self._named(TrimmedPoint.of(self._trimmable(self.oracle, report), count, mean))
+        else:
+            return best
+        deeper = other.depth > best.depth + SHARE_TIE
+        return other._replace(exact=best.exact, notes=(AT_THE_MEAN,)) if deeper else best
 
     def trimmed(
         self, start: Array, count: int, oracle: NearestPointOracle, report: Report = silent
     ) -> Solution:
         """Seek the deepest point on all but ``count`` rows. ``oracle`` must allow ``start``."""
+        best, exact, account = deepest_trimmed(
+            self._trimmable(oracle, report), count, start, report
+        )
+        return self._named(best)._replace(exact=exact, notes=(account,))
+
+    def _named(self, best: TrimmedPoint) -> Solution:
+        return Solution(best.point, best.depth, set_aside=tuple(self.data.design.index[best.aside]))
+
+    def _trimmable(self, oracle: NearestPointOracle, report: Report) -> DrawsProblem:
         design = self.data.design
-        rows = DrawsProblem(
+        return DrawsProblem(
             self.posterior,
             self.kind,
             oracle,
@@ -181,8 +223,6 @@ class Problem:
             np.arange(len(design)),
             self.subset.per_row,
         )
-        best, exact, account = deepest_trimmed(rows, count, start, report)
-        return Solution(best.point, best.depth, exact, tuple(design.index[best.aside]), (account,))
 
     @cached_property
     def oracle(self) -> NearestPointOracle:

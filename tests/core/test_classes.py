@@ -24,7 +24,7 @@ def test_multiclass_median_equals_a_linear_program_on_all_pairs(seed, classes):
     fit = pmd.median(draws.reshape(31, 2, classes), X, family="categorical")
     each = np.eye(classes)
     pairs = np.vstack([np.kron(X, each[b] - each[a]) for a, b in combinations(range(classes), 2)])
-    assert fit.depth == pytest.approx(reference.best_decision_depth(draws, pairs))
+    assert reference.is_deepest(fit, reference.best_decision_depth(draws, pairs), draws, pairs)
     eta = X @ fit.coef["coef"].values
     np.testing.assert_array_equal(fit.predict(), eta.argmax(axis=1))
     each = softmax(X @ draws.reshape(31, 2, classes), axis=2)
@@ -39,9 +39,8 @@ def test_ordinal_median_equals_a_linear_program_and_keeps_its_cutpoints_in_order
     trace = {"b": slopes[None], "c": cuts[None]}
     fit = pmd.median(trace, X, coef="b", cutpoints="c", family="ordinal")
     rows = np.vstack([np.hstack([X, np.tile(-unit, (25, 1))]) for unit in np.eye(3)])
-    assert fit.depth == pytest.approx(
-        reference.best_decision_depth(np.hstack([slopes, cuts]), rows)
-    )
+    draws = np.hstack([slopes, cuts])
+    assert reference.is_deepest(fit, reference.best_decision_depth(draws, rows), draws, rows)
     assert (np.diff(fit.coef["c"]) > 0).all()
     up_to = expit(fit.coef["c"].values - (X @ fit.coef["b"].values)[:, None])
     each = np.diff(expit(cuts[:, None] - (slopes @ X.T)[..., None]), prepend=0, append=1)

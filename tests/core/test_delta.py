@@ -41,7 +41,7 @@ def test_equals_brute_force(problem, aside, family):
     fit = pmd.median(draws, X, family=family, delta=aside / len(X))
     best = max(BEST[family](draws, X[kept]) for kept in choices(len(X), aside))
     assert fit.exact
-    assert fit.depth == pytest.approx(best)
+    assert reference.is_deepest(fit, best, draws, X, choices(len(X), aside))
     assert fit.depth == pytest.approx(np.sort(COUNT[family](draws, X, fit.vector))[aside])
 
 

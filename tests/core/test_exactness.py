@@ -22,13 +22,14 @@ thresholds = st.sampled_from([0.5, 0.1, 0.73])
 def test_decision_median_equals_enumeration(problem, threshold):
     fit = pmd.median(*problem, family="bernoulli", threshold=threshold)
     best = reference.best_decision_depth_by_enumeration(*problem, logit(threshold))
-    assert fit.depth == pytest.approx(best)
+    assert reference.is_deepest(fit, best, *problem, cut=logit(threshold))
 
 
 @given(problems(), thresholds)
 def test_decision_median_equals_linear_program(problem, threshold):
     fit = pmd.median(*problem, family="bernoulli", threshold=threshold)
-    assert fit.depth == pytest.approx(reference.best_decision_depth(*problem, logit(threshold)))
+    best = reference.best_decision_depth(*problem, logit(threshold))
+    assert reference.is_deepest(fit, best, *problem, cut=logit(threshold))
     assert fit.depth == pytest.approx(
         reference.decision_depths(*problem, fit.vector, logit(threshold)).min()
     )
@@ -37,7 +38,7 @@ def test_decision_median_equals_linear_program(problem, threshold):
 @given(problems())
 def test_value_median_equals_linear_program(problem):
     fit = pmd.median(*problem, family="gaussian")
-    assert fit.depth == pytest.approx(reference.best_value_depth(*problem))
+    assert reference.is_deepest(fit, reference.best_value_depth(*problem), *problem)
     assert fit.depth == pytest.approx(reference.value_depths(*problem, fit.vector).min())
 
 
@@ -59,7 +60,7 @@ def test_rows_outside_the_first_working_set_are_honoured(rng, monkeypatch, shape
     draws, X = cloud(rng, shape, 61, 4), rng.normal(size=(1500, 4))
     fit = pmd.median(draws, X, family=family)
     best = reference.best_value_depth if family == "gaussian" else reference.best_decision_depth
-    assert fit.depth == pytest.approx(best(draws, X))
+    assert reference.is_deepest(fit, best(draws, X), draws, X)
     assert fit.depth == pmd.depth(fit)
 
 

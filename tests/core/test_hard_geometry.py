@@ -46,8 +46,9 @@ def test_how_far_out_some_draws_lie_changes_no_depth(seed, family, count, far, s
     change = np.array([[1, shift, 0], [0, 1, 0], [0, 0, 1]])
     fit = pmd.median(distant @ np.linalg.inv(change).T, X @ change, family=family, offset=0.3)
     assert fit.depth == pytest.approx(plain_depth(family, distant, X, change @ fit.vector, 0.3))
-    # Among very many outliers the deepest point may lie between the two groups, at their mercy.
-    assert fit.depth == pytest.approx(best, abs=1e-9 if count < 100 else 0.02)
+    # Among very many outliers the deepest point may lie between the two groups, and the search
+    # doubles its radius twice only for a gain of four standard errors.
+    assert fit.depth == pytest.approx(best, abs=1e-9 if count < 100 else 2 * 400**-0.5)
 
 
 def test_the_mean_still_includes_an_outlier(rng):
@@ -80,7 +81,8 @@ def test_nearly_parallel_rows_reach_the_linear_programs_depth(seed, digits):
     X = np.repeat(rng.normal(size=(rng.integers(1, size + 1), size)), 6, axis=0)
     X += 10.0**-digits * rng.normal(size=X.shape)
     fit = pmd.median(draws, X, family="gaussian")
-    assert fit.depth >= reference.best_value_depth(draws, X) - 1e-9
+    best = reference.best_value_depth(draws, X)
+    assert fit.depth > best or reference.is_deepest(fit, best, draws, X)
     assert fit.depth <= reference.value_depths(draws, X, fit.vector, 2e-8).min() + 1e-9
 
 

@@ -303,3 +303,12 @@ def test_chains_in_two_modes_are_named_though_they_decide_alike(rng):
     with pytest.warns(UserWarning, match="Chain 3 votes differently"):
         table = pmd.compare(draws, rows, family="bernoulli")
     assert table.attrs["verdict"].endswith("drop a stuck chain.")
+
+
+@pytest.mark.parametrize("modes", [3, 5])
+def test_nothing_is_shipped_from_between_the_modes(rng, modes):
+    corners = np.eye(modes)[rng.integers(modes, size=(2, 500))]
+    draws = corners + 0.01 * rng.normal(size=corners.shape)
+    table = pmd.compare(draws, rng.normal(size=(200, modes)), family="gaussian")
+    assert table["depth"].iloc[:3].max() < 1 / np.e
+    assert table.attrs["ship"] == []

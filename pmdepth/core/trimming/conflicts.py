@@ -1,8 +1,8 @@
 """Choosing the rows to set aside, from *conflicts*: small sets of rows that no step meets together.
 
 One row of every conflict must be set aside. HiGHS chooses those rows by a binary integer program;
-each choice is then either met by a step or yields new conflicts. Unlike a big-M program this puts
-no bound on the coefficients, so infeasibility is a proof for all hypotheses.
+each choice is then either met by a step or yields new conflicts. Unlike a big-M program this adds
+no bound of its own on the coefficients, so infeasibility is a proof for all allowed steps.
 
 Where rows allow several classes, a conflict rules out few choices, and that program would need very
 many. Branching on one missed row at a time solves the same problem in far fewer steps.
@@ -45,8 +45,8 @@ class ConflictSearch:
     ``held`` marks the (rows, options) that a step is required to meet.
     """
 
-    def __init__(self, rank: int, allowance: int, report: Report) -> None:
-        self.all_solves = max(min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2), 10)
+    def __init__(self, rank: int, allowance: int, report: Report, share: float = 1.0) -> None:
+        self.all_solves = max(int(share * min(SOLVES, 100 * SOLVES // max(rank, 1) ** 2)), 10)
         self.solves, self.programs, self.nodes = self.all_solves, PROGRAMS, NODES
         self.branches, self.allowance, self.report = BRANCHES, allowance, report
         #: Whether the last level asked for was shown to be out of reach.

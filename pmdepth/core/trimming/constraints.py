@@ -31,6 +31,7 @@ class RowConstraints:
     option: Array  # (inequalities,): the flat position of each one's option, in rising order.
     open: Array  # (rows, options): which options exist. One with no inequalities always holds.
     cost: Array  # (rows,): how many identical data rows each one stands for.
+    radius: float = np.inf  # The greatest length of a step.
 
     @property
     def rank(self) -> int:
@@ -85,7 +86,9 @@ class RowConstraints:
             working = np.append(working, new)
             directions = np.vstack([directions, self._directions(new)])
             no_upper = np.full(len(working), np.inf)
-            step, conflict, _ = step_or_conflict(directions, self.floor[working], no_upper)
+            step, conflict, _ = step_or_conflict(
+                directions, self.floor[working], no_upper, self.radius
+            )
             if step is None:
                 return None, np.unique(self.option[working[conflict]])
             slack = self.slack(step)

@@ -83,6 +83,7 @@ class DrawsProblem:
             owner[source],
             possible[:, None],
             np.append(cost, cost.sum()),
+            self.oracle.radius,
         )
 
     def _bands(self, level: float) -> Array:
@@ -116,7 +117,7 @@ class DrawsProblem:
         at the centre. They end with entries for the gaps between cutpoints, if there are any.
         """
         predicates = self._rows(self.positions)
-        cells = np.column_stack([predicates.matrix, predicates.offset])
+        cells = np.column_stack([dense(predicates.matrix), predicates.offset])
         first, cost = distinct(cells.reshape(len(self.positions), -1))
         predicates = predicates.take_dense(first)
         gaps = self.oracle.always_positive

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import log_expit
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Report
+from pmdepth.core.blocks import Report, silent
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.search import bisect
 from pmdepth.core.trimming.conflicts import ConflictSearch
@@ -32,6 +32,8 @@ REFITS = 20
 IMPROVEMENTS = 30
 #: Past so many rows, or cells of their inequalities, guesses are made on a sample of the rows.
 SAMPLE_ROWS, SAMPLE_CELLS = 5_000, 2**22
+#: `seems_to_reach` has this share of the usual budget of quadratic programs.
+BRIEF = 0.05
 
 AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
 
@@ -102,13 +104,11 @@ def deepest_trimmed(
     """Seek the deepest point on all but ``count`` rows. It is never shallower than ``plain``."""
     size, ceiling = len(problem), problem.trimmed_ceiling(count)
     best = TrimmedPoint.of(problem, count, plain)
-    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
-    proved, budget = False, ""
+    sample, aside = _sampled(problem, count)
+    most, proved, budget = len(sample), False, ""
     if best.depth < ceiling - SHARE_TIE and size <= most:
         best, proved, budget = _improved(problem, count, best, ceiling, report)
     elif best.depth < ceiling - SHARE_TIE:
-        sample = problem.take(np.sort(np.random.default_rng(0).choice(size, most, replace=False)))
-        aside = count * most // size
         start = TrimmedPoint.of(sample, aside, plain)
         guess, _, budget = _improved(sample, aside, start, sample.trimmed_ceiling(aside), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
@@ -118,7 +118,7 @@ def deepest_trimmed(
     if best.depth >= ceiling - SHARE_TIE:
         return TrimmedResult(best, True, AT_CEILING)
     if proved:
-        account = "The depth is exact: no hypothesis is deeper, by proof."
+        account = "The depth is exact: no hypothesis of the class is deeper, by proof."
         return TrimmedResult(best, True, account)
     where = f" on a sample of {most:,} rows" if size > most else ""
     account = (
@@ -126,6 +126,27 @@ def deepest_trimmed(
         f"budget of {budget}. No hypothesis exceeds {ceiling:.4f}."
     )
     return TrimmedResult(best, False, account)
+
+
+def seems_to_reach(problem: TrimmedProblem, count: int, level: float) -> bool:
+    """Tell whether a brief search finds a point of this depth on all but ``count`` rows."""
+    problem, count = _sampled(problem, count)
+    if level > problem.trimmed_ceiling(count) + SHARE_TIE:
+        return False
+    constraints = problem.constraints(level)
+    guess = minimise_misses(constraints, count, np.zeros(constraints.rank))
+    return (
+        ConflictSearch(constraints.rank, count, silent, BRIEF).reach(constraints, guess) is not None
+    )
+
+
+def _sampled(problem: TrimmedProblem, count: int) -> tuple[TrimmedProblem, int]:
+    """Return as many of the rows as guesses are made on, and how many of those to set aside."""
+    size, most = len(problem), max(min(SAMPLE_ROWS, SAMPLE_CELLS // problem.cells), 2)
+    if size <= most:
+        return problem, count
+    which = np.sort(np.random.default_rng(0).choice(size, most, replace=False))
+    return problem.take(which), count * most // size
 
 
 def _improved(
@@ -202,17 +223,29 @@ def minimise_misses(constraints: RowConstraints, allowance: int, start: Array) -
         found = minimize(
             _smoothed, step / width, (constraints, width), "L-BFGS-B", jac=True, options=options
         )
-        step = found.x * width
+        step = width * found.x * _shortening(found.x, constraints.radius / width)
         if (missed := constraints.missed(step)) < least:
             best, least = step, missed
     return best
 
 
+def _shortening(step: Array, radius: float) -> float:
+    """Return the factor that brings a step within the radius."""
+    length = float(np.linalg.norm(step))
+    return radius / length if length > radius else 1.0
+
+
 def _smoothed(scaled: Array, constraints: RowConstraints, width: float) -> tuple[float, Array]:
-    """Return the smoothed cost of the missed rows, and its gradient."""
-    log_holds = log_expit(constraints.slack(scaled * width) / width)
+    """Return the smoothed cost of the missed rows, and its gradient.
+
+    A step that is too long is judged by the point where it leaves the radius.
+    """
+    factor = _shortening(scaled, constraints.radius / width)
+    log_holds = log_expit(constraints.slack(factor * scaled * width) / width)
     by_option = constraints.by_option(log_holds, np.add, 0.0)
     met = np.exp(by_option) * best_options(by_option) * constraints.cost[:, None]
-    weights = met.ravel()[constraints.option] * np.expm1(log_holds)
+    gradient = constraints.gradient(met.ravel()[constraints.option] * np.expm1(log_holds))
+    if factor < 1:
+        gradient = factor * (gradient - scaled * (scaled @ gradient) / (scaled @ scaled))
     loss = constraints.cost.sum() - met.sum() + STEP_PENALTY * scaled @ scaled / 2
-    return loss, constraints.gradient(weights) + STEP_PENALTY * scaled
+    return loss, gradient + STEP_PENALTY * scaled
