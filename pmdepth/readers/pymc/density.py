@@ -1,6 +1,7 @@
 """A model's log density on its training data."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,8 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import ancestors, rewrite_graph
+from pytensor.graph import Constant, ancestors, graph_inputs, rewrite_graph
+from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.rewriting.math import local_div_switch_sink, local_mul_switch_sink
 
 from pmdepth.core.arrays import Array
@@ -60,9 +63,13 @@ class Density:
         return [x for x in model.free_RVs if x in used]
 
     def log_density(self, jacobian: bool) -> Node:
-        """Return the log density as a function of the unconstrained variables."""
+        """Return the log density as a function of the unconstrained variables.
+
+        It is in double precision, even if the model is not, since rounding would hide its slope.
+        """
         terms = [*self.variables, *self.model.observed_RVs, *self.model.potentials]
-        return rewrite_pregrad(self.graphs.copy([self.model.logp(terms, jacobian=jacobian)])[0])
+        graph = self.graphs.copy([self.model.logp(terms, jacobian=jacobian)])[0]
+        return rewrite_pregrad(_in_double_precision(graph))
 
     def draws(self) -> dict[str, Array]:
         """Return the draws of the free variables, chains joined and laid out as in the model."""
@@ -88,6 +95,32 @@ class Density:
         graphs = self.graphs.copy(self.model.replace_rvs_by_values([self.model[x] for x in names]))
         values = batch_evaluator(graphs, points)({**self.data, **points})
         return dict(zip(names, values, strict=True))
+
+
+def _in_double_precision(output: Node) -> Node:
+    """Rebuild a graph with doubles wherever it has singles. Its inputs keep their names."""
+    doubles: dict[Node, Node] = {}
+    for x in graph_inputs([output]):
+        if getattr(x, "dtype", None) == "float32":
+            kind = x.type.clone(dtype="float64")
+            constant = isinstance(x, Constant)
+            doubles[x] = kind.make_constant(x.data.astype(float)) if constant else kind(name=x.name)
+    for step in toposort([output]):
+        op, inputs = step.op, [doubles.get(x, x) for x in step.inputs]
+        single = any(getattr(x, "dtype", None) == "float32" for x in step.outputs)
+        if not single and inputs == step.inputs:
+            continue
+        if isinstance(op, HasInnerGraph):  # A loop fixes the types of its inputs.
+            pairs = zip(inputs, step.inputs, strict=True)
+            inputs = [old if new is old else new.astype(old.dtype) for new, old in pairs]
+        elif single and operation(step.outputs[0]) == "Cast":
+            doubles[step.outputs[0]] = inputs[0].astype("float64")
+            continue
+        elif getattr(op, "dtype", None) == "float32":  # Such as a sum, which names its result's.
+            op = copy(op)
+            op.dtype = "float64"
+        doubles.update(zip(step.outputs, op.make_node(*inputs).outputs, strict=True))
+    return doubles.get(output, output)
 
 
 def gradients(log_density: Node, variables: list[Node]) -> list[Node]:

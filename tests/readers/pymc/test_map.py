@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
@@ -244,3 +245,27 @@ def test_a_mode_is_left_out_if_an_unrecognised_scale_lies_outside_its_draws():
     table = table_of({"s": positive() / 2, "z": normal(6)}, model)
     assert "map" not in table
     assert "'s' lies outside the draws" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("likelihood", ["normal", "poisson", "laplace", "ordered"])
+def test_a_model_in_single_precision_has_the_mode_of_its_twin_in_double(likelihood):
+    rng, modes = np.random.default_rng(0), []
+    rows = np.c_[np.ones(3000), rng.normal(size=(3000, 2))].astype("f4")
+    centre = np.array([7.0, 0.1, -0.2]) if likelihood != "ordered" else np.array([0.0, 1, -1])
+    y = rng.poisson(np.exp(rows @ centre))
+    grades = np.digitize(rows @ centre + rng.logistic(size=3000), [-1, 1])
+    draws = centre + rng.normal(0, 1e-3 if likelihood == "poisson" else 0.05, (*SAMPLES, 3))
+    for kind in ("float64", "float32"):
+        with pytensor.config.change_flags(floatX=kind), pm.Model() as model:
+            eta = pm.Data("rows", rows.astype(kind)) @ pm.Normal("b", 0, 10, shape=3)
+            if likelihood == "poisson":
+                pm.Poisson("y", pt.exp(eta), observed=y)
+            elif likelihood == "ordered":
+                pm.OrderedLogistic("y", eta, np.array([-1, 1], kind), observed=grades)
+            else:
+                family = pm.Normal if likelihood == "normal" else pm.Laplace
+                family("y", eta, 1, observed=np.log(y).astype("f4"))
+            table = table_of({"b": draws.astype(kind)}, model)
+        assert "map" in table, (kind, table.attrs["notes"])
+        modes.append(table["map"])
+    np.testing.assert_allclose(*modes, atol=2e-5)
