@@ -115,13 +115,3 @@ def test_perfect_separation_and_unanimous_votes(family, rng):
     assert fit.depth == 1
     if family == "bernoulli":
         np.testing.assert_allclose(fit.predict_proba()[:, 1], X[:, 0] > 0, atol=0.01)
-
-
-@pytest.mark.parametrize("family", ["gaussian", "poisson", "beta"])
-def test_a_decision_on_a_regression_needs_a_threshold(rng, family):
-    draws, X = rng.normal(size=(50, 2)), rng.normal(size=(9, 2))
-    with pytest.raises(ValueError, match="threshold="):
-        pmd.median(draws, X, family=family, predicates="decision")
-    assert (
-        pmd.median(draws, X, family=family, predicates="decision", threshold=0.5).threshold == 0.5
-    )

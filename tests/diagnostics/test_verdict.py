@@ -312,3 +312,13 @@ def test_nothing_is_shipped_from_between_the_modes(rng, modes):
     table = pmd.compare(draws, rng.normal(size=(200, modes)), family="gaussian")
     assert table["depth"].iloc[:3].max() < 1 / np.e
     assert table.attrs["ship"] == []
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "beta"])
+def test_a_decision_on_a_regression_needs_a_threshold(rng, family):
+    draws, X = rng.normal(size=(50, 2)), rng.normal(size=(9, 2))
+    with pytest.raises(ValueError, match="threshold="):
+        pmd.median(draws, X, family=family, predicates="decision")
+    assert (
+        pmd.median(draws, X, family=family, predicates="decision", threshold=0.5).threshold == 0.5
+    )
