@@ -41,6 +41,9 @@ NOTABLE_MISS = 0.1
 #: Outcomes are compared in up to this many bins of the predicted mean, one for every so many rows.
 OUTCOME_BANDS, ROWS_IN_A_BAND = 5, 20
 
+#: The residuals of a response that has no mean are clipped at this multiple of their median size.
+WINSORISED_AT = 2.0
+
 
 class InputShift(NamedTuple):
     """How far an input has moved, and its design column that moved most, with both its means."""
@@ -140,6 +143,10 @@ def outcome_checks(
     kept = ~np.concatenate([design.blank for design in blocks])
     scored = [design.take(~design.blank) for design in blocks if not design.blank.all()]
     means, outcomes = np.concatenate(list(map(predictive.mean, scored))), outcomes[kept]
+    if not predictive.draws.has_mean:
+        # The tails are symmetric, so outcomes with clipped residuals have the location as a mean.
+        most = WINSORISED_AT * np.median(abs(outcomes - means))
+        outcomes = outcomes.clip(means - most, means + most)
     trials = outcomes.sum(axis=1) if family.classifies else np.ones(len(means))
     n_bands = int(np.clip(len(means) // ROWS_IN_A_BAND, 1, OUTCOME_BANDS))
     shown = range(means.shape[1])[-1 if means.shape[1] == 2 else 0 :]

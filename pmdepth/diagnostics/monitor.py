@@ -13,7 +13,7 @@ from pmdepth.messages import joined, listed
 from pmdepth.model.labels import without_labels
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
-from pmdepth.model.predictive import table_of_totals
+from pmdepth.model.predictive import Interval, table_of_totals
 from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
@@ -96,7 +96,12 @@ def monitor(
             f" A row is contested if no class has {MAJORITY:.0%} of the vote, and against the vote "
             f"if another class leads the median's by more than {CLEAR_LEAD:g}."
         )
-    if outcomes:
+    if outcomes and not draws.has_mean:
+        note += (
+            " The response has no mean. For an outcome, fit is the average location, and new is "
+            "the average outcome after winsorising the residuals."
+        )
+    elif outcomes:
         note += " For an outcome, fit is the expected mean and new is the observed one."
     advice = " ".join(alarms) or "The new rows look like those of the fit: keep using the model."
     # This raises no alert: new rows tend to be more contested than those the posterior has seen.
@@ -146,12 +151,14 @@ def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[dri
     y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
 
     def plausible(marked: Array, total: float) -> bool:
-        if classes is not None:
+        if classes is not None or not predictive.draws.has_mean:
             return False
         try:
             simulating = fit._predictive_of(observed=True)
             own = fit._read(simulating.model, X, options)[0]
-            totals = table_of_totals(simulating, own, pd.Series(marked), 0.999, True)
+            totals = table_of_totals(
+                simulating, own, pd.Series(marked), Interval(0.999, True, simulating)
+            )
         except ValueError:  # The distribution of an observation is not known.
             return False
         low, high = totals.filter(like="eti").loc[True]

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.coefficients import SAMPLE_DIMS
+from pmdepth.model.intervals import names_of_ends, read_ci_prob
 
 #: ArviZ needs this many draws in a chain to estimate their autocorrelation.
 MIN_CHAIN_LENGTH = 4
@@ -102,12 +103,15 @@ def arviz_statistics(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         found = arviz_stats.summary(posterior, sample_dims=[*SAMPLE_DIMS], fmt="xarray", **options)
     frame = found["coef"].transpose("position", "summary").to_pandas().rename_axis(columns=None)
+    # ArviZ cuts the probability in an interval's name to a whole percentage.
+    ci_prob, ci_kind = read_ci_prob(ci_prob), ci_kind or rcParams["stats.ci_kind"]
+    theirs = [name for name in frame if name.startswith(ci_kind)]
+    frame = frame.rename(columns=dict(zip(theirs, names_of_ends(ci_prob, ci_kind), strict=False)))
     if weights is None or not np.ptp(weights):
         return frame
 
     # ArviZ takes the quantiles of ess_tail from rcParams, whatever interval is asked for.
     tail_prob, shares, rows = rcParams["stats.ci_prob"], weights / weights.sum(), []
-    ci_prob, ci_kind = ci_prob or tail_prob, ci_kind or rcParams["stats.ci_kind"]
     spread = [name for name in frame if name == "sd" or name.startswith(ci_kind)]
     for values in np.moveaxis(draws, -1, 0):
         cells = _error_columns(values, shares, tail_prob) if "r_hat" in frame else {}

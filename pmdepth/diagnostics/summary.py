@@ -18,6 +18,7 @@ from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import as_fit
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
+from pmdepth.model.intervals import how_to_sample_more, read_ci_prob, too_few_draws, widest_interval
 from pmdepth.model.labels import locate
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.points import as_vector
@@ -51,7 +52,7 @@ def summary(
     var_names, filter_vars, coords, kind, ci_prob, ci_kind
         As in ``arviz.summary``. None stands for the value in ArviZ's ``rcParams``. The table shows
         the coefficients, unless ``var_names`` names other variables of the trace, such as a scale.
-        An estimator that gives those no value is blank.
+        An estimator that gives those no value is blank, as is an interval with too few draws.
     round_to : int, str or None, default "auto"
         Decimals, or significant figures as in "3g"; None takes ``rcParams["stats.round_to"]``.
         "auto" rounds only what is displayed, and "none" rounds nothing.
@@ -98,6 +99,11 @@ def summary(
         draws = np.concatenate([draws, their_draws], axis=-1)
     frame = pd.DataFrame({name: point[chosen] for name, point in points.items()})
     statistics = arviz_statistics(draws[..., chosen], weights, kind, ci_prob, ci_kind)
+    ci_prob, shares = read_ci_prob(ci_prob), problem.posterior.weights
+    ends, widest = [x for x in statistics if x.endswith(("_lb", "_ub"))], widest_interval(shares)
+    if ends and ci_prob > widest:
+        statistics.loc[np.ptp(draws[..., chosen], axis=(0, 1)) > 0, ends] = np.nan
+        notes.append(too_few_draws(ci_prob, shares, widest, how_to_sample_more(ci_prob)))
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(np.array(names.labels, dtype=object)[chosen].tolist())
 

@@ -9,6 +9,8 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
+from pmdepth.model.expressions import Input
+from pmdepth.model.families import POLE_TIE
 from pmdepth.model.joint import joined
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_costs
@@ -83,6 +85,8 @@ class ExportedOutputs:
                 f'its expected response is not known, because {reason}. Ask for "prediction", '
                 f"which rests on {family.location}"
             )
+        if name == "expected" and not draws.has_mean:
+            return f'{family.why_no_mean}. Ask for "prediction", which is its location'
         return None
 
     def _named(self, probabilities: list[Any]) -> dict[str, Any]:
@@ -117,17 +121,20 @@ class ExportedOutputs:
             each = translator.draw_predictors(slopes, draws.weights, True)
             others = zip(model.parameters.items(), each[model.n_outputs :], strict=True)
             auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
+            signs = [f("sign", each[0])] if model.family.link_function.decreasing else []
             each = _inverse_link(translator, each[: model.n_outputs])
-            means = translator.averages(
-                [model.family.response_mean(x, draws.auxiliary | auxiliary, f) for x in each]
-            )
+            each = [model.family.response_mean(x, draws.auxiliary | auxiliary, f) for x in each]
+            means = translator.averages(each + signs)
+            if signs:  # Draws on both sides of the link's pole have no mean.
+                across = f("less", f("abs", means[1]), 1 - POLE_TIE)
+                means = [f("where", across, np.nan, means[0])]
         if model.classes is None or model.family.unordered:
             return means
         # Each mean is the probability of lying above one cutpoint, and a class lies between two.
         return [*(f("subtract", *pair) for pair in pairwise([1.0, *means])), means[-1]]
 
     def _unfamiliar(self, translator: Translator, predictor: Any) -> Any:
-        """Return 1 where the predictor varies more between draws than on any of the fit's rows."""
+        """Return 1 on the rows that `Predictive.unfamiliar` marks, and 0 on the others."""
         draws, f = self.draws, translator.apply
         assert draws is not None and draws.profile is not None
         slopes = draws.slopes(self.model.columns.layout, translator.terms)
@@ -139,7 +146,12 @@ class ExportedOutputs:
         largest = f("maximum", *variances) if len(variances) > 1 else variances[0]
         if translator.has_exposure:  # Nothing is uncertain on a row without exposure.
             largest = f("where", f("greater", predictor, -np.inf), largest, 0.0)
-        return f("greater", largest, (draws.profile.largest_spread * (1 + SPREAD_TIE)) ** 2)
+        flags = [f("greater", largest, (draws.profile.largest_spread * (1 + SPREAD_TIE)) ** 2)]
+        for name, (low, high) in draws.ranges.items():
+            if name in translator.terms.numbers:
+                value = translator.value(Input(name))
+                flags += [f("less", value, float(low)), f("greater", value, float(high))]
+        return f("greater", f("add", *flags), 0.0) if len(flags) > 1 else flags[0]
 
 
 def class_texts(classes: Array) -> list[str]:

@@ -1,22 +1,27 @@
 """Choosing a small subset of the draws, saved with a median, that predicts like all of them."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import with_weight
+from pmdepth.fit.moved_rows import MOST_MOVED_COLUMNS, ROWS_MOVED, along_each_column, harder_rows
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
+from pmdepth.model.intervals import OUTSIDE_OF_SUBSET, widest_interval
 from pmdepth.model.joint import can_join, joined, joint_design
 from pmdepth.model.profiles import private_profile
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.scorer import Scorer
+from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.model_terms import explained_terms
 
 #: The fewest draws that are kept for intervals, and the fewest over which a mean is taken.
@@ -26,6 +31,9 @@ FEWEST_KEPT, SHORTEST_PREFIX = 256, 16
 #: deviations, in a regression's mean; relative, in a positive mean; and relative, in a total over
 #: rows. They are stricter than the documented aims, since a new row may have a larger error.
 PROBABILITY_ERROR, SD_ERROR, RELATIVE_ERROR, TOTAL_ERROR = 0.015, 0.1, 0.1, 0.01
+
+#: The error allowed in a total over the few rows that are moved along one column.
+MOVED_TOTAL_ERROR = 0.02
 
 #: This is added to the error allowed in a probability, so that tinier ones need not be accurate.
 NEGLIGIBLE = 1e-9
@@ -47,7 +55,7 @@ ROUNDING_ERROR = 1e-4
 @own_threads()
 def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> RepresentativeDraws:
     """Choose the draws to save, up to ``most`` if given, and add a summary of the fit's rows."""
-    whole, design = _whole_posterior(problem, model), problem.data.design
+    whole, design = whole_posterior(problem, model), problem.data.design
     joint = joined(model, whole.parameters)
     if whole.parameters:
         # Only the training rows are sure to have the inputs of the other parameters.
@@ -56,7 +64,7 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
     rows = _rows_to_check(Predictive(joint, whole.take(resampled(whole.weights, 32))), design)
     draws = whole
     if len(whole.weights) > (most or FEWEST_KEPT):
-        draws = _shortest_accurate(Predictive(joint, whole), rows, most)
+        draws = _shortest_accurate(Predictive(joint, whole), rows, design, most)
     if _survives_rounding(Predictive(joint, draws), rows):
         draws = draws.in_single_precision()
     decides = model.family.classifies or problem.predicates == "decision"
@@ -77,7 +85,7 @@ def _as_new_rows(model: Scorer, design: Design) -> Design:
     return design.changed(partial(joint_design, model))
 
 
-def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
+def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     """Return all draws of positive weight, with the other parameters that predictions need."""
     data, posterior = problem.data, problem.posterior
     vectors, weights = posterior.draws, posterior.weights / posterior.total
@@ -93,7 +101,20 @@ def _whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     if model.dropped:
         vectors = projected_draws(model, vectors, weights, auxiliary, data.design)
     draws = RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
-    return replace(draws, parameters={name: x.scorer for name, x in others.items()})
+    return replace(
+        draws,
+        parameters={name: x.scorer for name, x in others.items()},
+        widest_interval=widest_interval(weights),
+        has_mean=has_mean(data),
+    )
+
+
+def has_mean(data: ModelData) -> bool:
+    """Whether every draw gives the response a mean. Without the model, the family's name says."""
+    if data.model is None and not data.auxiliary:
+        return True
+    weighed = slice(None) if data.weights is None else data.weights > 0
+    return data.family.has_mean({name: x[weighed] for name, x in data.auxiliary.items()})
 
 
 def _rows_to_check(few: Predictive, design: Design) -> Design:
@@ -118,41 +139,77 @@ def _traits(few: Predictive, design: Design) -> Array:
     return np.concatenate(parts)
 
 
-def _shortest_accurate(whole: Predictive, rows: Design, most: int | None) -> RepresentativeDraws:
-    """Order the draws by `balanced_order`, and find how few of the first predict accurately."""
-    weights, limit = whole.draws.weights, most or MOST_SAVED_DRAWS
-    count = min(len(weights), MOST_SAVED_DRAWS)
-    uneven = np.ptp(weights) or count < len(weights)
-    candidates = resampled(weights, count) if uneven else np.arange(count)
-    order = candidates[balanced_order(_features(whole, rows)[candidates])]
-    checks = [_AccuracyCheck(whole, x) for x in (rows, *_harder_rows(whole, rows))]
-    for length in (*prefix_lengths(min(count, limit)), min(count, limit)):
-        if length == len(weights):
-            return whole.draws
-        prefix = Predictive(whole.model, whole.draws.take(order[:length]))
-        if accurate := all(check.passes(prefix) for check in checks):
-            break
-    error = checks[0].error(prefix)
-    if not accurate:
+def _shortest_accurate(
+    whole: Predictive, rows: Design, design: Design, most: int | None
+) -> RepresentativeDraws:
+    """Order the draws by `balanced_order`, and find how few of the first predict accurately.
+
+    They are balanced on the rows of `along_each_column` too only if they fail on those.
+    """
+    weights, features = whole.draws.weights, _features(whole, rows)
+    checks = [_AccuracyCheck(whole, x) for x in (rows, *harder_rows(whole, rows))]
+    order, prefix = _first_to_pass(whole, features, checks, most)
+    if prefix is not whole and (moved := along_each_column(whole, rows, design)) is not None:
+        checks.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
+        if not checks[-1].passes(prefix):
+            # With many columns, half of them are held out for the check.
+            first = moved.take(slice(MOST_MOVED_COLUMNS * ROWS_MOVED))
+            features = np.hstack([features, _features(whole, first)])
+            order, prefix = _first_to_pass(whole, features, checks, most)
+    if prefix is whole:
+        return whole.draws
+    length, error = len(prefix.draws.weights), checks[0].error(prefix)
+    if length == min(most or MOST_SAVED_DRAWS, len(order)) and not _all_pass(checks, prefix):
         unit = "in a probability" if whole.model.family.classifies else "standard deviations"
         warn(
             f"{length:,} draws are too few to stand for this posterior. On the fit's rows they "
-            f"miss its mean by up to {error:.2g} {unit}, and rare events and totals may be far off."
+            f"miss its mean by up to {error:.2g} {unit}. Rare events, totals and rows unlike the "
+            "fit's may be far off."
             + (" Leave draws= out, to keep as many as are needed." if most else "")
         )
-    kept = most or max(length, FEWEST_KEPT)
-    return replace(whole.draws.take(order[:kept]), n_averaged=length, error=error)
+    kept = whole.draws.take(order[: most or max(length, FEWEST_KEPT)])
+    widest = min(widest_interval(kept.weights, OUTSIDE_OF_SUBSET), widest_interval(weights))
+    return replace(kept, n_averaged=length, error=error, widest_interval=widest)
+
+
+def _first_to_pass(
+    whole: Predictive, features: Array, checks: Sequence[_AccuracyCheck], most: int | None
+) -> tuple[Array, Predictive]:
+    """Return the draws' order, and its shortest prefix that passes, or else the longest allowed."""
+    weights = whole.draws.weights
+    count = min(len(weights), MOST_SAVED_DRAWS)
+    uneven = np.ptp(weights) or count < len(weights)
+    candidates = resampled(weights, count) if uneven else np.arange(count)
+    order, longest = candidates[balanced_order(features[candidates])], min(count, most or count)
+    for length in (*prefix_lengths(longest), longest):
+        if length == len(weights):
+            return order, whole
+        prefix = Predictive(whole.model, whole.draws.take(order[:length]))
+        if _all_pass(checks, prefix):
+            break
+    return order, prefix
+
+
+def _all_pass(checks: Sequence[_AccuracyCheck], prefix: Predictive) -> bool:
+    return all(check.passes(prefix) for check in checks)
 
 
 class _AccuracyCheck:
     """The whole posterior's means on some rows, against which those of fewer draws are checked."""
 
-    def __init__(self, whole: Predictive, rows: Design) -> None:
+    def __init__(
+        self,
+        whole: Predictive,
+        rows: Design,
+        rows_in_a_total: int = ROWS_IN_A_TOTAL,
+        total_error: float = TOTAL_ERROR,
+    ) -> None:
+        self.starts, self.total_error = np.arange(0, len(rows), rows_in_a_total), total_error
         family, weights = whole.model.family, whole.draws.weights
         means, sds, positive = [], [], family.classifies or family.link_function.multiplicative
         for eta in whole.averaged.predictors(rows):
             each = whole.responses(eta).clip(-1e150, 1e150)
-            means.append(weights @ each)
+            means.append(np.where(whole.across_pole(eta), np.nan, weights @ each))
             if not family.classifies:
                 sds.append(np.sqrt(weights @ (each - means[-1][:, None]) ** 2))
         self.rows, self.means = rows, np.concatenate(means)
@@ -164,38 +221,21 @@ class _AccuracyCheck:
 
     def error(self, prefix: Predictive) -> float:
         """Return the largest error: in a probability, or in posterior standard deviations."""
-        return float(np.max(abs(self._misses(prefix)) / self.units))
+        return float(np.nanmax(abs(self._misses(prefix)) / self.units, initial=0))
 
     def passes(self, prefix: Predictive) -> bool:
         """Whether every row is accurate, and every total of consecutive rows."""
-        misses, starts = self._misses(prefix), np.arange(0, len(self.rows), ROWS_IN_A_TOTAL)
+        misses, starts = self._misses(prefix), self.starts
         missed = np.add.reduceat(np.nan_to_num(misses), starts)
         totals = np.add.reduceat(np.nan_to_num(abs(self.means)), starts)
-        rows_fail = abs(misses) > self.allowed
-        return not (rows_fail.any() or (abs(missed) > TOTAL_ERROR * totals + self.floor).any())
+        totals_fail = abs(missed) > self.total_error * totals + self.floor
+        return not ((abs(misses) > self.allowed).any() or totals_fail.any())
 
     def _misses(self, prefix: Predictive) -> Array:
         """Return the error in each mean. It is infinite where only one of the two means exists."""
         means = prefix.mean(self.rows).clip(-1e150, 1e150)
         both_or_neither = np.isnan(means) == np.isnan(self.means)
         return np.where(both_or_neither, np.nan_to_num(means - self.means), np.inf)
-
-
-def _harder_rows(whole: Predictive, rows: Design) -> list[Design]:
-    """Return copies of the rows in unseen groups and at even odds, where errors may be greater."""
-    model, harder = whole.model, []
-    if model.terms is not None and model.terms.averages.shape[0]:
-        in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
-        matrix = sparse.csr_array(rows.matrix)
-        others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
-        unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
-        harder.append(replace(rows, matrix=unseen))
-    if model.family.classifies:
-        assert whole.draws.mean is not None
-        eta = replace(model, vector=whole.draws.mean).outputs(rows)
-        eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
-        harder.append(replace(rows, offset=rows.offset - eta))
-    return harder
 
 
 def _features(whole: Predictive, rows: Design) -> Array:

@@ -10,14 +10,17 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.representative import choose_draws
+from pmdepth.fit.representative import choose_draws, whole_posterior
 from pmdepth.fit.small import TermPath
 from pmdepth.messages import counted
+from pmdepth.model.designs import Design
+from pmdepth.model.intervals import how_to_sample_more
 from pmdepth.model.joint import joint_design
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.rows import RowOptions, RowsToScore
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.table import copied_columns
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import as_trace
 
@@ -107,6 +110,14 @@ class PredicateMedian(LinearModel):
         """The depth of the median that may use every term."""
         return self.depth if self._path is None else self._path.full.depth
 
+    @cached_property
+    def _all_draws(self) -> RepresentativeDraws:
+        fit = self._on_rows or self
+        return whole_posterior(fit._problem, fit._own_inputs)
+
+    def _how_to_get_draws(self, ci_prob: float) -> str:
+        return how_to_sample_more(ci_prob)
+
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws:
         if count is None:
             return self._draws
@@ -115,7 +126,11 @@ class PredicateMedian(LinearModel):
 
     def _read(self, model: Scorer, X: Any, options: RowOptions) -> tuple[RowsToScore, bool]:
         if X is not None:
-            return super()._read(model, X, options)
+            rows, blanks = super()._read(model, X, options)
+            if model.through_model and isinstance(rows, Design) and rows.table is None:
+                # The PyMC model has read the rows. Their inputs tell whether they are unfamiliar.
+                rows = rows.with_table(copied_columns(X, rows.index))
+            return rows, blanks
         if options.offset is not None:
             raise ValueError("offset= describes the rows X. Pass those too.")
         design = self._data.design

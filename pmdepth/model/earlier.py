@@ -13,6 +13,8 @@ from scipy import sparse
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import Design, InputRows, read_design
 from pmdepth.model.expressions import Factor
+from pmdepth.model.families import Family
+from pmdepth.model.intervals import CI_PROB, OUTSIDE_OF_SUBSET, OUTSIDE_OF_WHOLE, widest_interval
 from pmdepth.model.levels import spelt_number
 from pmdepth.model.table import as_table
 from pmdepth.model.terms import Terms
@@ -29,7 +31,20 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
-    return content | {"version": 4}
+    """Add what the draws are enough for. A profile without ``ranges`` is read as having none."""
+    content = content | {"version": 4}
+    if not (draws := content.get("draws")):
+        return content
+    is_whole = draws["mean"] is not None and draws["averaged"] is None
+    weights = np.array(draws["weights"] or [1] * draws["count"], float)
+    widest = widest_interval(weights, OUTSIDE_OF_WHOLE if is_whole else OUTSIDE_OF_SUBSET)
+    family = Family.named(content["family"], content["link"])
+    is_recorded = family.definition.tail_index in content["auxiliary"]
+    return content | {
+        # However few its draws, the file keeps the interval that it gave by default.
+        "widest_interval": max(widest, CI_PROB),
+        "has_mean": not is_recorded or family.has_mean(content["auxiliary"]),
+    }
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:

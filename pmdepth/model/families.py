@@ -15,6 +15,9 @@ from pmdepth.model.distributions import DISTRIBUTIONS
 from pmdepth.model.expressions import FUNCTIONS, Expression, Polynomial, apply
 from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, MEAN, ZERO_INFLATED, Definition
 
+#: Draws lie on one side of a link's pole if the mean of their signs is this near to 1 or -1.
+POLE_TIE = 1e-12
+
 
 class Link(NamedTuple):
     """A link function and its inverse."""
@@ -221,6 +224,22 @@ class Family:
         """Whether the expected response follows from the predictor and these parameters."""
         has_formula = self.definition.location == MEAN or self.definition.mean is not None
         return has_formula and set(self.auxiliary) <= set(auxiliary)
+
+    def has_mean(self, auxiliary: Mapping[str, Array]) -> bool:
+        """Whether these draws of the other parameters all leave tails light enough for a mean.
+
+        A parameter that is not among them differs between rows, and so may leave a row without.
+        """
+        name = self.definition.tail_index
+        return name is None or bool(np.min(auxiliary.get(name, 0)) > 1)
+
+    @property
+    def why_no_mean(self) -> str:
+        """Why `has_mean` is false, as a clause that follows "because"."""
+        return (
+            f"a {self.name} response has no mean unless {self.definition.tail_index} exceeds 1, "
+            "and this model does not keep it above 1 in every draw and on every row"
+        )
 
     def why_unknown(
         self, known: Collection[str], bounds: str | None, observed: bool = False

@@ -14,13 +14,14 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
-from pmdepth.messages import counted, optional
+from pmdepth.messages import counted, optional, warn
 from pmdepth.model import saved
 from pmdepth.model.checks import read_count
 from pmdepth.model.explanations import Explanation, table_of_parts, table_of_reasons
+from pmdepth.model.intervals import OUTSIDE_OF_SUBSET, draws_needed, read_ci_prob, too_few_draws
 from pmdepth.model.joint import joined
 from pmdepth.model.outcomes import read_costs
-from pmdepth.model.predictive import least_cost_labels, read_ci_prob, table_of_rows, table_of_totals
+from pmdepth.model.predictive import Interval, least_cost_labels, table_of_rows, table_of_totals
 from pmdepth.model.representative import MOST_SAVED_DRAWS, Predictive, RepresentativeDraws
 from pmdepth.model.rows import (
     ErrorHandling,
@@ -194,6 +195,7 @@ class LinearModel(Displayed):
             draws, which widens its interval. Rows in Dask are computed.
         ci_prob : float, optional
             The probability of the equal-tailed interval. By default ArviZ's, which is 0.89.
+            If the saved draws are too few for it, a result of :func:`median` uses all its draws.
         kind : {"mean", "response"}, default "mean"
             Whether the interval is that of the probability or the expected response, or that of a
             new observation. A total of new observations is simulated, from a fixed seed.
@@ -206,8 +208,10 @@ class LinearModel(Displayed):
         pandas.DataFrame
             The posterior ``mean``, and the ends of the interval, such as ``eti89_lb`` and
             ``eti89_ub``. A total has its number of ``rows``. Otherwise each row has ``unfamiliar``,
-            true where the linear predictor is less certain than on any of the fit's rows, and if
-            the model makes decisions the ``vote``, the share of the draws that predict the class.
+            true where an input is far outside the fit's range or the linear predictor is less
+            certain than on any of the fit's rows, and if the model makes decisions the ``vote``,
+            the share of the draws that predict the class. Where a Student t has no mean, ``mean``
+            is NaN and ``location`` takes its place.
             Of two classes the second is described. With more, ``table[label]`` is the block of
             columns of one class.
             ``attrs["draws_error"]`` is how far the mean is from the whole posterior's, on the worst
@@ -216,16 +220,18 @@ class LinearModel(Displayed):
         Raises
         ------
         ValueError
-            If what is asked for does not follow from the model's linear predictors.
+            If what is asked for does not follow from the model's linear predictors, or there are
+            too few draws for ``ci_prob``. Without that argument such an interval is NaN.
         """
         if kind not in ("mean", "response"):
             raise ValueError(f"kind must be 'mean' or 'response'; got {kind!r}.")
-        observed, ci_prob = kind == "response", read_ci_prob(ci_prob)
+        observed = kind == "response"
         predictive = self._predictive_of(observed) if observed else self._predictive_of_mean
+        interval = self._interval(predictive, ci_prob, observed)
         rows, blanks = self._read(predictive.model, X, RowOptions(offset, new_groups, errors))
         if total is False:
-            return table_of_rows(predictive, rows, ci_prob, observed, blanks)
-        return table_of_totals(predictive, rows, read_groups(X, rows, total), ci_prob, observed)
+            return table_of_rows(predictive, rows, interval, blanks)
+        return table_of_totals(predictive, rows, read_groups(X, rows, total), interval)
 
     def explain(
         self,
@@ -510,6 +516,32 @@ class LinearModel(Displayed):
     @cached_property
     def _explanation(self) -> Explanation:
         return Explanation(self._predictive.model, self._predictive.draws)
+
+    def _interval(self, own: Predictive, ci_prob: float | None, observed: bool) -> Interval:
+        """Find enough draws for an interval, or refuse. The default one is left blank instead."""
+        probability = read_ci_prob(ci_prob)
+        if probability <= own.draws.widest_interval:
+            return Interval(probability, observed, own)
+        draws = self._all_draws.with_parameters(own.draws.parameters)
+        if probability <= draws.widest_interval:
+            return Interval(probability, observed, Predictive(own.model, draws))
+        cure = self._how_to_get_draws(probability)
+        reason = too_few_draws(probability, draws.weights, draws.widest_interval, cure)
+        if ci_prob is not None:
+            raise ValueError(reason)
+        warn(f"The interval is NaN: {reason}")
+        return Interval(probability, observed, own, is_blank=True)
+
+    @property
+    def _all_draws(self) -> RepresentativeDraws:
+        """All the draws that the model has. A loaded one has only those that were saved."""
+        assert self._draws is not None
+        return self._draws
+
+    def _how_to_get_draws(self, ci_prob: float) -> str:
+        count = draws_needed(ci_prob, OUTSIDE_OF_SUBSET)
+        saving = f", or save that with draws={count}" if count <= MOST_SAVED_DRAWS else ""
+        return f"Use the result of pmd.median{saving}"
 
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws | None:
         """Return all of a loaded model's draws. Refuse a ``count`` below their number."""

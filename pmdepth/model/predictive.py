@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,39 +11,35 @@ from scipy import sparse
 from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
+from pmdepth.model.intervals import names_of_ends
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore
 from pmdepth.model.scorer import Scorer
-
-#: ArviZ's default, for an installation that only scores and has no ArviZ.
-CI_PROB = 0.89
 
 #: About this many totals of new observations are simulated, or fewer if that would take more than
 #: so many observations. Each draw is used at least once.
 SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 
-def read_ci_prob(ci_prob: float | None) -> float:
-    """Check the probability of an interval. None stands for the value in ArviZ's rcParams."""
-    if ci_prob is None and find_spec("arviz_base") is not None:
-        from arviz_base import rcParams
+class Interval(NamedTuple):
+    """An equal-tailed interval to work out."""
 
-        return float(rcParams["stats.ci_prob"])
-    if ci_prob is not None and not (isinstance(ci_prob, Real) and 0 < float(ci_prob) < 1):
-        raise ValueError(f"ci_prob must lie between 0 and 1, both excluded; got {ci_prob!r}.")
-    return CI_PROB if ci_prob is None else float(ci_prob)
+    ci_prob: float
+    #: Whether it is that of a new observation, and not that of the mean.
+    observed: bool
+    #: The draws that give its ends. For a wide interval they are more than give the mean.
+    source: Predictive
+    #: Whether even those are too few, so that the table leaves the ends blank.
+    is_blank: bool = False
 
 
 def table_of_rows(
-    predictive: Predictive, rows: RowsToScore, ci_prob: float, observed: bool, coerce: bool
+    predictive: Predictive, rows: RowsToScore, interval: Interval, coerce: bool
 ) -> pd.DataFrame:
-    """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index.
-
-    The interval is that of a new observation if ``observed``, and otherwise that of the mean.
-    """
-    blocks = rows.in_blocks(partial(_of_rows, predictive, ci_prob, observed))
+    """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index."""
+    blocks = rows.in_blocks(partial(_of_rows, predictive, interval))
     cells, unfamiliar = map(np.concatenate, zip(*blocks, strict=True))
-    table = _table(predictive, cells, rows.index, ci_prob, observed)
+    table = _table(predictive, cells, rows.index, interval)
     last = "unfamiliar" if table.columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(unfamiliar, dtype="boolean") if coerce else unfamiliar > 0
     if (outside := np.isnan(cells[:, 0, 0]) & ~np.isnan(unfamiliar)).any():
@@ -58,7 +52,7 @@ def table_of_rows(
 
 
 def table_of_totals(
-    predictive: Predictive, rows: RowsToScore, groups: pd.Series, ci_prob: float, observed: bool
+    predictive: Predictive, rows: RowsToScore, groups: pd.Series, interval: Interval
 ) -> pd.DataFrame:
     """Return the mean and the interval of a sum over each group of rows, and its number of rows."""
     definition = predictive.model.family.definition
@@ -68,20 +62,21 @@ def table_of_totals(
             "the mean of predictive() by the trials, and add that up."
         )
     codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
-    blocks, weights = rows.in_blocks(lambda block: block), predictive.draws.weights
+    ci_prob, observed, source, _ = interval
+    blocks, weights = rows.in_blocks(lambda block: block), source.draws.weights
     _require_known_groups(predictive.model, blocks, codes, groups.name)
     repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
     repeats, rng = (repeats, np.random.default_rng(0)) if observed else (1, None)
     means = sizes = totals = 0
     for design, members in in_groups(blocks, codes, len(labels)):
         means, sizes = means + members @ predictive.mean(design), sizes + members.sum(axis=1)
-        each = [sums_by_draw(predictive, design, members, rng) for _ in range(repeats)]
+        each = [sums_by_draw(source, design, members, rng) for _ in range(repeats)]
         totals = totals + np.concatenate(each, axis=1)
     if not np.any(sizes):
         raise ValueError(NO_ROW_SCORED)
     ends = _quantiles(totals, np.tile(weights, repeats), ci_prob, observed)
     cells = np.stack([means, *ends], axis=2)[:, _shown(predictive)]
-    table = _table(predictive, cells, pd.Index(labels, name=groups.name), ci_prob, observed)
+    table = _table(predictive, cells, pd.Index(labels, name=groups.name), interval)
     table["rows" if table.columns.nlevels == 1 else ("rows", "")] = np.asarray(sizes, int)
     return table
 
@@ -135,38 +130,53 @@ def least_cost_labels(predictive: Predictive, design: Design, costs: Array) -> A
     return predictive.model.classes[predictive.decisions(design, costs)]
 
 
-def _of_rows(
-    predictive: Predictive, ci_prob: float, observed: bool, design: Design
-) -> tuple[Array, Array]:
+def _of_rows(predictive: Predictive, interval: Interval, design: Design) -> tuple[Array, Array]:
     """Return the (rows, classes, statistics) cells of a block, and whether a row is unfamiliar."""
-    blank, shown, weights = design.blank, _shown(predictive), predictive.draws.weights
-    design, blocks, flags = design.with_blanks_as_zeros(), [], []
+    blank, shown, design = design.blank, _shown(predictive), design.with_blanks_as_zeros()
+    ends, votes, spreads = [], [], []
     for eta in predictive.predictors(design):
-        if observed:
-            each = predictive.observations(eta)[shown]
-            ends = [np.stack([x.quantile(q, weights) for x in each], 1) for q in _tails(ci_prob)]
-        else:
-            ends = list(_quantiles(predictive.responses(eta)[..., shown], weights, ci_prob, False))
-        votes = [predictive.votes(eta)[:, shown]] if predictive.decides else []
-        blocks.append(np.stack([*ends, *votes], axis=2))
-        flags.append(predictive.unfamiliar(predictive.spread(eta)))
-    cells = np.dstack([predictive.mean(design)[:, shown], np.concatenate(blocks)])
+        ends += [_ends(interval, eta)] if interval.source is predictive else []
+        votes += [predictive.votes(eta)[:, shown]] if predictive.decides else []
+        spreads.append(predictive.spread(eta))
+    ends = ends or [_ends(interval, eta) for eta in interval.source.predictors(design)]
+    others = [np.concatenate(x) for x in (ends, votes) if x]
+    cells = np.dstack([predictive.mean(design)[:, shown], *others])
     cells[blank] = np.nan
-    return cells, np.where(blank, np.nan, np.concatenate(flags))
+    return cells, np.where(blank, np.nan, predictive.unfamiliar(design, np.concatenate(spreads)))
+
+
+def _ends(interval: Interval, eta: Array) -> Array:
+    """Return the (rows, classes, 2) ends of the interval, from its own draws' predictors."""
+    ci_prob, observed, source, _ = interval
+    shown, weights = _shown(source), source.draws.weights
+    if not observed:
+        return np.dstack([*_quantiles(source.responses(eta)[..., shown], weights, ci_prob, False)])
+    each = source.observations(eta)[shown]
+    return np.dstack([np.stack([x.quantile(q, weights) for x in each], 1) for q in _tails(ci_prob)])
 
 
 def _table(
-    predictive: Predictive, cells: Array, index: pd.Index, ci_prob: float, observed: bool
+    predictive: Predictive, cells: Array, index: pd.Index, interval: Interval
 ) -> pd.DataFrame:
-    """Label (rows, classes, statistics) cells. A response that has no mean gets no such column."""
-    model, draws, percent = predictive.model, predictive.averaged.draws, int(ci_prob * 100 + 1e-9)
-    names = ["mean", f"eti{percent}_lb", f"eti{percent}_ub", "vote"][: cells.shape[2]]
+    """Label (rows, classes, statistics) cells.
+
+    A family without a mean gets no such column. If only this posterior leaves it without one, the
+    mean is blank, and the average of the inverse link is called the ``location``.
+    """
+    model, draws = predictive.model, predictive.averaged.draws
+    names = ["mean", *names_of_ends(interval.ci_prob), "vote"][: cells.shape[2]]
+    if interval.is_blank:
+        cells[..., 1:3] = np.nan
     columns = pd.Index(names)
     if model.classes is not None and predictive.n_classes > 2:
         columns = pd.MultiIndex.from_product([pd.Index(model.classes, dtype=object), names])
     table = pd.DataFrame(cells.reshape(len(cells), -1), index=index, columns=columns)
     what = "the probability" if model.family.classifies else "the expected response"
-    what = "a new observation" if observed else what
+    if not draws.has_mean:
+        table.insert(1, "location", table["mean"].copy())
+        table["mean"], what = np.nan, "the location"
+        warn(f"The mean is NaN, because {model.family.why_no_mean}. Use the column 'location'.")
+    what = "a new observation" if interval.observed else what
     what += f", had it not been {draws.bounds}" if draws.bounds else ""
     table.attrs.update(describes=what, draws=len(draws.weights), draws_error=draws.error)
     return table if model.family.knows_mean(draws.known) else table.drop(columns="mean")

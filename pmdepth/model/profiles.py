@@ -14,6 +14,7 @@ from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import Constant, Factor
+from pmdepth.model.ranges import private_ranges
 from pmdepth.model.representative import Part, Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import absent_inputs
@@ -32,8 +33,11 @@ FEWEST_SUMMARISED = 5
 #: The most bands that a score is cut into, and the most rows that are used to place them.
 SCORE_BANDS, ROWS_SAMPLED = 10, 1_000
 
-#: Past this many rows or terms, averages are rounded without testing whether they expose a row.
+#: Past this many rows, or terms and indicators, averages are rounded without a test of them.
 MOST_SEARCHED_ROWS, MOST_SEARCHED_TERMS = 10_000, 100
+
+#: A row with this leverage follows from some combination of the averages, to within a tenth.
+EXPOSING_LEVERAGE = 0.99
 
 
 class _Sums(NamedTuple):
@@ -96,7 +100,7 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
         votes += [predictive.votes(eta)] if predictive.decides else []
     spread = np.concatenate(spreads)
     if predictive.draws.profile is not None:
-        counts["unfamiliar"] = int(predictive.unfamiliar(spread).sum())
+        counts["unfamiliar"] = int(predictive.unfamiliar(design, spread).sum())
     if votes:
         shares = np.concatenate(votes)
         decided = model.family.decide(model.outputs(design), model.threshold)
@@ -156,8 +160,9 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     """Summarise a fit's rows. ``terms`` has the design columns of each term of `explain`.
 
     A column's moments are withheld if fewer than `FEWEST_SUMMARISED` rows differ from the rest. The
-    others are rounded, since two columns may differ on one row alone. The largest spread belongs to
-    one row, so it is rounded up to a power of the square root of 2.
+    others are rounded, since two columns may differ on one row alone, and more coarsely if one row
+    makes up much of the variance. The largest spread belongs to one row, so it is rounded up to a
+    power of the square root of 2.
     """
     model, n_rows = predictive.model, len(rows)
     sample = rows.take(np.arange(0, n_rows, n_rows // ROWS_SAMPLED + 1))
@@ -165,25 +170,32 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     # If fewer than k rows differ from the rest, the median of any 2k - 1 is the rest's value.
     first = rows.take(np.arange(min(n_rows, 2 * FEWEST_SUMMARISED - 1)))
     usual = np.median(dense(profiled(model, first)), axis=0)
-    unusual = np.sum(rows.in_blocks(partial(_count_unusual, model, usual)), axis=0)
+    blocks = np.array(rows.in_blocks(partial(_unusual_rows, model, usual)))
+    unusual, not_binary = blocks[:, :2].sum(axis=0)
+    furthest = np.maximum(profile.means - blocks[:, 2], blocks[:, 3] - profile.means).max(axis=0)
     withheld = ((unusual > 0) & (unusual < FEWEST_SUMMARISED)) | (n_rows < FEWEST_SUMMARISED)
     withheld[list(model.dropped)] = True
 
     # The mean of an indicator or of a constant gives no row away, so it is not rounded.
     means, sds = profile.means, profile.sds
-    exact = np.isclose(sds**2, means * (1 - means), atol=0) | (unusual == 0)
+    exact = ((not_binary == 0) | (unusual == 0)) & (n_rows >= FEWEST_SUMMARISED)
     scales = np.sqrt((sds**2 + (means - usual) ** 2) * n_rows / unusual.clip(min=1))
     with np.errstate(all="ignore"):
+        # This is the square of the furthest row's share of the variance.
+        dominance = np.nan_to_num((furthest / sds) ** 2 / n_rows, posinf=0).clip(max=1) ** 2
+        least = dominance * furthest if n_rows >= FEWEST_SUMMARISED else abs(means) + furthest
+        scales, counts = np.maximum(scales, least), np.minimum(unusual.clip(min=16), 4 / dominance)
         means = np.where(exact, means, _rounded(means, scales, n_rows))
-        sds = np.where(exact, sds, np.exp(_rounded(np.log(sds), 1.0, unusual.clip(min=16))))
+        sds = np.where(exact, sds, np.exp(_rounded(np.log(sds), 1.0, counts)))
     largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
     return profile._replace(
         means=np.where(withheld, np.nan, means),
         sds=np.where(withheld, np.nan, sds),
         largest_spread=float(largest),
         levels=list(map(_with_rare_levels_pooled, profile.levels)),
-        parts=tuple(_parts(model, terms, rows, profile, exact, scales)),
+        parts=tuple(_parts(model, terms, rows, profile, exact, withheld, scales)),
         tails=_tails(model, sample, profile.sds, withheld | exact),
+        ranges=private_ranges(model, rows, FEWEST_SUMMARISED),
     )
 
 
@@ -237,6 +249,7 @@ def _parts(
     rows: Any,
     profile: RowProfile,
     exact: Array,
+    withheld: Array,
     scales: Array,
 ) -> Iterator[Part]:
     """Yield each term with its average. The averages are rounded if they could give a row away."""
@@ -244,11 +257,14 @@ def _parts(
     parts = [(name, columns, model.slopes[:, columns]) for name, columns in terms.items()]
     if model.columns.offset is None:
         parts.append((model.columns.offset_names[0], width + np.arange(outputs), np.eye(outputs)))
-    secret = [(columns, slopes) for _, columns, slopes in parts if not exact[columns].all()]
-    exposed = len(rows) > MOST_SEARCHED_ROWS or len(secret) > MOST_SEARCHED_TERMS
+    # The exact means are saved too, so they can be taken out of the averages, or set against them.
+    secret = [(x[~exact[x]], slopes[:, ~exact[x]]) for _, x, slopes in parts if not exact[x].all()]
+    public = np.flatnonzero(exact & ~withheld & (profile.sds > 0))
+    exposed = len(rows) > MOST_SEARCHED_ROWS or len(secret) + len(public) > MOST_SEARCHED_TERMS
     if secret and not exposed:
         cells = profiled(model, rows.take(np.arange(len(rows))))
-        exposed = _isolates_few_rows(np.hstack([cells[:, x] @ slopes.T for x, slopes in secret]))
+        values = [cells[:, x] @ slopes.T for x, slopes in secret]
+        exposed = _isolates_few_rows(np.hstack([*values, dense(cells[:, public])]))
     for name, columns, slopes in parts:
         mean = slopes @ profile.means[columns]
         if exposed and not exact[columns].all():
@@ -258,24 +274,33 @@ def _parts(
 
 
 def _isolates_few_rows(values: Array) -> bool:
-    """Whether some linear combination of the columns is constant on all but a few rows.
+    """Whether some linear combination of the columns is nearly constant on all but a few rows.
 
     Its mean would give those rows away. They have high leverages, and the last of them has a
-    leverage of 1 once the others are removed.
+    leverage near 1 once the others are removed.
     """
     values = values - values.mean(axis=0)
     values = np.column_stack([np.ones(len(values)), values / abs(values).max(axis=0).clip(1e-300)])
+    basis = linalg.orth(values, rcond=1e-9)
     for _ in range(2 * FEWEST_SUMMARISED):
-        leverages = (linalg.orth(values, rcond=1e-9) ** 2).sum(axis=1)
-        if leverages.max() > 1 - 1e-9:
+        leverages = (basis**2).sum(axis=1)
+        at, largest = leverages.argmax(), leverages.max()
+        if largest > EXPOSING_LEVERAGE:
             return True
-        values = np.delete(values, leverages.argmax(), axis=0)
+        # Without that row the basis is short in the row's direction, and is stretched back.
+        row, basis[at] = basis[at].copy(), 0
+        basis += np.outer(basis @ row, row) * ((1 - largest) ** -0.5 - 1) / largest
     return False
 
 
-def _count_unusual(model: Scorer, usual: Array, design: Design) -> Array:
-    """Count the rows on which each profiled column does not have its usual value."""
+def _unusual_rows(model: Scorer, usual: Array, design: Design) -> list[Array]:
+    """Return four numbers for each profiled column.
+
+    They are the number of rows without its usual value, the number that are neither 0 nor 1, its
+    least value and its greatest.
+    """
     matrix = profiled(model, design)
     counts, others = np.asarray((matrix != 0).sum(axis=0)), np.flatnonzero(usual)
+    not_binary = counts - np.asarray((matrix == 1).sum(axis=0))
     counts[others] = (~np.isclose(dense(matrix[:, others]), usual[others], 1e-9, 0)).sum(axis=0)
-    return counts
+    return [counts, not_binary, *(dense(x).ravel() for x in (matrix.min(0), matrix.max(0)))]

@@ -53,6 +53,8 @@ class Definition(NamedTuple):
     on_response_scale: bool = True
     #: Whether a row of the response holds a count for each class.
     counts_classes: bool = False
+    #: The parameter, if any, that must exceed 1 for the response to have a mean.
+    tail_index: str | None = None
 
     @property
     def all_links(self) -> tuple[str, ...]:
@@ -114,7 +116,7 @@ FAMILIES = {
     ),
     "ordinal": _ordered("categorical", lambda p: p, "Cumulative", aliases=("cumulative",)),
     "gaussian": _real("normal", lambda mu, sigma: mu, "Gaussian", aliases=("normal",)),
-    "t": _real("t", lambda nu, mu, sigma: mu, "StudentT", aliases=("studentt",)),
+    "t": _real("t", lambda nu, mu, sigma: mu, "StudentT", aliases=("studentt",), tail_index="nu"),
     "laplace": _real("laplace", lambda mu, b: mu, "Laplace"),
     "logistic_errors": _real("logistic", lambda mu, s: mu),
     "cauchy": _real("cauchy", lambda alpha, beta: alpha, location="the median"),

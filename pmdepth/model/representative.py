@@ -14,6 +14,8 @@ from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.layout import Layout
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
+from pmdepth.model.families import POLE_TIE
+from pmdepth.model.ranges import outside_ranges
 from pmdepth.model.registry import HURDLE
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
@@ -60,6 +62,8 @@ class RowProfile(NamedTuple):
     tails: Mapping[str, float] = {}
     #: The training rows' profile under each other parameter that is a linear predictor.
     parameters: Mapping[str, RowProfile] = {}
+    #: By name, the (low, high) values of an input beyond which a row is unfamiliar.
+    ranges: Mapping[str, Sequence[float]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +90,22 @@ class RepresentativeDraws:
     recentred: bool = False
     #: The other parameters that are linear predictors. In ``vectors`` they follow the main one.
     parameters: dict[str, Scorer] = field(default_factory=dict)
+    #: The greatest probability of an interval for which these draws are enough.
+    widest_interval: float = 0.0
+    #: Whether the response has a mean in every draw of the whole posterior; see `Family.has_mean`.
+    has_mean: bool = True
 
     @property
     def known(self) -> list[str]:
         """The names of the other parameters that the draws have, as numbers or as predictors."""
         return [*self.auxiliary, *self.parameters]
+
+    @property
+    def ranges(self) -> dict[str, Sequence[float]]:
+        """The range of each input of the main predictor, and of those of the `parameters`."""
+        assert self.profile is not None
+        others = (self.profile.parameters[name].ranges for name in self.parameters)
+        return {name: x for each in (*others, self.profile.ranges) for name, x in each.items()}
 
     def with_parameters(self, names: Collection[str] = ()) -> RepresentativeDraws:
         """Keep the main coefficients, and those of the named `parameters`."""
@@ -198,6 +213,15 @@ class Predictive:
         slopes = self.draws.slopes(self.model.columns.layout, self.model.terms)
         return np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
 
+    def slope_sds(self) -> Array:
+        """Return the posterior standard deviation of each column's most uncertain slope."""
+        weights = self.draws.weights
+        slopes = self._slopes.reshape(len(self._slopes), len(weights), -1)
+        # Subtracting one draw first gives a fixed coefficient a variance of exactly zero.
+        parts = (slopes[x] - slopes[x, :1] for x in chunks(len(slopes), slopes[0].size))
+        variances = np.concatenate([weights @ x**2 - (weights @ x) ** 2 for x in parts])
+        return np.sqrt(variances.max(axis=1).clip(min=0))
+
     def predictors(self, design: Design) -> Iterator[Array]:
         """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
         slopes = self._slopes[: design.matrix.shape[1]]
@@ -215,8 +239,17 @@ class Predictive:
     def mean(self, design: Design) -> Array:
         """Return the (rows, classes) posterior mean of `responses`."""
         own = self.averaged
-        means = [own.draws.weights @ own._of_each_output(eta) for eta in own.predictors(design)]
+        means = [
+            np.where(own.across_pole(eta), np.nan, own.draws.weights @ own._of_each_output(eta))
+            for eta in own.predictors(design)
+        ]
         return self.model.family.of_each_class(np.concatenate(means))
+
+    def across_pole(self, eta: Array) -> Array | bool:
+        """Mark the rows whose draws lie on both sides of the link's pole. They have no mean."""
+        if not self.model.family.link_function.decreasing:
+            return False
+        return abs(self.draws.weights @ np.sign(self._main(eta))) < 1 - POLE_TIE
 
     def decisions(self, design: Design, costs: Array) -> Array:
         """Return the position of each row's class of least expected cost; see `read_costs`."""
@@ -264,7 +297,8 @@ class Predictive:
         deviations = eta - (self.draws.weights @ eta)[:, None]
         return np.sqrt(self.draws.weights @ deviations**2).max(axis=1)
 
-    def unfamiliar(self, spread: Array) -> Array:
-        """Mark the rows whose predictor is less certain than that of any of the fit's rows."""
+    def unfamiliar(self, design: Design, spread: Array) -> Array:
+        """Mark the rows with a far input, or a predictor less certain than on any of the fit's."""
         assert self.draws.profile is not None
-        return spread > self.draws.profile.largest_spread * (1 + SPREAD_TIE)
+        uncertain = spread > self.draws.profile.largest_spread * (1 + SPREAD_TIE)
+        return uncertain | outside_ranges(self.model, design, self.draws.ranges)

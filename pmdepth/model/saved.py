@@ -240,7 +240,10 @@ def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
     if draws.mean is not None and np.array_equal(draws.in_single_precision().vectors, values):
         values = (values - draws.mean).astype("<f4")
     return {
-        "draws_error": draws.error,
+        # The error is that of one row, so its digits are not all written.
+        "draws_error": float(f"{draws.error:.2g}"),
+        "widest_interval": draws.widest_interval,
+        "has_mean": draws.has_mean,
         "auxiliary": {name: values.tolist() for name, values in draws.auxiliary.items()},
         "bounds": draws.bounds,
         "profile": _encode_profile(draws.profile),
@@ -273,6 +276,8 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
         float(content["draws_error"]),
         _decode_profile(content["profile"]),
         parameters={x["name"]: decode_scorer(x) for x in content["parameters"]},
+        widest_interval=float(content["widest_interval"]),
+        has_mean=bool(content["has_mean"]),
     )
 
 

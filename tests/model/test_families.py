@@ -48,6 +48,7 @@ def fitted(rng, family, link=None, n_draws=60, **options):
     problem = Problem.of(draws, ROWS, family=family, link=link, y=np.arange(12) % 2, **options)
     names = ("sigma", "alpha", "kappa", "b", "nu", "beta", "psi")
     others = {x: draws[..., 0] * rng.uniform(0.2, 0.4, (1, n_draws)) for x in names}
+    others["nu"] += 1  # A Student t then has a mean.
     fit = solve(replace(problem, data=replace(problem.data, auxiliary=others)))
     return fit, draws[0], {name: values.T for name, values in others.items()}
 

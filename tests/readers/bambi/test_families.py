@@ -48,6 +48,8 @@ def fitted(formula, **options):
         trace["posterior"]["Intercept"] = trace["posterior"]["Intercept"] + 4
     if "psi" in trace["posterior"]:
         trace["posterior"]["psi"] = trace["posterior"]["psi"] / 3
+    if "nu" in trace["posterior"]:  # A Student t then has a mean.
+        trace["posterior"]["nu"] = trace["posterior"]["nu"] + 1
     return model, trace, pmd.median(trace, model=model)
 
 

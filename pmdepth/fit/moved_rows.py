@@ -1,0 +1,111 @@
+"""Rows unlike the fit's, on which the draws that are saved with a median must be accurate too."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pmdepth.core.arrays import Array, dense
+from pmdepth.model.designs import Design
+from pmdepth.model.expressions import Constant
+from pmdepth.model.representative import Predictive
+from pmdepth.model.scorer import Scorer
+
+#: So many rows are moved along each column, and at most so many columns are moved, one at a time.
+ROWS_MOVED, MOST_MOVED_COLUMNS = 8, 32
+
+#: The rows give no scale to a column that they hold constant. It is moved by 1, or further if that
+#: is needed for its coefficient to add this posterior standard deviation to the linear predictor.
+UNSEEN_SPREAD = 1.5
+
+#: A column whose coefficient the rows do inform is moved no further than its outer deciles are from
+#: their middle, nor so far as to add more than this multiple of the largest standard deviation of a
+#: row's predictor. Further on, rows may be impossible: x**2 moves without x.
+INFORMED_SPREAD = 1.5
+
+#: Columns are collinear if a singular value is below this share of the largest. So many of the
+#: most uncertain columns that vary are searched for that, and may be moved.
+COLLINEAR, MOST_SEARCHED_COLUMNS = 1e-3, 256
+
+
+def harder_rows(whole: Predictive, rows: Design) -> list[Design]:
+    """Return copies of the rows in unseen groups and at even odds, where errors may be greater."""
+    model, harder = whole.model, []
+    if model.terms is not None and model.terms.averages.shape[0]:
+        in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
+        matrix = sparse.csr_array(rows.matrix)
+        others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
+        unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
+        harder.append(replace(rows, matrix=unseen))
+    if model.family.classifies:
+        assert whole.draws.mean is not None
+        eta = replace(model, vector=whole.draws.mean).outputs(rows)
+        eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
+        harder.append(replace(rows, offset=rows.offset - eta))
+    return harder
+
+
+def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design | None:
+    """Return `ROWS_MOVED` of the rows, moved up and then down along one design column at a time.
+
+    The fit's rows, ``design``, may say nothing of a coefficient: its column may be 0 on all of
+    them, or equal to another. The columns whose moves add the most uncertainty come first. The
+    result is None if no move adds any.
+    """
+    sds = whole.slope_sds()[: rows.matrix.shape[1]]
+    steps, constant = _steps(whole.model, design, sds)
+    spreads = map(whole.spread, whole.predictors(rows))
+    varying = _largest(steps * sds * ~constant, MOST_SEARCHED_COLUMNS)
+    cells, spread = dense(rows.matrix[:, varying]), max(x.max() for x in spreads)
+    usual = np.ptp(np.quantile(cells, [0.1, 0.9], axis=0), axis=0) / 2
+    limits = np.minimum(np.where(usual > 0, usual, np.inf), INFORMED_SPREAD * spread / sds[varying])
+    moves = np.where(_collinear(cells), steps[varying], np.minimum(steps[varying], limits))
+    steps[~constant] = 0
+    steps[varying] = moves
+    if not len(columns := _largest(steps * sds, MOST_MOVED_COLUMNS)):
+        return None
+    some = rows.take(np.arange(2 * len(columns) * ROWS_MOVED) % ROWS_MOVED % len(rows))
+    sizes = np.repeat(np.outer(steps[columns], [1, -1]), ROWS_MOVED)
+    places = np.arange(len(some)), np.repeat(columns, 2 * ROWS_MOVED)
+    return replace(some, matrix=some.matrix + sparse.csr_array((sizes, places), some.matrix.shape))
+
+
+def _largest(values: Array, count: int) -> Array:
+    """Return the positions of the largest positive values, in falling order."""
+    order = np.argsort(-values.round(9), kind="stable")[:count]
+    return order[values[order] > 0]
+
+
+def _collinear(cells: Array) -> Array:
+    """Mark the columns that are, but for a constant, nearly a combination of the others."""
+    cells = cells - cells.mean(axis=0)
+    directions = linalg.orth((cells / np.linalg.norm(cells, axis=0).clip(1e-300)).T, COLLINEAR)
+    return (directions**2).sum(axis=1) < 1 - COLLINEAR
+
+
+def _steps(model: Scorer, design: Design, sds: Array) -> tuple[Array, Array]:
+    """Return how far to move each column, and a mask of those that the fit's rows hold constant.
+
+    A column that varies is moved as far as any of those rows is from their mean.
+    """
+    lows, highs, sums = map(np.array, zip(*design.in_blocks(_ends_and_sums), strict=True))
+    low, high, mean = lows.min(axis=0), highs.max(axis=0), sums.sum(axis=0) / len(design)
+    constant = np.isclose(low, high, rtol=1e-12, atol=0)
+    unseen = np.maximum(UNSEEN_SPREAD / np.where(sds > 0, sds, np.inf), 1)
+    steps = np.where(constant, unseen, np.maximum(high - mean, mean - low))
+    for term in model.terms.terms if model.terms else ():
+        own = np.unique(term.columns)
+        if term.factors and isinstance(term.value, Constant):
+            steps[own[constant[own]]] = abs(term.value.value)
+        if term.n_groups or (term.factors and term.weights is None):
+            # A row has one of the levels, and those that have rows are checked on them.
+            steps[own[~constant[own]]] = 0
+    # No row differs in the intercept. Unless it is named, it is the one column that is never 0.
+    filled = np.flatnonzero(constant & (high != 0))
+    steps[filled[: model.columns.constant or len(filled) == 1]] = 0
+    return steps, constant
+
+
+def _ends_and_sums(design: Design) -> list[Array]:
+    matrix = design.matrix
+    return [dense(x).ravel() for x in (matrix.min(axis=0), matrix.max(axis=0), matrix.sum(axis=0))]
