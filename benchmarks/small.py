@@ -7,7 +7,7 @@ import numpy as np
 from common import report, seconds, standard_problem
 
 import pmdepth as pmd
-from pmdepth.core import small as selection
+from pmdepth.fit import small_terms as selection
 
 
 def speed():
@@ -34,8 +34,8 @@ def search_alone(n_problems=100):
         options = {"family": "bernoulli", "max_terms": 2 + seed % 4, "progressbar": False}
         best = pmd.median(draws, X, **options)
         with mock.patch.object(selection, "MOST_ENUMERATED", 0):
-            found += pmd.median(draws, X, **options).depth == best.depth
-    report("12 terms: the search alone is as deep as enumeration", 100 * found / n_problems, "%")
+            found += pmd.median(draws, X, **options).terms == best.terms
+    report("12 terms: the search alone chooses as enumeration does", 100 * found / n_problems, "%")
 
 
 if __name__ == "__main__":

@@ -1,35 +1,41 @@
 """The median with ``max_terms``: the best model of each size, up to the size that was asked for."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Report
-from pmdepth.core.depth import (
-    count_set_aside,
-    row_depths,
-    trimmed_ceiling,
-    trimmed_depths,
-)
+from pmdepth.core.blocks import Blocks, Report
+from pmdepth.core.chains import effective_size
+from pmdepth.core.depth import count_set_aside, row_depths, trimmed_ceiling, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
-from pmdepth.core.nearest import NearestPointOracle
 from pmdepth.core.search import Solution
-from pmdepth.core.small import Projection, SmallPoint, TermSearch, WorkingRows
-from pmdepth.fit.predictive import predictive, temperature
+from pmdepth.core.small import (
+    PROMISING_DEPTH,
+    Loss,
+    Projected,
+    SmallPoint,
+    WorkingRows,
+    constant_signs,
+)
+from pmdepth.core.subset import subset
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.small_projection import Projection, fits_probabilities
+from pmdepth.fit.small_terms import TermChoice, TermSearch
 from pmdepth.messages import listed
 from pmdepth.readers.model_terms import counted_terms
 
 #: A model with ``max_terms`` gets a warning if its depth is below this and below the full median's.
 USEFUL_DEPTH = 0.05
 
-#: How often the terms of one size are chosen again after rows have joined the working set.
-RESELECTIONS = 3
+#: The most that a model gives up for depth, as a share of the loss that the best terms remove.
+#: Without a limit, flat coefficients that call every row negative are deep for a rare event.
+GIVEN_UP = 0.05
 
 
 class SizedModel(NamedTuple):
-    """The best model found with at most some number of terms, and its `Projection` loss."""
+    """The best model found with some number of terms, and its `Projection` loss."""
 
     terms: tuple[str, ...]
     solution: Solution
@@ -52,54 +58,64 @@ class TermPath(NamedTuple):
 
 
 def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) -> TermPath:
-    """Find the best model of each size. One that is as deep as possible serves larger sizes too."""
+    """Find the best model of each size. Only the last can be marked as exact."""
     counted, of_column = counted_terms(problem.data), problem.data.columns.layout.columns
-    kept = counted.named(problem.keep)
+    kept, excluded = counted.named(problem.keep, "keep"), counted.named(problem.exclude, "exclude")
+    if both := [name for name in kept if name in excluded]:
+        raise ValueError(f"keep and exclude both name {listed(both)}. Take it out of one of them.")
     if len(kept) > max_terms:
         raise ValueError(f"keep names {len(kept)} terms, which is more than max_terms={max_terms}.")
-    optional = [name for name in counted.columns if name not in kept]
-    always_used = np.concatenate([counted.free, *(counted.columns[name] for name in kept)])
-    posterior, subset = problem.posterior, problem.subset
-    search = TermSearch(
-        WorkingRows(posterior, problem.kind, subset, problem.oracle.always_positive),
-        Projection.of(posterior, subset, full.point, _scale(problem, full.point)),
-        [np.flatnonzero(np.isin(of_column, counted.columns[name])) for name in optional],
-        np.flatnonzero(np.isin(of_column, always_used)),
-        problem.delta,
-    )
+    places = {name: np.flatnonzero(np.isin(of_column, x)) for name, x in counted.columns.items()}
+    optional = [name for name in places if name not in kept + excluded]
+    posterior, free = problem.posterior, np.isin(of_column, counted.free)
+    # An intercept makes up for the mean of the terms that are left out, so its sign is free.
+    signs = constant_signs(posterior.draws) * ~free
+    projection = Projection.of(problem, full.point, signs)
+    always_used = np.concatenate([np.flatnonzero(free), *(places[name] for name in kept)])
+    gaps = problem.oracle.always_positive
+    draws = effective_size(posterior, problem.chains, problem.subset)
+    rows = WorkingRows(posterior, problem.kind, problem.subset, gaps, signs, draws, problem.delta)
+    search = TermSearch(projection, [places[x] for x in optional], always_used, rows.shortfall)
+
     models: list[SizedModel] = []
-    bound, proved = _upper_bound(problem, full), True
-    for size in range(min(max_terms - len(kept), len(optional)) + 1):
-        report(size, max_terms - len(kept) + 1)
-        if size == len(optional):
-            found = SizedModel(tuple(counted.columns), full, 0.0)
-        elif models and models[-1].solution.depth >= bound - SHARE_TIE:
-            found = models[-1]
-        else:
-            best, solution = _of_size(problem, search, size)
-            chosen = {*kept, *(optional[at] for at in best.terms)}
-            terms = tuple(x for x in counted.columns if x in chosen)
-            found = SizedModel(terms, solution, best.fit.loss)
-        # Without full rank a smaller choice may be deeper, so every size must have been proved.
-        proved = found.solution.exact and (proved or posterior.rank == len(of_column))
-        if models and models[-1].solution.depth > found.solution.depth + SHARE_TIE:
-            found = models[-1]
-        exact = proved or found.solution.depth >= bound - SHARE_TIE
-        models.append(found._replace(solution=found.solution._replace(exact=bool(exact))))
+    without_terms = projection.fit(np.flatnonzero(free)).loss
+    largest, choice = min(max_terms - len(kept), len(optional)), TermChoice()
+    for size in range(largest + 1):
+        report(size, largest + 1)
+        if len(kept) + size == len(places) and (full.point * signs >= 0).all():
+            models.append(SizedModel(tuple(places), full, projection.loss(full.point)))
+            break
+        tried = search.of_size(size, choice)
+        fits = list(tried.values())
+        most = fits[0].loss + GIVEN_UP * max(without_terms - fits[0].loss, 0)
+        at, solution = _of_size(problem, rows, fits, projection.loss, most)
+        choice = list(tried)[at]
+        if size == largest:
+            every = fits if search.enumerates(size) and not problem.delta else None
+            solution = solution._replace(exact=_is_proved(problem, rows, every, solution.depth))
+        # A term that could help only by changing its sign is zero, and its inputs are not needed.
+        chosen = [optional[x] for x in choice if solution.point[places[optional[x]]].any()]
+        terms = tuple(name for name in places if name in kept + chosen)
+        models.append(SizedModel(terms, solution, projection.loss(solution.point)))
     return TermPath(len(kept), models, full, counted.columns)
 
 
 def small_notes(problem: Problem, path: TermPath) -> list[str]:
     """Describe the last model of a path: its terms, and what is proved of it."""
     terms, solution, _ = path.models[-1]
-    if solution.exact:
-        how = "No choice of as many terms is deeper."
-    elif problem.delta:
-        how = "The terms and the rows set aside are the best that a search found, without proof."
+    if solution is path.full:
+        how = "It is the full median."
+    elif solution.exact:
+        how = "No choice of as many allowed terms is deeper beyond Monte Carlo noise."
+    elif solution.depth < PROMISING_DEPTH - SHARE_TIE:
+        how = (
+            f"A depth below {PROMISING_DEPTH} promises too little to choose by, so it is the model "
+            "found nearest the posterior's predictions. Others may be deeper."
+        )
     else:
         how = (
-            "For these terms it is the deepest point. The choice of terms is the best that a "
-            "search found, without proof."
+            "Of the models found that predict nearly as well, none is deeper beyond Monte Carlo "
+            "noise. Others may be."
         )
     notes = [
         f"The model uses {len(terms)} of {len(path.columns)} terms{': ' * bool(terms)}"
@@ -118,59 +134,73 @@ def small_warnings(problem: Problem, path: TermPath) -> list[str]:
     depth, loss = path.models[-1].solution.depth, path.models[-1].loss
     if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
         return []
-    if problem.predicates == "decision":
-        measure = f"the mean Kullback-Leibler divergence from the full median, here {loss:.3g}"
+    if fits_probabilities(problem):
+        measure = f"mean Kullback-Leibler divergence from the posterior predictive is {loss:.3g}"
     else:
         measure = (
-            "the root mean square distance from the full median's linear predictor, here "
+            "root mean square distance from the full median's linear predictor is "
             f"{(2 * loss) ** 0.5:.3g} posterior standard deviations"
         )
     return [
         f"No useful depth was found with max_terms={problem.max_terms}: at {depth:.4f}, nearly all "
-        f"of the posterior disagrees on some row. Among equally deep choices, the terms minimise "
-        f"{measure}. Allow more terms, or set rows aside with delta=."
+        f"of the posterior disagrees on some row. The model's {measure}. Allow more terms, or set "
+        "rows aside with delta=."
     ]
 
 
-def _of_size(problem: Problem, search: TermSearch, size: int) -> tuple[SmallPoint, Solution]:
-    """Choose ``size`` terms on the working rows, then find their depth on all the rows."""
-    best, blocks = search.best_of_size(size), problem.blocks()
-    if count := count_set_aside(problem.delta, len(problem.data.design)):
-        if not best.fit.basis.shape[1]:  # There is only one point, so nothing is left to search.
-            depths = row_depths(problem.posterior, blocks, problem.kind, best.point[None])[0]
-            order = np.argsort(depths, kind="stable")
-            aside = tuple(problem.data.design.index[order[:count]])
-            return best, Solution(best.point, float(depths[order[count]]), False, aside)
-        oracle = NearestPointOracle(best.fit.basis, best.fit.centre, search.rows.always_positive)
-        return best, problem.trimmed(best.point, count, oracle)._replace(exact=False, notes=())
-    proved, rounds = search.enumerates(size), 0
-    while search.rows.add_missed(blocks, best.point, best.depth):
-        rounds += 1
-        again = search.solve(best.terms)
-        assert again is not None
-        choose_again = again.depth < best.depth - SHARE_TIE and (rounds <= RESELECTIONS or proved)
-        best = search.best_of_size(size) if choose_again else again
-    depth = trimmed_depths(problem.posterior, blocks, problem.kind, best.point[None], 0)[0]
-    return best, Solution(best.point, float(depth), proved and depth >= best.depth - SHARE_TIE)
+def _of_size(
+    problem: Problem, rows: WorkingRows, fits: list[Projected], loss: Loss, most: float
+) -> tuple[int, Solution]:
+    """Choose among the fits of one size. Return the position of one, and its recounted point."""
+    posterior, blocks, design = problem.posterior, problem.blocks(), problem.data.design
+    if not (count := count_set_aside(problem.delta, len(design))):
+        at, point, _ = _on_all(rows, blocks, fits, loss, most)
+        depth = trimmed_depths(posterior, blocks, problem.kind, point[None], 0)[0]
+        return at, Solution(point, float(depth), False)
+
+    def recounted(point: Array) -> tuple[Solution, Array]:
+        depths = row_depths(posterior, blocks, problem.kind, point[None])[0]
+        order = np.argsort(depths, kind="stable")
+        aside = tuple(design.index[order[:count]])
+        return Solution(point, float(depths[order[count]]), False, aside), np.sort(order[count:])
+
+    def deepened(fit: Projected) -> Solution:
+        """Set aside the rows on which a fit's centre is shallowest, and search on the others."""
+        others = problem.blocks(design=design.select(recounted(fit.centre)[1]))
+        own = replace(rows, predicates=subset(posterior, others), delta=0.0)
+        return recounted(_on_all(own, others, [fit], loss, most).point)[0]
+
+    # The working rows only estimate a depth with rows set aside, so their choice is checked.
+    nearest = deepened(fits[0])
+    if at := rows.choose(fits, loss, most).fit:
+        found = deepened(fits[at])
+        if found.depth >= PROMISING_DEPTH and rows.less_noise(found.depth) > nearest.depth:
+            return at, found
+    return 0, nearest
 
 
-def _upper_bound(problem: Problem, full: Solution) -> float:
-    """Return an upper bound on a small model's depth: the full median's, or else the ceiling."""
-    if full.exact and problem.posterior.rank == len(full.point):
-        return full.depth
+def _on_all(
+    rows: WorkingRows, blocks: Blocks, fits: list[Projected], loss: Loss, most: float
+) -> SmallPoint:
+    """Choose on the working rows, and add to those until the choice holds on all the rows."""
+    while True:
+        best = rows.choose(fits, loss, most)
+        # With so low a depth on the working rows, no further row could change the choice.
+        if best.level < rows.less_noise(PROMISING_DEPTH):
+            return best
+        if not rows.add_missed(blocks, best.point, best.level):
+            return best
+
+
+def _is_proved(
+    problem: Problem, rows: WorkingRows, every: list[Projected] | None, depth: float
+) -> bool:
+    """Tell whether the ceiling, or else ``every`` fit of a size, is no deeper beyond noise."""
     count = count_set_aside(problem.delta, len(problem.data.design))
-    return trimmed_ceiling(problem.posterior, problem.blocks(), problem.kind, count)
-
-
-def _scale(problem: Problem, point: Array) -> float | None:
-    """Return the divisor that turns a distance from the cut into log odds; None for values."""
-    if problem.predicates != "decision":
-        return None
-    if (family := problem.data.family).classifies:
-        outputs = problem.subset_outputs
-        target = predictive(problem.posterior, outputs, family)
-        return max(temperature(family, outputs.by_row(outputs.at(point)), target), 0.1)
-    return float(np.median(problem.posterior.spread(problem.subset).sd)) or 1.0
+    ceiling = trimmed_ceiling(problem.posterior, problem.blocks(), problem.kind, count)
+    if rows.less_noise(ceiling) <= depth + SHARE_TIE:
+        return True
+    return every is not None and not rows.any_deeper(every, depth)
 
 
 def _in_span(posterior: WeightedDraws, point: Array) -> bool:

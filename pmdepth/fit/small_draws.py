@@ -3,6 +3,7 @@
 The projected draws solve the score equations of a Kullback-Leibler projection: for each kept column
 x, the sum of x times the mean prediction is that of the full posterior. So with an intercept, the
 totals on the fit's rows agree. Deviations are those of projecting each draw alone, to first order.
+A slope whose draws have one sign keeps it in every projected draw, and gives up its own equation.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,10 +12,12 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import nnls
 
 from pmdepth.core.arrays import Array, dense, resampled
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.small import constant_signs
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
@@ -28,6 +31,9 @@ STEP = 1e-4
 #: The most steps of Newton's method. It stops at a step whose squared length is this share of a
 #: draw's squared deviation, or is lost in the rounding of the coefficients.
 NEWTON_STEPS, CONVERGED = 100, 1e-7
+
+#: The relative curvature given to a direction that no row identifies, as a softmax's common shift.
+RIDGE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,31 +97,62 @@ def projected_draws(
     target, products = total(sums.of_means, draws[some]), total(sums.of_products, draws[some])
     mean = weights @ draws
     moves = (draws - mean) @ products.T
-    centre, curvature = np.where(dropped, 0.0, mean), products[:, kept]
+
+    def matched(vectors: Array, moved: Array) -> tuple[Array, Array]:
+        """Shift the coefficients ``kept[moved]`` to solve their equations. Add the curvature."""
+        for _ in range(NEWTON_STEPS):
+            gaps = total(sums.of_means, vectors[some]) - target
+            curvature = total(sums.of_products, vectors[some])[:, kept]
+            root, step = _inverse_root(curvature[np.ix_(moved, moved)]), np.zeros(len(mean))
+            step[kept[moved]] = -root @ (root.T @ gaps[moved])
+            centre = weights @ vectors
+            ends = np.vstack([vectors[some] - centre, 1e-4 * centre])[:, kept]
+            if -(slope := gaps @ step[kept]) <= CONVERGED * np.mean(ends @ curvature * ends):
+                return vectors + step, curvature
+            # The loss is convex, so halve the step while the slope at its end is steeply positive.
+            while (
+                not (total(sums.of_means, vectors[some] + step) - target) @ step[kept] <= -slope / 2
+            ):
+                step, slope = step / 2, slope / 2
+            vectors = vectors + step
+        raise ValueError(
+            "The posterior's draws could not be projected on this small model's terms, so it "
+            "has no probabilities or expected values. Allow more terms with max_terms=."
+        )
+
+    vectors, curvature = np.where(dropped, 0.0, draws), products[:, kept]
     # The deviations depend on the small model's curvature, which is known once it has been fitted.
     for _ in range(2):
         root, deviations = _inverse_root(curvature), np.where(dropped, 0.0, draws - mean)
         deviations[:, kept] += (moves - deviations[:, kept] @ curvature) @ root @ root.T
-        for _ in range(NEWTON_STEPS):
-            vectors = centre + deviations[some]
-            gaps = total(sums.of_means, vectors) - target
-            root = _inverse_root(curvature := total(sums.of_products, vectors)[:, kept])
-            step = np.zeros(len(centre))
-            step[kept] = -root @ (root.T @ gaps)
-            ends = np.vstack([deviations[some], 1e-4 * centre])[:, kept]
-            if -(slope := gaps @ step[kept]) <= CONVERGED * np.mean(ends @ curvature * ends):
-                break
-            # The loss is convex, so halve the step while the slope at its end is steeply positive.
-            while not (total(sums.of_means, vectors + step) - target) @ step[kept] <= -slope / 2:
-                step, slope = step / 2, slope / 2
-            centre = centre + step
-        else:
-            raise ValueError(
-                "The posterior's draws could not be projected on this small model's terms, so it "
-                "has no probabilities or expected values. Allow more terms with max_terms=."
-            )
-        centre = centre + step
-    return centre + deviations
+        vectors, curvature = matched(weights @ vectors + deviations, np.ones(len(kept), bool))
+
+    # An intercept, whose column is constant, may change its sign.
+    ends = np.vstack(design.in_blocks(_least_and_greatest))
+    signs = (constant_signs(draws) * (np.ptp(ends, axis=0) > 0)[layout.columns])[kept]
+    if (vectors[:, kept] * signs >= 0).all():
+        return vectors
+    vectors[:, kept] = _nearest_with_signs(vectors[:, kept], signs, curvature)
+    return vectors if signs.all() else matched(vectors, signs == 0)[0]
+
+
+def _least_and_greatest(design: Design) -> Array:
+    return np.vstack([dense(design.matrix.min(axis=0)), dense(design.matrix.max(axis=0))])
+
+
+def _nearest_with_signs(vectors: Array, signs: Array, curvature: Array) -> Array:
+    """Move each vector to the nearest that has these signs, in the metric of the curvature."""
+    scale = np.sqrt(np.where(np.diag(curvature) > 0, np.diag(curvature), 1))
+    covariance = np.linalg.inv(curvature / scale / scale[:, None] + RIDGE * np.eye(len(scale)))
+    signed, moved = np.flatnonzero(signs), vectors * scale
+    pushes = covariance[signed] * signs[signed, None]
+    root = np.linalg.cholesky(pushes[:, signed] * signs[signed])
+    wrong = np.flatnonzero((vectors * signs < 0).any(axis=1))
+    # The dual problem, for the constraints' multipliers, is one of non-negative least squares.
+    aims = np.linalg.solve(root, -(moved * signs)[wrong][:, signed].T).T
+    multipliers = np.array([nnls(root.T, aim, maxiter=30 * len(aim))[0] for aim in aims])
+    moved[wrong] += multipliers @ pushes
+    return np.where(moved * signs < 0, 0.0, moved / scale)
 
 
 def _inverse_root(products: Array) -> Array:

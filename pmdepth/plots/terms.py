@@ -51,7 +51,8 @@ def plot_terms(
     [0.25, 0.25, 0.75]
     """
     appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
-    if kwargs.get("keep") is not None and kwargs.get("max_terms") is None:
+    names_terms = kwargs.get("keep") is not None or kwargs.get("exclude") is not None
+    if names_terms and kwargs.get("max_terms") is None:
         kwargs["max_terms"] = DEFAULT_TERMS
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     path = fit._path or solve(replace(problem, max_terms=DEFAULT_TERMS), quietly=True)._path

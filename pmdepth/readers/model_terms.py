@@ -30,27 +30,30 @@ class CountedTerms(NamedTuple):
     #: Each term's other names: the labels of its coefficients, and in a formula its variables.
     spellings: dict[str, set[str]]
 
-    def named(self, names: Any) -> list[str]:
-        """Return the terms that the user's ``keep`` names. ``beta[2]`` may be named as 2."""
+    def named(self, names: Any, option: str) -> list[str]:
+        """Return the terms that the user names in an option. ``beta[2]`` may be named as 2."""
         if isinstance(names, str) or not np.iterable(names):
             names = [] if names is None else [names]
         own = list(self.columns)
         coordinates = [name.partition("[")[2].removesuffix("]") for name in own]
         given = pd.Index(list(names), dtype=object, tupleize_cols=False)
         found = np.where((at := locate(own, given)) >= 0, at, locate(coordinates, given))
-        kept = {own[at] if at >= 0 else self._spelt(x) for x, at in zip(given, found, strict=True)}
-        return [name for name in own if name in kept]
+        pairs = zip(given, found, strict=True)
+        named = {own[at] if at >= 0 else self._spelt(x, option) for x, at in pairs}
+        return [name for name in own if name in named]
 
-    def _spelt(self, name: Any) -> str:
+    def _spelt(self, name: Any, option: str) -> str:
         """Return the one term that has this other name."""
         wanted = _plain(str(name))
         terms = [x for x, others in self.spellings.items() if wanted in map(_plain, {x, *others})]
         if len(terms) > 1:
-            raise ValueError(f"keep names {name!r}, which is in {listed(terms)}. Name the term.")
+            raise ValueError(
+                f"{option} names {name!r}, which is in {listed(terms)}. Name the term."
+            )
         if not terms:
             raise ValueError(
-                f"keep names {name!r}, but the terms are {listed(list(self.columns))}. An "
-                "intercept always stays, and need not be named."
+                f"{option} names {name!r}, but the terms are {listed(list(self.columns))}. An "
+                "intercept always stays, and cannot be named."
             )
         return terms[0]
 

@@ -8,11 +8,11 @@ import onnxruntime
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import pmdepth as pmd
-from pmdepth.core import small as selection
+from pmdepth.fit import small_terms as selection
 from tests import reference
 from tests.model.term_models import reloaded
 from tests.problems import cloud, logistic, prior_trace
@@ -31,6 +31,10 @@ def table(rng, n_rows=120):
 def enumerated(draws, X, size, best_depth):
     subsets = ([0, *chosen] for chosen in combinations(range(1, X.shape[1]), size))
     return max(best_depth(draws, X, used) for used in subsets)
+
+
+def less_noise(depth, n_draws):
+    return depth - 2 * np.sqrt(max(depth * (1 - depth), 1 / n_draws) / n_draws)
 
 
 def best_decisions(draws, X, used):
@@ -57,30 +61,32 @@ def best_values(draws, X, used):
 @pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(0, 2**32), st.sampled_from(["gaussian", "skewed", "two modes"]), st.booleans())
-def test_the_choice_is_that_of_enumeration(seed, shape, decides):
+def test_exact_means_that_enumeration_finds_none_deeper_beyond_noise(seed, shape, decides):
     rng = np.random.default_rng(seed)
-    draws = cloud(rng, shape, 21, 5) + 0.5 * rng.normal(size=5)
+    draws = cloud(rng, shape, 61, 5) + 0.5 * rng.normal(size=5)
+    assume(((draws > 0).any(axis=0) & (draws < 0).any(axis=0)).all())
     X = np.column_stack([np.ones(12), rng.normal(size=(12, 4))])
     fit = pmd.median(draws, X, family="bernoulli" if decides else "gaussian", max_terms=2)
     count = reference.decision_depths if decides else reference.value_depths
     best = enumerated(draws, X, 2, best_decisions if decides else best_values)
-    assert fit.exact and np.count_nonzero(fit.vector[1:]) <= len(fit.terms) <= 2
-    assert fit.depth == pytest.approx(count(draws, X, fit.vector).min()) == pytest.approx(best)
+    assert np.count_nonzero(fit.vector[1:]) == len(fit.terms) == 2
+    assert fit.depth == pytest.approx(count(draws, X, fit.vector).min())
+    assert fit.exact == (fit.depth >= less_noise(best, len(draws)) - 1e-9)
 
 
 @pytest.mark.parametrize("delta", [0, 0.05])
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 @pytest.mark.slow
-def test_depth_is_recounted_and_never_falls(rng, monkeypatch, family, delta):
+def test_depth_is_recounted_and_every_term_allowed_is_used(rng, monkeypatch, family, delta):
     monkeypatch.setattr("pmdepth.core.trimming.conflicts.SOLVES", 50)  # It holds at any budget.
     draws, X = table(rng, 60)
     count = reference.decision_depths if family == "bernoulli" else reference.value_depths
     fits = [pmd.median(draws, X, family=family, delta=delta, max_terms=k) for k in range(7)]
     depths = [fit.depth for fit in fits]
     recounted = [np.sort(count(draws, X.to_numpy(), x.vector))[int(60 * delta)] for x in fits]
-    assert depths == pytest.approx(recounted) and depths == sorted(depths)
+    assert depths == pytest.approx(recounted)
     assert depths[-1] >= pmd.median(draws, X, family=family, delta=delta).depth
-    assert all(np.count_nonzero(fit.vector[1:]) <= k for k, fit in enumerate(fits))
+    assert [np.count_nonzero(fit.vector[1:]) for fit in fits] == [0, 1, 2, 3, 4, 5, 5]
 
 
 @pytest.mark.parametrize("most", [1000, 0])
@@ -100,7 +106,7 @@ def test_a_search_does_not_claim_a_proof(rng, monkeypatch):
     monkeypatch.setattr(selection, "MOST_ENUMERATED", 0)
     X = rng.normal(size=(200, 8))
     fit = pmd.median(rng.normal(1, 0.4, (200, 8)), X, family="bernoulli", max_terms=3)
-    assert not fit.exact and "without proof" in " ".join(fit.notes)
+    assert not fit.exact
 
 
 def test_weights_act_as_repeated_draws(rng):
