@@ -1,4 +1,4 @@
-"""Is depth a good way to choose few terms? Writes docs/evidence/small-models.md."""
+"""Is `max_terms` a good way to choose few terms? Writes docs/evidence/small-models.md."""
 
 import logging
 import warnings

@@ -28,7 +28,7 @@ PROJECTION_RIDGE, LEAST_RIDGE = 1e-3, 1e-8
 FLAT = 1e-10
 
 #: The most steps of Newton's method, and the step in a finite-difference derivative of a link.
-NEWTON_STEPS, STEP = 40, 1e-6
+ITERATIONS_OF_A_FIT, LINK_STEP = 40, 1e-6
 
 #: The loss is taken over this many distinct rows, or fewer if they have so many linear predictors.
 MOST_ROWS, MOST_VALUES = 1024, 2048
@@ -143,7 +143,7 @@ class Projection:
             return self._total(base + design @ step) + step @ ridge @ step / 2
 
         before = total(step)
-        for _ in range(NEWTON_STEPS):
+        for _ in range(ITERATIONS_OF_A_FIT):
             gradient, weighted = self._derivatives(base + design @ step, design)
             gradient, curvature = gradient + ridge @ step, weighted.T @ weighted + ridge
             move, length = np.linalg.solve(curvature, gradient), 1.0
@@ -167,7 +167,7 @@ class Projection:
         else:
             odds = self._log_odds(values)
             if self.family.link != "logit":
-                slopes = (self._log_odds(values + STEP) - odds) / STEP
+                slopes = (self._log_odds(values + LINK_STEP) - odds) / LINK_STEP
             variances = (means := expit(odds)) * (1 - means)
         gradient = (self.counts * slopes * (means - self.target.ravel())) @ design
         return gradient, design * (slopes * np.sqrt(self.counts * variances + 1e-12))[:, None]

@@ -31,31 +31,37 @@ class CountedTerms(NamedTuple):
     spellings: dict[str, set[str]]
 
     def named(self, names: Any, option: str) -> list[str]:
-        """Return the terms that the user names in an option. ``beta[2]`` may be named as 2."""
+        """Return the terms that ``keep`` or ``exclude`` names. ``beta[2]`` may be named as 2.
+
+        A variable that is in several terms of a formula excludes them all, but cannot keep one.
+        """
         if isinstance(names, str) or not np.iterable(names):
             names = [] if names is None else [names]
         own = list(self.columns)
         coordinates = [name.partition("[")[2].removesuffix("]") for name in own]
         given = pd.Index(list(names), dtype=object, tupleize_cols=False)
         found = np.where((at := locate(own, given)) >= 0, at, locate(coordinates, given))
-        pairs = zip(given, found, strict=True)
-        named = {own[at] if at >= 0 else self._spelt(x, option) for x, at in pairs}
+        named: set[str] = set()
+        for name, at in zip(given, found, strict=True):
+            terms = [own[at]] if at >= 0 else []
+            if option == "exclude" or not terms:
+                terms += self._spelt(name)
+            if not terms:
+                raise ValueError(
+                    f"{option} names {name!r}, but the terms are {listed(own)}. An intercept "
+                    "always stays, and cannot be named."
+                )
+            if option == "keep" and len(terms) > 1:
+                raise ValueError(
+                    f"keep names {name!r}, which is in {listed(terms)}. Name the term."
+                )
+            named.update(terms)
         return [name for name in own if name in named]
 
-    def _spelt(self, name: Any, option: str) -> str:
-        """Return the one term that has this other name."""
+    def _spelt(self, name: Any) -> list[str]:
+        """Return the terms that have this other name."""
         wanted = _plain(str(name))
-        terms = [x for x, others in self.spellings.items() if wanted in map(_plain, {x, *others})]
-        if len(terms) > 1:
-            raise ValueError(
-                f"{option} names {name!r}, which is in {listed(terms)}. Name the term."
-            )
-        if not terms:
-            raise ValueError(
-                f"{option} names {name!r}, but the terms are {listed(list(self.columns))}. An "
-                "intercept always stays, and cannot be named."
-            )
-        return terms[0]
+        return [x for x, others in self.spellings.items() if wanted in map(_plain, {x, *others})]
 
 
 def counted_terms(data: ModelData) -> CountedTerms:

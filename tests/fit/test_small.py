@@ -247,6 +247,21 @@ def test_a_formula_counts_whole_terms(rng, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_excluded_variable_is_in_no_term_of_a_formula(rng):
+    import bambi as bmb
+
+    rows = patients(rng)
+    priors = dict.fromkeys(["Intercept", "common"], bmb.Prior("Normal", mu=0, sigma=1))
+    model = bmb.Model("y ~ arm * age + dose", rows.assign(y=np.arange(40) % 2), "bernoulli", priors)
+    model.build()
+    trace = prior_trace(model.backend.model)
+    trace["posterior"].attrs["modeling_interface"] = "bambi"
+    fit = pmd.median(trace, model=model, max_terms=4, exclude="arm")
+    assert set(fit.terms) == {"age", "dose"}
+    np.testing.assert_allclose(in_sql(fit, rows[["age", "dose"]]), fit.linear_predictor())
+
+
+@pytest.mark.slow
 def test_a_pymc_model_needs_only_some_columns_of_its_matrix(rng, tmp_path):
     import pymc as pm
 

@@ -80,7 +80,7 @@ def plot_forest(script):
 
 def plot_terms(script):
     depths = drawn(script, "depth", "predicate_median")[:, 1]
-    assert (np.diff(depths) >= 0).all()
+    assert (np.diff(depths) >= -0.045).all()  # Two standard errors, for 500 draws.
     assert depths[0] < depths[-1] <= drawn(script, "depth", "full_median")[0, 1]
 
 

@@ -130,7 +130,8 @@ def sign_off(page):
 
 def small_models(page):
     assert page.small.depth == pytest.approx(agreement(page.draws, page.X, page.small.vector).min())
-    assert np.count_nonzero(page.small.vector) <= 5 and "mean texture" in page.kept.terms
+    assert np.count_nonzero(page.small.vector) == 6 and "mean texture" in page.kept.terms
+    assert "worst radius" not in page.kept.terms
     assert (page.labels == (page.X @ page.small.vector > 0)).all()
 
 
