@@ -26,11 +26,13 @@ from pmdepth.model.expressions import Factor, Lookup, Polynomial
 from pmdepth.model.levels import (
     LONG,
     MISSING,
+    MULTIPLES_OF_FOUR,
     NUMERAL,
     UNSEEN,
     Levels,
     in_single_precision,
     instant,
+    unicode_forms,
 )
 from pmdepth.model.saved import write_whole
 from pmdepth.model.scorer import Scorer
@@ -62,10 +64,18 @@ _COMPARISONS = {
     "equal": "Equal",
 }
 
+_FOURS = "|".join(MULTIPLES_OF_FOUR)
+
+#: The days that the calendar has.
+_DAY = (
+    "([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    f"|([0-9][0-9]({_FOURS})|({_FOURS})00)-02-29)"
+)
+
 #: The forms that `_spellings` lists. A date in such a form that is not found is an unseen level.
-_USUAL = (
-    "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-    "([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{3}([0-9]{3}(000)?)?)?)?(Z|[+]00(:00)?)?)?"
+_USUAL = _DAY + (
+    "([T ]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{3}([0-9]{3}(000)?)?)?)?"
+    "(Z|[+]00(:00)?)?)?"
 )
 
 
@@ -270,7 +280,8 @@ def _of_texts(graph: OnnxGraph, texts: Tensor, rule: Levels) -> Tensor:
     for word, number in (("true", 1), ("false", 0)):
         if number in rule.numbers:
             spelt |= dict.fromkeys([word, word.title(), word.upper()], rule.numbers[number])
-    table = dict.fromkeys([*sorted(rule.folded), "NaN"], MISSING)
+    forms = {form for level in rule.texts for form in unicode_forms(level)}
+    table = dict.fromkeys([*sorted(rule.folded | forms), "NaN"], MISSING)
     table |= dict.fromkeys(spelt, MISSING) if rule.numerals else spelt
     table |= {x: rule.instants[instant(x)] for level in rule.texts for x in _spellings(level)}
     codes = _lookup(graph, texts, table | dict(rule.texts), object)
@@ -285,7 +296,7 @@ def _of_texts(graph: OnnxGraph, texts: Tensor, rule: Levels) -> Tensor:
             found = graph.where(graph.node("Equal", found, UNSEEN), UNSEEN, MISSING)
         codes = _first(graph, codes, found)
     if rule.instants:
-        is_read = graph.node("Or", matches(_USUAL), matches("[^0-9]*"))
+        is_read = graph.node("And", matches(_USUAL), graph.node("Not", matches("0000.*")))
         codes = _first(graph, codes, graph.where(is_read, UNSEEN, MISSING))
     return codes
 

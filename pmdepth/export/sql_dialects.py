@@ -120,6 +120,7 @@ _SQLITE = Dialect(
     is_single="FALSE",
     is_numeral="CAST({text} AS NUMERIC) = {text} AND {text} NOT GLOB '*[^0-9.eE+-]*'",
     is_instant=(
+        "{text} GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*' AND "
         "(LENGTH({text}) = 10 OR SUBSTR({text}, 11) GLOB '[T ][0-9][0-9]:[0-9][0-9]*' "
         "AND SUBSTR({text}, 12) NOT GLOB '*[^0-9:.Z+-]*' "
         "AND COALESCE(JULIANDAY({text}), JULIANDAY({text} || ':00')) IS NOT NULL)"

@@ -13,6 +13,7 @@ from pmdepth.model.levels import (
     LONG,
     LONG_IN_SINGLE,
     MISSING,
+    MULTIPLES_OF_FOUR,
     SPACES,
     SPLITTER,
     Levels,
@@ -83,7 +84,8 @@ class LevelReader:
                 padded = f"WHEN {code} IS NOT NULL THEN {MISSING}"
                 tried.append(f"CASE WHEN {inner} = {text} THEN {code} {padded} END")
             tried.append(self._near_miss(inner))
-            tried.append(f"CASE WHEN {text} IS NOT NULL THEN {self._unseen} END")
+            may_be_new = self._is_date(inner) if rule.instants else f"{text} IS NOT NULL"
+            tried.append(f"CASE WHEN {may_be_new} THEN {self._unseen} END")
         code = _first(tried)
         if rule.numbers and (rule.texts or self._unseen is not None):
             own = self._or_unseen(number, by_number)
@@ -180,6 +182,22 @@ class LevelReader:
             f"  ) + FLOOR(1e6 * {second} + 0.5) END"
         )
         return self._lookup(self._step(key, "instant"), codes)
+
+    def _is_date(self, text: str) -> str:
+        """Return a test of whether text is an ISO date or time that the calendar has."""
+        century, year, month, day = (f"SUBSTR({text}, {at}, 2)" for at in (1, 3, 6, 9))
+        leap = f"CASE {year} WHEN '00' THEN {century} ELSE {year} END"
+        last_day = (
+            f"CASE WHEN {month} IN ('04', '06', '09', '11') THEN '30' WHEN {month} <> '02' "
+            f"THEN '31'\n    WHEN {leap} IN ({self._strings(MULTIPLES_OF_FOUR)}) "
+            "THEN '29' ELSE '28' END"
+        )
+        return (
+            f"{self._dialect.is_instant.format(text=text)}\n    AND SUBSTR({text}, 1, 4) <> '0000' "
+            f"AND {month} BETWEEN '01' AND '12'\n    AND {day} BETWEEN '01' AND {last_day}\n"
+            f"    AND SUBSTR({text}, 12, 2) < '24' AND SUBSTR({text}, 15, 2) < '60' "
+            f"AND SUBSTR({text}, 17, 2) NOT BETWEEN ':6' AND ':9'"
+        )
 
     def _near_miss(self, text: str) -> str:
         """Give `MISSING` to text that differs from a level only in its case.

@@ -19,7 +19,7 @@ from pmdepth.messages import counted, listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite
 from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import Evaluation, Factor
-from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, UNSEEN
+from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, SPACES, UNSEEN, instant
 from pmdepth.model.table import Frame, cure_for, per_row, read_columns
 from pmdepth.model.terms import Terms
 
@@ -328,11 +328,16 @@ class InputRows:
             return f"{held}, where {listed(factor.columns)} name different groups."
         if factor.codes_only and name != factor.dimension:
             return f"{held}. It holds codes; the labels go in a column {factor.dimension!r}."
+        if factor.columns[name].instants and not instant(str(value).strip(SPACES)):
+            return (
+                f"{held}, which is no ISO date such as 2024-01-31, and the levels are dates. "
+                "Convert the column with pd.to_datetime(..., format=...)."
+            )
         if isinstance(value, float | np.floating) and abs(float(value)) >= LONG_IN_SINGLE:
             return f"{held}, a float too coarse to tell levels apart. Pass integers or text."
         return (
             f"{held}, which is empty, or is one of {listed(factor.labels or factor.levels, 5)} in "
-            "another case, spacing or spelling. Write it exactly as in training."
+            "another case, spacing, spelling or Unicode form. Write it exactly as in training."
         )
 
 

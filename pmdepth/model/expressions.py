@@ -225,6 +225,15 @@ def apply(function: str, *arguments: Expression | float) -> Expression:
     return applied
 
 
+def band(x: Expression, edges: Any, side: str = "left") -> Expression:
+    """Return the number of rising edges below x, as ``np.searchsorted(edges, x, side)`` does."""
+    edges = np.asarray(edges, dtype=float)
+    if edges.ndim != 1 or not (edges[:-1] <= edges[1:]).all():
+        raise NotTranslatableError("its edges are not numbers in rising order")
+    test = {"left": "greater", "right": "greater_equal"}[side]
+    return apply("add", 0, *(apply(test, x, edge) for edge in edges))
+
+
 def walk(expression: Expression) -> Iterator[Expression]:
     """Yield an expression and all its parts."""
     yield expression

@@ -1,16 +1,19 @@
 """Matching a value in a row with a level of a factor.
 
 Text matches exactly, a number by its value, and a date by its instant. A value that differs from a
-level only in case, outer spaces or the spelling of a numeral is refused as a likely mistake, and is
-never taken for a new group. `Levels` holds this rule as tables, which Python, SQL and ONNX apply.
+level only in case, outer spaces, Unicode form or the spelling of a numeral is refused as a likely
+mistake, and is never taken for a new group. Nor is anything but an ISO date where the levels are
+dates. `Levels` holds this rule as tables, which Python, SQL and ONNX apply.
 """
 
 import datetime as dt
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -32,6 +35,9 @@ ZONE = r"(Z|[-+][0-9]{2}(:[0-9]{2})?)"
 INSTANT = (
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,9})?)?" + ZONE + "?)?"
 )
+
+#: The last two digits of a leap year, or the first two of one that ends in 00.
+MULTIPLES_OF_FOUR = tuple(f"{x:02}" for x in range(4, 100, 4))
 
 #: From these sizes on, neighbouring integers have the same value in double and single precision.
 LONG, LONG_IN_SINGLE = 2**53, 2**24
@@ -62,7 +68,8 @@ class Levels:
     singles: Mapping[float, int]
     #: For dates, timestamps and their ISO text, as `instant` writes them.
     instants: Mapping[str, int]
-    #: The `fold` of each level. Other text with the same fold is a misspelling, so is `MISSING`.
+    #: The `fold` of each level's `unicode_forms`. Other text with such a fold is a misspelling,
+    #: and so is `MISSING`.
     folded: frozenset[str]
     #: Whether some levels are text that spells a number. Another spelling is then `MISSING`.
     numerals: bool
@@ -84,10 +91,15 @@ class Levels:
             numbers,
             _table((in_single_precision(x), code) for x, code in small),
             _table((instant(x), code) for x, code in texts.items() if instant(x)),
-            frozenset([*map(fold, texts), *_ABSENT]),
+            frozenset([*(fold(form) for x in texts for form in unicode_forms(x)), *_ABSENT]),
             any(code != MISSING for _, code in spelt),
             any(isinstance(x, int) and abs(x) >= LONG for x, _ in own + spelt),
         )
+
+    @property
+    def refuses_numbers(self) -> bool:
+        """Whether the levels are dates and have no codes, so that no number is a new group."""
+        return bool(self.instants) and not self.numbers
 
     def code(self, value: Any) -> int:
         """Return the position of a value's level, or `UNSEEN` or `MISSING`."""
@@ -107,7 +119,9 @@ class Levels:
         return np.array([*codes, MISSING])[positions]
 
     def _of_number(self, number: int | float) -> int:
-        if isinstance(number, float) and self.long and abs(number) >= LONG:
+        if self.refuses_numbers or (
+            isinstance(number, float) and self.long and abs(number) >= LONG
+        ):
             return MISSING
         if number in self.numbers:
             return self.numbers[number]
@@ -123,7 +137,19 @@ class Levels:
             code = MISSING if self.numerals and code != UNSEEN else code
         if code != UNSEEN:
             return code if inner == text else MISSING
-        return MISSING if fold(text) in self.folded else UNSEEN
+        if fold(text) in self.folded or (self.instants and not instant(inner)):
+            return MISSING
+        return MISSING if self._is_another_form(text) else UNSEEN
+
+    def _is_another_form(self, text: str) -> bool:
+        """Whether text is a level, or nearly one, once both are in one Unicode form."""
+        plain = _compatible(text)
+        number = None if text.isascii() else spelt_number(plain)
+        return plain in self._compatible_texts or number in self.numbers
+
+    @cached_property
+    def _compatible_texts(self) -> frozenset[str]:
+        return frozenset(map(_compatible, self.texts))
 
     def _is_rounded(self, value: np.float32) -> bool:
         """Whether a number in single precision may have lost digits that tell levels apart."""
@@ -177,6 +203,19 @@ def instant(text: str) -> str:
 def fold(text: str) -> str:
     """Return text in lower case, with one form of sigma, and without outer spaces."""
     return text.strip(SPACES).lower().replace("ς", "σ")
+
+
+def unicode_forms(text: str) -> set[str]:
+    """Return text with its other Unicode forms, such as that with each accent written apart."""
+    if text.isascii():
+        return {text}
+    forms = ("NFC", "NFD", "NFKC", "NFKD")
+    return {text, *(unicodedata.normalize(form, text) for form in forms)}  # type: ignore[arg-type]
+
+
+def _compatible(text: str) -> str:
+    """Return the `fold` of text in the one form that all its Unicode forms share."""
+    return fold(unicodedata.normalize("NFKD", text))
 
 
 def _whole(number: int | float) -> int | float:

@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import re
+import unicodedata
 import uuid
 from decimal import Decimal
 from functools import cache
@@ -273,3 +274,43 @@ def test_a_table_of_levels_that_holds_infinity_can_be_saved():
     fit = reloaded(model_of(X, family="poisson", offset=logs))
     found = fit.predict({"x": 0.0, "g": ["a", "b", "c"]}, errors="coerce")
     np.testing.assert_allclose(found, [0, np.exp(0.5), np.nan])
+
+
+NO_DATES = ["2/15/2024", "15.02.2024", "2024/02/15", "15 Feb 2024", "20240215", "45337", "soon"]
+NO_DATES += ["2024-15-02", "2024-2-15", "2023-02-29", "1900-02-29", "2024-04-31", "0000-01-01"]
+NO_DATES += ["2024-02-16 24:00", "2024-02-16 10:60", "2024-02-16 10:00:61", "2024x02x16"]
+NEW_DATES = ["2024-02-29", "2000-02-29", "2025-12-31", "2024-04-30T23:59:59", "2024-02-15 00:01"]
+
+
+@pytest.mark.parametrize("has_codes", [False, True])
+def test_only_an_iso_date_is_a_new_group_among_dates(engine, has_codes):
+    days = tuple(pd.to_datetime(["2024-01-15", "2024-02-15"]))
+    factor = Factor("g", "g", (0, 1), True, days) if has_codes else Factor("g", "g", days, True)
+    model, rows = model_of((ONE, factor)), grid(g=[*NO_DATES, *NEW_DATES, "2024-02-15"])
+    found = check(engine, model, rows, new_groups="population")["prediction"].to_numpy(float)
+    expected = [np.nan] * len(NO_DATES) + [model.vector.mean()] * len(NEW_DATES) + [model.vector[1]]
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("value", [45337, 20240215.0, "2/15/2024"])
+def test_a_date_as_a_spreadsheet_holds_it_is_refused(value):
+    model = model_of((ONE, Factor("g", "g", ("2024-01-15", "2024-02-15"), True)))
+    with pytest.raises(ValueError, match="no ISO date"):
+        model.predict({"g": [value]}, new_groups="population")
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_a_level_in_another_unicode_form_is_no_new_group(engine, form):
+    levels = [unicodedata.normalize(form, x) for x in ("Zürich", "서울", "ﬁord")]
+    forms = {unicodedata.normalize(x, y) for x in ("NFC", "NFD", "NFKC") for y in levels}
+    rows = grid(g=[*sorted(forms), "Genève"])
+    model = model_of((ONE, Factor("g", "g", tuple(levels), True)))
+    scored = check(engine, model, rows, new_groups="population")["prediction"].notna()
+    assert set(rows.g[scored]) == {*levels, "Genève"}
+
+
+def test_python_knows_any_compatible_form_of_a_level():
+    model = model_of((ONE, Factor("g", "g", ("fiord", "New York", "Ångström", 12), True)))
+    texts = ["ﬁord", "New\xa0York", "\u212bngstro\u0308m", "\uff11\uff12", "\uff11\uff13"]
+    found = model.predict({"g": texts}, new_groups="population", errors="coerce")
+    assert np.isnan(found).tolist() == [True, True, True, True, False]

@@ -1,5 +1,6 @@
 """Write one call of a formula, such as ``scale(np.log(x))``, as expressions in the columns."""
 
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from pmdepth.model.expressions import (
     NotTranslatableError,
     Polynomial,
     apply,
+    band,
 )
 from pmdepth.model.levels import LONG
 from pmdepth.readers.bambi.formula import data_names
@@ -113,9 +115,42 @@ def _logaddexp(a: Any, b: Any) -> Expression:
 
 
 def _digitize(x: Any, bins: Any, right: bool = False) -> Expression:
-    if (np.diff(bins) < 0).any():
-        raise NotTranslatableError("the bins are not in rising order")
-    return apply("add", 0, *(apply("greater" if right else "greater_equal", x, at) for at in bins))
+    return band(x, bins, "left" if right else "right")
+
+
+def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Expression:
+    return band(v, a if sorter is None else np.asarray(a)[sorter], side)
+
+
+def _cut(x: Expression, arguments: dict[str, Any], levels: pd.Index | None) -> Expression:
+    """Translate ``pd.cut``, given its ``arguments`` on the training rows, by name.
+
+    The result is the position of each row's label among ``levels``, or without those the label
+    itself. It is NaN outside the bands. A number of bins keeps the edges that it had in training.
+    """
+    bins = pd.cut(**arguments | {"retbins": True})[1]
+    if isinstance(bins, pd.IntervalIndex):
+        edges = np.unique([bins.left, bins.right]).astype(float)
+    else:
+        edges = np.asarray(bins, dtype=float)
+    # The label is constant between two edges, so pandas is asked for it at and just past each.
+    edges = edges[np.isfinite(edges)]
+    after = np.nextafter(edges, np.inf)
+    probes = np.r_[np.finfo(float).min, np.column_stack([edges, after]).ravel()]
+    labels = pd.cut(**arguments | {"x": probes, "bins": bins})
+    inside = ~pd.isna(labels)
+    values = np.zeros(len(probes))
+    known = np.asarray(labels)[inside]
+    values[inside] = known if levels is None else levels.get_indexer(pd.Index(known))
+    tests = [apply(test, x, edge) for edge in edges for test in ("greater_equal", "greater")]
+
+    def stepwise(heights: Array) -> Expression:
+        steps = zip(np.diff(heights), tests, strict=True)
+        return apply("add", heights[0], *(apply("multiply", y, step) for step, y in steps if step))
+
+    if inside.all():
+        return stepwise(values)
+    return apply("where", stepwise(inside * 1.0), stepwise(values), np.nan)
 
 
 def _square(x: Any) -> Expression:
@@ -164,6 +199,7 @@ _BUILDERS: dict[Any, Callable[..., Expression]] = {
     np.floor_divide: _floor_divide,
     np.logaddexp: _logaddexp,
     np.digitize: _digitize,
+    np.searchsorted: _searchsorted,
     np.exp2: partial(apply, "power", 2),
     np.reciprocal: partial(apply, "divide", 1),
     np.cbrt: lambda x: apply("multiply", apply("sign", x), apply("power", apply("abs", x), 1 / 3)),
@@ -222,12 +258,14 @@ class CallTranslator:
         return self._number(node)
 
     def codes(self, node: Any, levels: pd.Index) -> Expression:
-        """Return the position of the level that ``np.where`` chooses among fixed ones."""
+        """Return the position of the level that ``np.where`` or ``pd.cut`` chooses."""
         if not data_names(node, self.rows) and np.isscalar(level := self._value(node)):
             return Constant(float(levels.get_indexer([level])[0]))
         function = self._function(node)
         if function in _ENCODERS:
             return self.codes(_first_argument(node), levels)
+        if function is pd.cut:
+            return self._bands(node, levels)
         if function is not np.where:
             raise NotTranslatableError(f"{str(node)!r} has no translation")
         test, *choices = node.args
@@ -254,16 +292,30 @@ class CallTranslator:
 
     def _applied(self, node: Any) -> Expression:
         function, keywords = self._function(node), getattr(node, "kwargs", {})
+        if function is pd.cut and not isinstance(self._value(node).dtype, pd.CategoricalDtype):
+            return self._bands(node, None)
         if function in (transforms.binary, np.isin) or any(map(self._is_text, node.args)):
             return self._comparison(node, function)
         arguments = [self._argument(x) for x in node.args]
         if function in _LOGICAL and pd.api.types.is_bool_dtype(self._value(node)):
             return apply(_LOGICAL[function], *arguments)
+        if getattr(function, "__name__", "") == "searchsorted" and isinstance(
+            edges := getattr(function, "__self__", None), np.ndarray | pd.Index | pd.Series
+        ):
+            function, arguments = np.searchsorted, [edges, *arguments]
         function = function.pyfunc if isinstance(function, np.vectorize) else function
         if function not in _BUILDERS:
             raise NotTranslatableError("a function has no translation")
         named = {key: self._argument(x) for key, x in keywords.items()}
         return _BUILDERS[function](*arguments, **named)
+
+    def _bands(self, node: Any, levels: pd.Index | None) -> Expression:
+        """Translate a call of ``pd.cut``."""
+        given = inspect.signature(pd.cut).bind(*node.args, **node.kwargs).arguments
+        if any(data_names(x, self.rows) for name, x in given.items() if name != "x"):
+            raise NotTranslatableError("the bands come from the rows")
+        values = {name: self._value(x) for name, x in given.items()}
+        return _cut(self._number(given["x"]), values, levels)
 
     def _comparison(self, node: Any, function: Any) -> Expression:
         """Translate the comparison of one column, or one expression, with fixed values."""

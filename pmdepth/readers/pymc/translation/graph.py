@@ -16,7 +16,8 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.expressions import Lookup, NotTranslatableError
+from pmdepth.model.expressions import Constant as Number
+from pmdepth.model.expressions import Lookup, NotTranslatableError, band
 from pmdepth.readers.pymc.graphs import Node, as_formula, operation
 from pmdepth.readers.pymc.translation.cells import (
     Cell,
@@ -161,6 +162,8 @@ def _on_cells(
         return [_joined([Symbolic.of(x) for x in arrays], int(axis))]
     if name == "MakeVector":
         return [_joined([Symbolic.of(x).padded(1) for x in given], 0)]
+    if name == "SearchsortedOp":
+        return [_bands(getattr(op, "core_op", op).side, *given)]
     first = Symbolic.of(given[0])
     if name in ("Dot", "BatchedDot"):
         return [_matrix_product(first, Symbolic.of(given[1]))]
@@ -184,6 +187,23 @@ def _arithmetic(step: Any, given: list[Symbolic]) -> Symbolic:
     axes = range(given[0].cells.ndim) if step.op.axis is None else step.op.axis
     combine = total if name == "add" else lambda cells: reduce(function, cells)
     return _reduced(combine, given[0], list(axes))
+
+
+def _bands(side: str, edges: Any, values: Any, sorter: Any = slice(None)) -> Symbolic:
+    """Return ``searchsorted(edges, values)``, for edges that are the same for all rows."""
+    if isinstance(edges, Symbolic) or isinstance(sorter, Symbolic):
+        raise UnsupportedError(MIXES_ROWS)
+    edges = edges[sorter]
+    if not (edges[:-1] <= edges[1:]).all():
+        raise UnsupportedError("has edges that are not in rising order")
+
+    def position(cell: Any) -> Cell:
+        if isinstance(cell, Lookup):
+            return Lookup(cell.factor, np.searchsorted(edges, cell.values, side) * 1.0)  # type: ignore[call-overload]
+        found = band(Number(cell) if is_number(cell) else cell, edges, side)
+        return found.value if isinstance(found, Number) else found
+
+    return _mapped(position, values)
 
 
 def _rearranged(step: Any, array: Symbolic, others: list[Any]) -> list[Any]:
