@@ -436,6 +436,7 @@ _WRITTEN_OUT: dict[str, Callable[..., Tensor]] = {
     "minimum": _extreme("Less"),
     "maximum": _extreme("Greater"),
     "remainder": lambda g, x, y: g.node("Mod", x, y, fmod=1),
+    "is_missing": lambda g, x: g.cast(g.node("IsNaN", x), float),
     "expm1": _expm1,
     "log1p": _log1p,
     "cos": _cos,

@@ -70,6 +70,7 @@ _WITH_BOUNDED_RESULT = {
     "logical_and": _test("{a} <> 0 AND {b} <> 0"),
     "logical_or": _test("{a} <> 0 OR {b} <> 0"),
     "logical_not": _test("{a} = 0"),
+    "is_missing": _test("{a} IS NULL"),
 }
 
 #: Functions whose arguments must be bounded.

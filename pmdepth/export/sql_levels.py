@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pmdepth.export.sql_query import Query
+from pmdepth.export.translator import OptionalColumn
 from pmdepth.model.levels import (
     LONG,
     LONG_IN_SINGLE,
@@ -33,10 +34,17 @@ _EPOCH = dt.datetime(1970, 1, 1)
 
 
 def read_number(query: Query, name: str) -> str:
-    """Return the formula for a column as a double, which is NULL where it holds no number."""
+    """Return the formula for a column as a double, which is NULL where it holds no number.
+
+    An `OptionalColumn` is NULL only where it is missing, and infinite where it holds anything else.
+    """
     dialect = query.dialect
     numeral = dialect.numeral and query.step(dialect.constant(dialect.numeral), "numeral")
-    return dialect.number.format(x=query.source(name), numeral=numeral)
+    if not isinstance(name, OptionalColumn):
+        return dialect.number.format(x=query.source(name), numeral=numeral)
+    x = query.optional_source(name)
+    number = f"COALESCE({dialect.number.format(x=x, numeral=numeral)}, {dialect.infinity})"
+    return f"CASE WHEN LOWER({dialect.text.format(x=x)}) <> 'nan' THEN {number} END"
 
 
 class LevelReader:

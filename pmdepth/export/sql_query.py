@@ -57,10 +57,27 @@ class Query:
         self._n_numbers = self._earliest = 0
         #: For PostgreSQL, how many references to other columns each stage makes.
         self._references = Counter[int]()
+        #: In SQLite and MySQL, the columns that are NULL if the table lacks them.
+        self._optional: dict[str, None] = {}
 
     def source(self, name: str) -> str:
         """Return a column of the table. Unqualified, SQLite would read an absent one as text."""
         return f"t.{self.dialect.quoted(name)}"
+
+    def optional_source(self, name: str) -> str:
+        """Return a column of the table, or NULL if the table has none of that name."""
+        dialect, column = self.dialect, self.dialect.quoted(name)
+        if dialect.name == "duckdb":  # A selection of columns may not be empty.
+            absent = self.step("CAST(NULL AS TEXT)", "absent")
+            names = f"LOWER({dialect.constant(str(name))}), '{absent}'"
+            found = f"CAST(COLUMNS(lambda x: LOWER(x) IN ({names})) AS TEXT)"
+            return self.step(f"COALESCE({absent}, UNPACK({found}))", f"{name} given")
+        if dialect.name == "postgres":  # A name that the inner query lacks is sought in the outer.
+            inner = f"SELECT {column} FROM (SELECT t.*) AS own"
+            outer = f"(SELECT ({inner}) FROM (SELECT NULL AS {column}) AS absent)"
+            return self.step(outer, f"{name} given")
+        self._optional[column] = None
+        return column
 
     def step(self, formula: str, name: str) -> str:
         """Add a formula under a name made from ``name``, and return how to refer to it."""
@@ -142,7 +159,16 @@ class Query:
                 ending = f"FROM {self._nested_draws(depth)}"
             select = f"SELECT\n{_columns(stage)}\n{ending}"
             parts.append(f"CROSS JOIN LATERAL ({select}) AS {self._stage(depth)}")
-        return "\n".join(parts)
+        query = "\n".join(parts)
+        if not self._optional:
+            return query
+        # MySQL seeks a name that the table lacks in the outer query.
+        return f"SELECT scored.* FROM {self._absent()} CROSS JOIN LATERAL (\n{query}\n) AS scored"
+
+    def _absent(self) -> str:
+        """Return a table of one row, in which each optional column is NULL."""
+        columns = ", ".join(f"NULL AS {column}" for column in self._optional)
+        return f"(SELECT {columns}) AS {self._prefix}absent"
 
     def _with_added_columns(self, outputs: Mapping[str, str]) -> str:
         sources = [self._table, *map(self._stage, range(1, len(self._stages) + 1))]
@@ -176,7 +202,9 @@ class Query:
             depth = max(self._depths[x] for x in self._used([formula]))
             subqueries[name] = f"(SELECT {formula} FROM {self._stage(depth)})"
         steps = [f"{name} AS NOT MATERIALIZED ({select})" for name, select in tables.items()]
-        return _with(steps + draws, f"SELECT t.*,\n{_columns(subqueries)}\nFROM {self._table} AS t")
+        # A natural join adds just those of the optional columns that the table lacks.
+        rows = f"{self._table} AS t" + f" NATURAL LEFT JOIN {self._absent()}" * bool(self._optional)
+        return _with(steps + draws, f"SELECT t.*,\n{_columns(subqueries)}\nFROM {rows}")
 
     def _nested_draws(self, depth: int) -> str:
         name = f"{self._stage(depth)}_draws"

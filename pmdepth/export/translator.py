@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,12 @@ from pmdepth.model.expressions import (
     Input,
     Lookup,
     Polynomial,
+    apply,
 )
 from pmdepth.model.families import Family
+from pmdepth.model.fixed import SAME_VALUE
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.terms import Term, averages_groups
+from pmdepth.model.terms import Term, Terms, averages_groups
 
 
 class TermTable(NamedTuple):
@@ -40,6 +43,15 @@ class TermTable(NamedTuple):
         return slopes[..., self.columns.ravel()] * self.weights.ravel()
 
 
+class OptionalColumn(str):
+    """The name of a column that a query's table may lack. An ONNX model is then given NaN."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Unchanged(Apply):
+    """0 where a column, the first argument, is missing or equals the second, and else NaN."""
+
+
 class Translator(ABC):
     """Writes a model in SQL or ONNX.
 
@@ -48,7 +60,8 @@ class Translator(ABC):
     """
 
     def __init__(self, model: Scorer, language: str, new_groups: str) -> None:
-        self.model, self.terms = model, model.exported_terms(language)
+        terms = model.exported_terms(language)
+        self.model, self.terms = model, _refusing_changes(terms)
         self._population = averages_groups(new_groups)
         if self.terms.own_effects and not self._population:
             raise ValueError(
@@ -63,7 +76,7 @@ class Translator(ABC):
         self.table_factors = {x for table in self.tables for x in table.factors}
         #: The inputs to test for being finite. Testing the terms is not enough, since a comparison
         #: or a bound can turn NaN or infinity into a finite value.
-        self.finite_inputs = () if model.terms is None else self.terms.finite_inputs
+        self.finite_inputs = () if model.terms is None else terms.finite_inputs
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
         self.has_exposure = model.family.link_function.multiplicative
         self._known: dict[Expression, Any] = {}
@@ -77,6 +90,8 @@ class Translator(ABC):
                 value = self.input(expression.name)
             elif isinstance(expression, Lookup):
                 value = self.lookup(expression)
+            elif isinstance(expression, _Unchanged):
+                value = self._unchanged(*map(self.value, expression.arguments))
             elif isinstance(expression, Polynomial):
                 value = self.polynomial(expression, self.value(expression.argument))
             else:
@@ -105,9 +120,9 @@ class Translator(ABC):
 
     @abstractmethod
     def primitive(self, function: str, values: list[Any]) -> Any:
-        """Apply one of `FUNCTIONS` that is not in `_DERIVED`, or the function "remainder".
+        """Apply one of `FUNCTIONS` that is not in `_DERIVED`, "remainder" or "is_missing".
 
-        That is x less a whole multiple of y. It may have either sign, which `_mod` corrects.
+        The remainder is x less a multiple of y. It may have either sign, which `_mod` corrects.
         """
 
     @abstractmethod
@@ -142,6 +157,13 @@ class Translator(ABC):
     def label(self, pairs: Sequence[tuple[Any, Any]]) -> Any:
         """Return the label of the first class whose pair (a, b) of values has a <= b."""
 
+    def _unchanged(self, passed: Any, held: Any) -> Any:
+        """Do as `fixed.differs` does, and return NaN for a changed value and 0 for any other."""
+        f = self.apply
+        gap, allowed = f("abs", f("subtract", passed, held)), f("multiply", held, SAME_VALUE)
+        checked = f("where", f("less_equal", gap, f("abs", allowed)), 0.0, math.nan)
+        return f("where", self.primitive("is_missing", [passed]), 0.0, checked)
+
     def _table(self, term: Term, flat_columns: Array, flat_weights: Array) -> TermTable:
         """Reshape an entry of `Terms.flat_tables`, so that an unseen group gets the average."""
         others = tuple(x for x in term.factors if not x.is_group)
@@ -155,6 +177,14 @@ class Translator(ABC):
         shape = (*(len(x.levels) for x in others), -1)
         columns, weights = (x.reshape(shape)[..., places] for x in (flat_columns, flat_weights))
         return TermTable(term, others + groups, columns, weights)
+
+
+def _refusing_changes(terms: Terms) -> Terms:
+    """Add to the offsets a part that has no value on a row that changes the `Terms.held` data."""
+    held = [x for x in terms.held if x.column not in terms.exported_inputs]
+    checks = [_Unchanged("equal", (Input(OptionalColumn(x.column)), x.shipped)) for x in held]
+    offsets = tuple(apply("add", x, *checks) for x in terms.offsets) if held else ()
+    return replace(terms, offsets=offsets) if held else terms
 
 
 def _logarithm_to(base: float) -> Callable[..., Any]:

@@ -1,10 +1,50 @@
 """The design columns of a model: one for each thing that a coefficient multiplies."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from pmdepth.core.layout import Layout
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.expressions import Factor
+
+
+class RowLabels(NamedTuple):
+    """The coordinates of the coefficients that name single training rows, and are not shipped."""
+
+    #: Each such dimension, with the positions of those of its coordinates.
+    dims: tuple[tuple[str, tuple[int, ...]], ...] = ()
+
+    def numbered(self, names: Coefficients) -> Coefficients:
+        """Replace these coordinates by 0, 1, 2, or by "#0", "#2" if their dimension has others."""
+        coords = dict(names.coords)
+        for dim, places in self.dims:
+            hidden = set(places)
+            own = [f"#{at}" if at in hidden else x for at, x in enumerate(coords[dim])]
+            coords[dim] = pd.Index(range(len(own)) if len(hidden) == len(own) else own, name=dim)
+        return replace(names, coords=coords)
+
+    def withheld(self, factor: Factor, names: Coefficients) -> Factor:
+        """Replace a factor's labels among these coordinates by others, which no row will have."""
+        own = factor.labels or factor.levels
+        texts = pd.Index(own, dtype=object).map(str)
+        for dim, places in self.dims:
+            coords = Factor(dim, dim, tuple(names.coords[dim])).levels
+            hidden = {str(coords[at]) for at in places}
+            # A reference level has no coordinate, so it is withheld too.
+            if hidden <= set(texts) and len(own) <= len(coords) + 1:
+                shown = texts.isin({str(x) for x in coords} - hidden)
+                new = tuple(x if shown[at] else _placeholder(x, at) for at, x in enumerate(own))
+                return replace(factor, labels=new) if factor.labels else replace(factor, levels=new)
+        return factor
+
+
+def _placeholder(label: Any, position: int) -> str | float:
+    """Return text for text and a number for a number, so inputs keep their type."""
+    return f"(withheld {position})" if isinstance(label, str) else -0.5 - position
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +66,8 @@ class Columns:
     dims: tuple[str, ...] = ()
     #: The columns that a small model does not use. They may be absent, and are read as zeros.
     unused: frozenset[str] = frozenset()
+    #: The labels of single training rows. `names` has numbers in their place.
+    row_labels: RowLabels = RowLabels()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.offset is None and not self.offset_names:

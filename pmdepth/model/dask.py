@@ -24,7 +24,7 @@ from pmdepth.core.predicates import Predicates
 from pmdepth.model.checks import unmasked
 from pmdepth.model.designs import Design
 from pmdepth.model.labels import is_default, labels_of, match, require_one_order
-from pmdepth.model.table import NO_ROWS, Frame, as_table, has_row_labels, is_lazy
+from pmdepth.model.table import NO_ROWS, Frame, RowTable, as_table, has_row_labels, is_lazy
 
 T = TypeVar("T")
 Delayed: TypeAlias = Any
@@ -286,7 +286,7 @@ def _split_mapping(X: Mapping[str, Any]) -> tuple[list[Delayed], Array, Any]:
         cut[name] = _cut(_as_array(x), starts, repr(name), orders.get(name))
         if np.ndim(x) == 2 and (columns := getattr(x, "columns", labels_of(x, 1))) is not None:
             cut[name] = list(map(as_task(partial(pd.DataFrame, columns=columns)), cut[name]))
-    task = as_task(partial(_by_name, list(X)))
+    task = as_task(partial(_by_name, list(X), X.keys() - set(rows)))
     return list(map(task, *cut.values())), starts, source
 
 
@@ -330,8 +330,10 @@ def _labels(values: Any) -> pd.Index:
     return parts[0].append(list(parts[1:]))
 
 
-def _by_name(names: list[str], *values: Any) -> dict[str, Any]:
-    return dict(zip(names, values, strict=True))
+def _by_name(names: list[str], whole: set[str], *values: Any) -> RowTable:
+    table = RowTable(zip(names, values, strict=True))
+    table.whole = whole
+    return table
 
 
 def _as_array(values: Any) -> Any:

@@ -19,8 +19,9 @@ from pmdepth.messages import counted, listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite
 from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import Evaluation, Factor
+from pmdepth.model.fixed import CHANGE_CURE, differs, passed_values
 from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, SPACES, UNSEEN, instant
-from pmdepth.model.table import Frame, cure_for, per_row, read_columns
+from pmdepth.model.table import Frame, RowTable, cure_for, per_row, read_columns
 from pmdepth.model.terms import Terms
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class Design:
 
     def inputs(self) -> dict[str, Any]:
         """Return these rows' input columns by name, from `table`."""
-        return {name: values[self.positions] for name, values in (self.table or {}).items()}
+        return RowTable({name: x[self.positions] for name, x in (self.table or {}).items()})
 
     def without_blanks(self) -> Design:
         """Drop the blank rows. If there were any, the result keeps this design as `whole`."""
@@ -210,6 +211,8 @@ class InputRows:
     coerce: bool
     #: Whether an offset may be minus infinity, as the log of an exposure of 0 is.
     log_link: bool
+    #: The values that the rows bring for data that the model holds at their training values.
+    passed: Mapping[str, Array]
 
     @classmethod
     def of(
@@ -224,7 +227,8 @@ class InputRows:
         columns, index = read_columns(terms, X)
         codes = {x: _codes(x, columns) for x in terms.factors if isinstance(x.source, str)}
         columns |= {name: _numbers(name, columns[name], coerce) for name in terms.numbers}
-        return cls(terms, columns, codes, index, average_groups, coerce, log_link)
+        passed = passed_values(terms, X, index)
+        return cls(terms, columns, codes, index, average_groups, coerce, log_link, passed)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -263,10 +267,17 @@ class InputRows:
                 bad |= ~finite.all(axis=1)
         for _, codes in self.codes.values():
             bad |= codes[part] == MISSING
+        for _, changed in self._changes(evaluation, part):
+            bad |= changed
         cells[bad], offset[bad] = 0, np.nan
         if self.terms.overlap:
             matrix.sum_duplicates()
         return Design(matrix, offset, index).with_table(evaluation.columns), np.flatnonzero(bad)
+
+    def _changes(self, evaluation: Evaluation, part: slice) -> Iterator[tuple[str, Array]]:
+        """Yield each `passed` column, with a mask of the rows that lack its training value."""
+        for held in (x for x in self.terms.held if x.column in self.passed):
+            yield held.column, differs(self.passed[held.column][part], evaluation.value(held.value))
 
     def _refusal(self, bad: Array) -> ValueError:
         """Return the error for the rows at positions ``bad``, with causes for the first few."""
@@ -301,6 +312,12 @@ class InputRows:
             if codes[at] == MISSING:
                 yield self._nearly_a_level(factor, name, at, row)
         unseen = [x for x in self.terms.factors if evaluation.codes(x)[0] == UNSEEN]
+        for name, changed in self._changes(evaluation, slice(at, at + 1)):
+            if changed[0] and (self.average_groups or not unseen):
+                yield (
+                    f"The model holds {name!r} at the training values, and cannot use the value at "
+                    f"{row}. Leave the column out to score with those. {CHANGE_CURE}"
+                )
         for factor in sorted(unseen, key=lambda x: x.is_group and self.average_groups):
             if isinstance(factor.source, str):
                 name = self.codes[factor][0]

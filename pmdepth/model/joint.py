@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pmdepth.core.layout import Layout
+from pmdepth.model.columns import RowLabels
 from pmdepth.model.designs import Design
 from pmdepth.model.rows import RowOptions, read_sample
 from pmdepth.model.scorer import Scorer
@@ -24,6 +25,8 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
     if not parameters:
         return model
     parts = [model, *parameters.values()]
+    row_labels = RowLabels(tuple(dim for x in parts for dim in x.columns.row_labels.dims))
+    coords = {dim: labels for x in parts for dim, labels in x.coefficients.coords.items()}
     each = [x.terms for x in parts if x.terms is not None]
     starts = np.cumsum([0, *(x.width for x in each)]).tolist()
     moved = [(x, start) for own, start in zip(each, starts, strict=False) for x in own.terms]
@@ -34,6 +37,8 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
         {name: columns for x in each for name, columns in x.matrices.items()},
         {name: dim for x in each for name, dim in x.matrix_dims.items()},
         tuple(name for x in each for name in x.fixed),
+        tuple(held for x in each for held in x.held),
+        next((x.offset_leak for x in each if x.offset_leak), None),
     )
     layouts = [x.columns.layout for x in parts]
     layout = Layout(
@@ -43,7 +48,8 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
     return replace(
         model,
         vector=np.concatenate([x.vector for x in parts]),
-        columns=replace(model.columns, layout=layout),
+        coefficients=replace(model.coefficients, coords=coords),
+        columns=replace(model.columns, layout=layout, row_labels=row_labels),
         terms=terms,
         through_model=None,
         parameters={name: x.family for name, x in parameters.items()},

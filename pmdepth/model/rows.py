@@ -7,7 +7,7 @@
 3. Prediction. `score_rows` applies a function of `Scorer` or `Predictive` to the design.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -134,11 +134,17 @@ def columns_last(model: Scorer, X: Any) -> Any:
 
 
 def _read_tables(read: Callable[..., Any], model: Scorer, X: Any, options: RowOptions) -> Any:
-    """Apply ``read`` to X as a table, or to each of its partitions if Dask holds it."""
+    """Apply ``read`` to X as a table, or to each of its partitions if Dask holds it.
+
+    The terms are set aside if X replaces `pm.Data` that they hold fixed.
+    """
     if model.terms is None and model.untranslated is not None and model.through_model is None:
         raise ValueError(
             f"This model cannot read new rows, because {model.untranslated}. {ON_DESIGN}"
         )
+    if (reader := model.through_model) is not None:
+        X = reader.without_unchanged(X)
+        model = replace(model, terms=None) if reader.replaces_fixed(X) else model
     read_part = partial(read, model, replace(options, offset=None))
     return in_partitions(read_part, columns_last(model, X), by_class(options.offset, model.classes))
 
@@ -147,15 +153,14 @@ def _design(model: Scorer, options: RowOptions, X: Any, offset: Any) -> Design |
     """Choose how to read a table that is in memory.
 
     Design columns are copied into a `Design`. Inputs are wrapped in `InputRows`, which evaluates
-    the terms. The PyMC model reads the rows itself if there are no terms, or if X replaces
-    `pm.Data` that the terms hold fixed.
+    the terms. The PyMC model reads the rows itself if there are no terms.
     """
     terms, log_link = model.terms, model.family.link_function.multiplicative
     if _holds_design_columns(model, X):
         return read_design(model.on_design().columns, X, offset, options.coerce, log_link)
     if offset is not None:
         raise ValueError("The model works out the offset of these rows. Leave offset= out.")
-    if terms is None or (model.through_model and isinstance(X, Mapping) and X.keys() & terms.fixed):
+    if terms is None:
         assert model.through_model is not None
         if options != RowOptions():
             raise ValueError(

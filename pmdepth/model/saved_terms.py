@@ -20,7 +20,8 @@ from pmdepth.model.expressions import (
     Lookup,
     Polynomial,
 )
-from pmdepth.model.terms import Term, Terms
+from pmdepth.model.table import ON_DESIGN
+from pmdepth.model.terms import Held, Term, Terms
 
 
 def encode_classes(classes: Array) -> tuple[list[Any], str]:
@@ -89,15 +90,30 @@ def _decode_label(label: Any) -> Any:
     return label
 
 
+def require_no_leak(terms: Terms, action: str) -> None:
+    """Refuse to ship terms that would give a training row away. ``action`` follows "cannot be"."""
+    if terms.leak is not None:
+        raise ValueError(
+            f"This model cannot be {action} without giving training rows away, because "
+            f"{terms.leak}, and fit again. Or ship another form: {ON_DESIGN}"
+        )
+
+
 def encode_terms(terms: Terms) -> dict[str, Any]:
     """Return the file's fields. A factor comes after those that its own source looks up."""
+    require_no_leak(terms, "saved with its terms")
     factors = sorted(terms.factors, key=lambda x: getattr(x.source, "nesting", 0))
     places = {factor: at for at, factor in enumerate(factors)}
+    held = [
+        {"name": x.name, "column": x.column, "value": _encode(x.shipped, places)}
+        for x in terms.held
+    ]
     return {
         "inputs": list(terms.inputs),
         "matrices": {name: list(columns) for name, columns in terms.matrices.items()},
         "matrix_dims": dict(terms.matrix_dims),
         "fixed_inputs": list(terms.fixed),
+        **({"fixed_values": held} if held else {}),
         "factors": [
             {
                 "name": x.name,
@@ -150,6 +166,10 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
         {name: tuple(columns) for name, columns in content["matrices"].items()},
         content["matrix_dims"],
         tuple(content["fixed_inputs"]),
+        tuple(
+            Held(x["name"], x["column"], _decode(x["value"], factors))
+            for x in content.get("fixed_values", ())
+        ),
     )
 
 

@@ -8,15 +8,15 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.layout import linear_predictor
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Constant, Input
+from pmdepth.model.expressions import Input
 from pmdepth.model.families import Family
+from pmdepth.model.saved_terms import require_no_leak
 from pmdepth.model.table import ON_DESIGN
 from pmdepth.model.terms import Terms
 
@@ -27,6 +27,12 @@ class RowReader(Protocol):
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the data that it reads, and of the columns of any matrix among them."""
+
+    def replaces_fixed(self, X: Any) -> bool:
+        """Whether X is a dict with a whole new value for some data that the terms hold fixed."""
+
+    def without_unchanged(self, X: Any) -> Any:
+        """Drop from a dict the fixed data that it only repeats."""
 
     def design(self, X: Any) -> Design: ...
 
@@ -72,25 +78,14 @@ class Scorer:
         return self._on_design
 
     def without_row_labels(self) -> Scorer:
-        """Relabel as 0, 1, 2, ... the effects of single training rows, so no file names a row."""
-        names, old, terms = self.coefficients, self.columns, self.terms
-        if terms is None or not terms.own_effects:
+        """Return the model with numbers for the labels of single training rows, to be shipped."""
+        labels, names, terms = self.columns.row_labels, self.coefficients, self.terms
+        if not labels.dims:
             return self
-        own = [x for x in terms.terms if x.name in terms.own_effects]
-        places = np.concatenate([x.columns.ravel() for x in own])
-        by_row = [x for x in terms.factors if isinstance(x.source, Constant)]
-        sizes = {len(x.levels) for term in own for x in term.factors if x in by_row}
-        used = np.isin(old.layout.columns, places)
-        dims = {dim for x, at in names.slices.items() if used[at].any() for dim in names.dims[x]}
-        numbered = {x: pd.RangeIndex(len(names.coords[x]), name=x) for x in dims}
-        numbered = {x: index for x, index in numbered.items() if len(index) in sizes}
-        names = replace(names, coords={**names.coords, **numbered})
-        labels = {at: names.labels[x] for x, at in enumerate(old.layout.columns) if used[x]}
-        columns = tuple(labels.get(at, x) for at, x in enumerate(old.names, old.constant))
-        plain = {x: replace(x, labels=()) for x in by_row}
-        each = [replace(x, factors=tuple(plain.get(y, y) for y in x.factors)) for x in terms.terms]
-        terms = replace(terms, terms=tuple(each))
-        return replace(self, coefficients=names, columns=replace(old, names=columns), terms=terms)
+        if terms is not None:
+            each = ((x, labels.withheld(x, names)) for x in terms.factors)
+            terms = terms.with_factors({old: new for old, new in each if new is not old})
+        return replace(self, coefficients=labels.numbered(names), terms=terms)
 
     @cached_property
     def with_own_inputs(self) -> Scorer:
@@ -102,7 +97,7 @@ class Scorer:
         own = replace(self, columns=replace(full, unused=unused))
         if terms is None:
             return own
-        terms = replace(terms, terms=tuple(x for x in terms.terms if not x.is_within(self.dropped)))
+        terms = terms.without_columns(self.dropped)
         untranslated = self.untranslated if terms.python_calls else None
         return replace(own, terms=terms, untranslated=untranslated)
 
@@ -150,13 +145,15 @@ class Scorer:
         return linear_predictor(design.matrix, design.offset, slopes)
 
     def exported_terms(self, target: str) -> Terms:
-        """Return the terms to write as ``target``, and refuse if some of them need Python."""
+        """Return the terms to write as ``target``, unless they need Python or give a row away."""
         if self.untranslated is not None:
             raise ValueError(
                 f"This model cannot be written as {target}, because {self.untranslated}. Make that "
                 f"term a column of the data, and fit again. Or ship another form: {ON_DESIGN}"
             )
-        return self.terms or Terms.of_columns(self.columns)
+        terms = self.without_row_labels().terms or Terms.of_columns(self.columns)
+        require_no_leak(terms, f"written as {target}")
+        return terms
 
     def linear_predictor(self, design: Design) -> Array:
         """Return the linear predictor, without an axis of outputs if there is only one."""

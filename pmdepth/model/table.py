@@ -308,6 +308,13 @@ def _sparse_numbers(matrix: sparse.csr_array, constant: bool, coerce: bool | Non
     return compact(sparse.hstack([ones, matrix], format="csr"))
 
 
+class RowTable(dict[str, Any]):
+    """A dict that is known to hold columns of rows, where the user's may hold whole `pm.Data`."""
+
+    #: The entries that are no columns after all, since each Dask partition was given them whole.
+    whole: Collection[str] = ()
+
+
 class InputColumns(NamedTuple):
     """A one-dimensional array for each input, and the labels of the rows."""
 
@@ -367,11 +374,6 @@ def read_columns(terms: Terms, X: Any) -> InputColumns:
     if absent or not (isinstance(X, Mapping) or hasattr(X, "columns")):
         X = {_only_input(terms, X, absent): X}
         given = given_names(X)
-    if isinstance(X, Mapping) and (fixed := [name for name in terms.fixed if name in given]):
-        raise ValueError(
-            f"The model holds {listed(fixed)} at the training values, so new ones would be "
-            "ignored. Leave them out of X."
-        )
     flat = dict.fromkeys([*terms.inputs, *(x for factor in terms.factors for x in factor.columns)])
     wanted = [name for name in (*terms.matrices, *flat) if name in given]
     if isinstance(X, pd.DataFrame) and X.shape == (1, len(given)) and not terms.matrices:

@@ -21,6 +21,7 @@ from pmdepth.model.expressions import (
     Factor,
     Input,
     Lookup,
+    Polynomial,
     PythonCall,
     walk,
 )
@@ -44,6 +45,8 @@ class Term:
     factors: tuple[Factor, ...] = ()
     #: What multiplies the value in each of those columns, such as 0 for a reference level.
     weights: Array | None = None
+    #: How the term would give a training row away if it were shipped, and the cure; else None.
+    leak: str | None = None
 
     def __post_init__(self) -> None:
         shape = tuple(len(factor.levels) for factor in self.factors)
@@ -71,6 +74,27 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
+class Held:
+    """The training value, on each row, of a `pm.Data` that rows need not give.
+
+    If ``price[shop]`` is in the predictor, a column "price" must hold the price of the row's shop.
+    """
+
+    name: str
+    #: The column that rows may have for it. A matrix has several.
+    column: str
+    #: A constant or a lookup, which is NaN where it is not known.
+    value: Expression
+    #: Whether the lookup is a table of training rows, which is not shipped.
+    of_rows: bool = False
+
+    @property
+    def shipped(self) -> Expression:
+        """The value in a file or an export."""
+        return Constant(np.nan) if self.of_rows else self.value
+
+
+@dataclass(frozen=True, eq=False)
 class Terms:
     """All that turns a flat table of rows into a design."""
 
@@ -85,6 +109,10 @@ class Terms:
     matrix_dims: Mapping[str, str] = field(default_factory=dict)
     #: The `pm.Data` that the terms hold at their training values.
     fixed: tuple[str, ...] = ()
+    #: The values of those among them that could be columns of the rows.
+    held: tuple[Held, ...] = ()
+    #: As `Term.leak`, for the offsets.
+    offset_leak: str | None = None
 
     @classmethod
     def of_columns(cls, columns: Columns) -> Self:
@@ -192,6 +220,45 @@ class Terms:
             cells = weights.ravel() / term.n_groups
             parts.append(sparse.csr_array((cells, places), shape=(len(columns), self.width)))
         return sparse.vstack(parts, format="csr")
+
+    @property
+    def leak(self) -> str | None:
+        """How the terms would give a training row away, as a clause that follows "because"."""
+        return next((x.leak for x in self.terms if x.leak), self.offset_leak)
+
+    def without_columns(self, columns: Sequence[int]) -> Self:
+        """Drop the terms that fill only these design columns, and the data of their groups."""
+        own = replace(self, terms=tuple(x for x in self.terms if not x.is_within(columns)))
+        lookups = ((x, x.value) for x in self.held if isinstance(x.value, Lookup))
+        unused = {x.name for x, lookup in lookups if lookup.factor not in own.factors}
+        fixed = tuple(name for name in self.fixed if name not in unused)
+        return replace(own, fixed=fixed, held=tuple(x for x in self.held if x.name not in unused))
+
+    def with_factors(self, new: Mapping[Factor, Factor]) -> Self:
+        """Replace some factors by others that have as many levels."""
+        done, changed = dict(new), dict[Expression, Expression]()
+
+        def of_factor(x: Factor) -> Factor:
+            if x not in done:
+                done[x] = x if isinstance(x.source, str) else replace(x, source=of_value(x.source))
+            return done[x]
+
+        def of_value(x: Expression) -> Expression:
+            if x not in changed and isinstance(x, Lookup):
+                changed[x] = replace(x, factor=of_factor(x.factor))
+            elif x not in changed and isinstance(x, Apply):
+                changed[x] = Apply(x.function, tuple(map(of_value, x.arguments)))
+            elif x not in changed and isinstance(x, Polynomial):
+                changed[x] = replace(x, argument=of_value(x.argument))
+            return changed.get(x, x)
+
+        terms = (
+            replace(x, value=of_value(x.value), factors=tuple(map(of_factor, x.factors)))
+            for x in self.terms
+        )
+        held = tuple(replace(x, value=of_value(x.value)) for x in self.held)
+        offsets = tuple(map(of_value, self.offsets))
+        return replace(self, terms=tuple(terms), offsets=offsets, held=held)
 
     def with_averages(self, slopes: Array) -> Array:
         """Append to (outputs, columns) slopes those of the extra columns of `averages`."""

@@ -25,6 +25,7 @@ from pmdepth.model.labels import locate
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.rows import RowOptions, design_table, read_rows, score_rows
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.table import RowTable
 from pmdepth.model.terms import Terms
 
 #: A linear predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
@@ -214,7 +215,7 @@ def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict
     The other model may number the same groups in another way.
     """
     rows = InputRows.of(own, {x: y for x, y in table.items() if x not in own.fixed}, coerce=True)
-    table = {**table, **rows.columns}
+    table = RowTable({**table, **rows.columns})
     labelled = {x.source: x for x in other.factors if x.labels} if other else {}
     for factor, (name, codes) in rows.codes.items():
         if factor.labels and (theirs := labelled.get(factor.source)):

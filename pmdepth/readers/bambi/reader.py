@@ -1,6 +1,7 @@
 """Turn a Bambi model and its trace into `ModelData`."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from pmdepth.readers.bambi.backend import (
 from pmdepth.readers.bambi.formula import Formula
 from pmdepth.readers.bambi.predictor import FormulaModel, TrainingMean
 from pmdepth.readers.bambi.response import Response, read_target
+from pmdepth.readers.leaks import row_labels
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.traces import Trace, flatten
@@ -57,6 +59,8 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         posterior = backend.from_backend(posterior)
     names, draws = flatten(backend.select(posterior, variables))
     columns = _columns(names, formula, response)
+    if (labels := row_labels(names, columns.layout.columns, design.matrix)).dims:
+        columns = replace(_columns(labels.numbered(names), formula, response), row_labels=labels)
     mean = TrainingMean(target, columns.layout, design)
     if not centred and _is_centred(posterior, backend, names, mean):
         posterior, centred = backend.from_backend(posterior), True

@@ -26,6 +26,7 @@ from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.agreement import require_same_design, same_values
 from pmdepth.readers.bambi.call_expressions import CallTranslator
 from pmdepth.readers.bambi.formula import Formula, FormulaFactor, FormulaTerm, data_names
+from pmdepth.readers.leaks import with_leaks_marked
 
 #: Some adjacent design columns: the terms that fill them, and how many columns there are.
 Block = tuple[list[Term], int]
@@ -54,7 +55,7 @@ def translate(formula: Formula, rows: pd.DataFrame, design: Design) -> Terms:
     offset = apply("add", 0, *offsets)
     translated = Terms(tuple(terms), (offset,) * design.offset.shape[1], width)
     require_same_design(translated, rows, design)
-    return translated
+    return with_leaks_marked(translated, rows, looks_up_data=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,12 @@ from pmdepth.core.arrays import Array, dense
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
-from pmdepth.model.table import ON_DESIGN, given_names
+from pmdepth.model.fixed import as_passed, differs, may_be_whole, refusal
+from pmdepth.model.labels import labels_of
+from pmdepth.model.table import ON_DESIGN, RowTable, given_names, is_lazy
 from pmdepth.model.terms import Terms
 from pmdepth.readers.model_data import PYTENSOR_LOCK, Cloudpickled
+from pmdepth.readers.pymc.fixed import FixedColumn, fixed_columns, fixed_names
 from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
     REARRANGING,
@@ -77,6 +80,39 @@ class GraphRows(Cloudpickled):
         likelihood = model.likelihood._replace(mean=mean)
         return replace(model, likelihood=likelihood, reader=replace(model.reader, probe=probe))
 
+    @cached_property
+    def fixed(self) -> tuple[str, ...]:
+        """The other data that a prediction depends on."""
+        return fixed_names(self.model, self.names)
+
+    @cached_property
+    def _fixed_columns(self) -> list[FixedColumn]:
+        return list(fixed_columns(self.model, self.names))
+
+    def without_unchanged(self, X: Any) -> Any:
+        whole = (x for x in self.fixed if may_be_whole(X, x))
+        plain = (x for x in whole if not is_lazy(X[x]) and labels_of(X[x]) is None)
+        same = [x for x in plain if np.array_equal(X[x], self.model.data.values[x])]
+        return {name: x for name, x in X.items() if name not in same} if same else X
+
+    def replaces_fixed(self, X: Any) -> bool:
+        return any(self._is_whole(X, x) for x in self.fixed)
+
+    def _is_whole(self, X: Any, name: str) -> bool:
+        """Whether an entry for fixed data is the whole `pm.Data`, and not a column of the rows.
+
+        One as long as the rows is whole if the data had that length, or if each row is its group.
+        """
+        old = self.model.data.values[name]
+        if not may_be_whole(X, name) or is_lazy(X[name]) or np.ndim(X[name]) != old.ndim:
+            return False
+        rows = [X[x] for x in self.names if x in X and np.ndim(X[x])]
+        if isinstance(X, RowTable) or not rows:  # It is a partition, or a single record.
+            return bool(rows or old.ndim)
+        if old.ndim != 1 or len(X[name]) == len(old) or all(len(x) != len(X[name]) for x in rows):
+            return True
+        return any(not is_lazy(x) and np.array_equal(x, np.arange(len(x))) for x in rows)
+
     def terms(self) -> Terms | None:
         """Translate the predictor into terms; None if the rows are the design columns."""
         if not self.names and _transforms_rows(self.model):
@@ -88,10 +124,13 @@ class GraphRows(Cloudpickled):
         new, model = self._by_name(X), self.model
         if missing := [x for x in self.names if x not in new]:
             raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
+        columns = [x for x in self.fixed if x in new and not self._is_whole(X, x)]
+        new = {name: x for name, x in new.items() if name not in columns}
         if fixed := set(new) & set(input_names(model.linear.coefficients.values())):
             raise ValueError(f"The coefficients depend on {listed(fixed)}, so it cannot change.")
         with PYTENSOR_LOCK:
             values, index = model.data.updated(new)
+            self._require_no_ignored_value(X, new, values)
             self._require_independent_rows(values)
             self._require_known_groups(values)
             try:
@@ -121,6 +160,23 @@ class GraphRows(Cloudpickled):
         if isinstance(X, pd.DataFrame):
             new |= {x: X for x in self.names if x not in new and self.model.data.fits(x, X)}
         return new
+
+    def _require_no_ignored_value(
+        self, X: Any, new: Mapping[str, Any], values: Mapping[str, Any]
+    ) -> None:
+        """Refuse new data that the predictor lacks, and a column of changed fixed data."""
+        old, used = self.model.data.values, input_names([self.model.linear.predictor])
+        unused = (x for x in self.fixed if x in new and x not in used)
+        changed = [x for x in unused if not np.array_equal(values[x], old[x])]
+        given = given_names(X).keys() - new.keys() if isinstance(X, Mapping | pd.DataFrame) else ()
+        for name in set(given) & {*self.fixed, *(x.column for x in self._fixed_columns)}:
+            passed = as_passed(X[given_names(X)[name]])
+            held = [x.of_rows(values) for x in self._fixed_columns if x.column == name]
+            fitting = all(1 in (np.size(x), len(passed)) or len(x) == len(passed) for x in held)
+            if not held or not fitting or any(differs(passed, x).any() for x in held):
+                changed += [name] * (name not in self.inputs)
+        if changed:
+            raise ValueError(refusal(changed))
 
     def _require_independent_rows(self, values: Mapping[str, Any]) -> None:
         frozen, old = self.model.frozen, self.model.data.values

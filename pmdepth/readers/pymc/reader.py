@@ -21,6 +21,7 @@ from pmdepth.model.families import Family
 from pmdepth.model.outcomes import read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.table import MISSING_CURE
+from pmdepth.readers.leaks import row_labels
 from pmdepth.readers.model_data import LabelledRows, ModelData
 from pmdepth.readers.pymc.choice import choose, of_latent
 from pmdepth.readers.pymc.coefficients import (
@@ -165,7 +166,7 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
     return ModelData(
         draws,
         coefficients,
-        _columns(reader, design, linear),
+        _columns(reader, design, linear, data),
         family,
         classes,
         design,
@@ -296,13 +297,19 @@ def _labelled(
     return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
 
 
-def _columns(reader: DesignReader, design: Design, linear: LinearPredictor) -> Columns:
+def _columns(
+    reader: DesignReader, design: Design, linear: LinearPredictor, data: TrainingData
+) -> Columns:
     """Name the design columns, and keep the offset if it is the same for every row."""
-    names = column_names(reader.probe.coefficients, reader.class_dims)[0] + reader.names_by_class
+    coefficients = reader.probe.coefficients
+    row_dims = [x for x in data.row_dims if len(coefficients.coords.get(x, ())) == len(design)]
+    labels = row_labels(coefficients, reader.layout.columns, design.matrix, row_dims)
+    names = column_names(labels.numbered(coefficients), reader.class_dims)[0]
+    names += reader.names_by_class
     varies = linear.offset or (design.offset != design.offset[0]).any()
     offset = None if varies else tuple((design.offset[0] + 0.0).tolist())
     own = offset_labels(names, reader.layout.outputs)
-    return Columns(names, True, reader.constant, reader.layout, offset, own)
+    return Columns(names, True, reader.constant, reader.layout, offset, own, row_labels=labels)
 
 
 def _has_bare_shared(model: pm.Model, observed: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,8 +25,10 @@ from pmdepth.model.expressions import (
     apply,
     walk,
 )
-from pmdepth.model.terms import Term, Terms
+from pmdepth.model.terms import Held, Term, Terms
 from pmdepth.readers.agreement import require_same_design
+from pmdepth.readers.leaks import with_leaks_marked
+from pmdepth.readers.pymc.fixed import fixed_columns, fixed_names
 from pmdepth.readers.pymc.graphs import input_names, length_name
 from pmdepth.readers.pymc.linear import placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
@@ -92,20 +94,30 @@ def translate(model: GraphModel, arrays: Sequence[str]) -> Terms:
     terms = [Term("intercept", Constant(1.0), np.array(0))] * reader.constant
     for output, cell in enumerate(outputs):
         terms += _terms(cell, output, reader, groups.variables)
-    used = {*input_names([model.linear.predictor]), *in_coefficients} - set(row_data)
     translated = Terms(
         tuple(terms),
         tuple(_expression(parts(cell).get(None, 0.0)) for cell in outputs),
         len(reader.columns) + reader.constant,
         matrices,
         {name: str(dim) for name, dim in dims.items() if dim is not None},
-        tuple(name for name in data.dims if name in used),
+        fixed_names(model, row_data),
     )
     if not set(translated.inputs) - {ROW_NUMBER.name}:
         raise NotTranslatableError(f"the predictor uses only the length of {listed(row_data)}")
     table = {name: data.values[name] for name in row_data}
-    require_same_design(translated, table | {ROW_NUMBER.name: np.arange(len(design))}, design)
-    return _for_new_rows(translated)
+    table[ROW_NUMBER.name] = np.arange(len(design))
+    require_same_design(translated, table, design)
+    taken = {*columns, *(name for x in translated.factors for name in x.columns)}
+    fixed = (x for x in fixed_columns(model, row_data) if x.column not in taken)
+    held = (x.held(translated.factors, data.values) for x in fixed)
+    translated = replace(translated, held=tuple({_key(x): x for x in held}.values()))
+    return _for_new_rows(with_leaks_marked(translated, table, looks_up_data=True))
+
+
+def _key(held: Held) -> Hashable:
+    """Return a key that is the same wherever the model indexes the same data in the same way."""
+    value = held.value
+    return held.column, isinstance(value, Lookup) and (value.factor, value.values.tobytes())
 
 
 def _evaluated(

@@ -1,0 +1,306 @@
+"""Finding what in a model would give a training row away, if the model were saved or exported.
+
+There are three kinds: a table with an entry for each row, a constant that is one row's value or
+follows from it, and the labels of single rows. The manual's page on shipping states the rules.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pmdepth.core.arrays import Array, Matrix
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.columns import RowLabels
+from pmdepth.model.designs import InputRows
+from pmdepth.model.expressions import (
+    Apply,
+    Constant,
+    Evaluation,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    Polynomial,
+    walk,
+)
+from pmdepth.model.labels import is_counting
+from pmdepth.model.profiles import FEWEST_SUMMARISED
+from pmdepth.model.terms import Term, Terms
+
+#: Data by level are a table of rows if more than this share of the rows are alone in their level.
+#: Rows that were drawn with replacement have 0.37, and groups of two rows on average have 0.14.
+ALONE_IN_TABLE = 0.25
+
+#: The labels of effects are labels of rows if more than this share of the rows have their own.
+ALONE_IN_EFFECTS = 0.5
+
+#: A few rows dominate a column if its farthest is this many times as far out as all but those few.
+DOMINANT = 100
+
+#: A number of so few significant digits, such as a year or 0.05, is taken for the user's choice.
+ROUND_DIGITS = 4
+
+#: So many constants in one role on one column are the knots of a spline, or the edges of bands.
+FEWEST_KNOTS = 3
+
+#: So many constants that are values of one column are a table of that column.
+FEWEST_IN_TABLE = 10
+
+#: How far rounding may have moved a copy of a value, and a statistic in single precision.
+COPY_TOLERANCE, STATISTIC_TOLERANCE = 1e-14, 1e-6
+
+_TABLE_CURE = "Give the model the rows themselves, in pm.Data, and not an index into them"
+_CONSTANT_CURE = "Write a round number in its place"
+_DOMINATED_CURE = "Centre and scale it by round numbers, or take its logarithm, with no spline"
+
+
+def row_labels(
+    names: Coefficients, places: Array, matrix: Matrix, row_dims: Iterable[str] = ()
+) -> RowLabels:
+    """Find the coordinates that name single training rows, as those of ``(1|patient)`` may.
+
+    ``places`` has each coefficient's column of the training design ``matrix``, and ``row_dims`` are
+    known to run over the rows. Coordinates that only count from 0 or 1 name nothing.
+    """
+    n_rows, found = matrix.shape[0], {}
+    for name, dims in names.dims.items():
+        for axis, dim in enumerate(dims):
+            size = len(names.coords[dim])
+            if dim in found or size <= ALONE_IN_EFFECTS * n_rows or _only_count(names.coords[dim]):
+                continue
+            coordinates = np.indices(names.shape(name))[axis].ravel()
+            cells = np.ones(len(coordinates)), (places[names.slices[name]], coordinates)
+            of_columns = sparse.csr_array(cells, shape=(matrix.shape[1], size))
+            counts = (sparse.csr_array(matrix != 0) @ of_columns != 0).sum(axis=0)
+            if dim in row_dims:
+                found[dim] = tuple(range(size))
+            elif (counts == 1).sum() > ALONE_IN_EFFECTS * n_rows:
+                found[dim] = tuple(np.flatnonzero(counts <= 1).tolist())
+    return RowLabels(tuple(found.items()))
+
+
+def _only_count(labels: pd.Index) -> bool:
+    texts = [str(x) for x in labels]
+    return all(map(str.isdecimal, texts)) and is_counting(sorted(map(int, texts)))
+
+
+def with_leaks_marked(terms: Terms, X: Any, looks_up_data: bool) -> Terms:
+    """Return the terms, with a reason on each part that would give one of the rows X away.
+
+    ``looks_up_data`` says whether tables by level may hold data, and not only contrasts.
+    """
+    rows = _TrainingRows(terms, X)
+    with np.errstate(all="ignore"):
+        reasons = rows.in_constants([*map(_roots, terms.terms), list(terms.offsets)])
+        if looks_up_data:
+            tables = [*map(rows.in_term, terms.terms), rows.in_lookups(terms.offsets)]
+            reasons = [x or y for x, y in zip(tables, reasons, strict=True)]
+        held = [replace(x, of_rows=bool(rows.in_lookups([x.value]))) for x in terms.held]
+    *of_terms, of_offsets = reasons
+    marked = (
+        replace(term, leak=f"the term {term.name!r} {reason}") if reason else term
+        for term, reason in zip(terms.terms, of_terms, strict=True)
+    )
+    of_offsets = of_offsets and f"the offset {of_offsets}"
+    return replace(terms, terms=tuple(marked), offset_leak=of_offsets, held=tuple(held))
+
+
+def _roots(term: Term) -> list[Expression]:
+    """Return a term's value, and the expressions that give its factors' levels."""
+    return [term.value, *(x.source for x in term.factors if not isinstance(x.source, str))]
+
+
+class _Values:
+    """The finite values that a column, or an expression, has on the training rows."""
+
+    def __init__(self, values: Any) -> None:
+        values = np.ravel(values).astype(float)
+        self.values = values[np.isfinite(values)]
+
+    @cached_property
+    def is_dominated(self) -> bool:
+        """Whether a few rows decide the mean and the spread. An indicator gives none away."""
+        values = self.values
+        above = values - values.min(initial=np.inf)
+        if ((above == 0) | np.isclose(above, 1, 1e-12, 0)).all():
+            return False
+        if len(values) < FEWEST_SUMMARISED:
+            return True
+        farthest = np.partition(abs(values - np.median(values)), -FEWEST_SUMMARISED)
+        farthest = farthest[-FEWEST_SUMMARISED:]
+        return bool(farthest.max() > DOMINANT * farthest[0])
+
+    @cached_property
+    def rare(self) -> Array:
+        """The sorted sizes of the values that few rows have. An even grid, as of days, has none."""
+        distinct, counts = np.unique(self.values, return_counts=True)
+        steps = np.diff(distinct)
+        is_grid = len(steps) >= FEWEST_SUMMARISED and np.allclose(steps, steps[0], 1e-4, 0)
+        return np.unique(abs(distinct[(counts < FEWEST_SUMMARISED) & (not is_grid)]))
+
+    def has(self, size: float) -> bool:
+        """Whether a positive number, or its reciprocal, is the size of one of the `rare` values."""
+        ends = np.outer([size, 1 / size], [1 - COPY_TOLERANCE, 1 + COPY_TOLERANCE])
+        return bool(np.diff(self.rare.searchsorted(ends)).any())
+
+    def is_given_away_by(self, size: float) -> bool:
+        """Whether a positive number is a usual statistic of values that a few rows dominate."""
+        if not self.is_dominated:
+            return False
+        x = self.values
+        statistics = [x.mean(), x.sum(), x.std(), x.min(), x.max(), np.ptp(x), x.min() + x.max()]
+        multiples = np.outer(np.abs(statistics), [0.5, 1, 2])
+        return any(np.isclose(multiples, y, STATISTIC_TOLERANCE, 0).any() for y in (size, 1 / size))
+
+
+class _TrainingRows:
+    """Tests the parts of a model on its training rows. Each reason follows the name of a term."""
+
+    def __init__(self, terms: Terms, X: Any) -> None:
+        self._terms, self._X = terms, X
+        self._columns: dict[str, _Values] = {}
+
+    @cached_property
+    def _rows(self) -> InputRows:
+        return InputRows.of(self._terms, self._X, coerce=True)
+
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(self._rows.columns, {x: y for x, (_, y) in self._rows.codes.items()})
+
+    def _column(self, name: str) -> _Values:
+        if name not in self._columns:
+            self._columns[name] = _Values(self._rows.columns[name])
+        return self._columns[name]
+
+    def in_term(self, term: Term) -> str | None:
+        """Say whether a term has a number, or a group, for each of many single rows."""
+        weights = np.ones(term.columns.shape) if term.weights is None else term.weights
+        used = term.columns[weights != 0]
+        # An entry for each level is no data if it only marks one level, or all from some level on.
+        only_marks = np.isin(weights, (0, 1, -1)).all() and np.count_nonzero(
+            np.diff(weights.ravel())
+        ) <= (2 if min(used.size, weights.size - used.size) < 2 else 1)
+        tables = [] if only_marks else [weights]
+        if 1 < len(np.unique(used)) < used.size:
+            tables.append(term.columns)
+        for table in tables:
+            varying = [x for at, x in enumerate(term.factors) if np.ptp(table, axis=at).any()]
+            is_product = table.ndim == 2 and np.linalg.matrix_rank(table, rtol=1e-9) == 1
+            for factors in [[x] for x in varying] if is_product else [varying] * bool(varying):
+                if reason := self._in_table(factors):
+                    return reason
+        return self.in_lookups(_roots(term))
+
+    def in_lookups(self, roots: Iterable[Expression]) -> str | None:
+        """Say whether expressions look up a number for each of many single rows."""
+        lookups = (x for root in roots for x in walk(root) if isinstance(x, Lookup))
+        tables = (x for x in lookups if not _is_even(x.values))
+        return next(filter(None, (self._in_table([x.factor]) for x in tables)), None)
+
+    def _in_table(self, factors: list[Factor]) -> str | None:
+        evaluation, n_rows = self._evaluation(), len(self._rows)
+        codes = np.zeros(n_rows, int)
+        for factor in factors:
+            codes = codes * len(factor.levels) + evaluation.codes(factor)
+        alone = int((np.unique(codes, return_counts=True)[1] == 1).sum())
+        if alone <= ALONE_IN_TABLE * n_rows:
+            return None
+        return (
+            f"looks up data by {', '.join(repr(x.name) for x in factors)}, and {alone:,} of the "
+            f"{n_rows:,} training rows have an entry to themselves. {_TABLE_CURE}"
+        )
+
+    def in_constants(self, parts: list[list[Expression]]) -> list[str | None]:
+        """Say of each part, a list of expressions, whether its constants give a row away."""
+        nodes = [list(dict.fromkeys(x for root in part for x in walk(root))) for part in parts]
+        roles: dict[Any, set[float]] = defaultdict(set)
+        of_columns: dict[str, set[float]] = defaultdict(set)
+        for node in dict.fromkeys(x for own in nodes for x in own):
+            for name in _inputs(node) if (sizes := _sizes(node)) else ():
+                roles[name, getattr(node, "function", "")] |= sizes
+                of_columns[name] |= sizes
+        tabled = {name for name, sizes in of_columns.items() if self._is_table(name, sizes)}
+        known: dict[Expression, str | None] = {}
+        for node in (x for own in nodes for x in own if x not in known):
+            known[node] = self._in_node(node, roles, tabled) if _sizes(node) else None
+        return [next(filter(None, (known[x] for x in own)), None) for own in nodes]
+
+    def _is_table(self, name: str, sizes: set[float]) -> bool:
+        """Whether constants repeat many of a column's values, as the centres of a kernel may."""
+        if len(sizes) < FEWEST_IN_TABLE:
+            return False
+        column = self._column(name)
+        found = [x for x in sizes if x and column.has(x)]
+        found = found if 2 * len(found) > len(column.rare) else [x for x in found if not _round(x)]
+        return len(found) >= FEWEST_IN_TABLE
+
+    def _in_node(
+        self, node: Expression, roles: Mapping[Any, set[float]], tabled: set[str]
+    ) -> str | None:
+        """Say whether the constants that one operation applies give a row away."""
+        names, function = _inputs(node), getattr(node, "function", "")
+        if name := next((x for x in names if x in tabled), None):
+            return f"holds many of the training values of {name!r}. Write round numbers for them"
+        sizes = _sizes(node) - {0, 1}
+        precise = [x for x in sizes if not _round(x)]
+        is_basis = isinstance(node, Polynomial)
+        are_knots = any(len(roles[x, function]) >= FEWEST_KNOTS for x in names)
+        # A comparison with a round number is the user's own, whatever the number equals.
+        scales = function in ("add", "subtract", "multiply", "divide")
+        for name, values in self._sources(node, names, precise, is_basis or (scales and sizes)):
+            is_own = name in names or name is None
+            shown = "its argument" if name is None else repr(name)
+            if (is_basis and name is None) or (precise and name in names and not is_basis):
+                dominated = values.is_dominated
+            else:
+                tested = sizes if scales and is_own else [] if is_basis else precise
+                dominated = any(map(values.is_given_away_by, tested))
+            if dominated:
+                return f"has a constant of {shown}, which a few rows decide. {_DOMINATED_CURE}"
+            if not is_basis and not are_knots and any(map(values.has, precise)):
+                return f"has a constant that is one row's value of {shown}. {_CONSTANT_CURE}"
+        return None
+
+    def _sources(
+        self, node: Expression, names: list[str], precise: list[float], with_arguments: Any
+    ) -> Iterator[tuple[str | None, _Values]]:
+        """Yield what an operation's constants may have come from: columns, then its arguments."""
+        if precise or with_arguments:
+            yield from ((x, self._column(x)) for x in (self._terms.numbers if precise else names))
+        for argument in node.children if with_arguments else ():
+            if isinstance(argument, Input):
+                yield None, self._column(argument.name)
+            elif _inputs(argument):
+                yield None, _Values(self._evaluation().value(argument))
+
+
+def _inputs(expression: Expression) -> list[str]:
+    return list(dict.fromkeys(x.name for x in walk(expression) if isinstance(x, Input)))
+
+
+def _sizes(node: Expression) -> set[float]:
+    """Return the absolute values of the finite constants that one operation applies."""
+    if isinstance(node, Polynomial):
+        return set(abs(node.starts).tolist())
+    arguments = node.arguments if isinstance(node, Apply) else ()
+    return {abs(x.value) for x in arguments if isinstance(x, Constant) and math.isfinite(x.value)}
+
+
+def _round(size: float) -> bool:
+    """Whether a number or its reciprocal has few digits, to within single precision."""
+    return any(
+        x == (short := float(f"{x:.{ROUND_DIGITS}g}")) or x == float(np.float32(short))
+        for x in (size, float(f"{1 / size:.15g}"))
+    )
+
+
+def _is_even(values: Array) -> bool:
+    """Whether a table is constant or rises evenly, as positions do, and so holds no data."""
+    return len(values) < 2 or bool(np.ptp(np.diff(values)) == 0)
