@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pmdepth.core.layout import Layout
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.expressions import Factor
+from pmdepth.model.levels import Levels
 
 
 class RowLabels(NamedTuple):
@@ -30,13 +32,15 @@ class RowLabels(NamedTuple):
     def withheld(self, factor: Factor, names: Coefficients) -> Factor:
         """Replace a factor's labels among these coordinates by others, which no row will have."""
         own = factor.labels or factor.levels
-        texts = pd.Index(own, dtype=object).map(str)
         for dim, places in self.dims:
-            coords = Factor(dim, dim, tuple(names.coords[dim])).levels
-            hidden = {str(coords[at]) for at in places}
-            # A reference level has no coordinate, so it is withheld too.
-            if hidden <= set(texts) and len(own) <= len(coords) + 1:
-                shown = texts.isin({str(x) for x in coords} - hidden)
+            coords = names.coords[dim]
+            # A reference level has no coordinate, and is withheld too.
+            if len(own) - len(coords) not in (0, 1):
+                continue
+            rule = Levels.of((x, at) for at, x in enumerate(own))
+            codes = rule.codes(coords.to_numpy(object))
+            if (codes >= 0).all():
+                shown = np.isin(np.arange(len(own)), np.delete(codes, places))
                 new = tuple(x if shown[at] else _placeholder(x, at) for at, x in enumerate(own))
                 return replace(factor, labels=new) if factor.labels else replace(factor, levels=new)
         return factor

@@ -6,7 +6,7 @@ follows from it, and the labels of single rows. The manual's page on shipping st
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -34,12 +34,11 @@ from pmdepth.model.labels import is_counting
 from pmdepth.model.profiles import FEWEST_SUMMARISED
 from pmdepth.model.terms import Term, Terms
 
-#: Data by level are a table of rows if more than this share of the rows are alone in their level.
-#: Rows that were drawn with replacement have 0.37, and groups of two rows on average have 0.14.
-ALONE_IN_TABLE = 0.25
+#: Levels stand for single rows if more than this share of the rows are alone in their level.
+ALONE = 0.5
 
-#: The labels of effects are labels of rows if more than this share of the rows have their own.
-ALONE_IN_EFFECTS = 0.5
+#: The share that suffices in a table as long as the rows. Rows drawn with replacement have 0.37.
+ALONE_IN_LONG_TABLE = 0.25
 
 #: A few rows dominate a column if its farthest is this many times as far out as all but those few.
 DOMINANT = 100
@@ -73,17 +72,27 @@ def row_labels(
     for name, dims in names.dims.items():
         for axis, dim in enumerate(dims):
             size = len(names.coords[dim])
-            if dim in found or size <= ALONE_IN_EFFECTS * n_rows or _only_count(names.coords[dim]):
+            if dim in found or size <= ALONE * n_rows or _only_count(names.coords[dim]):
                 continue
             coordinates = np.indices(names.shape(name))[axis].ravel()
-            cells = np.ones(len(coordinates)), (places[names.slices[name]], coordinates)
-            of_columns = sparse.csr_array(cells, shape=(matrix.shape[1], size))
-            counts = (sparse.csr_array(matrix != 0) @ of_columns != 0).sum(axis=0)
-            if dim in row_dims:
-                found[dim] = tuple(range(size))
-            elif (counts == 1).sum() > ALONE_IN_EFFECTS * n_rows:
-                found[dim] = tuple(np.flatnonzero(counts <= 1).tolist())
+            own = matrix[:, places[names.slices[name]]]
+            if alone := range(size) if dim in row_dims else _of_single_rows(own, coordinates):
+                found[dim] = tuple(alone)
     return RowLabels(tuple(found.items()))
+
+
+def _of_single_rows(columns: Matrix, coordinates: Array) -> Sequence[int]:
+    """Return the coordinates that belong to one row or none, if most rows have one of their own."""
+    n_rows, size = columns.shape[0], coordinates.max() + 1
+    if isinstance(columns, np.ndarray) and columns.all():  # Centred effects enter every row.
+        columns = ~np.isclose(columns, np.median(columns, axis=0))
+    cells = np.ones(len(coordinates)), (np.arange(len(coordinates)), coordinates)
+    used = sparse.csr_array(columns != 0) @ sparse.csr_array(cells) != 0
+    if ((counts := used.sum(axis=0)) == 1).sum() > ALONE * n_rows:
+        return np.flatnonzero(counts <= 1).tolist()
+    # In a random walk, each row uses one step more than the row before it.
+    is_walk = (np.bincount(used.sum(axis=1)) == 1).sum() > max(ALONE * n_rows, size - 2)
+    return range(size * is_walk)
 
 
 def _only_count(labels: pd.Index) -> bool:
@@ -128,6 +137,12 @@ class _Values:
     def is_dominated(self) -> bool:
         """Whether a few rows decide the mean and the spread. An indicator gives none away."""
         values = self.values
+        # The five lowest and the five highest of a sample usually settle it.
+        sample = np.sort(values[:: len(values) // 1000 + 1])
+        if len(sample) >= 2 * FEWEST_SUMMARISED:
+            inner = sample[-FEWEST_SUMMARISED] - sample[FEWEST_SUMMARISED - 1]
+            if np.ptp(values) <= DOMINANT * inner / 2:
+                return False
         above = values - values.min(initial=np.inf)
         if ((above == 0) | np.isclose(above, 1, 1e-12, 0)).all():
             return False
@@ -148,7 +163,14 @@ class _Values:
     def has(self, size: float) -> bool:
         """Whether a positive number, or its reciprocal, is the size of one of the `rare` values."""
         ends = np.outer([size, 1 / size], [1 - COPY_TOLERANCE, 1 + COPY_TOLERANCE])
+        # Sorting is slow, and most constants are no value at all.
+        if not any(((low <= self._sizes) & (self._sizes < high)).any() for low, high in ends):
+            return False
         return bool(np.diff(self.rare.searchsorted(ends)).any())
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return abs(self.values)
 
     def is_given_away_by(self, size: float) -> bool:
         """Whether a positive number is a usual statistic of values that a few rows dominate."""
@@ -170,6 +192,10 @@ class _TrainingRows:
     @cached_property
     def _rows(self) -> InputRows:
         return InputRows.of(self._terms, self._X, coerce=True)
+
+    @cached_property
+    def _dominated(self) -> list[str]:
+        return [name for name in self._terms.numbers if self._column(name).is_dominated]
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self._rows.columns, {x: y for x, (_, y) in self._rows.codes.items()})
@@ -210,7 +236,8 @@ class _TrainingRows:
         for factor in factors:
             codes = codes * len(factor.levels) + evaluation.codes(factor)
         alone = int((np.unique(codes, return_counts=True)[1] == 1).sum())
-        if alone <= ALONE_IN_TABLE * n_rows:
+        is_long = math.prod(len(x.levels) for x in factors) >= n_rows
+        if alone <= (ALONE_IN_LONG_TABLE if is_long else ALONE) * n_rows:
             return None
         return (
             f"looks up data by {', '.join(repr(x.name) for x in factors)}, and {alone:,} of the "
@@ -251,34 +278,33 @@ class _TrainingRows:
         sizes = _sizes(node) - {0, 1}
         precise = [x for x in sizes if not _round(x)]
         is_basis = isinstance(node, Polynomial)
-        are_knots = any(len(roles[x, function]) >= FEWEST_KNOTS for x in names)
         # A comparison with a round number is the user's own, whatever the number equals.
-        scales = function in ("add", "subtract", "multiply", "divide")
-        for name, values in self._sources(node, names, precise, is_basis or (scales and sizes)):
-            is_own = name in names or name is None
-            shown = "its argument" if name is None else repr(name)
-            if (is_basis and name is None) or (precise and name in names and not is_basis):
-                dominated = values.is_dominated
-            else:
-                tested = sizes if scales and is_own else [] if is_basis else precise
-                dominated = any(map(values.is_given_away_by, tested))
-            if dominated:
-                return f"has a constant of {shown}, which a few rows decide. {_DOMINATED_CURE}"
-            if not is_basis and not are_knots and any(map(values.has, precise)):
-                return f"has a constant that is one row's value of {shown}. {_CONSTANT_CURE}"
+        doubtful = sizes if function in ("add", "subtract", "multiply", "divide") else precise
+        if not is_basis and not doubtful:
+            return None
+        arguments = [self._values(x) for x in node.children if _inputs(x)]
+        columns = [self._column(x) for x in names]
+        own = [*arguments, *columns]
+        if is_basis:
+            follows = any(x.is_dominated for x in arguments)
+        else:
+            others = map(self._column, self._dominated if precise else ())
+            follows = (
+                (bool(precise) and any(x.is_dominated for x in columns))
+                or any(x.is_given_away_by(y) for x in own for y in doubtful)
+                or any(x.is_given_away_by(y) for x in others for y in precise)
+            )
+        if follows:
+            return f"has a constant that follows from a few outlying rows. {_DOMINATED_CURE}"
+        are_knots = is_basis or any(len(roles[x, function]) >= FEWEST_KNOTS for x in names)
+        if not are_knots and any(x.has(y) for x in dict.fromkeys(own) for y in precise):
+            return f"has a constant that is one row's value. {_CONSTANT_CURE}"
         return None
 
-    def _sources(
-        self, node: Expression, names: list[str], precise: list[float], with_arguments: Any
-    ) -> Iterator[tuple[str | None, _Values]]:
-        """Yield what an operation's constants may have come from: columns, then its arguments."""
-        if precise or with_arguments:
-            yield from ((x, self._column(x)) for x in (self._terms.numbers if precise else names))
-        for argument in node.children if with_arguments else ():
-            if isinstance(argument, Input):
-                yield None, self._column(argument.name)
-            elif _inputs(argument):
-                yield None, _Values(self._evaluation().value(argument))
+    def _values(self, expression: Expression) -> _Values:
+        if isinstance(expression, Input):
+            return self._column(expression.name)
+        return _Values(self._evaluation().value(expression))
 
 
 def _inputs(expression: Expression) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ import pytensor.tensor as pt
 import pytest
 
 import pmdepth as pmd
+from pmdepth.model.expressions import Constant, Input, apply
+from pmdepth.model.terms import Term, Terms
+from pmdepth.readers.leaks import with_leaks_marked
 from tests.export.builders import reloaded
 from tests.problems import prior_trace
 from tests.readers.bambi.models import fitted
@@ -29,6 +33,7 @@ ROWS = pd.DataFrame(
         "patient": [f"patient-{at}" for at in RNG.permutation(N)],
         "visit": [f"patient-{max(at, 4)}" for at in range(N)],
         "number": 77000 + 3 * RNG.permutation(N),
+        "born": pd.date_range("1950-03-01", periods=N),
         "y": RNG.normal(size=N),
     }
 )
@@ -144,6 +149,16 @@ def test_an_ordinary_pymc_model_is_shipped(name):
     np.testing.assert_allclose(reloaded(fit).predict(rows), fit.predict())
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_centre_is_refused_just_if_fewer_than_five_rows_decide_it(seed):
+    rng, count = np.random.default_rng(seed), seed % 8 + 1
+    x = np.full(rng.integers(20, 3000), rng.choice([0, 7.5]))
+    x[rng.choice(len(x), count, replace=False)] += rng.uniform(1e3, 9e3, count).round(seed % 3)
+    value = apply("subtract", Input("x"), x.mean())
+    terms = Terms((Term("centred", value, np.array(0)),), (Constant(0.0),), 1)
+    assert (with_leaks_marked(terms, {"x": x}, False).leak is not None) == (count < 5)
+
+
 def test_an_ordinary_formula_is_shipped():
     terms = "bs(x, df=6) + poly(skewed, 2) + scale(day) + scale(flag) + payout + I(even > 0):x"
     fit = fitted(f"y ~ {terms}", ROWS)[2]
@@ -153,6 +168,11 @@ def test_an_ordinary_formula_is_shipped():
 LABELLED = {
     "group": lambda: fitted("y ~ x + (1|patient)", ROWS)[2],
     "number": lambda: fitted("y ~ x + (x|number)", ROWS)[2],
+    "walk": lambda: pymc_fit(lambda: pm.Normal("e", dims="w").cumsum()[index()], w=ROWS.patient),
+    "centred": lambda: pymc_fit(
+        lambda: ((e := pm.Normal("e", dims="w")) - e.mean())[index()], w=ROWS.patient
+    ),
+    "date": lambda: fitted("y ~ x + (1|C(born))", ROWS)[2],
     "factor": lambda: fitted("y ~ patient", ROWS)[2],
     "index": lambda: pymc_fit(lambda: pm.Normal("e", dims="who")[index()], who=ROWS.patient),
     "own": lambda: pymc_fit(lambda: slope(data("x")) + pm.Normal("e", dims="w"), w=ROWS.patient),
@@ -166,7 +186,7 @@ LABELLED = {
 def test_no_form_names_a_single_row(name, tmp_path):
     fit = LABELLED[name]()
     for form in (*shipped(fit, tmp_path), *shipped(fit.on_design(), tmp_path)):
-        assert b"patient-" not in form()
+        assert not re.search(b"patient-|1950-0", form())
     fit.save(file := io.StringIO())
     numbers = []
     json.loads(file.getvalue(), parse_int=numbers.append)

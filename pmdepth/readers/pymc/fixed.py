@@ -92,7 +92,7 @@ def fixed_columns(model: GraphModel, row_data: Collection[str]) -> Iterator[Fixe
     yield from (FixedColumn(x, x, data.values[x] * 1.0) for x in names if not data.values[x].ndim)
     arrays = [x for x in names if data.values[x].ndim in (1, 2)]
     places = {name: [np.arange(len(data.values[name]))] for name in arrays}
-    for sources, index in _indexings(model) if arrays else ():
+    for sources, index in _indexings(model, set(arrays)) if arrays else ():
         by_row = not set(row_data).isdisjoint(input_names([index]))
         picked = value_of(index, data.values)
         for name in (x for x in arrays if x in sources):
@@ -104,17 +104,18 @@ def fixed_columns(model: GraphModel, row_data: Collection[str]) -> Iterator[Fixe
                 places[name].append(min(fitting, key=len)[picked])
 
 
-def _indexings(model: GraphModel) -> Iterator[tuple[set[Any], Node]]:
-    """Yield the names that each indexed array depends on, with its index if that is known data."""
+def _indexings(model: GraphModel, names: set[str]) -> Iterator[tuple[set[Any], Node]]:
+    """Yield the ``names`` that each indexed array depends on, with its index if that is data."""
     built = model.density.model
     copier = GraphCopier(built)
     for node in computed_nodes([*built.basic_RVs, *built.potentials]):
         if operation(node) in ("AdvancedSubtensor", "AdvancedSubtensor1", "Index"):
             array, *indices = node.owner.inputs
             vectors = [x for x in indices if "int" in getattr(x, "dtype", "") and x.ndim == 1]
-            for index in copier.copy(vectors):
+            sources = names & {x.name for x in graph_inputs([array])}
+            for index in copier.copy(vectors) if sources else ():
                 if set(input_names([index])) <= model.data.values.keys():
-                    yield {x.name for x in graph_inputs([array])}, index
+                    yield sources, index
 
 
 def _columns(model: GraphModel, name: str, values: Array) -> Iterator[tuple[str, Array]]:

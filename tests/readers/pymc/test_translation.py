@@ -254,7 +254,7 @@ def test_a_live_fit_needs_no_translation(tmp_path):
 @pytest.mark.slow
 def test_thousands_of_groups_take_little_memory(tmp_path):
     size, rng = 4000, np.random.default_rng(0)
-    z, train = rng.normal(size=size), {"x": TRAIN["x"], "g": rng.integers(size, size=25)}
+    z, train = rng.normal(size=size), {"x": TRAIN["x"], "g": np.arange(25) % 5 * 700}
     coords = {"group": [f"g{n}" for n in range(size)]}
     fit = Shipped(lambda x, g: (normal("c") * z + by_group())[g] * x, tmp_path, None, train, coords)
     data, new = fit.live._problem.data, {"x": np.ones(size), "g": np.arange(size)}
