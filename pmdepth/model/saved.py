@@ -151,7 +151,9 @@ def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def encode_model(model: Scorer, draws: RepresentativeDraws | None) -> dict[str, Any]:
     """Return the fields that hold a linear model and its draws."""
     fields, others = _encode_scorer(model), {} if draws is None else draws.parameters
-    fields["parameters"] = [{"name": name, **_encode_scorer(x)} for name, x in others.items()]
+    fields["parameters"] = [
+        {"name": name, **_encode_scorer(x.without_row_labels())} for name, x in others.items()
+    ]
     return fields | ({"draws": None} if draws is None else _encode_draws(draws))
 
 

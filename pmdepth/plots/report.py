@@ -130,7 +130,8 @@ def _saved_file(
     fit: PredicateMedian, draws: int | None, metadata: Mapping[str, Any] | None
 ) -> dict[str, str]:
     """Describe the file that `save` writes, or say why there is none."""
-    if (reason := fit._own_inputs.untranslated) is not None:
+    model = fit._own_inputs
+    if (reason := model.untranslated or (model.terms and model.terms.leak)) is not None:
         return {"Saved file": f"This model cannot be saved with its terms, because {reason}."}
     fit.save(file := io.BytesIO(), draws=draws, metadata=metadata)
     content = json.loads(text := file.getvalue())

@@ -210,3 +210,18 @@ def test_covariates_of_single_rows_in_a_prior_stay_out_of_the_file():
 
     pymc_fit(predictor).save(file := io.StringIO())
     assert not any(repr(x) in file.getvalue() for x in TABLE[:, 0].tolist())
+
+
+def test_another_parameter_names_no_row():
+    with pm.Model(coords={"w": ROWS.patient}) as model:
+        sigma = pt.exp(pm.Normal("e", dims="w")[index()])
+        pm.Normal("y", slope(data("x")), sigma, observed=ROWS.y.to_numpy())
+    pmd.median(prior_trace(model), model=model).save(file := io.StringIO())
+    assert json.loads(file.getvalue())["parameters"]
+    assert "patient-" not in file.getvalue()
+
+
+def test_a_model_that_cannot_be_saved_has_a_report():
+    pmd.report(fitted("y ~ scale(payout)", ROWS)[2], page := io.StringIO())
+    assert "scale(payout)" in page.getvalue()
+    assert "SHA-256" not in page.getvalue()
