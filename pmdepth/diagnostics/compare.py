@@ -27,6 +27,7 @@ from pmdepth.diagnostics.verdict import verdict
 from pmdepth.diagnostics.votes import compare_votes
 from pmdepth.fit import cautions
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.representative import has_mean
 from pmdepth.fit.result import PredicateMedian, scorer_at
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
@@ -155,7 +156,7 @@ def _compare_draws(
         statistics.add_depths(within_chains=doubts.chains is not None)
         if problem.predicates == "decision" and test is not None:
             statistics.add_test_differences(test)
-        if labelled is not None and problem.data.family.predicts_mean:
+        if labelled is not None and problem.data.family.predicts_mean and has_mean(problem.data):
             statistics.add_scores(labelled)
     frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
     of_estimators = frame.iloc[: len(named)]
@@ -215,6 +216,8 @@ def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:
             f"Scores are left out, because a {family.name} fit predicts {family.location}, and "
             "not the expected response."
         ]
+    if not has_mean(problem.data):
+        return [f"Scores are left out, because {family.why_no_mean}."]
     plain = f", and are right only if that response is not {bounds}" if bounds else ""
     return [f"Scores are on the {describe_rows(problem, labelled)}{plain}."]
 

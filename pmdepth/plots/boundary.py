@@ -12,6 +12,7 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.diagnostics.estimators import estimators
 from pmdepth.fit.median import as_fit
+from pmdepth.fit.representative import has_mean
 from pmdepth.messages import joined
 from pmdepth.plots.arguments import Appearance, PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.backends import figure_pixels
@@ -177,6 +178,8 @@ def _curves(
     family = view.problem.data.family
     location = family.location.removeprefix("the ")
     panels = {0: "Mean response" if family.predicts_mean else location[0].upper() + location[1:]}
+    if not has_mean(view.problem.data):
+        panels = {0: "Location"}
     if classes is not None:
         panels = {at: f"Probability of {_class(label)}" for at, label in enumerate(classes)}
         # With two classes the probabilities add up to 1, so only the second is drawn.

@@ -36,6 +36,7 @@ def free(x):
 )
 def test_the_location_takes_the_place_of_a_mean_that_does_not_exist(rng, tmp_path, nu, least):
     fit, location = student(rng, nu, least)
+    assert "rmse" not in pmd.compare(fit, ROWS, location)
     for model in (fit, reloaded(fit, tmp_path)):
         with pytest.warns(UserWarning, match="no mean"):
             table, total = model.predictive(ROWS), model.predictive(ROWS, total=True)
