@@ -210,7 +210,8 @@ def any_feasible_step(matrix: Matrix, floor: Array, limit: Limit = np.inf) -> Ar
 
     It maximises the least slack. If that is negative, its multipliers prove that there is no step.
     """
-    rank, limit = matrix.shape[1], np.minimum(limit, RULED_OUT)
+    rank = matrix.shape[1]
+    limit = limit if np.all(limit < RULED_OUT) else np.minimum(limit, np.full(rank, RULED_OUT))
     cells = sparse.hstack([-MAGNIFIED * sparse.csr_array(matrix), np.ones((len(floor), 1))])
     step = np.zeros(rank)
     for unit in UNITS:
@@ -219,7 +220,7 @@ def any_feasible_step(matrix: Matrix, floor: Array, limit: Limit = np.inf) -> Ar
             np.append(np.zeros(rank), -1),
             cells,
             (matrix @ step - floor) / unit,
-            bounds=[*(ends if np.max(limit) < RULED_OUT else [(None, None)] * rank), (None, 1e-3)],
+            bounds=[*ends, (None, 1e-3)],
             method="highs" if rank < WARM_START_RANK else "highs-ipm",
             options={"time_limit": TIME_LIMIT},
         )

@@ -160,3 +160,8 @@ def test_a_failure_of_every_solver_is_an_error_and_no_proof(rng, monkeypatch):
     monkeypatch.setattr(nearest, "linprog", wrong)
     with pytest.raises(RuntimeError, match="No solver"):
         nearest.any_feasible_step(*system(rng, 1, 0))
+
+
+def test_the_last_solver_does_not_follow_directions_that_are_rounding_error(rng):
+    matrix = np.c_[rng.normal(size=(100, 3)), 1e-13 * rng.random(100)]
+    assert nearest.any_feasible_step(matrix, np.ones(100)) is None
