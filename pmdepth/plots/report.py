@@ -98,6 +98,7 @@ def report(
         )
     saved = _saved_file(fit, draws, metadata)
     compared, coefficients = compare(fit, X_test, y_test, **kwargs), summary(fit)
+    coefficients.index = pd.Index(fit._data.shown_labels)
     (*notes, verdict), others = compared.attrs["notes"], _other_parameters(fit)
     # plot_votes labels the rows if they are few, and a report must show no row's label.
     has_votes = fit.predicates == "decision" and len(fit._data.design) > MAX_NAMED
@@ -168,7 +169,7 @@ def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
     data, draws = fit._data, dict[str, Any]()
     for name in fit._draws.parameters:
         own = data.parameters[name]
-        draws |= dict(zip(own.coefficients.labels, np.moveaxis(own.draws, 2, 0), strict=True))
+        draws |= dict(zip(own.shown_labels, np.moveaxis(own.draws, 2, 0), strict=True))
     draws |= {name: x for name, x in data.auxiliary.items() if np.ptp(x)}
     if not draws:
         return pd.DataFrame()
@@ -180,7 +181,7 @@ def _inputs(fit: PredicateMedian) -> str:
     """Return HTML that lists the inputs that new rows need: the numbers, then factors' levels."""
     names, facts = dict[str, None](), {}
     for model in (fit._own_inputs, *fit._draws.parameters.values()):
-        terms = model.terms or Terms.of_columns(model.columns)
+        terms = model.without_row_labels().terms or Terms.of_columns(model.columns)
         names |= dict.fromkeys(model.inputs or terms.inputs)
         for factor in (x for x in terms.factors if isinstance(x.source, str)):
             levels = f"{len(factor.levels):,} known: {listed(factor.labels or factor.levels)}"
@@ -208,7 +209,10 @@ def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
     """Yield the table and plot of the smaller variables, then a collapsed table for each other."""
     parts = {x: np.arange(len(table))[part] for x, part in fit._data.coefficients.slices.items()}
     sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
-    if small := [name for name in parts if sizes.cumsum()[name] <= MAX_UNFOLDED]:
+    # The plot would show the labels of single rows, so their effects are only in a table.
+    of_rows, dims = dict(fit._data.columns.row_labels.dims), fit._data.coefficients.dims
+    fits = sizes[[x for x in sizes.index if of_rows.keys().isdisjoint(dims[x])]].cumsum()
+    if small := [name for name in parts if fits.get(name, np.inf) <= MAX_UNFOLDED]:
         yield as_html((), table.iloc[np.concatenate([parts[name] for name in small])], (), None)
         yield _image(plot_forest, fit, "Credible intervals of the coefficients", var_names=small)
     for name in (name for name in parts if name not in small):

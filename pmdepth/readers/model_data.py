@@ -178,6 +178,11 @@ class ModelData:
         return replace(plain, terms=terms)
 
     @cached_property
+    def shown_labels(self) -> list[str]:
+        """The coefficients' labels, with a number for any that names a single training row."""
+        return self.columns.row_labels.numbered(self.coefficients).labels
+
+    @cached_property
     def optimum(self) -> Optimum:
         """The user's MAP, or else the model's, unless that lies outside the draws."""
         if self.alone is not None:
@@ -191,7 +196,7 @@ class ModelData:
         if found.vector is None:
             return found
         if len(far := np.flatnonzero(outside(found.vector, self.draws))):
-            labels = listed(self.coefficients.labels[at] for at in far)
+            labels = listed(self.shown_labels[at] for at in far)
             return Optimum(None, f"The MAP is left out: its {labels} lies outside the draws.")
         return found
 

@@ -225,3 +225,11 @@ def test_a_model_that_cannot_be_saved_has_a_report():
     pmd.report(fitted("y ~ scale(payout)", ROWS)[2], page := io.StringIO())
     assert "scale(payout)" in page.getvalue()
     assert "SHA-256" not in page.getvalue()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["group", "factor", "index", "constants"])
+def test_the_report_names_no_single_row(name):
+    pmd.report(fit := LABELLED[name](), page := io.StringIO())
+    assert "patient-17" in " ".join(pmd.summary(fit).index)
+    assert "patient-" not in page.getvalue()
