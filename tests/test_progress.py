@@ -12,6 +12,7 @@ from rich.console import Console
 import pmdepth as pmd
 from pmdepth import progress
 from pmdepth.fit import median
+from pmdepth.fit.options import read_problem
 from pmdepth.fit.problem import Problem
 from tests.problems import logistic
 
@@ -50,4 +51,4 @@ def test_a_search_of_minutes_is_announced_before_it_starts(monkeypatch):
     draws, X = np.zeros((4, 500, 2000)), np.ones((16_000, 2000), np.int8)
     with pytest.warns(UserWarning, match="will take minutes"), pytest.raises(KeyboardInterrupt):
         pmd.median(draws, X, family="gaussian")
-    assert median.long_search(Problem.of(draws[..., :50], X[:, :50], family="gaussian")) is None
+    assert median.long_search(read_problem(draws[..., :50], X[:, :50], family="gaussian")) is None

@@ -7,14 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from threading import Lock
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.arrays import Array
+from pmdepth.core.predicates import Predictions
 
 T = TypeVar("T")
+
+#: What a block holds: the predicates of its rows, or `Predictions` on them.
+B = TypeVar("B")
 
 #: Cells of the predicates' matrix in a block: 4 MiB, so that copies of a block cost little.
 BLOCK_CELLS = 2**19
@@ -29,24 +33,24 @@ FAN_IN = 16
 #: A function that shows progress. It is called with the number of steps done, and their total.
 Report: TypeAlias = Callable[[int, int], None]
 
-Scan: TypeAlias = Callable[[Predicates, Any], tuple[Any, T]]
+Scan: TypeAlias = Callable[[B, Any], tuple[Any, T]]
 Merge: TypeAlias = Callable[[list[T]], T]
 
 
-class Blocks(ABC):
+class Blocks(ABC, Generic[B]):
     """The predicates of all the rows, whether they are in memory or in Dask.
 
     A pass may be given ``merge``, which joins several results into one of the same bounded size. It
     is applied along the way to save memory, and the caller must still merge the list that it gets.
     """
 
-    def map(self, function: Callable[[Predicates], T], merge: Merge[T] | None = None) -> list[T]:
+    def map(self, function: Callable[[B], T], merge: Merge[T] | None = None) -> list[T]:
         """Return the function's result for each block, in the rows' order."""
         return self.scan(partial(_without_state, function), None, merge)[1]
 
     @abstractmethod
     def scan(
-        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[B, T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
         """Like `map`, but keep a state for each block from one pass to the next.
 
@@ -54,8 +58,29 @@ class Blocks(ABC):
         result.
         """
 
+    def at(self, points: Array) -> "Blocks[Predictions]":
+        """Return blocks of predicates with the values that some vectors of parameters give them."""
+        return _ChangedBlocks(self, partial(Predictions.at, points))
 
-def _without_state(function: Callable[..., T], rows: Predicates, _: None) -> tuple[None, T]:
+
+@dataclass(frozen=True)
+class _ChangedBlocks(Blocks[B]):
+    """Blocks, each of which is passed through a function when it is needed."""
+
+    blocks: Blocks[Any]
+    change: Callable[[Any], B]
+
+    def scan(
+        self, function: Scan[B, T], state: Any, merge: Merge[T] | None = None
+    ) -> tuple[Any, list[T]]:
+        return self.blocks.scan(partial(_of_changed, function, self.change), state, merge)
+
+
+def _of_changed(function: Callable[..., T], change: Callable[..., Any], rows: Any, state: Any) -> T:
+    return function(change(rows), state)
+
+
+def _without_state(function: Callable[..., T], rows: Any, _: None) -> tuple[None, T]:
     return None, function(rows)
 
 
@@ -64,17 +89,17 @@ def silent(done: int, total: int) -> None:
 
 
 @dataclass(frozen=True)
-class LocalBlocks(Blocks):
+class LocalBlocks(Blocks[B]):
     """Blocks in memory, worked on by as many threads as BLAS is allowed.
 
     Each block is made when it is needed, since its predicates may be far larger than its rows.
     """
 
-    makers: Sequence[Callable[[], Predicates]]
+    makers: Sequence[Callable[[], B]]
     report: Report = silent
 
     def scan(
-        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[B, T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
         states = list(state or [None] * len(self.makers))
 

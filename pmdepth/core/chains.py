@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
-from pmdepth.core.predicates import Predicates, ScoredPredicates
+from pmdepth.core.predicates import Averages, Predicates, Predictions, ScoredPredicates, stack
 from pmdepth.core.subset import sampled_predicates
 
 #: Each chain is cut into this many segments, whose votes are compared to estimate autocorrelation.
@@ -74,6 +74,17 @@ class Chains:
         """Return the (predicates, chain, draw) values of a few predicates."""
         values = predicates.at_each(self.draws.reshape(-1, self.draws.shape[2]))
         return values.reshape(len(predicates), *self.weights.shape)
+
+    def stretches(self, posterior: WeightedDraws) -> Averages:
+        """Return the averages over the `STRETCHES` segments of every chain."""
+        deviations = (self.draws - posterior.origin).clip(-posterior.reach, posterior.reach)
+        sums = self.batch_sums(np.moveaxis(deviations, -1, 0) * self.weights, STRETCHES)
+        mass = self.batch_sums(self.weights, STRETCHES).ravel().clip(min=1e-300)
+        ends = self.batch_sums(np.ones(self.weights.shape, int), STRETCHES).cumsum()
+        cells = self.weights.ravel(), np.arange(self.weights.size), np.append(0, ends)
+        weights = sparse.diags_array(1 / mass) @ sparse.csr_array(cells)
+        points = posterior.origin + (sums.reshape(-1, len(mass)) / mass).T
+        return Averages(self.draws.reshape(-1, self.draws.shape[2]), weights, points)
 
     def batch_sums(self, series: Array, batches: int) -> Array:
         """Cut the last axis into so many runs of consecutive draws, and sum each run."""
@@ -148,7 +159,7 @@ def _votes_by_stretch(
     if not len(varying := np.flatnonzero(~moments.constant)):
         return np.empty((0, len(chains.draws), STRETCHES))
     cut = moments.rounding + (moments.mean if about_mean else 0)
-    predicates = Predicates(predicates.matrix, predicates.offset - cut).take(varying)
+    predicates = predicates.shifted(-cut).take(varying)
     parts = list(row_chunks(len(predicates), chains.weights.size))
 
     def count(at: int) -> Array:
@@ -194,19 +205,19 @@ def slowest_predicates(
 ) -> Predicates:
     """Return the predicates, of all the rows, that mix most slowly.
 
-    An effective sample size for every row would cost far more than the median. But a predicate is
-    linear in the coefficients, so their sums over long segments of a chain show its mixing, at a
+    An effective sample size for every row would cost far more than the median. But a predicate's
+    averages over long segments of a chain show its mixing, and if it is linear they take only a
     few dozen products a row. Unanimous decisions are returned only if there are no others.
     """
-    deviations = (chains.draws - posterior.origin).clip(-posterior.reach, posterior.reach)
-    weighted = np.moveaxis(deviations, -1, 0) * chains.weights
-    sums = chains.batch_sums(weighted, STRETCHES).reshape(len(posterior.origin), -1)
+    averages = chains.stretches(posterior)
+    mass = chains.batch_sums(chains.weights, STRETCHES).ravel()
 
     def of_block(predicates: Predicates) -> ScoredPredicates:
         moments = posterior.spread(predicates)
         varying = np.flatnonzero(~moments.constant)
         predicates, sd = predicates.take(varying), moments.sd[varying]
-        between = np.linalg.norm(predicates.matrix @ sums, axis=1) / sd
+        gaps = predicates.averaged(averages) - moments.mean[varying, None]
+        between = np.linalg.norm(gaps * mass, axis=1) / sd
         distance = np.abs(moments.mean[varying]) / sd
         scores = np.where(decisions & (distance > SETTLED), -distance, between)
         return ScoredPredicates(predicates, scores).take(_highest_distinct(scores))
@@ -236,24 +247,22 @@ class MonteCarloError:
     #: Leave out the differences between chains, which are not noise if they have not mixed.
     within_chains: bool = False
 
-    def replicate_errors(
-        self, predicates: Predicates, point: Array | None, aside: int = 0
-    ) -> Array:
-        """Return simulated errors of a point's depth, or with None of the vote's.
+    def replicate_errors(self, block: Predictions, aside: int = 0) -> Array:
+        """Return simulated errors of one hypothesis's depth, or with none of the vote's.
 
         This is a multiplier bootstrap on batches of draws, scaled to the effective sample size.
-        It takes the minimum over ``predicates`` anew each time, and so includes that minimum's
-        bias. Every call reweights the batches alike, so the errors of two points are paired.
+        It takes the minimum over the rows anew each time, and so includes that minimum's
+        bias. Every call reweights the batches alike, so the errors of two depths are paired.
         """
         batches = max(BATCHES // len(self.chains.draws), 2)
         found = []
-        for part in predicates.row_chunks(self.chains.weights.size):
-            agree = self._agreeing(predicates.take_dense(part), point)
+        for part in block.predicates.row_chunks(self.chains.weights.size):
+            agree = self._agreeing(block.take_rows(part))
             sums = self.chains.batch_sums(self._influence(agree), batches)
             found.append((self._share(agree), sums))
         shares, sums = (np.concatenate(field) for field in zip(*found, strict=True))
         gaps = shares - np.sort(shares[:, 0])[aside]
-        sums = sums.reshape(*shares.shape, -1) * self._scales(predicates, point, gaps, sums)
+        sums = sums.reshape(*shares.shape, -1) * self._scales(block, gaps, sums)
         shrunk = np.abs(gaps) - SHRINKAGE * np.linalg.norm(sums, axis=2)
         gaps = np.sign(gaps) * np.maximum(shrunk, 0)
         multipliers = np.random.default_rng(0).normal(size=(sums.shape[2], REPLICATES))
@@ -268,15 +277,13 @@ class MonteCarloError:
         """Return the least ESS, over the predicates, of the indicator of exceeding the mean."""
         if not len(predicates):
             return self.chains.size
-        means = predicates.at(self.posterior.origin)
+        means = self.posterior.spread(predicates).mean
         agree = self.chains.project(predicates) > means[:, None, None]
         share, variance = self._share(agree), self._variance(agree)
         sizes = (share * (1 - share))[variance > 0] / variance[variance > 0]
         return float(sizes.min(initial=self.chains.size))
 
-    def _scales(
-        self, predicates: Predicates, point: Array | None, gaps: Array, sums: Array
-    ) -> Array:
+    def _scales(self, block: Predictions, gaps: Array, sums: Array) -> Array:
         """Return the factor for each row that gives its batch sums the variance implied by the ESS.
 
         Batches that are shorter than the autocorrelation time understate the noise. The rows whose
@@ -286,17 +293,17 @@ class MonteCarloError:
         stretched = np.square(self.chains.batch_sums(sums[:, 0], SLOW_STRETCHES)).sum(axis=(1, 2))
         near = np.argsort(np.abs(gaps[:, 0]), kind="stable")[:PROBES]
         slow = np.argsort(-stretched, kind="stable")[:PROBES]
-        measured = predicates.take_dense(np.append(near, slow))
-        of_near, of_slow = np.split(self._variance(self._agreeing(measured, point)[:, 0]), 2)
+        measured = block.take_rows(np.append(near, slow))
+        of_near, of_slow = np.split(self._variance(self._agreeing(measured)[:, 0]), 2)
         common = of_near.sum() / batched[near].sum() if batched[near].any() else 1.0
         scales = np.full(len(batched), common)
         scales[slow] = np.maximum(of_slow / np.where(batched[slow] > 0, batched[slow], 1), common)
         return np.sqrt(scales)[:, None, None]
 
-    def _agreeing(self, predicates: Predicates, point: Array | None) -> Array:
+    def _agreeing(self, block: Predictions) -> Array:
         """Mark the agreeing draws for each row's lowest shares, as (rows, shares, chain, draw)."""
+        predicates, own = stack([block.predicates]), next(iter(block.values), None)
         values = self.chains.project(predicates).reshape(len(predicates), -1)
-        own = None if point is None else predicates.at(point)
         moments = self.posterior.spread(predicates)
         agree = self.kind.agreeing(values, self.chains.weights.ravel(), moments, own)
         agree = agree.reshape(predicates.n_rows, -1, *self.chains.weights.shape)

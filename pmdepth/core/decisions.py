@@ -59,25 +59,24 @@ def tally(posterior: WeightedDraws, predicates: Predicates) -> DecisionCounts:
     for part, projected in posterior.project(predicates):
         positive[part] = posterior.share(projected > cut[part, None])
     positive = np.where(moments.constant, moments.mean > moments.rounding, positive.clip(0, 1))
-    margin = np.where(moments.constant, 0, MARGIN * moments.sd + 4 * moments.rounding)
+    margin = np.where(moments.constant, 0, MARGIN * moments.unit + 4 * moments.rounding)
     return DecisionCounts(positive, moments.rounding, margin)
 
 
-def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    return count(posterior, predicates, points).depths
+def depths(posterior: WeightedDraws, predicates: Predicates, values: Array) -> Array:
+    return count(posterior, predicates, values).depths
 
 
-def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+def count(posterior: WeightedDraws, predicates: Predicates, values: Array) -> DepthCounts:
     votes = tally(posterior, predicates)
-    counted = np.reshape([votes.depth(predicates.at(x)) for x in points], (-1, len(predicates)))
     majority = np.maximum(votes.positive, 1 - votes.positive).round(14)
-    return DepthCounts(counted, majority, votes.positive)
+    return DepthCounts(votes.depth(values), majority, votes.positive)
 
 
-def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-    """Return Cantelli's bound where a point is on the mean's side of the cut, and elsewhere 0."""
+def lower_bounds(posterior: WeightedDraws, predicates: Predicates, values: Array) -> Array:
+    """Return Cantelli's bound where a value is on the mean's side of the cut, and elsewhere 0."""
     moments = posterior.spread(predicates)
-    sides = np.array([predicates.at(point) for point in points]) * np.sign(moments.mean)
+    sides = values * np.sign(moments.mean)
     return np.where(sides > 2 * moments.rounding, _share_with_mean(posterior, moments), 0)
 
 
@@ -100,7 +99,7 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
         above = posterior.share(deviations > cut[:, None])
         with_mean = np.where(positive[which], above, 1 - above) - posterior.outlying_share
         sure[which] = with_mean >= level
-    margin = MARGIN * moments.sd + 2 * moments.rounding
+    margin = MARGIN * moments.unit + 2 * moments.rounding
     return Band(
         np.where(sure, np.where(positive, margin, -np.inf), np.inf),
         np.where(positive, np.inf, -margin),

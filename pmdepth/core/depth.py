@@ -15,17 +15,17 @@ import numpy as np
 
 from pmdepth.core import decisions
 from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Blocks
+from pmdepth.core.blocks import B, Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import DepthCounts, PredicateKind
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.predicates import Predicates, Predictions
 
 #: A row whose depth exceeds the minimum by more than this is left out of the Monte Carlo error.
 NEAR = 0.15
 
 
 class DepthSummary(NamedTuple):
-    """Depths over all the rows. Each field has an entry for each point, then one for the vote."""
+    """Depths over all the rows. A field has an entry for each hypothesis, then for the vote."""
 
     depths: Array  # The least depth, with the worst rows set aside.
     differs: Array  # The number of rows decided against a majority. It means nothing for values.
@@ -74,58 +74,54 @@ def delta_depth(depths: Array, delta: float) -> Array:
     return np.partition(depths, count, axis=-1)[..., count]
 
 
-def least_over_rows(blocks: Blocks, of_block: Callable[[Predicates], Array], aside: int) -> Array:
-    """Return each point's least depth with ``aside`` rows set aside, without holding all rows.
+def least_over_rows(blocks: Blocks[B], of_block: Callable[[B], Array], aside: int) -> Array:
+    """Return each hypothesis's least depth with ``aside`` rows set aside, without holding all rows.
 
-    ``of_block`` gives the (points, rows) depths on one block.
+    ``of_block`` gives the (hypotheses, rows) depths on one block.
     """
-    parts = blocks.map(lambda predicates: [LowestDepths.of(x, aside) for x in of_block(predicates)])
+    parts = blocks.map(lambda block: [LowestDepths.of(x, aside) for x in of_block(block)])
     return np.array([merged_min(each, aside) for each in zip(*parts, strict=True)])
 
 
-def row_depths(
-    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array
-) -> Array:
-    """Return the (points, rows) depth of each point on each of the user's rows."""
-    return np.hstack(blocks.map(partial(_row_depths, posterior, kind, points)))
+def row_depths(posterior: WeightedDraws, blocks: Blocks[Predictions], kind: PredicateKind) -> Array:
+    """Return the (hypotheses, rows) depth of each hypothesis on each of the user's rows."""
+    return np.hstack(blocks.map(partial(_row_depths, posterior, kind)))
 
 
 def count_rows(
-    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array
+    posterior: WeightedDraws, blocks: Blocks[Predictions], kind: PredicateKind
 ) -> DepthCounts:
-    """Return the depth of each point, and of the vote, on each of the user's rows."""
-    parts = blocks.map(partial(count_block, posterior, kind, points))
+    """Return the depth of each hypothesis, and of the vote, on each of the user's rows."""
+    parts = blocks.map(partial(count_block, posterior, kind))
     depths, ceilings, votes = zip(*parts, strict=True)
     all_votes = None if votes[0] is None else np.concatenate(votes)
     return DepthCounts(np.hstack(depths), np.hstack(ceilings), all_votes)
 
 
-def count_block(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
-) -> DepthCounts:
-    """Return the depth of each point, and of the vote, on each row of one block."""
-    depths, ceiling, votes = kind.count(posterior, predicates, points)
+def count_block(posterior: WeightedDraws, kind: PredicateKind, block: Predictions) -> DepthCounts:
+    """Return the depth of each hypothesis, and of the vote, on each row of one block."""
+    predicates = block.predicates
+    depths, ceiling, votes = kind.count(posterior, *block)
     votes = None if votes is None else predicates.by_row(votes)
     return DepthCounts(predicates.row_min(depths), predicates.row_min(ceiling), votes)
 
 
 def summarise_depths(
     posterior: WeightedDraws,
-    blocks: Blocks,
+    blocks: Blocks[Predictions],
     kind: PredicateKind,
-    points: Array,
     aside: int,
     keep: int,
 ) -> DepthSummary:
-    """Return the depths of the points and the vote, with up to ``keep`` worst rows of each."""
+    """Return the depths of the hypotheses and the vote, with up to ``keep`` worst rows of each."""
 
-    def of_block(predicates: Predicates) -> tuple[int, list[LowestDepths], Array, Array, Array]:
-        depths = _shallow_with_vote(posterior, kind, points, max(aside + 1, keep), predicates)
+    def of_block(block: Predictions) -> tuple[int, list[LowestDepths], Array, Array, Array]:
+        depths = _shallow_with_vote(posterior, kind, max(aside + 1, keep), block)
         lowest = [LowestDepths.of(each, aside) for each in depths]
         differs = (depths < 0.5 - SHARE_TIE).sum(axis=1)
         positions = np.argsort(depths, axis=1, kind="stable")[:, :keep].copy()
         kept = np.take_along_axis(depths, positions, axis=1)
-        return predicates.n_rows, lowest, differs, positions, kept
+        return block.predicates.n_rows, lowest, differs, positions, kept
 
     sizes, lowest, differs, positions, kept = zip(*blocks.map(of_block), strict=True)
     depths = np.array([merged_min(each, aside) for each in zip(*lowest, strict=True)])
@@ -139,15 +135,15 @@ def summarise_depths(
 
 
 def trimmed_depths(
-    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, points: Array, aside: int
+    posterior: WeightedDraws, blocks: Blocks[Predictions], kind: PredicateKind, aside: int
 ) -> Array:
-    """Return the points' depths, exactly, with the worst ``aside`` rows set aside."""
-    of_block = partial(shallow_depths, posterior, kind, points, aside + 1)
+    """Return the hypotheses' depths, exactly, with the worst ``aside`` rows set aside."""
+    of_block = partial(shallow_depths, posterior, kind, aside + 1)
     return least_over_rows(blocks, of_block, aside)
 
 
 def trimmed_ceiling(
-    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, aside: int
+    posterior: WeightedDraws, blocks: Blocks[Predicates], kind: PredicateKind, aside: int
 ) -> float:
     """Return the ceiling, which no depth exceeds, with the worst ``aside`` rows set aside."""
     of_block = partial(_shallow_ceilings, posterior, kind, aside + 1)
@@ -155,28 +151,26 @@ def trimmed_ceiling(
 
 
 def shallow_depths(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, count: int, predicates: Predicates
+    posterior: WeightedDraws, kind: PredicateKind, count: int, block: Predictions
 ) -> Array:
-    """Return (points, rows) depths: exact on the ``count`` worst rows, lower bounds on the rest."""
-    bounds = depth_bounds(posterior, kind, points, predicates)
-    return _count_lowest(bounds, partial(_row_depths, posterior, kind, points), predicates, count)
+    """Return (hypotheses, rows) depths: exact on the ``count`` worst rows, bounds elsewhere."""
+    bounds = depth_bounds(posterior, kind, block)
+    return _count_lowest(bounds, partial(_row_depths, posterior, kind), block, count)
 
 
-def depth_bounds(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
-) -> Array:
-    """Return a depth that each point is sure to exceed on each row, as (points, rows)."""
-    return predicates.row_min(kind.lower_bounds(posterior, predicates, points)) - SHARE_TIE
+def depth_bounds(posterior: WeightedDraws, kind: PredicateKind, block: Predictions) -> Array:
+    """Return a depth that each hypothesis is sure to exceed on each row, as (hypotheses, rows)."""
+    return block.predicates.row_min(kind.lower_bounds(posterior, *block)) - SHARE_TIE
 
 
-def rows_against_vote(posterior: WeightedDraws, blocks: Blocks, points: Array) -> Array:
-    """Return the number of rows that each point decides against a majority."""
+def rows_against_vote(posterior: WeightedDraws, blocks: Blocks[Predictions]) -> Array:
+    """Return the number of rows that each hypothesis decides against a majority."""
 
-    def of_block(predicates: Predicates) -> Array:
-        bounds = depth_bounds(posterior, decisions, points, predicates).min(axis=0)
+    def of_block(block: Predictions) -> Array:
+        bounds = depth_bounds(posterior, decisions, block).min(axis=0)
         if not len(unsure := np.flatnonzero(bounds < 0.5)):
-            return np.zeros(len(points), int)
-        counted = count_block(posterior, decisions, points, predicates.take_rows(unsure))
+            return np.zeros(len(block.values), int)
+        counted = count_block(posterior, decisions, block.take_rows(unsure))
         return counted.differs.sum(axis=1)
 
     return np.sum(blocks.map(of_block), axis=0)
@@ -187,18 +181,17 @@ def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
 
     Where Cantelli's bound proves every majority of a row, its shares are given as 0 or 1.
     """
-    votes = predicates.by_row(predicates.at(posterior.origin) > 0).astype(float)
-    bounds = depth_bounds(posterior, decisions, posterior.origin[None], predicates)[0]
+    central = Predictions.at(posterior.origin[None], predicates)
+    votes = predicates.by_row(central.values[0] > 0).astype(float)
+    bounds = depth_bounds(posterior, decisions, central)[0]
     if len(unsure := np.flatnonzero(bounds <= 0.5)):
         counted = predicates.take_rows(unsure)
         votes[unsure] = counted.by_row(decisions.tally(posterior, counted).positive)
     return votes
 
 
-def _row_depths(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, predicates: Predicates
-) -> Array:
-    return predicates.row_min(kind.depths(posterior, predicates, points))
+def _row_depths(posterior: WeightedDraws, kind: PredicateKind, block: Predictions) -> Array:
+    return block.predicates.row_min(kind.depths(posterior, *block))
 
 
 def _shallow_ceilings(
@@ -206,35 +199,35 @@ def _shallow_ceilings(
 ) -> Array:
     """Return the vote's (1, rows) depths: exact on the ``count`` worst rows, bounds elsewhere."""
     bounds = predicates.row_min(kind.ceiling_bounds(posterior, predicates))[None]
-    counter = partial(count_block, posterior, kind, np.empty((0, len(posterior.origin))))
-    return _count_lowest(bounds, lambda some: counter(some).ceiling, predicates, count)
+    block = Predictions(predicates, np.empty((0, len(predicates))))
+    return _count_lowest(bounds, lambda x: count_block(posterior, kind, x).ceiling, block, count)
 
 
 def _shallow_with_vote(
-    posterior: WeightedDraws, kind: PredicateKind, points: Array, count: int, predicates: Predicates
+    posterior: WeightedDraws, kind: PredicateKind, count: int, block: Predictions
 ) -> Array:
     """Return `shallow_depths` with a last row for the vote. Decisions below 1/2 are all exact."""
     if kind is not decisions:
-        of_points = shallow_depths(posterior, kind, points, count, predicates)
-        return np.vstack([of_points, _shallow_ceilings(posterior, kind, count, predicates)])
-    # One count of a row's votes serves the points and the vote alike.
-    bounds = depth_bounds(posterior, kind, points, predicates)
+        of_points = shallow_depths(posterior, kind, count, block)
+        return np.vstack([of_points, _shallow_ceilings(posterior, kind, count, block.predicates)])
+    # One count of a row's votes serves the hypotheses and the vote alike.
+    bounds = depth_bounds(posterior, kind, block)
     bounds, unsure = np.vstack([bounds, bounds.max(axis=0)]), bounds.min(axis=0) < 0.5
-    counter = partial(count_block, posterior, kind, points)
-    return _count_lowest(bounds, lambda x: np.vstack(counter(x)[:2]), predicates, count, unsure)
+    counter = partial(count_block, posterior, kind)
+    return _count_lowest(bounds, lambda x: np.vstack(counter(x)[:2]), block, count, unsure)
 
 
 def _count_lowest(
     bounds: Array,
-    counter: Callable[[Predicates], Array],
-    predicates: Predicates,
+    counter: Callable[[Predictions], Array],
+    block: Predictions,
     count: int,
     also: Array | bool = False,
 ) -> Array:
-    """Replace (points, rows) lower bounds by exact depths, until each point's lowest are exact.
+    """Replace (hypotheses, rows) lower bounds by exact depths, until the lowest are exact.
 
-    That holds for its ``count`` lowest rows, and for those that ``also`` marks. ``counter`` gives
-    the exact depths on some rows.
+    That holds for each hypothesis's ``count`` lowest rows, and for those that ``also`` marks.
+    ``counter`` gives the exact depths on some rows.
     """
     depths, counted = bounds.copy(), np.zeros(bounds.shape[1], bool)
     looked_at = count
@@ -247,6 +240,6 @@ def _count_lowest(
         wanted, lowest = counted | also, order[:, :looked_at]
         wanted[lowest[np.take_along_axis(depths, lowest, axis=1) <= highest]] = True
         which = np.flatnonzero(wanted & ~counted)
-        depths[:, which] = counter(predicates.take_rows(which))
+        depths[:, which] = counter(block.take_rows(which))
         counted, looked_at = wanted, max(8 * looked_at, 2048)
         highest = np.sort(depths[:, counted], axis=1)[:, :count][:, -1:]

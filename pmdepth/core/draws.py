@@ -1,4 +1,4 @@
-"""The weighted draws, their moments and whitening basis, and their values on predicates."""
+"""The weighted draws, and their values on predicates."""
 
 from __future__ import annotations
 
@@ -9,113 +9,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import CHUNK_CELLS, Array, by_column, chunks, count_true, products
-from pmdepth.core.groups import GroupUsage, Residuals, split_groups
-from pmdepth.core.outliers import (
-    ROUNDING,
-    clip_tails,
-    pull_in_outliers,
-    require_usable,
-    require_whitenable,
-    span,
-)
+from pmdepth.core.arrays import Array, count_true, resampled, row_chunks, weighted_median
+from pmdepth.core.outliers import ROUNDING
 from pmdepth.core.predicates import Predicates
 
 #: Shares closer than this are equal. Sums of weights differ by less when their order changes.
 SHARE_TIE = 1e-11
 
+#: A predicate's typical value and deviation are taken from this many evenly spaced draws.
+FEW_DRAWS = 63
+
 
 class Moments(NamedTuple):
     """The mean and standard deviation of each predicate over the draws, and its rounding error.
 
-    They describe the draws after `pull_in_outliers`. Where a row has several group effects, ``sd``
-    is an upper bound.
+    For `LinearDraws` they describe the draws after `pull_in_outliers`, and where a row has
+    several group effects ``sd`` is an upper bound.
     """
 
     mean: Array
     sd: Array
     rounding: Array
+    #: A typical deviation, which outliers do not inflate. Ties and margins are measured in it.
+    unit: Array
 
     @property
     def constant(self) -> Array:
-        """Which predicates take one value on the whole span of the draws."""
+        """Which predicates take one value under all the draws."""
         return self.sd <= self.rounding
 
 
 @dataclass(frozen=True, eq=False)
 class WeightedDraws:
-    """Draws of positive weight, with the affine span in which hypotheses are sought.
+    """Draws of positive weight, of any predictor's parameters.
 
-    Depth is counted on the draws as they were sampled. ``origin`` and the fields after it describe
-    a copy whose outliers are moved towards the centre, so that they do not inflate the scale.
+    Its methods work from the draws' values on the predicates. `LinearDraws` has quicker ones for
+    a linear predictor.
     """
 
-    draws: Array  # (draws, coefficients), stored by column, or each sparse product would copy them.
+    draws: Array  # (draws, parameters)
     weights: Array  # The largest is 1, so that equal weights add up without rounding.
     mean: Array
-    outlying: Array  # Marks the outlying draws.
-    origin: Array  # The mean, with the outliers pulled in.
-    basis: Array  # (coefficients, rank): takes whitened coordinates to deviations from the origin.
-    rounding: Array  # The rounding error that each coefficient adds, per unit of its design column.
-    reach: Array  # Each coefficient's greatest deviation from the origin.
-    single_precision: Array  # (coefficients, draws): the deviations, divided by ``reach``.
-    residuals: Residuals | None  # With many group effects, the variation that ``basis`` omits.
+    outlying: Array  # Marks the draws that `spread` does not describe.
+    origin: Array  # A central point.
+    reach: Array  # Each parameter's greatest deviation from the origin.
 
     @classmethod
-    def of(
-        cls, draws: Array, weights: Array | None = None, groups: GroupUsage | None = None
-    ) -> WeightedDraws:
-        """Describe draws of shape (..., coefficients), with weights on the leading axes."""
+    def of(cls, draws: Array, weights: Array | None = None) -> WeightedDraws:
+        """Describe draws of shape (..., parameters), with weights on the leading axes."""
         draws, weights = with_weight(draws, weights)
-        draws = draws if draws.flags.f_contiguous else by_column(draws)
-        pulled_in, outlying = pull_in_outliers(draws, weights)
-        clipped, moved, inflation = clip_tails(pulled_in, weights)
-        if not moved.any():
-            return cls._scaled_by(pulled_in, outlying, draws, weights, groups)
-        if outlying.any():  # Clip the originals: outliers were moved towards an unclipped draw.
-            clipped, moved, _ = clip_tails(draws, weights)
-        clipped, far = pull_in_outliers(clipped, weights)
-        by_entry = cls._scaled_by(clipped, moved | far, draws, weights, groups)
-        if by_entry.residuals is not None:
-            return by_entry
-        by_draw = cls._scaled_by(pulled_in, outlying, draws, weights, None)
-        # Moving single entries leaves the span as it is only if that has full rank.
-        if by_draw.rank == by_entry.rank == by_draw.basis.any(axis=1).sum():
-            return by_entry
-        require_usable(inflation)
-        return by_draw
-
-    @classmethod
-    def _scaled_by(
-        cls,
-        pulled_in: Array,
-        outlying: Array,
-        draws: Array,
-        weights: Array,
-        groups: GroupUsage | None,
-    ) -> WeightedDraws:
-        """Describe the draws by the moments of ``pulled_in``, their copy with outliers moved in."""
-        shares = weights / weights.sum()
-        columns, anchor = pulled_in.T, pulled_in[weights.argmax()]
-        origin, magnitude, reach = np.empty((3, len(columns)))
-        single_precision = np.empty(columns.shape, np.float32)
-        for part in chunks(len(columns), len(draws), CHUNK_CELLS // 8):
-            # Averaging differences from one draw gives a constant coefficient its exact value.
-            origin[part] = anchor[part] + (columns[part] - anchor[part, None]) @ shares
-            magnitude[part] = np.abs(columns[part]) @ shares
-            centred = columns[part] - origin[part, None]
-            reach[part] = np.abs(centred).max(axis=1)
-            single_precision[part] = centred / np.where(reach[part] > 0, reach[part], 1)[:, None]
-        mean = anchor + shares @ (draws - anchor) if outlying.any() else origin
-        parts = groups and split_groups(columns, shares, origin, magnitude, groups, draws.T)
-        if parts is None:
-            require_whitenable(*draws.shape)
-            centred = (pulled_in - origin) * np.sqrt(shares)[:, None]
-            (basis, rounding), residuals = span(centred, magnitude), None
-        else:
-            basis, rounding, residuals = parts
-        scales = np.ascontiguousarray(basis), rounding, reach, single_precision, residuals
-        return cls(draws, weights, mean, outlying, origin, *scales)
+        # The origin is a draw, since no other point is sure to be a value of the parameters.
+        gaps = np.abs(draws - weighted_median(draws, weights))
+        origin = draws[(gaps / (gaps.mean(axis=0) + 1e-300)).sum(axis=1).argmin()]
+        mean, reach = weights @ draws / weights.sum(), np.abs(draws - origin).max(axis=0)
+        return cls(draws, weights, mean, np.zeros(len(draws), bool), origin, reach)
 
     @property
     def outlying_share(self) -> float:
@@ -125,8 +72,17 @@ class WeightedDraws:
     @property
     def rank(self) -> int:
         """The number of directions in which hypotheses are sought."""
-        own = 0 if self.residuals is None else int(np.count_nonzero(self.residuals.sd))
-        return self.basis.shape[1] + own
+        return int(np.count_nonzero(self.reach))
+
+    @property
+    def n_directions(self) -> int:
+        """How many of those a row can depend on at once. It sets the size of a sample of rows."""
+        return self.rank
+
+    @property
+    def reference(self) -> Array:
+        """A point whose values tell rows apart, whatever the order of the draws."""
+        return self.origin
 
     @property
     def total(self) -> float:
@@ -141,39 +97,44 @@ class WeightedDraws:
     def n_distinct(self) -> int:
         return len(np.unique(self.draws, axis=0))
 
+    def fingerprints(self, predicates: Predicates) -> Array:
+        """Return a number for each predicate, which only equal predicates share."""
+        values = predicates.at_each(self.draws[resampled(self.weights, FEW_DRAWS)])
+        return np.einsum("ij,j->i", values, np.sqrt(np.arange(FEW_DRAWS) + 2))
+
     def spread(self, predicates: Predicates) -> Moments:
-        """Return each predicate's mean, sd and rounding error, from the moments of the draws."""
-        variance = np.empty(len(predicates))
-        for part, white in products(predicates.matrix, self.basis):
-            variance[part] = np.einsum("ij,ij->i", white, white)
-        sizes = abs(predicates.matrix)
-        if self.residuals is not None:
-            variance += np.square(sizes @ self.residuals.sd)
-        rounding = sizes @ self.rounding + ROUNDING * np.abs(predicates.offset)
-        return Moments(predicates.at(self.origin), np.sqrt(variance), rounding)
+        """Return each predicate's mean, sd and rounding error."""
+        shares, few = self.weights / self.total, resampled(self.weights, FEW_DRAWS)
+        mean, sd, middle, unit = np.empty((4, len(predicates)))
+        for part, values in self.project(predicates):
+            middle[part] = weighted_median(values[:, few].T, None)
+            deviations = values - middle[part, None]
+            unit[part] = weighted_median(np.abs(deviations[:, few]).T, None)
+            mean[part] = deviations @ shares
+            squares = np.square(deviations, out=deviations) @ shares
+            sd[part] = np.sqrt((squares - mean[part] ** 2).clip(min=0))
+        rounding = ROUNDING * (np.abs(middle) + np.abs(predicates.offset))
+        return Moments(middle + mean + predicates.offset, sd, rounding, np.minimum(unit, sd))
 
     def project(self, predicates: Predicates) -> Iterator[tuple[slice | Array, Array]]:
-        """Yield ``matrix @ draws``, without the offset, in pieces as `products` does."""
-        return products(predicates.matrix, self.draws.T)
+        """Yield the draws' values less the offset, a few predicates at a time, with positions."""
+        values = predicates.varying_part(self.draws)
+        return ((part, values[part]) for part in row_chunks(*values.shape))
 
     def project_roughly(
         self, predicates: Predicates
     ) -> Iterator[tuple[slice | Array, Array, Array]]:
-        """Yield ``matrix @ (draws - origin)`` in single precision, with each row's greatest error.
+        """Yield the values less their mean in single precision, with each one's greatest error.
 
-        This is twice as fast as `project`. It gives bounds on a depth, and never the depth itself.
+        Counts on these are quicker. They give bounds on a depth, and never the depth itself.
         """
-        single = np.finfo(np.float32)
-        scaled = predicates.matrix.astype(float)
-        if isinstance(scaled, np.ndarray):
-            scaled *= self.reach
-            terms = scaled.shape[1]
-        else:
-            scaled.data *= self.reach[scaled.indices]
-            terms = np.diff(scaled.indptr)
-        error = (terms + 4) * (single.eps * abs(scaled).sum(axis=1) + single.tiny)
-        for part, deviations in products(scaled.astype(np.float32), self.single_precision):
-            yield part, deviations, error[part]
+        single, centres = np.finfo(np.float32), self.spread(predicates).mean - predicates.offset
+        for part, values in self.project(predicates):
+            deviations = np.empty(values.shape, np.float32)
+            with np.errstate(over="ignore"):
+                np.subtract(values, centres[part, None], out=deviations)
+            largest = np.maximum(deviations.max(axis=1), -deviations.min(axis=1))
+            yield part, deviations, 2 * single.eps * largest.astype(float) + single.tiny
 
     def share(self, chosen: Array) -> Array:
         """Return the share of the weight that each row of a Boolean (rows, draws) array picks."""

@@ -53,9 +53,9 @@ class DrawCounts(Protocol):
 
 
 class DepthCounts(NamedTuple):
-    """The depths of some points on each predicate, or on each row."""
+    """The depths of some hypotheses on each predicate, or on each row."""
 
-    depths: Array  # (points, rows)
+    depths: Array  # (hypotheses, rows)
     ceiling: Array  # (rows,): the greatest depth that any value has there
     votes: Array | None  # (rows, predicates of each): the share that is positive; None for values
 
@@ -71,16 +71,16 @@ class PredicateKind(Protocol):
     def tally(self, posterior: WeightedDraws, predicates: Predicates) -> DrawCounts:
         """Count the draws exactly, and keep the counts for questions about any level."""
 
-    def depths(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-        """Return the (points, predicates) depth of each point (Algorithm 1)."""
+    def depths(self, posterior: WeightedDraws, predicates: Predicates, values: Array) -> Array:
+        """Return the depth of (hypotheses, predicates) values (Algorithm 1)."""
 
-    def count(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+    def count(self, posterior: WeightedDraws, predicates: Predicates, values: Array) -> DepthCounts:
         """Return the same depths, with the ceiling and the votes on each predicate."""
 
     def lower_bounds(
-        self, posterior: WeightedDraws, predicates: Predicates, points: Array
+        self, posterior: WeightedDraws, predicates: Predicates, values: Array
     ) -> Array:
-        """Return lower bounds on the points' depths, at less cost than counting them."""
+        """Return lower bounds on those depths, at less cost than counting them."""
 
     def ceiling_bounds(self, posterior: WeightedDraws, predicates: Predicates) -> Array:
         """Return a lower bound on the ceiling of each predicate, without counting."""

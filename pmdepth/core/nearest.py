@@ -19,9 +19,9 @@ from scipy import sparse
 from scipy.optimize import linprog, nnls
 
 from pmdepth.core.arrays import Array, Matrix
-from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import Band
-from pmdepth.core.predicates import Predicates, stack
+from pmdepth.core.linear_draws import LinearDraws
+from pmdepth.core.predicates import LinearPredicates, Predicates, linear, stack
 
 #: The violation that the solver may leave, in posterior standard deviations. It is far below both
 #: `decisions.MARGIN` and `values.VALUE_TIE`.
@@ -333,9 +333,7 @@ class NearestPointOracle:
     limits: Array | None = None
 
     @classmethod
-    def of(
-        cls, posterior: WeightedDraws, centre: Array, always_positive: Predicates | None
-    ) -> Self:
+    def of(cls, posterior: LinearDraws, centre: Array, always_positive: Predicates | None) -> Self:
         """Return the oracle for all the hypotheses that a posterior allows."""
         oracle = cls(posterior.basis, centre, always_positive)
         if (residuals := posterior.residuals) is not None:
@@ -343,7 +341,7 @@ class NearestPointOracle:
             oracle = replace(
                 oracle,
                 basis=sparse.hstack([sparse.csr_array(posterior.basis), own], format="csr"),
-                fixed=Predicates(residuals.sums, -residuals.totals),
+                fixed=LinearPredicates(residuals.sums, -residuals.totals),
                 # The common coefficients together keep within a length of `radius`.
                 limits=np.append(np.full(common, max(common, 1) ** -0.5), np.ones(len(centre))),
             )
@@ -363,7 +361,7 @@ class NearestPointOracle:
         """Return a function that finds the nearest point within any bands on these predicates."""
         nothing = predicates.take(slice(0))
         gaps, fixed = self.always_positive or nothing, self.fixed or nothing
-        every = stack([predicates, gaps, fixed])
+        every = linear(stack([predicates, gaps, fixed]))
         matrix = sparse.csr_array(every.matrix) if sparse.issparse(self.basis) else every.matrix
         white, start = matrix @ self.basis, every.at(self.centre)
         sd = np.sqrt((white * white).sum(axis=1))

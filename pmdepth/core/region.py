@@ -23,7 +23,7 @@ AT_THE_MEAN = "The median is the posterior mean, which is deeper than every mode
 
 def radii(posterior: WeightedDraws) -> list[float]:
     """Return the radii that may be searched, in rising order."""
-    typical = posterior.rank**0.5 if posterior.residuals is None else 0
+    typical = posterior.rank**0.5 if posterior.rank == posterior.n_directions else 0
     found = [RADIUS]
     while 2 * found[-1] <= max(WIDE_RADIUS, typical):
         found.append(2 * found[-1])

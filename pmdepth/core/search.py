@@ -9,12 +9,13 @@ import numpy as np
 
 from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import Blocks, Report
+from pmdepth.core.depth import trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
 from pmdepth.core.subset import sampled_predicates
 
-Hypothesis = TypeVar("Hypothesis")
+H = TypeVar("H")
 
 #: An oracle takes predicates, and returns a function from their bands to a point in them, or None.
 Oracle: TypeAlias = Callable[[Predicates], Callable[[Band], Array | None]]
@@ -39,9 +40,7 @@ class Solution(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def highest_level(
-    levels: Array, consistent: Callable[[float], Hypothesis | None]
-) -> tuple[float, Hypothesis]:
+def highest_level(levels: Array, consistent: Callable[[float], H | None]) -> tuple[float, H]:
     """Bisect for the highest level at which a hypothesis is found (Algorithm 2, step 4).
 
     ``consistent`` returns a hypothesis that reaches a level, or None. ``levels`` holds the depths
@@ -65,13 +64,11 @@ def highest_level(
     return best
 
 
-def bisect(
-    levels: Array, consistent: Callable[[float], Hypothesis | None], report: Report
-) -> Hypothesis:
+def bisect(levels: Array, consistent: Callable[[float], H | None], report: Report) -> H:
     """Return the hypothesis of `highest_level`, and report each step of the bisection."""
     asked, most = count(), len(levels).bit_length() + 1
 
-    def ask(level: float) -> Hypothesis | None:
+    def ask(level: float) -> H | None:
         report(min(next(asked), most - 1), most)
         return consistent(level)
 
@@ -81,7 +78,11 @@ def bisect(
 
 
 def deepest(
-    posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, oracle: Oracle, start: Predicates
+    posterior: WeightedDraws,
+    blocks: Blocks[Predicates],
+    kind: PredicateKind,
+    oracle: Oracle,
+    start: Predicates,
 ) -> Solution:
     """Return the deepest point on all the rows that the oracle can find."""
     return Search(posterior, blocks, kind, start).deepest(oracle)
@@ -94,13 +95,17 @@ class Search:
     """
 
     def __init__(
-        self, posterior: WeightedDraws, blocks: Blocks, kind: PredicateKind, start: Predicates
+        self,
+        posterior: WeightedDraws,
+        blocks: Blocks[Predicates],
+        kind: PredicateKind,
+        start: Predicates,
     ) -> None:
         self._posterior, self._blocks, self._kind = posterior, blocks, kind
-        rank = posterior.basis.shape[1]
+        rank = posterior.n_directions
         affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
         # Rows end up constraining few group effects, so the batch grows slowly with their number.
-        batch = 4 * rank + 64 if posterior.residuals is None else 512 + posterior.rank // 12
+        batch = 4 * rank + 64 if rank == posterior.rank else 512 + posterior.rank // 12
         self._batch = min(batch, affordable)
         self._predicates: list[Predicates] = []
         self._counts: list[DrawCounts] = []
@@ -124,7 +129,7 @@ class Search:
 
         # The point reaches `level` everywhere, so recount only if no working predicate is at it.
         if (depth := self.depth_at_most(point)) > level + SHARE_TIE:
-            depth = min(blocks.map(lambda rows: kind.depths(posterior, rows, point[None]).min()))
+            depth = trimmed_depths(posterior, blocks.at(point[None]), kind, 0)[0]
         return Solution(point, float(depth))
 
     def may_reach(self, oracle: Oracle, level: float) -> bool:

@@ -14,10 +14,11 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
-from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import Band, PredicateKind
+from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.nearest import LEAST_GAP, SOLVER_TOLERANCE, NearestPointOracle
-from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
+from pmdepth.core.predicates import LinearPredicates, Predicates, ScoredPredicates, linear, stack
 from pmdepth.core.search import highest_level
 
 #: A lower depth promises too little to be worth a worse fit.
@@ -69,7 +70,7 @@ def with_signs(point: Array, signs: Array, basis: Array) -> Array:
 class WorkingRows:
     """The working set of the search. A depth on it is an upper bound for all rows."""
 
-    posterior: WeightedDraws
+    posterior: LinearDraws
     kind: PredicateKind
     predicates: Predicates
     always_positive: Predicates | None
@@ -130,7 +131,7 @@ class WorkingRows:
         signed = np.flatnonzero(self.signs * sd)
         matrix = self.signs[signed, None] * (signed[:, None] == np.arange(len(sd)))
         # The offset cancels the gap that the solver leaves, so that a coefficient may be zero.
-        limits = [Predicates(matrix, LEAST_GAP * sd[signed]), self.always_positive]
+        limits = [LinearPredicates(matrix, LEAST_GAP * sd[signed]), self.always_positive]
         return NearestPointOracle(
             fit.basis, fit.centre, stack([x for x in limits if x is not None])
         )
@@ -163,7 +164,7 @@ class WorkingRows:
         """
         counted = self._counted(fit)
         # On a row that the terms cannot move, every point has the centre's depth.
-        movable = counted & (self.predicates.matrix @ fit.basis).any(axis=1)
+        movable = counted & (linear(self.predicates).matrix @ fit.basis).any(axis=1)
         fixed, varying = counted & ~movable, counted & ~self._moments.constant
         ceiling = self._depths(fit.centre)[fixed].min() if fixed.any() else 1.0
         find = self.oracle(fit)(self.predicates)
@@ -196,8 +197,8 @@ class WorkingRows:
 
     def _use(self, predicates: Predicates) -> None:
         self.predicates, self._counts = predicates, self.kind.tally(self.posterior, predicates)
-        no_points = np.empty((0, len(self.posterior.origin)))
-        ceilings = np.sort(self.kind.count(self.posterior, predicates, no_points).ceiling)
+        no_values = np.empty((0, len(predicates)))
+        ceilings = np.sort(self.kind.count(self.posterior, predicates, no_values).ceiling)
         ceiling = ceilings[min(int(self.delta * len(ceilings) + 1e-6), len(ceilings) - 1)]
         levels = self._counts.levels().round(14)
         self._levels = np.unique(levels[levels <= ceiling + SHARE_TIE])
@@ -206,11 +207,12 @@ class WorkingRows:
 
 
 def _missed(
-    posterior: WeightedDraws, kind: PredicateKind, point: Array, level: float, block: Predicates
+    posterior: LinearDraws, kind: PredicateKind, point: Array, level: float, block: Predicates
 ) -> ScoredPredicates:
     """Return the predicates of a block on which the point is furthest below a level."""
-    unsure = kind.lower_bounds(posterior, block, point[None])[0] < level
+    unsure = kind.lower_bounds(posterior, block, block.at(point)[None])[0] < level
     predicates = block.take(np.flatnonzero(unsure & ~posterior.spread(block).constant))
-    depths = kind.depths(posterior, predicates, point[None])[0] if len(predicates) else np.empty(0)
+    values = predicates.at(point)[None]
+    depths = kind.depths(posterior, predicates, values)[0] if len(predicates) else np.empty(0)
     worst = np.argsort(depths)[: min(JOINING, np.sum(depths < level - SHARE_TIE))]
     return ScoredPredicates(predicates, depths).take(worst)

@@ -156,48 +156,48 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
     return Band(*np.where(moments.constant, outwards * np.inf, ends + moments.mean))
 
 
-def depths(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+def depths(posterior: WeightedDraws, predicates: Predicates, values: Array) -> Array:
     moments = posterior.spread(predicates)
     tolerance = _tolerance(moments)
-    values = (predicates.matrix @ points.T).T
+    varying = values - predicates.offset
     counted = np.empty_like(values)
     for part, projected in posterior.project(predicates):
-        for at, value in enumerate(values[:, part]):
+        for at, value in enumerate(varying[:, part]):
             up_to = posterior.share(projected <= (value + tolerance[part])[:, None])
             from_on = posterior.share(projected >= (value - tolerance[part])[:, None])
             counted[at, part] = np.minimum(up_to, from_on)
-    return _with_constants(counted.round(14), values + predicates.offset, moments)
+    return _with_constants(counted.round(14), values, moments)
 
 
-def count(posterior: WeightedDraws, predicates: Predicates, points: Array) -> DepthCounts:
+def count(posterior: WeightedDraws, predicates: Predicates, values: Array) -> DepthCounts:
     """Count by sorting, which also gives the ceiling: the depth of each predicate's median."""
     moments = posterior.spread(predicates)
     tolerance = _tolerance(moments)
-    values = (predicates.matrix @ points.T).T
+    varying = values - predicates.offset
     counted, best = np.empty_like(values), np.empty(len(predicates))
     for part, projected in posterior.project(predicates):
         ordered = SortedValues.of(projected, posterior.weights)
         best[part] = ordered.depth(ordered.band(0.5).lower, tolerance[part])
-        for at, value in enumerate(values[:, part]):
+        for at, value in enumerate(varying[:, part]):
             counted[at, part] = ordered.depth(value, tolerance[part])
-    counted = _with_constants(counted, values + predicates.offset, moments)
+    counted = _with_constants(counted, values, moments)
     return DepthCounts(counted, np.where(moments.constant, 1.0, best), None)
 
 
-def lower_bounds(posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
+def lower_bounds(posterior: WeightedDraws, predicates: Predicates, values: Array) -> Array:
     """Bound each depth by the draws that lie below and above the value beyond rounding error.
 
     The count is in single precision, and within a few draws of exact. Moments give no useful bound.
     """
-    values = (predicates.matrix @ (points - posterior.origin).T).T
-    bounds = np.empty_like(values)
+    moments, bounds = posterior.spread(predicates), np.empty_like(values)
     for part, deviations, error in posterior.project_roughly(predicates):
-        for at, value in enumerate(values[:, part]):
-            low, high = np.array([value - 2 * error, value + 2 * error], np.float32)[..., None]
+        room = 2 * error + moments.rounding[part]
+        for at, value in enumerate(values[:, part] - moments.mean[part]):
+            low, high = np.array([value - room, value + room], np.float32)[..., None]
             below, above = posterior.share(deviations < low), posterior.share(deviations > high)
             bounds[at, part] = np.minimum(below, above)
     bounds = (bounds - posterior.outlying_share).clip(min=0)
-    return np.where(posterior.spread(predicates).constant, 0, bounds)
+    return np.where(moments.constant, 0, bounds)
 
 
 def ceiling_bounds(posterior: WeightedDraws, predicates: Predicates) -> Array:
@@ -214,7 +214,7 @@ def agreeing(values: Array, weights: Array, moments: Moments, own: Array | None)
 
 
 def _tolerance(moments: Moments) -> Array:
-    return VALUE_TIE * moments.sd + 4 * moments.rounding
+    return VALUE_TIE * moments.unit + 4 * moments.rounding
 
 
 def _with_constants(counted: Array, values: Array, moments: Moments) -> Array:

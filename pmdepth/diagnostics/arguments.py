@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from pmdepth.diagnostics.estimators import beside_models
 from pmdepth.fit.median import ROW_OPTIONS, as_fit, as_problem
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
@@ -18,14 +17,11 @@ def row_options(arguments: Mapping[str, Any], offset: Any = None) -> RowOptions:
     return RowOptions(offset, **{x: arguments[x] for x in ROW_OPTIONS if x in arguments})
 
 
-def read_problem_and_rows(
-    fit: Any, X: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]
-) -> tuple[Problem, Design]:
+def read_problem_and_rows(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem, Design]:
     """Return the problem, and the rows to count depth on: ``X``, or else a result's own."""
     other_rows = isinstance(fit, PredicateMedian) and X is not None
     problem = as_problem(fit, arguments | ({"offset": None} if other_rows else {"X": X}))
     options = row_options(arguments, arguments.get("offset"))
-    problem = beside_models(problem, points, options.new_groups)
     return problem, problem.data.design_of(X, options) if other_rows else problem.data.design
 
 
@@ -51,7 +47,6 @@ def read_fit_and_test_rows(
     X_test: Any,
     y_test: Any,
     offset_test: Any,
-    points: Mapping[str, Any] | None,
     arguments: dict[str, Any],
 ) -> tuple[PredicateMedian, Problem, Design | None, LabelledRows | None]:
     """Return the fit, its problem, the test rows or None, and the rows to score on or None.
@@ -71,7 +66,6 @@ def read_fit_and_test_rows(
         raise ValueError("y_test and offset_test describe the rows X_test. Pass those too.")
     fit, problem = as_fit(fit, arguments)
     options = row_options(arguments, offset_test)
-    problem = beside_models(problem, points, options.new_groups)
     model_data = problem.data
     test = None if X_test is None else model_data.design_of(X_test, options)
     if test is None or y_test is None:

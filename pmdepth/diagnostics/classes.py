@@ -1,6 +1,5 @@
 """The draws' votes on the predicted class, which depends on all of a row's predicates at once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,8 +9,8 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks
 from pmdepth.core.depth import least_over_rows, majorities
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
-from pmdepth.core.layout import Layout
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.predicates import Predicates, Predictions
+from pmdepth.fit.hypotheses import RowPredicates
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
@@ -25,29 +24,30 @@ class ClassDecoder:
     softmax: bool  # If so, the predicates are differences of classes, first those from class 0.
     cut: float  # A predicate is positive if it exceeds this.
 
-    def decide(self, posterior: WeightedDraws, predicates: Predicates, points: Array) -> Array:
-        """Return the (points, rows) position of the class that each point predicts."""
-        return self._classes(self._leading(posterior, predicates), points).T
+    def decide(self, posterior: WeightedDraws, block: Predictions) -> Array:
+        """Return the (hypotheses, rows) position of the class that each hypothesis predicts."""
+        which, cuts = self._leading(posterior, block.predicates)
+        return self._classes((block.values[:, which] - cuts).T).T
 
     def shares(self, posterior: WeightedDraws, predicates: Predicates) -> Array:
         """Return the (rows, classes) share of the weight that predicts each class."""
-        leading = self._leading(posterior, predicates)
+        which, cuts = self._leading(posterior, predicates)
+        leading = predicates.take(which).shifted(-cuts).in_rows_of(self.n_classes - 1)
         shares = np.empty((leading.n_rows, self.n_classes))
         for part in leading.row_chunks(len(posterior.draws)):
-            decided = self._classes(leading.take_rows(part), posterior.draws)
+            decided = self._classes(leading.take_rows(part).at_each(posterior.draws))
             for at in range(self.n_classes):
                 shares[part, at] = posterior.share(decided == at)
         return shares.round(14)
 
-    def _leading(self, posterior: WeightedDraws, predicates: Predicates) -> Predicates:
-        """Return the predicates that fix the class, shifted so that a tie counts as negative."""
-        which = predicates.by_row(np.arange(len(predicates)))[:, : self.n_classes - 1]
-        leading = predicates.take(which.ravel())
-        offset = leading.offset - self.cut - posterior.spread(leading).rounding
-        return Predicates(leading.matrix, offset, self.n_classes - 1)
+    def _leading(self, posterior: WeightedDraws, predicates: Predicates) -> tuple[Array, Array]:
+        """Return which predicates fix the class, and cuts at which a tie counts as negative."""
+        which = predicates.by_row(np.arange(len(predicates)))[:, : self.n_classes - 1].ravel()
+        return which, self.cut + posterior.spread(predicates.take(which)).rounding
 
-    def _classes(self, leading: Predicates, points: Array) -> Array:
-        values = leading.at_each(points).reshape(-1, self.n_classes - 1, len(points))
+    def _classes(self, values: Array) -> Array:
+        """Return the (rows, hypotheses) classes, from the leading predicates less their cuts."""
+        values = values.reshape(-1, self.n_classes - 1, values.shape[1])
         if not self.softmax:
             return (values > 0).sum(axis=1, dtype=np.int8)
         best = np.zeros_like(values[:, 0])
@@ -59,29 +59,29 @@ class ClassDecoder:
 
 
 def class_depths(
-    posterior: WeightedDraws, blocks: Blocks, decoder: ClassDecoder, points: Array, aside: int
+    posterior: WeightedDraws, blocks: Blocks[Predictions], decoder: ClassDecoder, aside: int
 ) -> Array:
-    """Return the share of the draws that predict each point's class, on the point's worst row.
+    """Return the share of the draws that predict each hypothesis's class, on its worst row.
 
     The worst ``aside`` rows are left out. One more entry, the last, is for the most voted class.
     """
 
-    def of_block(predicates: Predicates) -> Array:
-        shares = decoder.shares(posterior, predicates).T
-        decided = decoder.decide(posterior, predicates, points)
+    def of_block(block: Predictions) -> Array:
+        shares = decoder.shares(posterior, block.predicates).T
+        decided = decoder.decide(posterior, block)
         return np.vstack([np.take_along_axis(shares, decided, axis=0), shares.max(axis=0)])
 
     return least_over_rows(blocks, of_block, aside)
 
 
 def disagreements(
-    posterior: WeightedDraws, blocks: Blocks, decoder: ClassDecoder, points: Array
+    posterior: WeightedDraws, blocks: Blocks[Predictions], decoder: ClassDecoder, reference: int
 ) -> Array:
-    """Return the number of rows on which each point predicts another class than the first does."""
+    """Return on how many rows each hypothesis predicts another class than one of them does."""
 
-    def of_block(predicates: Predicates) -> Array:
-        decided = decoder.decide(posterior, predicates, points)
-        return (decided != decided[0]).sum(axis=1)
+    def of_block(block: Predictions) -> Array:
+        decided = decoder.decide(posterior, block)
+        return (decided != decided[reference]).sum(axis=1)
 
     return np.sum(blocks.map(of_block), axis=0)
 
@@ -119,24 +119,24 @@ class DrawClassifiers:
     """The draws as classifiers. It holds no rows, so it is cheap to send to a Dask worker."""
 
     posterior: WeightedDraws
-    layout: Layout
+    n_classes: int
     family: Family
     threshold: float
     #: Gives a design's predicates. For a classifier they are decisions, even if the fit's are not.
-    predicates: Callable[[Design], Predicates]
+    predicates: RowPredicates
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        layout, family = problem.data.columns.layout, problem.data.family
+        family = problem.data.family
+        n_classes = family.n_classes(problem.data.n_outputs)
         # A regression that compares values has no threshold, and its link may not allow one.
         deciding = replace(problem, predicates="decision") if family.classifies else problem
-        return cls(problem.posterior, layout, family, problem.threshold, deciding.rows)
+        return cls(problem.posterior, n_classes, family, problem.threshold, deciding.rows)
 
     def decoder(self, kind: str = "decision") -> ClassDecoder:
         """Return what turns the values of decision or value predicates into classes."""
         cut = 0.0 if kind == "decision" else self.family.cut(self.threshold)
-        n_classes = self.family.n_classes(self.layout.outputs)
-        return ClassDecoder(n_classes, self.family.unordered, cut)
+        return ClassDecoder(self.n_classes, self.family.unordered, cut)
 
     def shares(self, design: Design) -> Array:
         """Return the (rows, classes) share of the draws that predict each class."""

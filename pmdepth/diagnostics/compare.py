@@ -17,18 +17,20 @@ from pmdepth.core.depth import (
     summarise_depths,
 )
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.predicates import Predictions
 from pmdepth.diagnostics import scores, uncertainty
-from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
+from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, row_options
 from pmdepth.diagnostics.classes import DrawClassifiers, class_depths, disagreements, outvoted
-from pmdepth.diagnostics.estimators import estimators_with_full_median
+from pmdepth.diagnostics.estimators import hypotheses
 from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import Table, aside_note, comparison
 from pmdepth.diagnostics.verdict import verdict
 from pmdepth.diagnostics.votes import compare_votes
 from pmdepth.fit import cautions
+from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import has_mean
-from pmdepth.fit.result import PredicateMedian, scorer_at
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.progress import progress
@@ -40,10 +42,9 @@ class EstimatorStatistics:
     """Computes the columns of `compare`. Each ``add_`` method stores some in ``columns``."""
 
     def __init__(
-        self, problem: Problem, named: dict[str, Array], small: bool, report: Report
+        self, problem: Problem, named: dict[str, Hypothesis], small: bool, report: Report
     ) -> None:
         self.problem, self.named, self.report = problem, named, report
-        self.points = np.array(list(named.values()))
         self.classifiers = DrawClassifiers.of(problem)
         #: The values by column, and within it by row. A row that is left out stays blank.
         self.columns: dict[str, dict[str, float]] = defaultdict(dict)
@@ -58,10 +59,9 @@ class EstimatorStatistics:
     def add_depths(self, within_chains: bool) -> None:
         """Add the depths, their errors, and the rows decided against the vote."""
         problem, design = self.problem, self.problem.data.design
-        blocks, aside = problem.blocks(self.report), count_set_aside(problem.delta, len(design))
-        summary, errors, self.beside_median["lead_error"] = self._count(
-            problem, self.points, within_chains
-        )
+        blocks = problem.predictions(self.named.values(), self.report)
+        aside = count_set_aside(problem.delta, len(design))
+        summary, errors, self.beside_median["lead_error"] = self._count(problem, within_chains)
         heldout = uncertainty.heldout_depths(problem, self.named, self.report)
         self._fill("depth", summary.depths)
         self._fill("depth_mcse", errors)
@@ -69,35 +69,27 @@ class EstimatorStatistics:
 
         if problem.data.classes is not None and len(problem.data.classes) > 2:
             decoder = self.classifiers.decoder(problem.predicates)
-            self._fill(
-                "depth_class", class_depths(problem.posterior, blocks, decoder, self.points, aside)
-            )
+            self._fill("depth_class", class_depths(problem.posterior, blocks, decoder, aside))
         if problem.predicates == "decision":
             self._add_differences("differs", design, summary.differs)
             self.beside_median["rows_unlike"] = self._unlike_median(blocks)
-            points = self.points.copy()
-            if problem.data.others is not None:
-                points[:, -1] = 0  # The last entry only shifts an added model to its own threshold.
-            summary, errors, _ = self._count(
-                replace(problem, predicates="value"), points, within_chains
-            )
+            summary, errors, _ = self._count(replace(problem, predicates="value"), within_chains)
             self._fill("depth_value", summary.depths)
             self.beside_median["tie_break_error"] = errors[:-1]
 
     def add_test_differences(self, test: Design) -> None:
         """Add the number of test rows that are decided against the vote."""
-        blocks = self.problem.blocks(self.report, test)
-        counts = rows_against_vote(self.problem.posterior, blocks, self.points)
+        blocks = self.problem.predictions(self.named.values(), self.report, test)
+        counts = rows_against_vote(self.problem.posterior, blocks)
         self._add_differences("differs_test", test, [*counts, 0])
         self.beside_median["test_rows_unlike"] = self._unlike_median(blocks)
 
     def add_scores(self, labelled: LabelledRows) -> None:
         """Add the scores against a known response."""
         problem = self.problem
-        models = {name: scorer_at(problem, point) for name, point in self.named.items()}
         voting = problem.data.family.classifies and problem.predicates == "decision"
         classifiers = self.classifiers if voting else None
-        scored = scores.model_scores(models, classifiers, labelled)
+        scored = scores.model_scores(self.named, problem.data.family, classifiers, labelled)
         which, mean = self._predict(labelled.design)
         outcomes = labelled.take(which).outcomes
         scored["posterior"] = scores.posterior_scores(problem, mean, outcomes)
@@ -105,23 +97,22 @@ class EstimatorStatistics:
             for column, value in cells.items():
                 self.columns[column][name] = value
 
-    def _count(
-        self, problem: Problem, points: Array, within_chains: bool
-    ) -> tuple[DepthSummary, Array, Array]:
-        """Return the depths, their errors, and the error of the median's lead over each point."""
+    def _count(self, problem: Problem, within_chains: bool) -> tuple[DepthSummary, Array, Array]:
+        """Return the depths, their errors, and the error of the median's lead over each model."""
         aside = count_set_aside(problem.delta, len(problem.data.design))
-        blocks, keep = problem.blocks(self.report), uncertainty.near_binding(self.problem)
-        summary = summarise_depths(problem.posterior, blocks, problem.kind, points, aside, keep)
+        models, keep = self.named.values(), uncertainty.near_binding(self.problem)
+        blocks = problem.predictions(models, self.report)
+        summary = summarise_depths(problem.posterior, blocks, problem.kind, aside, keep)
         noise = uncertainty.monte_carlo_error(problem, within_chains)
         if noise is None:
-            return summary, np.full(len(points) + 1, np.nan), np.full(len(points), np.nan)
-        replicates = uncertainty.replicate_errors(problem, noise, points, summary)
+            return summary, np.full(len(models) + 1, np.nan), np.full(len(models), np.nan)
+        replicates = uncertainty.replicate_errors(problem, noise, models, summary)
         leads = replicates[:-1] - replicates[self.row_names.index(self.median)]
         return summary, noise.size_of(replicates), noise.size_of(leads)
 
-    def _unlike_median(self, blocks: Blocks) -> Array:
-        points = np.vstack([self.named[self.median], self.points])
-        return disagreements(self.problem.posterior, blocks, self.classifiers.decoder(), points)[1:]
+    def _unlike_median(self, blocks: Blocks[Predictions]) -> Array:
+        median = self.row_names.index(self.median)
+        return disagreements(self.problem.posterior, blocks, self.classifiers.decoder(), median)
 
     def _add_differences(self, column: str, design: Design, counts: Any) -> None:
         self._fill(column, counts)
@@ -147,9 +138,10 @@ def _compare_draws(
     test: Design | None,
     labelled: LabelledRows | None,
     points: Mapping[str, Any] | None,
+    new_groups: str,
 ) -> Table:
     with progress("Preparing to compare", problem.progressbar):
-        named, notes = estimators_with_full_median(fit, problem, points)
+        named, notes = hypotheses(problem, fit, points, new_groups, with_full_median=True)
         doubts, warnings = _doubts(fit, problem)
     with progress("Comparing", problem.progressbar) as report:
         statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
@@ -289,5 +281,5 @@ def compare(
         if offset_test is not None:
             raise TypeError("A median from votes has no offset. Leave offset_test= out.")
         return compare_votes(fit, X_test, y_test, points, kwargs)
-    inputs = read_fit_and_test_rows(fit, X_test, y_test, offset_test, points, kwargs)
-    return _compare_draws(*inputs, points)
+    inputs = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
+    return _compare_draws(*inputs, points, row_options(kwargs).new_groups)

@@ -18,13 +18,13 @@ from pmdepth.core.depth import (
 )
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
-from pmdepth.core.predicates import Predicates
-from pmdepth.diagnostics.arguments import read_problem_and_rows
-from pmdepth.diagnostics.estimators import estimators, named_points
+from pmdepth.core.predicates import Predictions
+from pmdepth.diagnostics.arguments import read_problem_and_rows, row_options
+from pmdepth.diagnostics.estimators import hypotheses, named_points
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian, scorer_at
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.progress import progress
 
 
@@ -60,13 +60,13 @@ class RowCriteria(NamedTuple):
 
 
 def _pick_rows(
-    blocks: Blocks, problem: Problem, points: Array, criteria: RowCriteria
+    blocks: Blocks[Predictions], problem: Problem, criteria: RowCriteria
 ) -> tuple[Array, Array, Array]:
     """Return the positions of the rows to list, their depths, and three counts over all the rows.
 
     The counts are of the rows that are split, that bind the depth, and that qualify for the list.
     """
-    of_block = partial(_pick_in_block, problem.posterior, problem.kind, points, criteria)
+    of_block = partial(_pick_in_block, problem.posterior, problem.kind, criteria)
     sizes, within, of_blocks, counts = zip(*blocks.map(of_block), strict=True)
     starts, depths = np.cumsum([0, *sizes[:-1]]), np.concatenate(of_blocks, axis=1)
     positions = np.concatenate([start + x for start, x in zip(starts, within, strict=True)])
@@ -77,20 +77,19 @@ def _pick_rows(
 def _pick_in_block(
     posterior: WeightedDraws,
     kind: PredicateKind,
-    points: Array,
     criteria: RowCriteria,
-    predicates: Predicates,
+    block: Predictions,
 ) -> tuple[int, Array, Array, list[int]]:
     """Return a block's number of rows, and then the results of `_pick_rows` for it alone."""
-    size = predicates.n_rows
+    size = block.predicates.n_rows
     rows = np.arange(size)
     if criteria.majority is None:  # Only rows where the median is shallow can then be listed.
-        bounds = depth_bounds(posterior, kind, points[:1], predicates)[0]
+        bounds = depth_bounds(posterior, kind, block._replace(values=block.values[:1]))[0]
         rows = rows[bounds <= criteria.depth + SHARE_TIE]
         if not len(rows):
-            return size, rows, np.empty((len(points) + 1, 0)), [0, 0, 0]
-        predicates = predicates.take_rows(rows)
-    counted = count_block(posterior, kind, points, predicates)
+            return size, rows, np.empty((len(block.values) + 1, 0)), [0, 0, 0]
+        block = block.take_rows(rows)
+    counted = count_block(posterior, kind, block)
     depths = np.vstack([counted.depths, counted.ceiling])
     kept = criteria.first(depths)
     counts = [test(depths).sum() for test in (criteria.split, criteria.binds, criteria.listed)]
@@ -154,22 +153,23 @@ def contested(
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = named_points(points, _OWN_NAMES)
-    problem, rows = read_problem_and_rows(fit, X, points, kwargs)
-    fit = fit if isinstance(fit, PredicateMedian) else solve(problem.alone)
-    named, notes = estimators(problem, fit.vector, points)
+    problem, rows = read_problem_and_rows(fit, X, kwargs)
+    fit = fit if isinstance(fit, PredicateMedian) else solve(problem)
+    named, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
     decides = problem.predicates == "decision"
-    vectors, depth = np.array(list(named.values())), fit.depth
+    median, depth = problem.scorer_at(fit.vector), fit.depth
     with progress("Counting", problem.progressbar) as report:
-        blocks = problem.blocks(report, rows)
         if rows is not problem.data.design:
             aside = count_set_aside(problem.delta, len(rows))
-            (depth,) = trimmed_depths(problem.posterior, blocks, problem.kind, vectors[:1], aside)
+            blocks = problem.predictions([median], report, rows)
+            (depth,) = trimmed_depths(problem.posterior, blocks, problem.kind, aside)
         criteria = RowCriteria(depth, float(majority) if decides else None, max_rows)
-        positions, depths, counts = _pick_rows(blocks, problem, vectors, criteria)
+        blocks = problem.predictions(named.values(), report, rows)
+        positions, depths, counts = _pick_rows(blocks, problem, criteria)
     design = rows.take(positions)
     frame = pd.DataFrame(depths.T, index=design.index, columns=[*named, "vote"])
     formats = dict.fromkeys(frame, ".4f") | ({"predicted": ".4g"} if fit.classes is None else {})
-    frame["predicted"] = scorer_at(problem, vectors[0]).predict(design)
+    frame["predicted"] = median.predict(design)
     if decides:
         frame["contested"] = criteria.split(depths)
     frame["binds"] = criteria.binds(depths)

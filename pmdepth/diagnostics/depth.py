@@ -18,11 +18,10 @@ from pmdepth.core.depth import (
     row_depths,
     trimmed_depths,
 )
-from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import DepthCounts
 from pmdepth.diagnostics import votes
 from pmdepth.diagnostics.arguments import read_problem_and_rows, require_share, row_options
-from pmdepth.diagnostics.estimators import beside_models, estimators_with_full_median, read_point
+from pmdepth.diagnostics.estimators import hypotheses, hypothesis
 from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import warn
@@ -90,17 +89,17 @@ def depth(
         by_row = votes.depths_of_point(fit, point, X, kwargs)
         delta = fit.delta if delta is None else delta
         return by_row if pointwise else float(delta_depth(by_row.to_numpy(), delta))
-    problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
+    problem, design = read_problem_and_rows(fit, X, kwargs)
     if point is None:
         point = fit if finished else solve(problem)
-    points = read_point(problem, point)[None]
+    model = hypothesis(problem, point, row_options(kwargs).new_groups)
     with progress("Depth", problem.progressbar) as report:
-        blocks = problem.blocks(report, design)
+        blocks = problem.predictions([model], report, design)
         if pointwise:
-            (depths,) = row_depths(problem.posterior, blocks, problem.kind, points)
+            (depths,) = row_depths(problem.posterior, blocks, problem.kind)
             return with_blank_rows(pd.Series(depths, index=design.index, name="depth"), design)
         aside = count_set_aside(problem.delta if delta is None else delta, len(design))
-        return float(trimmed_depths(problem.posterior, blocks, problem.kind, points, aside)[0])
+        return float(trimmed_depths(problem.posterior, blocks, problem.kind, aside)[0])
 
 
 def _is_flat(X: Any) -> bool:
@@ -133,11 +132,11 @@ class RowDepths(NamedTuple):
             counts = votes.PluralityCounts.of(shares, (x.decided for x in rules.values()))
             return cls(list(rules), counts, shares.index, fit.delta, shares.threshold)
         fit, problem = as_fit(fit, arguments)
-        problem = beside_models(problem, points, row_options(arguments).new_groups)
-        named = estimators_with_full_median(fit, problem, points).points
+        new_groups = row_options(arguments).new_groups
+        named, _ = hypotheses(problem, fit, points, new_groups, with_full_median=True)
         with progress("Counting", problem.progressbar) as report:
-            vectors = np.array(list(named.values()))
-            counted = count_rows(problem.posterior, problem.blocks(report), problem.kind, vectors)
+            blocks = problem.predictions(named.values(), report)
+            counted = count_rows(problem.posterior, blocks, problem.kind)
         cut = problem.predicates == "decision" and not problem.data.family.unordered
         threshold = problem.threshold if cut else None
         return cls(list(named), counted, problem.data.design.index, problem.delta, threshold)
@@ -220,7 +219,7 @@ def unbiased_depth(
     require_share(prob, "prob")
     if not isinstance(fit, PredicateMedian):
         kwargs = {"smooth": False} | kwargs
-    problem, design = read_problem_and_rows(fit, X, {"point": point}, kwargs)
+    problem, design = read_problem_and_rows(fit, X, kwargs)
     model_data = problem.data
     if model_data.importance is None or model_data.importance.log_ratios is None:
         raise ValueError(
@@ -229,12 +228,12 @@ def unbiased_depth(
         )
     log_ratios = model_data.importance.log_ratios
     ratios = checked_ratios(log_ratios - log_evidence, cap)
-    vector = read_point(problem, point)
+    model = hypothesis(problem, point, row_options(kwargs).new_groups)
 
-    posterior = WeightedDraws.of(problem.data.draws, np.exp(log_ratios - log_ratios.max()))
+    posterior = problem.posterior.of(problem.data.draws, np.exp(log_ratios - log_ratios.max()))
     with progress("Depth", problem.progressbar) as report:
-        blocks = problem.blocks(report, design)
-        depths = row_depths(posterior, blocks, problem.kind, vector[None])[0] * ratios.mean()
+        blocks = problem.predictions([model], report, design)
+        depths = row_depths(posterior, blocks, problem.kind)[0] * ratios.mean()
     # The bound covers two shares for a value predicate (above and below), and one for a decision.
     per_row = problem.rows(design.take(slice(1))).per_row * (1 + (problem.predicates == "value"))
     n_shares = per_row * (1 if pointwise else len(design))

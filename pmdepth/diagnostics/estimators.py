@@ -1,7 +1,6 @@
 """The point estimates that every table and plot sets side by side."""
 
 from collections.abc import Container, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.values import SortedValues
+from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
 from pmdepth.readers.model_data import ModelData
-from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
+from pmdepth.readers.other_models import OtherModel, model_of
 
 RESERVED_NAMES = "predicate_median map best_draw mean marginal_median vote posterior".split()
 
@@ -26,60 +26,52 @@ class Estimators(NamedTuple):
 
 
 def estimators(
-    problem: Problem, median: Array, more: Mapping[str, Any] | None = None
+    problem: Problem,
+    fit: PredicateMedian,
+    more: Mapping[str, Any] | None = None,
+    with_full_median: bool = False,
 ) -> Estimators:
-    """Return the median, the MAP or the best draw, the mean, the marginal median, and ``more``."""
-    extra = {
-        name: read_point(problem, point, name)
-        for name, point in named_points(more, RESERVED_NAMES).items()
-    }
-    mode = _mode(problem)
-    points = {"predicate_median": median, **mode.points, **averages(problem.posterior), **extra}
-    padded = {name: problem.padded(point) for name, point in points.items()}
-    return Estimators(padded, [*problem.data.notes, *mode.notes])
+    """Return the median, the MAP or the best draw, the mean, the marginal median, and ``more``.
 
-
-def estimators_with_full_median(
-    fit: PredicateMedian, problem: Problem, more: Mapping[str, Any] | None
-) -> Estimators:
-    """Return `estimators` for a fit, adding ``full_median`` if the fit has ``max_terms``."""
-    named, notes = estimators(problem, fit.vector, more)
-    if fit._path is None:
-        return Estimators(named, notes)
-    named_points(more, ["full_median"])
-    first = {"predicate_median": fit.vector, "full_median": problem.padded(fit._path.full.point)}
-    return Estimators(first | named, notes)
-
-
-def beside_models(problem: Problem, points: Mapping[str, Any] | None, new_groups: str) -> Problem:
-    """Add to a problem a design column for each fitted model among the points.
-
-    The column holds that model's own linear predictor, so that it is scored through its own terms.
+    With ``with_full_median``, a fit with ``max_terms`` also has ``full_median``.
     """
-    data = problem.data
-    new_groups = data.new_groups if new_groups == "error" else new_groups
-    models = {
-        name: OtherModel(data.scorer, model._own_inputs, _called(name), new_groups)
-        for name, point in named_points(points, ()).items()
-        if (model := model_of(point)) is not None and not data.is_source_of(model)
-    }
-    if not models:
-        return problem
-    return replace(problem, data=data.with_models(OtherModels(data.scorer, models)))
+    points = {"predicate_median": fit.vector}
+    if with_full_median and fit._path is not None:
+        points["full_median"] = fit._path.full.point
+    given = named_points(more, [*RESERVED_NAMES, *points])
+    extra = {name: problem.data.read_point(point, _called(name)) for name, point in given.items()}
+    mode = _mode(problem)
+    points |= mode.points | averages(problem.posterior) | extra
+    return Estimators(points, [*problem.data.notes, *mode.notes])
 
 
-def read_point(problem: Problem, point: Any, name: str = "point") -> Array:
-    """Read one of the user's points as a vector of the problem's coefficients."""
-    data, others = problem.data, problem.data.others
-    if others is None or name not in others.models:
-        return problem.padded((data.alone or data).read_point(point, _called(name)))
-    shift, model = 0.0, model_of(point)
-    assert model is not None
-    if problem.predicates == "decision" and (
-        model.classes is not None or model.predicates == "decision"
-    ):
-        shift = data.family.cut(problem.threshold) - data.family.cut(others.models[name].threshold)
-    return others.vector(name, shift)
+def hypotheses(
+    problem: Problem,
+    fit: PredicateMedian,
+    more: Mapping[str, Any] | None,
+    new_groups: str,
+    with_full_median: bool = False,
+) -> tuple[dict[str, Hypothesis], list[str]]:
+    """Return `estimators` as models. A fitted model in ``more`` scores rows by its own terms."""
+    points, notes = estimators(problem, fit, None, with_full_median)
+    given = named_points(more, [*RESERVED_NAMES, *points])
+    models: dict[str, Hypothesis] = {name: problem.scorer_at(x) for name, x in points.items()}
+    return models | {x: hypothesis(problem, given[x], new_groups, x) for x in given}, notes
+
+
+def hypothesis(problem: Problem, point: Any, new_groups: str, name: str = "point") -> Hypothesis:
+    """Read one of the user's points: values of the coefficients, or a fitted model."""
+    data, model = problem.data, model_of(point)
+    if model is None or data.is_source_of(model):
+        return problem.scorer_at(data.read_point(point, _called(name)))
+    decides = model.classes is not None or model.predicates == "decision"
+    return OtherModel(
+        data.scorer,
+        model._own_inputs,
+        _called(name),
+        data.new_groups if new_groups == "error" else new_groups,
+        None if decides and problem.predicates == "decision" else problem.threshold,
+    )
 
 
 def _called(name: str) -> str:
@@ -94,10 +86,12 @@ def averages(posterior: WeightedDraws) -> dict[str, Array]:
     }
 
 
-def refitted(problem: Problem, median: Array, points: Mapping[str, Array]) -> dict[str, Array]:
-    """Return ``points`` with this median, and this problem's averages and any best draw."""
-    again = {**points, "predicate_median": median, **averages(problem.posterior)}
-    if "best_draw" in points:
+def refitted(problem: Problem, fit: PredicateMedian, names: Container[str]) -> dict[str, Array]:
+    """Return those of the named estimators that come from the draws, for a fit to other draws."""
+    again = {"predicate_median": fit.vector, **averages(problem.posterior)}
+    if fit._path is not None:
+        again["full_median"] = fit._path.full.point
+    if "best_draw" in names:
         again["best_draw"] = _best_draw(problem.data)
     return again
 

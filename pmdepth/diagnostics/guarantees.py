@@ -19,7 +19,7 @@ from pmdepth.core.depth import (
     trimmed_depths,
 )
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.predicates import Predicates, Predictions
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, require_share
 from pmdepth.diagnostics.classes import DrawClassifiers, class_depths
 from pmdepth.diagnostics.sample_size import SampleSizes
@@ -116,7 +116,7 @@ def _errors(
     """Return a block's summed errors (Gibbs, median, mean), and the two points' lowest depths."""
     predicates, decoder = classifiers.predicates(design), classifiers.decoder()
     shares = decoder.shares(classifiers.posterior, predicates)
-    decided = decoder.decide(classifiers.posterior, predicates, points)
+    decided = decoder.decide(classifiers.posterior, Predictions.at(points, predicates))
     trials = outcomes.sum(axis=1, keepdims=True)
     wrong = (trials - outcomes) / np.where(trials > 0, trials, 1)
     sums = np.append((shares * wrong).sum(), np.take_along_axis(wrong.T, decided, 0).sum(axis=1))
@@ -220,7 +220,7 @@ def _pac_bayes(
 
     failure, assumes = (1 - prob) / 4, f"{assumes}, KL {source}"
     decoder = DrawClassifiers.of(problem).decoder(problem.predicates)
-    depth = class_depths(problem.posterior, problem.blocks(), decoder, median[None], 0)[0]
+    depth = class_depths(problem.posterior, problem.blocks().at(median[None]), decoder, 0)[0]
     depth -= sizes._replace(per_row=1 if n_classes == 2 else n_classes).share_error(failure)
     # Theorem 14 covers every level of depth at once. On a sample of twice these rows, the levels
     # split the rows in at most one way for each row, and one more.
@@ -329,9 +329,7 @@ def guarantees(
     if kl is not None and (not isinstance(kl, Real) or not float(kl) >= 0):
         raise ValueError(f"kl must be a number of nats, 0 or more; got {kl!r}.")
     require_delta(0 if delta is None else delta)
-    fit, problem, test, labelled = read_fit_and_test_rows(
-        fit, X_test, y_test, offset_test, None, kwargs
-    )
+    fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
     model_data, sizes, notes = problem.data, SampleSizes.of(problem), list(problem.data.notes)
     rows: dict[str, Guarantee] = {}
     if model_data.classes is not None:
@@ -389,7 +387,7 @@ def _of_depth(
     error, missed = sizes.share_error((1 - prob) / 2), sizes.missed((1 - prob) / 2)
     depth, points = fit.depth, fit.vector[None]
     if problem.delta:
-        depth = trimmed_depths(problem.posterior, problem.blocks(), problem.kind, points, 0)[0]
+        depth = trimmed_depths(problem.posterior, problem.blocks().at(points), problem.kind, 0)[0]
     breakdown, both = bounds.breakdown(depth, _smallest_side(problem)), "iid draws, iid rows"
 
     def row(theorem: str, assumes: str, claim: str, bound: float, informative: bool) -> Guarantee:

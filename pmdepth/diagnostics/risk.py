@@ -1,26 +1,24 @@
 """`risk`: the expected cost of each estimator's decisions, and its excess over the Bayes risk."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array, chunks
-from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows
+from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, row_options
 from pmdepth.diagnostics.classes import DrawClassifiers
-from pmdepth.diagnostics.estimators import estimators, named_points
+from pmdepth.diagnostics.estimators import hypotheses, named_points
 from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
+from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import scorer_at
 from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
-from pmdepth.model.scorer import Scorer
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
 
@@ -51,7 +49,7 @@ class DecisionRules(NamedTuple):
     Without, the costs are those that the family's usual rule minimises.
     """
 
-    models: dict[str, Scorer]
+    models: dict[str, Hypothesis]
     classifiers: DrawClassifiers
     costs: Array
     predictive: Predictive | None
@@ -67,9 +65,7 @@ class DecisionRules(NamedTuple):
         family, models = self.classifiers.family, self.models.items()
         decided = {name: family.decide(x.outputs(design), x.threshold) for name, x in models}
         if self.predictive is not None:
-            # Drop the design columns that `beside_models` added for the models in `points`.
-            own = replace(design, matrix=design.matrix[:, : self.predictive.model.slopes.shape[1]])
-            decided["decide"] = self.predictive.decisions(own, self.costs.T)
+            decided["decide"] = self.predictive.decisions(design, self.costs.T)
         return decided | {"vote": self.classifiers.vote(design)}
 
     def total_costs(self, design: Design, truth: Array) -> tuple[pd.Series, float]:
@@ -85,8 +81,9 @@ class DecisionRules(NamedTuple):
         frame = pd.DataFrame({"risk": sums / len(design)})
         frame["excess_risk"] = (frame["risk"] - frame["risk"]["bayes"]).clip(lower=0)
         # The plug-in bound needs a threshold that matches the costs, which the user's may not.
+        family = self.classifiers.family
         for name, model in self.models.items() if self.predictive is None else ():
-            bound = _plugin_bound(model.family, model.probabilities(design), proba)
+            bound = _plugin_bound(family, np.exp(family.log_proba(model.outputs(design))), proba)
             frame.loc[name, "plugin_bound"] = bound.mean()
         return frame
 
@@ -180,9 +177,7 @@ def risk(
     {'predicate_median': 0.0, 'mean': 0.086}
     """
     points = named_points(points, _OWN_NAMES + ("decide",) * (costs is not None))
-    fit, problem, test, labelled = read_fit_and_test_rows(
-        fit, X_test, y_test, offset_test, points, kwargs
-    )
+    fit, problem, test, labelled = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
     family, classes = problem.data.family, problem.data.classes
     if classes is None:
         raise ValueError(
@@ -201,8 +196,7 @@ def risk(
             "Pass them as X_test, a part at a time."
         )
     with progress("Risk", problem.progressbar):
-        named, notes = estimators(problem, fit.vector, points)
-        models = {name: scorer_at(problem, point) for name, point in named.items()}
+        models, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
         if costs is None:
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:

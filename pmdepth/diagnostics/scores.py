@@ -8,11 +8,12 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.classes import DrawClassifiers
+from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
+from pmdepth.model.families import Family
 from pmdepth.model.outcomes import count_errors
-from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import LabelledRows
 
 #: The most rows times draws for the posterior predictive. Past it, a subset of rows is used.
@@ -20,10 +21,13 @@ PREDICTIVE_CELLS = 2**27
 
 
 def model_scores(
-    models: Mapping[str, Scorer], classifiers: DrawClassifiers | None, labelled: LabelledRows
+    models: Mapping[str, Hypothesis],
+    family: Family,
+    classifiers: DrawClassifiers | None,
+    labelled: LabelledRows,
 ) -> dict[str, dict[str, float]]:
     """Return each model's error and log loss, or RMSE. ``classifiers`` adds the vote's error."""
-    blocks = labelled.design.map(partial(_sums, models, classifiers), labelled.outcomes)
+    blocks = labelled.design.map(partial(_sums, models, family, classifiers), labelled.outcomes)
     return {name: _means([block[name] for block in blocks]) for name in blocks[0]}
 
 
@@ -40,7 +44,7 @@ def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str
 
 def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array]:
     """Return the positions of all the rows, or of a random subset, and their predictive means."""
-    outputs = problem.data.columns.layout.outputs
+    outputs = problem.data.n_outputs
     most = max(PREDICTIVE_CELLS // (outputs * len(problem.posterior.draws)), 1000)
     which = np.arange(len(design))
     if len(design) > most:
@@ -50,7 +54,8 @@ def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array
 
 
 def _sums(
-    models: Mapping[str, Scorer],
+    models: Mapping[str, Hypothesis],
+    family: Family,
     classifiers: DrawClassifiers | None,
     design: Design,
     outcomes: Array,
@@ -58,10 +63,10 @@ def _sums(
     """Return each model's sums of errors on one block of rows."""
     sums = {}
     for name, model in models.items():
-        if model.classes is None:
-            sums[name] = _squared_errors(model.predict(design), outcomes)
+        eta = model.outputs(design)
+        if not family.classifies:
+            sums[name] = _squared_errors(family.inverse_link(eta[:, 0]), outcomes)
         else:
-            eta, family = model.outputs(design), model.family
             decided = family.decide(eta, model.threshold)
             sums[name] = _class_errors(decided, outcomes, family.log_proba(eta))
     if classifiers is not None:

@@ -12,7 +12,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import with_weight
 from pmdepth.core.values import SortedValues
 from pmdepth.diagnostics.arguments import require_interval
-from pmdepth.diagnostics.estimators import estimators_with_full_median
+from pmdepth.diagnostics.estimators import estimators
 from pmdepth.diagnostics.statistics import arviz_statistics
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import as_fit
@@ -86,7 +86,7 @@ def summary(
     own = problem.data.coefficients
     names = Coefficients({**own.dims, **others.dims}, {**others.coords, **own.coords})
     chosen = selection(names, var_names, filter_vars, coords)
-    points, notes = estimators_with_full_median(fit, problem, None)
+    points, notes = estimators(problem, fit, with_full_median=True)
     if tukey:
         joint = tukey_median(fit, progressbar=problem.progressbar)
         points["tukey_median"] = joint.vector

@@ -1,6 +1,7 @@
 """The Monte Carlo error of a depth, and the depth on held-out draws."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from pmdepth.core.blocks import Report
 from pmdepth.core.chains import Chains, MonteCarloError, slowest_predicates
 from pmdepth.core.depth import DepthSummary, count_set_aside, trimmed_depths
 from pmdepth.diagnostics.estimators import refitted
+from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
 
@@ -44,11 +46,11 @@ def effective_draws(problem: Problem) -> float:
 
 
 def replicate_errors(
-    problem: Problem, noise: MonteCarloError, points: Array, summary: DepthSummary
+    problem: Problem, noise: MonteCarloError, models: Collection[Hypothesis], summary: DepthSummary
 ) -> Array:
-    """Simulate the Monte Carlo error of each point's depth, and last that of the vote's.
+    """Simulate the Monte Carlo error of each model's depth, and last that of the vote's.
 
-    The result is (points + 1, replicates). All share the replicates, so two can be subtracted.
+    The result is (models + 1, replicates). All share the replicates, so two can be subtracted.
     """
     design, most = problem.data.design, near_binding(problem)
     aside, positions = count_set_aside(problem.delta, len(design)), summary.shallowest
@@ -58,17 +60,19 @@ def replicate_errors(
         aside, positions = count_set_aside(problem.delta, len(sample)), [sample] * len(positions)
     return np.array(
         [
-            noise.replicate_errors(problem.rows(design.take(np.sort(which))), point, aside)
-            for point, which in zip([*points, None], positions, strict=True)
+            noise.replicate_errors(
+                problem.rows.predictions(own, design.take(np.sort(which))), aside
+            )
+            for own, which in zip([*([x] for x in models), []], positions, strict=True)
         ]
     )
 
 
-def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -> Array | None:
-    """Return each point's depth on one half of every chain, when it is fitted to the other half.
+def heldout_depths(problem: Problem, models: dict[str, Hypothesis], report: Report) -> Array | None:
+    """Return each model's depth on one half of every chain, when it is fitted to the other half.
 
     Both ways round are averaged. After reweighting in stages, the halves are sets of independent
-    runs. Points that do not come from the draws are not refitted. Too few draws give None.
+    runs. Models that do not come from the draws are not refitted. Too few draws give None.
     """
     halves = _halves(problem)
     if halves is None:
@@ -77,13 +81,10 @@ def heldout_depths(problem: Problem, points: dict[str, Array], report: Report) -
     for fitted, scored in (halves, halves[::-1]):
         # The user has been warned about all the draws. Warnings about half would mislead.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            fit = solve(fitted.alone)
-        full = {} if fit._path is None else {"full_median": fit._path.full.point}
-        found = refitted(fitted, fit.vector, points | full)
-        again = np.array([problem.padded(point) for point in found.values()])
-        depths.append(
-            trimmed_depths(scored.posterior, problem.blocks(report), problem.kind, again, aside)
-        )
+            fit = solve(fitted)
+        again = models | {x: problem.scorer_at(y) for x, y in refitted(fitted, fit, models).items()}
+        blocks = problem.predictions(again.values(), report)
+        depths.append(trimmed_depths(scored.posterior, blocks, problem.kind, aside))
     return np.mean(depths, axis=0)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.linear_draws import LinearDraws
+from pmdepth.core.predicates import LinearPredicates, predicates_of
 from pmdepth.core.subset import SUBSET_SIZE
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import joined
@@ -51,13 +51,13 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
     Those are the auxiliary parameters on which the mean depends, and any other linear predictors.
     """
     needed = (x for name, x in data.auxiliary.items() if name in data.family.auxiliary)
-    each = [(x[..., None], Predicates(np.ones((1, 1)), np.zeros(1))) for x in needed]
+    each = [(x[..., None], LinearPredicates(np.ones((1, 1)), np.zeros(1))) for x in needed]
     for other in data.parameters.values():
         rows = other.design.take(slice(None, None, len(other.design) // SUBSET_SIZE + 1))
         layout, offset = other.columns.layout, np.zeros(rows.offset.shape)
         each.append((other.draws, predicates_of(layout, rows.matrix, offset, np.eye(1))))
     for draws, predicates in each:
-        posterior, chains = WeightedDraws.of(draws, data.weights), Chains.of(draws, data.weights)
+        posterior, chains = LinearDraws.of(draws, data.weights), Chains.of(draws, data.weights)
         if found := chain_disagreement(posterior, chains, predicates, True):
             return found
     return None

@@ -9,8 +9,10 @@ from scipy import sparse
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.predicates import cells_a_row
 from pmdepth.fit.cautions import cautions
+from pmdepth.fit.linear import LinearProblem, with_design
+from pmdepth.fit.options import read_problem
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian, scorer_at
+from pmdepth.fit.result import PredicateMedian
 from pmdepth.fit.small import small_notes, small_warnings, term_path
 from pmdepth.messages import listed, warn
 from pmdepth.model.linear_model import LinearModel
@@ -28,7 +30,7 @@ COUNTING = {"decision": 6e-10, "value": 5e-9}
 SOLVING = {"decision": 2e-8, "value": 4e-8}
 
 
-def forecast(problem: Problem) -> float:
+def forecast(problem: LinearProblem) -> float:
     """Estimate the seconds that one core needs for the search, with no rows set aside."""
     data, kind = problem.data, problem.predicates
     layout, size = data.columns.layout, data.coefficients.size
@@ -48,7 +50,7 @@ def forecast(problem: Problem) -> float:
 
 def long_search(problem: Problem) -> str | None:
     """Return a warning if the search will take minutes."""
-    if (seconds := forecast(problem)) < LONG_SEARCH:
+    if not isinstance(problem, LinearProblem) or (seconds := forecast(problem)) < LONG_SEARCH:
         return None
     data, size = problem.data, problem.data.coefficients.size
     return (
@@ -189,7 +191,7 @@ def median(
     >>> fit.vector.round(6), fit.depth
     (array([3.]), 0.6)
     """
-    return solve(Problem.of(**locals()))  # Tables and plots pass on the same arguments.
+    return solve(read_problem(**locals()))  # Tables and plots pass on the same arguments.
 
 
 @own_threads()
@@ -200,11 +202,12 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
     notes, path = list(problem.data.notes), None
     with progress("Predicate median", problem.progressbar) as report:
         found = problem.solve(report)
-        warnings, model = cautions(problem, found.depth), scorer_at(problem, found.point)
-        if problem.max_terms is not None:
-            path = term_path(problem, found, problem.max_terms, report)
+        warnings, model = cautions(problem, found.depth), problem.scorer_at(found.point)
+        if (max_terms := problem.max_terms) is not None:
+            problem = with_design(problem, "max_terms")
+            path = term_path(problem, found, max_terms, report)
             terms, found, _ = path.models[-1]
-            model = scorer_at(problem, found.point)
+            model = problem.scorer_at(found.point)
             model = replace(model, kept_terms=terms, dropped=path.dropped_columns)
             notes += small_notes(problem, path)
             warnings += small_warnings(problem, path)
@@ -232,7 +235,7 @@ def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
             "plot_delta; a linear rule's coefficients are in fit.coef."
         )
     if not isinstance(fit, LinearModel):
-        return Problem.of(fit, **arguments)
+        return read_problem(fit, **arguments)
     if given := [x for x, value in arguments.items() if value is not None and x not in ROW_OPTIONS]:
         raise TypeError(
             f"{listed(given)} cannot be given with a finished fit. Pass them to pmd.median, or "

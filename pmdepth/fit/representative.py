@@ -69,7 +69,7 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
         draws = draws.in_single_precision()
     decides = model.family.classifies or problem.predicates == "decision"
     main = Predictive(model, draws.with_parameters(), decides)
-    terms = explained_terms(problem.data.alone or problem.data, model)
+    terms = explained_terms(problem.data, model)
     profile = private_profile(main, _as_new_rows(model, problem.data.design), terms)
     others = {
         name: private_profile(draws.of_parameter(name), problem.data.parameters[name].design, {})

@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-import numpy as np
-
-from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import choose_draws, whole_posterior
 from pmdepth.fit.small import TermPath
@@ -142,13 +139,3 @@ class PredicateMedian(LinearModel):
     def _sample_in_words(self) -> str:
         rows, draws = len(self._data.design), self._data.draws[..., 0].size
         return f", over {counted(rows)} and {counted(draws, 'draw')}"
-
-
-def scorer_at(problem: Problem, point: Array) -> Scorer:
-    """Return a `Scorer` for the problem's model, with ``point`` as its coefficients."""
-    data, threshold = problem.data, problem.threshold
-    if data.others is not None and point[-1]:
-        # The point stands for a model added for comparison. Its last entry encodes its threshold.
-        threshold = float(data.family.inverse_link(data.family.cut(threshold) - point[-1:])[0])
-        point = np.append(point[:-1], 0)
-    return Scorer(point, data.coefficients, data.columns, data.family, data.classes, threshold)

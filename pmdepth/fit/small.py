@@ -9,7 +9,8 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Blocks, Report
 from pmdepth.core.chains import effective_size
 from pmdepth.core.depth import count_set_aside, row_depths, trimmed_ceiling, trimmed_depths
-from pmdepth.core.draws import SHARE_TIE, WeightedDraws
+from pmdepth.core.draws import SHARE_TIE
+from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.search import Solution
 from pmdepth.core.small import (
     PROMISING_DEPTH,
@@ -20,7 +21,7 @@ from pmdepth.core.small import (
     constant_signs,
 )
 from pmdepth.core.subset import subset
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.linear import LinearProblem
 from pmdepth.fit.small_projection import Projection, fits_probabilities
 from pmdepth.fit.small_terms import TermChoice, TermSearch
 from pmdepth.messages import listed
@@ -57,7 +58,7 @@ class TermPath(NamedTuple):
         return tuple(sorted(at for own in dropped for at in own.tolist()))
 
 
-def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) -> TermPath:
+def term_path(problem: LinearProblem, full: Solution, max_terms: int, report: Report) -> TermPath:
     """Find the best model of each size. Only the last can be marked as exact."""
     counted, of_column = counted_terms(problem.data), problem.data.columns.layout.columns
     kept, excluded = counted.named(problem.keep, "keep"), counted.named(problem.exclude, "exclude")
@@ -100,7 +101,7 @@ def term_path(problem: Problem, full: Solution, max_terms: int, report: Report) 
     return TermPath(len(kept), models, full, counted.columns)
 
 
-def small_notes(problem: Problem, path: TermPath) -> list[str]:
+def small_notes(problem: LinearProblem, path: TermPath) -> list[str]:
     """Describe the last model of a path: its terms, and what is proved of it."""
     terms, solution, _ = path.models[-1]
     if solution is path.full:
@@ -129,7 +130,7 @@ def small_notes(problem: Problem, path: TermPath) -> list[str]:
     return notes
 
 
-def small_warnings(problem: Problem, path: TermPath) -> list[str]:
+def small_warnings(problem: LinearProblem, path: TermPath) -> list[str]:
     """Return a warning if the last model of a path has a depth near zero."""
     depth, loss = path.models[-1].solution.depth, path.models[-1].loss
     if depth >= min(USEFUL_DEPTH, path.full.depth - SHARE_TIE):
@@ -149,17 +150,17 @@ def small_warnings(problem: Problem, path: TermPath) -> list[str]:
 
 
 def _of_size(
-    problem: Problem, rows: WorkingRows, fits: list[Projected], loss: Loss, most: float
+    problem: LinearProblem, rows: WorkingRows, fits: list[Projected], loss: Loss, most: float
 ) -> tuple[int, Solution]:
     """Choose among the fits of one size. Return the position of one, and its recounted point."""
     posterior, blocks, design = problem.posterior, problem.blocks(), problem.data.design
     if not (count := count_set_aside(problem.delta, len(design))):
         at, point, _ = _on_all(rows, blocks, fits, loss, most)
-        depth = trimmed_depths(posterior, blocks, problem.kind, point[None], 0)[0]
+        depth = trimmed_depths(posterior, blocks.at(point[None]), problem.kind, 0)[0]
         return at, Solution(point, float(depth), False)
 
     def recounted(point: Array) -> tuple[Solution, Array]:
-        depths = row_depths(posterior, blocks, problem.kind, point[None])[0]
+        depths = row_depths(posterior, blocks.at(point[None]), problem.kind)[0]
         order = np.argsort(depths, kind="stable")
         aside = tuple(design.index[order[:count]])
         return Solution(point, float(depths[order[count]]), False, aside), np.sort(order[count:])
@@ -193,7 +194,7 @@ def _on_all(
 
 
 def _is_proved(
-    problem: Problem, rows: WorkingRows, every: list[Projected] | None, depth: float
+    problem: LinearProblem, rows: WorkingRows, every: list[Projected] | None, depth: float
 ) -> bool:
     """Tell whether the ceiling, or else ``every`` fit of a size, is no deeper beyond noise."""
     count = count_set_aside(problem.delta, len(problem.data.design))
@@ -203,7 +204,7 @@ def _is_proved(
     return every is not None and not rows.any_deeper(every, depth)
 
 
-def _in_span(posterior: WeightedDraws, point: Array) -> bool:
+def _in_span(posterior: LinearDraws, point: Array) -> bool:
     if posterior.rank == len(point):
         return True
     scale = np.linalg.norm(posterior.basis, axis=1) + posterior.rounding + 1e-300

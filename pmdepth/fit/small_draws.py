@@ -16,7 +16,7 @@ from scipy.optimize import nnls
 
 from pmdepth.core.arrays import Array, dense, resampled
 from pmdepth.core.layout import Layout
-from pmdepth.core.predicates import Predicates, predicates_of
+from pmdepth.core.predicates import LinearPredicates, Predicates, predicates_of
 from pmdepth.core.small import constant_signs
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
@@ -64,7 +64,7 @@ class _Sums:
             products = products - (means := by_row @ weighted)[:, self.kept].T @ means
         return dense(products)
 
-    def _outputs(self, design: Design) -> Predicates:
+    def _outputs(self, design: Design) -> LinearPredicates:
         return predicates_of(self.layout, design.matrix, design.offset, np.eye(self.layout.outputs))
 
     def _means(self, rows: Predicates, draws: Array, shift: float) -> Array:

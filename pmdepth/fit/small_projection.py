@@ -9,14 +9,14 @@ import numpy as np
 from scipy.special import entr, expit, log_softmax
 
 from pmdepth.core.arrays import Array, dense
-from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.layout import Layout
+from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.nearest import shortest_step
-from pmdepth.core.predicates import Predicates, predicates_of, stack
+from pmdepth.core.predicates import Predicates, linear, predicates_of, stack
 from pmdepth.core.small import Projected, with_signs
 from pmdepth.core.subset import FEWEST_ROWS
+from pmdepth.fit.linear import LinearProblem
 from pmdepth.fit.predictive import predictive
-from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 
@@ -34,7 +34,7 @@ ITERATIONS_OF_A_FIT, LINK_STEP = 40, 1e-6
 MOST_ROWS, MOST_VALUES = 1024, 2048
 
 
-def fits_probabilities(problem: Problem) -> bool:
+def fits_probabilities(problem: LinearProblem) -> bool:
     """Tell whether a problem's `Projection` is of probabilities, and not of linear predictors."""
     return problem.predicates == "decision" and problem.data.family.classifies
 
@@ -48,7 +48,7 @@ class Projection:
     otherwise of lying above each cutpoint. With None, it is half the mean squared difference.
     """
 
-    posterior: WeightedDraws
+    posterior: LinearDraws
     signs: Array  # The sign that each coefficient must keep, or 0.
     matrix: Array
     offset: Array
@@ -57,7 +57,7 @@ class Projection:
     family: Family | None
 
     @classmethod
-    def of(cls, problem: Problem, full: Array, signs: Array) -> Self:
+    def of(cls, problem: LinearProblem, full: Array, signs: Array) -> Self:
         """Aim at the posterior's probabilities, or the ``full`` median's standardised values."""
         posterior, data = problem.posterior, problem.data
         family = data.family if fits_probabilities(problem) else None
@@ -75,7 +75,7 @@ class Projection:
             varying = moments.sd[~moments.constant]
             sd = np.where(moments.constant, np.median(varying) if len(varying) else 1, moments.sd)
             target = rows.by_row(rows.at(full) / sd)
-        matrix = np.asfortranarray(dense(rows.matrix) / sd[:, None])
+        matrix = np.asfortranarray(dense(linear(rows).matrix) / sd[:, None])
         counts = counts.repeat(rows.per_row)
         return cls(posterior, signs, matrix, rows.offset / sd, target, counts, family)
 
@@ -247,6 +247,6 @@ class _Sample(NamedTuple):
     def smallest(self) -> Self:
         keys, first, own = np.unique(self.keys, return_index=True, return_inverse=True)
         most = max(MOST_VALUES // self.rows.per_row, FEWEST_ROWS)
-        size = max(min(MOST_ROWS, most), 3 * self.rows.matrix.shape[1] // self.rows.per_row)
+        size = max(min(MOST_ROWS, most), 3 * linear(self.rows).matrix.shape[1] // self.rows.per_row)
         counts = np.bincount(own, self.counts)
         return type(self)(self.rows.take_rows(first[:size]), keys[:size], counts[:size])

@@ -19,8 +19,7 @@ import pandas as pd
 import xarray as xr
 
 from pmdepth.core.arrays import Array, chunks, dense
-from pmdepth.core.blocks import FAN_IN, Blocks, Merge, Report, Scan, silent
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.blocks import FAN_IN, B, Blocks, Merge, Report, Scan, silent
 from pmdepth.model.checks import unmasked
 from pmdepth.model.designs import Design
 from pmdepth.model.labels import is_default, labels_of, match, require_one_order
@@ -82,7 +81,7 @@ class LazyDesign:
     def changed(self, function: Callable[[Design], Design]) -> LazyDesign:
         return replace(self, parts=list(map(as_task(function), self.parts)))
 
-    def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
+    def blocks(self, to_rows: Callable[[Design], B], size: int, report: Report) -> Blocks[B]:
         return _LazyBlocks(self.parts, to_rows, size, report)
 
     def rowwise(self, function: Callable[[Any], Array], like: Array) -> Any:
@@ -130,16 +129,16 @@ class _LazyValues:
 
 
 @dataclass(frozen=True)
-class _LazyBlocks(Blocks):
+class _LazyBlocks(Blocks[B]):
     """The `Blocks` of a lazy design. Each partition is cut into blocks of ``size`` rows."""
 
     parts: Sequence[Delayed]
-    to_rows: Callable[[Design], Predicates]
+    to_rows: Callable[[Design], B]
     size: int
     report: Report
 
     def scan(
-        self, function: Scan[T], state: Any, merge: Merge[T] | None = None
+        self, function: Scan[B, T], state: Any, merge: Merge[T] | None = None
     ) -> tuple[Any, list[T]]:
         task = as_task(partial(_scan_partition, function, merge, self.to_rows, self.size))
         done = persist(list(map(task, self.parts, state or [None] * len(self.parts))), self.report)
@@ -180,9 +179,9 @@ def _read_per_row(read: Callable[..., Array], what: str, design: Design, values:
 
 
 def _scan_partition(
-    function: Scan[T],
+    function: Scan[B, T],
     merge: Merge[T] | None,
-    to_rows: Callable[[Design], Predicates],
+    to_rows: Callable[[Design], B],
     size: int,
     design: Design,
     states: list[Any] | None,

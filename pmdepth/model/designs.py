@@ -13,8 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from pmdepth.core.arrays import Array, Matrix, chunks, stored_width
-from pmdepth.core.blocks import BLOCK_CELLS, Blocks, LocalBlocks, Report, in_threads
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.blocks import BLOCK_CELLS, B, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.messages import counted, listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite
 from pmdepth.model.columns import Columns
@@ -84,7 +83,7 @@ class Design:
         """Do as `take` does. Only in a `LazyDesign` do they differ: `take` fetches the rows."""
         return self.take(which)
 
-    def blocks(self, to_rows: Callable[[Design], Predicates], size: int, report: Report) -> Blocks:
+    def blocks(self, to_rows: Callable[[Design], B], size: int, report: Report) -> Blocks[B]:
         """Return the rows' predicates, in blocks of ``size`` rows."""
         parts = chunks(len(self), 1, size)
         return LocalBlocks([lambda part=part: to_rows(self.take(part)) for part in parts], report)

@@ -107,7 +107,7 @@ def plot_boundary(
             f"A {fit.family} model is drawn against one feature; got two. Pass one in features=, "
             "and a value for the other in at=."
         )
-    named = estimators(problem, fit.vector, points).points
+    named = estimators(problem, fit, points).points
     if len(view.names) == 2:
         return _regions(view, named, appearance)
     return _curves(view, named, ci_prob or rcParams["stats.ci_prob"], appearance)

@@ -43,7 +43,7 @@ def marginals(
     if model_data.weights is not None:
         draws, note = _resampled(draws, model_data.weights), "weighted posterior"
     labels = np.take(model_data.coefficients.labels, positions).tolist()
-    named = estimators(problem, fit.vector, points).points
+    named = estimators(problem, fit, points).points
     return Marginals(draws, labels, {name: x[positions] for name, x in named.items()}, note)
 
 

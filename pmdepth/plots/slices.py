@@ -301,12 +301,10 @@ class Slice:
         columns = self.held | dict(zip(self.names, values.T, strict=True))
         rows, outputs = _outputs(self.problem, self.moving, columns, len(values)), len(self.rest)
         points = np.ascontiguousarray(points.T)
-        rest = self.rest.matrix @ points + self.rest.offset[:, None]
+        rest = self.rest.at_each(points.T)
         for part in chunks(len(values), outputs * points.shape[1]):
             some = rows.take(slice(part.start * outputs, part.stop * outputs))
-            eta = some.matrix @ points
-            eta += some.offset[:, None]
-            eta = eta.reshape(-1, *rest.shape)
+            eta = some.at_each(points.T).reshape(-1, *rest.shape)
             yield np.add(eta, rest, out=eta)
 
 

@@ -61,7 +61,7 @@ def plot_terms(
     panels = {"depth": ("Depth", np.array([solution.depth for solution in solutions]))}
     if problem.predicates == "decision":
         points = np.array([solution.point for solution in solutions])
-        counts = rows_against_vote(problem.posterior, problem.blocks(), points)
+        counts = rows_against_vote(problem.posterior, problem.blocks().at(points))
         title = f"Rows against the vote, of {len(problem.data.design):,}"
         panels["differs"] = title, np.asarray(counts)
     else:

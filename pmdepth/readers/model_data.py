@@ -29,7 +29,7 @@ from pmdepth.model.rows import RowOptions, columns_last, read_sample
 from pmdepth.model.scorer import RowReader, Scorer
 from pmdepth.model.table import has_row_labels
 from pmdepth.model.terms import Terms
-from pmdepth.readers.other_models import OtherModel, OtherModels, model_of
+from pmdepth.readers.other_models import OtherModel, model_of
 from pmdepth.readers.points import as_vector, outside, point_values
 from pmdepth.readers.traces import Trace
 from pmdepth.readers.weights import ImportanceWeights
@@ -154,9 +154,6 @@ class ModelData:
     new_groups: str = "error"
     #: The draws of all the trace's variables, if there was a trace.
     posterior: xr.Dataset | None = None
-    #: After `with_models`: the other models, and the data without their columns.
-    others: OtherModels | None = None
-    alone: ModelData | None = None
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -177,6 +174,11 @@ class ModelData:
             plain = replace(plain, untranslated=f"only Python can work out {listed(names)}")
         return replace(plain, terms=terms)
 
+    @property
+    def n_outputs(self) -> int:
+        """The number of values that the predictor gives each row."""
+        return self.columns.layout.outputs
+
     @cached_property
     def shown_labels(self) -> list[str]:
         """The coefficients' labels, with a number for any that names a single training row."""
@@ -185,8 +187,6 @@ class ModelData:
     @cached_property
     def optimum(self) -> Optimum:
         """The user's MAP, or else the model's, unless that lies outside the draws."""
-        if self.alone is not None:
-            return self.alone.optimum
         if self.map_point is not None:
             return Optimum(self.map_point)
         if self.model is None:
@@ -223,10 +223,8 @@ class ModelData:
         return (f"The median describes {family.location}. The expected response {mean}.",)
 
     def design_of(self, X: Any, options: RowOptions) -> Design:
-        """Return the whole design of new rows X, with the columns of any `others` appended."""
-        if self.others is None:
-            return read_sample(self.scorer, X, options)
-        return read_sample(self.others.own, X, options).changed(self.others.design)
+        """Return the whole design of new rows X."""
+        return read_sample(self.scorer, X, options)
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> LabelledRows:
         """Pair the design that was read from ``X`` with the user's response."""
@@ -237,7 +235,7 @@ class ModelData:
             if X is None:
                 labelled = self.model is None or self.model.labels_rows
             else:
-                labelled = has_row_labels(columns_last((self.alone or self).scorer, X))
+                labelled = has_row_labels(columns_last(self.scorer, X))
             y = y if labelled else without_labels(y)
         if self.model is not None:
             y = self.model.recode(y, whole, trials is not None, what)
@@ -268,25 +266,3 @@ class ModelData:
     def is_source_of(self, model: LinearModel) -> bool:
         """Whether a model was fitted to this same object."""
         return getattr(model, "_data", None) is self
-
-    def with_models(self, others: OtherModels) -> ModelData:
-        """Return the data with other models' linear predictors appended as design columns.
-
-        The draws get coefficients of 0 on those columns. The original data are kept as `alone`.
-        """
-        design = self.design.changed(others.design)
-        labelled = self.labelled
-        if labelled is not None:
-            same = labelled.design is self.design
-            rows = design if same else labelled.design.changed(others.design)
-            labelled = labelled._replace(design=rows)
-        return replace(
-            self,
-            draws=others.padded(self.draws),
-            coefficients=others.coefficients,
-            columns=others.columns,
-            design=design,
-            labelled=labelled,
-            others=others,
-            alone=self,
-        )

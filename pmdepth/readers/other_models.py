@@ -1,25 +1,19 @@
 """Fitted models that are given as points, to be compared with the draws.
 
 Such a model may have other terms, scaling or groups than the draws, so its coefficients cannot be
-used with their design. It scores the rows through its own terms, and its linear predictor becomes a
-further design column, on which every draw has a coefficient of 0 and the model has one of 1.
+used with their design. It scores the rows through its own terms, and is judged by those values.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pmdepth.core.arrays import Array, chunks, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS
-from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import predicates_of
 from pmdepth.messages import listed
-from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.columns import Columns
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.labels import locate
 from pmdepth.model.linear_model import LinearModel
@@ -46,12 +40,14 @@ class OtherModel:
     """Puts another fitted model's predictions on the scale of the draws' linear predictor.
 
     ``own`` is the model of the draws, ``other`` is the fitted one, and errors call it ``what``.
+    It decides at its own threshold, unless ``imposed_threshold`` gives another.
     """
 
     own: Scorer
     other: Scorer
     what: str
     new_groups: str = "error"
+    imposed_threshold: float | None = None
 
     def __post_init__(self) -> None:
         ours, theirs = (
@@ -67,16 +63,15 @@ class OtherModel:
     @property
     def threshold(self) -> float:
         """The other model's threshold, on the probability of the draws' second class."""
+        if self.imposed_threshold is not None:
+            return self.imposed_threshold
         return 1 - self.other.threshold if self._is_reversed else self.other.threshold
 
-    def predictor(self, design: Design) -> Array:
-        """Return the (rows, outputs) predictor that gives its means under the draws' link.
-
-        The design's own offset is subtracted, since it is added to every hypothesis.
-        """
+    def outputs(self, design: Design) -> Array:
+        """Return the (rows, outputs) predictor that gives its means under the draws' link."""
         parts = chunks(len(design), stored_width(design.matrix), BLOCK_CELLS)
         try:
-            eta = np.concatenate([self._outputs(design.take(part)) for part in parts])
+            eta = np.concatenate([self._own_outputs(design.take(part)) for part in parts])
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.what} cannot score these rows. {error}") from error
         ours, theirs = self.own.family, self.other.family
@@ -91,7 +86,7 @@ class OtherModel:
                     f"{self.what} has means that the {ours.link} link cannot give. Leave it out."
                 )
         eta = np.nan_to_num(eta, posinf=SATURATED, neginf=-SATURATED)
-        return np.where(np.isfinite(design.offset), eta - design.offset, 0)
+        return np.where(np.isfinite(design.offset), eta, design.offset)
 
     def coefficients(self, design: Design, start: Array) -> Array:
         """Return the coefficients nearest ``start`` that give the other model's predictor."""
@@ -100,7 +95,7 @@ class OtherModel:
         rows = rows.take(np.isfinite(rows.offset[:, 0]))
         layout = self.own.columns.layout
         contrasts = self.own.family.contrasts(layout.outputs)
-        gaps = predicates_of(layout, rows.matrix, -self.predictor(rows), contrasts)
+        gaps = predicates_of(layout, rows.matrix, rows.offset - self.outputs(rows), contrasts)
         slack = MATCH_TOLERANCE * np.abs(gaps.offset).max()
         if np.abs(gaps.at(start)).max() > slack:
             start = start - np.linalg.lstsq(dense(gaps.matrix), gaps.at(start), rcond=None)[0]
@@ -133,7 +128,7 @@ class OtherModel:
         ranked = self.own.classes is not None and not self.own.family.unordered
         return ranked and self._class_order[0] > 0
 
-    def _outputs(self, design: Design) -> Array:
+    def _own_outputs(self, design: Design) -> Array:
         """Return the other model's own predictor, from whichever form of the rows it reads."""
         own, other, offset = self.own, self.other, None
         table: Any = design.inputs()
@@ -154,59 +149,6 @@ class OtherModel:
     def _scored(self, X: Any, offset: Array | None) -> Array:
         rows = read_rows(self.other, X, RowOptions(offset, self.new_groups))
         return score_rows(self.other, rows, self.other.outputs, coerce=False)
-
-
-@dataclass(frozen=True, eq=False)
-class OtherModels:
-    """Adds some models' linear predictors to a design, and their coefficients to a vector.
-
-    The last column that it adds is of ones. Its coefficient shifts a model's predictor, so that the
-    model makes its own decisions at the draws' threshold.
-    """
-
-    own: Scorer
-    models: Mapping[str, OtherModel]
-
-    @property
-    def size(self) -> int:
-        """The number of columns, and of coefficients, that are added."""
-        return len(self.models) * len(self.own.slopes) + 1
-
-    def design(self, design: Design) -> Design:
-        """Append each model's linear predictors to a design, and then a column of ones."""
-        predictors = [x.predictor(design) for x in self.models.values()]
-        matrix, added = design.matrix, np.hstack([*predictors, np.ones((len(design), 1))])
-        if isinstance(matrix, np.ndarray):
-            return replace(design, matrix=np.hstack([matrix, added]))
-        return replace(design, matrix=sparse.hstack([matrix, sparse.csr_array(added)], "csr"))
-
-    def padded(self, values: Array) -> Array:
-        """Add coefficients of 0 to the last axis of a vector, or of draws."""
-        return np.concatenate([values, np.zeros((*values.shape[:-1], self.size))], axis=-1)
-
-    def vector(self, name: str, shift: float) -> Array:
-        """Return the coefficients that give one model's predictor, plus ``shift``."""
-        chosen = np.repeat([x == name for x in self.models], len(self.own.slopes))
-        return np.concatenate([np.zeros(len(self.own.vector)), chosen, [shift]])
-
-    @property
-    def coefficients(self) -> Coefficients:
-        own, name = self.own.coefficients, "other models"
-        coords = {**own.coords, f"{name}_dim": pd.RangeIndex(self.size)}
-        return replace(own, dims={**own.dims, name: (f"{name}_dim",)}, coords=coords)
-
-    @property
-    def columns(self) -> Columns:
-        own = self.own.columns
-        outputs, places = own.layout.outputs, own.width + np.arange(self.size)
-        loadings = np.vstack([np.tile(np.eye(outputs), (len(self.models), 1)), np.ones(outputs)])
-
-        def widened(part: Layout, added: Array) -> tuple[Array, Array]:
-            return np.append(part.columns, places), np.vstack([part.loadings, added])
-
-        further = tuple(Layout(*widened(part, 0 * loadings)) for part in own.layout.further)
-        names = (*own.names, *(f"other models[{at}]" for at in range(self.size)))
-        return replace(own, names=names, layout=Layout(*widened(own.layout, loadings), further))
 
 
 def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from scipy.special import logit
 import pmdepth as pmd
 from pmdepth.core import decisions, subset, values
 from pmdepth.core.blocks import LocalBlocks
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.linear_draws import LinearDraws
+from pmdepth.core.predicates import LinearPredicates
 from pmdepth.core.search import deepest, highest_level
 from tests import reference
 from tests.problems import SHAPES, cloud, problems
@@ -68,8 +68,8 @@ def test_rows_outside_the_first_working_set_are_honoured(rng, monkeypatch, shape
 def test_a_screen_never_clears_a_shallow_value(problem, level, kind, weighted):
     draws, X = problem
     rng = np.random.default_rng(0)
-    cloud = WeightedDraws.of(draws, rng.random(len(draws)) if weighted else None)
-    rows = Predicates(X, rng.normal(size=len(X)).round())
+    cloud = LinearDraws.of(draws, rng.random(len(draws)) if weighted else None)
+    rows = LinearPredicates(X, rng.normal(size=len(X)).round())
     band, tally = kind.screen(cloud, rows, level, rows.at(draws[0])), kind.tally(cloud, rows)
     ends = np.where(np.isfinite(band), band, rows.at(cloud.mean))
     for tried in (rows.at(cloud.mean), *map(rows.at, draws[:8]), *ends):
@@ -78,15 +78,13 @@ def test_a_screen_never_clears_a_shallow_value(problem, level, kind, weighted):
 
 def test_the_search_uses_the_oracle_that_it_is_given(rng):
     draws, X = cloud(rng, "skewed", 50, 3), rng.normal(size=(30, 3))
-    rows = Predicates(X, np.zeros(30))
+    rows = LinearPredicates(X, np.zeros(30))
 
     def among_the_draws(working):
         return lambda band: next((x for x in draws if band.holds(working.at(x)).all()), None)
 
     blocks = LocalBlocks([lambda: rows])
-    found = deepest(
-        WeightedDraws.of(draws), blocks, decisions, among_the_draws, rows.take(slice(2))
-    )
+    found = deepest(LinearDraws.of(draws), blocks, decisions, among_the_draws, rows.take(slice(2)))
     assert found.depth == max(reference.decision_depths(draws, X, x).min() for x in draws)
 
 

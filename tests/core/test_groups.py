@@ -7,14 +7,14 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import pmdepth as pmd
-from pmdepth.fit import problem
+from pmdepth.fit import linear
 
 GROUPS = 60
 
 
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
-    monkeypatch.setattr(problem, "MOST_DENSE", 20)
+    monkeypatch.setattr(linear, "MOST_DENSE", 20)
     monkeypatch.setattr("pmdepth.model.table.SPARSE_DENSITY", 0.2)
     monkeypatch.setattr("pmdepth.core.predicates.MOST_DENSE", 20)
 
@@ -119,7 +119,7 @@ def both_ways(monkeypatch, *arguments, **options):
     fit = median(*arguments, **options)
     assert fit._problem.posterior.residuals is not None
     with monkeypatch.context() as patch:
-        patch.setattr(problem, "MOST_DENSE", 10**6)
+        patch.setattr(linear, "MOST_DENSE", 10**6)
         return fit, median(*arguments, **options)
 
 
@@ -172,7 +172,7 @@ def heavy_tailed(tails, n_draws):
 @pytest.mark.parametrize("tails", ["cubed Cauchy", "wild"])
 @pytest.mark.parametrize("many", [20, 500])
 def test_heavy_tails_in_every_effect_do_not_set_the_scale(monkeypatch, family, tails, many):
-    monkeypatch.setattr(problem, "MOST_DENSE", many)
+    monkeypatch.setattr(linear, "MOST_DENSE", many)
     draws, X = heavy_tailed(tails, 200)
     fit = median(draws, X, family)
     assert (fit._problem.posterior.residuals is None) == (many == 500)

@@ -87,7 +87,7 @@ def test_small_skewed_groups_that_the_centre_s_rows_miss_are_still_at_their_medi
 def test_the_search_goes_further_for_a_real_gain(rng, monkeypatch):
     """The medians of thirty exponential effects are 1.7 from their means, taken for the centre."""
     draws, X = rng.exponential(size=(2000, 30)), np.eye(30)
-    monkeypatch.setattr("pmdepth.fit.problem.centre", lambda posterior, _: posterior.mean)
+    monkeypatch.setattr("pmdepth.fit.linear.centre", lambda posterior, _: posterior.mean)
     fit = pmd.median(draws, X, family="gaussian")
     assert reference.value_depths(draws, X, draws.mean(axis=0)).min() < 0.37
     assert fit.depth == 0.5
@@ -98,7 +98,7 @@ def test_the_search_goes_further_for_a_real_gain(rng, monkeypatch):
 @pytest.mark.parametrize("delta", [0, 0.1])
 def test_the_mean_is_taken_where_it_is_deeper_than_all_near_the_centre(rng, monkeypatch, delta):
     draws, X = rng.normal(size=(400, 2)), rng.normal(size=(20, 2))
-    monkeypatch.setattr("pmdepth.fit.problem.centre", lambda *_: np.array([5.0, 5.0]))
+    monkeypatch.setattr("pmdepth.fit.linear.centre", lambda *_: np.array([5.0, 5.0]))
     fit = pmd.median(draws, X, family="gaussian", delta=delta)
     np.testing.assert_allclose(fit.vector, draws.mean(axis=0), atol=1e-12)
     depths = np.sort(reference.value_depths(draws, X, fit.vector))
@@ -108,7 +108,7 @@ def test_the_mean_is_taken_where_it_is_deeper_than_all_near_the_centre(rng, monk
 
 @pytest.mark.parametrize("kind", DESIGNS)
 def test_many_group_effects_beside_columns_that_the_rows_barely_tell_apart(rng, monkeypatch, kind):
-    monkeypatch.setattr("pmdepth.fit.problem.MOST_DENSE", 20)
+    monkeypatch.setattr("pmdepth.fit.linear.MOST_DENSE", 20)
     X, root = ill_conditioned(rng, kind, 240)
     common, effects = rng.normal(size=(1000, len(root))) @ root.T, rng.normal(0, 0.1, (1000, 60))
     rows = sparse.csr_array(np.hstack([X, np.eye(60)[np.arange(240) % 60]]))

@@ -9,8 +9,8 @@ import pmdepth as pmd
 from pmdepth.core import decisions, depth, nearest, values
 from pmdepth.core.arrays import products
 from pmdepth.core.blocks import LocalBlocks
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.linear_draws import LinearDraws
+from pmdepth.core.predicates import LinearPredicates
 from pmdepth.core.search import highest_level
 from pmdepth.core.values import SortedValues
 from tests.problems import SHAPES, cloud
@@ -22,20 +22,22 @@ from tests.problems import SHAPES, cloud
 def test_counting_the_shallowest_rows_alone_loses_nothing(rng, shape, weighted, kind):
     draws = cloud(rng, shape, 101 + weighted, 3)
     draws[0] *= 1e9
-    posterior = WeightedDraws.of(draws, rng.random(len(draws)) if weighted else None)
-    rows = Predicates(rng.normal(size=(300, 3)).round(), np.zeros(300))
+    posterior = LinearDraws.of(draws, rng.random(len(draws)) if weighted else None)
+    rows = LinearPredicates(rng.normal(size=(300, 3)).round(), np.zeros(300))
     blocks = LocalBlocks([lambda: rows.take(slice(200)), lambda: rows.take(slice(200, None))])
     points = np.array([np.median(draws, axis=0), draws[1], posterior.origin])
-    counted = depth.count_rows(posterior, blocks, kind, points)
+    counted = depth.count_rows(posterior, blocks.at(points), kind)
     every = np.vstack([counted.depths, counted.ceiling])
-    assert (kind.lower_bounds(posterior, rows, points) <= counted.depths + 1e-12).all()
+    assert (
+        kind.lower_bounds(posterior, rows, rows.at_each(points).T) <= counted.depths + 1e-12
+    ).all()
     for aside in (0, 7):
         expected = np.sort(every)[:, aside]
-        summary = depth.summarise_depths(posterior, blocks, kind, points, aside, 10)
+        summary = depth.summarise_depths(posterior, blocks.at(points), kind, aside, 10)
         assert summary.depths == pytest.approx(expected, abs=1e-12)
         for own, shallowest in zip(every, summary.shallowest, strict=True):
             assert own[shallowest] == pytest.approx(np.sort(own)[: len(shallowest)], abs=1e-12)
-        trimmed = depth.trimmed_depths(posterior, blocks, kind, points, aside)
+        trimmed = depth.trimmed_depths(posterior, blocks.at(points), kind, aside)
         ceiling = depth.trimmed_ceiling(posterior, blocks, kind, aside)
         assert [*trimmed, ceiling] == pytest.approx(expected, abs=1e-12)
         if kind is decisions:
@@ -108,9 +110,9 @@ def test_whitening_without_a_decomposition_gives_the_same_span(rng, monkeypatch,
     draws[:, 0] = 0.3
     if dependent:
         draws[:, 1] = draws[:, 2] - draws[:, 3]
-    usual = WeightedDraws.of(draws).basis
+    usual = LinearDraws.of(draws).basis
     monkeypatch.setattr("pmdepth.core.outliers.MANY_COEFFICIENTS", 1)
-    basis = WeightedDraws.of(draws).basis
+    basis = LinearDraws.of(draws).basis
     assert basis.shape == usual.shape == (6, 5 - dependent)
     assert (basis[1, 1:] == 0).all() != dependent
     np.testing.assert_allclose(basis @ basis.T, usual @ usual.T, rtol=1e-8)

@@ -10,10 +10,10 @@ import pmdepth as pmd
 from pmdepth.core import decisions, values
 from pmdepth.core.blocks import LocalBlocks
 from pmdepth.core.depth import majorities, rows_against_vote, summarise_depths, trimmed_depths
-from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.linear_draws import LinearDraws
+from pmdepth.core.predicates import LinearPredicates
 from pmdepth.diagnostics import uncertainty
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.options import read_problem
 from tests import reference
 from tests.diagnostics.builders import REFERENCE, chains, weighted
 from tests.problems import logistic, problems
@@ -22,9 +22,13 @@ from tests.problems import logistic, problems
 def counted(problem, points):
     """The depths of points and their errors, without the rest of the table."""
     aside = int(problem.delta * len(problem.data.design))
-    found = summarise_depths(problem.posterior, problem.blocks(), problem.kind, points, aside, 256)
+    found = summarise_depths(
+        problem.posterior, problem.blocks().at(points), problem.kind, aside, 256
+    )
     noise = uncertainty.monte_carlo_error(problem)
-    errors = noise.size_of(uncertainty.replicate_errors(problem, noise, points, found))
+    errors = noise.size_of(
+        uncertainty.replicate_errors(problem, noise, list(map(problem.scorer_at, points)), found)
+    )
     return found.depths[:-1], errors[:-1]
 
 
@@ -35,24 +39,26 @@ def test_a_screened_pass_in_blocks_equals_the_definition(problem, n_blocks, delt
     rng = np.random.default_rng(len(X))
     draws = draws + 2 * rng.normal(size=X.shape[1])
     repeats = rng.integers(1, 4, len(draws)) if weigh else np.ones(len(draws), int)
-    cloud, spelt = WeightedDraws.of(draws, repeats * 1.0), np.repeat(draws, repeats, axis=0)
+    cloud, spelt = LinearDraws.of(draws, repeats * 1.0), np.repeat(draws, repeats, axis=0)
     parts = [x for x in np.array_split(X, n_blocks) if len(x)]
-    blocks = LocalBlocks([lambda x=x: Predicates(x, np.zeros(len(x))) for x in parts])
+    blocks = LocalBlocks([lambda x=x: LinearPredicates(x, np.zeros(len(x))) for x in parts])
     points, aside = (
         cloud.mean + rng.normal(size=(2, X.shape[1])) * [[0.1], [2]],
         int(delta * len(X)),
     )
     for kind, depths in ((values, reference.value_depths), (decisions, reference.decision_depths)):
         each = np.array([depths(spelt, X, point) for point in points])
-        found = summarise_depths(cloud, blocks, kind, points, aside, 50)
+        found = summarise_depths(cloud, blocks.at(points), kind, aside, 50)
         assert found.depths[:2] == pytest.approx(np.sort(each)[:, aside])
-        assert trimmed_depths(cloud, blocks, kind, points, aside) == pytest.approx(found.depths[:2])
+        assert trimmed_depths(cloud, blocks.at(points), kind, aside) == pytest.approx(
+            found.depths[:2]
+        )
         assert each[0, found.shallowest[0][0]] == pytest.approx(each[0].min())
     votes = (X @ spelt.T > 0).mean(axis=1)
     assert found.depths[2] == pytest.approx(np.sort(np.maximum(votes, 1 - votes))[aside])
     assert found.differs[:2].tolist() == (each < 0.5).sum(axis=1).tolist()
-    assert rows_against_vote(cloud, blocks, points).tolist() == found.differs[:2].tolist()
-    leaning = majorities(cloud, Predicates(X, np.zeros(len(X))))[:, 0] - 0.5
+    assert rows_against_vote(cloud, blocks.at(points)).tolist() == found.differs[:2].tolist()
+    leaning = majorities(cloud, LinearPredicates(X, np.zeros(len(X))))[:, 0] - 0.5
     assert (np.sign(leaning.round(9)) == np.sign(votes - 0.5)).all()
 
 
@@ -66,7 +72,7 @@ def test_the_error_of_one_row_is_that_of_a_share(rng, rho):
 
 def test_the_error_allows_for_weights(rng):
     weights = rng.exponential(size=(4, 2000)) ** 2 * (rng.random((4, 2000)) < 0.5)
-    problem = Problem.of(chains(rng, 1, shape=weights.shape), [[1.0]], family="bernoulli")
+    problem = read_problem(chains(rng, 1, shape=weights.shape), [[1.0]], family="bernoulli")
     expected = 0.5 * np.linalg.norm(weights) / weights.sum()
     assert counted(weighted(problem, weights), np.ones((1, 1)))[1] == pytest.approx(expected, 0.15)
 
@@ -90,7 +96,7 @@ def test_two_errors_cover_the_true_depth(rng, family, n_rows, rho, tilt, delta):
     misses, errors = [], []
     for _ in range(40):
         draws = mean + chains(rng, 3, rho) + tilt
-        problem = Problem.of(draws, X, family=family, delta=delta)
+        problem = read_problem(draws, X, family=family, delta=delta)
         if tilt:
             problem = weighted(problem, np.exp(-tilt * draws.sum(axis=2)))
         points = np.array([mean, mean + 0.3, problem.solve().point])
@@ -110,7 +116,7 @@ def test_two_errors_cover_the_true_depth(rng, family, n_rows, rho, tilt, delta):
 
 def test_a_depth_that_is_a_quantile_of_many_rows_has_the_error_of_a_share(rng):
     X = np.linspace(0.01, 1, 3000)[:, None]
-    problem = Problem.of(chains(rng, 1), X, family="bernoulli", offset=0.3, delta=0.4)
+    problem = read_problem(chains(rng, 1), X, family="bernoulli", offset=0.3, delta=0.4)
     (depth,), (error,) = counted(problem, np.ones((1, 1)))
     assert error == pytest.approx((depth * (1 - depth) / 1000) ** 0.5, rel=0.3)
 

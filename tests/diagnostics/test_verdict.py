@@ -15,7 +15,7 @@ from scipy.signal import lfilter
 
 import pmdepth as pmd
 from pmdepth.fit.cautions import cautions, disagreeing_chains
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.options import read_problem
 from pmdepth.readers.traces import as_trace
 from tests import reference
 from tests.diagnostics.builders import REFERENCE, chains, weighted
@@ -199,7 +199,7 @@ def test_the_median_wins_under_skew(rng):
 @pytest.mark.parametrize("rho, shape", [(0, (2, 30)), (0.9, (4, 300)), (0.98, (4, 1000))])
 def test_healthy_chains_raise_no_alarm(rng, family, rho, shape):
     for run in range(10):
-        problem = Problem.of(chains(rng, 4, rho, shape), rng.normal(size=(60, 4)), family=family)
+        problem = read_problem(chains(rng, 4, rho, shape), rng.normal(size=(60, 4)), family=family)
         weights = np.exp(rng.normal(size=shape)) if run % 2 else None
         assert cautions(weighted(problem, weights), 0.5) == []
 
@@ -207,7 +207,7 @@ def test_healthy_chains_raise_no_alarm(rng, family, rho, shape):
 def test_which_chains_are_named(rng):
     draws, X = chains(rng, 2, 0.5, (5, 300)), rng.normal(size=(50, 2))
     draws[[1, 4]] += 1.5
-    problem = Problem.of(draws, X, family="bernoulli")
+    problem = read_problem(draws, X, family="bernoulli")
     assert disagreeing_chains(problem)[:2] == ([1, 4], [0, 2, 3])
     assert cautions(problem, 0.5)[0].startswith("Chains 1 and 4 vote differently")
     unheard = np.ones((5, 300)) * [[1], [0], [1], [1], [1]]

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import pmdepth as pmd
 from pmdepth.fit.median import solve
-from pmdepth.fit.problem import Problem
+from pmdepth.fit.options import read_problem
 from pmdepth.model.families import LINKS, Family
 from pmdepth.model.registry import FAMILIES, MEAN
 from tests.manual.scripts import DOCS
@@ -45,7 +45,7 @@ FORMS += [("gamma", "inverse"), ("wald", "inverse_squared"), ("poisson", "softpl
 def fitted(rng, family, link=None, n_draws=60, **options):
     """A fit whose other parameters are correlated with the intercept, as a reader hands them on."""
     draws = rng.normal([1.5, 0.4], 0.1, (1, n_draws, 2))
-    problem = Problem.of(draws, ROWS, family=family, link=link, y=np.arange(12) % 2, **options)
+    problem = read_problem(draws, ROWS, family=family, link=link, y=np.arange(12) % 2, **options)
     names = ("sigma", "alpha", "kappa", "b", "nu", "beta", "psi")
     others = {x: draws[..., 0] * rng.uniform(0.2, 0.4, (1, n_draws)) for x in names}
     others["nu"] += 1  # A Student t then has a mean.

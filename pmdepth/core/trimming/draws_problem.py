@@ -11,10 +11,10 @@ from pmdepth.core import values
 from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.depth import shallow_depths, trimmed_ceiling
-from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import DrawCounts, PredicateKind
+from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.nearest import LEAST_GAP, NearestPointOracle
-from pmdepth.core.predicates import Predicates, stack
+from pmdepth.core.predicates import Predicates, linear, stack
 from pmdepth.core.search import deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
 
@@ -29,7 +29,7 @@ KEPT_CELLS = 2**24
 class DrawsProblem:
     """The `TrimmedProblem` of a linear posterior."""
 
-    posterior: WeightedDraws
+    posterior: LinearDraws
     kind: PredicateKind
     oracle: NearestPointOracle
     blocks: Callable[[Array], Blocks]  # Gives the user's rows at some positions, in rising order.
@@ -50,8 +50,8 @@ class DrawsProblem:
         return trimmed_ceiling(self.posterior, self.blocks(self.positions), self.kind, count)
 
     def depths(self, point: Array, count: int) -> Array:
-        of_block = partial(shallow_depths, self.posterior, self.kind, point[None], count)
-        return np.concatenate(self.blocks(self.positions).map(of_block), axis=1)[0]
+        of_block = partial(shallow_depths, self.posterior, self.kind, count)
+        return np.concatenate(self.blocks(self.positions).at(point[None]).map(of_block), axis=1)[0]
 
     def deepest_on(self, kept: Array, guide: Array) -> Array:
         start = self._rows(self.positions[np.sort(kept[: START // self.per_row + 1])])
@@ -116,12 +116,12 @@ class DrawsProblem:
         The arrays hold the whitened direction of unit length, the standard deviation and the value
         at the centre. They end with entries for the gaps between cutpoints, if there are any.
         """
-        predicates = self._rows(self.positions)
+        predicates = linear(self._rows(self.positions))
         cells = np.column_stack([dense(predicates.matrix), predicates.offset])
         first, cost = distinct(cells.reshape(len(self.positions), -1))
         predicates = predicates.take_dense(first)
         gaps = self.oracle.always_positive
-        every = predicates if gaps is None else stack([predicates, gaps])
+        every = predicates if gaps is None else stack([predicates, linear(gaps)])
         white = dense(every.matrix) @ self.oracle.basis
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1

@@ -98,7 +98,7 @@ def test_rows_and_terms_can_be_set_aside_up_to_a_limit(shops, option, monkeypatc
     rows = {"shop": HOST[:200], "x": X[:200]}
     fit = pmd.median(few, rows, model=model, predicates="decision", threshold=0.5, **option)
     assert fit.depth == pytest.approx(pmd.depth(fit))
-    monkeypatch.setattr("pmdepth.fit.problem.MAX_RANK", GROUPS)
+    monkeypatch.setattr("pmdepth.fit.linear.MAX_RANK", GROUPS)
     with pytest.raises(ValueError, match="limit with delta, max_terms"):
         pmd.median(few, model=model, **option)
     with pytest.raises(ValueError, match="or plot_terms"):
