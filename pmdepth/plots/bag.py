@@ -17,7 +17,7 @@ from pmdepth.plots.style import DARK_GREY, GREY, Style
 from pmdepth.tukey.interface import Sample, as_sample
 from pmdepth.tukey.median import median_vector
 from pmdepth.tukey.regions import bagplot
-from pmdepth.tukey.whitening import LinearDraws
+from pmdepth.tukey.whitening import WhitenedDraws
 from pmdepth.votes.result import VoteMedian
 
 VISUALS = ("region", "outline", "draws", "estimator", "xlabel", "ylabel", "legend")
@@ -82,7 +82,7 @@ def plot_bag(
     sample, labels = _two_parameters(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]
-    space = LinearDraws.of(pair, sample.weights)
+    space = WhitenedDraws.of(pair, sample.weights)
     if space.rank < 2:
         raise ValueError(
             f"The draws of {listed(labels)} lie on one line, so they have no regions to draw. "
