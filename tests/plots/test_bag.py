@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull
 
 import pmdepth as pmd
 from pmdepth.tukey.regions import bagplot
-from pmdepth.tukey.whitening import LinearDraws
+from pmdepth.tukey.whitening import WhitenedDraws
 from tests.problems import SHAPES, cloud, logistic
 
 
@@ -40,7 +40,7 @@ def test_regions_hold_their_share(rng, weighted):
 def test_regions_of_few_draws_are_exact(rng, shape):
     draws = cloud(rng, shape, 30, 2)
     depths = pmd.tukey_depth(draws, draws)
-    regions = bagplot(LinearDraws.of(draws), pmd.tukey_median(draws).vector, [0.8, 0.5]).regions
+    regions = bagplot(WhitenedDraws.of(draws), pmd.tukey_median(draws).vector, [0.8, 0.5]).regions
     for share, (depth, corners) in zip([0.8, 0.5], regions, strict=True):
         assert (depths >= depth - 1e-12).mean() >= share > (depths > depth + 1e-12).mean()
         outward = 1e-3 * (corners - corners.mean(axis=0))
