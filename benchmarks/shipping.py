@@ -25,6 +25,7 @@ from sklearn.preprocessing import (
 )
 
 import pmdepth as pmd
+from pmdepth.model.base import scoring_of
 
 FORMULA = "y ~ scale(age) + np.log(income) + bs(tenure, df=5) + plan + (1|branch)"
 PRIORS = {"common": bmb.Prior("Normal", mu=0, sigma=1)}
@@ -140,7 +141,7 @@ def speed():
             report(f"one row as {form}, {kind}", ours / bambi, "x Bambi", most=0.01)
         ours = seconds(partial(fit.predict_proba, new))
         report(f"a million probabilities, {kind}", ours / sklearn, "x Pipeline", most=2)
-    report("the draws that they average", len(fit._draws.averaged.weights), "")
+    report("the draws that they average", len(scoring_of(fit).draws.averaged.weights), "")
     for name, prepare in {"DuckDB": in_duckdb, "ONNX Runtime": in_onnx}.items():
         call = prepare(fit, new)
         np.testing.assert_allclose(call(), fit.predict_proba(new)[:, 1], rtol=1e-9)
@@ -155,8 +156,8 @@ def sizes():
         "1,000 groups": pmd.median(trace, model=model, progressbar=False),
     }
     for what, fit in fits.items():
-        report(f"{what}, draws kept", len(fit._draws.weights), "")
-        report(f"{what}, draws averaged", len(fit._draws.averaged.weights), "")
+        report(f"{what}, draws kept", len(scoring_of(fit).draws.weights), "")
+        report(f"{what}, draws averaged", len(scoring_of(fit).draws.averaged.weights), "")
         with tempfile.TemporaryDirectory() as folder:
             fit.save(Path(folder, "median.json"))
             fit.to_onnx(Path(folder, "median.onnx"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.linear_model import LinearModel, decode_model
 from pmdepth.model.saved import File, read_saved
 from pmdepth.votes.kernels import LoadedKernelRule, decode_kernel_rule
 
@@ -29,4 +29,4 @@ def load(path: File) -> LinearModel | LoadedKernelRule:
 
 
 def _decode(content: dict[str, Any]) -> LinearModel | LoadedKernelRule:
-    return decode_kernel_rule(content) if "kernel" in content else LinearModel._decode(content)
+    return decode_kernel_rule(content) if "kernel" in content else decode_model(content)

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import special
 
 from pmdepth.core.arrays import Array
+from pmdepth.model.expressions import Input
 from pmdepth.model.families import Family
 from pmdepth.model.predictive import in_groups, sums_by_draw
-from pmdepth.model.profiles import FEWEST_SUMMARISED, column_factors, pooled_terms
+from pmdepth.model.profiles import FEWEST_SUMMARISED, column_factors
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms
@@ -99,7 +100,7 @@ def level_movements(model: Scorer, fit: RowProfile, new: RowProfile) -> list[Mov
         (factor.name, [*(factor.labels or factor.levels), "other"], np.array(counts, float))
         for factor, *counts in zip(column_factors(model), fit.levels, new.levels, strict=False)
     ]
-    for at, name in (model.terms or Terms.of_columns(model.columns)).copied_inputs.items():
+    for at, name in _summarised_terms(model, fit)[0].copied_inputs.items():
         binary = (np.isclose(x.sds[at] ** 2, x.means[at] * (1 - x.means[at])) for x in (fit, new))
         if fit.sds[at] > 0 and all(binary):
             counts = [x.n_rows * np.array([x.means[at], 1 - x.means[at]]) for x in (fit, new)]
@@ -253,11 +254,20 @@ def has_moved(shift: InputShift, fit: RowProfile, new: RowProfile) -> bool:
     return bool(shift.shift > max(NOTABLE_SHIFT, 2 * ALARM_ERRORS * noise))
 
 
+def _summarised_terms(model: Scorer, fit: RowProfile) -> tuple[Terms, tuple[str, ...], list[Term]]:
+    """Return the terms that fill the summarised columns, those columns' names, and pooled terms."""
+    if not model.is_linear:
+        each = tuple(Term(name, Input(name), np.array(at)) for at, name in enumerate(fit.inputs))
+        return Terms(each, (), len(each)), tuple(fit.inputs), []
+    columns = model.linear.columns
+    names = ("intercept",) * columns.constant + columns.names
+    return model.terms or Terms.of_columns(columns), names, model.linear.pooled_terms
+
+
 def _term_shifts(
     model: Scorer, fit: RowProfile, new: RowProfile
 ) -> Iterator[tuple[tuple[str, ...], InputShift]]:
-    terms = model.terms or Terms.of_columns(model.columns)
-    names = ("intercept",) * model.columns.constant + model.columns.names
+    terms, names, by_level = _summarised_terms(model, fit)
     # A column that was constant has moved infinitely far if it has moved at all.
     sds = np.maximum(fit.sds, 1e-9 * np.abs(fit.means) + 1e-300)
     usual = USUAL_STRETCH * np.array([fit.tails.get(str(at), 1) for at in range(len(sds))]) ** 1.5
@@ -270,9 +280,7 @@ def _term_shifts(
     # The moments of the offsets follow those of the design columns.
     offsets = [Term("offset", x, np.array(len(names) + at)) for at, x in enumerate(terms.offsets)]
     names += ("offset",) * len(offsets)
-    pooled = [
-        Term(x.name, x.value, np.array(at)) for at, x in enumerate(pooled_terms(model), len(names))
-    ]
+    pooled = [Term(x.name, x.value, np.array(at)) for at, x in enumerate(by_level, len(names))]
     names += tuple(term.name for term in pooled)
     for term in (*terms.terms, *offsets, *pooled):
         columns = np.unique(term.columns)

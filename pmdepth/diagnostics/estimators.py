@@ -12,6 +12,7 @@ from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
+from pmdepth.model.base import scoring_of
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.other_models import OtherModel, model_of
 
@@ -66,8 +67,8 @@ def hypothesis(problem: Problem, point: Any, new_groups: str, name: str = "point
         return problem.scorer_at(data.read_point(point, _called(name)))
     decides = model.classes is not None or model.predicates == "decision"
     return OtherModel(
-        data.scorer,
-        model._own_inputs,
+        data.predictor,
+        scoring_of(model).scorer,
         _called(name),
         data.new_groups if new_groups == "error" else new_groups,
         None if decides and problem.predicates == "decision" else problem.threshold,

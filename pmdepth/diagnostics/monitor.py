@@ -10,13 +10,14 @@ from pmdepth.core.arrays import Array
 from pmdepth.diagnostics import drift
 from pmdepth.diagnostics.table import table
 from pmdepth.messages import joined, listed
+from pmdepth.model.base import Model, scoring_of
 from pmdepth.model.labels import without_labels
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
 from pmdepth.model.predictive import Interval, table_of_totals
 from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY, profile_of
 from pmdepth.model.representative import Predictive, RowProfile
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
+from pmdepth.model.scoring import Scoring
 from pmdepth.model.table import as_table, has_row_labels
 
 #: The most inputs, and the most factors, that the table and its advice name.
@@ -26,7 +27,7 @@ _SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
 
 
 def monitor(
-    fit: LinearModel,
+    fit: Model,
     rows: Any,
     y: Any = None,
     *,
@@ -41,7 +42,7 @@ def monitor(
 
     Parameters
     ----------
-    fit : LinearModel
+    fit : PredicateMedian or LinearModel
     rows, offset, new_groups, errors
         As for `LinearModel.predict`.
     y : array, optional
@@ -68,15 +69,16 @@ def monitor(
     >>> float(table.loc["unfamiliar", "new"]), table["shift"].idxmax()
     (1.0, 'dose')
     """
-    if not isinstance(fit, LinearModel):
+    if not isinstance(fit, Model):
         raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
-    options, predictive = RowOptions(offset, new_groups, errors), fit._predictive
-    outcomes = [] if y is None else _outcomes(fit, rows, y, options)
-    own, new, cells, alarms = _compared(fit, predictive, rows, options)
-    draws = fit._draws
+    options, scoring = RowOptions(offset, new_groups, errors), scoring_of(fit)
+    predictive = scoring.predictive
+    outcomes = [] if y is None else _outcomes(scoring, rows, y, options)
+    own, new, cells, alarms = _compared(scoring, predictive, rows, options)
+    draws = scoring.draws
     assert draws is not None
     for name in (x for x in predictive.model.family.auxiliary if x in draws.parameters):
-        *_, more_cells, more_alarms = _compared(fit, draws.of_parameter(name), rows, options)
+        *_, more_cells, more_alarms = _compared(scoring, draws.of_parameter(name), rows, options)
         cells |= {f"{row}, for {name}": x for row, x in more_cells.items()}
         alarms += [f"For {name}: {x[0].lower()}{x[1:]}" for x in more_alarms]
     cells = {f"{x} (input)" if x.partition(",")[0] == "outcome" else x: y for x, y in cells.items()}
@@ -118,7 +120,7 @@ def monitor(
 
 
 def _compared(
-    fit: LinearModel, predictive: Predictive, X: Any, options: RowOptions
+    scoring: Scoring, predictive: Predictive, X: Any, options: RowOptions
 ) -> tuple[RowProfile, RowProfile, dict[str, Any], list[str]]:
     """Compare the rows under one linear predictor of the model.
 
@@ -126,7 +128,7 @@ def _compared(
     """
     model, own = predictive.model, predictive.draws.profile
     assert own is not None
-    new = profile_of(predictive, fit._read(model, X, options)[0], own.edges)
+    new = profile_of(predictive, scoring.read(model.predictor, X, options)[0], own.edges)
     scores = list(drift.score_movements(model, own, new))
     levels = drift.level_movements(model, own, new)
     shifts = drift.input_shifts(model, own, new)
@@ -140,22 +142,22 @@ def _compared(
     return own, new, cells, list(_alarms(own, new, shifts, scores, levels))
 
 
-def _outcomes(fit: LinearModel, X: Any, y: Any, options: RowOptions) -> list[drift.Outcomes]:
-    predictive, classes = fit._predictive_of_mean, fit._scorer.classes
+def _outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> list[drift.Outcomes]:
+    predictive, classes = scoring.of_mean, scoring.scorer.classes
     if predictive.draws.bounds:
         raise ValueError(
             f"The response is {predictive.draws.bounds}, so its outcomes cannot be set beside the "
             "model's means. Leave y out."
         )
-    rows = fit._read(predictive.model, X, options)[0]
+    rows = scoring.read(predictive.model.predictor, X, options)[0]
     y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
 
     def plausible(marked: Array, total: float) -> bool:
         if classes is not None or not predictive.draws.has_mean:
             return False
         try:
-            simulating = fit._predictive_of(observed=True)
-            own = fit._read(simulating.model, X, options)[0]
+            simulating = scoring.of_response
+            own = scoring.read(simulating.model.predictor, X, options)[0]
             totals = table_of_totals(
                 simulating, own, pd.Series(marked), Interval(0.999, True, simulating)
             )

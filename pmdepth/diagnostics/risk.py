@@ -15,6 +15,7 @@ from pmdepth.diagnostics.table import table
 from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
+from pmdepth.model.base import scoring_of
 from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import read_costs
@@ -200,7 +201,7 @@ def risk(
         if costs is None:
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
-            matrix, draws = read_costs(costs, family, classes).T, fit._predictive_of_mean
+            matrix, draws = read_costs(costs, family, classes).T, scoring_of(fit).of_mean
         rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
         if pointwise:

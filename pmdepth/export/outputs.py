@@ -12,9 +12,10 @@ from pmdepth.messages import listed
 from pmdepth.model.expressions import Input
 from pmdepth.model.families import POLE_TIE
 from pmdepth.model.joint import joined
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import SPREAD_TIE
+from pmdepth.model.scoring import Scoring
+from pmdepth.model.slopes import slopes_of_draws
 
 _OF_THE_MEDIAN = ("linear_predictor", "prediction")
 _OF_THE_DRAWS = ("probability", "expected", "decision", "unfamiliar")
@@ -23,14 +24,14 @@ _OF_THE_DRAWS = ("probability", "expected", "decision", "unfamiliar")
 class ExportedOutputs:
     """The outputs that the user asked for, with the model and the draws that they are made from."""
 
-    def __init__(self, fit: LinearModel, outputs: Sequence[str] | None, costs: Any) -> None:
-        self.model, self.draws = fit._own_inputs, None
+    def __init__(self, scoring: Scoring, outputs: Sequence[str] | None, costs: Any) -> None:
+        self.model, self.draws = scoring.scorer, None
         family = self.model.family
         # A fit chooses its draws on first use, which is slow, so they are read only if needed.
         needs_draws = outputs is None or not set(_names(outputs)).isdisjoint(_OF_THE_DRAWS)
-        if needs_draws and fit._draws is not None and not fit._is_tempered:
-            self.draws = fit._draws.with_parameters(family.auxiliary)
-            self.model = joined(fit._widest, self.draws.parameters)
+        if needs_draws and scoring.draws is not None and self.model.temperature is None:
+            self.draws = scoring.draws.with_parameters(family.auxiliary)
+            self.model = joined(scoring.predictive.model, self.draws.parameters)
         if outputs is None:
             means = [x for x in ("probability", "expected") if not self._why_not(x)]
             outputs = [*_OF_THE_MEDIAN, *means, *["decision"] * (costs is not None)]
@@ -117,9 +118,9 @@ class ExportedOutputs:
             shrunk = (f("divide", f("add", x, -even), model.temperature) for x in predictors)
             means = _inverse_link(translator, [f("add", x, even) for x in shrunk])
         else:
-            slopes = draws.slopes(model.columns.layout, translator.terms)
+            slopes = slopes_of_draws(draws, model.linear.columns.layout, translator.terms)
             each = translator.draw_predictors(slopes, draws.weights, True)
-            others = zip(model.parameters.items(), each[model.n_outputs :], strict=True)
+            others = zip(model.predictor.parameters.items(), each[model.n_outputs :], strict=True)
             auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
             signs = [f("sign", each[0])] if model.family.link_function.decreasing else []
             each = _inverse_link(translator, each[: model.n_outputs])
@@ -137,7 +138,7 @@ class ExportedOutputs:
         """Return 1 on the rows that `Predictive.unfamiliar` marks, and 0 on the others."""
         draws, f = self.draws, translator.apply
         assert draws is not None and draws.profile is not None
-        slopes = draws.slopes(self.model.columns.layout, translator.terms)
+        slopes = slopes_of_draws(draws, self.model.linear.columns.layout, translator.terms)
         if self.model.family.unordered:  # A softmax ignores a shift that all classes share.
             slopes = slopes - slopes.mean(axis=1, keepdims=True)
         centred = slopes - np.tensordot(draws.weights, slopes, 1)

@@ -20,9 +20,11 @@ from sklearn.utils.multiclass import type_of_target
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.messages import listed
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.base import Model, scoring_of
+from pmdepth.model.linear_model import decode_model
 from pmdepth.model.saved import read_saved
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.slopes import slopes_of_draws
 from pmdepth.model.terms import averages_groups
 
 #: The intercept of class k is lowered by k times this, relative to the largest intercept. That
@@ -36,13 +38,13 @@ AVERAGED_AT_ONCE = 64
 class _Estimator(BaseEstimator):
     """What the classifier and the regressor share. Both are fitted from the start."""
 
-    def __init__(self, model: LinearModel, new_groups: Any = "error") -> None:
+    def __init__(self, model: Model, new_groups: Any = "error") -> None:
         self.model, self.new_groups = model, new_groups
 
     @property
     def feature_names_in_(self) -> Array:
         """The columns that the model reads. An array must have them in this order."""
-        scorer = self.model._own_inputs
+        scorer = scoring_of(self.model).scorer.linear
         in_matrices = [x for own in scorer.terms.matrices.values() for x in own]  # type: ignore[union-attr]
         names = dict.fromkeys([*(x for x in in_matrices if x in scorer.inputs), *scorer.inputs])
         return np.array(list(names), dtype=object)
@@ -74,7 +76,7 @@ class _Estimator(BaseEstimator):
         return {"file": file.getvalue(), "new_groups": self.new_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.model = read_saved(io.BytesIO(state["file"]), LinearModel._decode)
+        self.model = read_saved(io.BytesIO(state["file"]), decode_model)
         self.new_groups = state["new_groups"]
 
 
@@ -98,23 +100,23 @@ class MedianClassifier(ClassifierMixin, _Estimator):
         return np.argsort(np.asarray(self.model.classes))
 
 
-def to_sklearn(fit: LinearModel, new_groups: str) -> Any:
+def to_sklearn(fit: Model, new_groups: str) -> Any:
     """Return scikit-learn's own estimator for a model on design columns, and else a wrapper."""
     averages_groups(new_groups)
-    model = fit._own_inputs
-    if model.terms is None and model.untranslated is None:
+    model = scoring_of(fit).scorer
+    if model.terms is None:
         return _on_design(fit, model)
-    model.exported_terms("an estimator")
+    model.linear.exported_terms("an estimator")
     if model.classes is not None and len({isinstance(x, str) for x in model.classes}) > 1:
         raise _unfit_classes(model.classes)
     # Saving and loading the model keeps the fit's rows out of the estimator.
     fit.save(file := io.BytesIO(), draws=0 if model.classes is None else None)
-    shipped = read_saved(io.BytesIO(file.getvalue()), LinearModel._decode)
+    shipped = read_saved(io.BytesIO(file.getvalue()), decode_model)
     kind = MedianRegressor if model.classes is None else MedianClassifier
     return kind(shipped, new_groups)
 
 
-def _on_design(fit: LinearModel, model: Scorer) -> Any:
+def _on_design(fit: Model, model: Scorer) -> Any:
     """Return an estimator of scikit-learn's own classes. An offset by row is its last feature."""
     family = model.family
     links = ("logit", "softmax") if family.classifies else ("identity", "log")
@@ -136,7 +138,7 @@ def _on_design(fit: LinearModel, model: Scorer) -> Any:
 
 def _slopes_and_intercept(model: Scorer, slopes: Array) -> tuple[Array, Array]:
     """Turn (outputs, columns) slopes into scikit-learn's ``coef_`` and ``intercept_``."""
-    columns = model.columns
+    columns = model.linear.columns
     intercept = np.array(columns.offset or 0.0) + slopes[:, 0] * columns.constant
     slopes = slopes[:, int(columns.constant) :]
     if columns.offset is None:
@@ -145,7 +147,7 @@ def _slopes_and_intercept(model: Scorer, slopes: Array) -> tuple[Array, Array]:
     return slopes, intercept
 
 
-def _classifier(fit: LinearModel, model: Scorer, classes: Array) -> Any:
+def _classifier(fit: Model, model: Scorer, classes: Array) -> Any:
     """Return a logistic regression with the median's labels, and the draws' probabilities."""
     refusal, temperature = _unfit_classes(classes), 1.0
     # scikit-learn sorts its classes, and its metrics rely on that.
@@ -170,11 +172,13 @@ def _classifier(fit: LinearModel, model: Scorer, classes: Array) -> Any:
         own.coef_, own.intercept_ = sign * slopes, sign * intercept
         return own
 
-    if fit._is_tempered:
-        exported = logistic(model.slopes, temperature := model.temperature or 1.0)
+    if model.temperature is not None:
+        exported = logistic(model.slopes, temperature := model.temperature)
     else:
-        exported, draws = logistic(model.slopes), fit._predictive.averaged.draws
-        each = [logistic(slopes) for slopes in draws.slopes(model.columns.layout, None)]
+        exported, draws = logistic(model.slopes), scoring_of(fit).predictive.averaged.draws
+        each = [
+            logistic(slopes) for slopes in slopes_of_draws(draws, model.linear.columns.layout, None)
+        ]
         exported.predict_proba = _average(each, draws.weights).predict_proba
     estimator = exported
     if model.threshold != 0.5:
@@ -217,7 +221,7 @@ def _unfit_classes(classes: Array) -> ValueError:
 
 
 def _features(model: Scorer) -> list[str]:
-    columns = model.columns
+    columns = model.linear.columns
     return [*columns.names, *(columns.offset_names if columns.offset is None else ())]
 
 
@@ -227,4 +231,4 @@ def _blank(model: Scorer, n_rows: int) -> Any:
     The caller then overwrites the coefficients.
     """
     zeros = np.zeros((n_rows, len(_features(model))))
-    return pd.DataFrame(zeros, columns=_features(model)) if model.columns.by_name else zeros
+    return pd.DataFrame(zeros, columns=_features(model)) if model.linear.columns.by_name else zeros

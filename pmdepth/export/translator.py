@@ -60,7 +60,7 @@ class Translator(ABC):
     """
 
     def __init__(self, model: Scorer, language: str, new_groups: str) -> None:
-        terms = model.exported_terms(language)
+        terms = model.linear.exported_terms(language)
         self.model, self.terms = model, _refusing_changes(terms)
         self._population = averages_groups(new_groups)
         if self.terms.own_effects and not self._population:

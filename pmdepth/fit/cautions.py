@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pmdepth.core.chains import ChainDisagreement, Chains, chain_disagreement
 from pmdepth.core.linear_draws import LinearDraws
-from pmdepth.core.predicates import LinearPredicates, predicates_of
+from pmdepth.core.predicates import LinearPredicates
 from pmdepth.core.subset import SUBSET_SIZE
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import joined
@@ -54,8 +55,8 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
     each = [(x[..., None], LinearPredicates(np.ones((1, 1)), np.zeros(1))) for x in needed]
     for other in data.parameters.values():
         rows = other.design.take(slice(None, None, len(other.design) // SUBSET_SIZE + 1))
-        layout, offset = other.columns.layout, np.zeros(rows.offset.shape)
-        each.append((other.draws, predicates_of(layout, rows.matrix, offset, np.eye(1))))
+        rows = replace(rows, offset=np.zeros(rows.offset.shape))
+        each.append((other.draws, other.linear.predicates(rows, np.eye(1))))
     for draws, predicates in each:
         posterior, chains = LinearDraws.of(draws, data.weights), Chains.of(draws, data.weights)
         if found := chain_disagreement(posterior, chains, predicates, True):

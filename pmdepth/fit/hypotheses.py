@@ -1,16 +1,15 @@
 """From rows to predicates, and to the values that any hypothesis gives them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.layout import Layout
-from pmdepth.core.predicates import Predicates, Predictions, predicates_of
+from pmdepth.core.predicates import Predicates, Predictions
 from pmdepth.model.designs import Design
-from pmdepth.model.families import Family
+from pmdepth.model.predictor import Predictor
 from pmdepth.model.scorer import Scorer
 
 
@@ -29,8 +28,7 @@ class Hypothesis(Protocol):
 class RowPredicates:
     """The predicates that a problem asks of any rows. It holds no rows, so Dask can send it."""
 
-    layout: Layout
-    family: Family
+    predictor: Predictor
     #: The threshold of decisions; None for values.
     threshold: float | None
 
@@ -40,16 +38,19 @@ class RowPredicates:
             # A row with zero exposure must not affect depth, so its predicate is made a constant.
             matrix, offset = matrix * exposed, np.where(exposed, offset, cut - 1)
             matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
-        return predicates_of(self.layout, matrix, offset, self.contrasts, cut)
+            design = replace(design, matrix=matrix, offset=offset)
+        return self.predictor.predicates(design, self.contrasts, cut)
 
     @property
     def contrasts(self) -> Array:
         """The matrix that turns a row's outputs into its predicates."""
-        return self.family.contrasts(self.layout.outputs)
+        return self.predictor.family.contrasts(self.predictor.n_outputs)
 
     def cut(self, threshold: float | None) -> float:
         """Return what is subtracted from the outputs of a model with this threshold."""
-        return 0.0 if self.threshold is None or threshold is None else self.family.cut(threshold)
+        if self.threshold is None or threshold is None:
+            return 0.0
+        return self.predictor.family.cut(threshold)
 
     def predictions(self, hypotheses: Iterable[Hypothesis], design: Design) -> Predictions:
         """Return the rows' predicates, with the values that each hypothesis gives them."""

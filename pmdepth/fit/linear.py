@@ -26,6 +26,7 @@ from pmdepth.core.search import Search, Solution
 from pmdepth.core.trimming.draws_problem import DrawsProblem
 from pmdepth.core.trimming.search import TrimmedPoint, deepest_trimmed, seems_to_reach
 from pmdepth.fit.problem import Problem
+from pmdepth.model.linear_predictor import no_design
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,8 +144,5 @@ class LinearProblem(Problem):
 def with_design(problem: Problem, what: str) -> LinearProblem:
     """Return a problem whose predictor is linear. For any other, refuse ``what`` needs that."""
     if not isinstance(problem, LinearProblem):
-        raise ValueError(
-            f"{what} needs a design, with a coefficient for each column. This model is not linear "
-            "in its parameters, so it has none."
-        )
+        raise no_design(what)
     return problem

@@ -1,7 +1,6 @@
 """`median`, and helpers that let tables and plots accept either a fit or `median`'s arguments."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 from scipy import sparse
@@ -12,11 +11,13 @@ from pmdepth.fit.cautions import cautions
 from pmdepth.fit.linear import LinearProblem, with_design
 from pmdepth.fit.options import read_problem
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import LinearMedian, PredicateMedian
+from pmdepth.fit.scoring import FitScoring
 from pmdepth.fit.small import small_notes, small_warnings, term_path
 from pmdepth.messages import listed, warn
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.base import Model
 from pmdepth.model.rows import ErrorHandling, NewGroups
+from pmdepth.model.scorer import Scorer
 from pmdepth.progress import progress
 
 #: The user is warned before a search that is estimated to take more seconds than this.
@@ -202,26 +203,25 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
     notes, path = list(problem.data.notes), None
     with progress("Predicate median", problem.progressbar) as report:
         found = problem.solve(report)
-        warnings, model = cautions(problem, found.depth), problem.scorer_at(found.point)
+        warnings, predictor = cautions(problem, found.depth), problem.data.predictor
         if (max_terms := problem.max_terms) is not None:
             problem = with_design(problem, "max_terms")
             path = term_path(problem, found, max_terms, report)
             terms, found, _ = path.models[-1]
-            model = problem.scorer_at(found.point)
-            model = replace(model, kept_terms=terms, dropped=path.dropped_columns)
+            predictor = problem.data.linear.keeping(terms, path.dropped_columns)
             notes += small_notes(problem, path)
             warnings += small_warnings(problem, path)
     for warning in [] if quietly else warnings:
         warn(warning)
-    return PredicateMedian(
+    scorer = Scorer(predictor, found.point, problem.threshold)
+    return (LinearMedian if scorer.is_linear else PredicateMedian)(
         depth=found.depth,
         predicates=problem.predicates,
         delta=problem.delta,
         exact=found.exact,
         set_aside=found.set_aside,
         notes=(*notes, *found.notes, *warnings),
-        _scorer=model,
-        _problem=problem,
+        _scoring=FitScoring.of(problem, scorer),
         _path=path,
     )
 
@@ -234,7 +234,7 @@ def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
             "median_from_votes returns works in compare, depth, plot_compare, plot_votes and "
             "plot_delta; a linear rule's coefficients are in fit.coef."
         )
-    if not isinstance(fit, LinearModel):
+    if not isinstance(fit, Model):
         return read_problem(fit, **arguments)
     if given := [x for x, value in arguments.items() if value is not None and x not in ROW_OPTIONS]:
         raise TypeError(

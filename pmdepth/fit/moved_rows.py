@@ -10,6 +10,7 @@ from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Constant
 from pmdepth.model.representative import Predictive
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.slopes import DrawSlopes
 
 #: So many rows are moved along each column, and at most so many columns are moved, one at a time.
 ROWS_MOVED, MOST_MOVED_COLUMNS = 8, 32
@@ -30,7 +31,9 @@ COLLINEAR, MOST_SEARCHED_COLUMNS = 1e-3, 256
 
 def harder_rows(whole: Predictive, rows: Design) -> list[Design]:
     """Return copies of the rows in unseen groups and at even odds, where errors may be greater."""
-    model, harder = whole.model, []
+    model, harder = whole.model, list[Design]()
+    if not model.is_linear:
+        return harder
     if model.terms is not None and model.terms.averages.shape[0]:
         in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
         matrix = sparse.csr_array(rows.matrix)
@@ -38,7 +41,6 @@ def harder_rows(whole: Predictive, rows: Design) -> list[Design]:
         unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
         harder.append(replace(rows, matrix=unseen))
     if model.family.classifies:
-        assert whole.draws.mean is not None
         eta = replace(model, vector=whole.draws.mean).outputs(rows)
         eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
         harder.append(replace(rows, offset=rows.offset - eta))
@@ -50,9 +52,11 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
 
     The fit's rows, ``design``, may say nothing of a coefficient: its column may be 0 on all of
     them, or equal to another. The columns whose moves add the most uncertainty come first. The
-    result is None if no move adds any.
+    result is None if no move adds any, as for a predictor that has no design columns.
     """
-    sds = whole.slope_sds()[: rows.matrix.shape[1]]
+    if not isinstance(slopes := whole.predictors, DrawSlopes):
+        return None
+    sds = slopes.sds()[: rows.matrix.shape[1]]
     steps, constant = _steps(whole.model, design, sds)
     spreads = map(whole.spread, whole.predictors(rows))
     varying = _largest(steps * sds * ~constant, MOST_SEARCHED_COLUMNS)
@@ -102,7 +106,7 @@ def _steps(model: Scorer, design: Design, sds: Array) -> tuple[Array, Array]:
             steps[own[~constant[own]]] = 0
     # No row differs in the intercept. Unless it is named, it is the one column that is never 0.
     filled = np.flatnonzero(constant & (high != 0))
-    steps[filled[: model.columns.constant or len(filled) == 1]] = 0
+    steps[filled[: model.linear.columns.constant or len(filled) == 1]] = 0
     return steps, constant
 
 

@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from pmdepth.core import decisions, values
-from pmdepth.core.arrays import Array, stored_width
-from pmdepth.core.blocks import BLOCK_CELLS, B, Blocks, Report, silent
+from pmdepth.core.arrays import Array
+from pmdepth.core.blocks import B, Blocks, Report, silent
 from pmdepth.core.chains import Chains
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import (
     Predicates,
     Predictions,
-    cells_a_row,
-    predicates_of,
 )
 from pmdepth.core.search import Solution
 from pmdepth.core.subset import subset
@@ -83,28 +81,22 @@ class Problem(ABC):
         self, make: Callable[[Design], B], report: Report, design: Design | None
     ) -> Blocks[B]:
         design = self.data.design if design is None else design
-        width = cells_a_row(self.data.columns.layout, self.rows.contrasts)
-        if isinstance(design, Design):
-            width = width * stored_width(design.matrix) // design.matrix.shape[1] or 1
-        return design.blocks(make, max(BLOCK_CELLS // width, 1), report)
+        size = self.data.predictor.block_rows(design, self.data.draws[..., 0].size)
+        return design.blocks(make, size, report)
 
     @cached_property
     def rows(self) -> RowPredicates:
         """The function from a design to its predicates."""
         threshold = self.threshold if self.predicates == "decision" else None
-        return RowPredicates(self.data.columns.layout, self.data.family, threshold)
+        return RowPredicates(self.data.predictor.without_reader(), threshold)
 
     def scorer_at(self, point: Array) -> Scorer:
-        """Return the problem's model with ``point`` as its coefficients."""
-        data = self.data
-        return Scorer(
-            point, data.coefficients, data.columns, data.family, data.classes, self.threshold
-        )
+        """Return the model whose parameters are ``point``, for designs that are already read."""
+        return Scorer(self.rows.predictor, point, self.threshold)
 
     def outputs(self, design: Design) -> Predicates:
-        """Return the linear predictors of a design, as functions of the coefficients."""
-        layout = self.data.columns.layout
-        return predicates_of(layout, design.matrix, design.offset, np.eye(layout.outputs))
+        """Return the predictor's values on a design, as functions of the parameters."""
+        return self.rows.predictor.predicates(design, np.eye(self.data.n_outputs))
 
     @cached_property
     def subset(self) -> Predicates:

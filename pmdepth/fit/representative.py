@@ -60,16 +60,16 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
     if whole.parameters:
         # Only the training rows are sure to have the inputs of the other parameters.
         training = problem.data.parameters[next(iter(whole.parameters))].design
-        design = joint_design(joint, training).without_blanks()
+        design = joint_design(joint.predictor, training).without_blanks()
     rows = _rows_to_check(Predictive(joint, whole.take(resampled(whole.weights, 32))), design)
     draws = whole
     if len(whole.weights) > (most or FEWEST_KEPT):
         draws = _shortest_accurate(Predictive(joint, whole), rows, design, most)
-    if _survives_rounding(Predictive(joint, draws), rows):
+    if model.is_linear and _survives_rounding(Predictive(joint, draws), rows):
         draws = draws.in_single_precision()
     decides = model.family.classifies or problem.predicates == "decision"
     main = Predictive(model, draws.with_parameters(), decides)
-    terms = explained_terms(problem.data, model)
+    terms = explained_terms(problem.data, model) if model.is_linear else {}
     profile = private_profile(main, _as_new_rows(model, problem.data.design), terms)
     others = {
         name: private_profile(draws.of_parameter(name), problem.data.parameters[name].design, {})
@@ -82,14 +82,18 @@ def _as_new_rows(model: Scorer, design: Design) -> Design:
     """Return the design without observation-level effects, which new rows will not have."""
     if model.terms is None or not model.terms.own_effects:
         return design
-    return design.changed(partial(joint_design, model))
+    return design.changed(partial(joint_design, model.predictor))
 
 
 def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     """Return all draws of positive weight, with the other parameters that predictions need."""
     data, posterior = problem.data, problem.posterior
     vectors, weights = posterior.draws, posterior.weights / posterior.total
-    others = {x: y for x, y in data.parameters.items() if can_join(model) and can_join(y.scorer)}
+    others = {
+        name: x
+        for name, x in data.parameters.items()
+        if can_join(model.predictor) and can_join(x.predictor)
+    }
     if others:
         theirs = [with_weight(x.draws, data.weights)[0] for x in others.values()]
         vectors = np.hstack([vectors, *theirs])
@@ -100,10 +104,13 @@ def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     }
     if model.dropped:
         vectors = projected_draws(model, vectors, weights, auxiliary, data.design)
-    draws = RepresentativeDraws(vectors, weights, auxiliary, data.bounds, weights @ vectors)
+    draws = RepresentativeDraws(vectors, weights, weights @ vectors, auxiliary, data.bounds)
     return replace(
         draws,
-        parameters={name: x.scorer for name, x in others.items()},
+        parameters={
+            name: Scorer(x.predictor, np.zeros(x.coefficients.size), 0.5)
+            for name, x in others.items()
+        },
         widest_interval=widest_interval(weights),
         has_mean=has_mean(data),
     )

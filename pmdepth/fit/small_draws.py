@@ -83,7 +83,7 @@ def projected_draws(
     model: Scorer, draws: Array, weights: Array, auxiliary: Mapping[str, Array], design: Design
 ) -> Array:
     """Return the draws with zeros for the model's dropped columns, and the others adjusted."""
-    layout, family = model.columns.layout, model.family
+    layout, family = model.linear.columns.layout, model.family
     dropped = np.isin(layout.columns, model.dropped)
     if not len(kept := np.flatnonzero(~dropped)):
         return np.zeros(draws.shape)

@@ -64,7 +64,7 @@ class Projection:
         to_rows = partial(_outputs, data.columns.layout) if family else problem.rows
         # Values at the first point depend on neither the order of the columns nor their units.
         # Those at the second tell rows apart even if several coefficients have the same draws.
-        steps = np.vstack([np.ones(len(full)), np.sqrt(np.arange(len(full)) + 2)]) / np.e
+        steps = np.vstack([np.ones(len(full)), np.sqrt(np.arange(len(full)) + 2)]) / np.exp(1)
         sample = partial(_Sample.of, to_rows, posterior.origin + posterior.reach * steps)
         rows, _, counts = _Sample.joined(data.design.in_blocks(sample))
         if family is not None:

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pmdepth.core.arrays import Array, chunks, dense
+from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.blocks import FAN_IN, B, Blocks, Merge, Report, Scan, silent
 from pmdepth.model.checks import unmasked
 from pmdepth.model.designs import Design
@@ -58,12 +58,7 @@ class LazyDesign:
     def take(self, which: Array) -> Design:
         """Fetch a few rows by position."""
         pieces, order = self._pick(self.parts, Design.take, which)
-        matrix = np.concatenate([dense(piece.matrix) for piece in pieces])
-        offset = np.concatenate([piece.offset for piece in pieces])
-        index = pieces[0].index.append([piece.index for piece in pieces[1:]])
-        tables = [piece.inputs() for piece in pieces]
-        table = {name: np.concatenate([x[name] for x in tables]) for name in tables[0]}
-        return Design(matrix, offset, index).with_table(table).take(order)
+        return Design.joined(pieces).take(order)
 
     def select(self, which: Array) -> LazyDesign:
         """Select rows by their positions, in rising order, and leave them on the workers."""

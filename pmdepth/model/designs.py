@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from operator import attrgetter
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix, chunks, stored_width
+from pmdepth.core.arrays import Array, Matrix, chunks, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS, B, Blocks, LocalBlocks, Report, in_threads
 from pmdepth.messages import counted, listed
 from pmdepth.model.checks import as_numbers, coerced, require_finite
@@ -34,9 +34,10 @@ TERM_CELLS = 2**18
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The user's rows as a design matrix. It is a copy, so later changes to them do not matter."""
+    """The user's rows as a predictor reads them. It is a copy, so later changes do not matter."""
 
-    #: Of shape (rows, columns). The constant column, if there is one, comes first.
+    #: Of shape (rows, columns). The constant column, if there is one, comes first. A predictor that
+    #: is not linear has no columns, and an offset of zeros.
     matrix: Matrix
     #: Of shape (rows, outputs). It is NaN on a blank row.
     offset: Array
@@ -46,6 +47,28 @@ class Design:
     positions: Array | None = None
     #: If blank rows were left out of this design, the design that has them.
     whole: Design | None = None
+    #: After `with_blanks_as_zeros`, a mask of the rows that were blank.
+    zeroed: Array | None = None
+
+    @classmethod
+    def of_inputs(
+        cls, table: Mapping[str, Any], index: pd.Index, outputs: int, blank: Array | None = None
+    ) -> Design:
+        """Return the design of a predictor that is not linear, from an array for each input."""
+        offset = np.zeros((len(index), outputs))
+        if blank is not None:
+            offset[blank] = np.nan
+        return cls(np.empty((len(index), 0)), offset, index, table, np.arange(len(index)))
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Design]) -> Design:
+        """Concatenate designs, with a dense matrix and one table."""
+        matrix = np.concatenate([dense(piece.matrix) for piece in pieces])
+        offset = np.concatenate([piece.offset for piece in pieces])
+        index = pieces[0].index.append([piece.index for piece in pieces[1:]])
+        tables = [piece.inputs() for piece in pieces]
+        table = {name: np.concatenate([x[name] for x in tables]) for name in tables[0]}
+        return cls(matrix, offset, index).with_table(table)
 
     @property
     def blank(self) -> Array:
@@ -56,8 +79,9 @@ class Design:
         return len(self.index)
 
     def take(self, which: Array | slice) -> Design:
-        at = None if self.positions is None else self.positions[which]
-        return Design(self.matrix[which], self.offset[which], self.index[which], self.table, at)
+        at, zeroed = (None if x is None else x[which] for x in (self.positions, self.zeroed))
+        parts = self.matrix[which], self.offset[which], self.index[which]
+        return Design(*parts, self.table, at, None, zeroed)
 
     def with_table(self, table: Mapping[str, Any]) -> Design:
         """Keep the columns that these rows were read from."""
@@ -73,7 +97,9 @@ class Design:
 
     def with_blanks_as_zeros(self) -> Design:
         """Let blank rows be scored like any others. The caller must discard their results."""
-        return replace(self, offset=np.where(self.blank[:, None], 0, self.offset))
+        if not (blank := self.blank).any():
+            return self
+        return replace(self, offset=np.where(blank[:, None], 0, self.offset), zeroed=blank)
 
     def changed(self, function: Callable[[Design], Design]) -> Design:
         """Return ``function(self)``. A `LazyDesign` applies the function to each partition."""

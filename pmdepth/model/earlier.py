@@ -33,6 +33,8 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
     """Add what the draws are enough for. A profile without ``ranges`` is read as having none."""
     content = content | {"version": 4}
+    if "kernel" not in content and content["classes"] is None:
+        content["temperature"] = None
     if not (draws := content.get("draws")):
         return content
     is_whole = draws["mean"] is not None and draws["averaged"] is None
@@ -40,7 +42,15 @@ def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
     widest = widest_interval(weights, OUTSIDE_OF_WHOLE if is_whole else OUTSIDE_OF_SUBSET)
     family = Family.named(content["family"], content["link"])
     is_recorded = family.definition.tail_index in content["auxiliary"]
+    if is_plain := draws["mean"] is None:
+        # These are the draws of version 2, which are neither shifted nor fitted to a small model.
+        values = np.frombuffer(base64.b64decode(draws["values"]), "<f8").reshape(len(weights), -1)
+        draws = draws | {"mean": np.average(values, axis=0, weights=weights).tolist()}
+    use_all_terms = is_plain and bool(content["dropped_columns"])
     return content | {
+        "draws": draws | {"adjusted": not is_plain, "use_all_terms": use_all_terms},
+        # A temperature gives the probabilities only where the draws cannot.
+        "temperature": content["temperature"] if use_all_terms else None,
         # However few its draws, the file keeps the interval that it gave by default.
         "widest_interval": max(widest, CI_PROB),
         "has_mean": not is_recorded or family.has_mean(content["auxiliary"]),

@@ -13,6 +13,7 @@ from pmdepth.model.designs import Design
 from pmdepth.model.representative import Part, RepresentativeDraws
 from pmdepth.model.rows import RowsToScore
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.slopes import slopes_of_draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,8 @@ class Explanation:
     def _deviations(self) -> Array:
         """Each draw's (outputs, columns) slopes, less the median's."""
         model = self.model
-        return self.draws.slopes(model.columns.layout, model.terms) - model.slopes_with_averages
+        slopes = slopes_of_draws(self.draws, model.linear.columns.layout, model.terms)
+        return slopes - model.slopes_with_averages
 
     def _mean_deviations(self, at: int) -> Array:
         """Return how far a part's average in each draw is from its average under the median.

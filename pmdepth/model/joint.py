@@ -8,13 +8,17 @@ import numpy as np
 from pmdepth.core.layout import Layout
 from pmdepth.model.columns import RowLabels
 from pmdepth.model.designs import Design
-from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.linear_predictor import LinearPredictor
+from pmdepth.model.predictor import Predictor
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 
 
-def can_join(model: Scorer) -> bool:
+def can_join(model: Predictor) -> bool:
     """Whether a model has one linear predictor, and terms that give it on any row."""
+    if not isinstance(model, LinearPredictor):
+        return False
     terms, layout = model.terms, model.columns.layout
     whole = model.untranslated is None and not model.dropped and not layout.further
     return terms is not None and whole and layout.outputs == 1 and not terms.own_effects
@@ -24,7 +28,8 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
     """Add to a model an output for each other parameter, with that parameter's design columns."""
     if not parameters:
         return model
-    parts = [model, *parameters.values()]
+    scorers = [model, *parameters.values()]
+    parts = [x.linear for x in scorers]
     row_labels = RowLabels(tuple(dim for x in parts for dim in x.columns.row_labels.dims))
     coords = {dim: labels for x in parts for dim, labels in x.coefficients.coords.items()}
     each = [x.terms for x in parts if x.terms is not None]
@@ -45,22 +50,21 @@ def joined(model: Scorer, parameters: Mapping[str, Scorer]) -> Scorer:
         np.concatenate([x.columns + start for x, start in zip(layouts, starts, strict=False)]),
         np.vstack([x.loadings * own for x, own in zip(layouts, np.eye(len(parts)), strict=True)]),
     )
-    return replace(
-        model,
-        vector=np.concatenate([x.vector for x in parts]),
-        coefficients=replace(model.coefficients, coords=coords),
-        columns=replace(model.columns, layout=layout, row_labels=row_labels),
-        terms=terms,
-        through_model=None,
+    main = parts[0]
+    predictor = replace(
+        main.translated(terms),
+        coefficients=replace(main.coefficients, coords=coords),
+        columns=replace(main.columns, layout=layout, row_labels=row_labels),
         parameters={name: x.family for name, x in parameters.items()},
     )
+    return replace(model, predictor=predictor, vector=np.concatenate([x.vector for x in scorers]))
 
 
-def joint_design(model: Scorer, design: Design) -> Design:
+def joint_design(model: Predictor, design: Design) -> Design:
     """Return the design of ``model`` on the rows of ``design``, from the inputs that it keeps.
 
     Unseen groups get the average effect, and rows that cannot be scored stay in as blanks.
     """
-    found = read_sample(model, design.inputs(), RowOptions(None, "population", "coerce"))
+    found = model.read_sample(design.inputs(), RowOptions(None, "population", "coerce"))
     found = found.whole or found
     return replace(found, index=design.index, table=design.table, positions=design.positions)

@@ -86,8 +86,7 @@ def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array,
 
     A draw gives all unseen groups the same effect, which would make such an interval too wide.
     """
-    width = model.slopes.shape[1]
-    unseen = np.concatenate([abs(x.matrix[:, width:]).sum(axis=1) > 0 for x in blocks])
+    unseen = np.concatenate([model.predictor.in_unseen_groups(x) for x in blocks])
     factors = [x for x in model.terms.factors if x.is_group] if model.terms else []
     by_group = all(name in x.columns for x in factors)
     if np.bincount(codes[unseen]).max(initial=0) > 1 and not by_group:

@@ -8,17 +8,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.designs import Design, InputRows
-from pmdepth.model.expressions import Constant, Factor
+from pmdepth.model.expressions import Factor
 from pmdepth.model.ranges import private_ranges
 from pmdepth.model.representative import Part, Predictive, RowProfile
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import absent_inputs
-from pmdepth.model.terms import Term
 
 #: A row is contested if its leading class has less than this share of the vote.
 MAJORITY = 0.75
@@ -53,6 +52,7 @@ class _Sums(NamedTuple):
     squares: Array
     largest_spread: float
     tallies: list[Array]
+    inputs: tuple[str, ...]
 
 
 def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float]]) -> RowProfile:
@@ -73,7 +73,8 @@ def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float
     by_block = zip(*(block.tallies for block in blocks), strict=True)
     tallies = [np.sum(each, axis=0).tolist() for each in by_block]
     bands, levels, sds = tallies[: len(edges)], tallies[len(edges) :], np.sqrt(squares / n_rows)
-    return RowProfile(n_rows, shares, mean, sds, largest, edges, bands, levels)
+    summary = RowProfile(n_rows, shares, mean, sds, largest, edges, bands, levels)
+    return summary._replace(inputs=blocks[0].inputs)
 
 
 def scores(model: Scorer, design: Design) -> Array:
@@ -89,7 +90,6 @@ def column_factors(model: Scorer) -> list[Factor]:
 
 def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Design) -> _Sums | None:
     model, design = predictive.model, design.take(~design.blank) if design.blank.any() else design
-    width = model.slopes.shape[1]
     counts = dict.fromkeys(["contested", "against_vote"] * predictive.decides, 0)
     counts |= {"unfamiliar": 0, "unseen_group": 0}
     if not len(design):
@@ -107,8 +107,8 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
         own = shares[np.arange(len(shares)), decided]
         counts["contested"] = int((shares.max(axis=1) < MAJORITY - SHARE_TIE).sum())
         counts["against_vote"] = int((shares.max(axis=1) - own > CLEAR_LEAD).sum())
-    counts["unseen_group"] = int(np.count_nonzero(abs(design.matrix[:, width:]).sum(axis=1)))
-    matrix = profiled(model, design)
+    counts["unseen_group"] = int(model.predictor.in_unseen_groups(design).sum())
+    matrix, inputs = model.predictor.summarised(design)
     width = matrix.shape[1]
     means = matrix.sum(axis=0) / len(design)
     if isinstance(matrix, np.ndarray):
@@ -121,7 +121,7 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
         for own, values in zip(edges, scores(model, design).T, strict=False)
     ]
     tallies += _level_counts(model, design)
-    return _Sums(len(design), counts, means, squares, float(spread.max()), tallies)
+    return _Sums(len(design), counts, means, squares, float(spread.max()), tallies, inputs)
 
 
 def _level_counts(model: Scorer, design: Design) -> list[Array]:
@@ -138,22 +138,8 @@ def _level_counts(model: Scorer, design: Design) -> list[Array]:
     ]
 
 
-def pooled_terms(model: Scorer) -> list[Term]:
-    """Return the terms with a slope for every level. Their columns add up to the covariate."""
-    by_level = [x for x in model.terms.terms if x.factors] if model.terms else []
-    return [x for x in by_level if x.weights is None and not isinstance(x.value, Constant)]
-
-
-def profiled(model: Scorer, design: Design) -> Matrix:
-    """Return the columns that are summarised: the design, offsets and each pooled covariate."""
-    matrix, width = design.matrix, model.slopes.shape[1]
-    added = [np.where(np.isfinite(design.offset), design.offset, 0)]
-    tables = {x: own for x, own, _ in model.terms.flat_tables} if model.terms else {}
-    for term in pooled_terms(model):
-        added.append((matrix @ np.isin(np.arange(matrix.shape[1]), tables[term]))[:, None])
-    if isinstance(matrix, np.ndarray):
-        return np.hstack([matrix[:, :width], *added])
-    return sparse.hstack([matrix[:, :width], sparse.csr_array(np.hstack(added))], format="csr")
+def _summarised(model: Scorer, design: Design) -> Matrix:
+    return model.predictor.summarised(design)[0]
 
 
 def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array]) -> RowProfile:
@@ -169,7 +155,7 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     profile = profile_of(predictive, rows, [_edges(x) for x in scores(model, sample).T])
     # If fewer than k rows differ from the rest, the median of any 2k - 1 is the rest's value.
     first = rows.take(np.arange(min(n_rows, 2 * FEWEST_SUMMARISED - 1)))
-    usual = np.median(dense(profiled(model, first)), axis=0)
+    usual = np.median(dense(_summarised(model, first)), axis=0)
     blocks = np.array(rows.in_blocks(partial(_unusual_rows, model, usual)))
     unusual, not_binary = blocks[:, :2].sum(axis=0)
     furthest = np.maximum(profile.means - blocks[:, 2], blocks[:, 3] - profile.means).max(axis=0)
@@ -188,12 +174,13 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
         means = np.where(exact, means, _rounded(means, scales, n_rows))
         sds = np.where(exact, sds, np.exp(_rounded(np.log(sds), 1.0, counts)))
     largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
+    parts = _parts(model, terms, rows, profile, exact, withheld, scales) if model.is_linear else ()
     return profile._replace(
         means=np.where(withheld, np.nan, means),
         sds=np.where(withheld, np.nan, sds),
         largest_spread=float(largest),
         levels=list(map(_with_rare_levels_pooled, profile.levels)),
-        parts=tuple(_parts(model, terms, rows, profile, exact, withheld, scales)),
+        parts=tuple(parts),
         tails=_tails(model, sample, profile.sds, withheld | exact),
         ranges=private_ranges(model, rows, FEWEST_SUMMARISED),
     )
@@ -237,7 +224,7 @@ def _tails(model: Scorer, sample: Design, sds: Array, skipped: Array) -> dict[st
     down and at most 32. Columns with a ratio below 2 are left out.
     """
     used = np.flatnonzero(~skipped)[:ROWS_SAMPLED]
-    cells = dense(profiled(model, sample)[:, used])
+    cells = dense(_summarised(model, sample)[:, used])
     typical = abs(cells - np.median(cells, axis=0)).mean(axis=0)
     ratios = np.floor(sds[used] / np.maximum(typical, sds[used] / 32))
     return {str(at): ratio for at, ratio in zip(used, ratios.tolist(), strict=True) if ratio > 1}
@@ -255,14 +242,16 @@ def _parts(
     """Yield each term with its average. The averages are rounded if they could give a row away."""
     outputs, width = model.slopes.shape
     parts = [(name, columns, model.slopes[:, columns]) for name, columns in terms.items()]
-    if model.columns.offset is None:
-        parts.append((model.columns.offset_names[0], width + np.arange(outputs), np.eye(outputs)))
+    if model.linear.columns.offset is None:
+        parts.append(
+            (model.linear.columns.offset_names[0], width + np.arange(outputs), np.eye(outputs))
+        )
     # The exact means are saved too, so they can be taken out of the averages, or set against them.
     secret = [(x[~exact[x]], slopes[:, ~exact[x]]) for _, x, slopes in parts if not exact[x].all()]
     public = np.flatnonzero(exact & ~withheld & (profile.sds > 0))
     exposed = len(rows) > MOST_SEARCHED_ROWS or len(secret) + len(public) > MOST_SEARCHED_TERMS
     if secret and not exposed:
-        cells = profiled(model, rows.take(np.arange(len(rows))))
+        cells = _summarised(model, rows.take(np.arange(len(rows))))
         values = [cells[:, x] @ slopes.T for x, slopes in secret]
         exposed = _isolates_few_rows(np.hstack([*values, dense(cells[:, public])]))
     for name, columns, slopes in parts:
@@ -299,7 +288,7 @@ def _unusual_rows(model: Scorer, usual: Array, design: Design) -> list[Array]:
     They are the number of rows without its usual value, the number that are neither 0 nor 1, its
     least value and its greatest.
     """
-    matrix = profiled(model, design)
+    matrix = _summarised(model, design)
     counts, others = np.asarray((matrix != 0).sum(axis=0)), np.flatnonzero(usual)
     not_binary = counts - np.asarray((matrix == 1).sum(axis=0))
     counts[others] = (~np.isclose(dense(matrix[:, others]), usual[others], 1e-9, 0)).sum(axis=0)

@@ -5,17 +5,15 @@ saturating term levels off. So the spread of a row's predictor cannot alone tell
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, dense
+from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Apply, Evaluation, Expression, Input, Lookup, PythonCall, walk
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.table import absent_inputs, read_columns
 from pmdepth.model.terms import Terms
 
 #: The margin on each side of an input's range, and the finest rounding, as shares of that range.
@@ -36,7 +34,7 @@ MOST_RANGES = 1_000
 def outside_ranges(model: Scorer, design: Design, ranges: Mapping[str, Sequence[float]]) -> Array:
     """Mark the rows on which some input lies outside its (low, high) range."""
     outside = np.zeros(len(design), bool)
-    for name, values in _input_values(model, design, ranges).items():
+    for name, values in model.predictor.numbers(design, ranges).items():
         outside |= (values < ranges[name][0]) | (values > ranges[name][1])
     return outside
 
@@ -47,10 +45,9 @@ def private_ranges(model: Scorer, rows: Any, fewest: int) -> dict[str, tuple[flo
     The ends are rounded outwards, the more coarsely the further the most extreme row is from the
     ``fewest``-th. An input has no range if fewer rows than that differ from the rest.
     """
-    terms = model.terms or Terms.of_columns(model.on_design().columns)
-    parts = list(_parts_with_coefficients(terms))
-    of_graph = {} if model.terms else _graph_inputs(model, rows.take(np.arange(1)))
-    names = dict.fromkeys(list(dict.fromkeys([*of_graph, *_inputs(parts)]))[:MOST_RANGES])
+    parts = list(_parts_with_coefficients(model.terms)) if model.terms else []
+    plain = {} if model.terms else model.predictor.numbers(rows.take(np.arange(1)))
+    names = dict.fromkeys(list(dict.fromkeys([*plain, *_inputs(parts)]))[:MOST_RANGES])
     blocks = rows.in_blocks(partial(_extremes, model, names, fewest))
     ends = {
         name: _both_ends(np.concatenate([x[name] for x in blocks]), fewest) for name in blocks[0]
@@ -73,45 +70,8 @@ def private_ranges(model: Scorer, rows: Any, fewest: int) -> dict[str, tuple[flo
     return {name: (float(x[0]), float(x[1])) for name, x in ranges.items() if np.isfinite(x).all()}
 
 
-def _input_values(model: Scorer, design: Design, names: Collection[str]) -> dict[str, Array]:
-    """Return those of the named inputs that the rows have as design columns, or as numbers."""
-    terms = model.terms
-    columns = terms.copied_inputs.items() if terms else _design_columns(model).items()
-    copied = {name: at for at, name in columns if name in names}
-    found = {}
-    if copied:
-        found = dict(zip(copied, dense(design.matrix[:, list(copied.values())]).T, strict=True))
-    if not (others := [name for name in names if name not in copied]):
-        return found
-    if terms is None:
-        return found | {
-            name: x for name, x in _graph_inputs(model, design).items() if name in names
-        }
-    table = {name: x for name, x in design.inputs().items() if name not in terms.fixed}
-    if not table.keys() >= set(others) and not absent_inputs(terms, table):
-        table = dict(read_columns(terms, table)[0])  # A PyMC model's own rows may be a matrix.
-    for name in (x for x in others if x in table):
-        with suppress(TypeError, ValueError):  # A function in Python may take text.
-            found[name] = np.asarray(table[name], float).reshape(len(design))
-    return found
-
-
-def _design_columns(model: Scorer) -> dict[int, str]:
-    return dict(enumerate(model.on_design().columns.names, model.columns.constant))
-
-
-def _graph_inputs(model: Scorer, design: Design) -> dict[str, Array]:
-    """Return the numbers that a PyMC model without terms reads. A matrix gives each column."""
-    table, found = design.table or {}, dict[str, Array]()
-    for name in (x for x in model.inputs if x in table):
-        with suppress(TypeError, ValueError):  # A column of labels has no range.
-            each = np.asarray(table[name][design.positions], float).reshape(len(design), -1).T
-            found |= {name if len(each) == 1 else f"{name}[{at}]": x for at, x in enumerate(each)}
-    return found
-
-
 def _extremes(model: Scorer, names: Collection[str], count: int, rows: Design) -> dict[str, Array]:
-    each = _input_values(model, rows, names)
+    each = model.predictor.numbers(rows, names)
     return {name: _both_ends(x[~rows.blank], count) for name, x in each.items()}
 
 

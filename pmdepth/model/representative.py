@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, chunks
-from pmdepth.core.layout import Layout
+from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.families import POLE_TIE
 from pmdepth.model.ranges import outside_ranges
 from pmdepth.model.registry import HURDLE
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.terms import Terms
 
 #: A row is unfamiliar if the posterior standard deviation of its linear predictor, its *spread*,
 #: exceeds the largest among the fit's rows by more than this relative tolerance.
@@ -46,7 +43,7 @@ class RowProfile(NamedTuple):
     #: The share of the rows that is "contested", "unfamiliar" and so on, by name.
     shares: dict[str, float]
     #: The mean and standard deviation of each design column, offset and pooled covariate, as
-    #: `profiles.profiled` lists them. They are NaN where they could reveal a row.
+    #: `Predictor.summarised` lists them. They are NaN where they could reveal a row.
     means: Array
     sds: Array
     #: The largest posterior standard deviation of any row's linear predictor.
@@ -64,6 +61,8 @@ class RowProfile(NamedTuple):
     parameters: Mapping[str, RowProfile] = {}
     #: By name, the (low, high) values of an input beyond which a row is unfamiliar.
     ranges: Mapping[str, Sequence[float]] = {}
+    #: The inputs that `means` and `sds` describe, if the predictor has no design columns.
+    inputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +72,16 @@ class RepresentativeDraws:
     #: The (draws, coefficients) values, and their weights, which sum to 1.
     vectors: Array
     weights: Array
+    #: The mean of the whole posterior.
+    mean: Array
     #: Each draw's value of the response's other parameters, such as sigma.
     auxiliary: dict[str, Array] = field(default_factory=dict)
     #: Whether the observed response was "censored" or "truncated".
     bounds: str | None = None
-    #: The mean of the whole posterior. A file of format version 2 has none.
-    mean: Array | None = None
+    #: Whether a linear predictor adjusts them to `mean`: see `averaged` and `slopes_of_draws`.
+    adjusted: bool = True
+    #: Whether they use the terms that a small model's own coefficients have dropped.
+    use_all_terms: bool = False
     #: Posterior means use only this many of the first draws; None for all. See `averaged`.
     n_averaged: int | None = None
     #: The averages' worst error on the rows that were checked: in probability, or for a regression
@@ -86,7 +89,7 @@ class RepresentativeDraws:
     error: float = 0.0
     #: A summary of the fit's rows. It is None only while it is being worked out.
     profile: RowProfile | None = None
-    #: Whether `slopes` shifts the draws so that their mean is `mean`.
+    #: Whether a linear predictor shifts the draws so that their mean is `mean`.
     recentred: bool = False
     #: The other parameters that are linear predictors. In ``vectors`` they follow the main one.
     parameters: dict[str, Scorer] = field(default_factory=dict)
@@ -109,7 +112,7 @@ class RepresentativeDraws:
 
     def with_parameters(self, names: Collection[str] = ()) -> RepresentativeDraws:
         """Keep the main coefficients, and those of the named `parameters`."""
-        if self.mean is None or all(name in names for name in self.parameters):
+        if all(name in names for name in self.parameters):
             return self
         sizes = [len(x.vector) for x in self.parameters.values()]
         wanted = [True, *(name in names for name in self.parameters)]
@@ -122,18 +125,18 @@ class RepresentativeDraws:
         model, both = self.parameters[name], self.with_parameters([name])
         own = slice(-len(model.vector), None)
         profile = self.profile and self.profile.parameters[name]
-        mean = None if both.mean is None else both.mean[own]
-        draws = RepresentativeDraws(both.vectors[:, own], self.weights, mean=mean, profile=profile)
+        vectors, mean = both.vectors[:, own], both.mean[own]
+        draws = RepresentativeDraws(vectors, self.weights, mean, profile=profile)
         return Predictive(model, draws)
 
     @property
     def averaged(self) -> RepresentativeDraws:
         """The draws over which every probability, expected value and cost is averaged.
 
-        They are shifted to have the posterior's mean. The part of an average that is linear in the
-        coefficients is then exact, and only the rest depends on which draws were chosen.
+        A linear predictor shifts them to have the posterior's mean. The part of an average that is
+        linear in the coefficients is then exact, and only the rest depends on which were chosen.
         """
-        if self.mean is None:
+        if not self.adjusted:
             return self
         first, count = slice(self.n_averaged), len(self.weights[: self.n_averaged])
         weights = self.weights if count == len(self.weights) else None
@@ -151,43 +154,9 @@ class RepresentativeDraws:
 
     def in_single_precision(self) -> RepresentativeDraws:
         """Round each draw's deviation from the mean, which halves its size in a file."""
-        assert self.mean is not None
         with np.errstate(over="ignore"):
             deviations = (self.vectors - self.mean).astype(np.float32)
         return replace(self, vectors=self.mean + deviations)
-
-    def slopes(self, layout: Layout, terms: Terms | None) -> Array:
-        """Return the (draws, outputs, columns) slopes, with extra columns for unseen groups."""
-        slopes = np.array([layout.slopes(vector) for vector in self.vectors])
-        mean = None if self.mean is None else layout.slopes(self.mean)
-        if terms is not None and terms.averages.shape[0]:
-            slopes = np.concatenate([slopes, *_of_unseen_groups(terms, slopes, mean)], axis=2)
-        if self.recentred and mean is not None:
-            mean = mean if terms is None else terms.with_averages(mean)
-            slopes += mean - np.tensordot(self.weights, slopes, 1)
-        return slopes
-
-
-def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array | None) -> Iterator[Array]:
-    """Yield the (draws, outputs, columns) slopes that each term has for an unseen group.
-
-    Each draw borrows the coefficient of one known group, so an unseen group varies as the known
-    ones do. Terms on the same groups borrow from the same one. The groups are sorted by their
-    ``mean`` coefficient and picked at even steps, so that even a few draws cover their range.
-    """
-    chosen: dict[str, Array] = {}
-    for term in (x for x, _, _ in terms.flat_tables if x.n_groups):
-        names = repr([factor.name for factor in term.factors if factor.is_group])
-        columns, weights = term.by_group()
-        if names not in chosen:
-            order = np.random.default_rng(zlib.crc32(names.encode())).permutation(len(slopes))
-            chosen[names] = ((order + 0.5) * term.n_groups / len(slopes)).astype(int)
-            if mean is not None:
-                effects = (mean[-1, columns] * weights).sum(axis=0)
-                chosen[names] = effects.argsort(kind="stable")[chosen[names]]
-        columns, weights = columns[:, chosen[names]].T, weights[:, chosen[names]].T
-        every = np.arange(len(slopes))[:, None]
-        yield np.moveaxis(slopes[every, :, columns] * weights[..., None], 1, 2)
 
 
 class Predictive:
@@ -208,29 +177,9 @@ class Predictive:
         return Predictive(self.model, self.draws.averaged, self.decides)
 
     @cached_property
-    def _slopes(self) -> Array:
-        """The (columns, draws x outputs) slopes."""
-        slopes = self.draws.slopes(self.model.columns.layout, self.model.terms)
-        return np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
-
-    def slope_sds(self) -> Array:
-        """Return the posterior standard deviation of each column's most uncertain slope."""
-        weights = self.draws.weights
-        slopes = self._slopes.reshape(len(self._slopes), len(weights), -1)
-        # Subtracting one draw first gives a fixed coefficient a variance of exactly zero.
-        parts = (slopes[x] - slopes[x, :1] for x in chunks(len(slopes), slopes[0].size))
-        variances = np.concatenate([weights @ x**2 - (weights @ x) ** 2 for x in parts])
-        return np.sqrt(variances.max(axis=1).clip(min=0))
-
-    def predictors(self, design: Design) -> Iterator[Array]:
-        """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
-        slopes = self._slopes[: design.matrix.shape[1]]
-        for part in chunks(len(design.offset), slopes.shape[1], 2**17):
-            eta = design.matrix[part] @ slopes
-            eta = eta.reshape(-1, len(self.draws.weights), design.offset.shape[1])
-            if design.offset[part].any():
-                eta += design.offset[part, None]
-            yield eta
+    def predictors(self) -> Callable[[Design], Iterator[Array]]:
+        """The function that yields the (rows, draws, outputs) values of consecutive rows."""
+        return self.model.predictor.at_draws(self.draws)
 
     def responses(self, eta: Array) -> Array:
         """Return each draw's class probabilities, or its expected response, on a last axis."""
@@ -274,13 +223,13 @@ class Predictive:
     def _others(self, eta: Array) -> dict[str, Array]:
         """Return the other parameters, in a shape that broadcasts against the main predictor."""
         found = {name: values[:, None] for name, values in self.draws.auxiliary.items()}
-        for at, (name, own) in enumerate(self.model.parameters.items(), 1):
+        for at, (name, own) in enumerate(self.model.predictor.parameters.items(), 1):
             found[name] = own.inverse_link(eta[..., at, None])
         return found
 
     def _main(self, eta: Array) -> Array:
         """Leave out the predictors of other parameters."""
-        return eta[..., :1] if self.model.parameters else eta
+        return eta[..., :1] if self.model.predictor.parameters else eta
 
     def votes(self, eta: Array) -> Array:
         """Return the (rows, classes) share of the draws that predicts each class."""

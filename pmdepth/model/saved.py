@@ -21,6 +21,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.earlier import migrated
 from pmdepth.model.families import Family
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.representative import Part, RepresentativeDraws, RowProfile
 from pmdepth.model.saved_terms import (
     decode_classes,
@@ -151,15 +152,14 @@ def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def encode_model(model: Scorer, draws: RepresentativeDraws | None) -> dict[str, Any]:
     """Return the fields that hold a linear model and its draws."""
     fields, others = _encode_scorer(model), {} if draws is None else draws.parameters
-    fields["parameters"] = [
-        {"name": name, **_encode_scorer(x.without_row_labels())} for name, x in others.items()
-    ]
+    fields["parameters"] = [{"name": name, **_encode_scorer(x)} for name, x in others.items()]
     return fields | ({"draws": None} if draws is None else _encode_draws(draws))
 
 
-def _encode_scorer(model: Scorer) -> dict[str, Any]:
+def _encode_scorer(scorer: Scorer) -> dict[str, Any]:
+    model = scorer.linear.without_row_labels()
     names, columns, layout = model.coefficients, model.columns, model.columns.layout
-    terms = zip(names.labels, model.vector, layout.columns, layout.loadings, strict=True)
+    terms = zip(names.labels, scorer.vector, layout.columns, layout.loadings, strict=True)
     further = [
         {"columns": x.columns.tolist(), "loadings": (x.loadings + 0.0).tolist()}
         for x in layout.further
@@ -168,8 +168,8 @@ def _encode_scorer(model: Scorer) -> dict[str, Any]:
     return {
         "family": model.family.name,
         "link": model.family.link,
-        "threshold": model.threshold,
-        "temperature": model.temperature,
+        "threshold": scorer.threshold,
+        "temperature": scorer.temperature,
         "classes": classes,
         "class_type": class_type,
         "columns": list(columns.names),
@@ -222,24 +222,26 @@ def decode_scorer(content: dict[str, Any]) -> Scorer:
         {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
         content.get("formulas", {}),
     )
-    return Scorer(
-        np.array([term["value"] for term in terms], dtype=float),
+    predictor = LinearPredictor(
         names,
-        columns,
         Family.named(content["family"], content["link"]),
         content["classes"] and decode_classes(content["classes"], content["class_type"]),
-        content["threshold"],
-        content["temperature"],
-        None if content["terms"] is None else decode_terms(content, columns.width),
-        kept_terms=None if content["kept_terms"] is None else tuple(content["kept_terms"]),
-        dropped=tuple(int(at) + constant for at in content["dropped_columns"]),
+        columns,
     )
+    if content["terms"] is not None:
+        predictor = predictor.translated(decode_terms(content, columns.width))
+    kept = None if content["kept_terms"] is None else tuple(content["kept_terms"])
+    predictor = predictor.keeping(
+        kept, tuple(int(x) + constant for x in content["dropped_columns"])
+    )
+    vector = np.array([term["value"] for term in terms], dtype=float)
+    return Scorer(predictor, vector, content["threshold"], content["temperature"])
 
 
 def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
     assert draws.profile is not None
     values = draws.vectors.astype("<f8", copy=False)
-    if draws.mean is not None and np.array_equal(draws.in_single_precision().vectors, values):
+    if draws.adjusted and np.array_equal(draws.in_single_precision().vectors, values):
         values = (values - draws.mean).astype("<f4")
     return {
         # The error is that of one row, so its digits are not all written.
@@ -253,7 +255,9 @@ def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
             "count": len(values),
             "averaged": draws.n_averaged,
             "weights": draws.weights.tolist() if np.ptp(draws.weights) else None,
-            "mean": None if draws.mean is None else draws.mean.tolist(),
+            "mean": draws.mean.tolist(),
+            "adjusted": draws.adjusted,
+            "use_all_terms": draws.use_all_terms,
             "type": values.dtype.name,
             "values": base64.b64encode(values.tobytes()).decode(),
         },
@@ -267,13 +271,15 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
     count = int(draws["count"])
     kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
     values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
-    mean = None if draws["mean"] is None else np.array(draws["mean"], float)
+    mean = np.array(draws["mean"], float)
     return RepresentativeDraws(
         mean + values if draws["type"] == "float32" else values,
         np.array(draws["weights"] or [1 / count] * count, float),
+        mean,
         {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
         content["bounds"],
-        mean,
+        bool(draws["adjusted"]),
+        bool(draws["use_all_terms"]),
         draws["averaged"] and int(draws["averaged"]),
         float(content["draws_error"]),
         _decode_profile(content["profile"]),
@@ -284,7 +290,10 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
 
 
 def _encode_profile(profile: RowProfile) -> dict[str, Any]:
-    return profile._asdict() | {
+    fields = profile._asdict()
+    if not profile.inputs:
+        del fields["inputs"]
+    return fields | {
         "means": [None if np.isnan(x) else x for x in profile.means.tolist()],
         "sds": [None if np.isnan(x) else x for x in profile.sds.tolist()],
         "parts": profile.parts and [part._asdict() for part in profile.parts],

@@ -18,7 +18,9 @@ from pmdepth.diagnostics.table import COLUMNS, shown
 from pmdepth.display import as_html
 from pmdepth.fit.result import PredicateMedian
 from pmdepth.messages import listed
+from pmdepth.model.base import scoring_of
 from pmdepth.model.saved import File, write_whole
+from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.delta import plot_delta
@@ -131,8 +133,8 @@ def _saved_file(
     fit: PredicateMedian, draws: int | None, metadata: Mapping[str, Any] | None
 ) -> dict[str, str]:
     """Describe the file that `save` writes, or say why there is none."""
-    model = fit._own_inputs
-    if (reason := model.untranslated or (model.terms and model.terms.leak)) is not None:
+    model = scoring_of(fit).scorer
+    if (reason := model.predictor.untranslated or (model.terms and model.terms.leak)) is not None:
         return {"Saved file": f"This model cannot be saved with its terms, because {reason}."}
     fit.save(file := io.BytesIO(), draws=draws, metadata=metadata)
     content = json.loads(text := file.getvalue())
@@ -144,6 +146,12 @@ def _saved_file(
     }
 
 
+def _parameters(fit: PredicateMedian) -> dict[str, Scorer]:
+    """Return the other parameters of the response that are saved as linear predictors."""
+    draws = scoring_of(fit).draws
+    return {} if draws is None else draws.parameters
+
+
 def _terms(fit: PredicateMedian) -> dict[str, str]:
     def of(data: ModelData, kept: Sequence[str] | None = None) -> str:
         terms = [
@@ -152,13 +160,13 @@ def _terms(fit: PredicateMedian) -> dict[str, str]:
             if kept is None or name in kept
         ]
         if data.columns.offset is None or any(data.columns.offset):
-            own = data.scorer.terms or Terms.of_columns(data.columns)
+            own = data.linear.terms or Terms.of_columns(data.columns)
             inputs = Terms((), own.offsets, 0).inputs
             terms.append(f"an offset from {listed(inputs)}" if inputs else "a constant offset")
         return ", ".join(terms) or "none"
 
     facts = {"Terms besides an intercept": of(fit._data, fit.terms)}
-    facts |= {f"Terms of {name}": of(fit._data.parameters[name]) for name in fit._draws.parameters}
+    facts |= {f"Terms of {name}": of(fit._data.parameters[name]) for name in _parameters(fit)}
     if fit.classes is not None:
         facts["Classes, in order"] = listed(fit.classes, MAX_UNFOLDED)
     return facts
@@ -167,7 +175,7 @@ def _terms(fit: PredicateMedian) -> dict[str, str]:
 def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
     """Summarise the other parameters of the response whose draws are saved."""
     data, draws = fit._data, dict[str, Any]()
-    for name in fit._draws.parameters:
+    for name in _parameters(fit):
         own = data.parameters[name]
         draws |= dict(zip(own.shown_labels, np.moveaxis(own.draws, 2, 0), strict=True))
     draws |= {name: x for name, x in data.auxiliary.items() if np.ptp(x)}
@@ -180,7 +188,8 @@ def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
 def _inputs(fit: PredicateMedian) -> str:
     """Return HTML that lists the inputs that new rows need: the numbers, then factors' levels."""
     names, facts = dict[str, None](), {}
-    for model in (fit._own_inputs, *fit._draws.parameters.values()):
+    scoring = scoring_of(fit)
+    for model in (x.linear for x in (scoring.scorer, *_parameters(fit).values())):
         terms = model.without_row_labels().terms or Terms.of_columns(model.columns)
         names |= dict.fromkeys(model.inputs or terms.inputs)
         for factor in (x for x in terms.factors if isinstance(x.source, str)):
@@ -210,7 +219,7 @@ def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
     parts = {x: np.arange(len(table))[part] for x, part in fit._data.coefficients.slices.items()}
     sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
     # The plot would show the labels of single rows, so their effects are only in a table.
-    of_rows, dims = dict(fit._data.columns.row_labels.dims), fit._data.coefficients.dims
+    of_rows, dims = dict(fit._data.row_labels.dims), fit._data.coefficients.dims
     fits = sizes[[x for x in sizes.index if of_rows.keys().isdisjoint(dims[x])]].cumsum()
     if small := [name for name in parts if fits.get(name, np.inf) <= MAX_UNFOLDED]:
         yield as_html((), table.iloc[np.concatenate([parts[name] for name in small])], (), None)

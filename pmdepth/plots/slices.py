@@ -22,7 +22,7 @@ from pmdepth.fit.problem import Problem
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Constant
-from pmdepth.model.rows import RowOptions, read_sample
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import absent_inputs, read_columns
 from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.model_data import ModelData
@@ -88,7 +88,7 @@ class ModelInputs:
 
     @classmethod
     def of(cls, data: ModelData) -> ModelInputs:
-        terms = data.scorer.terms
+        terms = data.linear.terms
         (table,) = data.design.select(np.arange(1)).in_blocks(Design.inputs)
         if terms is not None and not terms.only_copy_inputs and not absent_inputs(terms, table):
             factors = [
@@ -311,8 +311,8 @@ class Slice:
 def _outputs(problem: Problem, terms: Terms, columns: dict[str, Any], size: int) -> Predicates:
     """Return what ``terms`` add to the linear predictors, with NaN where they are undefined."""
     table = {name: np.broadcast_to(values, size) for name, values in columns.items()}
-    model = replace(problem.data.scorer, terms=terms, through_model=None)
-    design = read_sample(model, table, RowOptions(new_groups="population", errors="coerce"))
+    model = problem.data.linear.translated(terms)
+    design = model.read_sample(table, RowOptions(new_groups="population", errors="coerce"))
     return problem.outputs(design.whole or design)
 
 

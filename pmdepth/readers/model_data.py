@@ -15,20 +15,22 @@ import xarray as xr
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
+from pmdepth.model.base import Model, scoring_of
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.columns import Columns
+from pmdepth.model.columns import Columns, RowLabels
 from pmdepth.model.dask import LazyDesign
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.families import Family
 from pmdepth.model.labels import is_default, without_labels
-from pmdepth.model.linear_model import LinearModel
+from pmdepth.model.linear_predictor import LinearPredictor, require_linear
 from pmdepth.model.outcomes import by_class, read_class_counts, read_outcomes
+from pmdepth.model.predictor import Predictor
 from pmdepth.model.registry import GENERIC
-from pmdepth.model.rows import RowOptions, columns_last, read_sample
-from pmdepth.model.scorer import RowReader, Scorer
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import has_row_labels
 from pmdepth.model.terms import Terms
+from pmdepth.model.translation import LazyTranslation, RowReader, Translation
 from pmdepth.readers.other_models import OtherModel, model_of
 from pmdepth.readers.points import as_vector, outside, point_values
 from pmdepth.readers.traces import Trace
@@ -59,7 +61,7 @@ class Optimum(NamedTuple):
     variables: Mapping[str, Any] = {}
 
 
-class Model(Protocol):
+class SampledModel(Protocol):
     """What a PyMC or Bambi model adds to its draws. It holds its data as they were when read."""
 
     @property
@@ -69,20 +71,6 @@ class Model(Protocol):
     @property
     def labels_rows(self) -> bool:
         """Whether the training rows have labels, by which a response can be matched to them."""
-
-    @property
-    def formula_terms(self) -> Mapping[str, str]:
-        """The formula's name for each variable that holds a term's coefficients, if it has one."""
-
-    def terms(self) -> Terms | None:
-        """Translate the design into terms; None if the model's rows are its design columns.
-
-        Raises `NotTranslatableError`, whose message follows "because", if there is no translation.
-        """
-
-    @property
-    def row_reader(self) -> RowReader | None:
-        """The model's own reader for the rows that its terms cannot read, if it has one."""
 
     def trials(self, design: Design) -> Array | None:
         """Return the binomial trials of some rows, if their columns give them."""
@@ -106,6 +94,39 @@ class Model(Protocol):
         """
 
 
+class TranslatableModel(Protocol):
+    """What a PyMC or Bambi model adds to a linear predictor."""
+
+    def terms(self) -> Terms | None:
+        """Translate the design into terms; None if the model's rows are its design columns.
+
+        Raises `NotTranslatableError`, whose message follows "because", if there is no translation.
+        """
+
+    @property
+    def row_reader(self) -> RowReader | None:
+        """The model's own reader for the rows that its terms cannot read, if it has one."""
+
+
+def translation_of(model: TranslatableModel) -> LazyTranslation:
+    """Return the ways in which a model reads rows. Its terms are translated on first use."""
+    return LazyTranslation(partial(_translate, model))
+
+
+def _translate(model: TranslatableModel) -> Translation:
+    reader = model.row_reader
+    try:
+        with PYTENSOR_LOCK:
+            terms = model.terms()
+    except NotTranslatableError as reason:
+        return Translation(None, str(reason), reader)
+    if terms is None:
+        return Translation()
+    names = dict.fromkeys(call.name for call in terms.python_calls)
+    needs_python = f"only Python can work out {listed(names)}" if names else None
+    return Translation(terms, needs_python, reader if terms.fixed else None)
+
+
 class LabelledRows(NamedTuple):
     """Rows with their response, as `read_outcomes` gives it."""
 
@@ -118,19 +139,16 @@ class LabelledRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ModelData:
-    """A posterior over linear models, and the rows on which they are compared."""
+    """A posterior over a predictor's parameters, and the rows on which they are compared."""
 
     #: Of shape (chain, draw, coefficient).
     draws: Array
-    coefficients: Coefficients
-    columns: Columns
-    family: Family
-    classes: Array | None
+    predictor: Predictor
     #: The rows. If Dask holds them this is a `LazyDesign`, which has no `matrix`.
     design: Design
     #: Rows with a known response. They need not be those of ``design``.
     labelled: LabelledRows | None = None
-    model: Model | None = None
+    model: SampledModel | None = None
     #: Of shape (chain, draw); None for equal weights.
     weights: Array | None = None
     #: A MAP that the user passed.
@@ -148,41 +166,54 @@ class ModelData:
     parameters: Mapping[str, ModelData] = field(default_factory=dict)
     #: If the response has bounds, the family ignores them, and only ``y=`` gives labelled rows.
     bounds: Literal["censored", "truncated"] | None = None
-    #: Whether new rows are design columns, whatever the model was given.
-    on_design: bool = False
     #: How unseen groups among the rows were read. Another model must read them likewise.
     new_groups: str = "error"
+    #: A formula's name for each variable that holds a term's coefficients.
+    formula_terms: Mapping[str, str] = field(default_factory=dict)
     #: The draws of all the trace's variables, if there was a trace.
     posterior: xr.Dataset | None = None
 
-    @cached_property
-    def scorer(self) -> Scorer:
-        """A model that reads rows, with coefficients of 0. The terms are translated here, once."""
-        zeros = np.zeros(self.coefficients.size)
-        plain = Scorer(zeros, self.coefficients, self.columns, self.family, self.classes, 0.5)
-        if self.model is None or self.on_design:
-            return plain
-        plain = replace(plain, through_model=self.model.row_reader)
-        try:
-            with PYTENSOR_LOCK:
-                terms = self.model.terms()
-        except NotTranslatableError as reason:
-            return replace(plain, untranslated=str(reason))
-        if terms is None or not terms.fixed:
-            plain = replace(plain, through_model=None)
-        if names := dict.fromkeys(call.name for call in terms.python_calls) if terms else ():
-            plain = replace(plain, untranslated=f"only Python can work out {listed(names)}")
-        return replace(plain, terms=terms)
+    @property
+    def coefficients(self) -> Coefficients:
+        return self.predictor.coefficients
+
+    @property
+    def family(self) -> Family:
+        return self.predictor.family
+
+    @property
+    def classes(self) -> Array | None:
+        return self.predictor.classes
 
     @property
     def n_outputs(self) -> int:
         """The number of values that the predictor gives each row."""
-        return self.columns.layout.outputs
+        return self.predictor.n_outputs
+
+    @property
+    def linear(self) -> LinearPredictor:
+        """The predictor, for code that needs a design. One that is not linear is refused."""
+        return require_linear(self.predictor)
+
+    @property
+    def columns(self) -> Columns:
+        """The design columns of a linear predictor."""
+        return self.linear.columns
+
+    @property
+    def row_labels(self) -> RowLabels:
+        """The coordinates of the coefficients that name single training rows."""
+        return (
+            self.columns.row_labels if isinstance(self.predictor, LinearPredictor) else RowLabels()
+        )
 
     @cached_property
     def shown_labels(self) -> list[str]:
         """The coefficients' labels, with a number for any that names a single training row."""
-        return self.columns.row_labels.numbered(self.coefficients).labels
+        return self.row_labels.numbered(self.coefficients).labels
+
+    def with_classes(self, classes: Array) -> ModelData:
+        return replace(self, predictor=replace(self.predictor, classes=classes))
 
     @cached_property
     def optimum(self) -> Optimum:
@@ -224,7 +255,7 @@ class ModelData:
 
     def design_of(self, X: Any, options: RowOptions) -> Design:
         """Return the whole design of new rows X."""
-        return read_sample(self.scorer, X, options)
+        return self.predictor.read_sample(X, options)
 
     def label(self, design: Design, y: Any, X: Any, what: str = "y") -> LabelledRows:
         """Pair the design that was read from ``X`` with the user's response."""
@@ -235,7 +266,7 @@ class ModelData:
             if X is None:
                 labelled = self.model is None or self.model.labels_rows
             else:
-                labelled = has_row_labels(columns_last(self.scorer, X))
+                labelled = has_row_labels(self.predictor.table(X))
             y = y if labelled else without_labels(y)
         if self.model is not None:
             y = self.model.recode(y, whole, trials is not None, what)
@@ -249,12 +280,13 @@ class ModelData:
         """Return the coefficients of a point: a vector, values by variable, or a fitted model."""
         if (other := model_of(point)) is not None:
             start = np.zeros(self.coefficients.size)
-            if other._scorer.coefficients.labels == self.coefficients.labels:
+            scorer = scoring_of(other).scorer
+            if scorer.predictor.coefficients.labels == self.coefficients.labels:
                 start = np.array(other.vector)
             if self.is_source_of(other):
                 return start
-            scoring = OtherModel(self.scorer, other._own_inputs, what, self.new_groups)
-            return scoring.coefficients(self.design, start)
+            rival = OtherModel(self.predictor, scorer, what, self.new_groups)
+            return rival.coefficients(self.design, start)
         point = point_values(point)
         if self.model is not None and isinstance(point, Mapping):
             names = self.coefficients
@@ -263,6 +295,6 @@ class ModelData:
                 point = self.model.coefficients(point)
         return as_vector(self.coefficients, point, what)
 
-    def is_source_of(self, model: LinearModel) -> bool:
+    def is_source_of(self, model: Model) -> bool:
         """Whether a model was fitted to this same object."""
         return getattr(model, "_data", None) is self

@@ -77,7 +77,7 @@ def counted_terms(data: ModelData) -> CountedTerms:
     blocks = data.design.in_blocks(partial(_patterns, list(by_variable.values())))
     lowest, highest, most_used = (np.array(each) for each in zip(*blocks, strict=True))
     constant = (lowest.min(axis=0) == highest.max(axis=0)) & (lowest[0] != 0)
-    formula = {} if data.model is None else data.model.formula_terms
+    formula = data.formula_terms
     free = np.arange(int(columns.constant))
     if not columns.constant and not formula:
         free = _intercept(data, names, np.flatnonzero(constant))

@@ -4,7 +4,7 @@ Such a model may have other terms, scaling or groups than the draws, so its coef
 used with their design. It scores the rows through its own terms, and is judged by those values.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array, chunks, dense, stored_width
 from pmdepth.core.blocks import BLOCK_CELLS
-from pmdepth.core.predicates import predicates_of
+from pmdepth.core.predicates import LinearPredicates
 from pmdepth.messages import listed
+from pmdepth.model.base import Model
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.labels import locate
-from pmdepth.model.linear_model import LinearModel
-from pmdepth.model.rows import RowOptions, design_table, read_rows, score_rows
+from pmdepth.model.linear_predictor import LinearPredictor
+from pmdepth.model.predictor import Predictor
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import RowTable
 from pmdepth.model.terms import Terms
@@ -29,21 +31,21 @@ SATURATED = 1e3
 ROWS_MATCHED, MATCH_TOLERANCE = 20_000, 1e-6
 
 
-def model_of(point: Any) -> LinearModel | None:
+def model_of(point: Any) -> Model | None:
     """Return the fitted model that a point is, or None if it is only values of coefficients."""
     model = getattr(point, "hypothesis", point)
-    return model if isinstance(model, LinearModel) else None
+    return model if isinstance(model, Model) else None
 
 
 @dataclass(frozen=True, eq=False)
 class OtherModel:
     """Puts another fitted model's predictions on the scale of the draws' linear predictor.
 
-    ``own`` is the model of the draws, ``other`` is the fitted one, and errors call it ``what``.
+    ``own`` is the draws' predictor, ``other`` is the fitted model, and errors call it ``what``.
     It decides at its own threshold, unless ``imposed_threshold`` gives another.
     """
 
-    own: Scorer
+    own: Predictor
     other: Scorer
     what: str
     new_groups: str = "error"
@@ -51,8 +53,8 @@ class OtherModel:
 
     def __post_init__(self) -> None:
         ours, theirs = (
-            (x.classes is None, x.family.ordered, x.family.unordered, len(x.slopes))
-            for x in (self.own, self.other)
+            (x.classes is None, x.family.ordered, x.family.unordered, x.n_outputs)
+            for x in (self.own, self.other.predictor)
         )
         if ours != theirs:
             raise ValueError(
@@ -93,13 +95,14 @@ class OtherModel:
         step = len(design) // ROWS_MATCHED + 1
         rows = design.take(np.arange(0, len(design), step))
         rows = rows.take(np.isfinite(rows.offset[:, 0]))
-        layout = self.own.columns.layout
-        contrasts = self.own.family.contrasts(layout.outputs)
-        gaps = predicates_of(layout, rows.matrix, rows.offset - self.outputs(rows), contrasts)
+        contrasts = self.own.family.contrasts(self.own.n_outputs)
+        gaps = self.own.predicates(
+            replace(rows, offset=rows.offset - self.outputs(rows)), contrasts
+        )
         slack = MATCH_TOLERANCE * np.abs(gaps.offset).max()
-        if np.abs(gaps.at(start)).max() > slack:
+        if isinstance(gaps, LinearPredicates) and np.abs(gaps.at(start)).max() > slack:
             start = start - np.linalg.lstsq(dense(gaps.matrix), gaps.at(start), rcond=None)[0]
-        if np.abs(gaps.at(start)).max() > slack:
+        if not np.abs(gaps.at(start)).max() <= slack:
             raise ValueError(
                 f"{self.what} has other terms than these draws, and no values of their "
                 "coefficients predict as it does. Pass it in points= to compare or plot_votes."
@@ -130,25 +133,28 @@ class OtherModel:
 
     def _own_outputs(self, design: Design) -> Array:
         """Return the other model's own predictor, from whichever form of the rows it reads."""
-        own, other, offset = self.own, self.other, None
+        own, other, offset = self.own, self.other.predictor, None
         table: Any = design.inputs()
-        if own.terms is not None:
-            table = _as_labelled(own.terms, other.terms, table)
-        if not own.inputs or not other.inputs:
-            made = design_table(own, design)
-            names = list(own.on_design().columns.names)
-            if not other.inputs and other.columns.offset is None:
+        # These are the other model's design columns, if those are what it reads.
+        columns = other.columns if isinstance(other, LinearPredictor) and not other.inputs else None
+        if isinstance(own, LinearPredictor) and own.terms is not None:
+            table = _as_labelled(own.terms, self.other.terms, table)
+        if isinstance(own, LinearPredictor) and (columns or not own.inputs):
+            made, names = own.design_table(design), list(own.design_columns.names)
+            if columns and columns.offset is None:
                 offset = design.offset
-            if not other.inputs and not other.columns.by_name:
+            if columns and not columns.by_name:
                 return self._scored(made[names], offset)
             table |= {name: made[name].to_numpy() for name in names}
-        if other.through_model is None or other.terms is not None:
+        elif columns and not columns.by_name:
+            return self._scored(np.column_stack(list(own.numbers(design).values())), None)
+        if isinstance(other, LinearPredictor) and (other.terms or not other.through_model):
             table = pd.DataFrame({x: y for x, y in table.items() if y.ndim == 1}, design.index)
         return self._scored(table, offset)
 
     def _scored(self, X: Any, offset: Array | None) -> Array:
-        rows = read_rows(self.other, X, RowOptions(offset, self.new_groups))
-        return score_rows(self.other, rows, self.other.outputs, coerce=False)
+        rows = self.other.predictor.read(X, RowOptions(offset, self.new_groups))
+        return self.other.predictor.score(rows, self.other.outputs, coerce=False)
 
 
 def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptio
         return read_without_model(trace, data, X, options)
     found = _read_model(trace, model, options)
     if options.classes is not None and found.classes is not None:
-        found = replace(found, classes=read_classes(options.classes, len(found.classes)))
+        found = found.with_classes(read_classes(options.classes, len(found.classes)))
     if X is not None:
         return replace(found, design=found.design_of(X, options.of_rows))
     if options.offset is not None:

@@ -19,10 +19,9 @@ from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
 from pmdepth.model.labels import as_index, is_counting, is_default, is_invented, match
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES
-from pmdepth.model.rows import read_sample
-from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import Frame, as_table, upright
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, flatten, select, size_of
@@ -172,8 +171,8 @@ def _read_variables(
     dims = (str(X.dims[1]),) if isinstance(X, xr.DataArray) and X.ndim == 2 else ()
     offsets = level and level * outputs
     columns = Columns(names, named, bool(constants), layout, offsets, offset_names, dims)
-    reader = Scorer(np.zeros(coefficients.size), coefficients, columns, family, labels, 0.5)
-    return ModelData(draws, coefficients, columns, family, labels, read_sample(reader, X, rows))
+    predictor = LinearPredictor(coefficients, family, labels, columns)
+    return ModelData(draws, predictor, predictor.read_sample(X, rows))
 
 
 def column_names(

@@ -30,6 +30,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import read_design
 from pmdepth.model.families import Family
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.points import as_vector
 from pmdepth.votes.kernels import CheckedKernel, GaussianKernel, Kernel, KernelFeatures, KernelRule
@@ -85,7 +86,8 @@ class LinearSearch:
 
     def _rule(self, vector: Array, temperature: float, what: str) -> Candidate:
         columns, classes = _columns(self.problem, self.intercept), self.problem.votes.classes
-        model = Scorer(vector, self._coefficients, columns, self._family, classes, 0.5, temperature)
+        predictor = LinearPredictor(self._coefficients, self._family, classes, columns)
+        model = Scorer(predictor, vector, 0.5, temperature)
         return self.problem.candidate(partial(_predict, model), what)._replace(model=model)
 
     @cached_property
@@ -192,7 +194,7 @@ def _matrix(problem: VoteProblem, intercept: bool) -> Array:
 
 
 def _predict(model: Scorer, X: Any) -> Array:
-    return model.predict(read_design(model.columns, X))
+    return model.predict(read_design(model.linear.columns, X))
 
 
 def require_linear_size(rows: int, classes: int, width: int) -> None:

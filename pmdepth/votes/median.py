@@ -11,6 +11,7 @@ from pmdepth.core.depth import count_set_aside, require_delta
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_outcomes
+from pmdepth.model.scoring import Scoring
 from pmdepth.model.table import Frame, is_lazy
 from pmdepth.progress import progress
 from pmdepth.votes.finite import FiniteSearch
@@ -130,7 +131,10 @@ def median_from_votes(
     rule = found.candidate.model
     if isinstance(search, LinearSearch):
         caution = "This rule was fitted to votes: predict_proba estimates their shares."
-        rule = LinearModel(**facts, notes=(*notes, caution), predicates="decision", _scorer=rule)
+        scoring = Scoring(scorer=rule, decides=True)
+        rule = LinearModel(
+            **facts, notes=(*notes, caution), predicates="decision", _scoring=scoring
+        )
     fits = {"predicate_median": found.candidate, "fitted_to_vote": search.fitted(shares.shares)}
     if outcomes is not None:
         name = "erm" if isinstance(search, FiniteSearch) else "fitted_to_labels"

@@ -56,7 +56,7 @@ def test_depth_of_any_point_equals_the_definition(problem, at):
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
 def test_rows_outside_the_first_working_set_are_honoured(rng, monkeypatch, shape, family):
     monkeypatch.setattr(subset, "SUBSET_SIZE", 1)
-    monkeypatch.setattr("pmdepth.fit.problem.BLOCK_CELLS", 1000)
+    monkeypatch.setattr("pmdepth.model.linear_predictor.BLOCK_CELLS", 1000)
     draws, X = cloud(rng, shape, 61, 4), rng.normal(size=(1500, 4))
     fit = pmd.median(draws, X, family=family)
     best = reference.best_value_depth if family == "gaussian" else reference.best_decision_depth

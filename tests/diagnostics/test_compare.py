@@ -152,7 +152,7 @@ def test_blocks_do_not_change_the_tables(rng, monkeypatch):
     fit = pmd.median(draws, X, family="bernoulli", y=y)
     makers = (pmd.compare, pmd.contested, pmd.risk, pmd.guarantees)
     whole = [make(fit) for make in makers]
-    for module in ("fit.problem", "model.designs"):
+    for module in ("model.linear_predictor", "model.designs"):
         monkeypatch.setattr(f"pmdepth.{module}.BLOCK_CELLS", 200, raising=False)
     assert len(fit._problem.blocks().map(len)) > 1
     for make, expected in zip(makers, whole, strict=True):

@@ -92,7 +92,7 @@ def test_a_bar_appears_only_on_long_work_and_can_be_turned_off(rng, monkeypatch,
     draws, X, _ = logistic(rng)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr("pmdepth.fit.problem.BLOCK_CELLS", 100)
+    monkeypatch.setattr("pmdepth.model.linear_predictor.BLOCK_CELLS", 100)
     pmd.median(draws, X, family="bernoulli")
     monkeypatch.setattr("pmdepth.progress.PATIENCE", 0)
     pmd.median(draws, X, family="bernoulli", progressbar=False)

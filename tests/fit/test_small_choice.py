@@ -118,7 +118,7 @@ def test_the_projected_draws_keep_the_signs_and_the_total(family):
     draws, X = shared_budget(0)
     fit = pmd.median(draws, X, family=family, max_terms=3, keep=[1, 2, 4])
     weights = np.full(len(draws), 1 / len(draws))
-    projected = projected_draws(fit._own_inputs, draws, weights, {}, fit._data.design)
+    projected = projected_draws(fit._scorer, draws, weights, {}, fit._data.design)
     assert (projected[:, 1:] * [1, -1, 1, 1] >= 0).all() and projected[:, 4].min() < 1e-6
     inverse = expit if family == "bernoulli" else np.exp
     assert inverse(X @ projected.T).mean() == pytest.approx(inverse(X @ draws.T).mean(), rel=1e-3)

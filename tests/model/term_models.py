@@ -1,13 +1,12 @@
 """A model written directly as terms, with its linear predictor also written directly in NumPy."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 import pmdepth as pmd
 from pmdepth.model.expressions import Constant, Factor, Input, Lookup, Polynomial, apply
 from pmdepth.model.terms import Term, Terms
+from pmdepth.model.translation import Translation
 
 SITES, ARMS = ("north", "o'hare; --", "south"), (1, 2)
 WIDTH = 10
@@ -57,7 +56,7 @@ def fitted(rng, rows, family="bernoulli", n_draws=600, **options):
     )
     X = pd.DataFrame(X, index=rows.index, columns=[f"column {at}" for at in range(WIDTH)])
     fit = pmd.median(draws, X, family=family, offset=offset, **options)
-    vars(fit._data).update(scorer=replace(fit._data.scorer, terms=terms(*classes)))
+    vars(fit._data.predictor.translation).update(_source=Translation(terms(*classes)))
     return fit, draws
 
 

@@ -112,7 +112,7 @@ def test_an_interrupt_leaves_all_in_working_order(problem, monkeypatch):
         raise KeyboardInterrupt
 
     draws, X, _ = problem
-    monkeypatch.setattr("pmdepth.fit.problem.BLOCK_CELLS", 400)
+    monkeypatch.setattr("pmdepth.model.linear_predictor.BLOCK_CELLS", 400)
     expected, threads = pmd.median(draws, X, family="bernoulli"), threadpool_info()
     for form in (X, FORMS["array"](X)):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

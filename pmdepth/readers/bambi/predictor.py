@@ -73,7 +73,7 @@ class TrainingMean(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FormulaModel(Cloudpickled):
-    """A Bambi model after reading. Its methods are documented in `model_data.Model`."""
+    """A Bambi model after reading. The protocols in `model_data` describe its methods."""
 
     formula: Formula
     response: Response

@@ -13,6 +13,7 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.table import copied_columns
 from pmdepth.readers.bambi.backend import (
@@ -27,7 +28,7 @@ from pmdepth.readers.bambi.formula import Formula
 from pmdepth.readers.bambi.predictor import FormulaModel, TrainingMean
 from pmdepth.readers.bambi.response import Response, read_target
 from pmdepth.readers.leaks import row_labels
-from pmdepth.readers.model_data import LabelledRows, ModelData
+from pmdepth.readers.model_data import LabelledRows, ModelData, translation_of
 from pmdepth.readers.points import as_vector
 from pmdepth.readers.traces import Trace, flatten
 
@@ -76,18 +77,17 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
             "Make each of its columns a numeric column of the data, with a term of its own."
         )
     kept = posterior[[name for name in backend.trace_names if name in posterior]].copy(deep=True)
+    sampled = FormulaModel(formula, response, names, mean, backend, kept, parameter)
     found = ModelData(
         draws,
-        names,
-        columns,
-        response.family,
-        response.classes,
+        LinearPredictor(names, response.family, response.classes, columns, translation_of(sampled)),
         design,
         None if response.outcomes is None else LabelledRows(design, response.outcomes),
-        FormulaModel(formula, response, names, mean, backend, kept, parameter),
+        sampled,
         notes=notes,
         auxiliary=_auxiliary(model, response.family, posterior),
         bounds=response.bounds,
+        formula_terms=sampled.formula_terms,
         posterior=posterior,
     )
 

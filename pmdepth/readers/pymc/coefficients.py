@@ -35,7 +35,7 @@ from pmdepth.readers.pymc.graphs import (
 from pmdepth.readers.pymc.likelihood import Likelihood, distribution_of, whole_name
 from pmdepth.readers.pymc.linear import (
     InputRoles,
-    LinearPredictor,
+    LinearGraph,
     NotLinearError,
     placeholder_name,
 )
@@ -56,7 +56,7 @@ class LatentRowsError(ValueError):
 
 def find_coefficients(
     model: pm.Model, likelihood: Likelihood, roles: InputRoles, values: Mapping[str, Any]
-) -> tuple[Family, LinearPredictor, InputRoles]:
+) -> tuple[Family, LinearGraph, InputRoles]:
     """Return the family and the predictor, and the roles with every covariate that was found.
 
     A constant is first taken for a covariate only if it is as long as the response. Where fitted
@@ -87,7 +87,7 @@ def find_coefficients(
 
 
 def _behind_fitted_values(
-    linear: LinearPredictor, roles: InputRoles, values: Mapping[str, Any]
+    linear: LinearGraph, roles: InputRoles, values: Mapping[str, Any]
 ) -> set[Node]:
     """Return the constant arrays behind any supposed coefficient that really holds fitted values.
 
@@ -173,9 +173,7 @@ def _require_not_latent(
 LONGEST_FORMULA = 6
 
 
-def with_short_names(
-    source: Source, linear: LinearPredictor
-) -> tuple[LinearPredictor, dict[str, str]]:
+def with_short_names(source: Source, linear: LinearGraph) -> tuple[LinearGraph, dict[str, str]]:
     """Rename the coefficients whose formula is long. Also return the new name of each formula."""
     model, short = source.model, dict[str, str]()
     for formula, node in linear.coefficients.items():
@@ -212,7 +210,7 @@ def _main_variable(source: Source, node: Node) -> str:
     return max(source.free_names([node]), key=rank)
 
 
-def coefficient_draws(source: Source, linear: LinearPredictor) -> xr.Dataset:
+def coefficient_draws(source: Source, linear: LinearGraph) -> xr.Dataset:
     """Return the coefficients' draws: intercepts first, the rest in the model's order."""
     model, posterior = source.model, source.trace["posterior"]
     saved = [name for name in linear.coefficients if name in posterior and name in model.named_vars]

@@ -81,7 +81,7 @@ class InputRoles:
         return dependents([output], random), dependents([output], filter(self.is_data, inputs))
 
 
-class LinearPredictor(NamedTuple):
+class LinearGraph(NamedTuple):
     """A predictor rewritten as an affine function of its coefficients."""
 
     #: This graph has an input ``placeholder_name(name)`` for each coefficient.
@@ -104,7 +104,7 @@ def placeholder_name(coefficient: str) -> str:
     return f"coefficient({coefficient})"
 
 
-def linearise(predictor: Node, roles: InputRoles) -> LinearPredictor:
+def linearise(predictor: Node, roles: InputRoles) -> LinearGraph:
     """Rewrite a predictor in terms of its coefficients, or raise `NotLinearError`."""
     return _Lineariser(predictor, roles).run()
 
@@ -146,7 +146,7 @@ class _Lineariser:
         self.scaled: set[str] = set()
         self.offset = False
 
-    def run(self) -> LinearPredictor:
+    def run(self) -> LinearGraph:
         if self.top not in self.random:
             raise NotLinearError("it depends on no free variable")
         # A predictor may sum a thousand terms, which is too deep for recursion, so we loop twice.
@@ -160,7 +160,7 @@ class _Lineariser:
             if node in wanted:
                 done[node] = self._rewrite(node, done)
         scaled = frozenset(self.scaled)
-        return LinearPredictor(done[self.top], self.coefficients, scaled, self.offset)
+        return LinearGraph(done[self.top], self.coefficients, scaled, self.offset)
 
     def _random_inputs(self, node: Node) -> list[Node]:
         return [each for each in valued_inputs(node) if each in self.random]

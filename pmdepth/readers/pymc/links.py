@@ -34,7 +34,7 @@ from pmdepth.readers.pymc.graphs import (
 )
 from pmdepth.readers.pymc.linear import (
     InputRoles,
-    LinearPredictor,
+    LinearGraph,
     NotLinearError,
     linearise,
     multiplied_out,
@@ -46,7 +46,7 @@ MOST_TRIED_NODES = 300
 
 def find_predictor(
     mean: Node, families: Sequence[Family], roles: InputRoles, values: Mapping[str, Any]
-) -> tuple[Family, LinearPredictor]:
+) -> tuple[Family, LinearGraph]:
     """Return the family with its link, and the predictor. ``values`` holds a draw and the data.
 
     A predictor that is linear as it was written is preferred to one that takes algebra to find, and
@@ -304,7 +304,7 @@ def _log_of_factors(node: Node, roles: InputRoles) -> Node | None:
     return reduce(add, terms) if terms else pt.zeros((1,) * node.ndim)
 
 
-def expanded(predictor: Node, roles: InputRoles, values: Mapping[str, Any]) -> LinearPredictor:
+def expanded(predictor: Node, roles: InputRoles, values: Mapping[str, Any]) -> LinearGraph:
     """Linearise a predictor after expanding its products, and its logarithms of products."""
     random, data = roles.mark(predictor)
     logs = (x for x in random & data if operation(x) == "Log")

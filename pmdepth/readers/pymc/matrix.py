@@ -20,7 +20,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.table import compact
 from pmdepth.readers.agreement import FORMULA_PRECISION
 from pmdepth.readers.pymc.graphs import Evaluate
-from pmdepth.readers.pymc.linear import LinearPredictor, placeholder_name
+from pmdepth.readers.pymc.linear import LinearGraph, placeholder_name
 
 #: A coefficient is set to this value to measure its effect. It is so large that subtracting the
 #: offset loses no digits, and a power of two so that dividing by it is exact.
@@ -143,7 +143,7 @@ class DesignReader:
     def of(
         cls,
         probe: Probe,
-        linear: LinearPredictor,
+        linear: LinearGraph,
         values: Mapping[str, Any],
         shape: tuple[int, ...],
     ) -> Self:

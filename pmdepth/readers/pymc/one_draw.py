@@ -16,7 +16,7 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, is_imputed
-from pmdepth.readers.pymc.linear import LinearPredictor
+from pmdepth.readers.pymc.linear import LinearGraph
 from pmdepth.readers.pymc.source import variable_draws
 
 #: How closely, relative to their size, the coefficients must be met, and the step of the
@@ -25,7 +25,7 @@ REPRODUCED = {"float64": (1e-10, 1e-7), "float32": (1e-5, 1e-3)}
 
 
 def one_draw(
-    density: Density, linear: LinearPredictor, names: Coefficients, vector: Array
+    density: Density, linear: LinearGraph, names: Coefficients, vector: Array
 ) -> xr.Dataset:
     """Return a posterior of one draw of the free variables, whose coefficients are ``vector``.
 

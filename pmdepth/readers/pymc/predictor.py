@@ -23,7 +23,7 @@ from pmdepth.readers.pymc.batch import Frozen, freeze_statistics
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import Evaluate, evaluator, input_names, value_of
 from pmdepth.readers.pymc.likelihood import Likelihood
-from pmdepth.readers.pymc.linear import InputRoles, LinearPredictor, placeholder_name
+from pmdepth.readers.pymc.linear import InputRoles, LinearGraph, placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
 from pmdepth.readers.pymc.new_rows import GraphRows
 from pmdepth.readers.pymc.one_draw import one_draw
@@ -34,21 +34,17 @@ from pmdepth.readers.traces import Trace
 
 @dataclass(frozen=True, eq=False)
 class GraphModel(Cloudpickled):
-    """A PyMC model after reading. Its methods are documented in `model_data.Model`."""
+    """A PyMC model after reading. The protocols in `model_data` describe its methods."""
 
     likelihood: Likelihood
     family: Family
-    linear: LinearPredictor
+    linear: LinearGraph
     roles: InputRoles
     reader: DesignReader
     data: TrainingData
     density: Density
     #: A few draws, as free variables and as coefficients. Every design is checked on them.
     check_draws: list[tuple[dict[str, Array], Array]]
-
-    @property
-    def formula_terms(self) -> Mapping[str, str]:
-        return {}
 
     @property
     def labels_rows(self) -> bool:

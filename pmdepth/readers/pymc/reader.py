@@ -18,11 +18,12 @@ from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.columns import Columns, offset_labels
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.outcomes import read_classes, read_outcomes
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.table import MISSING_CURE
 from pmdepth.readers.leaks import row_labels
-from pmdepth.readers.model_data import LabelledRows, ModelData
+from pmdepth.readers.model_data import LabelledRows, ModelData, translation_of
 from pmdepth.readers.pymc.choice import choose, of_latent
 from pmdepth.readers.pymc.coefficients import (
     LatentRowsError,
@@ -54,7 +55,7 @@ from pmdepth.readers.pymc.likelihood import (
 )
 from pmdepth.readers.pymc.linear import (
     InputRoles,
-    LinearPredictor,
+    LinearGraph,
     NotLinearError,
     placeholder_name,
 )
@@ -163,12 +164,10 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
             "The trace has no copy of the model's pm.Data, so the model's response is not used: "
             "set_data may have changed the rows, and with them the MAP. Pass y= to score on them."
         )
+    columns = _columns(reader, design, linear, data)
     return ModelData(
         draws,
-        coefficients,
-        _columns(reader, design, linear, data),
-        family,
-        classes,
+        LinearPredictor(coefficients, family, classes, columns, translation_of(predictor)),
         design,
         None if response is None else _labelled(predictor, design, response, classes),
         predictor,
@@ -180,7 +179,7 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
 
 
 def _has_no_log(
-    source: Source, likelihood: Likelihood, family: Family, linear: LinearPredictor
+    source: Source, likelihood: Likelihood, family: Family, linear: LinearGraph
 ) -> bool:
     """Whether a mean such as ``b * x / s`` was read as log-linear although it can be negative."""
     if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
@@ -298,7 +297,7 @@ def _labelled(
 
 
 def _columns(
-    reader: DesignReader, design: Design, linear: LinearPredictor, data: TrainingData
+    reader: DesignReader, design: Design, linear: LinearGraph, data: TrainingData
 ) -> Columns:
     """Name the design columns, and keep the offset if it is the same for every row."""
     coefficients = reader.probe.coefficients

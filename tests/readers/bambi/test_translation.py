@@ -115,7 +115,7 @@ def test_a_comparison_takes_any_text_but_no_missing_value(tmp_path):
 
 
 def test_terms_on_one_variable_share_a_factor_and_have_one_cell_a_row():
-    terms = fitted("y ~ flag + c + C(c):x + (x|g)")[2]._all_inputs.terms
+    terms = fitted("y ~ flag + c + C(c):x + (x|g)")[2]._scorer.terms
     assert [(x.name, x.is_group) for x in terms.factors] == [("c", False), ("g", True)]
     assert len(terms.terms) == 6
 

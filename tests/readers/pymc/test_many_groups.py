@@ -107,8 +107,8 @@ def test_rows_and_terms_can_be_set_aside_up_to_a_limit(shops, option, monkeypatc
 
 def test_what_would_take_rows_times_groups_is_refused(shops, monkeypatch):
     model, trace, _, fit = shops
-    monkeypatch.setattr("pmdepth.model.rows.MAX_RANK", 100)
-    monkeypatch.setattr("pmdepth.model.rows.MAX_CELLS", 10**5)
+    monkeypatch.setattr("pmdepth.model.linear_predictor.MAX_RANK", 100)
+    monkeypatch.setattr("pmdepth.model.linear_predictor.MAX_CELLS", 10**5)
     rows = {"shop": HOST + GROUPS, "x": X}
     with pytest.raises(ValueError, match="unseen groups 3,000 times"):
         pmd.median(trace, rows, model=model, new_groups="population")
