@@ -142,10 +142,13 @@ def small_warnings(problem: LinearProblem, path: TermPath) -> list[str]:
             "root mean square distance from the full median's linear predictor is "
             f"{(2 * loss) ** 0.5:.3g} posterior standard deviations"
         )
+    allowed = len(path.columns) - len(counted_terms(problem.data).named(problem.exclude, "exclude"))
+    limit, cure = f"max_terms={problem.max_terms}", "Allow more terms"
+    if path.first_size + len(path.models) > allowed and allowed < len(path.columns):
+        limit, cure = "the terms that exclude= leaves", "Exclude fewer terms"
     return [
-        f"No useful depth was found with max_terms={problem.max_terms}: at {depth:.4f}, nearly all "
-        f"of the posterior disagrees on some row. The model's {measure}. Allow more terms, or set "
-        "rows aside with delta=."
+        f"No useful depth was found with {limit}: at {depth:.4f}, nearly all of the posterior "
+        f"disagrees on some row. The model's {measure}. {cure}, or set rows aside with delta=."
     ]
 
 

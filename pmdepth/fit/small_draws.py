@@ -4,6 +4,7 @@ The projected draws solve the score equations of a Kullback-Leibler projection: 
 x, the sum of x times the mean prediction is that of the full posterior. So with an intercept, the
 totals on the fit's rows agree. Deviations are those of projecting each draw alone, to first order.
 A slope whose draws have one sign keeps it in every projected draw, and gives up its own equation.
+So does a direction that the rows barely see: a ridge holds each draw near its own value there.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ from pmdepth.core.arrays import Array, dense, resampled
 from pmdepth.core.layout import Layout
 from pmdepth.core.predicates import LinearPredicates, Predicates, predicates_of
 from pmdepth.core.small import constant_signs
+from pmdepth.fit.small_projection import PROJECTION_RIDGE
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.scorer import Scorer
@@ -97,22 +99,30 @@ def projected_draws(
     target, products = total(sums.of_means, draws[some]), total(sums.of_products, draws[some])
     mean = weights @ draws
     moves = (draws - mean) @ products.T
+    # An intercept, whose column is constant, may change its sign, and always meets its equation.
+    is_slope = (np.ptp(np.vstack(design.in_blocks(_least_and_greatest)), axis=0) > 0)[
+        layout.columns
+    ]
+    ridge = _ridge(products[:, kept], (draws - mean)[:, kept], moves, weights, is_slope[kept])
+
+    def gaps_at(vectors: Array) -> Array:
+        held = ridge @ (weights @ vectors - mean)[kept]
+        return total(sums.of_means, vectors[some]) - target + held
 
     def matched(vectors: Array, moved: Array) -> tuple[Array, Array]:
         """Shift the coefficients ``kept[moved]`` to solve their equations. Add the curvature."""
         for _ in range(NEWTON_STEPS):
-            gaps = total(sums.of_means, vectors[some]) - target
+            gaps = gaps_at(vectors)
             curvature = total(sums.of_products, vectors[some])[:, kept]
-            root, step = _inverse_root(curvature[np.ix_(moved, moved)]), np.zeros(len(mean))
+            root = _inverse_root((curvature + ridge)[np.ix_(moved, moved)])
+            step = np.zeros(len(mean))
             step[kept[moved]] = -root @ (root.T @ gaps[moved])
             centre = weights @ vectors
             ends = np.vstack([vectors[some] - centre, 1e-4 * centre])[:, kept]
             if -(slope := gaps @ step[kept]) <= CONVERGED * np.mean(ends @ curvature * ends):
                 return vectors + step, curvature
             # The loss is convex, so halve the step while the slope at its end is steeply positive.
-            while (
-                not (total(sums.of_means, vectors[some] + step) - target) @ step[kept] <= -slope / 2
-            ):
+            while not gaps_at(vectors + step) @ step[kept] <= -slope / 2:
                 step, slope = step / 2, slope / 2
             vectors = vectors + step
         raise ValueError(
@@ -123,17 +133,42 @@ def projected_draws(
     vectors, curvature = np.where(dropped, 0.0, draws), products[:, kept]
     # The deviations depend on the small model's curvature, which is known once it has been fitted.
     for _ in range(2):
-        root, deviations = _inverse_root(curvature), np.where(dropped, 0.0, draws - mean)
+        root, deviations = _inverse_root(curvature + ridge), np.where(dropped, 0.0, draws - mean)
         deviations[:, kept] += (moves - deviations[:, kept] @ curvature) @ root @ root.T
         vectors, curvature = matched(weights @ vectors + deviations, np.ones(len(kept), bool))
 
-    # An intercept, whose column is constant, may change its sign.
-    ends = np.vstack(design.in_blocks(_least_and_greatest))
-    signs = (constant_signs(draws) * (np.ptp(ends, axis=0) > 0)[layout.columns])[kept]
+    signs = (constant_signs(draws) * is_slope)[kept]
     if (vectors[:, kept] * signs >= 0).all():
         return vectors
-    vectors[:, kept] = _nearest_with_signs(vectors[:, kept], signs, curvature)
+    vectors[:, kept] = _nearest_with_signs(vectors[:, kept], signs, curvature + ridge)
     return vectors if signs.all() else matched(vectors, signs == 0)[0]
+
+
+def _ridge(
+    curvature: Array, deviations: Array, moves: Array, weights: Array, is_slope: Array
+) -> Array:
+    """Return what raises the slopes' curvature to a floor in each direction. It is usually zero.
+
+    As in `Projection`, the floor is a share of the lesser of two curvatures: that of a typical
+    direction of the posterior, and that of the columns if they did not cancel.
+    """
+    ridge, root = np.zeros(curvature.shape), _inverse_root(curvature)
+    typical = (weights @ np.square(moves @ root)).sum() / max(root.shape[1], 1)
+    slopes, free = is_slope & (np.diag(curvature) > 0), ~is_slope
+    if not typical or not slopes.any():
+        return ridge
+    shared = curvature[np.ix_(slopes, free)] @ _inverse_root(curvature[np.ix_(free, free)])
+    scale = np.sqrt(np.diag(curvature)[slopes])
+    seen = (curvature[np.ix_(slopes, slopes)] - shared @ shared.T) / scale / scale[:, None]
+    scaled = deviations[:, slopes] * scale
+    variances, axes = np.linalg.eigh((scaled.T * weights) @ scaled / typical)
+    lengths = np.sqrt(variances.clip(min=0) + 1)
+    values, flat = np.linalg.eigh((axes * lengths).T @ seen @ (axes * lengths))
+    flat = scale[:, None] * (axes / lengths) @ flat
+    ridge[np.ix_(slopes, slopes)] = (
+        flat * (PROJECTION_RIDGE - values.clip(0, PROJECTION_RIDGE)) @ flat.T
+    )
+    return ridge
 
 
 def _least_and_greatest(design: Design) -> Array:
@@ -160,5 +195,5 @@ def _inverse_root(products: Array) -> Array:
     scale = np.sqrt(np.diag(products).clip(min=0))
     scale = np.where(scale > 0, scale, np.inf)
     values, axes = np.linalg.eigh(products / scale / scale[:, None])
-    identified = values > 1e-13 * values.max()
+    identified = values > 1e-13 * values.max(initial=0)
     return axes[:, identified] / np.sqrt(values[identified]) / scale[:, None]

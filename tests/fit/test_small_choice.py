@@ -124,6 +124,30 @@ def test_the_projected_draws_keep_the_signs_and_the_total(family):
     assert inverse(X @ projected.T).mean() == pytest.approx(inverse(X @ draws.T).mean(), rel=1e-3)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "poisson"])
+@pytest.mark.parametrize("left_out", [[2], [4, 7], [3, 5]])
+def test_projected_draws_stay_near_the_posterior_where_the_rows_see_little(rng, family, left_out):
+    angles = 2 * np.pi * np.outer(np.arange(365), np.arange(1, 7)) / 365
+    year = np.column_stack([np.ones(365), np.sin(angles), np.cos(angles)])
+    X = year[:150]
+    covariance = np.linalg.inv(X.T @ X + np.eye(13))
+    draws = rng.multivariate_normal(covariance @ X.T @ X[:, 1], covariance, 250)
+    fit = pmd.median(draws, X, family=family, max_terms=12, exclude=left_out)
+    projected = projected_draws(fit._own_inputs, draws, np.full(250, 1 / 250), {}, fit._data.design)
+    whole, small = draws @ year.T, projected @ year.T
+    assert (small.std(axis=0) < 2.5 * whole.std(axis=0)).all()
+    assert (abs(small.mean(axis=0) - whole.mean(axis=0)) < whole.std(axis=0)).all()
+    inverse = {"gaussian": np.array, "bernoulli": expit, "poisson": np.exp}[family]
+    assert inverse(small[:, :150]).mean() == pytest.approx(inverse(whole[:, :150]).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("size", "cause"), [(1, "max_terms="), (2, "exclude="), (5, "exclude=")])
+def test_a_shallow_model_is_blamed_on_the_option_that_limits_it(rng, size, cause):
+    draws, X = rng.normal(1, 0.01, (100, 3)), rng.normal(size=(40, 3))
+    with pytest.warns(UserWarning, match=cause):
+        pmd.median(draws, X, family="gaussian", max_terms=size, exclude=[0])
+
+
 def test_the_intercept_may_change_its_sign(rng):
     X = np.column_stack([np.ones(50), rng.normal(100, 1, 50)])
     fit = pmd.median(rng.normal([-50, 1], 0.01, (100, 2)), X, family="gaussian", max_terms=0)
