@@ -133,7 +133,7 @@ def test_projected_draws_stay_near_the_posterior_where_the_rows_see_little(rng, 
     covariance = np.linalg.inv(X.T @ X + np.eye(13))
     draws = rng.multivariate_normal(covariance @ X.T @ X[:, 1], covariance, 250)
     fit = pmd.median(draws, X, family=family, max_terms=12, exclude=left_out)
-    projected = projected_draws(fit._own_inputs, draws, np.full(250, 1 / 250), {}, fit._data.design)
+    projected = projected_draws(fit._scorer, draws, np.full(250, 1 / 250), {}, fit._data.design)
     whole, small = draws @ year.T, projected @ year.T
     assert (small.std(axis=0) < 2.5 * whole.std(axis=0)).all()
     assert (abs(small.mean(axis=0) - whole.mean(axis=0)) < whole.std(axis=0)).all()
