@@ -6,7 +6,7 @@ from typing import Any
 
 from pmdepth.fit.median import ROW_OPTIONS, as_fit, as_problem
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel, PredicateMedian
 from pmdepth.model.designs import Design
 from pmdepth.model.rows import RowOptions
 from pmdepth.readers.model_data import LabelledRows
@@ -19,7 +19,7 @@ def row_options(arguments: Mapping[str, Any], offset: Any = None) -> RowOptions:
 
 def read_problem_and_rows(fit: Any, X: Any, arguments: dict[str, Any]) -> tuple[Problem, Design]:
     """Return the problem, and the rows to count depth on: ``X``, or else a result's own."""
-    other_rows = isinstance(fit, PredicateMedian) and X is not None
+    other_rows = isinstance(fit, FittedModel) and X is not None
     problem = as_problem(fit, arguments | ({"offset": None} if other_rows else {"X": X}))
     options = row_options(arguments, arguments.get("offset"))
     return problem, problem.data.design_of(X, options) if other_rows else problem.data.design
@@ -56,7 +56,7 @@ def read_fit_and_test_rows(
     """
     given = {name for name, value in arguments.items() if value is not None}
     without_model = "family" in given and not given & {"model", "predictor"}
-    if without_model and "X" not in given and not isinstance(fit, PredicateMedian):
+    if without_model and "X" not in given and not isinstance(fit, FittedModel):
         if "offset" in given and offset_test is not None:
             raise ValueError("offset and offset_test both describe X_test here. Pass only one.")
         of_test = {"X": X_test, "y": y_test, "offset": offset_test}

@@ -30,7 +30,7 @@ from pmdepth.fit import cautions
 from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import has_mean
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import PredicateMedian, full_median
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.progress import progress
@@ -187,7 +187,7 @@ def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, li
         apart = cautions.disagreeing_chains(problem, on_values=True)
     # Chains that disagree have few effective draws too, and one cause is enough to name.
     slow = slow if apart is None else []
-    texts = cautions.warnings_for(problem, apart, fit._full_depth) + slow
+    texts = cautions.warnings_for(problem, apart, full_median(fit).depth) + slow
     # `median` has already warned of the chains in `known`, and of a low depth.
     for text in texts[:1] if apart is not known else slow:
         warn(text)

@@ -24,7 +24,7 @@ from pmdepth.diagnostics.estimators import hypotheses, named_points
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel, median_of
 from pmdepth.progress import progress
 
 
@@ -154,7 +154,7 @@ def contested(
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = named_points(points, _OWN_NAMES)
     problem, rows = read_problem_and_rows(fit, X, kwargs)
-    fit = fit if isinstance(fit, PredicateMedian) else solve(problem)
+    fit = median_of(fit) if isinstance(fit, FittedModel) else solve(problem)
     named, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
     decides = problem.predicates == "decision"
     median, depth = problem.scorer_at(fit.vector), fit.depth

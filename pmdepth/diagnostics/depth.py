@@ -23,7 +23,7 @@ from pmdepth.diagnostics import votes
 from pmdepth.diagnostics.arguments import read_problem_and_rows, require_share, row_options
 from pmdepth.diagnostics.estimators import hypotheses, hypothesis
 from pmdepth.fit.median import as_fit, solve
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import warn
 from pmdepth.model.designs import with_blank_rows
 from pmdepth.progress import progress
@@ -78,7 +78,7 @@ def depth(
     >>> pmd.depth(draws, [[1.0]], family="bernoulli", point=[-5.0])
     0.25
     """
-    finished = isinstance(fit, PredicateMedian | VoteMedian)
+    finished = isinstance(fit, FittedModel | VoteMedian)
     if finished and point is None and _is_flat(X):
         raise TypeError(
             "X is one list of numbers, which could be rows or a hypothesis. For a hypothesis, "
@@ -217,7 +217,7 @@ def unbiased_depth(
     if not (isinstance(log_evidence, Real) and math.isfinite(log_evidence)):
         raise ValueError(f"log_evidence must be a finite number; got {log_evidence!r}.")
     require_share(prob, "prob")
-    if not isinstance(fit, PredicateMedian):
+    if not isinstance(fit, FittedModel):
         kwargs = {"smooth": False} | kwargs
     problem, design = read_problem_and_rows(fit, X, kwargs)
     model_data = problem.data

@@ -3,17 +3,13 @@
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.values import SortedValues
 from pmdepth.fit.hypotheses import Hypothesis
-from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.problem import Problem, marginal_median
+from pmdepth.fit.result import FittedModel, median_points
 from pmdepth.messages import listed
 from pmdepth.model.base import scoring_of
-from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.other_models import OtherModel, model_of
 
 RESERVED_NAMES = "predicate_median map best_draw mean marginal_median vote posterior".split()
@@ -28,7 +24,7 @@ class Estimators(NamedTuple):
 
 def estimators(
     problem: Problem,
-    fit: PredicateMedian,
+    fit: FittedModel,
     more: Mapping[str, Any] | None = None,
     with_full_median: bool = False,
 ) -> Estimators:
@@ -36,19 +32,18 @@ def estimators(
 
     With ``with_full_median``, a fit with ``max_terms`` also has ``full_median``.
     """
-    points = {"predicate_median": fit.vector}
-    if with_full_median and fit._path is not None:
-        points["full_median"] = fit._path.full.point
-    given = named_points(more, [*RESERVED_NAMES, *points])
+    points = median_points(fit)
+    if not with_full_median:
+        points.pop("full_median", None)
+    given = named_points(more, [*RESERVED_NAMES, *points, *problem.estimators()])
     extra = {name: problem.data.read_point(point, _called(name)) for name, point in given.items()}
-    mode = _mode(problem)
-    points |= mode.points | averages(problem.posterior) | extra
-    return Estimators(points, [*problem.data.notes, *mode.notes])
+    others = _other_estimators(problem)
+    return Estimators(points | others.points | extra, [*problem.data.notes, *others.notes])
 
 
 def hypotheses(
     problem: Problem,
-    fit: PredicateMedian,
+    fit: FittedModel,
     more: Mapping[str, Any] | None,
     new_groups: str,
     with_full_median: bool = False,
@@ -81,36 +76,27 @@ def _called(name: str) -> str:
 
 def averages(posterior: WeightedDraws) -> dict[str, Array]:
     """Return the mean and the marginal median of the draws, by name."""
-    return {
-        "mean": posterior.mean,
-        "marginal_median": SortedValues.of(posterior.draws.T, posterior.weights).median(),
-    }
+    return {"mean": posterior.mean, "marginal_median": marginal_median(posterior)}
 
 
-def refitted(problem: Problem, fit: PredicateMedian, names: Container[str]) -> dict[str, Array]:
+def refitted(problem: Problem, fit: FittedModel, names: Container[str]) -> dict[str, Array]:
     """Return those of the named estimators that come from the draws, for a fit to other draws."""
-    again = {"predicate_median": fit.vector, **averages(problem.posterior)}
-    if fit._path is not None:
-        again["full_median"] = fit._path.full.point
-    if "best_draw" in names:
-        again["best_draw"] = _best_draw(problem.data)
-    return again
+    # The MAP comes from the model, and not from the draws.
+    finders = {x: find for x, find in problem.estimators().items() if x in names and x != "map"}
+    found = {name: find() for name, find in finders.items()}
+    return median_points(fit) | {name: x for name, x in found.items() if not isinstance(x, str)}
 
 
-def _best_draw(data: ModelData) -> Array:
-    assert data.log_density is not None
-    return data.draws[np.unravel_index(data.log_density.argmax(), data.log_density.shape)]
-
-
-def _mode(problem: Problem) -> Estimators:
-    vector, note, _ = problem.data.optimum
-    if vector is not None:
-        return Estimators({"map": vector}, [note] if note else [])
-    note = f"{note} Pass a MAP of your own with map_point=."
-    if problem.data.log_density is None:
-        return Estimators({}, [note])
-    note += " best_draw is the draw of highest density, which can lie far from the MAP."
-    return Estimators({"best_draw": _best_draw(problem.data)}, [note])
+def _other_estimators(problem: Problem) -> Estimators:
+    """Return those besides the median. The best draw is shown only in place of a missing MAP."""
+    found = {name: find() for name, find in problem.estimators().items()}
+    if not isinstance(note := found["map"], str):
+        del found["best_draw"]
+        note = problem.data.optimum.note or ""
+    elif not isinstance(found["best_draw"], str):
+        note += " best_draw is the draw of highest density, which can lie far from the MAP."
+    points = {name: x for name, x in found.items() if not isinstance(x, str)}
+    return Estimators(points, [note] if note else [])
 
 
 def named_points(points: Any, reserved: Container[str]) -> Mapping[str, Any]:

@@ -27,7 +27,7 @@ from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.cautions import DEEP, cautions, slow_mixing
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import PredicateMedian, full_median, path_of
 from pmdepth.messages import warn
 from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
@@ -360,7 +360,7 @@ def guarantees(
     )
     for caution in (slow := slow_mixing(problem, sizes.draws)):
         warn(caution)
-    notes += cautions(problem, fit._full_depth) + slow
+    notes += cautions(problem, full_median(fit).depth) + slow
     frame = frame[["theorem", "bound", "observed", "status", "assumes"]]
     result = table(frame, notes, {"bound": ".4f", "observed": ".4f"})
     result.attrs["effective_draws"] = float(sizes.draws)
@@ -419,9 +419,9 @@ def _of_depth(
         "rows_missed": row("17", both, new_rows, missed, missed < 1 and error < depth),
         "median_shortfall": row("19", both, shortfall, 2 * error, missed < 1 and 2 * error < depth),
     }
-    for name in ("breakdown", "median_shortfall") if problem.delta or fit._path else ():
+    for name in ("breakdown", "median_shortfall") if problem.delta or path_of(fit) else ():
         why = "the theorem is about the median with no rows set aside. Fit with delta=0."
-        if fit._path:
+        if path_of(fit):
             why = "the theorem is about the median with all terms. Fit without max_terms."
         rows[name] = Guarantee(rows[name].theorem, rows[name].assumes, why)
     return rows

@@ -104,7 +104,7 @@ def to_onnx(chosen: ExportedOutputs, path: str | os.PathLike[str], new_groups: s
             results.append(described(name, object if is_text else float))
     inputs = [described(*each) for each in translator.types.items()]
     exported = helper.make_model(
-        helper.make_graph(graph.nodes, "predicate_median", inputs, results, graph.constants),
+        helper.make_graph(graph.nodes, chosen.estimator, inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
         ir_version=IR_VERSION,
         producer_name="pmdepth",

@@ -24,8 +24,10 @@ _OF_THE_DRAWS = ("probability", "expected", "decision", "unfamiliar")
 class ExportedOutputs:
     """The outputs that the user asked for, with the model and the draws that they are made from."""
 
-    def __init__(self, scoring: Scoring, outputs: Sequence[str] | None, costs: Any) -> None:
-        self.model, self.draws = scoring.scorer, None
+    def __init__(
+        self, estimator: str, scoring: Scoring, outputs: Sequence[str] | None, costs: Any
+    ) -> None:
+        self.estimator, self.model, self.draws = estimator, scoring.scorer, None
         family = self.model.family
         # A fit chooses its draws on first use, which is slow, so they are read only if needed.
         needs_draws = outputs is None or not set(_names(outputs)).isdisjoint(_OF_THE_DRAWS)

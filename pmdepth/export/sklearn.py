@@ -1,11 +1,13 @@
 """A linear model as a fitted scikit-learn estimator.
 
 Users pickle `MedianClassifier` and `MedianRegressor`, so their names and this module's must stay.
-The model inside is pickled as its saved file, which every later release reads.
+They hold the model as its saved file, which every later release reads.
 """
 
 import io
+from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,10 +22,10 @@ from sklearn.utils.multiclass import type_of_target
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.messages import listed
-from pmdepth.model.base import Model, scoring_of
-from pmdepth.model.linear_model import decode_model
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.saved import read_saved
 from pmdepth.model.scorer import Scorer
+from pmdepth.model.scoring import Scoring
 from pmdepth.model.slopes import slopes_of_draws
 from pmdepth.model.terms import averages_groups
 
@@ -38,13 +40,21 @@ AVERAGED_AT_ONCE = 64
 class _Estimator(BaseEstimator):
     """What the classifier and the regressor share. Both are fitted from the start."""
 
-    def __init__(self, model: Model, new_groups: Any = "error") -> None:
-        self.model, self.new_groups = model, new_groups
+    def __init__(self, file: bytes, new_groups: Any = "error") -> None:
+        self.file, self.new_groups = file, new_groups
+
+    @cached_property
+    def _scoring(self) -> Scoring:
+        return read_saved(io.BytesIO(self.file), Scoring.of_fields)
+
+    def set_params(self, **params: Any) -> Self:
+        self.__dict__.pop("_scoring", None)
+        return super().set_params(**params)
 
     @property
     def feature_names_in_(self) -> Array:
         """The columns that the model reads. An array must have them in this order."""
-        scorer = scoring_of(self.model).scorer.linear
+        scorer = self._scoring.scorer.linear
         in_matrices = [x for own in scorer.terms.matrices.values() for x in own]  # type: ignore[union-attr]
         names = dict.fromkeys([*(x for x in in_matrices if x in scorer.inputs), *scorer.inputs])
         return np.array(list(names), dtype=object)
@@ -58,7 +68,9 @@ class _Estimator(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        return self.model.predict(self._named(X), new_groups=self.new_groups)
+        return self._scoring.score(
+            self._named(X), RowOptions(None, self.new_groups), Scorer.predict
+        )
 
     def _named(self, X: Any) -> Any:
         """Give an array of the right width the names of the inputs. Leave anything else alone."""
@@ -66,18 +78,17 @@ class _Estimator(BaseEstimator):
         return pd.DataFrame(X, columns=self.feature_names_in_) if bare else X
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return f"{type(self).__name__}({self.model.family}, {self.n_features_in_} inputs)"
+        family = self._scoring.scorer.family.name
+        return f"{type(self).__name__}({family}, {self.n_features_in_} inputs)"
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        self.model.save(file := io.BytesIO())
-        return {"file": file.getvalue(), "new_groups": self.new_groups}
+        return {"file": self.file, "new_groups": self.new_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.model = read_saved(io.BytesIO(state["file"]), decode_model)
-        self.new_groups = state["new_groups"]
+        self.file, self.new_groups = state["file"], state["new_groups"]
 
 
 class MedianRegressor(RegressorMixin, _Estimator):
@@ -90,33 +101,33 @@ class MedianClassifier(ClassifierMixin, _Estimator):
     @property
     def classes_(self) -> Array:
         """The labels, sorted as scikit-learn's metrics expect."""
-        return np.asarray(self.model.classes)[self._order]
+        return np.asarray(self._scoring.scorer.classes)[self._order]
 
     def predict_proba(self, X: Any) -> Array:
-        return self.model.predict_proba(self._named(X), new_groups=self.new_groups)[:, self._order]
+        options = RowOptions(None, self.new_groups)
+        return self._scoring.probabilities(self._named(X), options)[:, self._order]
 
     @property
     def _order(self) -> Array:
-        return np.argsort(np.asarray(self.model.classes))
+        return np.argsort(np.asarray(self._scoring.scorer.classes))
 
 
-def to_sklearn(fit: Model, new_groups: str) -> Any:
+def to_sklearn(scoring: Scoring, save: Callable[..., None], new_groups: str) -> Any:
     """Return scikit-learn's own estimator for a model on design columns, and else a wrapper."""
     averages_groups(new_groups)
-    model = scoring_of(fit).scorer
+    model = scoring.scorer
     if model.terms is None:
-        return _on_design(fit, model)
+        return _on_design(scoring, model)
     model.linear.exported_terms("an estimator")
     if model.classes is not None and len({isinstance(x, str) for x in model.classes}) > 1:
         raise _unfit_classes(model.classes)
-    # Saving and loading the model keeps the fit's rows out of the estimator.
-    fit.save(file := io.BytesIO(), draws=0 if model.classes is None else None)
-    shipped = read_saved(io.BytesIO(file.getvalue()), decode_model)
+    # Saving the model keeps the fit's rows out of the estimator.
+    save(file := io.BytesIO(), draws=0 if model.classes is None else None)
     kind = MedianRegressor if model.classes is None else MedianClassifier
-    return kind(shipped, new_groups)
+    return kind(file.getvalue(), new_groups)
 
 
-def _on_design(fit: Model, model: Scorer) -> Any:
+def _on_design(scoring: Scoring, model: Scorer) -> Any:
     """Return an estimator of scikit-learn's own classes. An offset by row is its last feature."""
     family = model.family
     links = ("logit", "softmax") if family.classifies else ("identity", "log")
@@ -128,7 +139,7 @@ def _on_design(fit: Model, model: Scorer) -> Any:
     if not _features(model):
         raise ValueError("scikit-learn needs a column, and this model is an intercept alone.")
     if model.classes is not None:
-        return _classifier(fit, model, model.classes)
+        return _classifier(scoring, model, model.classes)
     estimator = family.definition.sklearn if family.link == "log" else "LinearRegression"
     exported = getattr(linear_model, estimator)().fit(_blank(model, 2), [1, 1])
     slopes, intercept = _slopes_and_intercept(model, model.slopes)
@@ -147,7 +158,7 @@ def _slopes_and_intercept(model: Scorer, slopes: Array) -> tuple[Array, Array]:
     return slopes, intercept
 
 
-def _classifier(fit: Model, model: Scorer, classes: Array) -> Any:
+def _classifier(scoring: Scoring, model: Scorer, classes: Array) -> Any:
     """Return a logistic regression with the median's labels, and the draws' probabilities."""
     refusal, temperature = _unfit_classes(classes), 1.0
     # scikit-learn sorts its classes, and its metrics rely on that.
@@ -175,7 +186,7 @@ def _classifier(fit: Model, model: Scorer, classes: Array) -> Any:
     if model.temperature is not None:
         exported = logistic(model.slopes, temperature := model.temperature)
     else:
-        exported, draws = logistic(model.slopes), scoring_of(fit).predictive.averaged.draws
+        exported, draws = logistic(model.slopes), scoring.predictive.averaged.draws
         each = [
             logistic(slopes) for slopes in slopes_of_draws(draws, model.linear.columns.layout, None)
         ]

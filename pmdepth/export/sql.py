@@ -56,7 +56,10 @@ def to_sql(
     for at, reason in enumerate(translator.reasons(explained, n_reasons), 1):
         formulas[f"reason_{at}"] = reason
     _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
-    return translator.query.select(formulas)
+    query = translator.query.select(formulas)
+    if chosen.estimator == "predicate_median":
+        return query
+    return f"/* Estimator: {_as_comment(chosen.estimator)} */\n{query}"
 
 
 class _SqlTranslator(Translator):

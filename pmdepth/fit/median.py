@@ -11,7 +11,7 @@ from pmdepth.fit.cautions import cautions
 from pmdepth.fit.linear import LinearProblem, with_design
 from pmdepth.fit.options import read_problem
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import LinearMedian, PredicateMedian
+from pmdepth.fit.result import FittedModel, LinearMedian, PredicateMedian, median_of, problem_of
 from pmdepth.fit.scoring import FitScoring
 from pmdepth.fit.small import small_notes, small_warnings, term_path
 from pmdepth.messages import listed, warn
@@ -241,15 +241,15 @@ def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
             f"{listed(given)} cannot be given with a finished fit. Pass them to pmd.median, or "
             "pass the trace here instead of the fit."
         )
-    if not isinstance(fit, PredicateMedian):
+    if not isinstance(fit, FittedModel):
         raise ValueError(
             "A loaded model predicts, but depth and tables need the posterior and its rows. "
             'Call pmd.median on the trace; pmd.compare(fit, points={"old": loaded}) shows both.'
         )
-    return fit._problem
+    return problem_of(fit)
 
 
 def as_fit(fit: Any, arguments: dict[str, Any]) -> tuple[PredicateMedian, Problem]:
-    """Return a result and its problem, finding the median first if need be."""
+    """Return the median behind a result, and its problem. Find the median first if need be."""
     problem = as_problem(fit, arguments)
-    return fit if isinstance(fit, PredicateMedian) else solve(problem), problem
+    return median_of(fit) if isinstance(fit, FittedModel) else solve(problem), problem

@@ -12,6 +12,7 @@ from pmdepth.core import decisions, values
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import B, Blocks, Report, silent
 from pmdepth.core.chains import Chains
+from pmdepth.core.depth import count_set_aside, row_depths, trimmed_depths
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import (
@@ -49,6 +50,38 @@ class Problem(ABC):
     @abstractmethod
     def solve(self, report: Report = silent) -> Solution:
         """Find the median, with all the terms."""
+
+    def estimators(self) -> dict[str, Callable[[], Array | str]]:
+        """Return how to find each estimator besides the median, in the order of the tables.
+
+        Each function gives a vector, or else the reason why there is none. A subclass may add more.
+        """
+        return {
+            "map": self._map,
+            "best_draw": self._best_draw,
+            "mean": lambda: self.posterior.mean,
+            "marginal_median": lambda: marginal_median(self.posterior),
+        }
+
+    def _map(self) -> Array | str:
+        vector, note, _ = self.data.optimum
+        return f"{note} Pass a MAP of your own with map_point=." if vector is None else vector
+
+    def _best_draw(self) -> Array | str:
+        if (density := self.data.log_density) is None:
+            return "There is no best_draw, because the trace has no log density of each draw."
+        return self.data.draws[np.unravel_index(density.argmax(), density.shape)]
+
+    def recounted(self, point: Array, report: Report = silent) -> Solution:
+        """Count the depth of any vector, and name the rows that ``delta`` sets aside."""
+        design, blocks = self.data.design, self.predictions([self.scorer_at(point)], report)
+        if not (count := count_set_aside(self.delta, len(design))):
+            (depth,) = trimmed_depths(self.posterior, blocks, self.kind, 0)
+            return Solution(point, float(depth), exact=False)
+        (depths,) = row_depths(self.posterior, blocks, self.kind)
+        order = np.argsort(depths, kind="stable")
+        aside = tuple(design.index[order[:count]])
+        return Solution(point, float(depths[order[count]]), False, aside)
 
     @property
     def kind(self) -> PredicateKind:
@@ -102,3 +135,8 @@ class Problem(ABC):
     def subset(self) -> Predicates:
         """The predicates of up to about a thousand rows, for the centre and the mixing checks."""
         return subset(self.posterior, self.blocks())
+
+
+def marginal_median(posterior: WeightedDraws) -> Array:
+    """Return the median of each parameter."""
+    return values.SortedValues.of(posterior.draws.T, posterior.weights).median()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import choose_draws, whole_posterior
 from pmdepth.model.intervals import how_to_sample_more
@@ -40,6 +41,16 @@ class FitScoring(Scoring):
     def all_draws(self) -> RepresentativeDraws:
         source = self.on_rows or self
         return whole_posterior(source.problem, source.scorer)
+
+    @property
+    def source(self) -> object:
+        return self.problem.data
+
+    def at(self, point: Array) -> Self:
+        """Return the same for another vector, which may use all the terms."""
+        problem = self.problem
+        scorer = Scorer(problem.data.predictor, point, problem.threshold)
+        return replace(self, scorer=scorer, on_rows=self.on_rows and self.on_rows.at(point))
 
     def on_design(self) -> Self:
         data = replace(self.problem.data, predictor=self.problem.data.linear.on_design())

@@ -30,6 +30,8 @@ from pmdepth.model.rows import (
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.scoring import Scoring
 
+_TITLES = {"map": "MAP", "mean": "Posterior mean"}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(Displayed):
@@ -38,6 +40,7 @@ class Model(Displayed):
     `LinearModel` describes the attributes, and adds what needs a design.
     """
 
+    name: str = "predicate_median"
     depth: float
     predicates: str
     delta: float
@@ -276,7 +279,7 @@ class Model(Displayed):
         if draws is not None and not 0 <= draws <= MOST_SAVED_DRAWS:
             raise ValueError(f"draws must be from 0 to {MOST_SAVED_DRAWS:,}; got {draws}.")
         facts = saved.DepthFacts(self.depth, self.predicates, self.delta, self.exact, self.notes)
-        fields = facts._asdict() | self._scoring.fields(draws)
+        fields = {"estimator": self.name} | facts._asdict() | self._scoring.fields(draws)
         metadata = self._metadata if metadata is None else metadata
         saved.write_fields(path, fields, metadata, "Save fewer draws with draws=.")
 
@@ -296,7 +299,7 @@ class Model(Displayed):
         optional("sklearn", "sklearn")
         from pmdepth.export.sklearn import to_sklearn
 
-        return to_sklearn(self, new_groups)
+        return to_sklearn(self._scoring, self.save, new_groups)
 
     def to_sql(
         self,
@@ -336,7 +339,7 @@ class Model(Displayed):
         from pmdepth.export.sql import to_sql
 
         parts = self._scoring.explanation.parts if read_count(reasons, "reasons", 0) else ()
-        chosen = ExportedOutputs(self._scoring, outputs, costs)
+        chosen = ExportedOutputs(self.name, self._scoring, outputs, costs)
         return to_sql(chosen, table, dialect, new_groups, parts, reasons)
 
     def to_onnx(
@@ -366,16 +369,14 @@ class Model(Displayed):
         from pmdepth.export.onnx import to_onnx
         from pmdepth.export.outputs import ExportedOutputs
 
-        to_onnx(ExportedOutputs(self._scoring, outputs, costs), path, new_groups)
+        to_onnx(ExportedOutputs(self.name, self._scoring, outputs, costs), path, new_groups)
 
     @property
     def _scorer(self) -> Scorer:
         return self._scoring.scorer
 
     def _table(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"predicate_median": self.vector}, self._scorer.predictor.coefficients.labels
-        )
+        return pd.DataFrame({self.name: self.vector}, self._scorer.predictor.coefficients.labels)
 
     def _sample_in_words(self) -> str:
         """Return the heading's clause on the numbers of rows and draws. A loaded model has none."""
@@ -388,10 +389,15 @@ class Model(Displayed):
         sense += self._sample_in_words()
         if self.delta:
             sense += f", the worst {100 * self.delta:g}% of rows set aside"
-        title = f"Predicate median of a {self.family} model, {self.link} link"
+        title = f"{title_of(self.name)} of a {self.family} model, {self.link} link"
         if self.terms is not None:
             title += f", {counted(len(self.terms), 'term')}"
         return [title, f"depth {self.depth:.4f} on {sense}"]
+
+
+def title_of(name: str) -> str:
+    """Return an estimator's name as a heading shows it."""
+    return _TITLES.get(name, name.replace("_", " ").capitalize())
 
 
 def scoring_of(model: Model) -> Scoring:

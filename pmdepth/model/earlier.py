@@ -32,7 +32,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
     """Add what the draws are enough for. A profile without ``ranges`` is read as having none."""
-    content = content | {"version": 4}
+    content = content | {"version": 4, "estimator": "predicate_median"}
     if "kernel" not in content and content["classes"] is None:
         content["temperature"] = None
     if not (draws := content.get("draws")):

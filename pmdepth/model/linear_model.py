@@ -21,6 +21,8 @@ class LinearModel(Model):
 
     Attributes
     ----------
+    name : str
+        Which estimator it is: "predicate_median", or another row of :func:`compare`.
     depth : float
         The share of the posterior that agrees with it on its worst row, counted from `vector`.
     predicates : {"decision", "value"}
@@ -28,8 +30,8 @@ class LinearModel(Model):
     delta : float
         The share of rows that `depth` sets aside.
     exact : bool
-        Whether no hypothesis of the class is deeper, by proof. Only a search with `delta` or
-        ``max_terms`` can fall short of that.
+        Whether no hypothesis of the class is deeper, by proof. The median can fall short of that
+        only with `delta` or ``max_terms``.
     notes : tuple of str
         How the input was read, and any warnings about the result.
     """
@@ -96,4 +98,5 @@ class LinearModel(Model):
 def decode_model(content: dict[str, Any]) -> LinearModel:
     """Return the model among the fields of a saved file."""
     facts = saved.DepthFacts.of_fields(content)._asdict()
+    facts["name"] = str(content["estimator"])
     return LinearModel(**facts, _scoring=Scoring.of_fields(content), _metadata=content["metadata"])

@@ -38,6 +38,11 @@ class Scoring:
         assert self.draws is not None
         return self.draws
 
+    @property
+    def source(self) -> object:
+        """The record of the draws and rows that it was fitted to; None for a loaded model."""
+        return None
+
     def on_design(self) -> Self:
         """Return the same, for rows that are the design columns of a linear predictor."""
         scorer = replace(self.scorer, predictor=self.scorer.linear.on_design())

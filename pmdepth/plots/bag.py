@@ -9,7 +9,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.diagnostics.estimators import RESERVED_NAMES, averages, estimators, named_points
 from pmdepth.fit.median import as_problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
@@ -78,7 +78,7 @@ def plot_bag(
     appearance, _ = read_arguments(backend, visuals, VISUALS, pc_kwargs, passed_to=())
     shares = _shares(ci_probs)
     points = named_points(points, ("tukey_median", *RESERVED_NAMES))
-    problem = as_problem(draws, {}) if isinstance(draws, PredicateMedian | VoteMedian) else None
+    problem = as_problem(draws, {}) if isinstance(draws, FittedModel | VoteMedian) else None
     sample, labels = _two_parameters(draws, var_names, filter_vars, coords, log_weights, smooth)
     columns = [sample.coefficients.labels.index(label) for label in labels]
     pair = sample.draws[..., columns]

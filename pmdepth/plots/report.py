@@ -16,7 +16,7 @@ from pmdepth.diagnostics.statistics import arviz_statistics
 from pmdepth.diagnostics.summary import summary
 from pmdepth.diagnostics.table import COLUMNS, shown
 from pmdepth.display import as_html
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel, problem_of
 from pmdepth.messages import listed
 from pmdepth.model.base import scoring_of
 from pmdepth.model.saved import File, write_whole
@@ -59,7 +59,7 @@ summary { cursor: pointer; margin: 0.6em 0; }
 
 
 def report(
-    fit: PredicateMedian,
+    fit: FittedModel,
     path: File,
     X_test: Any = None,
     y_test: Any = None,
@@ -77,7 +77,8 @@ def report(
     Parameters
     ----------
     fit : PredicateMedian
-        A result of :func:`median`.
+        A result of :func:`median`, or of its ``estimator``. The heading, the terms and the file are
+        then that estimator's, and the tables and plots set it beside the others.
     path : path or open file
         A path is written atomically, so a failure leaves no partial file.
     X_test, y_test, **kwargs
@@ -93,17 +94,17 @@ def report(
     >>> "Ship any of the median, the mean" in page.getvalue()
     True
     """
-    if not isinstance(fit, PredicateMedian):
+    if not isinstance(fit, FittedModel):
         raise TypeError(
             f"A report needs draws of coefficients and their rows; got a {type(fit).__name__}. "
             "Pass the result of pmd.median."
         )
     saved = _saved_file(fit, draws, metadata)
     compared, coefficients = compare(fit, X_test, y_test, **kwargs), summary(fit)
-    coefficients.index = pd.Index(fit._data.shown_labels)
+    coefficients.index = pd.Index(problem_of(fit).data.shown_labels)
     (*notes, verdict), others = compared.attrs["notes"], _other_parameters(fit)
     # plot_votes labels the rows if they are few, and a report must show no row's label.
-    has_votes = fit.predicates == "decision" and len(fit._data.design) > MAX_NAMED
+    has_votes = fit.predicates == "decision" and len(problem_of(fit).data.design) > MAX_NAMED
     parts = [
         _HEAD,
         as_html(fit._heading(), None, (), None),
@@ -130,10 +131,12 @@ def report(
 
 
 def _saved_file(
-    fit: PredicateMedian, draws: int | None, metadata: Mapping[str, Any] | None
+    fit: FittedModel, draws: int | None, metadata: Mapping[str, Any] | None
 ) -> dict[str, str]:
     """Describe the file that `save` writes, or say why there is none."""
     model = scoring_of(fit).scorer
+    if not model.is_linear and model.predictor.untranslated is not None:
+        return {"Saved file": f"It cannot be saved, because {model.predictor.untranslated}."}
     if (reason := model.predictor.untranslated or (model.terms and model.terms.leak)) is not None:
         return {"Saved file": f"This model cannot be saved with its terms, because {reason}."}
     fit.save(file := io.BytesIO(), draws=draws, metadata=metadata)
@@ -146,13 +149,13 @@ def _saved_file(
     }
 
 
-def _parameters(fit: PredicateMedian) -> dict[str, Scorer]:
+def _parameters(fit: FittedModel) -> dict[str, Scorer]:
     """Return the other parameters of the response that are saved as linear predictors."""
-    draws = scoring_of(fit).draws
+    draws = scoring_of(fit).draws if problem_of(fit).data.parameters else None
     return {} if draws is None else draws.parameters
 
 
-def _terms(fit: PredicateMedian) -> dict[str, str]:
+def _terms(fit: FittedModel) -> dict[str, str]:
     def of(data: ModelData, kept: Sequence[str] | None = None) -> str:
         terms = [
             name + f" ({len(columns):,} columns)" * (len(columns) > 1)
@@ -165,16 +168,20 @@ def _terms(fit: PredicateMedian) -> dict[str, str]:
             terms.append(f"an offset from {listed(inputs)}" if inputs else "a constant offset")
         return ", ".join(terms) or "none"
 
-    facts = {"Terms besides an intercept": of(fit._data, fit.terms)}
-    facts |= {f"Terms of {name}": of(fit._data.parameters[name]) for name in _parameters(fit)}
+    facts, own = {"Estimator": fit.name}, problem_of(fit).data
+    if scoring_of(fit).scorer.is_linear:
+        facts["Terms besides an intercept"] = of(own, fit.terms)
+    else:
+        facts["Parameters"] = listed(own.coefficients.dims, MAX_UNFOLDED)
+    facts |= {f"Terms of {name}": of(own.parameters[name]) for name in _parameters(fit)}
     if fit.classes is not None:
         facts["Classes, in order"] = listed(fit.classes, MAX_UNFOLDED)
     return facts
 
 
-def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
+def _other_parameters(fit: FittedModel) -> pd.DataFrame:
     """Summarise the other parameters of the response whose draws are saved."""
-    data, draws = fit._data, dict[str, Any]()
+    data, draws = problem_of(fit).data, dict[str, Any]()
     for name in _parameters(fit):
         own = data.parameters[name]
         draws |= dict(zip(own.shown_labels, np.moveaxis(own.draws, 2, 0), strict=True))
@@ -185,11 +192,13 @@ def _other_parameters(fit: PredicateMedian) -> pd.DataFrame:
     return arviz_statistics(values, data.weights, "all", None, None).set_axis(list(draws))
 
 
-def _inputs(fit: PredicateMedian) -> str:
+def _inputs(fit: FittedModel) -> str:
     """Return HTML that lists the inputs that new rows need: the numbers, then factors' levels."""
     names, facts = dict[str, None](), {}
-    scoring = scoring_of(fit)
-    for model in (x.linear for x in (scoring.scorer, *_parameters(fit).values())):
+    scorer = scoring_of(fit).scorer
+    if not scorer.is_linear:
+        return as_html((), None, [f"{', '.join(scorer.predictor.inputs) or 'None'}."], None)
+    for model in (x.linear for x in (scorer, *_parameters(fit).values())):
         terms = model.without_row_labels().terms or Terms.of_columns(model.columns)
         names |= dict.fromkeys(model.inputs or terms.inputs)
         for factor in (x for x in terms.factors if isinstance(x.source, str)):
@@ -200,8 +209,11 @@ def _inputs(fit: PredicateMedian) -> str:
     return as_html((), None, [f"As numbers: {numbers}."] * bool(numbers), None) + _facts(facts)
 
 
-def _health(fit: PredicateMedian, coefficients: pd.DataFrame) -> dict[str, str]:
-    (chains, draws, _), divergences = fit._data.draws.shape, fit._data.divergences
+def _health(fit: FittedModel, coefficients: pd.DataFrame) -> dict[str, str]:
+    (chains, draws, _), divergences = (
+        problem_of(fit).data.draws.shape,
+        problem_of(fit).data.divergences,
+    )
     facts = {
         "Chains and draws in each": f"{chains:,} × {draws:,}",
         "Divergences": "not recorded" if divergences is None else f"{divergences:,}",
@@ -214,12 +226,18 @@ def _health(fit: PredicateMedian, coefficients: pd.DataFrame) -> dict[str, str]:
     return facts | {name: f"{x:.4g}" for name, x in weights.items() if not pd.isna(x)}
 
 
-def _coefficients(fit: PredicateMedian, table: pd.DataFrame) -> Iterable[str]:
+def _coefficients(fit: FittedModel, table: pd.DataFrame) -> Iterable[str]:
     """Yield the table and plot of the smaller variables, then a collapsed table for each other."""
-    parts = {x: np.arange(len(table))[part] for x, part in fit._data.coefficients.slices.items()}
+    parts = {
+        x: np.arange(len(table))[part]
+        for x, part in problem_of(fit).data.coefficients.slices.items()
+    }
     sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
     # The plot would show the labels of single rows, so their effects are only in a table.
-    of_rows, dims = dict(fit._data.row_labels.dims), fit._data.coefficients.dims
+    of_rows, dims = (
+        dict(problem_of(fit).data.row_labels.dims),
+        problem_of(fit).data.coefficients.dims,
+    )
     fits = sizes[[x for x in sizes.index if of_rows.keys().isdisjoint(dims[x])]].cumsum()
     if small := [name for name in parts if fits.get(name, np.inf) <= MAX_UNFOLDED]:
         yield as_html((), table.iloc[np.concatenate([parts[name] for name in small])], (), None)

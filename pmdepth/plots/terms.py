@@ -7,6 +7,7 @@ import numpy as np
 
 from pmdepth.core.depth import rows_against_vote
 from pmdepth.fit.median import as_fit, solve
+from pmdepth.fit.result import path_of
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import PALE_GREY, Style
@@ -55,7 +56,7 @@ def plot_terms(
     if names_terms and kwargs.get("max_terms") is None:
         kwargs["max_terms"] = DEFAULT_TERMS
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    path = fit._path or solve(replace(problem, max_terms=DEFAULT_TERMS), quietly=True)._path
+    path = path_of(fit) or path_of(solve(replace(problem, max_terms=DEFAULT_TERMS), quietly=True))
     assert path is not None
     solutions = [*(model.solution for model in path.models), path.full]
     panels = {"depth": ("Depth", np.array([solution.depth for solution in solutions]))}

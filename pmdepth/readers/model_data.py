@@ -297,4 +297,4 @@ class ModelData:
 
     def is_source_of(self, model: Model) -> bool:
         """Whether a model was fitted to this same object."""
-        return getattr(model, "_data", None) is self
+        return scoring_of(model).source is self

@@ -11,7 +11,7 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.fit.median import as_problem
-from pmdepth.fit.result import PredicateMedian
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import listed
 from pmdepth.model.checks import (
     MAX_TUKEY_VALUES,
@@ -64,7 +64,7 @@ def as_sample(
     smooth: bool,
 ) -> Sample:
     """Read an array, a table, a trace or a fit, and keep what ArviZ's selection arguments pick."""
-    if isinstance(data, PredicateMedian):
+    if isinstance(data, FittedModel):
         own = as_problem(data, {"log_weights": log_weights}).data
         posterior = own.coefficients.unpack(own.draws, SAMPLE_DIMS)
         sample = as_sample(posterior, var_names, filter_vars, coords, None, True)

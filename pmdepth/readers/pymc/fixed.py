@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.graph import graph_inputs
@@ -16,6 +16,7 @@ from pytensor.graph import graph_inputs
 from pmdepth.core.arrays import Array
 from pmdepth.model.expressions import Constant, Expression, Factor, Lookup
 from pmdepth.model.terms import Held
+from pmdepth.readers.pymc.designs import GraphDesigns
 from pmdepth.readers.pymc.graphs import (
     SHAPE_ERRORS,
     GraphCopier,
@@ -26,9 +27,6 @@ from pmdepth.readers.pymc.graphs import (
     value_of,
 )
 from pmdepth.readers.pymc.translation.groups import has_names
-
-if TYPE_CHECKING:
-    from pmdepth.readers.pymc.predictor import GraphModel
 
 
 class FixedColumn(NamedTuple):
@@ -64,7 +62,7 @@ class FixedColumn(NamedTuple):
         return Held(self.name, self.column, value)
 
 
-def fixed_names(model: GraphModel, row_data: Collection[str]) -> tuple[str, ...]:
+def fixed_names(model: GraphDesigns, row_data: Collection[str]) -> tuple[str, ...]:
     """Name the data besides ``row_data`` in the predictor, its priors and the other parameters."""
     data, likelihood, built = model.data, model.likelihood, model.density.model
     direct = input_names([model.linear.predictor, *model.linear.coefficients.values()])
@@ -83,7 +81,7 @@ def fixed_names(model: GraphModel, row_data: Collection[str]) -> tuple[str, ...]
     return tuple(name for name in data.dims if name in used)
 
 
-def fixed_columns(model: GraphModel, row_data: Collection[str]) -> Iterator[FixedColumn]:
+def fixed_columns(model: GraphDesigns, row_data: Collection[str]) -> Iterator[FixedColumn]:
     """Yield the fixed data that have a value for each row: numbers, and whatever rows index.
 
     In ``(a + b * tax[region])[shop]``, `tax` is yielded with an entry for each shop.
@@ -104,7 +102,7 @@ def fixed_columns(model: GraphModel, row_data: Collection[str]) -> Iterator[Fixe
                 places[name].append(min(fitting, key=len)[picked])
 
 
-def _indexings(model: GraphModel, names: set[str]) -> Iterator[tuple[set[Any], Node]]:
+def _indexings(model: GraphDesigns, names: set[str]) -> Iterator[tuple[set[Any], Node]]:
     """Yield the ``names`` that each indexed array depends on, with its index if that is data."""
     built = model.density.model
     copier = GraphCopier(built)
@@ -118,7 +116,7 @@ def _indexings(model: GraphModel, names: set[str]) -> Iterator[tuple[set[Any], N
                     yield sources, index
 
 
-def _columns(model: GraphModel, name: str, values: Array) -> Iterator[tuple[str, Array]]:
+def _columns(model: GraphDesigns, name: str, values: Array) -> Iterator[tuple[str, Array]]:
     """Yield a vector under its name, or each column of a matrix under its label."""
     if values.ndim == 1:
         yield name, values

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from pmdepth.model.labels import labels_of
 from pmdepth.model.table import ON_DESIGN, RowTable, given_names, is_lazy
 from pmdepth.model.terms import Terms
 from pmdepth.readers.model_data import PYTENSOR_LOCK, Cloudpickled
+from pmdepth.readers.pymc.designs import GraphDesigns
 from pmdepth.readers.pymc.fixed import FixedColumn, fixed_columns, fixed_names
 from pmdepth.readers.pymc.graphs import (
     PRODUCTS,
@@ -38,15 +39,12 @@ from pmdepth.readers.pymc.graphs import (
 )
 from pmdepth.readers.pymc.translation.translate import translate
 
-if TYPE_CHECKING:
-    from pmdepth.readers.pymc.predictor import GraphModel
-
 
 @dataclass(frozen=True, eq=False)
 class GraphRows(Cloudpickled):
     """The `RowReader` of a PyMC model, which puts new values in place of its `pm.Data`."""
 
-    model: GraphModel
+    model: GraphDesigns
 
     @cached_property
     def arrays(self) -> tuple[str, ...]:
@@ -74,7 +72,7 @@ class GraphRows(Cloudpickled):
         return (*self.names, *columns)
 
     @cached_property
-    def _frozen_model(self) -> GraphModel:
+    def _frozen_model(self) -> GraphDesigns:
         model, (predictor, mean) = self.model, self.model.frozen.outputs
         probe = replace(model.reader.probe, evaluate=evaluator([predictor]))
         likelihood = model.likelihood._replace(mean=mean)
@@ -212,7 +210,7 @@ class GraphRows(Cloudpickled):
 N_COMPARED = 256
 
 
-def _transforms_rows(model: GraphModel) -> bool:
+def _transforms_rows(model: GraphDesigns) -> bool:
     """Whether a model whose rows are constants computes design columns from them.
 
     If it does not, each design column is a column of a constant or marks a group, and new rows can

@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -28,6 +27,7 @@ from pmdepth.model.expressions import (
 from pmdepth.model.terms import Held, Term, Terms
 from pmdepth.readers.agreement import require_same_design
 from pmdepth.readers.leaks import with_leaks_marked
+from pmdepth.readers.pymc.designs import GraphDesigns
 from pmdepth.readers.pymc.fixed import fixed_columns, fixed_names
 from pmdepth.readers.pymc.graphs import input_names, length_name
 from pmdepth.readers.pymc.linear import placeholder_name
@@ -45,15 +45,11 @@ from pmdepth.readers.pymc.translation.cells import (
 from pmdepth.readers.pymc.translation.graph import CONSTANT_ROWS, ROWS, Symbolic, evaluate, filled
 from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups, has_names
 
-if TYPE_CHECKING:
-    from pmdepth.readers.pymc.predictor import GraphModel
-
-
 #: The most terms that one product of sums is multiplied out into.
 MAX_EXPANDED = 1000
 
 
-def translate(model: GraphModel, arrays: Sequence[str]) -> Terms:
+def translate(model: GraphDesigns, arrays: Sequence[str]) -> Terms:
     """Return the terms of a model's predictor, whose rows are in some of the named `pm.Data`.
 
     The terms are checked against the model's own design of the training rows.
@@ -121,7 +117,7 @@ def _key(held: Held) -> Hashable:
 
 
 def _evaluated(
-    model: GraphModel,
+    model: GraphDesigns,
     groups: Groups,
     row_data: Sequence[str],
     matrices: Mapping[str, Sequence[str]],
