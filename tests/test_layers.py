@@ -1,6 +1,8 @@
 """Imports point one way, and each name has one meaning."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -19,6 +21,7 @@ SHARED = {"display", "messages", "progress", "version"}
 BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
 # A model imports an export when it is asked for one, since each needs an optional library.
 WHEN_CALLED = {"model": {"export"}}
+MONITORING = ["diagnostics/monitor.py", "diagnostics/drift.py"]
 
 
 def trees(folder):
@@ -51,6 +54,37 @@ def test_a_layer_imports_only_those_below_it(layer):
         layers = {parts[1] for parts in imported(layer, eagerly) if parts[0] == "pmdepth"}
         allowed = BELOW[layer] | (set() if eagerly else WHEN_CALLED.get(layer, set()))
         assert layers - allowed == {layer}
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    """Imports inside functions count, and so do those that only a type checker sees."""
+    modules = {}
+    for path, tree in trees("."):
+        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+        modules[".".join(parts).removesuffix(".__init__")] = tree
+    needs = defaultdict(set)
+    for name, tree in modules.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                assert not node.level
+                inner = (f"{node.module}.{x.name}" for x in node.names)
+                needs[name] |= {x if x in modules else node.module for x in inner}
+            elif isinstance(node, ast.Import):
+                needs[name] |= {x.name for x in node.names}
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("pmdepth.model.predictor") < order.index("pmdepth.fit.median")
+
+
+def test_the_exports_and_the_monitor_read_no_private_member_of_another_object():
+    paths = [*PACKAGE.glob("export/*.py"), *map(PACKAGE.joinpath, MONITORING)]
+    private = {
+        f"{path.name}: {ast.unparse(node)}"
+        for path in paths
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and re.fullmatch("_(?!_|replace|asdict).*", node.attr)
+        if ast.unparse(node.value) != "self"
+    }
+    assert private == set()
 
 
 def test_the_bottom_layers_need_only_numerical_libraries():

@@ -144,12 +144,9 @@ class _LazyBlocks(Blocks[B]):
         return list(map(as_task(itemgetter(0)), done)), list(chain(*compute(results)))
 
 
-def in_partitions(read: Callable[..., Any], X: Any, offset: Any) -> Any:
-    """Return ``read(X, offset)``, or if Dask holds X, a lazy design that reads each partition."""
-    by_name = isinstance(X, Mapping) and any(map(is_lazy, X.values()))
-    if not by_name and not is_lazy(X):
-        return read(X, offset)
-    pieces, starts, source = _split_mapping(X) if by_name else _split_table(X)
+def in_partitions(read: Callable[..., Any], X: Any, offset: Any) -> LazyDesign:
+    """Split rows that Dask holds. Each partition is read, in memory, by ``read(X, offset)``."""
+    pieces, starts, source = _split_mapping(X) if isinstance(X, Mapping) else _split_table(X)
     if not starts[-1]:
         raise ValueError(NO_ROWS)
     shared = offset is None or isinstance(offset, str) or np.ndim(offset) == 0

@@ -26,7 +26,7 @@ from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import by_class
 from pmdepth.model.rows import NO_ROW_SCORED, RowOptions, RowsToScore, of_each_row
-from pmdepth.model.table import as_table, copied_columns
+from pmdepth.model.table import as_table, copied_columns, has_lazy_rows
 
 #: About this many values are computed at once: for a block of the search, and for predictions.
 BLOCK_VALUES, PREDICTED_VALUES = 2**23, 2**20
@@ -220,8 +220,10 @@ class Predictor(ABC):
 
     def _in_tables(self, read: Callable[..., Any], X: Any, options: RowOptions) -> Any:
         """Apply ``read`` to the table X, or to each of its partitions if Dask holds it."""
-        each = partial(_read_table, read, replace(options, offset=None))
-        return in_partitions(each, X, by_class(options.offset, self.classes))
+        offset, options = by_class(options.offset, self.classes), replace(options, offset=None)
+        if has_lazy_rows(X):
+            return in_partitions(partial(_read_table, read, options), X, offset)
+        return read(X, options, offset)
 
     def _as_sample(self, design: Any) -> Any:
         """Fetch rows that Dask holds, since only the predicates of one table can be joined."""

@@ -60,13 +60,10 @@ class Frame:
             return X
         X = upright(as_table(X), width, names)
         has_labels = has_row_labels(X)
+        if has_lazy_rows(X):  # Only a reader of draws passes such a table, to learn its columns.
+            X = _without_rows(X)
         if isinstance(X, xr.DataArray):
-            X = X[:0] if is_lazy(X) else X
             X = X.to_pandas() if X.ndim == 2 or (X.ndim == 1 and width > 1) else X.values
-        if is_lazy(X) and not hasattr(X, "columns"):  # Dask's workers read the rows.
-            X = np.empty((0, *X.shape[1:]))
-        elif is_lazy(X) or (isinstance(X, Mapping) and any(map(is_lazy, X.values()))):
-            X = pd.DataFrame(columns=getattr(X, "columns", list(X)))
         if isinstance(X, Mapping):
             arrays, index = align_together({name: as_table(x) for name, x in X.items()})
             X = pd.DataFrame({key: np.atleast_1d(unmasked(x)) for key, x in arrays.items()}, index)
@@ -200,6 +197,20 @@ def is_lazy(values: Any) -> bool:
     """Whether Dask holds the values."""
     dask = sys.modules.get("dask")
     return dask is not None and bool(dask.is_dask_collection(values))
+
+
+def has_lazy_rows(X: Any) -> bool:
+    """Whether Dask holds a table, or any column of a dict."""
+    return any(map(is_lazy, X.values())) if isinstance(X, Mapping) else is_lazy(X)
+
+
+def _without_rows(X: Any) -> Any:
+    """Return an empty table in memory, with the columns of one that Dask holds."""
+    if isinstance(X, xr.DataArray) and X.ndim == 2:
+        return X[:0].to_pandas()
+    if isinstance(X, Mapping) or hasattr(X, "columns"):
+        return pd.DataFrame(columns=list(X) if isinstance(X, Mapping) else X.columns)
+    return np.empty((0, *X.shape[1:]))
 
 
 def has_row_labels(X: Any) -> bool:

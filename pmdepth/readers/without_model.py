@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,36 @@ from pmdepth.model.labels import as_index, is_counting, is_default, is_invented,
 from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import Frame, as_table, upright
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, flatten, select, size_of
 
-if TYPE_CHECKING:
-    from pmdepth.readers.read import InputOptions
+
+class DesignOptions(Protocol):
+    """The options of `pmdepth.median` that bear on draws without a model."""
+
+    @property
+    def coef(self) -> str | Sequence[str] | None: ...
+    @property
+    def intercept(self) -> str | None: ...
+    @property
+    def cutpoints(self) -> str | None: ...
+    @property
+    def family(self) -> str | None: ...
+    @property
+    def link(self) -> str | None: ...
+    @property
+    def classes(self) -> Sequence[Any] | None: ...
+    @property
+    def predictor(self) -> Any: ...
+    @property
+    def observed(self) -> str | None: ...
+    @property
+    def log_weights(self) -> Any: ...
+    @property
+    def of_rows(self) -> RowOptions: ...
+    def given(self, *names: str) -> list[str]: ...
 
 
 def read_array(
@@ -103,7 +127,7 @@ def _label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     return xr.Dataset({"coef": ((*SAMPLE_DIMS, *dims), values)}, coords=coords if distinct else {})
 
 
-def read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -> ModelData:
+def read_without_model(trace: Trace, data: Any, X: Any, options: DesignOptions) -> ModelData:
     """Pair a trace, or if that is empty the array ``data``, with the columns of ``X``."""
     family = _read_family(X, options)
     if trace:
@@ -120,7 +144,7 @@ def read_without_model(trace: Trace, data: Any, X: Any, options: InputOptions) -
     return replace(_read_variables(posterior, X, family, options), posterior=trace.get("posterior"))
 
 
-def _read_family(X: Any, options: InputOptions) -> Family:
+def _read_family(X: Any, options: DesignOptions) -> Family:
     """Return the family, and refuse arguments that are missing or that need a model."""
     if options.predictor is not None:
         raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
@@ -139,7 +163,7 @@ def _read_family(X: Any, options: InputOptions) -> Family:
 
 
 def _read_variables(
-    posterior: xr.Dataset, X: Any, family: Family, options: InputOptions
+    posterior: xr.Dataset, X: Any, family: Family, options: DesignOptions
 ) -> ModelData:
     intercept, cutpoints, classes = options.intercept, options.cutpoints, options.classes
     rows = options.of_rows

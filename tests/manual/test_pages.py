@@ -105,6 +105,8 @@ def shipping(page):
     assert page.scored["probability"].to_numpy() == pytest.approx(page.risk, abs=1e-9)
     assert page.estimator.predict_proba(page.patients)[:, 1] == pytest.approx(page.risk)
     assert np.mean(page.scored["prediction"].to_numpy() == page.data.course[300:]) > 0.7
+    assert page.mean.depth == pmd.compare(page.fit).loc[page.mean.name, "depth"]
+    assert page.mean.predict_proba(page.patients)[:, 1] == pytest.approx(page.risk)
     assert page.blanks.tolist() == [page.fit.predict(page.untidy[:1])[0], None, None]
 
 

@@ -381,7 +381,15 @@ def _unmoved(node: Node, mixed: set[Node]) -> Node:
 
 
 def _inside(part: Node, random: set[Node], mixed: set[Node], known: set[Node]) -> Node | None:
-    """Return the predictor in a linear part of a density, or None if that is in doubt."""
+    """Return the predictor in a linear part of a density, or None if that is in doubt.
+
+    The log density ``-((y - (a + b * x)) / 2) ** 2`` is linear as far as the square, and for
+    that part this returns ``a + b * x``. For ``y - a - b * x`` it returns None, since no node of
+    that graph is the predictor alone.
+
+    ``random`` holds the nodes that depend on a free variable, and ``mixed`` those that depend on
+    data too. ``known`` holds the linear parts that were found elsewhere in the density.
+    """
     node = whole = _unmoved(part, mixed)
     times_data = False
     while not node.name and len(inner := [x for x in valued_inputs(node) if x in mixed]) == 1:

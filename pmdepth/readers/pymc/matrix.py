@@ -219,9 +219,12 @@ def _extremes(effects: sparse.csc_array, rows: Array, outputs: int) -> Array:
 def _factor(sketches: Array) -> tuple[int | None, Array] | None:
     """Test whether a variable's effects are a covariate for each row times a loading by class.
 
-    ``sketches`` has the last three summaries of `_extremes`. Return the variable's axis that runs
-    over the classes, if any, and the loadings. Return None if it multiplies different covariates in
-    different classes, as in discrete choice.
+    Return the variable's axis that runs over the classes, if any, and the loadings. ``sketches``
+    has the last three summaries of `_extremes`.
+
+    In ``softmax(X @ beta)`` with three classes, ``beta[j, k]`` multiplies column j in class k
+    alone, so the result is axis 1 and the 3 x 3 identity matrix. In ``softmax(b * price)``, with a
+    price for each class, ``b`` multiplies another covariate in each, and the result is None.
     """
     largest = sketches[..., 0, :]
     pivot = np.take_along_axis(largest, np.abs(largest).argmax(axis=-1)[..., None], axis=-1)

@@ -115,10 +115,13 @@ def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
 
 
 def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[str], set[str]]:
-    """Name the variables that multiply or divide a linear function of an effect: its scales.
+    """Name the scales: the variables that multiply or divide a linear function of an effect.
 
-    The second set has those that scale a real effect directly, not through a function such as exp.
-    Such a variable may have either sign, and only its absolute value is the scale.
+    Return all the scales, and those of them that multiply a real effect directly. Such a variable
+    may have either sign, and only its absolute value is the scale.
+
+    Take ``a + (s * z)[group]``, where ``z`` is a normal vector and ``s`` is half-normal. The result
+    is ``({"s"}, {"s"})``. With ``exp(t)`` in place of ``s`` it is ``({"t"}, set())``.
     """
     sources = _sources(outputs, set(ranks))
     rank: dict[Node, int] = {}
