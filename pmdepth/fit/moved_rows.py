@@ -7,7 +7,7 @@ from scipy import linalg, sparse
 
 from pmdepth.core.arrays import Array, dense
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Constant
+from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.representative import Predictive
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.slopes import DrawSlopes
@@ -18,6 +18,10 @@ ROWS_MOVED, MOST_MOVED_COLUMNS = 8, 32
 #: The rows give no scale to a column that they hold constant. It is moved by 1, or further if that
 #: is needed for its coefficient to add this posterior standard deviation to the linear predictor.
 UNSEEN_SPREAD = 1.5
+
+#: An input that stays this near its mean on all the rows barely varies. New rows may well differ
+#: by 1, so it is moved by that much, or by less if that adds `UNSEEN_SPREAD`.
+BARELY_VARIES = 0.1
 
 #: A column whose coefficient the rows do inform is moved no further than its outer deciles are from
 #: their middle, nor so far as to add more than this multiple of the largest standard deviation of a
@@ -64,6 +68,8 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
     usual = np.ptp(np.quantile(cells, [0.1, 0.9], axis=0), axis=0) / 2
     limits = np.minimum(np.where(usual > 0, usual, np.inf), INFORMED_SPREAD * spread / sds[varying])
     moves = np.where(_collinear(cells), steps[varying], np.minimum(steps[varying], limits))
+    narrow = (steps[varying] < BARELY_VARIES) & _are_inputs(whole.model, varying)
+    moves = np.maximum(moves, narrow * np.minimum(UNSEEN_SPREAD / sds[varying], 1))
     steps[~constant] = 0
     steps[varying] = moves
     if not len(columns := _largest(steps * sds, MOST_MOVED_COLUMNS)):
@@ -72,6 +78,13 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
     sizes = np.repeat(np.outer(steps[columns], [1, -1]), ROWS_MOVED)
     places = np.arange(len(some)), np.repeat(columns, 2 * ROWS_MOVED)
     return replace(some, matrix=some.matrix + sparse.csr_array((sizes, places), some.matrix.shape))
+
+
+def _are_inputs(model: Scorer, columns: Array) -> Array:
+    """Mark the columns that rows give as they are. One of a basis is small on new rows too."""
+    terms = model.terms.terms if model.terms else ()
+    computed = [x.columns.ravel() for x in terms if not isinstance(x.value, Input)]
+    return ~np.isin(columns, np.concatenate([[], *computed]))
 
 
 def _largest(values: Array, count: int) -> Array:

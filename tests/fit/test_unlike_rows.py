@@ -43,6 +43,17 @@ def test_a_total_is_accurate_along_a_column_that_the_rows_barely_inform(rng, fam
     assert fit.predictive(new)["mean"].values == pytest.approx(exact, rel=0.1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("spread", [0.01, 0.001])
+def test_a_mean_is_accurate_far_along_a_column_that_barely_varied(seed, spread):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(300), rng.normal(0, [1, spread], (300, 2))])
+    draws = rng.normal([-3, 1, 0], [0.1, 0.1, 2], (4000, 3))
+    new = np.array([[1, 0, x] for x in (-0.5, 0.25, 0.5, 0.75)])
+    found = pmd.median(draws, X, family="poisson").predictive(new)["mean"].values
+    assert found == pytest.approx(np.exp(new @ draws.T).mean(axis=1), rel=0.1)
+
+
 def test_a_group_without_rows_has_an_accurate_total(rng):
     with pm.Model() as model:
         effect = pm.Normal("u", shape=40)[pm.Data("g", np.arange(390) % 39)]
