@@ -19,6 +19,8 @@ class RowLabels(NamedTuple):
 
     #: Each such dimension, with the positions of those of its coordinates.
     dims: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    #: The same, with the odd group of one row too. Scoring needs its label, but a report does not.
+    in_reports: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def numbered(self, names: Coefficients) -> Coefficients:
         """Replace these coordinates by 0, 1, 2, or by "#0", "#2" if their dimension has others."""

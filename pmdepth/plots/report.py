@@ -5,6 +5,7 @@ import io
 import json
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -19,6 +20,7 @@ from pmdepth.display import as_html
 from pmdepth.fit.result import FittedModel, problem_of
 from pmdepth.messages import listed
 from pmdepth.model.base import scoring_of
+from pmdepth.model.columns import RowLabels
 from pmdepth.model.saved import File, write_whole
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
@@ -199,7 +201,9 @@ def _inputs(fit: FittedModel) -> str:
     if not scorer.is_linear:
         return as_html((), None, [f"{', '.join(scorer.predictor.inputs) or 'None'}."], None)
     for model in (x.linear for x in (scorer, *_parameters(fit).values())):
-        terms = model.without_row_labels().terms or Terms.of_columns(model.columns)
+        columns = replace(model.columns, row_labels=RowLabels(model.columns.row_labels.in_reports))
+        terms = replace(model, columns=columns).without_row_labels().terms
+        terms = terms or Terms.of_columns(columns)
         names |= dict.fromkeys(model.inputs or terms.inputs)
         for factor in (x for x in terms.factors if isinstance(x.source, str)):
             levels = f"{len(factor.levels):,} known: {listed(factor.labels or factor.levels)}"
@@ -235,7 +239,7 @@ def _coefficients(fit: FittedModel, table: pd.DataFrame) -> Iterable[str]:
     sizes = pd.Series({name: len(rows) for name, rows in parts.items()}).sort_values(kind="stable")
     # The plot would show the labels of single rows, so their effects are only in a table.
     of_rows, dims = (
-        dict(problem_of(fit).data.row_labels.dims),
+        dict(problem_of(fit).data.row_labels.in_reports),
         problem_of(fit).data.coefficients.dims,
     )
     fits = sizes[[x for x in sizes.index if of_rows.keys().isdisjoint(dims[x])]].cumsum()

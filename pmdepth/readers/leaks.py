@@ -6,7 +6,7 @@ follows from it, and the labels of single rows. The manual's page on shipping st
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -34,30 +34,40 @@ from pmdepth.model.labels import is_counting
 from pmdepth.model.profiles import FEWEST_SUMMARISED
 from pmdepth.model.terms import Term, Terms
 
-#: Levels stand for single rows if more than this share of the rows are alone in their level.
-ALONE = 0.5
-
-#: The share that suffices in a table as long as the rows. Rows drawn with replacement have 0.37.
-ALONE_IN_LONG_TABLE = 0.25
-
 #: A few rows dominate a column if its farthest is this many times as far out as all but those few.
 DOMINANT = 100
 
-#: A number of so few significant digits, such as a year or 0.05, is taken for the user's choice.
-ROUND_DIGITS = 4
+#: A number of so few significant digits, such as 100 or 0.25, is always the user's own choice.
+ROUND_DIGITS = 2
+
+#: One of so few, such as a year, may be typed and still equal some row's value by chance.
+SHORT_DIGITS = 4
+
+#: One of more than these was computed.
+TYPED_DIGITS = 6
+
+#: In a calendar the usual step is at most this many of the shortest, as 31 days are of 28, and a
+#: gap of so many steps, such as a holiday, is nothing unusual.
+UNEVEN_STEPS, USUAL_GAP = 1.15, 7
 
 #: So many constants in one role on one column are the knots of a spline, or the edges of bands.
 FEWEST_KNOTS = 3
 
-#: So many constants that are values of one column are a table of that column.
+#: So many values of one column, or labels of single rows, are a table of them.
 FEWEST_IN_TABLE = 10
 
 #: How far rounding may have moved a copy of a value, and a statistic in single precision.
 COPY_TOLERANCE, STATISTIC_TOLERANCE = 1e-14, 1e-6
 
 _TABLE_CURE = "Give the model the rows themselves, in pm.Data, and not an index into them"
-_CONSTANT_CURE = "Write a round number in its place"
-_DOMINATED_CURE = "Centre and scale it by round numbers, or take its logarithm, with no spline"
+_ONE_ROW = (
+    "has a constant that is one row's value, or follows from it. Write a round number in its "
+    "place, or one that no row has"
+)
+_FEW_ROWS = (
+    "has a constant that follows from a few outlying rows. Centre and scale it by round numbers, "
+    "or take its logarithm, with no spline"
+)
 
 
 def row_labels(
@@ -68,31 +78,44 @@ def row_labels(
     ``places`` has each coefficient's column of the training design ``matrix``, and ``row_dims`` are
     known to run over the rows. Coordinates that only count from 0 or 1 name nothing.
     """
-    n_rows, found = matrix.shape[0], {}
+    n_rows, withheld, alone = matrix.shape[0], {}, dict[str, set[int]]()
     for name, dims in names.dims.items():
         for axis, dim in enumerate(dims):
-            size = len(names.coords[dim])
-            if dim in found or size <= ALONE * n_rows or _only_count(names.coords[dim]):
+            if dim in withheld or _only_count(names.coords[dim]):
                 continue
             coordinates = np.indices(names.shape(name))[axis].ravel()
-            own = matrix[:, places[names.slices[name]]]
-            if alone := range(size) if dim in row_dims else _of_single_rows(own, coordinates):
-                found[dim] = tuple(alone)
-    return RowLabels(tuple(found.items()))
+            counts = np.ones(len(names.coords[dim]))
+            if dim not in row_dims:
+                counts = _rows_of_each(matrix, places[names.slices[name]], coordinates)
+            if _are_mostly_single(counts, n_rows):
+                withheld[dim] = tuple(np.flatnonzero(counts <= 1).tolist())
+            if len(single := withheld.get(dim, np.flatnonzero(counts == 1).tolist())):
+                alone.setdefault(dim, set()).update(single)
+    return RowLabels(tuple(withheld.items()), tuple((x, tuple(y)) for x, y in alone.items()))
 
 
-def _of_single_rows(columns: Matrix, coordinates: Array) -> Sequence[int]:
-    """Return the coordinates that belong to one row or none, if most rows have one of their own."""
-    n_rows, size = columns.shape[0], coordinates.max() + 1
-    if isinstance(columns, np.ndarray) and columns.all():  # Centred effects enter every row.
-        columns = ~np.isclose(columns, np.median(columns, axis=0))
+def _rows_of_each(matrix: Matrix, places: Array, coordinates: Array) -> Array:
+    """Count the rows that belong to each coordinate of the coefficients in some design columns."""
+    n_rows, size = matrix.shape[0], coordinates.max() + 1
+    if isinstance(matrix, np.ndarray) and (some := matrix[:: n_rows // 100 + 1, places]).all():
+        # Slopes enter every row. So do centred effects, but with one value outside their group.
+        usual = np.median(some, axis=0)
+        if np.isclose(some, usual).mean() <= 0.5:
+            return np.full(size, n_rows)
+        filled = ~np.isclose(matrix[:, places], usual)
+    else:
+        filled = matrix[:, places] != 0
     cells = np.ones(len(coordinates)), (np.arange(len(coordinates)), coordinates)
-    used = sparse.csr_array(columns != 0) @ sparse.csr_array(cells) != 0
-    if ((counts := used.sum(axis=0)) == 1).sum() > ALONE * n_rows:
-        return np.flatnonzero(counts <= 1).tolist()
+    used = sparse.csr_array(filled) @ sparse.csr_array(cells) != 0
     # In a random walk, each row uses one step more than the row before it.
-    is_walk = (np.bincount(used.sum(axis=1)) == 1).sum() > max(ALONE * n_rows, size - 2)
-    return range(size * is_walk)
+    is_walk = (np.bincount(used.sum(axis=1)) == 1).sum() > max(n_rows / 2, size - 2)
+    return np.ones(size) if is_walk else used.sum(axis=0)
+
+
+def _are_mostly_single(counts: Array, n_rows: int) -> bool:
+    """Whether levels with these numbers of rows stand for single rows, and not for groups."""
+    single = (counts == 1).sum()
+    return bool(single > n_rows / 2 or FEWEST_IN_TABLE <= single > (counts > 1).sum())
 
 
 def _only_count(labels: pd.Index) -> bool:
@@ -100,14 +123,33 @@ def _only_count(labels: pd.Index) -> bool:
     return all(map(str.isdecimal, texts)) and is_counting(sorted(map(int, texts)))
 
 
-def with_leaks_marked(terms: Terms, X: Any, looks_up_data: bool) -> Terms:
+def in_statistic(result: Any, argument: Any) -> str | None:
+    """Say whether a number that a model computes from a value of each row gives a row away."""
+    if np.size(result) != 1 or any(
+        np.asarray(x).dtype.kind not in "iuf" for x in (result, argument)
+    ):
+        return None
+    size, values = abs(float(np.ravel(result)[0])), _Values(argument)
+    if size in (0, 1):
+        return None
+    if size in values.sizes:
+        return _ONE_ROW if size in values.rare else None
+    return _FEW_ROWS if values.is_dominated else None
+
+
+def with_leaks_marked(
+    terms: Terms, X: Any, looks_up_data: bool, response: Any = None, loadings: Any = ()
+) -> Terms:
     """Return the terms, with a reason on each part that would give one of the rows X away.
 
-    ``looks_up_data`` says whether tables by level may hold data, and not only contrasts.
+    ``looks_up_data`` says whether tables by level may hold data, and not only contrasts. A constant
+    that was computed outside the model has no known origin, so it is judged by its value. The
+    coefficients' ``loadings`` ship too, as the scale of an intercept does.
     """
-    rows = _TrainingRows(terms, X)
+    rows = _TrainingRows(terms, X, response)
     with np.errstate(all="ignore"):
-        reasons = rows.in_constants([*map(_roots, terms.terms), list(terms.offsets)])
+        shared = [*terms.offsets, *map(Constant, np.unique(loadings).tolist())]
+        reasons = rows.in_constants([*map(_roots, terms.terms), shared])
         if looks_up_data:
             tables = [*map(rows.in_term, terms.terms), rows.in_lookups(terms.offsets)]
             reasons = [x or y for x, y in zip(tables, reasons, strict=True)]
@@ -117,7 +159,7 @@ def with_leaks_marked(terms: Terms, X: Any, looks_up_data: bool) -> Terms:
         replace(term, leak=f"the term {term.name!r} {reason}") if reason else term
         for term, reason in zip(terms.terms, of_terms, strict=True)
     )
-    of_offsets = of_offsets and f"the offset {of_offsets}"
+    of_offsets = f"the intercept or offset {of_offsets}" if of_offsets else terms.offset_leak
     return replace(terms, terms=tuple(marked), offset_leak=of_offsets, held=tuple(held))
 
 
@@ -153,24 +195,35 @@ class _Values:
         return bool(farthest.max() > DOMINANT * farthest[0])
 
     @cached_property
-    def rare(self) -> Array:
-        """The sorted sizes of the values that few rows have. An even grid, as of days, has none."""
-        distinct, counts = np.unique(self.values, return_counts=True)
-        steps = np.diff(distinct)
-        is_grid = len(steps) >= FEWEST_SUMMARISED and np.allclose(steps, steps[0], 1e-4, 0)
-        return np.unique(abs(distinct[(counts < FEWEST_SUMMARISED) & (not is_grid)]))
-
-    def has(self, size: float) -> bool:
-        """Whether a positive number, or its reciprocal, is the size of one of the `rare` values."""
-        ends = np.outer([size, 1 / size], [1 - COPY_TOLERANCE, 1 + COPY_TOLERANCE])
-        # Sorting is slow, and most constants are no value at all.
-        if not any(((low <= self._sizes) & (self._sizes < high)).any() for low, high in ends):
-            return False
-        return bool(np.diff(self.rare.searchsorted(ends)).any())
+    def sizes(self) -> Array:
+        return abs(self.values)
 
     @cached_property
-    def _sizes(self) -> Array:
-        return abs(self.values)
+    def ends(self) -> Array:
+        """The sizes of the least, the greatest and the first value, by which users often scale."""
+        x = self.values
+        return np.abs([x.min(), x.max(), x[0]]) if len(x) else x
+
+    @cached_property
+    def rare(self) -> Array:
+        """The sizes of the values that few rows have, except those that are part of a calendar."""
+        distinct, counts = np.unique(self.values, return_counts=True)
+        steps, rare = np.diff(distinct), counts < FEWEST_SUMMARISED
+        if len(steps) >= FEWEST_SUMMARISED and np.median(steps) <= UNEVEN_STEPS * steps.min():
+            nearest = np.minimum(np.r_[np.inf, steps], np.r_[steps, np.inf])
+            rare &= nearest > max(USUAL_GAP * steps.min(), np.quantile(steps, 0.95))
+        return np.unique(abs(distinct[rare]))
+
+    def has(self, size: float, at_ends: bool = False) -> bool:
+        """Whether a positive number, or its reciprocal, is the size of one of the `rare` values."""
+        # Sorting is slow, and most constants are no value at all.
+        return _is_among(size, self.ends if at_ends else self.sizes) and _is_among(size, self.rare)
+
+    def has_multiple(self, size: float) -> bool:
+        """Whether a positive number is a round multiple of a rare end, as ``1.1 * x.max()`` is."""
+        ends = (x for x in self.ends if x and _digits(x) > ROUND_DIGITS)
+        ratios = ((x, float(f"{y / x:.14g}")) for x in ends for y in (size, 1 / size))
+        return any(0.1 <= y <= 10 and _digits(y) < SHORT_DIGITS and self.has(x) for x, y in ratios)
 
     def is_given_away_by(self, size: float) -> bool:
         """Whether a positive number is a usual statistic of values that a few rows dominate."""
@@ -178,24 +231,21 @@ class _Values:
             return False
         x = self.values
         statistics = [x.mean(), x.sum(), x.std(), x.min(), x.max(), np.ptp(x), x.min() + x.max()]
-        multiples = np.outer(np.abs(statistics), [0.5, 1, 2])
-        return any(np.isclose(multiples, y, STATISTIC_TOLERANCE, 0).any() for y in (size, 1 / size))
+        multiples = np.outer(np.abs(statistics), [0.5, 1, 2] if _digits(size) > SHORT_DIGITS else 1)
+        return _is_among(size, multiples, STATISTIC_TOLERANCE)
 
 
 class _TrainingRows:
     """Tests the parts of a model on its training rows. Each reason follows the name of a term."""
 
-    def __init__(self, terms: Terms, X: Any) -> None:
+    def __init__(self, terms: Terms, X: Any, response: Any) -> None:
         self._terms, self._X = terms, X
+        self._response = _Values([] if response is None else response)
         self._columns: dict[str, _Values] = {}
 
     @cached_property
     def _rows(self) -> InputRows:
         return InputRows.of(self._terms, self._X, coerce=True)
-
-    @cached_property
-    def _dominated(self) -> list[str]:
-        return [name for name in self._terms.numbers if self._column(name).is_dominated]
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self._rows.columns, {x: y for x, (_, y) in self._rows.codes.items()})
@@ -220,7 +270,7 @@ class _TrainingRows:
             varying = [x for at, x in enumerate(term.factors) if np.ptp(table, axis=at).any()]
             is_product = table.ndim == 2 and np.linalg.matrix_rank(table, rtol=1e-9) == 1
             for factors in [[x] for x in varying] if is_product else [varying] * bool(varying):
-                if reason := self._in_table(factors):
+                if reason := self._in_table(factors, has_numbers=table is weights):
                     return reason
         return self.in_lookups(_roots(term))
 
@@ -230,23 +280,29 @@ class _TrainingRows:
         tables = (x for x in lookups if not _is_even(x.values))
         return next(filter(None, (self._in_table([x.factor]) for x in tables)), None)
 
-    def _in_table(self, factors: list[Factor]) -> str | None:
+    def _in_table(self, factors: list[Factor], has_numbers: bool = True) -> str | None:
+        """Say whether a table of numbers, or else of nested groups, has too few rows an entry."""
         evaluation, n_rows = self._evaluation(), len(self._rows)
         codes = np.zeros(n_rows, int)
         for factor in factors:
             codes = codes * len(factor.levels) + evaluation.codes(factor)
-        alone = int((np.unique(codes, return_counts=True)[1] == 1).sum())
-        is_long = math.prod(len(x.levels) for x in factors) >= n_rows
-        if alone <= (ALONE_IN_LONG_TABLE if is_long else ALONE) * n_rows:
+        counts = np.unique(codes, return_counts=True)[1]
+        size = math.prod(len(x.levels) for x in factors)
+        are_small = has_numbers and counts[counts < FEWEST_SUMMARISED].sum() > n_rows / 2
+        if not (are_small or size > n_rows / 2 or _are_mostly_single(counts, n_rows)):
             return None
         return (
-            f"looks up data by {', '.join(repr(x.name) for x in factors)}, and {alone:,} of the "
-            f"{n_rows:,} training rows have an entry to themselves. {_TABLE_CURE}"
+            f"looks up data by {', '.join(repr(x.name) for x in factors)}, and most of the "
+            f"{size:,} entries have few of the {n_rows:,} training rows, or none. {_TABLE_CURE}"
         )
 
     def in_constants(self, parts: list[list[Expression]]) -> list[str | None]:
         """Say of each part, a list of expressions, whether its constants give a row away."""
-        nodes = [list(dict.fromkeys(x for root in part for x in walk(root))) for part in parts]
+        # A constant within an operation is tested with that operation.
+        nodes = [
+            list({x: None for y in part for x in walk(y) if x is y or not isinstance(x, Constant)})
+            for part in parts
+        ]
         roles: dict[Any, set[float]] = defaultdict(set)
         of_columns: dict[str, set[float]] = defaultdict(set)
         for node in dict.fromkeys(x for own in nodes for x in own):
@@ -265,7 +321,8 @@ class _TrainingRows:
             return False
         column = self._column(name)
         found = [x for x in sizes if x and column.has(x)]
-        found = found if 2 * len(found) > len(column.rare) else [x for x in found if not _round(x)]
+        if 2 * len(found) <= len(column.rare):
+            found = [x for x in found if _digits(x) > SHORT_DIGITS]
         return len(found) >= FEWEST_IN_TABLE
 
     def _in_node(
@@ -275,30 +332,35 @@ class _TrainingRows:
         names, function = _inputs(node), getattr(node, "function", "")
         if name := next((x for x in names if x in tabled), None):
             return f"holds many of the training values of {name!r}. Write round numbers for them"
-        sizes = _sizes(node) - {0, 1}
-        precise = [x for x in sizes if not _round(x)]
         is_basis = isinstance(node, Polynomial)
-        # A comparison with a round number is the user's own, whatever the number equals.
-        doubtful = sizes if function in ("add", "subtract", "multiply", "divide") else precise
-        if not is_basis and not doubtful:
+        digits = {x: _digits(x) for x in _sizes(node) if x and _digits(x) > ROUND_DIGITS}
+        if not is_basis and not digits:
             return None
         arguments = [self._values(x) for x in node.children if _inputs(x)]
-        columns = [self._column(x) for x in names]
-        own = [*arguments, *columns]
         if is_basis:
-            follows = any(x.is_dominated for x in arguments)
-        else:
-            others = map(self._column, self._dominated if precise else ())
-            follows = (
-                (bool(precise) and any(x.is_dominated for x in columns))
-                or any(x.is_given_away_by(y) for x in own for y in doubtful)
-                or any(x.is_given_away_by(y) for x in others for y in precise)
-            )
-        if follows:
-            return f"has a constant that follows from a few outlying rows. {_DOMINATED_CURE}"
-        are_knots = is_basis or any(len(roles[x, function]) >= FEWEST_KNOTS for x in names)
-        if not are_knots and any(x.has(y) for x in dict.fromkeys(own) for y in precise):
-            return f"has a constant that is one row's value. {_CONSTANT_CURE}"
+            return _FEW_ROWS if any(x.is_dominated for x in arguments) else None
+        columns = [self._column(x) for x in names]
+        own, scales = dict.fromkeys([*arguments, *columns]), function in ("multiply", "divide")
+        are_knots = any(len(roles[x, function]) >= FEWEST_KNOTS for x in names)
+        for size, count in digits.items():
+            is_long = count > SHORT_DIGITS
+            # A comparison with a short number is the user's own, whatever the number equals.
+            if not (is_long or scales or function in ("add", "subtract", "")):
+                continue
+            others = [self._column(x) for x in self._terms.numbers if is_long]
+            if any(x.is_given_away_by(size) for x in (*own, *others)) or (
+                count > TYPED_DIGITS and any(x.is_dominated for x in columns)
+            ):
+                return _FEW_ROWS
+            # A short number, or a whole one such as a date, may equal an inner value by chance.
+            at_ends = not is_long or size.is_integer()
+            multiplied = [*columns, self._response] if scales and count >= SHORT_DIGITS else []
+            if not are_knots and (
+                any(x.has(size, at_ends) for x in (*own, self._response))
+                or any(x.has(size, at_ends=True) for x in others)
+                or any(x.has_multiple(size) for x in multiplied)
+            ):
+                return _ONE_ROW
         return None
 
     def _values(self, expression: Expression) -> _Values:
@@ -315,16 +377,23 @@ def _sizes(node: Expression) -> set[float]:
     """Return the absolute values of the finite constants that one operation applies."""
     if isinstance(node, Polynomial):
         return set(abs(node.starts).tolist())
-    arguments = node.arguments if isinstance(node, Apply) else ()
+    arguments = node.arguments if isinstance(node, Apply) else (node,)
     return {abs(x.value) for x in arguments if isinstance(x, Constant) and math.isfinite(x.value)}
 
 
-def _round(size: float) -> bool:
-    """Whether a number or its reciprocal has few digits, to within single precision."""
-    return any(
-        x == (short := float(f"{x:.{ROUND_DIGITS}g}")) or x == float(np.float32(short))
-        for x in (size, float(f"{1 / size:.15g}"))
-    )
+def _digits(size: float) -> int:
+    """Count the significant digits of a number or its reciprocal, up to one more than are typed."""
+    for count in range(1, TYPED_DIGITS + 1):
+        for x in (size, float(f"{1 / size:.15g}")):
+            short = float(f"{x:.{count}g}")
+            if x == short or (count <= SHORT_DIGITS and x == float(np.float32(short))):
+                return count
+    return TYPED_DIGITS + 1
+
+
+def _is_among(size: float, sizes: Array, tolerance: float = COPY_TOLERANCE) -> bool:
+    """Whether a positive number, or its reciprocal, is one of some others."""
+    return any((abs(sizes - x) <= tolerance * x).any() for x in (size, 1 / size))
 
 
 def _is_even(values: Array) -> bool:

@@ -210,7 +210,7 @@ class ModelData:
     @cached_property
     def shown_labels(self) -> list[str]:
         """The coefficients' labels, with a number for any that names a single training row."""
-        return self.row_labels.numbered(self.coefficients).labels
+        return RowLabels(self.row_labels.in_reports).numbered(self.coefficients).labels
 
     def with_classes(self, classes: Array) -> ModelData:
         return replace(self, predictor=replace(self.predictor, classes=classes))

@@ -35,6 +35,15 @@ ROWS = pd.DataFrame(
         "number": 77000 + 3 * RNG.permutation(N),
         "born": pd.date_range("1950-03-01", periods=N),
         "y": RNG.normal(size=N),
+        "price": np.r_[RNG.uniform(1, 8, N - 1).round(2), 8.96],
+        "score": np.r_[RNG.uniform(1, 40, N - 1).round(1), 70],
+        "dose": np.r_[np.zeros(N - 3), 10, 20, 50],
+        "month": [202000 + at // 12 * 100 + at % 12 + 1 for at in range(11, N + 11)],
+        "weekday": [x.toordinal() for x in pd.bdate_range("2020-01-03", periods=N)],
+        "second": 1.6e9 + 3600 + 86400 * np.delete(np.arange(N + 3), [20, 21, 22]),
+        "irregular": 737425 + np.arange(N) ** 2,
+        "mixed": [f"patient-{at}" if at < 15 else f"ward {at % 3}" for at in range(N)],
+        "county": [f"alone-{at}" if at < 2 else f"county {at % 6}" for at in range(N)],
     }
 )
 TABLE = RNG.normal(50, 9, (60, 2))
@@ -110,6 +119,23 @@ LEAKING = {
     "minimum, by hand": lambda: slope(data("x") - ROWS.x.min()),
     "first": lambda: slope((x := pt.log(data("x"))) - x[0]),
     "hsgp": lambda: hsgp("payout"),
+    "two visits": lambda: slope(pm.Data("X", TABLE[:, 0])[index(np.arange(N) // 2)]),
+    "four visits": lambda: slope(pm.Data("X", TABLE[:11, 0])[index(np.arange(N) // 4)]),
+    "mostly unused": lambda: slope(pm.Data("X", TABLE[:, 0])[index(np.arange(N) // 10)]),
+    "mostly single": lambda: slope(pm.Data("X", TABLE[:15, 0])[index(np.arange(N).clip(max=14))]),
+    "a response": lambda: slope(data("x")) + ROWS.y[7],
+    "scaled intercept": lambda: slope(data("x")) + pm.Normal("c") * ROWS.y.max(),
+    "greatest response": lambda: slope(data("x") / ROWS.y.max()),
+    "another's maximum": lambda: slope(data("day") / ROWS.x.max()) + data("x"),
+    "price, by hand": lambda: slope(data("price") / ROWS.price.max()),
+    "multiple, by hand": lambda: slope(data("x") / (1.1 * ROWS.x.max())),
+    "round maximum": lambda: slope((x := data("score")) / x.max()),
+    "function of a maximum": lambda: slope((x := data("x")) / pt.sqrt(x.max() + 3)),
+    "inner row": lambda: slope((x := data("price")) - 3 * x[7]),
+    "maxima": lambda: (
+        ((X := pm.Data("X", ROWS[["day", "score"]].values)) / X.max(axis=0))
+        @ pm.Normal("b", shape=2)
+    ),
 }
 
 
@@ -123,6 +149,7 @@ def test_a_pymc_model_that_would_give_rows_away_is_not_shipped(name, tmp_path):
     [
         *("scale(payout)", "center(even)", "standardize(np.log1p(payout))", "scale(wild)"),
         *("poly(wild, 2)", "bs(wild, df=4)", "I(x - np.max(x))", "I(x > np.median(x))"),
+        *("I(score - np.max(score))", "I(x - np.log(np.max(x)))", "I(x * np.max(y))"),
         *("offset(center(payout))", "(0 + scale(payout)|flag)"),
     ],
 )
@@ -136,6 +163,18 @@ ORDINARY = {
     "hinges": lambda: basis(lambda gap: gap * (gap > 0), np.quantile(ROWS.x, [0, 0.25, 0.5, 0.95])),
     "trend": lambda: slope((x := data("day")) / x.max()),
     "round": lambda: slope(data("payout") / 1000),
+    "round, as the maximum is": lambda: slope((x := data("dose")) / 100 + x / 50 + (x - 25) / 250),
+    "a year": lambda: slope(data("dose") / 365.25),
+    "change point": lambda: slope(data("month") >= 202103),
+    "first month": lambda: slope(data("month") - 202012),
+    "irregular dates": lambda: slope(data("irregular") >= 737525),
+    "epoch": lambda: slope((data("weekday") - 737427) / 365.25),
+    "weeks": lambda: slope((x := (data("weekday") - 737427) / 7) / x.max()),
+    "seconds": lambda: slope((data("second") - ROWS.second[0]) / 86400),
+    "standardised matrix": lambda: (
+        (((X := pm.Data("X", ROWS[["x", "skewed"]].values)) - X.mean(axis=0)) / X.std(axis=0))
+        @ pm.Normal("b", shape=2)
+    ),
     "groups": lambda: slope(pt.as_tensor(TABLE[:12, 0])[index(np.minimum(np.arange(N), 11) // 2)]),
     "walk": lambda: pm.Normal("e", shape=N).cumsum()[index()],
     "reference": lambda: pt.concatenate([[0], pm.Normal("e", shape=N - 1)])[index()],
@@ -161,12 +200,15 @@ def test_a_centre_is_refused_just_if_fewer_than_five_rows_decide_it(seed):
 
 def test_an_ordinary_formula_is_shipped():
     terms = "bs(x, df=6) + poly(skewed, 2) + scale(day) + scale(flag) + payout + I(even > 0):x"
+    terms += " + I(dose - 50) + I(price * np.std(price)) + I(weekday - np.min(weekday))"
+    terms += " + bs(score, df=4, upper_bound=np.max(score))"
     fit = fitted(f"y ~ {terms}", ROWS)[2]
     np.testing.assert_allclose(reloaded(fit).predict(ROWS), fit.predict())
 
 
 LABELLED = {
     "group": lambda: fitted("y ~ x + (1|patient)", ROWS)[2],
+    "most groups": lambda: fitted("y ~ x + (1|mixed)", ROWS)[2],
     "number": lambda: fitted("y ~ x + (x|number)", ROWS)[2],
     "walk": lambda: pymc_fit(lambda: pm.Normal("e", dims="w").cumsum()[index()], w=ROWS.patient),
     "centred": lambda: pymc_fit(
@@ -202,6 +244,15 @@ def test_a_group_of_several_rows_keeps_its_label_and_a_single_row_becomes_unseen
     np.testing.assert_allclose(reloaded(fit).predict(new, **options), fit.predict(new, **options))
 
 
+@pytest.mark.parametrize("term", ["(1|county)", "county"])
+def test_the_odd_group_of_one_row_is_scored_by_its_label_but_not_named_in_the_report(term):
+    fit = fitted(f"y ~ x + {term}", ROWS)[2]
+    np.testing.assert_allclose(reloaded(fit).predict(ROWS), fit.predict(ROWS))
+    pmd.report(fit, page := io.StringIO())
+    assert "alone-" not in page.getvalue()
+    assert "county 3" in page.getvalue()
+
+
 def test_covariates_of_single_rows_in_a_prior_stay_out_of_the_file():
     at = np.arange(N).clip(max=29)
 
@@ -228,8 +279,8 @@ def test_a_model_that_cannot_be_saved_has_a_report():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["group", "factor", "index", "constants"])
+@pytest.mark.parametrize("name", ["group", "most groups", "factor", "index", "constants"])
 def test_the_report_names_no_single_row(name):
     pmd.report(fit := LABELLED[name](), page := io.StringIO())
-    assert "patient-17" in " ".join(pmd.summary(fit).index)
+    assert "patient-13" in " ".join(pmd.summary(fit).index)
     assert "patient-" not in page.getvalue()

@@ -34,6 +34,7 @@ from pmdepth.model.expressions import (
 )
 from pmdepth.model.levels import LONG
 from pmdepth.readers.bambi.formula import data_names
+from pmdepth.readers.leaks import in_statistic
 
 
 def spline_basis(transform: Any, argument: Expression) -> list[Expression]:
@@ -270,6 +271,19 @@ class CallTranslator:
             raise NotTranslatableError(f"{str(node)!r} has no translation")
         test, *choices = node.args
         return apply("where", self._number(test), *(self.codes(x, levels) for x in choices))
+
+    def leak(self, node: Any) -> str | None:
+        """Say whether a statistic that a call computes from the rows gives one of them away."""
+        kind, pairs = type(getattr(node, "stateful_transform", None)), []
+        if kind in (transforms.Center, transforms.Scale):
+            pairs = [(node.stateful_transform.mean, self._value(_first_argument(node)))]
+        pairs += [x for x in getattr(node, "statistics", ()) if x[1].shape == (len(self.rows),)]
+        inner = [*getattr(node, "args", ()), *getattr(node, "kwargs", {}).values()]
+        # A spline needs its knots and bounds, wherever they come from.
+        inner = [_first_argument(node)] if kind in _BASES else inner
+        return next(
+            filter(None, [*(in_statistic(*x) for x in pairs), *map(self.leak, inner)]), None
+        )
 
     def _number(self, node: Any) -> Expression:
         if not data_names(node, self.rows):

@@ -61,7 +61,15 @@ def _frozen(node: Any, scope: Environment, data: pd.DataFrame) -> Any:
             value = node.eval(data, scope)
         numbers = isinstance(value, int | float | np.generic | np.ndarray | pd.Series | list)
         if numbers and (not hasattr(value, "__iter__") or np.shape(value)[:1] != (len(data),)):
-            return LazyValue(deepcopy(value), str(node))
+            frozen = LazyValue(deepcopy(value), str(node))
+            # Each call's result and first argument show whether the constant gives a row away.
+            calls = (x for x in _nodes(node) if isinstance(x, LazyCall) and x.args)
+            frozen.statistics = [
+                (x.eval(data, scope), np.array(x.args[0].eval(data, scope)))
+                for x in calls
+                if data_names(x, data)
+            ]
+            return frozen
     _freeze_arguments(node, scope, data)
     return node
 

@@ -197,4 +197,6 @@ class FormulaModel(Cloudpickled):
     def _terms(self) -> Terms:
         design = self.mean.design
         rows = {name: (design.table or {})[name] for name in self.formula.variables}
-        return translate(self.formula, pd.DataFrame(rows, design.index), design)
+        return translate(
+            self.formula, pd.DataFrame(rows, design.index), design, self.response.outcomes
+        )

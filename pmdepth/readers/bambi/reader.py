@@ -60,7 +60,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         posterior = backend.from_backend(posterior)
     names, draws = flatten(backend.select(posterior, variables))
     columns = _columns(names, formula, response)
-    if (labels := row_labels(names, columns.layout.columns, design.matrix)).dims:
+    if (labels := row_labels(names, columns.layout.columns, design.matrix)).in_reports:
         columns = replace(_columns(labels.numbered(names), formula, response), row_labels=labels)
     mean = TrainingMean(target, columns.layout, design)
     if not centred and _is_centred(posterior, backend, names, mean):

@@ -40,22 +40,31 @@ N_CHECK_ROWS = 8
 N_EXTREMES = 25
 
 
-def translate(formula: Formula, rows: pd.DataFrame, design: Design) -> Terms:
+def translate(
+    formula: Formula, rows: pd.DataFrame, design: Design, response: Array | None
+) -> Terms:
     """Return a formula's terms, checked against the design of its raw training rows."""
     translator = _Translator(rows, formula.required_rows)
     terms = [Term("Intercept", Constant(1.0), np.array(0))] * formula.constant
-    width, offsets = len(terms), []
+    width, offsets, offset_leak = len(terms), list[Expression](), None
     for term in formula.terms:
         own, n_columns = translator.block(term)
+        reasons = (CallTranslator(rows, x.namespace).leak(x.call) for x in term.factors)
+        leak = next((f"the term {term.name!r} {x}" for x in reasons if x), None)
         if term.variable is None:
-            offsets += [x.value for x in own]
+            offsets, offset_leak = offsets + [x.value for x in own], offset_leak or leak
         else:
-            terms += [replace(x, name=term.name, columns=np.array(x.columns + width)) for x in own]
+            terms += [
+                replace(x, name=term.name, columns=np.array(x.columns + width), leak=leak)
+                for x in own
+            ]
             width += n_columns
     offset = apply("add", 0, *offsets)
-    translated = Terms(tuple(terms), (offset,) * design.offset.shape[1], width)
+    translated = Terms(
+        tuple(terms), (offset,) * design.offset.shape[1], width, offset_leak=offset_leak
+    )
     require_same_design(translated, rows, design)
-    return with_leaks_marked(translated, rows, looks_up_data=False)
+    return with_leaks_marked(translated, rows, looks_up_data=False, response=response)
 
 
 @dataclass(frozen=True, eq=False)

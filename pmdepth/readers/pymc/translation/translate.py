@@ -29,7 +29,7 @@ from pmdepth.readers.agreement import require_same_design
 from pmdepth.readers.leaks import with_leaks_marked
 from pmdepth.readers.pymc.designs import GraphDesigns
 from pmdepth.readers.pymc.fixed import fixed_columns, fixed_names
-from pmdepth.readers.pymc.graphs import input_names, length_name
+from pmdepth.readers.pymc.graphs import input_names, length_name, value_of
 from pmdepth.readers.pymc.linear import placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
 from pmdepth.readers.pymc.source import TrainingData
@@ -44,6 +44,7 @@ from pmdepth.readers.pymc.translation.cells import (
 )
 from pmdepth.readers.pymc.translation.graph import CONSTANT_ROWS, ROWS, Symbolic, evaluate, filled
 from pmdepth.readers.pymc.translation.groups import ROW_NUMBER, Groups, has_names
+from pmdepth.readers.pymc.translation.statistics import leak_in_statistics
 
 #: The most terms that one product of sums is multiplied out into.
 MAX_EXPANDED = 1000
@@ -107,7 +108,12 @@ def translate(model: GraphDesigns, arrays: Sequence[str]) -> Terms:
     fixed = (x for x in fixed_columns(model, row_data) if x.column not in taken)
     held = (x.held(translated.factors, data.values) for x in fixed)
     translated = replace(translated, held=tuple({_key(x): x for x in held}.values()))
-    return _for_new_rows(with_leaks_marked(translated, table, looks_up_data=True))
+    translated = replace(translated, offset_leak=leak_in_statistics(model, row_data))
+    response = model.likelihood.response
+    is_known = response is not None and set(input_names([response])) <= data.values.keys()
+    observed = value_of(response, data.values) if is_known else None
+    marked = with_leaks_marked(translated, table, True, observed, reader.layout.loadings)
+    return _for_new_rows(marked)
 
 
 def _key(held: Held) -> Hashable:
