@@ -247,6 +247,12 @@ class _TrainingRows:
     def _rows(self) -> InputRows:
         return InputRows.of(self._terms, self._X, coerce=True)
 
+    @cached_property
+    def _with_effects(self) -> set[Factor]:
+        """The factors that give nearly every level a coefficient of its own."""
+        each = ((x, len(np.unique(x.columns))) for x in self._terms.terms)
+        return {y for x, count in each if 2 * count > x.columns.size for y in x.factors}
+
     def _evaluation(self) -> Evaluation:
         return Evaluation(self._rows.columns, {x: y for x, (_, y) in self._rows.codes.items()})
 
@@ -289,7 +295,9 @@ class _TrainingRows:
         counts = np.unique(codes, return_counts=True)[1]
         size = math.prod(len(x.levels) for x in factors)
         are_small = has_numbers and counts[counts < FEWEST_SUMMARISED].sum() > n_rows / 2
-        if not (are_small or size > n_rows / 2 or _are_mostly_single(counts, n_rows)):
+        # Groups with effects of their own may have no rows, as in poststratification.
+        is_long = size > n_rows / 2 and not self._with_effects.issuperset(factors)
+        if not (are_small or is_long or _are_mostly_single(counts, n_rows)):
             return None
         return (
             f"looks up data by {', '.join(repr(x.name) for x in factors)}, and most of the "

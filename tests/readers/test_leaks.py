@@ -177,6 +177,9 @@ ORDINARY = {
     ),
     "groups": lambda: slope(pt.as_tensor(TABLE[:12, 0])[index(np.minimum(np.arange(N), 11) // 2)]),
     "walk": lambda: pm.Normal("e", shape=N).cumsum()[index()],
+    "unsampled groups": lambda: (slope(TABLE[:, 0]) + pm.Normal("e", shape=60))[
+        index(np.arange(N) % 5)
+    ],
     "reference": lambda: pt.concatenate([[0], pm.Normal("e", shape=N - 1)])[index()],
 }
 

@@ -139,7 +139,9 @@ def long_sum(x):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_a_loaded_fit_scores_raw_rows_as_the_model_does(name, tmp_path):
-    fit = Shipped(PREDICTORS[name], tmp_path)
+    # With few rows for each of its 16 entries, that table would be one of training rows.
+    train = rows(200, 0) if name == "constants by two" else TRAIN
+    fit = Shipped(PREDICTORS[name], tmp_path, train=train)
     loaded = fit.loaded
     if name == "statistics":
         X = (NEW["X"] - TRAIN["X"].mean(0)) / TRAIN["X"].std(0)
