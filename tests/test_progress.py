@@ -12,8 +12,8 @@ from rich.console import Console
 import pmdepth as pmd
 from pmdepth import progress
 from pmdepth.fit import median
+from pmdepth.fit.linear import LinearProblem
 from pmdepth.fit.options import read_problem
-from pmdepth.fit.problem import Problem
 from tests.problems import logistic
 
 
@@ -47,7 +47,7 @@ def test_risk_has_a_bar(rng, monkeypatch, shown):
 
 
 def test_a_search_of_minutes_is_announced_before_it_starts(monkeypatch):
-    monkeypatch.setattr(Problem, "solve", MagicMock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(LinearProblem, "solve", MagicMock(side_effect=KeyboardInterrupt))
     draws, X = np.zeros((4, 500, 2000)), np.ones((16_000, 2000), np.int8)
     with pytest.warns(UserWarning, match="will take minutes"), pytest.raises(KeyboardInterrupt):
         pmd.median(draws, X, family="gaussian")

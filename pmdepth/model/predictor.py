@@ -220,7 +220,8 @@ class Predictor(ABC):
 
     def _in_tables(self, read: Callable[..., Any], X: Any, options: RowOptions) -> Any:
         """Apply ``read`` to the table X, or to each of its partitions if Dask holds it."""
-        offset, options = by_class(options.offset, self.classes), replace(options, offset=None)
+        if (offset := options.offset) is not None:
+            offset, options = by_class(offset, self.classes), replace(options, offset=None)
         if has_lazy_rows(X):
             return in_partitions(partial(_read_table, read, options), X, offset)
         return read(X, options, offset)

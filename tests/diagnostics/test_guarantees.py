@@ -170,7 +170,8 @@ def test_each_source_of_the_kl_is_marked(rng):
     record = replace(
         fit._problem.data, weights=weights, importance=ImportanceWeights(weights, kl=kl)
     )
-    exact = pmd.guarantees(replace(fit, _problem=replace(fit._problem, data=record)))
+    scoring = replace(fit._scoring, problem=replace(fit._problem, data=record))
+    exact = pmd.guarantees(replace(fit, _scoring=scoring))
     assert exact.loc["pac_bayes", "bound"] == pytest.approx(given["bound"])
     assert exact.loc["pac_bayes", "assumes"].endswith("KL exact")
 
