@@ -1,10 +1,11 @@
-"""The robust centre of a linear posterior, fitted on a subset of the rows."""
+"""The robust centre of a posterior, fitted to the medians of a subset of the rows."""
 
 import numpy as np
 from scipy import sparse
 
 from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import in_threads
+from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.predicates import LinearPredicates, Predicates, linear, stack
 from pmdepth.core.subset import sampled_predicates, subset_size
@@ -23,26 +24,42 @@ def centre(posterior: LinearDraws, predicates: Predicates) -> Array:
     if posterior.residuals is not None:  # No subset of the rows has every group.
         return posterior.origin + posterior.residuals.middle
     predicates = _with_unused_coefficients(posterior, sampled_predicates(posterior, predicates))
-    moments = posterior.spread(predicates)
-    varying = np.flatnonzero(~moments.constant)
-    if not len(varying):
+    predicates, median, width = row_medians(posterior, predicates)
+    if not len(predicates):
         return posterior.origin
-    matrix, sd = linear(predicates).matrix[varying], moments.sd[varying]
-    parts = list(row_chunks(len(varying), len(posterior.draws)))
-
-    def middle(at: int) -> Array:
-        ordered = SortedValues.of(matrix[parts[at]] @ posterior.draws.T, posterior.weights)
-        lower, upper = ordered.band(0.25)
-        return np.array([ordered.median(), upper - lower])
-
-    median, width = np.concatenate(in_threads(middle, len(parts)), axis=1)
-    width = np.where(width > 1e-6 * sd + moments.rounding[varying], width, sd)
+    matrix = linear(predicates).matrix
     design = matrix @ posterior.basis / width[:, None]
     ridge = CENTRE_RIDGE * (design**2).sum() / min(design.shape)
     # The ridge bounds the condition number, so solving the normal equations is accurate.
     normal = design.T @ design + ridge * np.eye(posterior.rank)
-    target = (median - matrix @ posterior.origin) / width
+    target = (median - predicates.at(posterior.origin)) / width
     return posterior.origin + posterior.basis @ np.linalg.solve(normal, design.T @ target)
+
+
+def row_medians(
+    posterior: WeightedDraws, predicates: Predicates
+) -> tuple[Predicates, Array, Array]:
+    """Return the predicates that vary, with their medians and their interquartile ranges."""
+    moments = posterior.spread(predicates)
+    varying = np.flatnonzero(~moments.constant)
+    predicates, parts = (
+        predicates.take(varying),
+        list(row_chunks(len(varying), len(posterior.draws))),
+    )
+
+    def middle(at: int) -> Array:
+        values = predicates.take(parts[at]).varying_part(posterior.draws)
+        ordered = SortedValues.of(values, posterior.weights)
+        lower, upper = ordered.band(0.25)
+        return np.array([ordered.median(), upper - lower])
+
+    median, width = np.hstack([np.empty((2, 0)), *in_threads(middle, len(parts))])
+    least = 1e-6 * moments.unit[varying] + moments.rounding[varying]
+    return (
+        predicates,
+        median + predicates.offset,
+        np.where(width > least, width, moments.sd[varying]),
+    )
 
 
 def _with_unused_coefficients(posterior: LinearDraws, predicates: Predicates) -> Predicates:

@@ -57,6 +57,10 @@ _UNBOUNDED, _AT_UPPER, _AT_LOWER = 1e30, 1, 3
 Limit: TypeAlias = float | Array
 
 
+class NoSolverError(RuntimeError):
+    """No solver has found either a step or a proof that there is none."""
+
+
 def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None:
     """Return the shortest ``step`` with ``lower <= directions @ step <= upper``, if one exists."""
     return step_or_conflict(directions, lower, upper)[0]
@@ -230,7 +234,7 @@ def any_feasible_step(matrix: Matrix, floor: Array, limit: Limit = np.inf) -> Ar
             return step
         if _contradicts(matrix, floor, -found.ineqlin.marginals, limit):
             return None
-    raise RuntimeError(
+    raise NoSolverError(
         f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
         f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
         "Drop columns that are nearly collinear, or use other rows or draws."

@@ -88,6 +88,20 @@ def deepest(
     return Search(posterior, blocks, kind, start).deepest(oracle)
 
 
+def among(points: Array) -> Oracle:
+    """Return the oracle whose hypotheses are these points. It gives the first that will do."""
+
+    def oracle(predicates: Predicates) -> Callable[[Band], Array | None]:
+        values = predicates.at_each(points).T
+
+        def find(band: Band) -> Array | None:
+            return next(iter(points[band.holds(values).all(axis=1)]), None)
+
+        return find
+
+    return oracle
+
+
 class Search:
     """The search on a working set of predicates, which begins as ``start`` and only grows.
 
@@ -134,9 +148,13 @@ class Search:
 
     def may_reach(self, oracle: Oracle, level: float) -> bool:
         """Tell whether the oracle reaches a level on the working set, as it must on all rows."""
-        if ((band := self._band(level)).lower > band.upper).any():
+        if level > 1 or ((band := self._band(level)).lower > band.upper).any():
             return False
         return oracle(stack(self._predicates))(band) is not None
+
+    def is_ceiling(self, depth: float) -> bool:
+        """Tell whether some predicate of the working set has no value that is deeper than this."""
+        return not self.may_reach(lambda _: lambda band: band.lower, depth + 3 * SHARE_TIE)
 
     def depth_at_most(self, point: Array) -> float:
         """Return a point's depth on the working set."""
