@@ -142,6 +142,21 @@ def trimmed_depths(
     return least_over_rows(blocks, of_block, aside)
 
 
+def depths_of_draws(
+    posterior: WeightedDraws, blocks: Blocks[Predicates], kind: PredicateKind, aside: int
+) -> Array:
+    """Return the depth of every draw, with its worst ``aside`` rows set aside."""
+
+    def lowest(parts: list[Array]) -> Array:
+        return np.sort(np.hstack(parts), axis=1)[:, : aside + 1]
+
+    def of_block(predicates: Predicates) -> Array:
+        counts = kind.tally(posterior, predicates)
+        return lowest([predicates.row_min(counts.depth(predicates.at_each(posterior.draws).T))])
+
+    return lowest(blocks.map(of_block, lowest))[:, aside]
+
+
 def trimmed_ceiling(
     posterior: WeightedDraws, blocks: Blocks[Predicates], kind: PredicateKind, aside: int
 ) -> float:

@@ -102,6 +102,7 @@ class WeightedDraws:
         values = predicates.at_each(self.draws[resampled(self.weights, FEW_DRAWS)])
         return np.einsum("ij,j->i", values, np.sqrt(np.arange(FEW_DRAWS) + 2))
 
+    @np.errstate(invalid="ignore", over="ignore")
     def spread(self, predicates: Predicates) -> Moments:
         """Return each predicate's mean, sd and rounding error."""
         shares, few = self.weights / self.total, resampled(self.weights, FEW_DRAWS)
@@ -113,6 +114,11 @@ class WeightedDraws:
             mean[part] = deviations @ shares
             squares = np.square(deviations, out=deviations) @ shares
             sd[part] = np.sqrt((squares - mean[part] ** 2).clip(min=0))
+        if not np.isfinite(mean).all():
+            raise ValueError(
+                "The predictor is NaN or infinite on some rows, under some of the draws. Depth "
+                "needs a value under every draw: mend the model, or drop those rows or draws."
+            )
         rounding = ROUNDING * (np.abs(middle) + np.abs(predicates.offset))
         return Moments(middle + mean + predicates.offset, sd, rounding, np.minimum(unit, sd))
 

@@ -49,7 +49,7 @@ class DrawCounts(Protocol):
         """Return a smaller copy, which gives only the bands from ``level`` to 1 - ``level``."""
 
     def depth(self, values: Array) -> Array:
-        """Return the depth on each predicate, given one value for each."""
+        """Return the depth on each predicate, given values whose last axis runs over them."""
 
 
 class DepthCounts(NamedTuple):

@@ -1,8 +1,8 @@
 """The centre and the oracle of a predictor that is not linear. Both are local searches.
 
 The centre is the least-squares fit to the rows' medians, as for a linear predictor. The oracle
-replaces the predicates by their tangents, asks the linear oracle for a point in the bands, and
-repeats that from the new point until the true values lie in them. Its failure proves nothing.
+replaces the predicates by their tangents, takes the shortest step that brings those into the bands,
+and repeats that until the true values lie in them. Its failure proves nothing.
 """
 
 from collections.abc import Callable
@@ -18,8 +18,8 @@ from pmdepth.core.centre import CENTRE_RIDGE, row_medians
 from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import Band
 from pmdepth.core.modes import LocalCoordinates, mode_of
-from pmdepth.core.nearest import NearestPointOracle, NoSolverError, is_within
-from pmdepth.core.predicates import LinearPredicates, Predicates
+from pmdepth.core.nearest import ShortestSteps, is_within
+from pmdepth.core.predicates import Predicates
 from pmdepth.core.scales import ParameterScale
 
 #: The fit starts from so many draws, those nearest the rows' medians. With more parameters than
@@ -168,6 +168,10 @@ class LocalOracle:
     #: The last step that reached a level, if any has. The next search starts there.
     reached: list[Array] = field(default_factory=list)
 
+    @property
+    def centre(self) -> Array:
+        return self.around.scale.parameters(self.around.origin[None])[0]
+
     def __call__(self, predicates: Predicates) -> Callable[[Band], Array | None]:
         """Return a function that seeks a point within any bands on these predicates."""
         inset = AIM * self.posterior.spread(predicates).unit
@@ -200,14 +204,11 @@ class LocalOracle:
         # The parameters that could leave their ranges are kept within them, like the predicates.
         basis, (low, high) = self.around.basis, _ranges(self.around)
         reach = self.radius * np.linalg.norm(basis, axis=1)
-        near = (reach > -low) | (reach > high)
+        near = (reach > 0) & ((reach > -low) | (reach > high))
         ranges = Band(low[near], high[near]).narrowed(AIM * reach[near])
         matrix = np.vstack([tangent.slopes[~flat], basis[near]])
-        linear = LinearPredicates(matrix, np.append(tangent.values[~flat], basis[near] @ step))
-        radius = self.radius + float(np.linalg.norm(step))
-        oracle = NearestPointOracle(np.eye(len(step)), 0 * step, radius=radius)
-        try:
-            move = oracle(linear)(Band(*np.hstack([np.array(band)[:, ~flat], ranges])))
-        except NoSolverError:
-            return None
+        at = np.append(tangent.values[~flat], basis[near] @ step)
+        lower, upper = np.hstack([np.array(band)[:, ~flat], ranges]) - at
+        sd, radius = np.linalg.norm(matrix, axis=1), self.radius + float(np.linalg.norm(step))
+        move = ShortestSteps(matrix / sd[:, None], radius, proves=False)(lower / sd, upper / sd)
         return move if move is not None and move.any() else None

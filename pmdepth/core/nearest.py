@@ -57,10 +57,6 @@ _UNBOUNDED, _AT_UPPER, _AT_LOWER = 1e30, 1, 3
 Limit: TypeAlias = float | Array
 
 
-class NoSolverError(RuntimeError):
-    """No solver has found either a step or a proof that there is none."""
-
-
 def shortest_step(directions: Array, lower: Array, upper: Array) -> Array | None:
     """Return the shortest ``step`` with ``lower <= directions @ step <= upper``, if one exists."""
     return step_or_conflict(directions, lower, upper)[0]
@@ -73,14 +69,16 @@ class ShortestSteps:
     and adds those of least slack until all hold. That saves many of the solver's iterations.
     """
 
-    def __init__(self, directions: Array, radius: float = np.inf) -> None:
-        self._directions, self._radius = directions, radius
+    def __init__(self, directions: Array, radius: float = np.inf, proves: bool = True) -> None:
+        self._directions, self._radius, self._proves = directions, radius, proves
         self._step, self._multipliers = np.zeros(directions.shape[1]), np.zeros(len(directions))
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
         step, multipliers, batch = self._step, self._multipliers, len(self._step) // 2
         if len(step) < WARM_START_RANK:
-            return step_or_conflict(self._directions, lower, upper, self._radius)[0]
+            return step_or_conflict(
+                self._directions, lower, upper, self._radius, 0.0, self._proves
+            )[0]
         working, solved = multipliers != 0, False
         while True:
             along = self._directions @ step
@@ -90,7 +88,9 @@ class ShortestSteps:
                 return step
             working[np.argsort(slack)[:batch]] = True
             some = self._directions[working], lower[working], upper[working]
-            found, _, binding = step_or_conflict(*some, self._radius, multipliers[working])
+            found, _, binding = step_or_conflict(
+                *some, self._radius, multipliers[working], self._proves
+            )
             if found is None:
                 return None
             step, multipliers, solved = found, np.zeros(len(lower)), True
@@ -103,10 +103,13 @@ def step_or_conflict(
     upper: Array,
     radius: float = np.inf,
     start: Array | float = 0.0,
+    proves: bool = True,
 ) -> tuple[Array | None, Array, Array]:
     """Return the shortest step or None, the inequalities that then conflict, and the multipliers.
 
-    Inequalities also conflict if they force the step to be longer than ``radius``.
+    Inequalities also conflict if they force the step to be longer than ``radius``. Unless it
+    ``proves`` that, None means only that the first solver found no step.
+
     A multiplier is negative where the lower end binds, and positive where the upper end does. The
     solver, daqp, begins with the inequalities that bind in the multipliers ``start``.
     """
@@ -136,6 +139,8 @@ def step_or_conflict(
     if status > 0 and slack.min() >= -allowed_miss(step) and is_within(step, radius):
         multipliers[bounded] = details["lam"]
         return step, nothing, multipliers
+    if not proves:
+        return None, nothing, multipliers
     # From here on each end of a band is an inequality of its own: matrix @ step >= floor.
     ends = np.flatnonzero(np.isfinite(slack))
     source, sign = ends % len(lower), np.where(ends < len(lower), 1.0, -1.0)
@@ -234,7 +239,7 @@ def any_feasible_step(matrix: Matrix, floor: Array, limit: Limit = np.inf) -> Ar
             return step
         if _contradicts(matrix, floor, -found.ineqlin.marginals, limit):
             return None
-    raise NoSolverError(
+    raise RuntimeError(
         f"No solver could tell within {TIME_LIMIT:g} s whether {len(floor):,} nearly dependent "
         f"inequalities in {rank:,} dimensions can all hold, so the greatest depth is unknown. "
         "Drop columns that are nearly collinear, or use other rows or draws."
@@ -323,7 +328,9 @@ class NearestPointOracle:
     """Finds the point ``centre + basis @ step`` with the shortest step that meets given bands.
 
     Every point must keep the predicates ``always_positive`` above zero, such as the gaps between
-    ordered cutpoints, and those that are ``fixed`` at zero. No step is longer than ``radius``.
+    ordered cutpoints, and those that are ``fixed`` at zero. No step is longer than ``radius``. Unless it
+    ``proves`` that, None means only that the first solver found no step.
+
 
     With many group effects a length grows with their number. So ``limits`` then gives the greatest
     size of each entry of a step, as a multiple of ``radius``.

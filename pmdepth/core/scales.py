@@ -14,7 +14,7 @@ from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.groups import FIXED
 
 #: Every pair among this many parameters is tested for an order. Past it, only neighbours are.
-MOST_PAIRED = 300
+MOST_ORDERED = 300
 
 #: A pair is dismissed as unordered on this many draws, before all the draws are looked at.
 SCREENED_DRAWS = 32
@@ -87,9 +87,12 @@ class ParameterScale:
         within = ((self.low <= point) & (point <= self.high)).all()
         return bool(within and (point[self.ordered[0]] <= point[self.ordered[1]]).all())
 
-    def rounded(self, point: Array) -> Array:
-        """Return a point, such as a mean, with whole numbers for the discrete parameters."""
-        return np.where(self.discrete, point.round(), point).clip(self.low, self.high)
+    def mended(self, point: Array) -> Array:
+        """Give a point, such as a mean, its fixed totals and whole numbers where it needs them."""
+        points = np.where(self.discrete, point.round(), point).clip(self.low, self.high)[None]
+        for each in self.fixed:
+            each.restore(points)
+        return points[0]
 
 
 def _skewness(values: Array) -> Array:
@@ -124,7 +127,7 @@ def _fixed_totals(
 def _ordered_pairs(draws: Array, low: Array, high: Array) -> Array:
     """Return the pairs that are in one order in every draw, although their ranges overlap."""
     size = len(low)
-    if size <= MOST_PAIRED:
+    if size <= MOST_ORDERED:
         pairs = np.indices((size, size)).reshape(2, -1)
     else:
         pairs = np.array([np.arange(size - 1), np.arange(1, size)])

@@ -64,8 +64,8 @@ class SortedValues:
 
     def depth(self, values: Array, tolerance: Array) -> Array:
         """Return the lesser of the weight at or below each value and the weight at or above it."""
-        below = np.broadcast_to(self.below, (len(values), self.below.shape[1]))
-        every = np.arange(len(values))
+        below = np.broadcast_to(self.below, (len(self.ordered), self.below.shape[1]))
+        every = np.arange(len(self.ordered))
         up_to = below[every, _count_less(self.ordered, np.nextafter(values + tolerance, np.inf))]
         before = below[every, _count_less(self.ordered, values - tolerance)]
         return np.minimum(up_to, 1 - before).round(14)

@@ -9,6 +9,7 @@ from pmdepth.core import bounds
 from pmdepth.diagnostics.arguments import require_share
 from pmdepth.diagnostics.table import table
 from pmdepth.diagnostics.uncertainty import effective_draws
+from pmdepth.fit.linear import LinearProblem
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.problem import Problem
 
@@ -23,6 +24,12 @@ class SampleSizes(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
+        if not isinstance(problem, LinearProblem):
+            raise ValueError(
+                "The theory's bounds rest on the VC dimension of linear hypotheses and on an exact "
+                "search, and this model is not linear. Use depth_mcse and depth_heldout in "
+                "pmd.compare."
+            )
         draws, per_row = effective_draws(problem), problem.subset.per_row
         # A value can be too low or too high, so it counts as two cuts.
         cuts = per_row * (1 if problem.predicates == "decision" else 2)

@@ -107,7 +107,8 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
             return None
         if round(Chains.of(draws, weights).size, 6) < MIN_DRAWS_FOR_MCSE // 2:
             return None
-        half = replace(model_data, draws=draws, weights=weights, log_density=density)
+        # The MAP is not found again for a half, so it needs no model.
+        half = replace(model_data, draws=draws, weights=weights, log_density=density, model=None)
         halves.append(replace(problem, data=half, progressbar=False))
     return halves[0], halves[1]
 

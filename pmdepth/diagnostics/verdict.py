@@ -103,6 +103,7 @@ _IN_WORDS = {
     "mean": "the mean",
     "marginal_median": "the marginal median",
     "best_draw": "the best draw",
+    "deepest_draw": "the deepest draw",
 }
 _BESIDE_SMALL = {"predicate_median": "the small model", "full_median": "the full median"}
 

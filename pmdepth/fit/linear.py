@@ -70,7 +70,9 @@ class LinearProblem(Problem):
         if not count and search.depth_at_most(mean) > best.depth + SHARE_TIE:
             other = search.deepest(lambda predicates: lambda band: mean)
         elif count and not within(RADIUS).reaches(mean):
-            other = self._named(TrimmedPoint.of(self._trimmable(self.oracle, report), count, mean))
+            other = self.solution(
+                TrimmedPoint.of(self._trimmable(self.oracle, report), count, mean)
+            )
         else:
             return best
         deeper = other.depth > best.depth + SHARE_TIE
@@ -83,21 +85,10 @@ class LinearProblem(Problem):
         best, exact, account = deepest_trimmed(
             self._trimmable(oracle, report), count, start, report
         )
-        return self._named(best)._replace(exact=exact, notes=(account,))
-
-    def _named(self, best: TrimmedPoint) -> Solution:
-        return Solution(best.point, best.depth, set_aside=tuple(self.data.design.index[best.aside]))
+        return self.solution(best)._replace(exact=exact, notes=(account,))
 
     def _trimmable(self, oracle: NearestPointOracle, report: Report) -> DrawsProblem:
-        design = self.data.design
-        return DrawsProblem(
-            self.posterior,
-            self.kind,
-            oracle,
-            lambda positions: self.blocks(report, design.select(positions)),
-            np.arange(len(design)),
-            self.subset.per_row,
-        )
+        return DrawsProblem(**vars(self.kept_rows(oracle, report)))
 
     @cached_property
     def oracle(self) -> NearestPointOracle:
@@ -127,9 +118,7 @@ class LinearProblem(Problem):
         usage = counts[self.data.columns.layout.columns] / len(design)
         if np.sort(usage)[:-MOST_COMMON].sum() > COMMON_SHARE * names.size:
             return None
-        positions = np.arange(names.size)
-        variables = [positions[part].reshape(names.shape(x)) for x, part in names.slices.items()]
-        return GroupUsage(usage, variables)
+        return GroupUsage(usage, names.positions)
 
     def _cutpoint_gaps(self) -> Predicates | None:
         """Return the gaps between an ordinal model's cutpoints, which must stay positive."""

@@ -8,8 +8,10 @@ from typing import Any
 
 from pmdepth.core.depth import require_delta
 from pmdepth.fit.linear import LinearProblem
+from pmdepth.fit.nonlinear import NonlinearProblem
 from pmdepth.fit.problem import KINDS, Problem
 from pmdepth.messages import listed
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.rows import RowOptions
 from pmdepth.readers.read import InputOptions, read
 from pmdepth.readers.traces import is_trace
@@ -69,7 +71,7 @@ def read_problem(data: Any, X: Any = None, **keywords: Any) -> Problem:
             f"A {family.name} model is compared by its values, so threshold has no effect. "
             "Add predicates='decision' to decide whether the prediction exceeds it."
         )
-    return LinearProblem(
+    return (LinearProblem if isinstance(found.predictor, LinearPredictor) else NonlinearProblem)(
         data=found,
         predicates=predicates,
         threshold=threshold,

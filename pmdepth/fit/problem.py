@@ -19,8 +19,10 @@ from pmdepth.core.predicates import (
     Predicates,
     Predictions,
 )
-from pmdepth.core.search import Solution
+from pmdepth.core.search import Oracle, Solution
 from pmdepth.core.subset import subset
+from pmdepth.core.trimming.draws_problem import KeptRows
+from pmdepth.core.trimming.search import TrimmedPoint
 from pmdepth.fit.hypotheses import Hypothesis, RowPredicates
 from pmdepth.model.designs import Design
 from pmdepth.model.scorer import Scorer
@@ -130,6 +132,22 @@ class Problem(ABC):
     def outputs(self, design: Design) -> Predicates:
         """Return the predictor's values on a design, as functions of the parameters."""
         return self.rows.predictor.predicates(design, np.eye(self.data.n_outputs))
+
+    def kept_rows(self, oracle: Oracle, report: Report) -> KeptRows:
+        """Return all the rows, as a search with ``delta`` takes them."""
+        design = self.data.design
+        return KeptRows(
+            self.posterior,
+            self.kind,
+            oracle,
+            lambda positions: self.blocks(report, design.select(positions)),
+            np.arange(len(design)),
+            self.subset.per_row,
+        )
+
+    def solution(self, best: TrimmedPoint) -> Solution:
+        """Return the result of a search with ``delta``, naming the rows that it sets aside."""
+        return Solution(best.point, best.depth, set_aside=tuple(self.data.design.index[best.aside]))
 
     @cached_property
     def subset(self) -> Predicates:

@@ -36,6 +36,12 @@ class Coefficients:
         return {name: slice(*ends[at : at + 2]) for at, name in enumerate(self.dims)}
 
     @property
+    def positions(self) -> list[Array]:
+        """The positions of each variable in the vector, in the variable's own shape."""
+        every = np.arange(self.size)
+        return [every[part].reshape(self.shape(name)) for name, part in self.slices.items()]
+
+    @property
     def size(self) -> int:
         return sum(part.stop - part.start for part in self.slices.values())
 

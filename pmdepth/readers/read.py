@@ -102,6 +102,10 @@ def _with_posterior(trace: Trace, posterior: Any, model: Any) -> Trace:
 
 def _find_model(options: InputOptions) -> Any:
     """Return the model that was passed, or that of an enclosing ``with`` block, or None."""
+    if callable(options.predictor):
+        if options.model is not None:
+            raise ValueError("A function in predictor= takes the place of model=. Pass only one.")
+        return None
     described = options.given("coef", "intercept", "cutpoints", "family", "link")
     if options.predictor is not None and not _is_bambi(options.model):
         described = options.given("coef", "intercept", "cutpoints")

@@ -24,6 +24,7 @@ from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import FAMILIES
 from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import Frame, as_table, upright
+from pmdepth.readers.function import read_with_function
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, flatten, select, size_of
 
@@ -130,6 +131,13 @@ def _label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
 def read_without_model(trace: Trace, data: Any, X: Any, options: DesignOptions) -> ModelData:
     """Pair a trace, or if that is empty the array ``data``, with the columns of ``X``."""
     family = _read_family(X, options)
+    if options.predictor is not None:
+        if given := options.given("coef", "intercept", "cutpoints", "offset"):
+            raise ValueError(
+                f"The function in predictor= does the work of {listed(given)}. Leave that out."
+            )
+        draws = None if trace else read_array(data, ["parameter"])
+        return read_with_function(trace, draws, X, family, options.predictor, options)
     if trace:
         weights_variable = isinstance(options.log_weights, str) and options.coef is None
         dropped = [options.log_weights] if weights_variable else []
@@ -146,9 +154,12 @@ def read_without_model(trace: Trace, data: Any, X: Any, options: DesignOptions) 
 
 def _read_family(X: Any, options: DesignOptions) -> Family:
     """Return the family, and refuse arguments that are missing or that need a model."""
-    if options.predictor is not None:
-        raise ValueError("predictor= names a part of a model. Pass model= too, or leave it out.")
-    if X is None:
+    if options.predictor is not None and not callable(options.predictor):
+        raise ValueError(
+            "predictor= names a part of a model, so pass model= too. Without one, it is a function "
+            "(parameters, X) of one draw."
+        )
+    if X is None and options.predictor is None:
         raise ValueError(
             "There are no rows to compare hypotheses on. Pass the model with model=, or the "
             "design X with family=."

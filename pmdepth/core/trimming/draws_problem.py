@@ -11,11 +11,11 @@ from pmdepth.core import values
 from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.blocks import Blocks, in_threads
 from pmdepth.core.depth import shallow_depths, trimmed_ceiling
+from pmdepth.core.draws import WeightedDraws
 from pmdepth.core.kinds import DrawCounts, PredicateKind
-from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.nearest import LEAST_GAP, NearestPointOracle
 from pmdepth.core.predicates import Predicates, linear, stack
-from pmdepth.core.search import deepest
+from pmdepth.core.search import Oracle, deepest
 from pmdepth.core.trimming.constraints import RowConstraints, distinct
 
 #: The search on the kept rows starts from a working set of about this many shallowest predicates.
@@ -26,12 +26,12 @@ KEPT_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
-class DrawsProblem:
-    """The `TrimmedProblem` of a linear posterior."""
+class KeptRows:
+    """Some of the rows, on which any oracle can search. A posterior's `RefittedProblem`."""
 
-    posterior: LinearDraws
+    posterior: WeightedDraws
     kind: PredicateKind
-    oracle: NearestPointOracle
+    oracle: Oracle
     blocks: Callable[[Array], Blocks]  # Gives the user's rows at some positions, in rising order.
     positions: Array  # The positions of this problem's rows among the user's.
     per_row: int  # The number of predicates that each row has.
@@ -57,6 +57,16 @@ class DrawsProblem:
         start = self._rows(self.positions[np.sort(kept[: START // self.per_row + 1])])
         blocks = self.blocks(self.positions[np.sort(kept)])
         return deepest(self.posterior, blocks, self.kind, self.oracle, start).point
+
+    def _rows(self, positions: Array) -> Predicates:
+        return stack(self.blocks(positions).map(lambda predicates: predicates))
+
+
+@dataclass(frozen=True, eq=False)
+class DrawsProblem(KeptRows):
+    """The `TrimmedProblem` of a linear posterior."""
+
+    oracle: NearestPointOracle
 
     def point(self, step: Array) -> Array:
         return self.oracle.centre + self.oracle.basis @ step
@@ -126,6 +136,3 @@ class DrawsProblem:
         sd = np.linalg.norm(white, axis=1)
         sd[sd == 0] = 1
         return predicates, cost, white / sd[:, None], sd, every.at(self.oracle.centre)
-
-    def _rows(self, positions: Array) -> Predicates:
-        return stack(self.blocks(positions).map(lambda predicates: predicates))

@@ -38,7 +38,21 @@ BRIEF = 0.05
 AT_CEILING = "The depth is exact: it equals the vote's own, which no hypothesis exceeds."
 
 
-class TrimmedProblem(Protocol):
+class RefittedProblem(Protocol):
+    """What it takes to choose the rows to set aside, and to search again on the rest."""
+
+    def depths(self, point: Array, count: int) -> Array:
+        """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
+
+    def deepest_on(self, kept: Array, guide: Array) -> Array:
+        """Return the deepest point on the kept rows, whose positions come shallowest first.
+
+        Of several such points it is the nearest to the centre. Where a row allows several classes,
+        the choice follows the point ``guide``.
+        """
+
+
+class TrimmedProblem(RefittedProblem, Protocol):
     """What the search needs of its rows and its hypotheses. Draws and votes each provide it."""
 
     def __len__(self) -> int:
@@ -53,16 +67,6 @@ class TrimmedProblem(Protocol):
 
     def trimmed_ceiling(self, count: int) -> float:
         """Return the ceiling, which no depth exceeds, with the ``count`` worst rows set aside."""
-
-    def depths(self, point: Array, count: int) -> Array:
-        """Return a point's depth on each row. Past the ``count`` lowest, a lower bound will do."""
-
-    def deepest_on(self, kept: Array, guide: Array) -> Array:
-        """Return the deepest point on the kept rows, whose positions come shallowest first.
-
-        Of several such points it is the nearest to the centre. Where a row allows several classes,
-        the choice follows the point ``guide``.
-        """
 
     def constraints(self, level: float) -> RowConstraints:
         """Return the inequalities that a step must meet to reach a level."""
@@ -81,7 +85,7 @@ class TrimmedPoint(NamedTuple):
 
     @classmethod
     def of(
-        cls, problem: TrimmedProblem, count: int, point: Array, first: Array | None = None
+        cls, problem: RefittedProblem, count: int, point: Array, first: Array | None = None
     ) -> TrimmedPoint:
         """Set aside a point's ``count`` worst rows. Among ties, prefer the rows in ``first``."""
         depths = problem.depths(point, count + 1)
@@ -113,7 +117,7 @@ def deepest_trimmed(
         guess, _, budget = _improved(sample, aside, start, sample.trimmed_ceiling(aside), report)
         best = _deeper(best, TrimmedPoint.of(problem, count, guess.point))
     # A refit takes a pass or two over all rows, so with many rows stop once depth stops rising.
-    best = _refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
+    best = refitted(problem, best, REFITS, must_gain_below=ceiling if size > most else 0)
 
     if best.depth >= ceiling - SHARE_TIE:
         return TrimmedResult(best, True, AT_CEILING)
@@ -163,11 +167,11 @@ def _improved(
         step = minimise_misses(constraints, count, centre)
         return step if constraints.missed(step) <= count else None
 
-    def refitted(step: Array) -> TrimmedPoint:
-        return _refitted(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
+    def at_step(step: Array) -> TrimmedPoint:
+        return refitted(problem, TrimmedPoint.of(problem, count, problem.point(step)), 1)
 
     step = bisect(np.linspace(floor, ceiling, GRID + 1), guess, report)
-    best = _deeper(best, refitted(step))
+    best = _deeper(best, at_step(step))
 
     conflicts = ConflictSearch(len(centre), count, report)
     for _ in range(IMPROVEMENTS):
@@ -176,15 +180,15 @@ def _improved(
         constraints = problem.constraints(best.depth + 3 * SHARE_TIE)
         guesses = [minimise_misses(constraints, count, start) for start in (step, centre)]
         reached = conflicts.reach(constraints, min(guesses, key=constraints.missed))
-        higher = best if reached is None else refitted(reached)
+        higher = best if reached is None else at_step(reached)
         if reached is None or higher.depth <= best.depth:
             break
         best, step = higher, reached
     return best, conflicts.proved, conflicts.budget()
 
 
-def _refitted(
-    problem: TrimmedProblem, best: TrimmedPoint, times: int, must_gain_below: float = 0
+def refitted(
+    problem: RefittedProblem, best: TrimmedPoint, times: int, must_gain_below: float = 0
 ) -> TrimmedPoint:
     """Find the deepest point on the kept rows and choose those again, up to so many times.
 

@@ -35,7 +35,7 @@ from pmdepth.readers.pymc.likelihood import (
     whole_name,
 )
 from pmdepth.readers.pymc.linear import InputRoles, NotLinearError, is_affine
-from pmdepth.readers.pymc.links import expanded, find_predictor, link_between
+from pmdepth.readers.pymc.links import behind_link, expanded, find_predictor, link_between
 from pmdepth.readers.pymc.source import Source
 
 
@@ -180,7 +180,7 @@ def _of_node(source: Source, node: Node, roots: list[Node], users: list[Node]) -
     try:
         link = find_predictor(node, families, roles, values)[0].link
     except NotLinearError:
-        return found
+        return found._replace(linked=False)
     if link != "identity":
         return found._replace(note=f"The predictor is the {link} of {_called(node)}.")
     return found._replace(families=_outer_link(source, node, roots)[:1], linked=False)
@@ -193,9 +193,10 @@ def _is_predictor_of(source: Source, likelihood: Likelihood, value: Any) -> bool
     roles = source.roles([likelihood.mean], shape)
     try:
         family, linear = find_predictor(likelihood.mean, likelihood.families, roles, values)
+        eta = value_of(linear.predictor, values | linear.placeholder_values(values))
     except NotLinearError:
-        return False
-    eta = value_of(linear.predictor, values | linear.placeholder_values(values))
+        family, graph, _ = behind_link(likelihood, roles, values)
+        eta = value_of(graph, values)
     if family.ordered and value.size * eta.shape[-1] == eta.size:
         # An ordinal model's predictor is written before the cutpoints, and before any scale.
         centred = [x.ravel() - x.mean() for x in (value, eta[..., 0])]

@@ -65,12 +65,7 @@ def find_coefficients(
     """
     mean = likelihood.mean
     families = likelihood.families if likelihood.linked else (Family(GENERIC, "identity"),)
-    evaluate, n_rows = evaluator([mean]), math.prod(roles.row_shape)
-    for name in input_names([mean]):
-        if name in roles.random and is_imputed(model[name]):
-            raise LatentRowsError(name, "holds the imputed values of a covariate")
-    large = [name for name in roles.random if np.size(values[name]) >= n_rows > 1]
-    by_row = [name for name in large if _is_looked_up(evaluate, values, name)]
+    by_row = looked_up_by_row(model, mean, roles, values)
     lengths = {max(np.shape(values[name])) for name in by_row}
     covariates = {x for x in _constants(mean) if lengths & set(x.data.shape)}
     while True:
@@ -80,10 +75,33 @@ def find_coefficients(
         covariates = _behind_fitted_values(linear, roles, values)
         if not covariates:
             break
+    require_no_latent_rows(model, likelihood, roles, values, by_row)
+    return family, linear, roles
+
+
+def require_no_latent_rows(
+    model: pm.Model,
+    likelihood: Likelihood,
+    roles: InputRoles,
+    values: Mapping[str, Any],
+    by_row: list[str],
+) -> None:
+    """Refuse a predictor that rests on a latent value for each row, which new rows would lack."""
     for name in roles.random:
         if name in by_row or np.shape(values[name]) == roles.row_shape:
             _require_not_latent(model, likelihood.name, name, values, roles, name in by_row)
-    return family, linear, roles
+
+
+def looked_up_by_row(
+    model: pm.Model, mean: Node, roles: InputRoles, values: Mapping[str, Any]
+) -> list[str]:
+    """Name the free variables in which each row looks up an entry of its own."""
+    evaluate, n_rows = evaluator([mean]), math.prod(roles.row_shape)
+    for name in input_names([mean]):
+        if name in roles.random and is_imputed(model[name]):
+            raise LatentRowsError(name, "holds the imputed values of a covariate")
+    large = [name for name in roles.random if np.size(values[name]) >= n_rows > 1]
+    return [name for name in large if _is_looked_up(evaluate, values, name)]
 
 
 def _behind_fitted_values(
@@ -244,12 +262,12 @@ def _labelled(name: str, values: Array, parents: list[xr.DataArray]) -> xr.DataA
 def refusal(
     source: Source, likelihood: Likelihood, roles: InputRoles, reason: Exception
 ) -> ValueError:
-    """Return the error for a predictor that is not linear, with a call that works for it."""
+    """Return the error for a predictor with a latent value a row, and a call that works for it."""
     latent = isinstance(reason, LatentRowsError) and reason.name
     cure = latent and _with_design(source, likelihood, roles, latent)
     name = whole_name(source.model, likelihood.name)
     return ValueError(
-        f"The predictor of {name!r} is not linear in any coefficients: {reason}. "
+        f"The predictor of {name!r} has no one set of parameters for all rows: {reason}. "
         f"{cure or from_votes(source, likelihood)}"
     )
 

@@ -32,6 +32,7 @@ from pmdepth.readers.pymc.graphs import (
     unpadded,
     value_of,
 )
+from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.linear import (
     InputRoles,
     LinearGraph,
@@ -70,6 +71,25 @@ def find_predictor(
         raise reasons[0]
     links = ", ".join(dict.fromkeys(family.link for family in families))
     raise NotLinearError(f"its mean, {as_formula(mean)}, follows none of the links {links}")
+
+
+def behind_link(
+    likelihood: Likelihood, roles: InputRoles, values: Mapping[str, Any]
+) -> tuple[Family, Node, bool]:
+    """Return a family and a graph, and whether that is the mean and not yet the predictor.
+
+    The predictor is the argument of the mean's link, as ``eta`` is in ``sigmoid(eta)``. A mean that
+    is written with no link is its own predictor, if the family has the identity link.
+    """
+    mean, families = likelihood.mean, likelihood.families
+    if not likelihood.linked:
+        return families[0], mean, False
+    readings = _Search(mean, families, roles, values).as_written()
+    # A softmax ignores a shift, such as PyMC makes, and the innermost reading is without one.
+    if found := next(reversed(list(readings)) if families[0].unordered else readings, None):
+        return *found, False
+    plain = next((x for x in families if x.link_function.additive), None)
+    return plain or families[0], mean, plain is None
 
 
 def link_between(

@@ -119,7 +119,7 @@ class GraphRows(Cloudpickled):
 
     def design(self, X: Any) -> Design:
         """Return the design of a dict of `pm.Data`, or of a table with their columns."""
-        new, model = self._by_name(X), self.model
+        new, model = self.model.data.by_name(X, self.names), self.model
         if missing := [x for x in self.names if x not in new]:
             raise ValueError(f"New rows need {listed(missing)} too: the predictor uses it.")
         columns = [x for x in self.fixed if x in new and not self._is_whole(X, x)]
@@ -148,16 +148,6 @@ class GraphRows(Cloudpickled):
                 f"cannot be paired. To have them as they come, pass a dict of {listed(self.names)}."
             )
         return design
-
-    def _by_name(self, X: Any) -> dict[str, Any]:
-        """Split a table among `pm.Data`: a column for a vector, the labelled ones for a matrix."""
-        given = given_names(X) if isinstance(X, Mapping | pd.DataFrame) else {}
-        new = {name: X[given[name]] for name in self.model.data.dims if name in given}
-        if not new and len(self.names) == 1 and not isinstance(X, Mapping):
-            return {self.names[0]: X}
-        if isinstance(X, pd.DataFrame):
-            new |= {x: X for x in self.names if x not in new and self.model.data.fits(x, X)}
-        return new
 
     def _require_no_ignored_value(
         self, X: Any, new: Mapping[str, Any], values: Mapping[str, Any]

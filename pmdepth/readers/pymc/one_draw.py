@@ -1,5 +1,6 @@
 """Find values of a model's free variables that give chosen coefficients."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,6 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.readers.pymc.density import Density
 from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, is_imputed
-from pmdepth.readers.pymc.linear import LinearGraph
 from pmdepth.readers.pymc.source import variable_draws
 
 #: How closely, relative to their size, the coefficients must be met, and the step of the
@@ -25,15 +25,16 @@ REPRODUCED = {"float64": (1e-10, 1e-7), "float32": (1e-5, 1e-3)}
 
 
 def one_draw(
-    density: Density, linear: LinearGraph, names: Coefficients, vector: Array
+    density: Density, graphs: Mapping[str, Node], names: Coefficients, vector: Array
 ) -> xr.Dataset:
     """Return a posterior of one draw of the free variables, whose coefficients are ``vector``.
 
     Free variables are needed because `pm.sample_posterior_predictive` ignores Deterministics.
 
-    A free variable that is a coefficient takes its value. The others start from their medians.
-    Then those with no bounds, such as the ``z`` of ``s*z``, move as little as will give the
-    remaining coefficients; the bounded ones move only if that fails.
+    ``graphs`` has the graph of each coefficient. A free variable that is a coefficient
+    takes its value. The others start from their medians. Then those with no bounds, such as the
+    ``z`` of ``s*z``, move as little as will give the remaining coefficients.
+    The bounded ones move only if that fails.
     """
     model, wanted = density.model, names.unpack(vector)
     free = [x.name for x in density.variables]
@@ -48,7 +49,7 @@ def one_draw(
         name: wanted[name].values if name in wanted else _middle(draws[name], model[name].dtype)
         for name in free
     }
-    derived = {name: x for name, x in linear.coefficients.items() if name not in values}
+    derived = {name: x for name, x in graphs.items() if name not in values}
     if derived:
         goal = np.concatenate([wanted[name].values.ravel() for name in derived])
         flat = pt.concatenate([x.ravel() for x in derived.values()])

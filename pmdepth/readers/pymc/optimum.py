@@ -18,7 +18,8 @@ from pytensor.graph import Constant, ancestors, graph_inputs
 from scipy import sparse
 from scipy.optimize import minimize
 
-from pmdepth.core.arrays import Array, weighted_median
+from pmdepth.core.arrays import Array, resampled, weighted_median
+from pmdepth.core.modes import mode_of
 from pmdepth.messages import listed
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.readers.model_data import Optimum
@@ -31,6 +32,7 @@ from pmdepth.readers.pymc.graphs import (
     Node,
     computed_nodes,
     constant_value,
+    dependents,
     evaluator,
     input_names,
     operation,
@@ -58,8 +60,12 @@ class Scales(NamedTuple):
     possible: set[str]
 
 
-def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
-    """Find the scales of a model's priors. The draws tell which bounded variables change sign."""
+def prior_scales(density: Density, draws: Mapping[str, Array], n_rows: int | None = None) -> Scales:
+    """Find the scales of a model's priors. The draws tell which bounded variables change sign.
+
+    ``n_rows`` is given if the predictor is not linear. It may then multiply an effect by a function
+    of the rows, as in ``tanh(X @ w) @ v``, and such a factor is no scale.
+    """
     model, copy = density.model, density.graphs.copy
     values = {model.rvs_to_values[x].name: x for x in density.variables}
     ranks, found = {x.name: _rank(density, x, draws.get(x.name)) for x in density.variables}, set()
@@ -69,7 +75,9 @@ def prior_scales(density: Density, draws: Mapping[str, Array]) -> Scales:
     distributions = density.variables + model.observed_RVs
     parameters = [x for each in distributions for x in each.owner.inputs if hasattr(x, "dtype")]
     outputs = copy(parameters + model.potentials)
-    multipliers, real = _multipliers(outputs, ranks)
+    inputs = {x: getattr(x, "data", density.data.get(x.name)) for x in graph_inputs(outputs)}
+    rows = (x for x, value in inputs.items() if n_rows in getattr(value, "shape", ()))
+    multipliers, real = _multipliers(outputs, ranks, dependents(outputs, rows))
     found |= multipliers
     sources, possible = _sources(outputs[: len(parameters)], set(ranks)), set[str]()
     effects = {name for name in ranks if ranks[name] > OTHER and model[name].ndim} - found
@@ -114,7 +122,9 @@ def _spread_of(value: str, log_prior: Node, names: set[str]) -> set[str]:
     return found - {value}
 
 
-def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[str], set[str]]:
+def _multipliers(
+    outputs: Sequence[Node], ranks: dict[str, int], by_row: set[Node]
+) -> tuple[set[str], set[str]]:
     """Name the scales: the variables that multiply or divide a linear function of an effect.
 
     Return all the scales, and those of them that multiply a real effect directly. Such a variable
@@ -143,6 +153,9 @@ def _multipliers(outputs: Sequence[Node], ranks: dict[str, int]) -> tuple[set[st
             # One slope times a vector of shares, as in a monotonic effect, is no hierarchy.
             if all(effect.type.broadcastable):
                 factors = [x for x in factors if all(x.type.broadcastable)]
+            if not by_row.isdisjoint(factors):
+                rank[node] = OTHER
+                continue
             scales = set().union(*(sources[x] for x in factors))
             # Nor is a positive baseline times the exponential of a regression.
             positive = rank[node] == POSITIVE_ARRAY and all(ranks[x] < REAL for x in scales)
@@ -200,18 +213,26 @@ ROUNDINGS = (1e-1, 1e-2, 1e-3, 1e-4)
 #: The draws from which the spread at a corner is taken.
 _FEW_DRAWS = 8
 
+#: Where there may be several modes, the search starts from the likeliest of so many draws.
+_STARTING_DRAWS = 32
+
 
 def find_optimum(
     density: Density,
     weights: Array | None,
     names: Coefficients,
     coefficients: Callable[[Mapping[str, Any]], Mapping[str, Any]],
+    n_rows: int | None = None,
 ) -> Optimum:
-    """Return the MAP as a vector of ``names``, or the reason why the model gives none."""
+    """Return the MAP as a vector of ``names``, or the reason why the model gives none.
+
+    ``n_rows`` is given if the predictor is not linear. The search then starts from a draw, since
+    the medians may lie between modes.
+    """
     try:
         # With no compiler, constants are folded by NumPy and not each built as C.
         with pytensor.config.change_flags(cxx=""):
-            point, held = maximise(density, weights)
+            point, held = maximise(density, weights, n_rows)
     except (NoDensityError, NotImplementedError) as reason:
         return Optimum(None, f"The model gives no MAP: {reason}.")
     medians = "their posterior medians" if len(held) > 1 else "its posterior median"
@@ -219,7 +240,9 @@ def find_optimum(
     return Optimum(as_vector(names, coefficients(point), "The MAP"), note, point)
 
 
-def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array], list[str]]:
+def maximise(
+    density: Density, weights: Array | None, n_rows: int | None = None
+) -> tuple[dict[str, Array], list[str]]:
     """Return the free variables and Deterministics at the MAP, and the names of those held.
 
     As in `pm.find_MAP` the Jacobian is left out.
@@ -231,7 +254,7 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
     if discrete := [x.name for x in density.variables if "float" not in x.dtype]:
         raise NoDensityError(f"{listed(discrete)} is discrete, so the density has no gradient")
     model, draws = density.model, density.draws()
-    found = prior_scales(density, draws)
+    found = prior_scales(density, draws, n_rows)
     scales = [model[name] for name in found.held]
     middle = {name: np.median(values, axis=0) for name, values in draws.items()}
     middle |= {x.name: _posterior_median(x, draws[x.name], weights) for x in scales}
@@ -242,7 +265,9 @@ def maximise(density: Density, weights: Array | None) -> tuple[dict[str, Array],
     at_middle = density.unconstrained({name: value[None] for name, value in middle.items()})
     held = {model.rvs_to_values[x].name: at_middle[model.rvs_to_values[x].name][0] for x in scales}
     log_density = density.log_density(jacobian=False)
-    point = _ascend(log_density, density.unconstrained(draws), {**density.data, **held})
+    point = _ascend(
+        log_density, density.unconstrained(draws), {**density.data, **held}, n_rows is None
+    )
     wanted = density.variables + model.deterministics
     graphs = zip(wanted, density.graphs.copy(model.replace_rvs_by_values(wanted)), strict=True)
     known = {x.name: graph for x, graph in graphs if set(input_names([graph])) <= set(point)}
@@ -267,7 +292,9 @@ def _posterior_median(variable: Node, draws: Array, weights: Array | None) -> Ar
     return (median(sd) * np.linalg.cholesky(correlation))[lower]
 
 
-def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -> dict[str, Any]:
+def _ascend(
+    log_density: Node, draws: dict[str, Array], fixed: dict[str, Any], one_mode: bool
+) -> dict[str, Any]:
     """Maximise over the inputs that have draws and are not fixed, and return all the inputs.
 
     The search starts at the draws' medians and moves in units of their spread, so it needs few
@@ -286,11 +313,21 @@ def _ascend(log_density: Node, draws: dict[str, Array], fixed: dict[str, Any]) -
     if not len(flat):
         raise NoDensityError("no draw lies inside the support of the model's priors")
     ends = np.cumsum([draws[name][0].size for name in names])[:-1]
-    start, metric = np.median(flat, axis=0), _covariance_root(flat)
+    start = np.median(flat, axis=0)
+
+    def at(point: Array) -> dict[str, Array]:
+        parts = zip(names, np.split(point, ends), strict=True)
+        return middle | {name: part.reshape(middle[name].shape) for name, part in parts}
+
+    if not one_mode:
+        some = resampled(np.ones(len(flat)), _STARTING_DRAWS)
+        heights = [evaluate({**at(x), "(rounding)": roundings[0]})[0] for x in flat[some]]
+        best_draw = some[np.nan_to_num(heights, nan=-np.inf).argmax()]
+        start, flat = flat[best_draw], flat[mode_of(flat, np.ones(len(flat)), best_draw)]
+    metric = _covariance_root(flat)
 
     def place(step: Array) -> dict[str, Array]:
-        parts = zip(names, np.split(start + metric @ step, ends), strict=True)
-        return middle | {name: part.reshape(middle[name].shape) for name, part in parts}
+        return at(start + metric @ step)
 
     def descent(step: Array, rounding: float) -> tuple[float, Array]:
         value, *slope = evaluate({**place(step), "(rounding)": rounding})

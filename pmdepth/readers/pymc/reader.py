@@ -60,7 +60,9 @@ from pmdepth.readers.pymc.linear import (
     placeholder_name,
 )
 from pmdepth.readers.pymc.matrix import DesignReader, Probe
+from pmdepth.readers.pymc.nonlinear import read_graph
 from pmdepth.readers.pymc.predictor import GraphModel
+from pmdepth.readers.pymc.sampled import PymcModel
 from pmdepth.readers.pymc.source import Source, TrainingData, lost_data, model_order, same_response
 from pmdepth.readers.traces import Trace, flatten
 from pmdepth.readers.without_model import column_names
@@ -76,7 +78,7 @@ def read_pymc(
     predictor: Any = None,
     family: Family | None = None,
 ) -> ModelData:
-    """Read design, offset, link and response from the graph of one linear predictor."""
+    """Read design, offset, link and response from the graph of one predictor."""
     if isinstance(predictor, str) and model.name_for(predictor) in model.named_vars:
         predictor = model.name_for(predictor)
     observed, model = observed_in_root(model, observed), whole_model(model)
@@ -88,15 +90,14 @@ def read_pymc(
         if name not in likelihood.auxiliary:
             raise ValueError(f"The likelihood does not show its {name!r}.")
         mean, families = likelihood.auxiliary[name], families_named(GENERIC)
-        return _read(
-            source, with_all_rows(source, likelihood._replace(mean=mean, families=families))
-        )
+        own = with_all_rows(source, likelihood._replace(mean=mean, families=families))
+        return _read(source, own, only_linear=True)
 
     return _read(source, with_all_rows(source, likelihood)).with_parameters(read_parameter)
 
 
-def _read(source: Source, likelihood: Likelihood) -> ModelData:
-    """Find the coefficients, the design and the response of one likelihood's linear predictor."""
+def _read(source: Source, likelihood: Likelihood, only_linear: bool = False) -> ModelData:
+    """Read one likelihood's predictor and response. A linear reading is tried first."""
     model, trace, data = source.model, source.trace, source.data
     lost = lost_data(model, trace, data)
     names, variables = source.free_names([likelihood.mean]), source.draws([likelihood.mean])
@@ -108,41 +109,32 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
             f"{listed(sorted(used & data.restored))} changed too, so the training rows cannot be "
             "matched to the coefficients. Build the model as it was sampled, and pass X."
         )
-    chosen = [(0, 0), (-1, -1), (0, variables.sizes.get("draw", 0) // 2)]
+    chosen = _checked(variables.sizes.get("draw", 0))
     check_draws = [{name: variables[name].values[at] for name in names} for at in chosen]
     values = {**data.values, **check_draws[0]}
     response, shape = _response(likelihood, trace, lost, values)
 
     roles = source.roles([likelihood.mean], shape)
     _require_finite_data(likelihood.mean, roles, data)
-    try:
-        family, linear, roles = find_coefficients(model, likelihood, roles, values)
-        if _has_no_log(source, likelihood, family, linear):
-            others = tuple(x for x in likelihood.families if x != family)
-            with suppress(NotLinearError):
-                unlogged = likelihood._replace(families=others)
-                family, linear, roles = find_coefficients(model, unlogged, roles, values)
-        linear, formulas = with_short_names(source, linear)
-        coefficients, draws = flatten(coefficient_draws(source, linear))
-        coefficients = replace(coefficients, formulas=formulas)
-        probe = Probe(evaluator([linear.predictor]), coefficients, likelihood.several_outputs)
-        reader = DesignReader.of(probe, linear, values, shape)
-    except (LatentRowsError, NotLinearError) as reason:
-        if isinstance(reason, LatentRowsError) and names == [reason.name]:
-            with suppress(ValueError):
-                return _read(source, of_latent(source, model[reason.name]))
-        raise refusal(source, likelihood, roles, reason) from None
-
     unsampled = frozenset(x.name for x in model.free_RVs if x.name not in trace["posterior"])
     rows_fit = response is not None or likelihood.response is None
     density = Density(model, data.values, trace["posterior"], rows_fit, unsampled, lost)
-    checks = [(each, draws[at]) for each, at in zip(check_draws, chosen, strict=True)]
-    predictor = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
-    design = predictor.training_design
-    outputs = reader.layout.outputs
-    classes = None
-    if family.classifies:
-        classes = read_classes(_class_labels(reader, family), family.n_classes(outputs))
+    try:
+        try:
+            found, graphs = _read_linear(source, likelihood, roles, density, check_draws)
+        except NotLinearError:
+            if only_linear:
+                raise
+            found = read_graph(source, likelihood, roles, values)
+            graphs = {name: source.graphs.inputs[name] for name in found.coefficients.dims}
+    except LatentRowsError as reason:
+        if names == [reason.name]:
+            with suppress(ValueError):
+                return _read(source, of_latent(source, model[reason.name]), only_linear=True)
+        raise refusal(source, likelihood, roles, reason) from None
+    family, is_linear = found.family, isinstance(found.predictor, LinearPredictor)
+    own = found.coefficients, graphs, found.design.table, is_linear
+    sampled = PymcModel(likelihood, data, density, shape, *own)
 
     notes = [likelihood.note] if likelihood.note else []
     if used & data.restored:
@@ -164,18 +156,53 @@ def _read(source: Source, likelihood: Likelihood) -> ModelData:
             "The trace has no copy of the model's pm.Data, so the model's response is not used: "
             "set_data may have changed the rows, and with them the MAP. Pass y= to score on them."
         )
-    columns = _columns(reader, design, linear, data)
-    return ModelData(
-        draws,
-        LinearPredictor(coefficients, family, classes, columns, translation_of(predictor)),
-        design,
-        None if response is None else _labelled(predictor, design, response, classes),
-        predictor,
+    return replace(
+        found,
+        labelled=None if response is None else _labelled(sampled, found, response),
+        model=sampled,
         notes=tuple(notes),
         auxiliary=_auxiliary(source, likelihood, family),
         bounds=likelihood.bounds,
         posterior=trace["posterior"],
     )
+
+
+def _read_linear(
+    source: Source,
+    likelihood: Likelihood,
+    roles: InputRoles,
+    density: Density,
+    check_draws: list[dict[str, Array]],
+) -> tuple[ModelData, Mapping[str, Node]]:
+    """Return the coefficients' draws with their design, and the graph of each coefficient."""
+    model, data, shape = source.model, source.data, roles.row_shape
+    values = {**data.values, **check_draws[0]}
+    family, linear, roles = find_coefficients(model, likelihood, roles, values)
+    if _has_no_log(source, likelihood, family, linear):
+        others = tuple(x for x in likelihood.families if x != family)
+        with suppress(NotLinearError):
+            unlogged = likelihood._replace(families=others)
+            family, linear, roles = find_coefficients(model, unlogged, roles, values)
+    linear, formulas = with_short_names(source, linear)
+    coefficients, draws = flatten(coefficient_draws(source, linear))
+    coefficients = replace(coefficients, formulas=formulas)
+    probe = Probe(evaluator([linear.predictor]), coefficients, likelihood.several_outputs)
+    reader = DesignReader.of(probe, linear, values, shape)
+    checks = list(zip(check_draws, (draws[at] for at in _checked(draws.shape[1])), strict=True))
+    graph = GraphModel(likelihood, family, linear, roles, reader, data, density, checks)
+    design, classes = graph.training_design, None
+    if family.classifies:
+        classes = read_classes(
+            _class_labels(reader, family), family.n_classes(reader.layout.outputs)
+        )
+    columns = _columns(reader, design, linear, data)
+    predictor = LinearPredictor(coefficients, family, classes, columns, translation_of(graph))
+    return ModelData(draws, predictor, design), linear.coefficients
+
+
+def _checked(n_draws: int) -> list[tuple[int, int]]:
+    """Return the (chain, draw) positions at which a reading is checked against the model."""
+    return [(0, 0), (-1, -1), (0, n_draws // 2)]
 
 
 def _has_no_log(
@@ -277,22 +304,21 @@ def _response(
     return (response, rows) if broadcasts and len(own) <= len(rows) else (None, own)
 
 
-def _labelled(
-    predictor: GraphModel, design: Design, response: Array, classes: Array | None
-) -> LabelledRows | None:
+def _labelled(model: PymcModel, found: ModelData, response: Array) -> LabelledRows | None:
     """Pair the rows that have a response with it; None if the binomial trials are unknown."""
-    present, trials = predictor.likelihood.present, predictor.trials(design)
-    if trials is None and predictor.family.definition.has_trials:
+    design, classes = found.design, found.classes
+    present, trials = model.likelihood.present, model.trials(design)
+    if trials is None and found.family.definition.has_trials:
         return None
     if present is not None:
         if trials is not None and len(trials) == len(design):
             trials = trials[present.ravel()]
         design = design.take(np.flatnonzero(present))
-    if predictor.likelihood.families[0].definition.counts_classes:
+    if model.likelihood.families[0].definition.counts_classes:
         return LabelledRows(design, response.reshape(len(design), -1).astype(float))
     trials = None if trials is None else np.broadcast_to(trials, len(design))
     codes = None if classes is None else np.arange(len(classes))
-    name = repr(predictor.likelihood.name)
+    name = repr(model.likelihood.name)
     return LabelledRows(design, read_outcomes(response.ravel(), design.index, codes, trials, name))
 
 

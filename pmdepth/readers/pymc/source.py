@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ from pmdepth.model.labels import (
     match,
     match_columns,
 )
-from pmdepth.model.table import MISSING_CURE, Frame, as_table
+from pmdepth.model.table import MISSING_CURE, Frame, as_table, given_names
 from pmdepth.readers.pymc.graphs import (
     GraphCopier,
     Node,
@@ -139,6 +139,16 @@ class TrainingData:
                 values[length_name(str(dim))] = length
         return values, index
 
+    def by_name(self, X: Any, needed: Sequence[str]) -> dict[str, Any]:
+        """Split a table among `pm.Data`: a column for a vector, the labelled ones for a matrix."""
+        given = given_names(X) if isinstance(X, Mapping | pd.DataFrame) else {}
+        new = {name: X[given[name]] for name in self.dims if name in given}
+        if not new and len(needed) == 1 and not isinstance(X, Mapping):
+            return {needed[0]: X}
+        if isinstance(X, pd.DataFrame):
+            new |= {x: X for x in needed if x not in new and self.fits(x, X)}
+        return new
+
     def fits(self, name: str, table: pd.DataFrame) -> bool:
         """Whether a table has the columns of a matrix in `pm.Data`, by name or else in number."""
         old = self.values[name]
@@ -156,7 +166,7 @@ class TrainingData:
 
     def _in_order(self, new: Mapping[Any, Any]) -> tuple[dict[str, Any], pd.Index | None]:
         """Align labelled data with the model's coordinates, and their rows with one another."""
-        ordered = {name: self._by_coords(name, given) for name, given in new.items()}
+        ordered = {name: self.in_model_order(name, given) for name, given in new.items()}
         by_length: dict[int, list[str]] = {}
         for name in new:
             if self.values[name].ndim and not self.fixed_dims & set(self.dims[name][:1]):
@@ -167,7 +177,7 @@ class TrainingData:
             ordered, index = ordered | aligned, index if own is None else own
         return ordered, index
 
-    def _by_coords(self, name: str, given: Any) -> Any:
+    def in_model_order(self, name: str, given: Any) -> Any:
         """Put labelled values in the order of the model's dimensions and coordinates."""
         dims, what = self.dims[name], repr(name)
         if isinstance(given, xr.DataArray) and set(given.dims) == set(dims):

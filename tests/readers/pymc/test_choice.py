@@ -196,6 +196,10 @@ def test_a_gaussian_process_has_no_linear_predictor():
         pmd.median(trace, model=model)
 
 
+def latent(mean):
+    return pm.math.sigmoid(pm.Normal("f", pm.math.logit(mean), 0.01))
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
@@ -205,9 +209,13 @@ def test_a_gaussian_process_has_no_linear_predictor():
         lambda m: pm.Bernoulli("y", m, observed=COUNT > 1),
     ],
 )
-def test_the_call_for_a_model_that_is_not_linear(observe):
-    model, _, trace = built(lambda: observe(data("x") ** 4 / (positive("k") + data("x") ** 4)))
-    (fit,) = recommended(model, trace["posterior"].to_dataset(), TRAIN["x"][:, None])
+def test_the_call_for_a_model_with_a_latent_value_a_row(observe):
+    model, _, trace = built(
+        lambda: observe(latent(data("x") ** 4 / (positive("k") + data("x") ** 4)))
+    )
+    posterior = trace["posterior"].to_dataset()
+    posterior["f"][:] = 8 * np.log(TRAIN["x"])
+    (fit,) = recommended(model, posterior, TRAIN["x"][:, None])
     assert fit.predict([[0.2], [2.0]]).tolist() == [0, 1]
 
 

@@ -51,11 +51,12 @@ def test_a_negative_exposure_is_refused():
 
 
 @pytest.mark.parametrize("mean", [pt.cosh, lambda eta: 1 + pt.exp(eta)])
-def test_counts_without_a_known_link_are_refused(mean):
+def test_counts_without_a_known_link_are_not_read_as_linear(mean):
     with pm.Model() as model:
         pm.Poisson("y", mean(normal("b") * TRAIN["x"]), observed=Y)
-    with pytest.raises(ValueError, match="none of the links log"):
-        pmd.median(prior_trace(model), model=model)
+    fit = pmd.median(prior_trace(model), model=model)
+    assert not isinstance(fit, pmd.LinearModel)
+    np.testing.assert_allclose(fit.predict(), mean(fit.vector * TRAIN["x"]).eval())
 
 
 @pytest.mark.parametrize("name", SEVERAL)
@@ -71,12 +72,11 @@ def test_several_classes(name):
     assert fit.classes.tolist() == (CLASSES if name in ("softmax", "by hand") else [0, 1, 2])
 
 
-def test_a_softmax_over_the_rows_is_refused():
+def test_a_softmax_over_the_rows_is_not_read_as_linear():
     with pm.Model(coords=COORDS | {"kind": CLASSES}) as model:
         p = pm.math.softmax(full(TRAIN["X"]), axis=0)
         pm.Categorical("y", p / p.sum(axis=1, keepdims=True), observed=THREE)
-    with pytest.raises(ValueError, match="not linear"):
-        pmd.median(prior_trace(model), model=model)
+    assert not isinstance(pmd.median(prior_trace(model), model=model), pmd.LinearModel)
 
 
 def test_dims_module():
@@ -142,7 +142,7 @@ def test_an_imputed_covariate_is_refused():
     with pm.Model() as model:
         x = pm.Normal("x", observed=np.where(np.arange(25) % 4, TRAIN["x"], np.nan))
         pm.Normal("y", normal("b") * x, observed=Y)
-    with pytest.raises(ValueError, match="not linear"):
+    with pytest.raises(ValueError, match="imputed values"):
         pmd.median(prior_trace(model), model=model, observed="y")
 
 

@@ -98,24 +98,30 @@ NOT_LINEAR = {
 
 @pytest.mark.parametrize("wrap", [pm.Data, constants])
 @pytest.mark.parametrize("name", NOT_LINEAR)
-def test_non_linear_predictors_are_refused(name, wrap):
+def test_other_predictors_are_not_read_as_linear(name, wrap):
     model = build(NOT_LINEAR[name], wrap=wrap)
-    with pytest.raises(ValueError, match="'y' is not linear"):
-        pmd.median(prior_trace(model, 5), model=model)
+    if name == "latent rows":
+        with pytest.raises(ValueError, match="'f' is a latent"):
+            pmd.median(prior_trace(model, 5), model=model)
+    else:
+        assert not isinstance(pmd.median(prior_trace(model, 5), model=model), pmd.LinearModel)
 
 
 @pytest.mark.parametrize(
-    ("message", "observe"),
-    [
-        ("none of the links", lambda e: pm.Bernoulli("y", 0.1 + 0.8 * pt.sigmoid(e), observed=Y)),
-        ("none of the links", lambda e: pm.Bernoulli("y", 0.5 + pt.arctan(e) / np.pi, observed=Y)),
-        ("no observed variable", lambda e: e),
-    ],
+    "mean", [lambda e: 0.1 + 0.8 * pt.sigmoid(e), lambda e: 0.5 + pt.arctan(e) / np.pi]
 )
-def test_other_likelihoods_are_refused(message, observe):
+def test_a_probability_with_no_known_link_is_read_by_its_logit(mean):
     with pm.Model() as model:
-        observe(normal("b") * TRAIN["x"])
-    with pytest.raises(ValueError, match=message):
+        pm.Bernoulli("y", mean(normal("b") * TRAIN["x"]), observed=Y)
+    fit = pmd.median({"b": np.linspace(-1, 2, 21)[None]}, model=model, predicates="value")
+    assert fit.vector == pytest.approx(0.5)
+    np.testing.assert_allclose(fit.linear_predictor(), pm.math.logit(mean(0.5 * TRAIN["x"])).eval())
+
+
+def test_a_model_without_a_likelihood_is_refused():
+    with pm.Model() as model:
+        normal("b")
+    with pytest.raises(ValueError, match="no observed variable"):
         pmd.median({"b": np.linspace(-1, 1, 20)[None]}, model=model)
 
 

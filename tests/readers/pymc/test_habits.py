@@ -79,8 +79,9 @@ def test_new_rows_agree_with_pymc(name):
 
 def test_effects_of_different_groups_do_not_multiply():
     model = gaussian(lambda: normal("z", "group")[G] * normal("s", "group")[np.sort(G)])
-    with pytest.raises(ValueError, match="not linear"):
-        fitted(model)
+    fit = fitted(model)
+    assert not isinstance(fit, pmd.LinearModel)
+    assert_allclose(fit.predict(), fit.coef["z"].values[G] * fit.coef["s"].values[np.sort(G)])
 
 
 @pytest.mark.parametrize("size", [1, 5, 20])

@@ -158,10 +158,10 @@ def test_masked_fitted_values_of_more_coefficients_than_rows():
     assert_allclose(fit.predict(), X @ fit.coef["b"].values)
 
 
-def test_masked_values_that_are_not_linear_are_refused():
+def test_masked_values_that_are_not_linear_are_not_taken_for_coefficients():
     model = gaussian(lambda: pt.tanh(line(x))[x > 2], lambda: Y[x > 2])
-    with pytest.raises(ValueError, match="meet the data non-linearly"):
-        fitted(model)
+    fit = fitted(model)
+    assert_allclose(fit.predict(), np.tanh(fit.coef["a"].item() + fit.coef["b"].item() * x))
 
 
 @pytest.mark.parametrize(

@@ -261,7 +261,7 @@ def test_thousands_of_groups_take_little_memory(tmp_path):
     fit = Shipped(lambda x, g: (normal("c") * z + by_group())[g] * x, tmp_path, None, train, coords)
     data, new = fit.live._problem.data, {"x": np.ones(size), "g": np.arange(size)}
     tracemalloc.start()
-    blocks = InputRows.of(data.model.terms(), new).in_blocks(len)
+    blocks = InputRows.of(data.linear.terms, new).in_blocks(len)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(blocks) == size
