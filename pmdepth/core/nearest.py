@@ -328,9 +328,7 @@ class NearestPointOracle:
     """Finds the point ``centre + basis @ step`` with the shortest step that meets given bands.
 
     Every point must keep the predicates ``always_positive`` above zero, such as the gaps between
-    ordered cutpoints, and those that are ``fixed`` at zero. No step is longer than ``radius``. Unless it
-    ``proves`` that, None means only that the first solver found no step.
-
+    ordered cutpoints, and those that are ``fixed`` at zero. No step is longer than ``radius``.
 
     With many group effects a length grows with their number. So ``limits`` then gives the greatest
     size of each entry of a step, as a multiple of ``radius``.
