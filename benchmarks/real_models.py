@@ -87,6 +87,36 @@ def large():
     pm.Bernoulli("y", logit_p=eta, observed=y)
 
 
+def groups(count):
+    """Simulated: a logistic model with three slopes, and ten rows for each group's intercept."""
+    rng = np.random.default_rng(0)
+    group, X = np.repeat(np.arange(count), 10), rng.normal(size=(10 * count, 3))
+    y = 1 * (rng.random(len(X)) < expit(X @ [1, -0.5, 0.2] + rng.normal(0, 0.8, count)[group]))
+    effect = pm.HalfNormal("scale") * pm.Normal("z", shape=count)
+    eta = pm.Normal("a", 0, 5) + X @ pm.Normal("b", 0, 2.5, shape=3) + effect[group]
+    pm.Bernoulli("y", logit_p=eta, observed=y)
+
+
+def with_prior(prior):
+    """Simulated: a regression on 20 rows, whose three coefficients have the given prior."""
+    rng = np.random.default_rng(0)
+    pm.Normal("y", rng.normal(size=(20, 3)) @ prior(), observed=rng.normal(size=20))
+
+
+def correlated():
+    factor, *_ = pm.LKJCholeskyCov("factor", n=3, eta=2, sd_dist=pm.HalfNormal.dist())
+    return pm.MvNormal("b", chol=factor)
+
+
+#: Models so small that a gradient's cost is that of the prior.
+PRIORS = {
+    "dirichlet": partial(with_prior, lambda: pm.Dirichlet("b", [2.0, 3, 5])),
+    "mixture": partial(with_prior, lambda: pm.NormalMixture("b", [0.4, 0.6], [0, 1], 1, shape=3)),
+    "zero_sum": partial(with_prior, lambda: pm.ZeroSumNormal("b", shape=3)),
+    "lkj": partial(with_prior, correlated),
+}
+
+
 def models(folder=None):
     """Return the models by name. Those of the other tables need the folder that holds them."""
     found = {
@@ -100,4 +130,5 @@ def models(folder=None):
         heavy_tails = partial(pm.StudentT, nu=3)
         found["cancer_separated"] = partial(case, folder, "cancer_separated", heavy_tails)
         found |= {x.__name__: partial(x, folder) for x in (roaches, body_fat, penguins, anes)}
+    found |= {f"groups_{count}": partial(groups, count) for count in (400, 800)}
     return found | {"large": large}

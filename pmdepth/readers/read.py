@@ -63,6 +63,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
     if repaired is not None:
         trace = _with_posterior(trace, repaired, model)
         found = _read_draws(trace, data, model, X, options)
+    sampled = count_divergences(trace, found.draws)
     y, map_point = options.y, options.map_point
     found = replace(found, new_groups=options.new_groups)
     return replace(
@@ -73,7 +74,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
         labelled=found.labelled if y is None else found.label(found.design, y, X),
         map_point=None if map_point is None else found.read_point(map_point, "map_point"),
         log_density=read_log_density(trace, found.draws),
-        divergences=count_divergences(trace, found.draws),
+        divergences=sampled if repaired is None else importance.divergences,
     )
 
 

@@ -34,9 +34,11 @@ class ImportanceWeights:
     kl: float | None = None
     #: Why the weights are unreliable, if they are.
     doubt: str | None = None
-    #: The cost of reweighting in stages, if there were any. They leave new draws of equal weight,
+    #: The cost of sequential Monte Carlo, if it was run. It leaves new draws of equal weight,
     #: from an independent run for each chain, and ``ess`` is then that of those draws.
     gradients: int | None = None
+    #: The number of those draws whose moves diverged.
+    divergences: int | None = None
 
 
 def read_weights(
@@ -61,7 +63,7 @@ def read_weights(
         return insisted(found, cure)
     raise ValueError(
         f"These log_weights are unreliable, and would make the result worse: {found.doubt}. {cure} "
-        "Draws from PyMC can be repaired in stages: pass pmd.median approx= in place of the "
+        "Draws from PyMC can be moved by SMC: pass pmd.median approx= in place of the "
         "weights. Or leave log_weights= out, to use the draws as they are. For weights that are "
         "exact, such as counts, pass smooth=False."
     )
@@ -126,16 +128,22 @@ def _unweighted(trace: Trace) -> ImportanceWeights:
     if found is not None and found.resampled and found.pareto_k > smoothing.HIGHEST_K:
         raise ValueError(
             f"Pathfinder's Pareto k is {found.pareto_k:.2f}, above {smoothing.HIGHEST_K}, so its "
-            "draws do not stand for the posterior. Given model=, pmd.median repairs them in "
-            "stages. Or sample with NUTS. To use the draws as they are, pass the posterior group "
+            "draws do not stand for the posterior. Given model=, pmd.median moves them by "
+            "SMC. Or sample with NUTS. To use the draws as they are, pass the posterior group "
             "alone."
         )
-    if found is not None and found.resampled:
+    if found is not None and found.corrected:
         tail = "" if math.isnan(found.pareto_k) else f" (its Pareto k {found.pareto_k:.2f})"
         note = (
             f"Pathfinder has already resampled these draws{tail}, so they are not weighted again."
         )
         return ImportanceWeights(notes=(note,), pareto_k=found.pareto_k)
+    if found is not None and found.resampled:
+        note = (
+            "Approximate draws from Pathfinder, not reweighted: it resampled them without "
+            "replacement, which corrects them in part or not at all. Reweighting takes the model."
+        )
+        return ImportanceWeights(notes=(note,))
     return as_drawn(markers.approximation(trace))
 
 

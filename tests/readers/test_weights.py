@@ -209,4 +209,6 @@ def test_pathfinders_own_pareto_k_is_refused_if_bad_and_there_is_no_model(rng):
         centre(trace, None)
     assert centre(trace["posterior"], None).pareto_k is None
     trace["pathfinder"]["pareto_k"] = 0.4
+    assert "not reweighted" in repr(centre(trace, None)) and centre(trace, None).pareto_k is None
+    trace["pathfinder"]["importance_sampling_method"] = "psir"
     assert centre(trace, None).pareto_k == 0.4

@@ -1,17 +1,21 @@
-"""Decide whether draws are used as they are, weighted, or replaced by reweighting in stages."""
+"""Decide whether draws are used as they are, weighted, or moved by sequential Monte Carlo."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from pmdepth.model.checks import read_seed
-from pmdepth.readers.approximations import markers, smoothing
+from pmdepth.readers.approximations import markers
 from pmdepth.readers.approximations.gaussian import is_variational, read_laplace, read_variational
-from pmdepth.readers.approximations.stages import KEPT_SHARE, StagesError
+from pmdepth.readers.approximations.losses import has_mutable_data, other_losses
+from pmdepth.readers.approximations.modes import EQUAL, Mode
+from pmdepth.readers.approximations.refit import KEPT_SHARE, ReweightingError
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import Trace, is_trace
 from pmdepth.readers.weights import (
@@ -73,7 +77,7 @@ def require_approximation(data: Any, model: Any, options: WeightOptions) -> None
 def read_importance(
     found: ModelData, trace: Trace, log_weights: Any, options: WeightOptions
 ) -> tuple[ImportanceWeights, xr.Dataset | None]:
-    """Return the draws' weights, and any new draws of the PyMC model that the stages made.
+    """Return the draws' weights, and any new draws of the PyMC model that SMC made.
 
     ``log_weights`` is that of the options, in the order of the draws.
     """
@@ -82,7 +86,7 @@ def read_importance(
         return as_drawn(source), None
     if approx is True and found.model is None:
         raise ValueError("approx=True needs the posterior's density. Pass the model with model=.")
-    recognised = source is not None and found.model is not None and not _is_corrected(trace)
+    recognised = source is not None and found.model is not None
     if log_weights is not None or (approx is None and not recognised):
         return read_weights(log_weights, trace, found.draws.shape[:2], options.smooth), None
 
@@ -105,26 +109,52 @@ def read_importance(
         ) from None
 
     step = _one_step(draws, gaussian, trace, options.smooth)
-    if step is not None and not options.smooth:
-        return insisted(step, "Leave smooth= out, to reweight in stages."), None
-    enough = max(FEWEST_FOR_ONE_STEP, KEPT_SHARE * len(draws.points))
-    if step is not None and step.doubt is None and (step.ess or 0) >= enough:
-        return step, None
-    derived = [x.name for x in density.model.deterministics if x.name in found.coefficients.dims]
-    old = density.posterior[[name for name in derived if name in density.posterior]]
+    if step is not None and gaussian is not None:
+        _require_fitted_data(approx, draws, step, len(gaussian.mean))
+    insist = "Leave smooth= out, to move the draws by sequential Monte Carlo."
+    if step is not None and not options.smooth and step.doubt is not None:
+        return insisted(step, insist), None
+    rng = read_seed(options.random_seed)
     try:
-        return draws.in_stages(step, old, read_seed(options.random_seed))
-    except StagesError as reason:
+        modes = draws.modes(rng)
+        if step is not None and not _covers(step, modes):
+            step = replace(step, doubt=step.doubt or "the draws miss a part of the posterior")
+        if step is not None and not options.smooth:
+            return insisted(step, insist), None
+        enough = max(FEWEST_FOR_ONE_STEP, KEPT_SHARE * len(draws.points))
+        if step is not None and step.doubt is None and (step.ess or 0) >= enough:
+            return step, None
+        names = [x.name for x in density.model.deterministics if x.name in found.coefficients.dims]
+        derived = density.posterior[[name for name in names if name in density.posterior]]
+        return draws.by_smc(modes, step, derived, rng)
+    except ReweightingError as reason:
         raise ValueError(
             f"Reweighting from {source} failed: {reason}. Sample with NUTS, or {opt_out} to get "
             "the median of the approximation itself."
         ) from None
 
 
-def _is_corrected(trace: Trace) -> bool:
-    """Whether Pathfinder has resampled the draws by weights that it found reliable."""
-    found = markers.pathfinder(trace)
-    return found is not None and found.resampled and found.pareto_k <= smoothing.HIGHEST_K
+def _covers(step: ImportanceWeights, modes: list[Mode]) -> bool:
+    """Whether the posterior has one mode, and the weights account for all the mass found in it."""
+    log_ratios = np.asarray(step.log_ratios)
+    log_mass = logsumexp(log_ratios) - np.log(log_ratios.size)
+    return len(modes) == 1 and log_mass > modes[0].log_mass - EQUAL
+
+
+def _require_fitted_data(
+    approx: Any, draws: ApproximateDraws, step: ImportanceWeights, size: int
+) -> None:
+    """Refuse a density whose data are not those that `pm.fit` saw. It fitted ``size`` values."""
+    if not has_mutable_data(approx.model):
+        return
+    log_ratios = np.asarray(step.log_ratios)
+    if losses := other_losses(approx, log_ratios, integrated=size > draws.points.shape[1]):
+        raise ValueError(
+            "The data are not those that the approximation was fitted to: its loss was "
+            f"{losses[0]:,.1f} at the end of the fit, and is {losses[1]:,.1f} on these. If "
+            "pm.set_data has changed them, put the training data back and take the draws again. "
+            "To move the draws to the posterior of these data, pass approx=True."
+        )
 
 
 def _one_step(
@@ -140,7 +170,7 @@ def _one_step(
             )
         return step
     if markers.is_laplace(trace):
-        # The stages need only the draws, and so can do without a Gaussian that is unusable.
+        # SMC needs only the draws, and so can do without a Gaussian that is unusable.
         with suppress(ValueError):
             return draws.one_step(read_laplace(trace["fit"], list(draws.target.examples)), smooth)
     return None

@@ -10,23 +10,36 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import Mode
-from pytensor.graph import FunctionGraph, ancestors, graph_inputs, rewrite_graph, vectorize_graph
+from pytensor.graph import graph_replace
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.core.blocks import Report, silent
+from pmdepth.readers.approximations.batching import count_loops, vectorised
 from pmdepth.readers.pymc.density import Density, gradients
-from pmdepth.readers.pymc.graphs import Evaluate, Node, evaluator, input_names
+from pmdepth.readers.pymc.graphs import (
+    SHAPE_ERRORS,
+    Node,
+    dependents,
+    evaluator,
+    free_inputs,
+)
 
 #: NumPy needs no compiling, and evaluates a batch of points at a time. Once one point takes arrays
 #: longer than this, compiled code is so much quicker that it repays the compiling.
 LONGEST_INTERPRETED = 2_000
 
+#: The work of a point is the number of cells in its arrays. One turn of a Python loop takes as long
+#: as this many, and so does one call of compiled code.
+WORK_OF_A_CALL = 2_000
+
+#: Compiling takes seconds, as this much work does. It is put off until as much has been done.
+WORK_OF_COMPILING = 500_000_000
+
 #: The size of one array of a batch. A graph holds dozens of arrays, which should stay in the cache.
 CACHED_CELLS = 2**15
 
-
-#: Takes several values of each variable, and returns a row of results for each point.
-_OfPoints: TypeAlias = Callable[[Mapping[str, Array]], Array]
+#: Takes (points, size), and returns a row of results for each point.
+_OfPoints: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +60,40 @@ class PointDensity:
         found = self._in_batches(self._value_and_gradient, points, silent)
         return found[:, 0], found[:, 1:]
 
+    def with_differences(self, points: Array) -> tuple[Array, Array]:
+        """Stand in for `with_gradients` by central differences, for a model that has none."""
+        steps = 1e-6 * np.eye(points.shape[1])
+        rises = [self.values(points + step) - self.values(points - step) for step in steps]
+        return self.values(points), np.column_stack(rises) / 2e-6
+
+    @property
+    def has_gradients(self) -> bool:
+        try:
+            return bool(self._value_and_gradient.outputs)
+        except (NotImplementedError, pytensor.gradient.NullTypeGradError):
+            return False
+
     def split(self, points: Array) -> dict[str, Array]:
         """Cut (points, size) into the values of each variable."""
         ends = np.cumsum([x[0].size for x in self.examples.values()])[:-1]
         parts = zip(self.examples.items(), np.split(points, ends, axis=1), strict=True)
         return {name: part.reshape(len(part), *like.shape[1:]) for (name, like), part in parts}
 
-    def _in_batches(self, function: Callable[..., Array], points: Array, report: Report) -> Array:
-        parts, found = list(chunks(len(points), self._longest_array, CACHED_CELLS)), []
+    @cached_property
+    def array_sizes(self) -> list[int]:
+        """The size of each array that the log density works out anew for each point."""
+        varying = dependents([self._graph], self._variables)
+        arrays = [x for x in varying if isinstance(x.type, pt.TensorType) and x.ndim]
+        first = {name: values[0] for name, values in self.examples.items()}
+        sizes = evaluator([x.size for x in arrays])({**self.density.data, **first})
+        return [1, *map(int, sizes)]
+
+    def _in_batches(self, function: _OfPoints, points: Array, report: Report) -> Array:
+        parts, found = list(chunks(len(points), max(self.array_sizes), CACHED_CELLS)), []
         for done, part in enumerate(parts, 1):
-            found.append(function(self.split(points[part])))
+            found.append(function(points[part]))
             report(done, len(parts))
-        return np.concatenate(found).astype(float)
+        return np.concatenate(found).astype(float, copy=False)
 
     @cached_property
     def _graph(self) -> Node:
@@ -67,69 +102,87 @@ class PointDensity:
             return self.density.log_density(jacobian=True)
 
     @cached_property
-    def _value(self) -> _OfPoints:
-        return self._function([self._graph])
+    def _variables(self) -> list[Node]:
+        inputs = self.density.graphs.inputs | {x.name: x for x in free_inputs([self._graph])}
+        return [inputs[name] for name in self.examples]
 
     @cached_property
-    def _value_and_gradient(self) -> _OfPoints:
-        variables = [self.density.graphs.inputs[name] for name in self.examples]
+    def _value(self) -> "_Function":
+        return _Function(self, [self._graph])
+
+    @cached_property
+    def _value_and_gradient(self) -> "_Function":
         with pytensor.config.change_flags(cxx=""):
-            slopes = gradients(self._graph, variables)
-        return self._function([self._graph, *slopes])
+            return _Function(self, [self._graph, *gradients(self._graph, self._variables)])
+
+
+class _Function:
+    """Evaluates graphs at points: by NumPy in batches, until compiling them is worth its time."""
+
+    def __init__(self, target: PointDensity, outputs: list[Node]) -> None:
+        self.target, self.outputs = target, outputs
+        self._work, self._done = sum(target.array_sizes), 0
+        self._batched: _OfPoints | None = None
+        if max(target.array_sizes) <= LONGEST_INTERPRETED:
+            with suppress(*SHAPE_ERRORS, NotImplementedError):
+                self._batched = self._vectorise()
+
+    def __call__(self, points: Array) -> Array:
+        self._done += self._work * len(points)
+        repaid = self._work > WORK_OF_A_CALL and self._done > WORK_OF_COMPILING
+        if self._batched is not None and not repaid:
+            return self._batched(points)
+        with np.errstate(all="ignore"):
+            return np.array([self._compiled(x) for x in np.ascontiguousarray(points, float)])
+
+    @property
+    def _data(self) -> dict[Node, Node]:
+        data = self.target.density.data
+        inputs = (x for x in free_inputs(self.outputs) if x.name not in self.target.examples)
+        return {x: pt.constant(np.asarray(data[x.name], x.dtype)) for x in inputs}
 
     @cached_property
-    def _longest_array(self) -> int:
-        """The size of the largest array that the graph works out anew for each point."""
-        sizes = [
-            x.size
-            for x in ancestors([self._graph])
-            if isinstance(x.type, pt.TensorType) and x.ndim
-            if set(input_names([x])) & set(self.examples)
-        ]
-        first = {name: values[0] for name, values in self.examples.items()}
-        return int(max(evaluator(sizes)({**self.density.data, **first}))) if sizes else 1
+    def _compiled(self) -> Callable[[Array], Array]:
+        """One vector in and one out, with no checks, as PyMC's own sampler calls its function."""
+        point, replaced, start = pt.dvector("point"), self._data, 0
+        inputs = {x.name: x for x in free_inputs(self.outputs)}
+        for name, values in self.target.examples.items():
+            part = point[start : (start := start + values[0].size)].reshape(values.shape[1:])
+            if name in inputs:
+                replaced[inputs[name]] = part.astype(inputs[name].dtype)
+        row = graph_replace(pt.concatenate([x.ravel() for x in self.outputs]), replaced)
+        return pytensor.function([point], row, trust_input=True)
 
-    def _function(self, outputs: list[Node]) -> _OfPoints:
-        """Return a function that evaluates the outputs at several points.
+    def _vectorise(self) -> _OfPoints | None:
+        """Return a function of batches; None if it does not agree with a loop over the examples.
 
-        PyTensor cannot vectorise every graph, so the vectorised one is used only if it agrees with
-        a loop over the examples.
+        That is checked because PyTensor cannot vectorise every graph.
         """
-        if self._longest_array <= LONGEST_INTERPRETED:
-            with suppress(ValueError, TypeError, IndexError, NotImplementedError, AssertionError):
-                batched, looped = self._batched(outputs), self._looped(evaluator(outputs))
-                if np.allclose(batched(self.examples), looped(self.examples), 1e-4, 1e-6, True):
-                    return batched
-        return self._looped(evaluator(outputs, mode=None))
-
-    def _looped(self, evaluate: Evaluate) -> _OfPoints:
-        def looped(some: Mapping[str, Array]) -> Array:
-            points = (dict(zip(some, x, strict=True)) for x in zip(*some.values(), strict=True))
-            found = (evaluate({**self.density.data, **point}) for point in points)
-            return np.array([np.concatenate([x.ravel() for x in each]) for each in found])
-
-        return looped
-
-    def _batched(self, outputs: list[Node]) -> _OfPoints:
-        replaced = {}
-        for x in graph_inputs(outputs):
-            if x.name in self.examples:
-                shape = (None, *self.examples[x.name].shape[1:])
+        examples, replaced = self.target.examples, self._data
+        for x in free_inputs(self.outputs):
+            if x.name in examples:
+                shape = (None, *examples[x.name].shape[1:])
                 replaced[x] = pt.TensorType(x.dtype, shape)(name=x.name)
-            elif x.name in self.density.data:
-                replaced[x] = pt.constant(np.asarray(self.density.data[x.name], x.dtype))
-        with pytensor.config.change_flags(cxx="", on_opt_error="raise"):
-            graph = FunctionGraph(outputs=vectorize_graph(outputs, replaced), clone=True)
-            # Without ShapeOpt, the rewrites of PyTensor 2 can undo one another for minutes.
-            rewrite_graph(graph, include=("ShapeOpt", "canonicalize", "stabilize", "specialize"))
-            evaluate = evaluator(graph.outputs, Mode(linker="py", optimizer="merge"))
-        shapes = [(), *(x.shape[1:] for x in self.examples.values())]
+        graphs = vectorised(self.outputs, replaced)
+        with pytensor.config.change_flags(cxx=""):
+            evaluate = evaluator(graphs, Mode(linker="py", optimizer="merge"))
+        self._work += WORK_OF_A_CALL * count_loops(graphs)
+        shapes = [(), *(x.shape[1:] for x in examples.values())]
 
-        def batched(some: Mapping[str, Array]) -> Array:
-            count = len(next(iter(some.values())))
+        def batched(points: Array) -> Array:
             # An output that is the same at every point comes back with no axis of points.
-            outputs = zip(evaluate(some), shapes, strict=False)
-            full = (np.broadcast_to(x, (count, *shape)) for x, shape in outputs)
-            return np.hstack([x.reshape(count, x.size // count) for x in full])
+            outputs = zip(evaluate(self.target.split(points)), shapes, strict=False)
+            full = (np.broadcast_to(x, (len(points), *shape)) for x, shape in outputs)
+            return np.hstack([x.reshape(len(points), x.size // len(points)) for x in full])
 
-        return batched
+        one, looped = evaluator(self.outputs), []
+        for values in zip(*examples.values(), strict=True):
+            found = one({**self.target.density.data, **dict(zip(examples, values, strict=True))})
+            looped.append(np.concatenate([x.ravel() for x in found]))
+        agrees = np.allclose(batched(joined(examples)), looped, 1e-4, 1e-6, True)
+        return batched if agrees else None
+
+
+def joined(values: Mapping[str, Array]) -> Array:
+    """Lay several values of each variable side by side. `PointDensity.split` undoes it."""
+    return np.hstack([x.reshape(len(x), -1) for x in values.values()]).astype(float)

@@ -12,9 +12,14 @@ _LOG_Q = frozenset({"log_g", "log_q", "lp_approx"})
 
 
 class Pathfinder(NamedTuple):
-    """Whether Pathfinder resampled its draws, and the Pareto k that it found, or NaN."""
+    """What Pathfinder did with its importance weights."""
 
+    #: Whether it chose among its draws by their weights.
     resampled: bool
+    #: Whether it did so with replacement. Without, as by default in pymc-extras, no draw can count
+    #: for more than one, so the draws stay in part or in whole those of the approximation.
+    corrected: bool
+    #: NaN if it is not recorded.
     pareto_k: float
 
 
@@ -23,14 +28,14 @@ def pathfinder(trace: Trace) -> Pathfinder | None:
     for name in ("pathfinder", "sample_stats"):
         group = trace.get(name)
         if group is not None and "importance_sampling_method" in group:
-            method = str(group["importance_sampling_method"].item())
+            method = str(group["importance_sampling_method"].item()).lower()
             k = float(group["pareto_k"].item()) if "pareto_k" in group else math.nan
-            return Pathfinder(method.lower() != "none", k)
+            return Pathfinder(method != "none", method == "psir", k)
         # CmdStan leaves no marker, but it resamples with replacement.
         if group is not None and "lp_approx" in group:
             densities = group["lp_approx"].values
             if len(np.unique(densities)) < 0.9 * densities.size:
-                return Pathfinder(True, math.nan)
+                return Pathfinder(True, True, math.nan)
     return None
 
 
@@ -42,6 +47,8 @@ def approximation(trace: Trace) -> str | None:
         return "the Laplace approximation"
     if pathfinder(trace):
         return "Pathfinder"
+    if "elbo" in trace.get("fit", ()):
+        return "the ADVI of pymc-extras"
     posterior = trace["posterior"]
     if "optimizer_result" in trace and posterior.sizes["draw"] > 1:
         return "DADVI or another optimiser"

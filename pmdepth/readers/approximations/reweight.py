@@ -1,15 +1,17 @@
-"""Take approximate draws to the posterior: in one importance step, or else in stages."""
+"""Take approximate draws to the posterior: in one importance step, or else by SMC."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
+from pymc.pytensorf import find_rng_nodes
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.graph import ancestors
+from pytensor.graph import ancestors, clone_replace
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmdepth.core.arrays import Array
@@ -17,14 +19,20 @@ from pmdepth.core.blocks import own_threads
 from pmdepth.messages import counted, listed
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.progress import progress
-from pmdepth.readers.approximations.evaluation import PointDensity
+from pmdepth.readers.approximations.evaluation import PointDensity, joined
 from pmdepth.readers.approximations.gaussian import GaussianApproximation, are_standard_normal
-from pmdepth.readers.approximations.stages import RUNS, StagesError, in_stages
+from pmdepth.readers.approximations.modes import Mode, find_modes
+from pmdepth.readers.approximations.refit import ReweightingError
+from pmdepth.readers.approximations.stages import RUNS, Budget
+from pmdepth.readers.approximations.strata import sample_modes
 from pmdepth.readers.pymc.density import Density, NoDensityError
-from pmdepth.readers.pymc.graphs import evaluator, whole_model
+from pmdepth.readers.pymc.graphs import SHAPE_ERRORS, evaluator, whole_model
 from pmdepth.readers.pymc.source import lost_data, training_data, variable_draws
 from pmdepth.readers.traces import Trace
 from pmdepth.readers.weights import ImportanceWeights, weigh
+
+#: The search for modes has as many starts as this many cells of work allow, within these limits.
+WORK_OF_STARTS, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 256
 
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
@@ -84,6 +92,22 @@ def _gaussian_prior(
     return blocks
 
 
+def _prior_draws(target: PointDensity, count: int, rng: np.random.Generator) -> Array:
+    """Return (count, size) unconstrained draws of the prior; none if it cannot be drawn from."""
+    density, nothing = target.density, joined(target.examples)[:0]
+    # Drawing advances a variable's generator, so the model's own are replaced.
+    generators = {x: pytensor.shared(x.get_value()) for x in find_rng_nodes(density.variables)}
+    try:
+        with pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+            variables = clone_replace(density.variables, generators)
+            values = pm.draw(variables, count, random_seed=rng, mode="FAST_COMPILE")
+        names = (x.name for x in density.variables)
+        points = joined(density.unconstrained(dict(zip(names, values, strict=True))))
+        return np.vstack([nothing, points[np.isfinite(points).all(axis=1)]])
+    except (NotImplementedError, *SHAPE_ERRORS):
+        return nothing
+
+
 @dataclass(frozen=True, eq=False)
 class ApproximateDraws:
     """An approximation's draws on the unconstrained scale, and the posterior to reweight to."""
@@ -94,6 +118,7 @@ class ApproximateDraws:
     #: Of shape (draws, size). A draw that rounding has put on the edge of its support is infinite.
     points: Array
     progressbar: bool
+    budget: Budget = field(default_factory=Budget)
 
     @classmethod
     def of(cls, source: str, density: Density, progressbar: bool) -> Self:
@@ -105,11 +130,19 @@ class ApproximateDraws:
         posterior = variable_draws(density.model, density.posterior, names)
         density = replace(density, posterior=posterior)
         draws = density.unconstrained()
-        points = np.hstack([x.reshape(len(x), -1) for x in draws.values()]).astype(float)
+        points = joined(draws)
         if not len(inside := np.flatnonzero(np.isfinite(points).all(axis=1))):
             raise NoDensityError("no draw lies inside the support of the model's priors")
         examples = {name: values[inside[:3]] for name, values in draws.items()}
-        return cls(source, PointDensity(density, examples), points, progressbar)
+        try:
+            target = PointDensity(density, examples)
+            target.values(points[inside[:1]])
+        except SHAPE_ERRORS as error:
+            raise ValueError(
+                "The model's data do not fit one another or the draws, so it has no density. If "
+                "pm.set_data has changed them, put the training data back and take the draws again."
+            ) from error
+        return cls(source, target, points, progressbar)
 
     def one_step(self, gaussian: GaussianApproximation, smooth: bool) -> ImportanceWeights | None:
         """Weight each draw by p / q; return None if the draws do not follow the Gaussian q."""
@@ -134,33 +167,62 @@ class ApproximateDraws:
         return replace(found, notes=notes, kl=None if prior is None else gaussian.kl(prior))
 
     @own_threads()
-    def in_stages(
-        self, step: ImportanceWeights | None, derived: xr.Dataset, rng: np.random.Generator
+    def modes(self, rng: np.random.Generator) -> list[Mode]:
+        """Return the posterior's modes; raise `ReweightingError` if the draws miss the heaviest."""
+        target, draws = self.target, self.points[np.isfinite(self.points).all(axis=1)]
+        count = min(max(WORK_OF_STARTS // sum(target.array_sizes), FEWEST_STARTS), MOST_STARTS)
+        with progress("Looking for other modes", self.progressbar):
+            posterior = target.with_gradients if target.has_gradients else target.with_differences
+            of_prior = _prior_draws(target, count // 4, rng)
+            return find_modes(self.budget.charging(posterior), draws, of_prior, count, rng)
+
+    @own_threads()
+    def by_smc(
+        self,
+        modes: list[Mode],
+        step: ImportanceWeights | None,
+        derived: xr.Dataset,
+        rng: np.random.Generator,
     ) -> tuple[ImportanceWeights, xr.Dataset]:
-        """Return an account of the stages, and new draws with a chain for each run.
+        """Return an account of sequential Monte Carlo, and new draws with a chain for each run.
 
         ``step`` is the single step that fell short, if one was tried. The new draws are of the
         free variables, and of the Deterministics whose old draws are in ``derived``.
         """
-        start = GaussianApproximation.of_draws(self.points[np.isfinite(self.points).all(axis=1)])
-        try:
-            with progress("Reweighting in stages", self.progressbar) as report:
-                staged = in_stages(self.target.with_gradients, start, rng, report)
-        except NotImplementedError as reason:
-            raise StagesError(f"the model has no gradient ({reason})") from None
+        if not self.target.has_gradients:
+            raise ReweightingError("the model has no gradient")
+        with progress("Sequential Monte Carlo", self.progressbar) as report:
+            posterior = self.target.with_gradients
+            staged, shares = sample_modes(posterior, modes, self.budget, rng, report)
+        count, divergences = staged.diverged.size, int(staged.diverged.sum())
         note = (
-            f"Draws reweighted from {self.source} to the posterior in stages: {RUNS} independent "
-            f"runs of at most {counted(staged.stages, 'stage')} took "
-            f"{staged.gradients:,} gradients, and agree (R-hat {staged.r_hat:.3f}, effective "
-            f"sample size {staged.ess:,.0f} of {staged.points[..., 0].size:,} new draws)."
+            f"Draws moved from {self.source} to the posterior in stages, by sequential Monte "
+            f"Carlo: {RUNS} independent runs of at most {counted(staged.stages, 'stage')} took "
+            f"{self.budget.spent:,} gradients, and agree (R-hat {staged.r_hat:.3f}, effective "
+            f"sample size {staged.ess:,.0f} of {count:,} new draws)."
         )
-        if step is not None:
+        if len(shares) > 1:
+            masses = ", ".join(f"{x:.1%}" for x in shares)
+            note += f" The search found {len(shares)} modes, whose shares are {masses}."
+        elif step is not None:
             note += (
                 f" One importance step was not enough: Pareto k {step.pareto_k:.2f}, effective "
                 f"sample size {step.ess:,.0f} of {len(self.points):,}."
             )
-        account = ImportanceWeights(None, (note,), math.nan, staged.ess, gradients=staged.gradients)
-        return account, self._labelled(staged.points, derived)
+        if divergences:
+            note += (
+                f" The moves to {divergences:,} of the draws diverged, so a narrow part of the "
+                "posterior may be missing. A hierarchy may need its non-centred form."
+            )
+        account = ImportanceWeights(
+            None,
+            (note,),
+            math.nan,
+            staged.ess,
+            gradients=self.budget.spent,
+            divergences=divergences,
+        )
+        return account, self._labelled(staged.states.points, derived)
 
     def _labelled(self, points: Array, derived: xr.Dataset) -> xr.Dataset:
         """Turn (run, draw, size) points into a posterior with the labels of the old draws."""

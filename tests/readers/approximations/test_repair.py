@@ -9,8 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import pmdepth as pmd
-from pmdepth.readers.approximations import evaluation, stages
-from pmdepth.readers.approximations.reweight import density_of
+from pmdepth.readers.approximations import stages
 from tests.plots.builders import drawn
 from tests.readers.approximations.fits import gaussian
 
@@ -132,17 +131,20 @@ def test_unmarked_draws_are_repaired_on_request(poor):
         pmd.median(trace, X, coef="b", family="gaussian", approx=True)
 
 
-def test_a_pathfinder_run_is_repaired_only_if_its_k_is_bad(poor):
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"pathfinder": {"importance_sampling_method": "psis", "pareto_k": 0.4}},
+        {"sample_stats": {"importance_sampling_method": "psir", "pareto_k": 1.4}},
+        {"fit": {"elbo": ("step", [-3.0, -2.0])}},
+    ],
+)
+def test_marked_approximations_are_repaired_unasked(poor, marks):
     model, posterior = poor[0].model, xr.Dataset(dict(poor[1].posterior.data_vars))
-
-    def trace(k):
-        found = xr.Dataset({"importance_sampling_method": "psis", "pareto_k": k})
-        return {"posterior": posterior, "pathfinder": found}
-
-    assert_exact(pmd.median(trace(1.4), model=model))
-    plain = pmd.median(posterior, model=model).vector
-    assert np.array_equal(pmd.median(trace(0.4), model=model).vector, plain)
-    assert np.array_equal(pmd.median(trace(1.4), model=model, approx=False).vector, plain)
+    trace = {"posterior": posterior} | {name: xr.Dataset(x) for name, x in marks.items()}
+    assert_exact(pmd.median(trace, model=model))
+    drawn = pmd.median(trace, model=model, approx=False)
+    assert np.array_equal(drawn.vector, pmd.median(posterior, model=model).vector) and drawn.notes
 
 
 def test_a_budget_that_runs_out_is_refused_with_a_cure(poor, monkeypatch):
@@ -166,22 +168,6 @@ def test_unbiased_depth_needs_the_approximations_own_draws(fit, poor):
         pmd.unbiased_depth(fit, point=BEST)
     with pytest.warns(UserWarning, match="cannot be trusted|ratios average"):
         assert pmd.unbiased_depth(poor[1], approx=poor[0], point=BEST)["depth"] < 1e-9
-
-
-@pytest.mark.parametrize("longest", [0, 2000], ids=["looped", "batched"])
-def test_gradients_are_pymcs_own(rng, monkeypatch, longest):
-    monkeypatch.setattr(evaluation, "LONGEST_INTERPRETED", longest)
-    with pm.Model() as model:
-        effect = pm.ZeroSumNormal("effect", pm.HalfNormal("scale"), shape=3)
-        eta = effect[np.arange(30) % 3] + pm.Data("X", X) @ pm.Dirichlet("b", np.ones(2))
-        pm.Bernoulli("y", logit_p=eta, observed=Y > 0)
-    examples = {x: rng.normal(size=(3, *y.shape)) for x, y in model.initial_point().items()}
-    target = evaluation.PointDensity(density_of(model, {"posterior": xr.Dataset()}), examples)
-    points = rng.normal(size=(5, 4))
-    log_p, gradients = target.with_gradients(points)
-    last = {name: values[-1] for name, values in target.split(points).items()}
-    assert log_p[-1] == pytest.approx(model.compile_logp()(last))
-    assert np.allclose(gradients[-1], model.compile_dlogp()(last))
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The single importance step, with weights worked out from ADVI, Laplace and Pathfinder fits."""
+"""The single importance step, with weights worked out from ADVI fits."""
 
 import tracemalloc
 
@@ -6,7 +6,6 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pymc_extras as pmx
 import pytest
 from scipy import special, stats
 from sklearn.datasets import load_breast_cancer
@@ -219,59 +218,6 @@ def test_reweighting_halves_the_error_of_an_unfinished_fit_to_real_data(rng):
         for x in (None, approx)
     )
     assert repaired < min(plain / 2, 0.06)
-
-
-@pytest.fixture(scope="module")
-def laplace():
-    model = regression()
-    return model, pmx.fit_laplace(model=model, draws=4000, random_seed=1, progressbar=False)
-
-
-def test_a_laplace_trace_is_reweighted_unasked(laplace):
-    model, trace = laplace
-    fit = pmd.median(trace, model=model)
-    log_p, points = regression_log_density(trace.posterior)
-    own = stats.multivariate_normal(trace["fit"]["mean_vector"], trace["fit"]["covariance_matrix"])
-    assert np.allclose(importance(fit).log_ratios[0], log_p - own.logpdf(points))
-    assert "reweighted from the Laplace approximation" in repr(fit)
-    assert pmd.median(trace, model=model, log_weights=np.zeros(4000)).ess == pytest.approx(4000)
-    assert pmd.median(trace.posterior, model=model).ess is None
-
-
-def test_a_laplace_trace_that_is_not_reweighted_says_so(laplace):
-    model, trace = laplace
-    assert "not reweighted" in repr(pmd.median(trace, X, coef="b", family="gaussian"))
-    partial = trace.copy()
-    del partial.posterior["sigma"]
-    with pytest.raises(ValueError, match=r"no draws of 'sigma'.*pass approx=False"):
-        pmd.median(partial, model=model)
-    assert "not reweighted" in repr(pmd.median(partial, model=model, approx=False))
-
-
-@pytest.mark.filterwarnings(UNTRUSTED, "ignore:::pymc_extras", "ignore:::pytensor")
-@pytest.mark.parametrize("method", ["psis", None])
-@pytest.mark.slow
-def test_pathfinder_is_not_weighted_twice(advi, method):
-    model = advi[0].model
-    quiet = {"display_summary": False} if pm.__version__.startswith("5") else {"parallel": False}
-    trace = pmx.fit_pathfinder(
-        model=model,
-        num_paths=2,
-        num_draws=100,
-        num_draws_per_path=200,
-        importance_sampling=method,
-        random_seed=1,
-        progressbar=False,
-        **quiet,
-    )
-    fit = pmd.median(trace, model=model)
-    assert ("already resampled" if method else "from Pathfinder to the posterior") in repr(fit)
-    if method:
-        assert np.array_equal(fit.vector, pmd.median(trace.posterior, model=model).vector)
-        assert np.isfinite(fit.pareto_k)
-        for twice in ({"log_weights": np.zeros(100)}, {"approx": advi[0]}):
-            with pytest.raises(ValueError, match="count them twice"):
-                pmd.median(trace, model=model, **twice)
 
 
 FRAME = pd.DataFrame({"x": X[:, 0] + 5, "y": Y, "g": list("abcd") * 10})

@@ -1,4 +1,4 @@
-"""Reweighting in stages, on densities whose distributions are known in closed form."""
+"""Sequential Monte Carlo, on densities whose distributions are known in closed form."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,12 @@ from scipy import special, stats
 
 from pmdepth.readers.approximations import gaussian, stages
 from pmdepth.readers.approximations.gaussian import GaussianApproximation
-from pmdepth.readers.approximations.stages import Mover, Particles, StagesError, in_stages
+from pmdepth.readers.approximations.moves import Mover, Particles
+from pmdepth.readers.approximations.refit import ReweightingError
+
+
+def in_stages(posterior, start, rng, budget=None):
+    return stages.in_stages(posterior, [start], budget or stages.Budget(), rng)
 
 
 def standard(size):
@@ -39,7 +44,7 @@ def test_a_distant_skewed_and_badly_scaled_posterior_is_reached(size, seed):
     shapes, shift = rng.uniform(1, 5, size), rng.normal(0, 2, size)
     mixing = np.linalg.qr(rng.normal(size=(size, size)))[0] * 10 ** rng.uniform(-2, 1, size)
     found = in_stages(mixed_log_gammas(shapes, mixing, shift), standard(size), rng)
-    gammas = np.exp((found.points - shift) @ mixing)
+    gammas = np.exp((found.states.points - shift) @ mixing)
     assert worst_share_error(gammas, stats.gamma(shapes).cdf) < 0.06
 
 
@@ -49,7 +54,7 @@ def test_the_error_of_a_vote_allows_for_shared_ancestors():
     posterior, scores = mixed_log_gammas(1, np.eye(2), 0), []
     for seed in range(30):
         found = in_stages(posterior, standard(2), np.random.default_rng(seed))
-        votes = 1.0 * (np.moveaxis(found.points, -1, 0) > np.log(np.log(2)))
+        votes = 1.0 * (np.moveaxis(found.states.points, -1, 0) > np.log(np.log(2)))
         scores.append((votes.mean(axis=(1, 2)) - 0.5) / array_stats.mcse(votes))
     assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.3
 
@@ -60,7 +65,7 @@ def test_a_diagonal_metric_serves_many_dimensions(rng, monkeypatch):
     start = GaussianApproximation.of_draws(rng.normal(size=(500, 6)))
     assert start.scale.ndim == 1
     found = in_stages(mixed_log_gammas(3, mixing, 0), start, rng)
-    assert worst_share_error(np.exp(found.points @ mixing), stats.gamma(3).cdf) < 0.06
+    assert worst_share_error(np.exp(found.states.points @ mixing), stats.gamma(3).cdf) < 0.06
 
 
 def test_a_gaussian_posterior_takes_one_stage_and_every_gradient_is_counted(rng):
@@ -71,9 +76,9 @@ def test_a_gaussian_posterior_takes_one_stage_and_every_gradient_is_counted(rng)
         normals = (points - 3) @ root
         return -np.square(normals).sum(axis=1) / 2, -normals @ root.T
 
-    found = in_stages(posterior, standard(20), rng)
-    assert found.stages == 1 and found.gradients == sum(counts) < 10_000
-    assert worst_share_error((found.points - 3) @ root, stats.norm.cdf) < 0.05
+    found = in_stages(posterior, standard(20), rng, budget := stages.Budget())
+    assert found.stages == 1 and budget.spent == sum(counts) < 10_000
+    assert worst_share_error((found.states.points - 3) @ root, stats.norm.cdf) < 0.05
 
 
 def test_a_region_of_no_density_is_never_entered(rng):
@@ -81,8 +86,8 @@ def test_a_region_of_no_density_is_never_entered(rng):
         return np.where(points[:, 0] > 0.5, -(points[:, 0] ** 2) / 2, np.nan), -points
 
     found = in_stages(posterior, standard(1), rng)
-    assert found.points.min() > 0.5
-    assert worst_share_error(found.points, stats.truncnorm(0.5, np.inf).cdf) < 0.05
+    assert found.states.points.min() > 0.5
+    assert worst_share_error(found.states.points, stats.truncnorm(0.5, np.inf).cdf) < 0.05
 
 
 @pytest.mark.parametrize("power", [0.3, 1])
@@ -96,35 +101,37 @@ def test_a_move_keeps_the_tempered_density_whatever_the_metric(rng, power):
     mover = Mover(posterior, rng, standard(1), GaussianApproximation(np.ones(1), np.ones(1)), 0.7)
     particles = first = Particles.at(exact.rvs((20_000, 1), rng), posterior)
     for _ in range(5):
-        particles, accepted = mover.move(particles, power)
+        particles, accepted, _ = mover.move(particles, power)
     assert 0.5 < accepted < 0.99 and np.mean(particles.points == first.points) < 0.01
     assert worst_share_error(particles.points, exact.cdf) < 0.015
 
 
-def test_particles_that_cannot_cross_between_modes_are_refused(rng, monkeypatch):
+def test_particles_that_cannot_cross_between_modes_are_refused_early(rng):
     def posterior(points):
         parts = -50 * (points - [-2, 2]) ** 2
         slopes = special.softmax(parts, axis=1) * -100 * (points - [-2, 2])
         return special.logsumexp(parts, axis=1), slopes.sum(axis=1, keepdims=True)
 
-    monkeypatch.setattr(stages, "MOST_GRADIENTS", 600_000)
-    with pytest.raises(StagesError, match=r"runs did not agree.*R-hat.*budget of 600,000"):
-        in_stages(posterior, standard(1), rng)
+    starts = [GaussianApproximation(np.array([x]), np.array([0.1])) for x in (-2.0, 2.0)]
+    with pytest.raises(ReweightingError, match=r"runs did not agree.*R-hat"):
+        stages.in_stages(posterior, starts, budget := stages.Budget(), rng)
+    assert budget.spent < stages.MOST_GRADIENTS / 20
 
 
 def test_runs_that_each_mix_well_must_also_agree(rng):
-    runs = [Particles(x, -(x[:, 0] ** 2), -x) for x in rng.normal(size=(4, 1000, 2))]
+    points = rng.normal(size=(4, 1000, 2))
+    runs = Particles(points, -(points[..., 0] ** 2), -points)
     assert stages._agreement(runs)[0] < stages.HIGHEST_R_HAT
-    runs[3].points[:, 1] += 0.5
+    points[3, :, 1] += 0.5
     assert stages._agreement(runs)[0] > stages.HIGHEST_R_HAT
 
 
 def test_a_start_with_no_density_is_refused(rng):
-    with pytest.raises(StagesError, match="density is zero"):
+    with pytest.raises(ReweightingError, match="density is zero"):
         in_stages(lambda points: (np.full(len(points), -np.inf), points), standard(2), rng)
 
 
 def test_draws_that_repeat_one_point_still_give_a_start(rng):
     start = GaussianApproximation.of_draws(np.tile([0.1, 7.0], (100, 1)))
     found = in_stages(mixed_log_gammas(2, np.eye(2), 0), start, rng)
-    assert worst_share_error(np.exp(found.points), stats.gamma(2).cdf) < 0.05
+    assert worst_share_error(np.exp(found.states.points), stats.gamma(2).cdf) < 0.05
