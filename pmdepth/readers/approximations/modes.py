@@ -29,8 +29,8 @@ FRACTIONS = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
 #: Ascents that end within this many standard deviations of each other have found the same peak.
 SAME_PEAK = 0.2
 
-#: A mode whose log mass is this far below the largest changes no vote by more than 0.003.
-NEGLIGIBLE = 6.0
+#: A mode whose log mass is this far below the largest changes no vote by more than 0.007.
+NEGLIGIBLE = 5.0
 
 #: Estimates of two equal log masses, as of mirror images, can differ by this much.
 EQUAL = 0.3

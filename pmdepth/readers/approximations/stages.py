@@ -9,7 +9,7 @@ the runs agree.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,9 +51,8 @@ FEWEST_EFFECTIVE_STATES = 2 * RUNS * PARTICLES
 #: R-hat and the effective sample size are noisy. A shortfall by this factor is beyond that noise.
 CLEAR_SHORTFALL = 5
 
-#: If up to this share of the states diverged, they are drawn again with half the step size, as one
-#: would raise NUTS's target_accept. That cures a steep tail. In a funnel's neck it does not.
-FEW_DIVERGENCES, MOST_HALVINGS = 0.015, 3
+#: Up to this share of diverged states may be stray ones, and the most attempts to be rid of them.
+FEW_DIVERGENCES, MOST_RETRIES = 0.01, 4
 
 
 class Staged(NamedTuple):
@@ -121,8 +120,8 @@ def in_stages(
             runs.append(particles)
             stages = max(stages, count)
             report(at + 1, RUNS)
-        spacing, needs, halvings = 1, [], 0
-        while True:
+
+        def attempt(spacing: int) -> _Attempt:
             before, kept, diverged = budget.spent, [], []
             for at, mover in enumerate(movers):
                 runs[at], states, flags = _keep_states(mover, runs[at], spacing)
@@ -130,29 +129,63 @@ def in_stages(
                 diverged.append(flags)
                 report(at + 1, RUNS)
             states = Particles(*map(np.array, zip(*kept, strict=True)))
-            r_hat, ess = _agreement(states)
-            if r_hat <= HIGHEST_R_HAT and ess >= FEWEST_EFFECTIVE_STATES:
-                last = 2 * (budget.spent - before) > MOST_GRADIENTS - budget.spent
-                if (
-                    halvings == MOST_HALVINGS
-                    or last
-                    or not 0 < np.mean(diverged) <= FEW_DIVERGENCES
-                ):
-                    return Staged(states, np.array(diverged), stages, r_hat, ess)
-                for mover in movers:
-                    mover.halve_steps()
-                halvings += 1
-                continue
-            budget.shortfall = (
-                f"its {RUNS} independent runs did not agree closely enough (R-hat {r_hat:.3f}, at "
-                f"most {HIGHEST_R_HAT} wanted; effective sample size {ess:,.0f}, at least "
-                f"{FEWEST_EFFECTIVE_STATES:,} wanted)"
-            )
-            needs.append(
-                max((r_hat**2 - 1) / (HIGHEST_R_HAT**2 - 1), FEWEST_EFFECTIVE_STATES / ess)
-            )
-            budget.require((budget.spent - before) * _further_cost(needs))
-            spacing *= 2
+            staged = Staged(states, np.array(diverged), stages, *_agreement(states))
+            return _Attempt(staged, spacing, budget.spent - before)
+
+        return _with_fewer_divergences(_until_agreed(attempt, budget), attempt, movers, budget)
+
+
+class _Attempt(NamedTuple):
+    """States that were kept after every ``spacing`` moves, and their cost in gradients."""
+
+    staged: Staged
+    spacing: int
+    cost: int
+
+    @property
+    def shortfall(self) -> float:
+        """The factor by which the runs fall short of agreeing. It is at most 1 if they do."""
+        apart = (self.staged.r_hat**2 - 1) / (HIGHEST_R_HAT**2 - 1)
+        return float(np.maximum(apart, FEWEST_EFFECTIVE_STATES / self.staged.ess))
+
+
+def _until_agreed(attempt: Callable[[int], _Attempt], budget: Budget) -> _Attempt:
+    """Double the moves until the runs agree, or cannot be expected to within the budget."""
+    last, needs = attempt(1), []
+    while not last.shortfall <= 1:
+        budget.shortfall = (
+            f"its {RUNS} independent runs did not agree closely enough (R-hat "
+            f"{last.staged.r_hat:.3f}, at most {HIGHEST_R_HAT} wanted; effective sample size "
+            f"{last.staged.ess:,.0f}, at least {FEWEST_EFFECTIVE_STATES:,} wanted)"
+        )
+        needs.append(last.shortfall)
+        budget.require(last.cost * _further_cost(needs))
+        last = attempt(2 * last.spacing)
+    return last
+
+
+def _with_fewer_divergences(
+    last: _Attempt, attempt: Callable[[int], _Attempt], movers: list[Mover], budget: Budget
+) -> Staged:
+    """Draw the states again with smaller steps, as one would raise NUTS's ``target_accept``.
+
+    That cures divergences in a steep tail. In a funnel's neck it only lets the particles go a
+    little further in, so many divergences that fall only in proportion are reported as they were.
+    """
+    best = last.staged
+    for _ in range(MOST_RETRIES):
+        if not best.diverged.any() or 3 * last.cost > (MOST_GRADIENTS - budget.spent) / 2:
+            break
+        agreed = last.shortfall <= 1
+        for mover in movers if agreed else ():
+            mover.halve_steps()
+        last = attempt(last.spacing if agreed else 2 * last.spacing)
+        before, now = best.diverged.mean(), last.staged.diverged.mean()
+        if before > FEW_DIVERGENCES and now > before / 4:
+            break
+        if last.shortfall <= 1:
+            best = last.staged
+    return best
 
 
 def _further_cost(needs: list[float]) -> float:
