@@ -23,7 +23,7 @@ LAGS, UNSETTLED = 20, 0.05
 LEVELS_APART = 0.22
 
 #: The optimiser's last steps change the loss by up to this much, and rounding by this share of it.
-JITTER, ROUNDING = 2.5, 1e-5
+JITTER, LOSS_ROUNDING = 2.5, 1e-5
 
 
 def has_mutable_data(model: Any) -> bool:
@@ -59,7 +59,7 @@ def other_losses(approx: Any, log_ratios: Array, integrated: bool) -> tuple[floa
     else:
         levels, then = np.array([0.5]), then[-DRIFTING_STEPS:]
         low, high = then.min(), then.max()
-    found, slack = np.quantile(now, levels), JITTER + ROUNDING * abs(np.median(then))
+    found, slack = np.quantile(now, levels), JITTER + LOSS_ROUNDING * abs(np.median(then))
     changed = (found > high + slack).any() or (not integrated and (found < low - slack).any())
     return (float(np.median(then)), float(np.median(now))) if changed else None
 

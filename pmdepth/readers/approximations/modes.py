@@ -17,7 +17,7 @@ from pmdepth.readers.approximations.moves import LogPosterior, Particles
 from pmdepth.readers.approximations.refit import ReweightingError, refit
 
 #: The most gradients of one ascent, and the most peaks at which a Gaussian is fitted.
-MOST_STEPS, MOST_PEAKS = 100, 16
+MOST_ASCENT_STEPS, MOST_PEAKS = 100, 16
 
 #: Two points are in different modes if the log density on the line between them falls this far
 #: below both. It never does under a log-concave posterior.
@@ -30,7 +30,7 @@ FRACTIONS = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
 SAME_PEAK = 0.2
 
 #: A mode whose log mass is this far below the largest changes no vote by more than 0.007.
-NEGLIGIBLE = 5.0
+NEGLIGIBLE_MODE = 5.0
 
 #: Estimates of two equal log masses, as of mirror images, can differ by this much.
 EQUAL = 0.3
@@ -59,7 +59,7 @@ def find_modes(
         inner = _spread_out(draws, count // 4, rng)
         inner = inner[Particles.at(inner, posterior).log_p > -np.inf]
         outer = np.vstack([_dispersed(draws, metric, count * 3 // 4, rng), of_prior])
-        ends = ascend(posterior, metric, np.vstack([inner, outer]), MOST_STEPS)
+        ends = ascend(posterior, metric, np.vstack([inner, outer]), MOST_ASCENT_STEPS)
         order = np.argsort(-ends.log_p)
         peaks = _distinct(posterior, metric, ends.points[order], order < len(inner))
         if len(peaks) <= 1:
@@ -78,7 +78,7 @@ def find_modes(
             f"the posterior has a mode that the draws miss, with {times} times the mass of what "
             "they cover"
         )
-    return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE]
+    return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE_MODE]
 
 
 def _spread_out(draws: Array, count: int, rng: np.random.Generator) -> Array:

@@ -22,7 +22,7 @@ KEPT_SHARE = 0.5
 MOST_REFITS, REFIT_POWERS = 30, (1, 1 / 4, 1 / 16, 1 / 256)
 
 #: Refitting stops once a full refit raises the evidence lower bound by less than this.
-LEAST_GAIN = 0.5
+LEAST_REFIT_GAIN = 0.5
 
 #: If the log density varies among the draws of q by more than this, as when a count model's rates
 #: are far too high, its gradients say little about the posterior's shape. The refits then start
@@ -88,7 +88,7 @@ def refit(
             if (gain := trial.nearness - best.nearness) > 0:
                 best = trial
                 break
-        if not gain > LEAST_GAIN * power:
+        if not gain > LEAST_REFIT_GAIN * power:
             break
     return best
 
