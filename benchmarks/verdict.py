@@ -35,7 +35,8 @@ def verdicts(runs, family, shape, slow=False, miss=0.0):
     for seed in range(runs):
         draws, X, centre = problem(np.random.default_rng(seed), shape, slow)
         table = pmd.compare(draws, X, family=family, map_point=centre + miss * np.eye(SIZE)[0])
-        yield table.attrs["verdict"]
+        # A note that starts with a row's name reports a count, and claims no real difference.
+        yield " ".join(x for x in table.attrs["notes"] if x.split()[0] not in table.index)
 
 
 def bound_holds(runs):

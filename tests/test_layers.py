@@ -21,7 +21,10 @@ SHARED = {"display", "messages", "progress", "version"}
 BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for name in level}
 # A model imports an export when it is asked for one, since each needs an optional library.
 WHEN_CALLED = {"model": {"export"}}
-MONITORING = ["diagnostics/monitor.py", "diagnostics/drift.py"]
+DECLARED = [
+    f"diagnostics/{name}.py"
+    for name in ("monitor", "drift", "compare", "contested", "depth", "votes")
+]
 
 
 def trees(folder):
@@ -75,8 +78,8 @@ def test_no_modules_import_each_other_in_a_cycle():
     assert order.index("pmdepth.model.predictor") < order.index("pmdepth.fit.median")
 
 
-def test_the_exports_and_the_monitor_read_no_private_member_of_another_object():
-    paths = [*PACKAGE.glob("export/*.py"), *map(PACKAGE.joinpath, MONITORING)]
+def test_the_exports_monitor_and_tables_read_no_private_member_of_another_object():
+    paths = [*PACKAGE.glob("export/*.py"), *map(PACKAGE.joinpath, DECLARED)]
     private = {
         f"{path.name}: {ast.unparse(node)}"
         for path in paths

@@ -21,10 +21,9 @@ from pmdepth.core.predicates import Predictions
 from pmdepth.diagnostics import scores, uncertainty
 from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows, row_options
 from pmdepth.diagnostics.classes import DrawClassifiers, class_depths, disagreements, outvoted
+from pmdepth.diagnostics.comparison import Comparison
 from pmdepth.diagnostics.estimators import hypotheses
 from pmdepth.diagnostics.scores import posterior_predictive
-from pmdepth.diagnostics.table import Table, aside_note, comparison
-from pmdepth.diagnostics.verdict import verdict
 from pmdepth.diagnostics.votes import compare_votes
 from pmdepth.fit import cautions
 from pmdepth.fit.hypotheses import Hypothesis
@@ -139,7 +138,7 @@ def _compare_draws(
     labelled: LabelledRows | None,
     points: Mapping[str, Any] | None,
     new_groups: str,
-) -> Table:
+) -> Comparison:
     with progress("Preparing to compare", problem.progressbar):
         named, notes = hypotheses(problem, fit, points, new_groups, with_full_median=True)
         doubts, warnings = _doubts(fit, problem)
@@ -151,11 +150,9 @@ def _compare_draws(
         if labelled is not None and problem.data.family.predicts_mean and has_mean(problem.data):
             statistics.add_scores(labelled)
     frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
-    of_estimators = frame.iloc[: len(named)]
     notes += _score_notes(problem, labelled)
-    notes += aside_note(count_set_aside(problem.delta, len(problem.data.design)))
     if fit.terms is None:
-        notes += _deeper_notes(of_estimators["depth"], fit.exact)
+        notes += _deeper_notes(frame["depth"].iloc[: len(named)], fit.exact)
     else:
         notes.append(
             f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
@@ -173,8 +170,10 @@ def _compare_draws(
             "not the decision of least expected cost. If the threshold stands for unequal "
             "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
         )
-    advice = verdict(of_estimators.assign(**statistics.beside_median), doubts, statistics.median)
-    return comparison(frame, notes + warnings, advice)
+    aside = count_set_aside(problem.delta, len(problem.data.design))
+    return Comparison(
+        frame, statistics.beside_median, statistics.median, aside, doubts, notes + warnings, {}
+    )
 
 
 def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, list[str]]:
@@ -260,8 +259,8 @@ def compare(
     pandas.DataFrame
         A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
         is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
-        print under the table, and are kept in ``attrs["notes"]``. The last is the verdict on
-        whether the median matters, which is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
+        print under the table, and are kept in ``attrs["notes"]``. The last is the verdict,
+        which advises what to ship, and is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
         the estimators that may be shipped. It is empty if none is deep, or if the draws cannot be
         relied on. The guide :doc:`/how-to/trust` describes each row and column.
 
@@ -280,6 +279,6 @@ def compare(
     if isinstance(fit, VoteMedian):
         if offset_test is not None:
             raise TypeError("A median from votes has no offset. Leave offset_test= out.")
-        return compare_votes(fit, X_test, y_test, points, kwargs)
+        return compare_votes(fit, X_test, y_test, points, kwargs).as_table()
     inputs = read_fit_and_test_rows(fit, X_test, y_test, offset_test, kwargs)
-    return _compare_draws(*inputs, points, row_options(kwargs).new_groups)
+    return _compare_draws(*inputs, points, row_options(kwargs).new_groups).as_table()

@@ -20,12 +20,14 @@ from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import PredicateKind
 from pmdepth.core.predicates import Predictions
 from pmdepth.diagnostics.arguments import read_problem_and_rows, row_options
+from pmdepth.diagnostics.depth import RowDepths
 from pmdepth.diagnostics.estimators import hypotheses, named_points
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import FittedModel, median_of
 from pmdepth.progress import progress
+from pmdepth.votes.result import VoteMedian
 
 
 class RowCriteria(NamedTuple):
@@ -58,14 +60,15 @@ class RowCriteria(NamedTuple):
         kept = order[self.listed(depths)[order]][: self.most]
         return kept[np.argsort(depths[0, kept], kind="stable")]
 
+    def counts(self, depths: Array) -> list[int]:
+        """Count the rows that are split, that bind the depth, and that qualify for the list."""
+        return [int(test(depths).sum()) for test in (self.split, self.binds, self.listed)]
+
 
 def _pick_rows(
     blocks: Blocks[Predictions], problem: Problem, criteria: RowCriteria
 ) -> tuple[Array, Array, Array]:
-    """Return the positions of the rows to list, their depths, and three counts over all the rows.
-
-    The counts are of the rows that are split, that bind the depth, and that qualify for the list.
-    """
+    """Return the positions of the rows to list, their depths, and `counts` over all the rows."""
     of_block = partial(_pick_in_block, problem.posterior, problem.kind, criteria)
     sizes, within, of_blocks, counts = zip(*blocks.map(of_block), strict=True)
     starts, depths = np.cumsum([0, *sizes[:-1]]), np.concatenate(of_blocks, axis=1)
@@ -92,8 +95,7 @@ def _pick_in_block(
     counted = count_block(posterior, kind, block)
     depths = np.vstack([counted.depths, counted.ceiling])
     kept = criteria.first(depths)
-    counts = [test(depths).sum() for test in (criteria.split, criteria.binds, criteria.listed)]
-    return size, rows[kept], depths[:, kept], counts
+    return size, rows[kept], depths[:, kept], criteria.counts(depths)
 
 
 #: The table's other columns, whose names the user's points may not have.
@@ -113,8 +115,9 @@ def contested(
 
     Parameters
     ----------
-    fit : PredicateMedian or trace
-        A result of :func:`median`, or its first argument.
+    fit : PredicateMedian, VoteMedian or trace
+        A result of :func:`median`, or its first argument. A result of :func:`median_from_votes`
+        is listed on its own rows.
     X : optional
         With a result, other rows to list, as in `LinearModel.predict`; the median is not sought
         again. With a trace, ``X`` as in :func:`median`.
@@ -153,6 +156,14 @@ def contested(
     if not isinstance(max_rows, Integral) or max_rows < 1:
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = named_points(points, _OWN_NAMES)
+    if isinstance(fit, VoteMedian):
+        names, counted, index, *_ = RowDepths.of(fit, points, {"X": X, **kwargs})
+        criteria = RowCriteria(fit.depth, float(majority), max_rows)
+        depths = np.vstack([counted.depths, counted.ceiling])
+        kept = criteria.first(depths)
+        frame = pd.DataFrame(depths[:, kept].T, index=index[kept], columns=[*names, "vote"])
+        notes = [_counts_note(criteria, len(index), *criteria.counts(depths))]
+        return _listing(fit, frame, fit.predict()[kept], criteria, notes)
     problem, rows = read_problem_and_rows(fit, X, kwargs)
     fit = median_of(fit) if isinstance(fit, FittedModel) else solve(problem)
     named, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
@@ -168,19 +179,31 @@ def contested(
         positions, depths, counts = _pick_rows(blocks, problem, criteria)
     design = rows.take(positions)
     frame = pd.DataFrame(depths.T, index=design.index, columns=[*named, "vote"])
-    formats = dict.fromkeys(frame, ".4f") | ({"predicted": ".4g"} if fit.classes is None else {})
-    frame["predicted"] = median.predict(design)
-    if decides:
-        frame["contested"] = criteria.split(depths)
-    frame["binds"] = criteria.binds(depths)
-    if problem.delta:
-        frame["set_aside"] = criteria.below(depths)
     notes.append(_counts_note(criteria, len(rows), *counts))
     if rows is not problem.data.design:
         notes.append(
             "That is its depth on the rows given here. On the rows that it was found on, its "
             f"depth is {fit.depth:.4f}."
         )
+    return _listing(fit, frame, median.predict(design), criteria, notes)
+
+
+def _listing(
+    fit: FittedModel | VoteMedian,
+    frame: pd.DataFrame,
+    predicted: Array,
+    criteria: RowCriteria,
+    notes: list[str],
+) -> pd.DataFrame:
+    """Add the prediction and the reasons for listing each row to a frame of the rows' depths."""
+    depths = frame.to_numpy().T
+    formats = dict.fromkeys(frame, ".4f") | ({"predicted": ".4g"} if fit.classes is None else {})
+    frame["predicted"] = predicted
+    if criteria.majority is not None:
+        frame["contested"] = criteria.split(depths)
+    frame["binds"] = criteria.binds(depths)
+    if fit.delta:
+        frame["set_aside"] = criteria.below(depths)
     return table(frame, notes, formats)
 
 

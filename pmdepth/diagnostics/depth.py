@@ -86,7 +86,10 @@ def depth(
         )
     require_delta(delta or 0)
     if isinstance(fit, VoteMedian):
-        by_row = votes.depths_of_point(fit, point, X, kwargs)
+        record = votes.read_record(fit, {"X": X, **kwargs})
+        rule = record.rules["predicate_median"] if point is None else record.rule(point, "point")
+        shares = record.problem.votes
+        by_row = pd.Series(shares.depths(rule.decided), index=shares.index, name="depth")
         delta = fit.delta if delta is None else delta
         return by_row if pointwise else float(delta_depth(by_row.to_numpy(), delta))
     problem, design = read_problem_and_rows(fit, X, kwargs)
@@ -127,8 +130,8 @@ class RowDepths(NamedTuple):
     def of(cls, fit: Any, points: Mapping[str, Any] | None, arguments: dict[str, Any]) -> Self:
         """Count the estimators of a result, or of a trace and the ``arguments`` of `median`."""
         if isinstance(fit, VoteMedian):
-            votes.refuse_arguments(arguments)
-            shares, rules = fit._problem.votes, votes.rules_of(fit, points)
+            record = votes.read_record(fit, arguments)
+            shares, rules = record.problem.votes, votes.rules_of(record, points)
             counts = votes.PluralityCounts.of(shares, (x.decided for x in rules.values()))
             return cls(list(rules), counts, shares.index, fit.delta, shares.threshold)
         fit, problem = as_fit(fit, arguments)

@@ -66,20 +66,6 @@ def table(frame: pd.DataFrame, notes: Iterable[str], formats: Mapping[Any, str])
     return result
 
 
-def comparison(frame: pd.DataFrame, notes: Iterable[str], attrs: Mapping[str, Any]) -> Table:
-    """Make the table of `compare`, whose last note is ``attrs["verdict"]``."""
-    ordered = frame[sorted(frame, key=list(COLUMNS).index)]
-    result = table(ordered, [*notes, attrs["verdict"]], {x: COLUMNS[x].format for x in ordered})
-    result.attrs.update(attrs)
-    return result
-
-
-def aside_note(count: int) -> list[str]:
-    """Return a note on the rows that the depths leave out, if there are any."""
-    rows = "row" if count == 1 else f"{count:,} rows"
-    return [f"depth sets aside each estimator's own worst {rows}."] if count else []
-
-
 def _text(cell: Any, spec: str) -> str:
     if isinstance(cell, str) or not pd.api.types.is_scalar(cell):
         return str(cell)

@@ -1,4 +1,4 @@
-"""The verdict in plain words: any reason for doubt, how the estimators compare, and what to do."""
+"""The verdict in plain words: what to do and why, and notes on how the estimators compare."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -107,107 +107,142 @@ _IN_WORDS = {
 }
 _BESIDE_SMALL = {"predicate_median": "the small model", "full_median": "the full median"}
 
+#: The most estimators that the verdict names in its advice, and in a reason. The notes name all.
+MOST_ADVISED, MOST_IN_A_REASON = 4, 2
 
-def verdict(
-    frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median"
-) -> dict[str, Any]:
-    """Return the ``verdict`` in words, and the names of the estimators that one may ``ship``.
+_SHALLOW = "No single model here stands for the posterior: each depth is below 1/e."
+
+
+class Verdict(NamedTuple):
+    """The advice with at most two more sentences, the estimators to ship, and further notes."""
+
+    text: str
+    ship: list[Any]
+    notes: list[str]
+
+
+def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median") -> Verdict:
+    """Advise which estimators to ship, or what to do instead.
 
     ``frame`` is as for `judge`, and ``median`` names its row for the median with all the terms.
     """
-    small, judged = median == "full_median", judge(frame, median, doubts.effective_draws)
-    words = _Wording(frame, median, _IN_WORDS | (_BESIDE_SMALL if small else {}))
-    reasons, sentences = _reasons(doubts), []
-    if judged is None:
-        reasons.append("the draws are too few to tell a real difference in depth from noise")
-    if reasons:
-        sentences.append(f"Do not rely on this comparison: {joined(reasons)}.")
+    judged = judge(frame, median, doubts.effective_draws)
+    words = _Wording(frame, median)
+    faults = _faults(doubts, too_few=judged is None)
+    shallow = [_SHALLOW] if frame["depth"].max() < DEEP else []
+    diverged = []
     if 0 < (doubts.divergences or 0) <= MANY_DIVERGENCES * doubts.draws:
-        sentences.append(f"The sampler had {_divergences(doubts)}: find out why before you ship.")
-    if shallow := frame["depth"].max() < DEEP:
-        sentences.append("No single model here stands for the posterior: each depth is below 1/e.")
-    if small:
-        depths = frame.loc[["predicate_median", median], "depth"]
-        sentences.append(
-            "The small model has depth {:.4f}, and the full median {:.4f}.".format(*depths)
-        )
-    if judged is not None:
-        sentences += words.findings(judged)
-    ship = [] if judged is None or reasons or shallow else judged.ship
-    if ship:
-        either = ("", "either ", "any of ")[min(len(ship), 3) - 1]
-        sentences.append(f"Ship {either}{words.of(ship, 'or')}.")
+        diverged = [f"First find out why the sampler had {_divergences(doubts)}."]
+    rest = [*faults, *shallow, *([] if judged is None else words.findings(judged))]
+
+    ship: list[Any] = []
+    if judged is None or faults:
+        cure = next(iter(faults.values()))
+        advice, reasons = f"{cure}, and do not rely on this comparison.", [*faults, *shallow]
+    elif shallow:
+        advice, reasons = "Predict with all the draws.", shallow
     else:
-        sentences.append(_how_to_sample_again(doubts) if reasons else "Predict with all the draws.")
-    if small and ship and "predicate_median" not in ship:
-        sentences.append(
-            "If only a small model will do, pmd.plot_terms shows what each term gains."
-        )
-    text = " ".join(sentences)
-    return {"verdict": f"Verdict: {text[0].lower()}{text[1:]}", "ship": ship}
+        ship = judged.ship
+        either = ("", "either ", "any of ")[min(len(ship), 3) - 1]
+        advice = f"Ship {either}{words.of(ship, 'or', MOST_ADVISED)}."
+        reasons = words.reasons(judged)
+        if len(ship) > MOST_ADVISED:
+            rest.append(f"These may be shipped: {words.of(ship)}.")
+        if words.small and "predicate_median" not in ship:
+            rest.append("If only a small model will do, pmd.plot_terms shows what each term gains.")
+    said = [advice, *reasons[: 2 - len(diverged)], *diverged]
+    note = " ".join(sentence for sentence in rest if sentence not in said)
+    return Verdict(f"Verdict: {' '.join(said)}", ship, [note] if note else [])
 
 
 class _Wording(NamedTuple):
-    """Puts a `Judgement` into sentences, given the median's name and the words for each name."""
+    """Puts a `Judgement` into sentences. Past ``most`` estimators, a sentence only counts them."""
 
     frame: pd.DataFrame
     median: str
-    words: dict[str, str]
 
-    def of(self, names: Iterable[Any], word: str = "and") -> str:
-        return joined((self.words.get(name, str(name)) for name in names), word)
-
-    def findings(self, judged: Judgement) -> list[str]:
-        sentences = self.wins(judged.beaten) if len(judged.beaten) else []
-        if len(better := judged.better):
-            on_all_draws = (better["depth"] > self.frame.loc[self.median, "depth"]).all()
-            where = "" if on_all_draws else " on held-out draws"
-            sentences.append(f"{self.subject} is shallower than {self.of(better.index)}{where}.")
-        sentences += self.ties(judged.tied)
-        if len(values := judged.tie_break):
-            first, rest = self.with_values(values.iloc[:1]), self.with_values(values.iloc[1:])
-            where = "at every threshold" if values.name == "depth_value" else "over all rows"
-            sentences.append(
-                f"Judged by the agreement {where} ({values.name}), {first} does better than {rest}."
-            )
-        return sentences
+    @property
+    def small(self) -> bool:
+        return self.median == "full_median"
 
     @property
     def subject(self) -> str:
-        return self.words[self.median].capitalize()
+        return self.of([self.median]).capitalize()
 
-    def with_values(self, values: pd.Series) -> str:
-        return joined(f"{self.of([name])} ({value:.4f})" for name, value in values.items())
+    def of(self, names: Iterable[Any], word: str = "and", most: int | None = None) -> str:
+        words = _IN_WORDS | (_BESIDE_SMALL if self.small else {})
+        return _at_most([words.get(name, str(name)) for name in names], word, most)
 
-    def wins(self, beaten: pd.DataFrame) -> list[str]:
-        """Say which estimators the median beats, and on how many rows each opposes the vote."""
-        depth, median = self.frame.loc[self.median, "depth"], self.words[self.median]
-        sentences = [
-            f"At {depth:.4f}, {median} is deeper than {self.with_values(beaten['depth'])}."
+    def with_values(self, values: pd.Series, most: int | None = None) -> str:
+        return _at_most([f"{self.of([name])} ({x:.4f})" for name, x in values.items()], "and", most)
+
+    def findings(self, judged: Judgement) -> list[str]:
+        """Say in full how each estimator stands against the median."""
+        return [
+            *self.price(),
+            *self.wins(judged.beaten),
+            *self.losses(judged.better),
+            *self.ties(judged.tied),
+            *self.tie_break(judged.tie_break),
         ]
-        if "differs" in beaten and beaten["differs"].any():
-            counts = self.frame.loc[[*beaten.index, self.median], "differs"]
-            (first, rows), *rest = ((self.of([x]), counted(n)) for x, n in counts.items() if n)
-            first = first.replace("the", "The", 1) if first in self.words.values() else first
-            clauses = [
-                f"{first} departs from the posterior's vote on {rows}",
-                *map(" on ".join, rest),
-            ]
-            sentences.append(f"{joined(clauses)}.")
-        return sentences
+
+    def reasons(self, judged: Judgement) -> list[str]:
+        """Give short reasons for the advice: any tie, then why the user's own fit is left out."""
+        tie = []
+        if len(judged.ship) > 1:
+            same = set(judged.ship) <= {self.median, *self.deciding_alike(judged.tied)}
+            tie = [f"They tie in depth, {'and decide alike' if same else 'within noise'}."]
+        price = self.price() if "predicate_median" in judged.beaten.index else []
+        others = judged.beaten.drop(index="predicate_median", errors="ignore")
+        wins = self.wins(others, MOST_IN_A_REASON)
+        broken = self.tie_break(judged.tie_break, MOST_IN_A_REASON)
+        own_trails = "predicate_median" in judged.tie_break.index[1:]
+        rest = [*broken, *wins] if own_trails else [*wins, *broken]
+        return [*tie, *price, *self.losses(judged.better, MOST_IN_A_REASON), *rest]
+
+    def price(self) -> list[str]:
+        """Say what a small model loses in depth."""
+        depths = self.frame.loc[["predicate_median", self.median], "depth"]
+        text = "The small model has depth {:.4f}, and the full median {:.4f}."
+        return [text.format(*depths)] if self.small else []
+
+    def wins(self, beaten: pd.DataFrame, most: int | None = None) -> list[str]:
+        if not len(beaten):
+            return []
+        depth, others = self.frame.loc[self.median, "depth"], beaten["depth"]
+        median = self.of([self.median])
+        return [f"At {depth:.4f}, {median} is deeper than {self.with_values(others, most)}."]
+
+    def losses(self, better: pd.DataFrame, most: int | None = None) -> list[str]:
+        if not len(better):
+            return []
+        on_all_draws = (better["depth"] > self.frame.loc[self.median, "depth"]).all()
+        where = "" if on_all_draws else " on held-out draws"
+        return [f"{self.subject} is shallower than {self.of(better.index, most=most)}{where}."]
+
+    def tie_break(self, values: pd.Series, most: int | None = None) -> list[str]:
+        if not len(values):
+            return []
+        best, rest = self.of(values.index[:1]), self.of(values.index[1:], most=most)
+        return [f"At a tied depth, {best} does better than {rest} in {values.name}."]
+
+    def deciding_alike(self, tied: pd.DataFrame) -> list[Any]:
+        """Return those that decide every row, and every test row, as the median does."""
+        if "rows_unlike" not in tied:
+            return []
+        # With several classes, two estimators can pick the same one yet differ on other pairs.
+        own = self.frame.loc[self.median].filter(["differs", "differs_test"])
+        unlike = tied.filter(["rows_unlike", "test_rows_unlike"]).any(axis=1)
+        return tied.index[~unlike & (tied[own.index] == own).all(axis=1)].tolist()
 
     def ties(self, tied: pd.DataFrame) -> list[str]:
         """Say which estimators are as deep as the median, and which also decide as it does."""
-        same, differing, sentences = [], {}, []
-        own = self.frame.loc[self.median].filter(["differs", "differs_test"])
-        for name, row in tied.iterrows() if "rows_unlike" in tied else ():
-            if row["rows_unlike"]:
+        same, differing, sentences = self.deciding_alike(tied), {}, []
+        for name, row in tied.iterrows():
+            if row.get("rows_unlike"):
                 differing[name] = counted(row["rows_unlike"])
             elif row.get("test_rows_unlike"):
                 differing[name] = counted(row["test_rows_unlike"], "test row")
-            # With several classes, two estimators can pick the same one yet differ on other pairs.
-            elif row[own.index].equals(own):
-                same.append(name)
         if same:
             gap = ", so any gap in held-out depth is within noise" * ("depth_heldout" in tied)
             sentences.append(f"{self.subject} makes the same decisions as {self.of(same)}{gap}.")
@@ -223,32 +258,34 @@ class _Wording(NamedTuple):
         return sentences
 
 
+def _at_most(phrases: list[str], word: str, most: int | None) -> str:
+    if most is not None and len(phrases) > most:
+        phrases = [*phrases[: most - 1], counted(len(phrases) - most + 1, "other")]
+    return joined(phrases, word)
+
+
 def _within_noise(tied: pd.DataFrame, start: str) -> str:
     return f"{start} within noise ({tied['noise'].max():.2g})" if tied["noise"].any() else ""
 
 
-def _reasons(doubts: Doubts) -> list[str]:
-    reasons = [] if doubts.weights is None else [doubts.weights]
+def _faults(doubts: Doubts, too_few: bool) -> dict[str, str]:
+    """Return each reason not to rely on the draws with its cure, the gravest first."""
+    faults, more = {}, "Sample again with more draws"
+    if (weights := doubts.weights) is not None:
+        reason = f"{weights[0].upper()}{weights[1:]}."
+        faults[reason] = "Sample again with NUTS or a better approximation"
     if doubts.chains is not None:
-        reasons.append(
-            f"the chains disagree, with {named(doubts.chains.chains)} apart from the rest"
-        )
-    if doubts.effective_draws is not None:
-        reasons.append(f"the effective sample size is only {doubts.effective_draws:.0f}")
+        reason = f"The chains disagree, with {named(doubts.chains.chains)} apart from the rest."
+        faults[reason] = "Sample again or drop a stuck chain"
     if (doubts.divergences or 0) > MANY_DIVERGENCES * doubts.draws:
-        reasons.append(f"the sampler had {_divergences(doubts)}")
-    return reasons
+        reason = f"The sampler had {_divergences(doubts)}."
+        faults[reason] = "Sample again with a higher target_accept or a reparameterised model"
+    if doubts.effective_draws is not None:
+        faults[f"The effective sample size is only {doubts.effective_draws:.0f}."] = more
+    if too_few:
+        faults["The draws are too few to tell a real difference in depth from noise."] = more
+    return faults
 
 
 def _divergences(doubts: Doubts) -> str:
     return f"{counted(doubts.divergences or 0, 'divergence')} in {doubts.draws:,} draws"
-
-
-def _how_to_sample_again(doubts: Doubts) -> str:
-    if doubts.weights is not None:
-        return "Sample again, with NUTS or a better approximation."
-    if doubts.chains is not None:
-        return "Sample again, or drop a stuck chain."
-    if (doubts.divergences or 0) > MANY_DIVERGENCES * doubts.draws:
-        return "Sample again, with a higher target_accept or a reparameterised model."
-    return "Sample again, with more draws."

@@ -1,4 +1,4 @@
-"""The calculations of `compare` and `depth` for a result of `median_from_votes`."""
+"""The numbers that the tables take from a result of `median_from_votes`."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -12,18 +12,16 @@ from pmdepth.core.chains import PROBES, Chains
 from pmdepth.core.depth import delta_depth
 from pmdepth.core.draws import SHARE_TIE
 from pmdepth.core.kinds import DepthCounts
+from pmdepth.diagnostics.comparison import Comparison
 from pmdepth.diagnostics.estimators import named_points
-from pmdepth.diagnostics.table import Table, aside_note, comparison
-from pmdepth.diagnostics.verdict import verdict
 from pmdepth.fit.cautions import Doubts
 from pmdepth.messages import listed
 from pmdepth.model.outcomes import count_errors, read_outcomes
 from pmdepth.model.table import Frame
 from pmdepth.votes.finite import FiniteSearch
-from pmdepth.votes.linear import LinearSearch
 from pmdepth.votes.problem import Candidate, VoteShares
 from pmdepth.votes.reading import read_test_votes
-from pmdepth.votes.result import VoteMedian
+from pmdepth.votes.result import VoteMedian, VoteRecord, record_of
 
 
 class PluralityCounts(DepthCounts):
@@ -93,24 +91,24 @@ def compare_votes(
     y_test: Any,
     points: Mapping[str, Any] | None,
     arguments: dict[str, Any],
-) -> Table:
+) -> Comparison:
     """Compare the median with ordinary fits of the same kind of rule, and with the vote.
 
     ``arguments`` may hold ``votes_test``, the votes on ``X_test``. They are shares, or each draw's
     predictions, which get the same threshold and weights as the fit's.
     """
     votes_test = arguments.get("votes_test")
-    refuse_arguments(arguments | {"votes_test": None})
+    record = read_record(fit, arguments | {"votes_test": None})
     if X_test is None and (y_test is not None or votes_test is not None):
         raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")
-    problem, votes, named = fit._problem, fit._problem.votes, rules_of(fit, points)
-    notes = [*fit.notes, _excess_note(fit), *aside_note(len(fit.set_aside))]
+    problem, votes, named = record.problem, record.problem.votes, rules_of(record, points)
+    notes = [*fit.notes, _excess_note(fit, exact=isinstance(record.search, FiniteSearch))]
     test, outcomes = None if X_test is None else problem.read(X_test), None
     if test is not None and y_test is not None:
         outcomes = read_outcomes(test.pairable(y_test), test.index, votes.classes, what="y_test")
     bounds: dict[str, float] = {}
-    if isinstance(fit._search, FiniteSearch):
-        more, remarks, bounds = _minimisers(fit, fit._search, test, outcomes)
+    if isinstance(record.search, FiniteSearch):
+        more, remarks, bounds = _minimisers(record.search, record.outcomes, test, outcomes)
         named, notes = named | more, notes + remarks
 
     own = {name: each.decided for name, each in named.items()}
@@ -129,46 +127,33 @@ def compare_votes(
     if outcomes is not None:
         frame["error"] = _error_rates(on_test, outcomes)
         notes.append(f"Errors are on the {len(outcomes):,} test rows.")
-    elif fit._outcomes is not None:
-        frame["error"] = _error_rates(decided, fit._outcomes)
+    elif record.outcomes is not None:
+        frame["error"] = _error_rates(decided, record.outcomes)
         notes.append("Errors are on the rows whose labels came with the fit.")
     draws = 0 if votes.predictions is None else votes.predictions[..., 0].size
     doubts = Doubts(draws, votes.divergences, votes.doubt)
-    return comparison(frame, notes, bounds | verdict(frame.drop("vote").assign(**extra), doubts))
+    return Comparison(frame, extra, "predicate_median", len(fit.set_aside), doubts, notes, bounds)
 
 
-def depths_of_point(fit: VoteMedian, point: Any, X: Any, arguments: dict[str, Any]) -> pd.Series:
-    """Return the depth of ``point``, by default the median, on each of the fit's rows."""
-    refuse_arguments(arguments)
-    if X is not None:
-        raise ValueError(
-            "A median from votes knows the votes on its own rows only. For other rows, pass "
-            "them and their votes to pmd.compare, as X_test and votes_test=."
-        )
-    votes, rule = fit._problem.votes, fit._median if point is None else _rule(fit, point, "point")
-    return pd.Series(votes.depths(rule.decided), index=votes.index, name="depth")
-
-
-def rules_of(fit: VoteMedian, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
-    """Return the median, ordinary fits of the same kind of rule, and the user's ``points``."""
-    given = named_points(points, _RESERVED).items()
-    return fit._candidates | {name: _rule(fit, x, f"the point {name!r}") for name, x in given}
-
-
-def _rule(fit: VoteMedian, point: Any, what: str) -> Candidate:
-    """Read a point: a model, a function of the rows or, if the median is linear, coefficients."""
-    if isinstance(fit._search, LinearSearch) and not callable(getattr(point, "predict", point)):
-        return fit._search.of_coefficients(point, what)
-    return fit._problem.candidate(point, what)
-
-
-def refuse_arguments(arguments: Mapping[str, Any]) -> None:
-    """Refuse arguments that belong in `median_from_votes`, since the median is already found."""
-    if given := [name for name, value in arguments.items() if value is not None]:
+def read_record(fit: VoteMedian, arguments: Mapping[str, Any]) -> VoteRecord:
+    """Return what is behind the median. Refuse other rows, and arguments that would shape it."""
+    if given := [x for x, value in arguments.items() if value is not None and x != "X"]:
         raise TypeError(
             f"{listed(given)} cannot be given with a finished fit. Those that shape a median from "
             "votes belong in pmd.median_from_votes."
         )
+    if arguments.get("X") is not None:
+        raise ValueError(
+            "A median from votes knows the votes on its own rows only. For other rows, pass "
+            "them and their votes to pmd.compare, as X_test and votes_test=."
+        )
+    return record_of(fit)
+
+
+def rules_of(record: VoteRecord, points: Mapping[str, Any] | None) -> dict[str, Candidate]:
+    """Return the median, ordinary fits of the same kind of rule, and the user's ``points``."""
+    given = named_points(points, _RESERVED).items()
+    return record.rules | {name: record.rule(x, f"the point {name!r}") for name, x in given}
 
 
 def _error_rates(decided: Mapping[str, Array], outcomes: Array) -> pd.Series:
@@ -181,10 +166,10 @@ def _unlike_first(decided: Mapping[str, Array]) -> Array:
     return (decisions != decisions[0]).sum(axis=1)
 
 
-def _excess_note(fit: VoteMedian) -> str:
+def _excess_note(fit: VoteMedian, exact: bool) -> str:
     if fit.excess_risk <= SHARE_TIE:
         return "The median follows the vote on every row, so it has no excess risk."
-    bound = "" if isinstance(fit._search, FiniteSearch) else "at most "
+    bound = "" if exact else "at most "
     return (
         f"The median disagrees with a random draw {fit.excess_risk:.4f} more often than the vote "
         f"does. The least excess risk of any such rule is {bound}{fit.approximation_error:.4f}."
@@ -192,12 +177,12 @@ def _excess_note(fit: VoteMedian) -> str:
 
 
 def _minimisers(
-    fit: VoteMedian, search: FiniteSearch, test: Frame | None, outcomes: Array | None
+    search: FiniteSearch, own: Array | None, test: Frame | None, outcomes: Array | None
 ) -> tuple[dict[str, Candidate], list[str], dict[str, float]]:
     """Return the empirical risk minimiser on the test rows, remarks, and the bounds that hold."""
     notes = []
-    if fit._outcomes is not None:
-        best, _ = search.fewest_errors(fit._outcomes)
+    if own is not None:
+        best, _ = search.fewest_errors(own)
         notes.append(
             f"erm is {_members(best)}, with the fewest errors on y. "
             "The finite-class bounds need labels that no member has seen: pass them as y_test."

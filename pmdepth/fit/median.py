@@ -16,6 +16,7 @@ from pmdepth.fit.scoring import FitScoring
 from pmdepth.fit.small import small_notes, small_warnings, term_path
 from pmdepth.messages import listed, warn
 from pmdepth.model.base import Model
+from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.rows import ErrorHandling, NewGroups
 from pmdepth.model.scorer import Scorer
 from pmdepth.progress import progress
@@ -228,11 +229,11 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
 
 def as_problem(fit: Any, arguments: dict[str, Any]) -> Problem:
     """Return the problem behind a result, or the one that `median`'s arguments describe."""
-    if type(fit).__module__.startswith("pmdepth.votes."):
+    if isinstance(fit, FromVotes):
         raise ValueError(
             "This needs draws of coefficients, and a median from votes has none. What "
-            "median_from_votes returns works in compare, depth, plot_compare, plot_votes and "
-            "plot_delta; a linear rule's coefficients are in fit.coef."
+            "median_from_votes returns works in compare, depth, contested, plot_compare, "
+            "plot_votes and plot_delta; a linear rule's coefficients are in fit.coef."
         )
     if not isinstance(fit, Model):
         return read_problem(fit, **arguments)

@@ -17,6 +17,7 @@ from pmdepth.core.layout import Layout
 from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.columns import Columns
 from pmdepth.model.designs import read_design
+from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.saved import DepthFacts, File, write_fields
 from pmdepth.model.saved_terms import decode_classes, encode_classes
 
@@ -112,7 +113,7 @@ class CheckedKernel:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KernelRule:
+class KernelRule(FromVotes):
     """A constant plus a weighted sum of the kernel at some of the rows, for each class."""
 
     _names: tuple[str, ...]

@@ -1,8 +1,8 @@
-"""The result of `pmdepth.median_from_votes`."""
+"""The result of `pmdepth.median_from_votes`, and what the tables may ask of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -10,6 +10,7 @@ import xarray as xr
 from pmdepth.core.arrays import Array
 from pmdepth.display import Displayed
 from pmdepth.messages import listed
+from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import DepthFacts, File
 from pmdepth.votes.kernels import write_kernel_rule
@@ -18,7 +19,7 @@ from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VoteMedian(Displayed):
+class VoteMedian(FromVotes, Displayed):
     """The hypothesis of a class that agrees with the most votes on its worst row.
 
     It is made by :func:`median_from_votes`, and cannot be changed.
@@ -131,3 +132,25 @@ class VoteMedian(Displayed):
             name = self._search.name
             raise AttributeError(f"A median among {name} has no coefficients; see its hypothesis.")
         return self.hypothesis
+
+
+class VoteRecord(NamedTuple):
+    """What the tables and plots know of a median from votes, besides its public members."""
+
+    problem: VoteProblem
+    search: HypothesisSearch
+    #: The median, then ordinary fits of the same kind of rule, by name.
+    rules: dict[str, Candidate]
+    #: The (rows, classes) counts of the labels that came with the fit, if any did.
+    outcomes: Array | None
+
+    def rule(self, point: Any, what: str) -> Candidate:
+        """Read a model, a function of the rows or, if the median is linear, coefficients."""
+        if isinstance(self.search, LinearSearch) and not callable(getattr(point, "predict", point)):
+            return self.search.of_coefficients(point, what)
+        return self.problem.candidate(point, what)
+
+
+def record_of(fit: VoteMedian) -> VoteRecord:
+    """Return the rows, votes and rules behind a median from votes."""
+    return VoteRecord(fit._problem, fit._search, dict(fit._candidates), fit._outcomes)

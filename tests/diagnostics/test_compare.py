@@ -142,7 +142,7 @@ def test_compare_honours_delta(rng):
     assert table.loc["mean", "depth"] == pytest.approx(expected)
     assert table.loc["predicate_median", "depth_heldout"] > 0.5
     unlike = (fit.predict() != (X @ flat.mean(axis=0) > 0)).sum()
-    assert ("same decisions as the mean" in table.attrs["verdict"]) == (unlike == 0)
+    assert ("same decisions as the mean" in " ".join(table.attrs["notes"])) == (unlike == 0)
     assert "own worst 6 rows" in repr(table)
     assert set() < set(pmd.contested(fit).query("set_aside").index) <= set(fit.set_aside)
 

@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import pmdepth as pmd
-from pmdepth.fit.cautions import cautions, disagreeing_chains
+from pmdepth.core.chains import ChainDisagreement
+from pmdepth.diagnostics.verdict import verdict as advise
+from pmdepth.fit.cautions import Doubts, cautions, disagreeing_chains
 from pmdepth.fit.options import read_problem
 from pmdepth.readers.traces import as_trace
 from tests import reference
 from tests.diagnostics.builders import REFERENCE, chains, weighted
 
-ADVICE = r"([Ss]hip|Sample again)[^.]*\.$"
 WORDS = {"predicate_median": "the median", "map": "the MAP", "mean": "the mean"}
 WORDS |= {"marginal_median": "the marginal median"}
 
@@ -31,7 +32,20 @@ def compared(*args, **kwargs):
 
 
 def verdict_of(*args, **kwargs):
-    return compared(*args, **kwargs).attrs["verdict"]
+    return said(compared(*args, **kwargs))
+
+
+def said(table):
+    """Return the verdict and the notes, but for those that only report one row's count."""
+    return " ".join(x for x in table.attrs["notes"] if x.split()[0] not in table.index)
+
+
+def sentences(table):
+    return re.split(r"(?<=\.) ", table.attrs["verdict"].removeprefix("Verdict: "))
+
+
+def advice(table):
+    return sentences(table)[0]
 
 
 def with_a_slow_coefficient(rng, shape=(4, 1000), n_rows=3000):
@@ -55,16 +69,19 @@ def test_the_rows_that_differ_are_counted_as_the_predictions_do(seed, outputs, n
         fit = pmd.median(draws, X, family=family, map_point=centre.ravel())
     decided = X @ centre > 0 if outputs == 1 else (X @ centre).argmax(axis=1)
     unlike, table = (fit.predict() != decided).sum(), compared(fit)
-    verdict, differs = table.attrs["verdict"], table["differs"]
-    (sentence, *_) = (each for each in verdict.split(". ") if "the MAP" in each)
+    verdict, differs = said(table), table["differs"]
+    (sentence, *_) = (
+        each
+        for each in verdict.split(". ")
+        if "the MAP" in each and not re.search("Ship|does better", each)
+    )
     if "same decisions" in sentence or outputs == 1:
         same = unlike == 0 and differs["map"] == differs["predicate_median"]
         assert ("same decisions" in sentence) == same
     if unlike and "deeper" not in sentence and "shallower" not in sentence:
         assert f"from the MAP on {unlike} row" in sentence
         assert "cannot tell" in sentence
-    advice = re.search(ADVICE, verdict)[0]
-    assert {name for name, words in WORDS.items() if words in advice} == set(table.attrs["ship"])
+    assert {x for x, words in WORDS.items() if words in advice(table)} == set(table.attrs["ship"])
 
 
 def test_decisions_that_differ_only_on_test_rows_are_not_the_same(rng):
@@ -91,8 +108,8 @@ def test_a_small_lead_is_seen(rng):
     seen = 0
     for _ in range(5):
         draws, X = rng.normal(size=(4, 1000, 5)), rng.normal(size=(200, 5))
-        verdict = verdict_of(draws, X, family="gaussian", map_point=[0.18, 0, 0, 0, 0])
-        seen += "deeper than the MAP" in verdict and "MAP" not in re.search(ADVICE, verdict)[0]
+        ship = compared(draws, X, family="gaussian", map_point=[0.18, 0, 0, 0, 0]).attrs["ship"]
+        seen += "predicate_median" in ship and "map" not in ship
     assert seen >= 4
 
 
@@ -105,9 +122,8 @@ def test_a_slow_coefficient_on_few_rows_sets_the_effective_sample_size(rng, fami
     with pytest.warns(UserWarning, match="mix slowly"):
         # The signs of such chains are worth 29 independent draws.
         assert 3 < pmd.guarantees(fit).attrs["effective_draws"] < 100
-    verdict = verdict_of(fit)
-    assert verdict.startswith("Verdict: do not rely")
-    assert "Sample again" in verdict
+    table = compared(fit)
+    assert table.attrs["ship"] == [] and "Sample" in advice(table)
 
 
 def test_autocorrelation_does_not_matter_where_the_vote_is_unanimous(rng):
@@ -119,9 +135,9 @@ def test_autocorrelation_does_not_matter_where_the_vote_is_unanimous(rng):
 def test_bad_weights_lead_the_verdict(rng):
     draws = rng.normal(size=(1, 1000, 2))
     weights = {"log_weights": 2 * draws[..., 0] ** 2, "smooth": False}
-    verdict = verdict_of(draws, np.eye(2), family="gaussian", **weights)
-    assert re.match(r"Verdict: do not rely on this comparison: Pareto k is \d\.\d\d", verdict)
-    assert verdict.endswith("Sample again, with NUTS or a better approximation.")
+    table = compared(draws, np.eye(2), family="gaussian", **weights)
+    assert table.attrs["ship"] == [] and "NUTS" in advice(table)
+    assert "Pareto k" in sentences(table)[1]
 
 
 def test_a_map_outside_the_draws_is_left_out(rng):
@@ -150,9 +166,8 @@ def test_the_warnings_line_of_code_drops_the_stuck_chain(rng, form, tmp_path):
     )
     with pytest.warns(UserWarning, match="Chain 2 votes") as caught:
         fit = pmd.median(data, X, family="gaussian")
-    assert verdict_of(fit).startswith(
-        "Verdict: do not rely on this comparison: the chains disagree"
-    )
+    table = compared(fit)
+    assert table.attrs["ship"] == [] and "chain 2" in sentences(table)[1].lower()
     variables = {name: data, "path": path, "xarray": xr}
     exec(str(caught[0].message).rpartition("with: ")[2], variables)
     assert pmd.median(variables[name], X, family="gaussian").vector == pytest.approx(expected)
@@ -166,8 +181,8 @@ def test_no_win_over_the_mean_of_a_gaussian(rng, family, rho):
     for size in (2, 4, 8):
         draws = rng.normal(size=size) + chains(rng, size, rho, (4, 500))
         table = pmd.compare(draws, rng.normal(size=(150, size)), family=family)
-        assert "deeper" not in table.attrs["verdict"]
-        assert "within noise" in table.attrs["verdict"]
+        assert "deeper" not in said(table)
+        assert "within noise" in said(table)
         assert table.attrs["notes"][-1] == table.attrs["verdict"]
 
 
@@ -177,22 +192,22 @@ def test_a_stuck_chain_is_named_and_the_median_wins(rng, family):
     draws[2] = [-30, 20, 0]
     with pytest.warns(UserWarning, match="Chain 2 votes differently from chains 0, 1 and 3"):
         table = pmd.compare(draws, X, family=family)
-    assert "median is deeper than the mean" in table.attrs["verdict"]
+    assert "median is deeper than the mean" in said(table)
     assert "Chain 2" in repr(table)
 
 
-def test_the_verdict_counts_the_rows_where_the_map_departs(rng):
+def test_the_table_counts_the_rows_where_the_map_departs(rng):
     draws, X, mode = chains(rng, 2) + 2, rng.normal(size=(200, 2)), np.array([3.0, 1.0])
     rows = (reference.decision_depths(draws.reshape(-1, 2), X, mode) < 0.5).sum()
-    verdict = pmd.compare(draws, X, family="bernoulli", map_point=mode).attrs["verdict"]
-    assert "deeper than the MAP" in verdict
-    assert f". The MAP departs from the posterior's vote on {rows} rows." in verdict
+    table = pmd.compare(draws, X, family="bernoulli", map_point=mode)
+    assert "map" not in table.attrs["ship"] and table.loc["map", "differs"] == rows
+    assert f"{table.loc['map', 'depth']:.4f}" in table.attrs["verdict"]
 
 
 def test_the_median_wins_under_skew(rng):
     table = pmd.compare(rng.exponential(size=(4, 500, 1)), [[1.0]], family="gaussian")
-    assert "median is as deep as the marginal median" in table.attrs["verdict"]
-    assert "deeper than the mean" in table.attrs["verdict"]
+    assert table.attrs["ship"] == ["predicate_median", "marginal_median"]
+    assert f"{table.loc['mean', 'depth']:.4f}" in table.attrs["verdict"]
 
 
 @pytest.mark.parametrize("family", REFERENCE)
@@ -228,7 +243,8 @@ def test_a_tie_with_the_mean_is_advised_as_a_tie(rng, family):
         chains(rng, 4) + 1, rng.normal(size=(80, 4)), family=family, map_point=[3, -1, 0, 0]
     )
     assert table.attrs["ship"] == ["predicate_median", "mean", "marginal_median"]
-    assert table.attrs["verdict"].endswith("any of the median, the mean or the marginal median.")
+    assert [x for x, words in WORDS.items() if words in advice(table)] == table.attrs["ship"]
+    assert "tie" in table.attrs["verdict"]
 
 
 @pytest.mark.parametrize(("family", "delta"), [("bernoulli", 0), ("binomial", 0.1)])
@@ -242,7 +258,7 @@ def test_reversed_slopes_are_seen_where_no_row_is_near_the_threshold(rng, family
         counted = np.sort(reference.value_depths(flat, X, point))[int(delta * 100)]
         assert table.loc[name, "depth_value"] == pytest.approx(counted)
     assert table.attrs["ship"] == ["predicate_median", "mean", "marginal_median"]
-    assert "does better than the MAP (0.0000)" in table.attrs["verdict"]
+    assert "MAP" in sentences(table)[-1] and "depth_value" in sentences(table)[-1]
 
 
 def test_another_models_threshold_does_not_move_its_values(rng):
@@ -293,7 +309,7 @@ def test_an_estimator_that_beats_the_median_is_the_one_advised(rng):
     fit = pmd.median_from_votes(0.1 + 0.8 * truth, X)
     table = pmd.compare(fit, points={"band": lambda rows: np.abs(np.asarray(rows)[:, 0]) > 0.7})
     assert table.attrs["ship"] == ["band"]
-    assert table.attrs["verdict"].endswith("Ship band.")
+    assert "band" in advice(table) and "median" not in advice(table)
 
 
 def test_chains_in_two_modes_are_named_though_they_decide_alike(rng):
@@ -302,7 +318,7 @@ def test_chains_in_two_modes_are_named_though_they_decide_alike(rng):
     rows = np.column_stack([np.ones(100), rng.normal(size=100)])
     with pytest.warns(UserWarning, match="Chain 3 votes differently"):
         table = pmd.compare(draws, rows, family="bernoulli")
-    assert table.attrs["verdict"].endswith("drop a stuck chain.")
+    assert table.attrs["ship"] == [] and "chain" in advice(table)
 
 
 @pytest.mark.parametrize("modes", [3, 5])
@@ -322,3 +338,32 @@ def test_a_decision_on_a_regression_needs_a_threshold(rng, family):
     assert (
         pmd.median(draws, X, family=family, predicates="decision", threshold=0.5).threshold == 0.5
     )
+
+
+def test_any_verdict_is_three_short_sentences_with_the_advice_first(rng):
+    def one_of(*values):
+        return values[rng.integers(len(values))]
+
+    apart = ChainDisagreement([1, 3], [0, 2], *[0] * (len(ChainDisagreement._fields) - 2))
+    seen = set()
+    for _ in range(150):
+        small = one_of([], ["full_median"])
+        names = [*WORDS, *small, *(f"rival_{at}_" for at in range(one_of(0, 1, 12)))]
+        depths = one_of(0.2, 0.5, 0.5, 0.5) - rng.choice([0, 0, 0.001, 0.1], len(names))
+        columns = {"depth": depths, "depth_mcse": one_of(*[0.005] * 9, np.nan), "lead_error": 0.005}
+        if one_of(False, True):
+            columns |= {"rows_unlike": rng.integers(2, size=len(names)), "tie_break_error": 0.01}
+            columns["depth_value"] = rng.choice([0.45, 0.45, 0.1], len(names))
+        rare = (one_of(*[None] * 7, x) for x in ("Pareto k is 0.93", apart, 40))
+        doubts = Doubts(1000, one_of(0, 0, 0, 3, 3, 200), *rare)
+        text, ship, notes = advise(pd.DataFrame(columns, names), doubts, *small)
+        first, *rest = re.split(r"(?<=\.) ", text.removeprefix("Verdict: "))
+        assert len(rest) <= 2 and max(len(x.split()) for x in [first, *rest]) <= 20
+        assert first.startswith("Ship") == bool(ship)
+        assert ("They tie" in text) == (len(ship) > 1)
+        everything = " ".join([text, *notes])
+        if np.isfinite(columns["depth_mcse"]):
+            assert all(name in everything for name in names if name.startswith("rival"))
+        assert ("divergence" in everything) == (doubts.divergences > 0)
+        seen.add(first.split()[0])
+    assert seen == {"Ship", "Sample", "Predict"}

@@ -114,7 +114,23 @@ def test_what_needs_coefficients_refuses_with_the_reason(rng, tmp_path):
     with pytest.raises(ValueError, match="are taken"):
         pmd.compare(fit, points={"vote": fit})
     with pytest.raises(TypeError, match="finished fit"):
-        RowDepths.of(fit, None, {"X": X})
+        pmd.contested(fit, delta=0.1)
+    with pytest.raises(ValueError, match="votes_test"):
+        pmd.contested(fit, X)
+
+
+def test_contested_lists_the_split_rows_and_those_against_the_vote(rng):
+    votes, X, _ = sample(rng, 60)
+    fit = pmd.median_from_votes(votes, X.set_axis(X.index + 100), intercept=True, delta=0.1)
+    table = pmd.contested(fit, points={"old": lambda X: X["age"] > 0}, majority=0.8)
+    shares = pd.Series(np.where(fit.predict(), votes, 1 - votes), X.index + 100)
+    split, against = np.maximum(votes, 1 - votes) < 0.8, (X["age"] > 0) != (votes > 0.5)
+    assert set(table.index[table["contested"]]) == set(shares.index[split])
+    assert set(shares.index[against]) <= set(table.index) < set(shares.index)
+    assert set(table.index[table["set_aside"]]) == set(shares.nsmallest(6).index)
+    assert table["predicate_median"].tolist() == pytest.approx(sorted(shares[table.index]))
+    assert table["predicted"].tolist() == fit.predict(X.loc[table.index - 100]).tolist()
+    assert len(pmd.contested(fit, max_rows=2)) == 2
 
 
 def test_following_a_plurality_contradicts_nobody():
