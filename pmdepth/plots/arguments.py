@@ -30,8 +30,12 @@ points : dict, optional
     More hypotheses by name, each as in :func:`depth`."""
 
 _APPEARANCE = """\
+plot_collection : PlotCollection, optional
+    An earlier result of this plot, to draw on. It keeps its size, titles and labels.
 backend : {{"matplotlib", "bokeh", "plotly"}}, optional
-    By default, the one in ArviZ's ``rcParams``.
+    By default, that of ``plot_collection``, or else the one in ArviZ's ``rcParams``.
+labeller : labeller, optional
+    One of ``arviz_base.labels``, for the names of any coefficients or inputs that are shown.
 visuals : dict, optional
     For each part of the figure, keyword arguments for the backend, or False to leave it out.
     The parts are {names}.
@@ -57,11 +61,13 @@ def documented(visuals: Sequence[str]) -> Callable[[Plot], Plot]:
 
 
 class Appearance(NamedTuple):
-    """The user's checked ``backend``, ``visuals`` and ``**pc_kwargs``."""
+    """The user's checked arguments on where a plot is drawn and how it looks."""
 
     backend: str
     visuals: dict[str, Any]
     pc_kwargs: dict[str, Any]
+    plot_collection: PlotCollection | None
+    labeller: Any
 
     def styles(self, names: Iterable[Any]) -> dict[Any, Style]:
         """Return the style of each estimator, with the values that ``aes=`` maps to it."""
@@ -87,9 +93,16 @@ def read_arguments(
     known_visuals: Sequence[str],
     keywords: Mapping[str, Any],
     passed_to: Sequence[Callable[..., Any]] = (median,),
+    plot_collection: PlotCollection | None = None,
+    labeller: Any = None,
 ) -> tuple[Appearance, dict[str, Any]]:
-    """Check how a plot should look, and return that with the keywords meant for ``passed_to``."""
+    """Check how a plot should look, and return that with the keywords meant for ``passed_to``.
+
+    ``plot_collection`` and ``labeller`` may also be among the ``keywords``.
+    """
     others = {name: value for name, value in keywords.items() if name not in PC_KWARGS}
+    plot_collection = others.pop("plot_collection", plot_collection)
+    labeller = others.pop("labeller", labeller)
     accepted = {name for function in passed_to for name in inspect.signature(function).parameters}
     if unknown := [name for name in others if name not in accepted]:
         also = "".join(f", and the arguments of pmd.{function.__name__}" for function in passed_to)
@@ -99,7 +112,41 @@ def read_arguments(
         )
     pc_kwargs = {name: keywords[name] for name in PC_KWARGS if keywords.get(name) is not None}
     _check_pc_kwargs(pc_kwargs)
-    return Appearance(_backend(backend), _visuals(visuals, known_visuals), pc_kwargs), others
+    if plot_collection is not None:
+        _check_collection(plot_collection, backend, pc_kwargs)
+        backend = plot_collection.backend
+    if labeller is not None and (
+        isinstance(labeller, type) or not hasattr(labeller, "make_label_flat")
+    ):
+        raise TypeError(
+            "labeller must be an instance of a class in arviz_base.labels, such as "
+            f"MapLabeller(var_name_map=...); got {labeller!r}."
+        )
+    visuals = _visuals(visuals, known_visuals)
+    return Appearance(_backend(backend), visuals, pc_kwargs, plot_collection, labeller), others
+
+
+def _check_collection(pc: Any, backend: str | None, pc_kwargs: dict[str, Any]) -> None:
+    import arviz_plots
+
+    if not isinstance(pc, arviz_plots.PlotCollection):
+        raise TypeError(
+            "plot_collection must be a PlotCollection, as the plots of pmdepth and of arviz_plots "
+            f"return; got {type(pc).__name__}."
+        )
+    if backend not in (None, pc.backend):
+        raise ValueError(
+            f"plot_collection is drawn with {pc.backend}, but backend={backend!r}. Leave backend= "
+            "out."
+        )
+    if given := [name for name in ("figure_kwargs", "col_wrap") if name in pc_kwargs]:
+        raise ValueError(
+            f"plot_collection is already laid out. Pass {listed(given)} to the call that makes it."
+        )
+    if pc.coords is not None:
+        raise ValueError(
+            "plot_collection.coords is set, which hides a part of it. Set that to None first."
+        )
 
 
 def _check_pc_kwargs(pc_kwargs: dict[str, Any]) -> None:

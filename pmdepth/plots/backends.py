@@ -117,21 +117,49 @@ def shade(
     return plot[-1]
 
 
-def legend(pc: Any, keys: Sequence[LegendKey], options: Mapping[str, Any]) -> None:
-    """Put a legend to the right of a PlotCollection's plots, and in ``pc.viz["legend"]``."""
-    drawn = keys
+def vertical_range(backend: str, plot: Any) -> tuple[float, float]:
+    """Return the least and greatest height of what is drawn on a plot, and of zero."""
+    if backend == "matplotlib":
+        heights = [plot.dataLim.intervaly]
+    elif backend == "plotly":
+        heights = [trace.y for trace in plot.select_traces()]
+    else:
+        parts = [x.data_source.data for x in plot.renderers] if backend == "bokeh" else plot
+        heights = [part.get(key) for part in parts for key in ("y", "y1", "y2", "y_top", "top")]
+    values = np.concatenate([[0], *(np.asarray(x, dtype=float).ravel() for x in heights)])
+    return values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
+
+
+def legend(
+    pc: Any, earlier: Sequence[LegendKey], keys: Sequence[LegendKey], options: Mapping[str, Any]
+) -> None:
+    """Put a legend to the right of a PlotCollection's plots, and in ``pc.viz["legend"]``.
+
+    If it already has ``earlier`` keys, add to them. A legend of ArviZ's keeps its place.
+    """
+    drawn = every = [*earlier, *keys]
     if pc.backend != "none":
         # This replaces ArviZ's aliases, such as the colour "C0", by the backend's values.
         core = import_module(f"arviz_plots.backend.{pc.backend}.core")
         expand = core.expand_aesthetic_aliases(dict)
-        keys = [LegendKey(label, expand(**marker), expand(**line)) for label, marker, line in keys]
-        drawn = _LEGENDS[pc.backend](pc.viz["figure"].item(), keys, options)
+        every = [LegendKey(label, expand(**mark), expand(**line)) for label, mark, line in every]
+        keys, figure = every[len(earlier) :], pc.viz["figure"].item()
+        legends = dict(pc.viz["legend"].data_vars) if "legend" in pc.viz.children else {}
+        own = legends.pop("estimator").item() if earlier else None
+        if pc.backend == "matplotlib":
+            drawn = _matplotlib_legend(figure, every, options, own, bool(legends))
+        elif pc.backend == "bokeh":
+            drawn = _bokeh_legend(figure, keys, options, own)
+        else:
+            drawn = _plotly_legend(figure, keys, options)
     held = np.empty((), dtype=object)
     held[()] = drawn
     pc.viz["legend/estimator"] = xr.DataArray(held)
 
 
-def _matplotlib_legend(figure: Any, keys: Sequence[LegendKey], options: Mapping[str, Any]) -> Any:
+def _matplotlib_legend(
+    figure: Any, keys: Sequence[LegendKey], options: Mapping[str, Any], own: Any, second: bool
+) -> Any:
     from matplotlib.lines import Line2D
 
     handles = []
@@ -144,25 +172,35 @@ def _matplotlib_legend(figure: Any, keys: Sequence[LegendKey], options: Mapping[
             handle.set(marker=marker["marker"], ms=marker["size"] ** 0.5, mfc=face, mec=edge)
         handles.append(handle)
     figure.set_layout_engine("constrained")
-    options = {"loc": "outside right upper", "frameon": False, "handlelength": 3, **options}
+    if own is not None:
+        own.remove()
+    place = "outside right lower" if second else "outside right upper"
+    options = {"loc": place, "frameon": False, "handlelength": 3, **options}
     return figure.legend(handles, [key.label for key in keys], **options)
 
 
-def _bokeh_legend(figure: Any, keys: Sequence[LegendKey], options: Mapping[str, Any]) -> Any:
+def _bokeh_legend(
+    figure: Any, keys: Sequence[LegendKey], options: Mapping[str, Any], own: Any
+) -> Any:
     from arviz_plots.backend import bokeh
-    from bokeh.models.annotations import Legend
+    from bokeh.core.properties import value
+    from bokeh.models.annotations import Legend, LegendItem
 
     last = max(column for _, _, column in figure.children)
     beside = [plot for plot, _, column in figure.children if column == last]
     # The legend narrows the plot that holds it, and Bokeh aligns the plots below, so all widen.
-    for plot in beside:
+    for plot in beside if own is None else ():
         plot.width += round(CHARACTER_WIDTH * max(len(key.label) for key in keys)) + 50
     plot = beside[0]
     items: Any = []
     for label, marker, line in keys:
         # Bokeh leaves out the glyph of a renderer with no data, so it is given a point at NaN.
         parts = ((bokeh.line, line), (bokeh.scatter, marker))
-        items.append((label, [draw(np.nan, np.nan, plot, **kws) for draw, kws in parts if kws]))
+        renderers = [draw(np.nan, np.nan, plot, **kws) for draw, kws in parts if kws]
+        items.append(LegendItem(label=value(label), renderers=renderers))
+    if own is not None:
+        own.update(items=[*own.items, *items], **options)
+        return own
     drawn = Legend(border_line_color=None, location="top_left", glyph_width=30)
     drawn.update(items=items, **options)
     plot.add_layout(drawn, "right")
@@ -188,6 +226,3 @@ def _plotly_legend(figure: Any, keys: Sequence[LegendKey], options: Mapping[str,
 
 def _face_and_edge(marker: Mapping[str, Any]) -> tuple[Any, Any]:
     return marker.get("facecolor", marker["color"]), marker.get("edgecolor", marker["color"])
-
-
-_LEGENDS = {"matplotlib": _matplotlib_legend, "bokeh": _bokeh_legend, "plotly": _plotly_legend}

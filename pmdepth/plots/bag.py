@@ -13,6 +13,7 @@ from pmdepth.fit.result import FittedModel
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.labels import entries_of
 from pmdepth.plots.style import DARK_GREY, GREY, Style
 from pmdepth.tukey.interface import Sample, as_sample
 from pmdepth.tukey.median import median_vector
@@ -42,7 +43,9 @@ def plot_bag(
     ci_probs: float | Sequence[float] = (0.5, 0.9),
     log_weights: Any = None,
     smooth: bool = True,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
+    labeller: Any = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -75,7 +78,15 @@ def plot_bag(
     >>> pc.get_viz("estimator", "artist", name="tukey_median")["x"].round(6)
     array([1.])
     """
-    appearance, _ = read_arguments(backend, visuals, VISUALS, pc_kwargs, passed_to=())
+    appearance, _ = read_arguments(
+        backend,
+        visuals,
+        VISUALS,
+        pc_kwargs,
+        passed_to=(),
+        plot_collection=plot_collection,
+        labeller=labeller,
+    )
     shares = _shares(ci_probs)
     points = named_points(points, ("tukey_median", *RESERVED_NAMES))
     problem = as_problem(draws, {}) if isinstance(draws, FittedModel | VoteMedian) else None
@@ -123,7 +134,8 @@ def plot_bag(
     for name in reversed(named):
         x, y = named[name]
         canvas.scatter("estimator", name, plot, x, y, styles[name])
-    canvas.label(plot, xlabel=labels[0], ylabel=labels[1])
+    across, up = entries_of(sample.coefficients, map(sample.coefficients.labels.index, labels))
+    canvas.label(plot, xlabel=across, ylabel=up)
     return canvas.finish(entries)
 
 

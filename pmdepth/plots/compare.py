@@ -27,6 +27,7 @@ def plot_compare(
     X: Any = None,
     *,
     points: Mapping[str, Any] | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
@@ -53,14 +54,18 @@ def plot_compare(
     >>> pc.get_viz("depth", "artist", name="mean")["x"]
     array([0.25])
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs, (compare, median))
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, (compare, median), plot_collection=plot_collection
+    )
     table, ceiling = _depths(fit, {"X": X, "points": points, **kwargs})
-    styles, heights = appearance.styles(table.index), -np.arange(len(table))
+    styles = appearance.styles(table.index)
     remark = _past_ceiling(table, ceiling)
 
     height = 42 * len(table) + 150 + 20 * len(remark)
     canvas = Canvas.blank(appearance, (860, height))
-    (plot,), ends = canvas.plots, (heights[-1] - 0.6, 0.6)
+    (plot,) = canvas.plots
+    heights = canvas.rows(plot, list(table.index))
+    ends = heights.min() - 0.6, 0.6
     if ceiling is not None:
         canvas.line("ceiling", "vote", plot, [ceiling, ceiling], ends, CEILING_STYLE)
     for y, (name, depth, error, heldout) in zip(heights, table.itertuples(), strict=True):
@@ -71,11 +76,9 @@ def plot_compare(
         if np.isfinite(heldout):
             canvas.scatter("heldout", name, plot, heldout, y - 0.28, style._replace(hollow=True))
         canvas.scatter("depth", name, plot, depth, y, style)
-    canvas.name_rows(plot, heights, list(table.index))
-    canvas.limit(plot, y=ends)
-    canvas.label(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
+    canvas.describe(plot, xlabel="Depth: the share of the posterior that agrees, on the worst row")
     if remark or appearance.visuals["title"]:
-        canvas.label(plot, title="\n".join(remark))
+        canvas.describe(plot, title="\n".join(remark))
 
     grey = Style(DARK_GREY)
     entries = [LegendEntry("depth", grey, "depth")]

@@ -27,6 +27,7 @@ def plot_delta(
     *,
     points: Mapping[str, Any] | None = None,
     max_delta: float | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
@@ -56,7 +57,9 @@ def plot_delta(
     >>> curve["x"].tolist(), curve["y"].tolist()
     ([0.0, 0.5, 0.5, 1.0], [0.25, 0.25, 1.0, 1.0])
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection
+    )
     if max_delta is not None and not (isinstance(max_delta, Real) and 0 < max_delta <= 1):
         raise ValueError(f"max_delta is a share of the rows, in (0, 1]; got {max_delta!r}.")
     names, counted, index, delta, _ = RowDepths.of(fit, points, {"X": X, **kwargs})
@@ -80,7 +83,7 @@ def plot_delta(
         style = Style(DARK_GREY, linestyle="dotted", width=1)
         canvas.line("delta", "fit", plot, [delta, delta], [curves.min(), curves.max()], style)
         entries.append(LegendEntry(f"the fit's delta, {delta:g}", style, line="delta"))
-    canvas.label(
+    canvas.describe(
         plot,
         xlabel=f"Delta: the share of the {len(index):,} rows that is set aside",
         ylabel="Depth on the other rows",

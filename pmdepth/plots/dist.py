@@ -8,12 +8,14 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.fit.median import as_fit
-from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
+from pmdepth.plots.arguments import Appearance, PlotCollection, Visuals, documented, read_arguments
+from pmdepth.plots.backends import vertical_range
 from pmdepth.plots.canvas import Canvas, LegendEntry
-from pmdepth.plots.marginals import marginals
+from pmdepth.plots.labels import labelled
+from pmdepth.plots.marginals import Marginals, marginals, marginals_on
+from pmdepth.plots.places import GivenFigure
 from pmdepth.plots.style import DARK_GREY, GREY, Style
 
 VISUALS = ("dist", "credible_interval", "estimate", "title", "legend")
@@ -33,7 +35,9 @@ def plot_dist(
     kind: Literal["kde", "hist", "ecdf"] = "kde",
     ci_prob: float | None = None,
     ci_kind: Literal["eti", "hdi"] | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
+    labeller: Any = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -42,6 +46,12 @@ def plot_dist(
     Draws with importance weights are resampled by them, at evenly spaced quantiles. A figure
     holds up to 100 coefficients; :func:`plot_forest` holds more. The result has one variable,
     ``coef``, along a dimension ``coefficient`` of `summary`'s labels.
+
+    As in :func:`summary`, ``var_names`` may name other variables of the trace, such as a scale. An
+    estimator that gives one no value is not drawn there.
+
+    ``plot_collection`` may also be a result of ``arviz_plots.plot_dist``. On either, only the
+    estimators are drawn: by default, in every panel whose variable the fit or its trace has.
 
     Parameters
     ----------
@@ -63,23 +73,31 @@ def plot_dist(
     import arviz_plots
     from arviz_base import rc_context, rcParams
 
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection, labeller=labeller
+    )
     if kind not in ("kde", "hist", "ecdf"):
         raise ValueError(f"kind must be 'kde', 'hist' or 'ecdf'; got {kind!r}.")
     require_interval(ci_kind, ci_prob)
+    given, selection = GivenFigure.of(appearance, "dist"), (var_names, filter_vars, coords)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
-    shown = marginals(fit, problem, points, (var_names, filter_vars, coords), MAX_PANELS)
+    if given is not None:
+        shown, places = marginals_on(given, fit, problem, points, selection)
+        canvas = Canvas(given.pc, [place.plot for place in places], appearance)
+        return canvas.finish(_mark(canvas, appearance, shown))
+    shown = marginals(fit, problem, points, selection, MAX_PANELS)
+    sample, labels = shown.draws(), shown.chosen.labels()
 
-    count = len(shown.labels)
+    count = len(labels)
     near_square = max(3, min(math.ceil(count**0.5), 5))
     columns = min(count, appearance.pc_kwargs.get("col_wrap", near_square))
     size = (max(270 * columns, 450) + 220, 190 * math.ceil(count / columns) + 90)
     ci_prob = ci_prob or rcParams["stats.ci_prob"]
     # Resampling repeats draws, which the default bandwidth would take for sharp modes.
     stats = {"bw": "silverman"} if kind == "kde" and problem.data.weights is not None else {}
-    chains, draws, _ = shown.draws.shape
-    axes = {"chain": np.arange(chains), "draw": np.arange(draws), "coefficient": shown.labels}
-    posterior = xr.Dataset({"coef": (tuple(axes), shown.draws)}, axes)
+    chains, draws, _ = sample.shape
+    axes = {"chain": np.arange(chains), "draw": np.arange(draws), "coefficient": labels}
+    posterior = xr.Dataset({"coef": (tuple(axes), sample)}, axes)
     with rc_context({"plot.max_subplots": MAX_PANELS}):
         pc = arviz_plots.PlotCollection.wrap(
             posterior,
@@ -89,11 +107,9 @@ def plot_dist(
             figure_kwargs=appearance.figure_kwargs(size),
         )
     canvas = Canvas(pc, pc.viz["plot"]["coef"].values, appearance)
-    varies = np.ptp(shown.draws, axis=(0, 1)) > 0
-    heights = np.ones(count)
+    varies = np.ptp(sample, axis=(0, 1)) > 0
     if varies.any():
         varying = posterior.isel(coefficient=varies)
-        heights[varies] = _heights(varying["coef"], kind, stats)
         arviz_plots.plot_dist(
             varying,
             plot_collection=pc,
@@ -112,32 +128,29 @@ def plot_dist(
             },
         )
 
-    styles = appearance.styles(shown.points)
-    for at, (label, plot) in enumerate(zip(shown.labels, canvas.plots, strict=True)):
-        for level, (name, point) in enumerate(shown.points.items(), 1):
-            y = -0.11 * level * heights[at]
-            canvas.scatter("estimate", f"{name}, {label}", plot, point[at], y, styles[name])
-        canvas.label(plot, title=textwrap.fill(label, 32))
+    entries = _mark(canvas, appearance, shown)
+    for at, (entry, plot) in enumerate(zip(shown.entries, canvas.plots, strict=True)):
+        canvas.drawing.places[entry.key] = at, 0.0
+        canvas.describe(plot, title=textwrap.fill(labelled(entry, appearance.labeller), 32))
         if appearance.backend == "matplotlib":
             plot.locator_params(axis="x", nbins=3)  # With more ticks, long numbers overlap.
         if kind == "ecdf":
             canvas.name_rows(plot, [0, 0.5, 1], [0, 0.5, 1])
         else:
             canvas.backend.remove_axis(plot, axis="y")
-    entries = [LegendEntry(name, style, "estimate") for name, style in styles.items()]
     entries.append(LegendEntry(shown.note, Style(GREY), line="dist"))
     interval = f"{100 * ci_prob:g}% interval"
     entries.append(LegendEntry(interval, Style(DARK_GREY), line="credible_interval"))
     return canvas.finish(entries)
 
 
-def _heights(draws: xr.DataArray, kind: str, stats: dict[str, str]) -> Array:
-    """Return the height of each coefficient's curve, by which to space the markers under it."""
-    dims = ["chain", "draw"]
-    if kind == "ecdf":
-        return np.ones(draws.sizes["coefficient"])
-    if kind == "kde":
-        curves = draws.azstats.kde(dim=dims, **stats).sel(plot_axis="y")
-    else:
-        curves = draws.azstats.histogram(dim=dims, density=True).sel(plot_axis="histogram")
-    return np.nanmax(curves.transpose("coefficient", ...).values, axis=1)
+def _mark(canvas: Canvas, appearance: Appearance, shown: Marginals) -> list[LegendEntry]:
+    """Mark the estimators under what each entry's plot holds, and return the legend's entries."""
+    styles = appearance.styles(shown.points)
+    for at, (label, plot) in enumerate(zip(shown.chosen.labels(), canvas.plots, strict=True)):
+        low, high = vertical_range(appearance.backend, plot)
+        for level, (name, point) in enumerate(shown.points.items(), 1):
+            if not np.isnan(point[at]):
+                y = low - 0.11 * level * (high or 1)
+                canvas.scatter("estimate", f"{name}, {label}", plot, point[at], y, styles[name])
+    return [LegendEntry(name, style, "estimate") for name, style in styles.items()]

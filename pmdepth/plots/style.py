@@ -18,6 +18,7 @@ _SPELLINGS = {
     "down": ("v", "inverted_triangle", "triangle-down"),
     "star": ("*", "star", "star"),
     "hexagon": ("h", "hex", "hexagon"),
+    "pentagon": ("p", "square_pin", "pentagon"),  # Bokeh has no pentagon.
     "plus": ("P", "plus", "cross"),
     "thick_x": ("X", "x", "x"),
     "solid": ("-", "solid", "solid"),
@@ -63,6 +64,7 @@ STYLES = {
     "full_median": Style(DARK_GREY, "hexagon", "dashed"),
     "map": Style("#0072b2", "up", "dashed"),
     "best_draw": Style("#56b4e9", "down", "dashed"),
+    "deepest_draw": Style("#7e57c2", "pentagon", "dotted"),
     "mean": Style("#009e73", "circle", "dashdot"),
     "marginal_median": Style("#cc79a7", "square", "dotted", 6.0),
     "tukey_median": Style("#e69f00", "star", "solid", 11.0),

@@ -10,6 +10,7 @@ from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.result import path_of
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
+from pmdepth.plots.labels import term_labels
 from pmdepth.plots.style import PALE_GREY, Style
 
 VISUALS = ("depth", "differs", "distance", "marker", "term", "guide", "title", "xlabel", "legend")
@@ -26,7 +27,9 @@ def plot_terms(
     fit: Any,
     X: Any = None,
     *,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
+    labeller: Any = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -51,7 +54,9 @@ def plot_terms(
     >>> pc.get_viz("depth", "artist", name="predicate_median")["y"].tolist()
     [0.25, 0.25, 0.75]
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection, labeller=labeller
+    )
     names_terms = kwargs.get("keep") is not None or kwargs.get("exclude") is not None
     if names_terms and kwargs.get("max_terms") is None:
         kwargs["max_terms"] = DEFAULT_TERMS
@@ -80,20 +85,20 @@ def plot_terms(
         canvas.line(visual, "full_median", plot, ends, [values[-1]] * 2, full)
         canvas.line(visual, "predicate_median", plot, sizes, values[:-1], small)
         canvas.scatter("marker", visual, plot, sizes, values[:-1], small)
-        canvas.label(plot, title=title)
+        canvas.require(plot, "measure", visual)
+        canvas.describe(plot, title=title)
         reach = values.max() or 1
         canvas.limit(plot, x=ends, y=(-0.08 * reach, 1.1 * reach))
 
     plot = canvas.plots[-1]
-    for at, name in enumerate(names):
+    labels = term_labels(names, problem.data.coefficients, appearance.labeller)
+    for y, name in zip(canvas.rows(plot, names, labels), names, strict=True):
         used = sizes[[name in model.terms for model in path.models]]
-        canvas.line("guide", name, plot, ends, [-at, -at], Style(PALE_GREY, width=0.8))
-        canvas.scatter("term", name, plot, used, np.full(len(used), -at), small)
-    canvas.name_rows(plot, -np.arange(len(names)), names)
-    ticks = sizes[:: 1 + len(sizes) // 20].tolist()
-    canvas.backend.xticks(ticks, list(map(str, ticks)), plot, rotation=0)
-    canvas.label(plot, title="Terms used", xlabel="Number of terms allowed")
-    canvas.limit(plot, x=ends, y=(0.4 - max(len(names), 1), 0.6))
+        canvas.line("guide", name, plot, ends, [y, y], Style(PALE_GREY, width=0.8))
+        canvas.scatter("term", name, plot, used, np.full(len(used), y), small)
+    canvas.limit(plot, x=ends)
+    canvas.whole_ticks(plot)
+    canvas.describe(plot, title="Terms used", xlabel="Number of terms allowed")
     full_label = f"full median, {len(path.columns)} terms"
     # The legend takes its line style from the first panel whose line is shown.
     line = next(filter(canvas.shows, panels), None)

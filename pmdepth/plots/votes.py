@@ -25,6 +25,7 @@ def plot_votes(
     X: Any = None,
     *,
     points: Mapping[str, Any] | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
@@ -55,7 +56,9 @@ def plot_votes(
     >>> pc.get_viz("differs", "artist", name="mean")["x"]
     array([0.25, 0.75])
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection
+    )
     names, counted, index, _, threshold = RowDepths.of(fit, points, {"X": X, **kwargs})
     if counted.votes is None:
         raise ValueError(
@@ -72,7 +75,9 @@ def plot_votes(
     gap = {"vertical_spacing": 60 / size[1]} if appearance.backend == "plotly" else {}
     canvas = Canvas.blank(appearance, size, 2, sharex=True, height_ratios=heights, **gap)
     rows, lanes = canvas.plots
-    tie, ends = Style(PALE_GREY, width=1.2), (0.4 - len(names), 0.6)
+    counts = [f"{name}: {x:,}" for name, x in zip(names, differs.sum(axis=1), strict=True)]
+    levels = canvas.rows(lanes, counts)
+    tie, ends = Style(PALE_GREY, width=1.2), (levels.min() - 0.6, 0.6)
     canvas.line("tie", "rows", rows, [0.5, 0.5], [0.5, len(votes) + 0.5], tie)
     canvas.line("tie", "lanes", lanes, [0.5, 0.5], ends, tie)
     drawn = _visible(votes, ranks / len(votes))
@@ -81,20 +86,18 @@ def plot_votes(
     if len(votes) <= MAX_NAMED:
         canvas.name_rows(rows, ranks, list(index[order]))
     span = (0 if binary else min(votes[0], 0.5), 1)
-    for lane, (name, against) in enumerate(zip(names, differs, strict=True)):
-        canvas.line("lane", name, lanes, span, [-lane, -lane], tie._replace(width=0.6))
+    for y, name, against in zip(levels, names, differs, strict=True):
+        canvas.line("lane", name, lanes, span, [y, y], tie._replace(width=0.6))
         x = votes[against][_visible(votes[against])]
-        canvas.scatter("differs", name, lanes, x, np.full(len(x), -lane), styles[name])
-    counts = [f"{name}: {x:,}" for name, x in zip(names, differs.sum(axis=1), strict=True)]
-    canvas.name_rows(lanes, -np.arange(len(names)), counts)
-    canvas.limit(lanes, y=ends)
+        canvas.scatter("differs", name, lanes, x, np.full(len(x), y), styles[name])
     title = f"The posterior's vote on {len(votes):,} row{'s' * (len(votes) > 1)}"
     positive = "votes positive"
     if threshold is not None:
         title += f", at threshold {threshold:.12g}"
         positive += f", by predicting above {threshold:.12g}"
-    canvas.label(rows, title=title, ylabel="Rows, in order of vote")
-    canvas.label(
+    canvas.require(lanes, "horizontal axis", "the positive vote" if binary else "the majority")
+    canvas.describe(rows, title=title, ylabel="Rows, in order of vote")
+    canvas.describe(
         lanes,
         title="Rows decided against the vote",
         xlabel=f"Share of the posterior that {positive}"

@@ -78,6 +78,19 @@ def plot_forest(script):
     assert marked[:, 0] == pytest.approx(script["fit"].vector[:20])
 
 
+def plot_forest_on_arviz(script):
+    assert drawn(script, "estimate", "predicate_median")[:, 0] == pytest.approx(
+        script["fit"].vector
+    )
+    assert len(drawn(script, "estimate", "map")) == len(script["fit"].vector) + 1
+
+
+def plot_dist_on_arviz(script):
+    mode, mean = (drawn(script, "estimate", f"{x}, sigma")[0, 0] for x in ("map", "mean"))
+    assert mode < 0.8 * mean
+    assert mean == pytest.approx(script["idata"].posterior["sigma"].values.mean())
+
+
 def plot_terms(script):
     depths = drawn(script, "depth", "predicate_median")[:, 1]
     assert (np.diff(depths) >= -0.045).all()  # Two standard errors, for 500 draws.
@@ -94,6 +107,7 @@ CHECKS = {
     for check in (
         *(plot_bag, plot_boundary, plot_boundary_regression, plot_compare),
         *(plot_delta, plot_dist, plot_forest, plot_terms, plot_votes),
+        *(plot_forest_on_arviz, plot_dist_on_arviz),
     )
 }
 #: The warnings that a script is meant to raise. Any other is an error.
