@@ -1,4 +1,4 @@
-"""Take a default ADVI fit to the posterior's own votes, by reweighting.
+"""Take a default ADVI fit to the posterior's own votes, by sequential Monte Carlo.
 
 The data are the Wisconsin breast cancer measurements of Wolberg, Street and Mangasarian, as
 bundled with scikit-learn. The columns are strongly correlated, which mean-field ADVI cannot follow.

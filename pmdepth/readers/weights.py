@@ -32,7 +32,7 @@ class ImportanceWeights:
     log_ratios: Array | None = None
     #: KL(q || prior) of the approximation q before reweighting, if both are Gaussian.
     kl: float | None = None
-    #: Why the weights are unreliable, if they are.
+    #: Why the weights or the new draws are unreliable, if they are.
     doubt: str | None = None
     #: The cost of sequential Monte Carlo, if it was run. It leaves new draws of equal weight,
     #: from an independent run for each chain, and ``ess`` is then that of those draws.

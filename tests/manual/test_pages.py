@@ -54,6 +54,8 @@ def pymc(page):
 def weights(page):
     assert "in stages" in page.fit.notes[-1]
     assert page.fit.vector == pytest.approx(np.linalg.lstsq(page.X, page.y)[0], abs=0.03)
+    refitted = np.linalg.lstsq(page.X_all, page.y_all)[0]
+    assert page.updated.vector == pytest.approx(refitted, abs=0.02)
     assert page.moved.vector == pytest.approx([1], abs=0.1)
 
 

@@ -34,6 +34,11 @@ from pmdepth.readers.weights import ImportanceWeights, weigh
 #: The search for modes has as many starts as this many cells of work allow, within these limits.
 WORK_OF_STARTS, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 256
 
+#: Smaller steps have been tried on any divergences. So a smaller share of them than a sampler is
+#: allowed shows a funnel, and is a reason to doubt the draws.
+STRAY_DIVERGENCES = 0.0025
+NARROW_PART = "a narrow part of the posterior, such as a funnel's neck, may be missing"
+
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
     """Return the density of any model on all its data, whether or not it is linear."""
@@ -215,10 +220,10 @@ class ApproximateDraws:
                 "posterior may be missing. A hierarchy may need its non-centred form."
             )
         account = ImportanceWeights(
-            None,
-            (note,),
-            math.nan,
-            staged.ess,
+            notes=(note,),
+            pareto_k=math.nan,
+            ess=staged.ess,
+            doubt=NARROW_PART if divergences > STRAY_DIVERGENCES * count else None,
             gradients=self.budget.spent,
             divergences=divergences,
         )
