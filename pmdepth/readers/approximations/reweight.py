@@ -37,7 +37,7 @@ WORK_OF_STARTS, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 256
 #: Smaller steps have been tried on any divergences. So a smaller share of them than a sampler is
 #: allowed shows a funnel, and is a reason to doubt the draws.
 STRAY_DIVERGENCES = 0.0025
-NARROW_PART = "a narrow part of the posterior, such as a funnel's neck, may be missing"
+NARROW_PART = "the moves may have missed a narrow part of the posterior"
 
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
