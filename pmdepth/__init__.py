@@ -16,6 +16,7 @@ from pmdepth.model.linear_model import LinearModel
 from pmdepth.plots.bag import plot_bag
 from pmdepth.plots.boundary import plot_boundary
 from pmdepth.plots.compare import plot_compare
+from pmdepth.plots.curve import plot_curve
 from pmdepth.plots.delta import plot_delta
 from pmdepth.plots.dist import plot_dist
 from pmdepth.plots.forest import plot_forest
@@ -46,6 +47,7 @@ __all__ = [
     "plot_bag",
     "plot_boundary",
     "plot_compare",
+    "plot_curve",
     "plot_delta",
     "plot_dist",
     "plot_forest",

@@ -4,6 +4,7 @@ from collections import UserDict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,15 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(given_names(self.like)) or ("X",) * (self.like is not None)
+        return tuple(x for x in given_names(_unlabelled(self.like)) if x not in self._settings)
+
+    @cached_property
+    def _settings(self) -> dict[Any, Any]:
+        """The entries of a dict of inputs that have no value for each row, such as some knots."""
+        if not isinstance(self.like, Mapping):
+            return {}
+        size = _length(self.like)
+        return {name: x for name, x in self.like.items() if np.shape(x)[:1] != (size,)}
 
     @property
     def untranslated(self) -> str:
@@ -60,14 +69,16 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
     def of_rows(self, given: Any, positions: Array) -> Any:
         if not isinstance(given, Mapping):
             return given.take(positions, axis=0)
-        size = _length(given)
-        by_row = {x: y for x, y in given.items() if np.shape(y)[:1] == (size,)}
+        own = {x: y for x, y in given.items() if x not in self._settings}
+        size = _length(own)
+        by_row = {x: y for x, y in own.items() if np.shape(y)[:1] == (size,)}
         return {**given, **{x: y.take(positions, axis=0) for x, y in by_row.items()}}
 
     def read_inputs(self, X: Any, options: RowOptions) -> tuple[Any, pd.Index | None, bool]:
         if self.like is None:
             raise ValueError("The predictor was given no rows X, so it cannot take new ones.")
         given, index = _copied(X, self.like)
+        given = self._settings | given if self._settings else given
         try:
             self.compute(given, self.example[None])
         except (KeyError, AttributeError) as error:
@@ -169,6 +180,8 @@ def _copied(X: Any, like: Any) -> tuple[Any, pd.Index | None]:
         X = _frame(X, like.columns)
     if isinstance(like, pd.DataFrame) and set(X.columns) >= set(like.columns):
         X = X[[*like.columns, *X.columns.difference(like.columns, sort=False)]]
+    if isinstance(like, pd.Series) and isinstance(X, Mapping) and "X" in X:
+        X = X["X"]
     given: Any
     if isinstance(like, Mapping):
         columns, index = align_together({x: as_table(X[x]) for x in given_names(X).values()})
@@ -179,7 +192,7 @@ def _copied(X: Any, like: Any) -> tuple[Any, pd.Index | None]:
         given = deepcopy(given | {x: np.atleast_1d(given[x]) for x in rows})
     elif isinstance(like, pd.DataFrame | pd.Series):
         given = X.copy() if isinstance(X, pd.DataFrame | pd.Series) else pd.Series(X)
-        index = given.index
+        given, index = _with_categories_of(like, given), given.index
     else:
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
         given = np.array(X["X"] if isinstance(X, Mapping) and "X" in X else X, ndmin=np.ndim(like))
@@ -195,7 +208,26 @@ def _frame(X: Any, columns: pd.Index) -> pd.DataFrame:
         return pd.DataFrame(np.reshape(X, (-1, len(columns))), columns=columns)
     arrays, index = align_together({name: as_table(x) for name, x in X.items()})
     one_record = not any(map(np.ndim, arrays.values()))
-    return pd.DataFrame(arrays, [0] if one_record else index)
+    frame = pd.DataFrame(arrays, [0] if one_record else index)
+    return frame.rename(columns={str(name): name for name in columns})
+
+
+def _with_categories_of(like: Any, rows: Any) -> Any:
+    """Give categorical columns the fit's categories, so that their codes mean what they did."""
+    if isinstance(like, pd.DataFrame):
+        for name in like.select_dtypes("category").columns.intersection(rows.columns):
+            rows[name] = _with_categories_of(like[name], rows[name])
+    elif isinstance(like.dtype, pd.CategoricalDtype):
+        codes = like.cat.categories.get_indexer(rows.astype(object))
+        if (unseen := (codes < 0) & (rows.notna() | (not like.hasnans))).any():
+            raise ValueError(
+                f"{like.name!r} holds {listed(rows[unseen].unique())}, and the fit's categories "
+                f"are {listed(like.cat.categories)}. A model that is not linear cannot score an "
+                "unseen group. Drop such rows."
+            )
+        rows = pd.Series(pd.Categorical.from_codes(codes, dtype=like.dtype), rows.index)
+        rows.name = like.name
+    return rows
 
 
 def _length(given: Any) -> int:
