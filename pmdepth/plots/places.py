@@ -36,8 +36,8 @@ class GivenFigure(NamedTuple):
         drawing, plots, own = drawing_on(pc), pc.viz["plot"], {}
         if drawing is not None:
             fits = drawing.kind == tuple(appearance.visuals)
-        elif "column" in plots.dims and "forest" in plots["column"] and "y" in pc.aes_set:
-            fits = kind == "forest"
+        elif "column" in plots.dims and "labels" in plots["column"]:  # A forest, or ridges.
+            fits = kind == "forest" and "forest" in plots["column"] and "y" in pc.aes_set
         else:
             fits = kind == "dist" and not _OF_DENSITIES.isdisjoint(pc.viz.children)
         if not fits:

@@ -168,6 +168,7 @@ def test_a_collection_that_does_not_fit_is_refused_and_left_alone(trace, fit, fi
         (fit, other[0](trace, var_names="a", backend="none"), {}),
         (fit, other[1](fit, backend="none"), {}),
         (fit, azp.plot_trace(trace, var_names="a", backend="none"), {}),
+        (fit, azp.plot_ridge(trace, var_names="a", backend="none"), {}),
         (fit, theirs(renamed, var_names="b", backend="none"), {}),
     ]:
         with pytest.raises(ValueError, match="plot_collection"):
