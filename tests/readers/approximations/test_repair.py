@@ -164,7 +164,7 @@ def test_one_unreliable_step_can_be_insisted_on(poor):
 
 
 def test_unbiased_depth_needs_the_approximations_own_draws(fit, poor):
-    with pytest.raises(ValueError, match="stages leaves none"):
+    with pytest.raises(ValueError, match="leaves none"):
         pmd.unbiased_depth(fit, point=BEST)
     with pytest.warns(UserWarning, match="cannot be trusted|ratios average"):
         assert pmd.unbiased_depth(poor[1], approx=poor[0], point=BEST)["depth"] < 1e-9
