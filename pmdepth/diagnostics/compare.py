@@ -34,6 +34,7 @@ from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
+from pmdepth.readers.other_models import require_rows
 from pmdepth.votes.result import VoteMedian
 
 
@@ -88,6 +89,7 @@ class EstimatorStatistics:
         problem = self.problem
         voting = problem.data.family.classifies and problem.predicates == "decision"
         classifiers = self.classifiers if voting else None
+        require_rows(self.named.values(), labelled.design)
         scored = scores.model_scores(self.named, problem.data.family, classifiers, labelled)
         which, mean = self._predict(labelled.design)
         outcomes = labelled.take(which).outcomes

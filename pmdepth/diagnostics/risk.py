@@ -22,6 +22,7 @@ from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
+from pmdepth.readers.other_models import require_rows
 
 
 def _usual_costs(family: Family, n_classes: int, threshold: float) -> Array:
@@ -198,6 +199,7 @@ def risk(
         )
     with progress("Risk", problem.progressbar):
         models, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
+        require_rows(models.values(), design)
         if costs is None:
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
@@ -217,6 +219,7 @@ def risk(
         )
         if labelled is not None:
             if labelled.design is not design:
+                require_rows(models.values(), labelled.design)
                 which, proba = posterior_predictive(problem, labelled.design)
             frame["observed_risk"] = rules.observed(labelled, which, proba)
             partly = len(which) < len(labelled.design)

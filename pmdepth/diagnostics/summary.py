@@ -8,6 +8,7 @@ import pandas as pd
 
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.diagnostics.estimators import estimators
+from pmdepth.diagnostics.mixing import label_notes
 from pmdepth.diagnostics.statistics import arviz_statistics
 from pmdepth.diagnostics.table import table
 from pmdepth.diagnostics.variables import ChosenVariables
@@ -85,6 +86,7 @@ def summary(
     if ends and ci_prob > widest:
         statistics.loc[np.ptp(draws, axis=(0, 1)) > 0, ends] = np.nan
         notes.append(too_few_draws(ci_prob, shares, widest, how_to_sample_more(ci_prob)))
+    notes += label_notes(problem, statistics)
     frame = frame.join(statistics.drop(columns="mean", errors="ignore"))
     frame.index = pd.Index(chosen.labels())
 

@@ -102,6 +102,7 @@ def median(
     exact maximiser (Algorithms 2 and 4 of Gilad-Bachrach and Burges, 2013) within half a posterior
     standard deviation of a robust centre, and of several the nearest. The search goes further only
     for a gain beyond Monte Carlo error, and the result is never shallower than the posterior mean.
+    For a model that is :doc:`not linear </how-to/curves>` in its parameters, the search is local.
 
     Parameters
     ----------
@@ -113,15 +114,18 @@ def median(
         to the training rows, and new ones are as in `LinearModel.predict`.
         Without a model, the design: an array, DataFrame, DataArray or sparse matrix, in memory or
         in Dask, with no column for a named intercept. If both ``X`` and the coefficients have
-        labels, they are matched by name.
+        labels, they are matched by name. With a function as ``predictor``, whatever it takes.
     model : pymc.Model or bambi.Model, optional
         The model that was sampled; by default, that of an enclosing ``with`` block.
     observed : str, optional
         The variable to predict, if the model observes several.
-    predictor : str or PyTensor variable, optional
-        The linear predictor, if the model has several or its likelihood does not show it. For
-        PyMC, a Deterministic's name or the variable itself; for Bambi, a parameter's name.
-        Where a PyMC model does not show its family, as in a Potential, ``family`` may go with it.
+    predictor : str, PyTensor variable or function, optional
+        What to predict, if the model has several predictors or its likelihood does not show one.
+        For PyMC, a Deterministic's name or any vector that the model computes; for Bambi, a
+        parameter's name. Where a PyMC model does not show its family, as in a Potential,
+        ``family`` may go with it. For any other sampler, a function ``(parameters, X)`` that gives
+        each row's value on the scale of the link under one draw. That draw is a dict of values by
+        name, or a vector if ``data`` is an array.
     coef : str or sequence of str, optional
         Without a model, the variables that multiply the columns of ``X``.
     intercept, cutpoints : str, optional

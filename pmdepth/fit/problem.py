@@ -27,6 +27,7 @@ from pmdepth.fit.hypotheses import Hypothesis, RowPredicates
 from pmdepth.model.designs import Design
 from pmdepth.model.scorer import Scorer
 from pmdepth.readers.model_data import ModelData
+from pmdepth.readers.other_models import require_rows
 
 KINDS: dict[str, PredicateKind] = {"decision": decisions, "value": values}
 
@@ -110,7 +111,9 @@ class Problem(ABC):
         design: Design | None = None,
     ) -> Blocks[Predictions]:
         """Return the same blocks, with the values that some hypotheses give the predicates."""
-        return self._in_blocks(partial(self.rows.predictions, tuple(hypotheses)), report, design)
+        hypotheses = tuple(hypotheses)
+        require_rows(hypotheses, self.data.design if design is None else design)
+        return self._in_blocks(partial(self.rows.predictions, hypotheses), report, design)
 
     def _in_blocks(
         self, make: Callable[[Design], B], report: Report, design: Design | None

@@ -48,7 +48,9 @@ def plot_boundary(
     at: Mapping[Any, Any] | None = None,
     points: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
+    labeller: Any = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -85,7 +87,9 @@ def plot_boundary(
     >>> np.allclose(line["y"], 22 * line["x"])
     True
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection, labeller=labeller
+    )
     require_interval(None, ci_prob)
     fit, problem = as_fit(fit, {"X": X, **kwargs})
     view = Slice.of(problem, features, at, 2)

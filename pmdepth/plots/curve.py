@@ -38,7 +38,9 @@ def plot_curve(
     at: Mapping[Any, Any] | None = None,
     points: Mapping[str, Any] | None = None,
     ci_prob: float | None = None,
+    plot_collection: PlotCollection | None = None,
     backend: str | None = None,
+    labeller: Any = None,
     visuals: Visuals | None = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
@@ -76,7 +78,9 @@ def plot_curve(
     >>> np.allclose(line["y"], np.exp(-2 * line["x"]))
     True
     """
-    appearance, kwargs = read_arguments(backend, visuals, VISUALS, pc_kwargs)
+    appearance, kwargs = read_arguments(
+        backend, visuals, VISUALS, pc_kwargs, plot_collection=plot_collection, labeller=labeller
+    )
     require_interval(None, ci_prob)
     if not isinstance(feature, str | int | np.integer | None):
         raise TypeError(
@@ -121,8 +125,9 @@ def draw_curves(
             shares = (np.arange(2) + (at + 0.5) / len(named)) / 2
             marked = x.searchsorted(x[0] + shares * np.ptp(x))
             canvas.scatter("marker", f"{name}{suffix}", plot, x[marked], y[marked], style)
-        canvas.label(plot, ylabel=ylabel)
-    canvas.label(canvas.plots[0], title=view.title(remark if dots else ""))
+        canvas.require(plot, "ylabel", ylabel)
+        canvas.describe(plot, ylabel=ylabel)
+    canvas.describe(canvas.plots[0], title=view.title(remark if dots else ""))
     canvas.label(canvas.plots[-1], xlabel=view.names[0])
     entries = [LegendEntry(name, style, "marker", "curve") for name, style in styles.items()]
     entries.append(LegendEntry("posterior's median", _MEDIAN, line="posterior_median"))

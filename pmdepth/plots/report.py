@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.diagnostics.compare import compare
+from pmdepth.diagnostics.mixing import label_notes, of_predictions
 from pmdepth.diagnostics.statistics import arviz_statistics
 from pmdepth.diagnostics.summary import summary
 from pmdepth.diagnostics.table import COLUMNS, shown
@@ -117,13 +118,14 @@ def report(
         "<h2>The inputs that it needs</h2>",
         _inputs(fit),
         "<h2>The sampler's health</h2>",
-        _facts(_health(fit, pd.concat([coefficients, others]))),
+        _facts(_health(fit, coefficients, others)),
         "<h2>The median beside other estimators</h2>",
         as_html((), shown(compared), (x for x in notes if x not in fit.notes), None),
         _folded("What the columns mean", _facts({x: COLUMNS[x].meaning for x in compared})),
         _image(plot_compare, compared, "Each estimator's depth"),
         _image(plot_votes if has_votes else plot_delta, fit, "Agreement with the draws, by row"),
         "<h2>Coefficients</h2>",
+        as_html((), None, label_notes(problem_of(fit), coefficients), None),
         *_coefficients(fit, shown(coefficients).filter(regex="^(?!mcse)")),
         *["<h2>Other parameters of the response</h2>"] * (not others.empty),
         *[as_html((), others.map("{:.4g}".format), (), MAX_LISTED)] * (not others.empty),
@@ -213,7 +215,7 @@ def _inputs(fit: FittedModel) -> str:
     return as_html((), None, [f"As numbers: {numbers}."] * bool(numbers), None) + _facts(facts)
 
 
-def _health(fit: FittedModel, coefficients: pd.DataFrame) -> dict[str, str]:
+def _health(fit: FittedModel, coefficients: pd.DataFrame, others: pd.DataFrame) -> dict[str, str]:
     (chains, draws, _), divergences = (
         problem_of(fit).data.draws.shape,
         problem_of(fit).data.divergences,
@@ -222,10 +224,15 @@ def _health(fit: FittedModel, coefficients: pd.DataFrame) -> dict[str, str]:
         "Chains and draws in each": f"{chains:,} × {draws:,}",
         "Divergences": "not recorded" if divergences is None else f"{divergences:,}",
     }
-    for column, values in coefficients.filter(regex="^(r_hat|ess)").items():
-        if len(values := values.dropna().sort_values(ascending=column != "r_hat")):
-            worst = format(values.iloc[0], ".3f" if column == "r_hat" else ",.0f")
-            facts[f"Worst {column} of a coefficient"] = f"{worst}, for {values.index[0]}"
+    judged = {"a coefficient": pd.concat([coefficients, others])}
+    if (predictions := of_predictions(problem_of(fit))) is not None:
+        judged = {"a prediction": predictions, "another parameter of the response": others}
+    for what, table in judged.items():
+        for column, values in table.filter(regex="^(r_hat|ess)").items():
+            if len(values := values.dropna().sort_values(ascending=column != "r_hat")):
+                worst = format(values.iloc[0], ".3f" if column == "r_hat" else ",.0f")
+                named = "" if table is predictions else f", for {values.index[0]}"
+                facts[f"Worst {column} of {what}"] = worst + named
     weights = {"Pareto k": fit.pareto_k, "Effective draws after reweighting": fit.ess}
     return facts | {name: f"{x:.4g}" for name, x in weights.items() if not pd.isna(x)}
 

@@ -4,7 +4,8 @@ Such a model may have other terms, scaling or groups than the draws, so its coef
 used with their design. It scores the rows through its own terms, and is judged by those values.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pmdepth.core.blocks import BLOCK_CELLS
 from pmdepth.core.predicates import LinearPredicates
 from pmdepth.messages import listed
 from pmdepth.model.base import Model
+from pmdepth.model.computed import ComputedPredictor
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.labels import locate
 from pmdepth.model.linear_predictor import LinearPredictor
@@ -50,6 +52,8 @@ class OtherModel:
     what: str
     new_groups: str = "error"
     imposed_threshold: float | None = None
+    #: Nothing, or the last table that was scored whole, with its outputs.
+    _whole: list[tuple[Any, Array]] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         ours, theirs = (
@@ -68,6 +72,21 @@ class OtherModel:
         if self.imposed_threshold is not None:
             return self.imposed_threshold
         return 1 - self.other.threshold if self._is_reversed else self.other.threshold
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether the other model's rows depend on each other, so that it cannot score a block."""
+        predictor = self.other.predictor
+        return isinstance(predictor, ComputedPredictor) and not predictor.by_row
+
+    def require_rows(self, design: Any) -> None:
+        """Refuse a whole design whose blocks would not lead back to all of its rows."""
+        if self.needs_all_rows and not (isinstance(design, Design) and design.table):
+            raise ValueError(
+                f"{self.what} has rows that depend on each other, so it scores them all at once. "
+                "Pass the rows in memory and not in Dask, with its inputs as named columns besides "
+                "any design columns of the draws."
+            )
 
     def outputs(self, design: Design) -> Array:
         """Return the (rows, outputs) predictor that gives its means under the draws' link."""
@@ -92,6 +111,7 @@ class OtherModel:
 
     def coefficients(self, design: Design, start: Array) -> Array:
         """Return the coefficients nearest ``start`` that give the other model's predictor."""
+        self.require_rows(design)
         step = len(design) // ROWS_MATCHED + 1
         rows = design.take(np.arange(0, len(design), step))
         rows = rows.take(np.isfinite(rows.offset[:, 0]))
@@ -133,6 +153,9 @@ class OtherModel:
 
     def _own_outputs(self, design: Design) -> Array:
         """Return the other model's own predictor, from whichever form of the rows it reads."""
+        if self.needs_all_rows:
+            self.require_rows(design)
+            return self._of_whole_table(design.table)[design.positions]
         own, other, offset = self.own, self.other.predictor, None
         table: Any = design.inputs()
         # These are the other model's design columns, if those are what it reads.
@@ -152,9 +175,24 @@ class OtherModel:
             table = pd.DataFrame({x: y for x, y in table.items() if y.ndim == 1}, design.index)
         return self._scored(table, offset)
 
+    def _of_whole_table(self, table: Any) -> Array:
+        for known, outputs in self._whole[:]:
+            if known is table:
+                return outputs
+        outputs = self._scored(RowTable(table), None)
+        self._whole[:] = [(table, outputs)]
+        return outputs
+
     def _scored(self, X: Any, offset: Array | None) -> Array:
         rows = self.other.predictor.read(X, RowOptions(offset, self.new_groups))
         return self.other.predictor.score(rows, self.other.outputs, coerce=False)
+
+
+def require_rows(hypotheses: Iterable[Any], design: Any) -> None:
+    """Refuse a whole design that some other model among these cannot score block by block."""
+    for each in hypotheses:
+        if isinstance(each, OtherModel):
+            each.require_rows(design)
 
 
 def _as_labelled(own: Terms, other: Terms | None, table: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ PLOTS = {
     "votes": (pmd.plot_votes, {}, ["<$3$>"]),
     "regions": (pmd.plot_boundary, {}, [*COLUMNS, "<$no$>"]),
     "curves": (pmd.plot_boundary, {"features": 0}, [COLUMNS[0], "Probability of $$yes$$"]),
+    "curve": (pmd.plot_curve, {"feature": 1}, [COLUMNS[1], "Probability of $$yes$$"]),
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from arviz_base.labels import MapLabeller
 from scipy import special
 
 import pmdepth as pmd
@@ -221,6 +222,19 @@ def test_the_boundary_and_the_vote_of_a_network():
     wanted = np.digitize(np.maximum(votes, 1 - votes).round(9), [0.6, 0.75, 0.9, 0.99])
     assert len(set(wanted)) > 3
     np.testing.assert_array_equal(image["codes"][cells[:, 1], cells[:, 0]], wanted)
+
+
+def test_a_second_group_is_drawn_on_the_first():
+    fit = of_function(FORMS["frame"][1], FORMS["frame"][0])
+    pc = plotted(fit, "x", at={"g": 0}, labeller=MapLabeller(var_name_map={"x": "Dose"}))
+    assert pmd.plot_curve(fit, "x", at={"g": 3}, plot_collection=pc) is pc
+    first, second = (drawn(pc, "curve", name)["y"] for name in ("mean", "mean (2)"))
+    assert second / first == pytest.approx(
+        DRAWS["top"][..., 3].mean() / DRAWS["top"][..., 0].mean()
+    )
+    assert [x["string"] for x in of_kind(pc, 0, "xlabel")] == ["Dose"]
+    with pytest.raises(ValueError, match="does not fit"):
+        pmd.plot_curve(fit, "g", plot_collection=pc)
 
 
 def test_each_class_has_a_panel():
