@@ -226,7 +226,7 @@ def unbiased_depth(
     model_data = problem.data
     if model_data.importance is None or model_data.importance.log_ratios is None:
         raise ValueError(
-            "These draws have no density ratios, and reweighting in stages leaves none. Pass the "
+            "These draws have no density ratios, and sequential Monte Carlo leaves none. Pass the "
             "approximation's own draws, with log_weights= or approx=."
         )
     log_ratios = model_data.importance.log_ratios

@@ -71,7 +71,7 @@ def replicate_errors(
 def heldout_depths(problem: Problem, models: dict[str, Hypothesis], report: Report) -> Array | None:
     """Return each model's depth on one half of every chain, when it is fitted to the other half.
 
-    Both ways round are averaged. After reweighting in stages, the halves are sets of independent
+    Both ways round are averaged. After sequential Monte Carlo, the halves are sets of independent
     runs. Models that do not come from the draws are not refitted. Too few draws give None.
     """
     halves = _halves(problem)
@@ -92,7 +92,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
     """Split the draws into two nearly independent halves, if each would be large enough."""
     model_data = problem.data
     chains, length = model_data.draws.shape[:2]
-    # After reweighting in stages the draws of one run share ancestors, so whole runs are split off.
+    # In sequential Monte Carlo the draws of one run share ancestors, so whole runs are split off.
     staged = model_data.importance is not None and model_data.importance.gradients is not None
     if length > 1 and not staged:
         parts = np.s_[:, : length // 2], np.s_[:, length // 2 :]

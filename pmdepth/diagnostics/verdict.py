@@ -132,7 +132,7 @@ def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median
     shallow = [_SHALLOW] if frame["depth"].max() < DEEP else []
     diverged = []
     if 0 < (doubts.divergences or 0) <= MANY_DIVERGENCES * doubts.draws:
-        diverged = [f"First find out why the sampler had {_divergences(doubts)}."]
+        diverged = [f"First find out why sampling had {_divergences(doubts)}."]
     rest = [*faults, *shallow, *([] if judged is None else words.findings(judged))]
 
     ship: list[Any] = []
@@ -273,12 +273,15 @@ def _faults(doubts: Doubts, too_few: bool) -> dict[str, str]:
     faults, more = {}, "Sample again with more draws"
     if (weights := doubts.weights) is not None:
         reason = f"{weights[0].upper()}{weights[1:]}."
-        faults[reason] = "Sample again with NUTS or a better approximation"
+        # Moves that still diverge at smaller steps show a funnel, on which NUTS fails too.
+        funnel = "Fit a reparameterised model, such as a non-centred hierarchy"
+        other = "Sample again with NUTS or a better approximation"
+        faults[reason] = funnel if doubts.divergences else other
     if doubts.chains is not None:
         reason = f"The chains disagree, with {named(doubts.chains.chains)} apart from the rest."
         faults[reason] = "Sample again or drop a stuck chain"
     if (doubts.divergences or 0) > MANY_DIVERGENCES * doubts.draws:
-        reason = f"The sampler had {_divergences(doubts)}."
+        reason = f"Sampling had {_divergences(doubts)}."
         faults[reason] = "Sample again with a higher target_accept or a reparameterised model"
     if doubts.effective_draws is not None:
         faults[f"The effective sample size is only {doubts.effective_draws:.0f}."] = more

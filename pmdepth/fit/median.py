@@ -159,14 +159,16 @@ def median(
         For draws from an approximation q of the posterior p: log p - log q of each, up to a
         constant, or the name of the trace's variable that holds it. Unreliable weights are refused.
     approx : pymc.Approximation or bool, optional
-        The result of ``pm.fit`` that the draws came from. They are then reweighted to the
-        posterior: in one importance step if that is reliable, and otherwise in stages, which give
-        new draws. Laplace, DADVI and Pathfinder traces are recognised without it. True reweights
-        any draws of the model in stages, and False uses them as they are.
+        The result of ``pm.fit`` that the draws came from. They are then taken to the posterior: by
+        importance weights if those are reliable, and otherwise by sequential Monte Carlo, which
+        gives new draws. Draws that miss the heaviest mode are refused, as are data that were not
+        those fitted. The approximations of pymc-extras are recognised without it. True moves any
+        draws of the model, as after adding rows, and False uses them as they are.
     smooth : bool, default True
         Pareto-smooth the weights. False uses the raw weights in one step, even if unreliable.
     random_seed : int, Generator or None, default 0
-        The seed of reweighting in stages. None gives other draws at each call.
+        The seed of the search for modes and of sequential Monte Carlo. None gives other draws at
+        each call.
     progressbar : bool, default True
         Show a progress bar once the search has run for 1.5 seconds.
     max_terms : int, optional

@@ -32,7 +32,7 @@ class FittedModel(Model):
     def pareto_k(self) -> float | None:
         """The Pareto k diagnostic of the importance weights; None without weights.
 
-        It is NaN where none can be fitted: for equal weights, as after reweighting in stages, or
+        It is NaN where none can be fitted: for equal weights, as after sequential Monte Carlo, or
         for fewer than 25 draws.
         """
         return getattr(self._data.importance, "pareto_k", None)

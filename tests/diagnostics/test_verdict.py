@@ -366,4 +366,4 @@ def test_any_verdict_is_three_short_sentences_with_the_advice_first(rng):
             assert all(name in everything for name in names if name.startswith("rival"))
         assert ("divergence" in everything) == (doubts.divergences > 0)
         seen.add(first.split()[0])
-    assert seen == {"Ship", "Sample", "Predict"}
+    assert seen == {"Ship", "Sample", "Fit", "Predict"}

@@ -141,4 +141,5 @@ def test_a_funnel_is_not_shipped_unless_it_is_non_centred(rng, centred):
     attrs, divergences = pmd.compare(fit).attrs, fit._problem.data.divergences
     assert bool(attrs["ship"]) != centred
     assert ("diverge" in attrs["verdict"]) == ("diverge" in fit.notes[-1]) == centred
+    assert ("non-centred" in attrs["verdict"]) == centred and "NUTS" not in attrs["verdict"]
     assert divergences > 10 if centred else divergences == 0
