@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from pmdepth.model.linear_model import LinearModel, decode_model
+from pmdepth.model.base import Model
+from pmdepth.model.linear_model import decode_model
 from pmdepth.model.saved import File, read_saved
 from pmdepth.votes.kernels import LoadedKernelRule, decode_kernel_rule
 
 
-def load(path: File) -> LinearModel | LoadedKernelRule:
+def load(path: File) -> Model | LoadedKernelRule:
     """Read a model that `LinearModel.save` or `VoteMedian.save` wrote, from a path or an open file.
 
     The model takes the same rows as the fit that was saved, and gives the same predictions. It has
     no trace, so tables and plots refuse it as a fit, but a `LinearModel` may be in ``points``.
 
     A kernel rule comes back with ``predict``, ``classes``, ``depth``, ``delta``, ``exact``,
-    ``notes`` and ``metadata``. Any other model is a `LinearModel`.
+    ``notes`` and ``metadata``. A linear model is a `LinearModel`. One that is not linear has the
+    same attributes and methods, but refuses those that need a design, such as ``explain``.
 
     Examples
     --------
@@ -28,5 +30,5 @@ def load(path: File) -> LinearModel | LoadedKernelRule:
     return read_saved(path, _decode)
 
 
-def _decode(content: dict[str, Any]) -> LinearModel | LoadedKernelRule:
+def _decode(content: dict[str, Any]) -> Model | LoadedKernelRule:
     return decode_kernel_rule(content) if "kernel" in content else decode_model(content)

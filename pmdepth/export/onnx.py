@@ -1,4 +1,4 @@
-"""A linear model as an ONNX model in float64, which takes one input for each column.
+"""A model as an ONNX model in float64, which takes one input for each column.
 
 ONNX can look text up and match it with a pattern, but cannot take it apart. So a date is matched by
 its usual spellings, and a level that is written in another case is not noticed.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import product
 from operator import add
 from typing import Any
@@ -22,7 +22,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.export.outputs import ExportedOutputs, class_labels
 from pmdepth.export.translator import Translator
 from pmdepth.messages import listed
-from pmdepth.model.expressions import Factor, Lookup, Polynomial
+from pmdepth.model.expressions import Expression, Factor, Lookup, Parameter, Polynomial
 from pmdepth.model.levels import (
     LONG,
     MISSING,
@@ -139,10 +139,10 @@ class _OnnxTranslator(Translator):
         is_text = any(isinstance(x, str) for x in labels)
         #: The classes, and then the label of a blank row.
         self.labels = np.array([*labels, ""], object) if is_text else np.array([*labels, np.nan])
+        self.is_good = self._is_good()
 
-    @cached_property
-    def is_good(self) -> Tensor:
-        """Whether each row can be scored."""
+    def _is_good(self) -> Tensor:
+        """Return whether each row can be scored."""
         graph, terms = self.graph, self.terms
         offsets = [self._per_row(x) for x in terms.offsets]
         if self.has_exposure:
@@ -150,12 +150,12 @@ class _OnnxTranslator(Translator):
         numbers = map(self.input, self.finite_inputs)
         values = [self._per_row(table.term.value) for table in self.tables]
         finite = [*offsets, *numbers, *values]
-        tests = [graph.node("Less", graph.node("Abs", x), np.inf) for x in finite]
-        closed = self.table_factors - self.open_factors
+        tests = list(map(self._is_finite, finite))
+        closed = set(terms.factors) if terms.is_formula else self.table_factors - self.open_factors
         tests += [
             graph.node("Greater", self._code(x), UNSEEN if x in closed else MISSING)
             for x in terms.factors
-            if x.columns or x in self.table_factors
+            if x.columns or x in self.table_factors | closed
         ]
         return reduce(partial(graph.node, "And"), tests)
 
@@ -175,6 +175,12 @@ class _OnnxTranslator(Translator):
     def lookup(self, lookup: Lookup) -> Tensor:
         values = np.append(lookup.values, [np.nan, lookup.otherwise])
         return self.graph.node("Gather", values, self._code(lookup.factor))
+
+    def parameter(self, parameter: Parameter, numbers: Array) -> Tensor:
+        if (factor := parameter.factor) is None:
+            return self.per_draw(numbers)
+        position = self._position([factor], [len(factor.levels)])
+        return self.graph.node("Gather", np.atleast_2d(numbers).T, position)
 
     def polynomial(self, polynomial: Polynomial, argument: Any) -> Tensor:
         node, argument, last_axis = self.graph.node, self.graph.tensor(argument), np.array([-1])
@@ -205,8 +211,15 @@ class _OnnxTranslator(Translator):
             predictors.append(reduce(add, parts + [self.value(offset)] * with_offsets))
         return predictors
 
+    def start_draws(self, weights: Array) -> None:
+        self._weights = weights
+
+    def in_each_draw(self, formula: Expression) -> Tensor:
+        value = self._per_row(formula) + np.zeros(len(self._weights))
+        return self.graph.where(self._is_finite(value), value, np.nan)
+
     def per_draw(self, numbers: Array) -> Tensor:
-        return self.graph.node("Identity", np.asarray(numbers, float))
+        return self.graph.tensor(np.asarray(numbers, float))
 
     def averages(self, values: Sequence[Tensor]) -> list[Tensor]:
         return [self.graph.node("MatMul", x, self._weights[:, None]) for x in values]
@@ -216,6 +229,9 @@ class _OnnxTranslator(Translator):
         for at, pair in reversed(list(enumerate(pairs))):
             position = self.graph.where(self.graph.node("LessOrEqual", *pair), at, position)
         return self.graph.node("Gather", self.labels, position)
+
+    def _is_finite(self, value: Tensor) -> Tensor:
+        return self.graph.node("Less", self.graph.node("Abs", value), np.inf)
 
     def _per_row(self, expression: Any) -> Tensor:
         """Translate an expression as a (rows, 1) tensor, even if it is a constant."""

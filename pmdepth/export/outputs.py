@@ -51,7 +51,8 @@ class ExportedOutputs:
     def translate(self, translator: Translator) -> dict[str, Any]:
         """Return each output's formula by name. ``linear_predictor`` has a list of them."""
         model, f = self.model, translator.apply
-        predictors = translator.predictors(model.slopes_with_averages)[: model.n_outputs]
+        slopes = model.slopes_with_averages if model.is_linear else np.empty((model.n_outputs, 0))
+        predictors = translator.predictors(slopes)[: model.n_outputs]
         values: dict[str, dict[str, Any]] = {"linear_predictor": {"linear_predictor": predictors}}
         if "prediction" in self.names:
             values["prediction"] = {"prediction": self._prediction(translator, predictors)}
@@ -66,7 +67,7 @@ class ExportedOutputs:
             least = f("minimum", *risks)
             values["decision"] = {"decision": translator.label([(x, least) for x in risks])}
         if "unfamiliar" in self.names:
-            values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator, predictors[0])}
+            values["unfamiliar"] = {"unfamiliar": self._unfamiliar(translator, predictors)}
         return {name: value for each in self.names for name, value in values[each].items()}
 
     def _why_not(self, name: str) -> str | None:
@@ -120,8 +121,11 @@ class ExportedOutputs:
             shrunk = (f("divide", f("add", x, -even), model.temperature) for x in predictors)
             means = _inverse_link(translator, [f("add", x, even) for x in shrunk])
         else:
-            slopes = slopes_of_draws(draws, model.linear.columns.layout, translator.terms)
-            each = translator.draw_predictors(slopes, draws.weights, True)
+            if model.is_linear:
+                slopes = slopes_of_draws(draws, model.linear.columns.layout, translator.terms)
+                each = translator.draw_predictors(slopes, draws.weights, True)
+            else:
+                each = translator.draw_formulas(draws.vectors, draws.weights)
             others = zip(model.predictor.parameters.items(), each[model.n_outputs :], strict=True)
             auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
             signs = [f("sign", each[0])] if model.family.link_function.decreasing else []
@@ -136,25 +140,44 @@ class ExportedOutputs:
         # Each mean is the probability of lying above one cutpoint, and a class lies between two.
         return [*(f("subtract", *pair) for pair in pairwise([1.0, *means])), means[-1]]
 
-    def _unfamiliar(self, translator: Translator, predictor: Any) -> Any:
+    def _unfamiliar(self, translator: Translator, predictors: list[Any]) -> Any:
         """Return 1 on the rows that `Predictive.unfamiliar` marks, and 0 on the others."""
         draws, f = self.draws, translator.apply
         assert draws is not None and draws.profile is not None
-        slopes = slopes_of_draws(draws, self.model.linear.columns.layout, translator.terms)
-        if self.model.family.unordered:  # A softmax ignores a shift that all classes share.
-            slopes = slopes - slopes.mean(axis=1, keepdims=True)
-        centred = slopes - np.tensordot(draws.weights, slopes, 1)
-        each = translator.draw_predictors(centred, draws.weights, False)[: self.model.n_outputs]
-        variances = translator.averages([f("multiply", x, x) for x in each])
+        variances = self._variances(translator, predictors)
         largest = f("maximum", *variances) if len(variances) > 1 else variances[0]
         if translator.has_exposure:  # Nothing is uncertain on a row without exposure.
-            largest = f("where", f("greater", predictor, -np.inf), largest, 0.0)
+            largest = f("where", f("greater", predictors[0], -np.inf), largest, 0.0)
         flags = [f("greater", largest, (draws.profile.largest_spread * (1 + SPREAD_TIE)) ** 2)]
         for name, (low, high) in draws.ranges.items():
             if name in translator.terms.numbers:
                 value = translator.value(Input(name))
                 flags += [f("less", value, float(low)), f("greater", value, float(high))]
         return f("greater", f("add", *flags), 0.0) if len(flags) > 1 else flags[0]
+
+    def _variances(self, translator: Translator, predictors: list[Any]) -> list[Any]:
+        """Return each output's variance over the draws. A softmax ignores a shift of them all."""
+        model, draws, f = self.model, self.draws, translator.apply
+        assert draws is not None
+        if model.is_linear:
+            slopes = slopes_of_draws(draws, model.linear.columns.layout, translator.terms)
+            if model.family.unordered:
+                slopes = slopes - slopes.mean(axis=1, keepdims=True)
+            centred = slopes - np.tensordot(draws.weights, slopes, 1)
+            each = translator.draw_predictors(centred, draws.weights, False)[: model.n_outputs]
+            return translator.averages([f("multiply", x, x) for x in each])
+        # Deviations from the model's own value lose no digits when they are squared.
+        each = translator.draw_formulas(draws.vectors, draws.weights)
+        each = [f("subtract", *pair) for pair in zip(each, predictors, strict=True)]
+        if model.family.unordered:
+            shared = f("divide", f("add", *each), float(len(each)))
+            each = [f("subtract", x, shared) for x in each]
+        moments = translator.averages([*each, *(f("multiply", x, x) for x in each)])
+        pairs = zip(moments[: len(each)], moments[len(each) :], strict=True)
+        variances = (f("subtract", square, f("multiply", mean, mean)) for mean, square in pairs)
+        # A row on which some draw has no value is as unfamiliar as can be.
+        largest = f("where", translator.primitive("is_missing", predictors[:1]), np.nan, 1e90)
+        return [f("where", translator.primitive("is_missing", [x]), largest, x) for x in variances]
 
 
 def class_texts(classes: Array) -> list[str]:

@@ -1,4 +1,4 @@
-"""A linear model as a fitted scikit-learn estimator.
+"""A model as a fitted scikit-learn estimator.
 
 Users pickle `MedianClassifier` and `MedianRegressor`, so their names and this module's must stay.
 They hold the model as its saved file, which every later release reads.
@@ -54,7 +54,7 @@ class _Estimator(BaseEstimator):
     @property
     def feature_names_in_(self) -> Array:
         """The columns that the model reads. An array must have them in this order."""
-        scorer = self._scoring.scorer.linear
+        scorer = self._scoring.scorer.predictor
         in_matrices = [x for own in scorer.terms.matrices.values() for x in own]  # type: ignore[union-attr]
         names = dict.fromkeys([*(x for x in in_matrices if x in scorer.inputs), *scorer.inputs])
         return np.array(list(names), dtype=object)
@@ -118,7 +118,7 @@ def to_sklearn(scoring: Scoring, save: Callable[..., None], new_groups: str) -> 
     model = scoring.scorer
     if model.terms is None:
         return _on_design(scoring, model)
-    model.linear.exported_terms("an estimator")
+    model.predictor.exported_terms("an estimator")
     if model.classes is not None and len({isinstance(x, str) for x in model.classes}) > 1:
         raise _unfit_classes(model.classes)
     # Saving the model keeps the fit's rows out of the estimator.

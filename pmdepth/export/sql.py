@@ -1,4 +1,4 @@
-"""A linear model as a SELECT that scores the rows of a table."""
+"""A model as a SELECT that scores the rows of a table."""
 
 import math
 import re
@@ -23,11 +23,22 @@ from pmdepth.export.sql_functions import (
     decades_of,
 )
 from pmdepth.export.sql_levels import LevelReader, read_number
+from pmdepth.export.sql_limits import Limits
 from pmdepth.export.sql_query import Query
 from pmdepth.export.translator import TermTable, Translator
 from pmdepth.messages import listed
 from pmdepth.model.explanations import slopes_of
-from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, Polynomial
+from pmdepth.model.expressions import (
+    Apply,
+    Constant,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    Parameter,
+    Polynomial,
+)
+from pmdepth.model.notation import parameter_name, written_out
 from pmdepth.model.representative import Part
 from pmdepth.model.scorer import Scorer
 
@@ -57,6 +68,9 @@ def to_sql(
         formulas[f"reason_{at}"] = reason
     _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
     query = translator.query.select(formulas)
+    if not chosen.model.is_linear:
+        shown = chosen.model.predictor.without_row_labels()
+        query = "/* " + "\n   ".join(written_out(shown, _as_comment)) + f" */\n{query}"
     if chosen.estimator == "predicate_median":
         return query
     return f"/* Estimator: {_as_comment(chosen.estimator)} */\n{query}"
@@ -71,8 +85,15 @@ class _SqlTranslator(Translator):
         super().__init__(model, "SQL", new_groups)
         self.query, self._dialect = Query(dialect, table, self.terms.exported_inputs), dialect
         self._arithmetic = Arithmetic(self.query)
+        self._limits = Limits(self, self._arithmetic)
         self._codes: dict[Factor, str] = {}
         self._predictors: list[SqlNumber] = []
+        self._n_draws = 0
+
+    def applied(self, operation: Apply) -> Operand:
+        if self.terms.is_formula:
+            return self._limits.applied(operation)
+        return super().applied(operation)
 
     def primitive(self, function: str, values: list[Operand]) -> SqlNumber:
         return self._arithmetic.apply(function, values)
@@ -85,6 +106,18 @@ class _SqlTranslator(Translator):
         numbers = [*lookup.values.tolist(), *[lookup.otherwise] * (factor in self.open_factors)]
         formula = self._by_levels([factor], np.array(numbers, float))
         return SqlNumber(self._dialect.as_double(formula), decades_of(numbers), factor.name)
+
+    def parameter(self, parameter: Parameter, numbers: Array) -> SqlNumber:
+        numbers = np.where(abs(numbers) < 10.0**-BOUND, 0.0, numbers)
+        factor, name = parameter.factor, parameter_name(parameter, self.names)
+        if self.vectors.ndim > 1:
+            level = None if factor is None else self._code(factor)
+            formula = self.query.per_draw(numbers, f"{name} draw", level)
+        else:
+            formula = self._by_levels([factor] if factor else [], np.atleast_1d(numbers))
+            formula = f"{self._dialect.as_double(formula)} /* {_as_comment(name)} */"
+            formula = self.query.step(formula, name)
+        return SqlNumber(formula, decades_of(numbers), name)
 
     def polynomial(self, polynomial: Polynomial, argument: Operand) -> SqlNumber:
         return self._arithmetic.polynomial(polynomial, argument)
@@ -111,7 +144,7 @@ class _SqlTranslator(Translator):
             self.query.step(f"CASE WHEN {is_good} THEN {x.sql} END", "offset") for x in offsets
         ]
         terms = [[self._term(x, own) for x in self.tables] for own in slopes.swapaxes(0, 1)]
-        self.query.start_draws(np.where(weights < 10.0**-BOUND, 0.0, weights))
+        self.start_draws(weights)
         predictors = []
         for own, start, offset in zip(terms, starts, offsets, strict=True):
             summands, plain = [start], []
@@ -131,6 +164,17 @@ class _SqlTranslator(Translator):
             step = self.query.step(_total(summands), "draw_predictor")
             predictors.append(SqlNumber(step, decades, "draw"))
         return predictors
+
+    def start_draws(self, weights: Array) -> None:
+        self.query.start_draws(np.where(weights < 10.0**-BOUND, 0.0, weights))
+        self._n_draws = len(weights)
+
+    def in_each_draw(self, formula: Expression) -> SqlNumber:
+        value = self._arithmetic.bounded(self.value(formula), name="draw")
+        if not formula.has_parameters:  # It must be worked out for each draw, even if all agree.
+            value = self.apply("add", value, np.zeros(self._n_draws))
+        blanked = f"CASE WHEN {self._predictors[0].sql} IS NOT NULL THEN {value.sql} END"
+        return SqlNumber(self.query.step(blanked, "draw_predictor"), value.decades, "draw")
 
     def per_draw(self, numbers: Array) -> SqlNumber:
         formula = self.query.per_draw(np.asarray(numbers, float), "parameter")
@@ -249,7 +293,7 @@ class _SqlTranslator(Translator):
         for name in (x for x in self.finite_inputs if x not in in_sum):
             yield f"ABS({self.input(name).sql}) < {self._dialect.infinity}"
         for factor in self.terms.factors:
-            if factor.columns and factor not in self.table_factors:
+            if (factor.columns or self.terms.is_formula) and factor not in self.table_factors:
                 yield f"{self._code(factor)} IS NOT NULL"
         if len(set(self._offsets)) > 1:
             yield from (f"{x.sql} IS NOT NULL" for x in self._offsets)

@@ -77,9 +77,11 @@ _WITH_BOUNDED_RESULT = {
 _OF_BOUNDED = {
     "log1p": "CASE WHEN ABS({a}) < 1e-4 THEN {a} * (1 - {a} * (0.5 - {a} / 3)) "
     "WHEN {a} > -1 THEN LN(1 + {a}) END",
-    "power": "CASE WHEN {a} = 0 AND {b} < 0 OR {a} < 0 AND {b} <> FLOOR({b}) THEN NULL "
+    "power": "CASE WHEN {a} < 0 AND {b} <> FLOOR({b}) THEN NULL "
+    "WHEN {a} = 0 AND {b} < 0 THEN {inf} "
     "WHEN {a} = 0 THEN POWER({a}, {b}) WHEN {b} * LN(ABS({a})) < -700 THEN 0e0 "
-    "WHEN {b} * LN(ABS({a})) < 700 THEN POWER({a}, {b}) END",
+    "WHEN {b} * LN(ABS({a})) < 700 THEN POWER({a}, {b}) "
+    "WHEN {a} > 0 AND {b} * LN(ABS({a})) > 710 THEN {inf} END",
     "rint": "CASE WHEN {a} - FLOOR({a}) < 0.5 THEN FLOOR({a}) "
     "WHEN {a} - FLOOR({a}) > 0.5 THEN FLOOR({a}) + 1 ELSE 2 * FLOOR({a} / 2 + 0.5) END",
     "sin": "SIN({a})",
@@ -120,6 +122,17 @@ class Arithmetic:
         small, large = (f"ABS({x.sql}) < 1e{sign}{decades:.0f}" for sign in ("-", ""))
         formula = f"CASE WHEN {small} THEN 0e0 WHEN {large} THEN {x.sql} END"
         return self.named(SqlNumber(self._dialect.as_double(formula), decades, x.name))
+
+    def cut_off(self, x: Operand, decades: float, finite_too: bool) -> SqlNumber:
+        """Return a named value with 10**decades for infinity, and if asked for all beyond that."""
+        x, large = self.named(x), f"1e{decades:.0f}"
+        start = large if finite_too else self._dialect.infinity
+        formula = (
+            f"CASE WHEN ABS({x.sql}) < 1e-{BOUND} THEN 0e0 "
+            f"WHEN ABS({x.sql}) < {large} THEN {x.sql} "
+            f"WHEN {x.sql} >= {start} THEN {large} WHEN {x.sql} <= -{start} THEN -{large} END"
+        )
+        return self.named(SqlNumber(self._dialect.as_double(formula), max(decades, BOUND), x.name))
 
     def apply(self, function: str, values: Sequence[Operand]) -> SqlNumber:
         """Apply a function to values, of which at least one is a formula."""

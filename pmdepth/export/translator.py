@@ -18,11 +18,13 @@ from pmdepth.model.expressions import (
     Factor,
     Input,
     Lookup,
+    Parameter,
     Polynomial,
     apply,
 )
 from pmdepth.model.families import Family
 from pmdepth.model.fixed import SAME_VALUE
+from pmdepth.model.formulas import NO_NEW_GROUPS
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms, averages_groups
 
@@ -60,7 +62,7 @@ class Translator(ABC):
     """
 
     def __init__(self, model: Scorer, language: str, new_groups: str) -> None:
-        terms = model.linear.exported_terms(language)
+        terms = model.predictor.exported_terms(language)
         self.model, self.terms = model, _refusing_changes(terms)
         self._population = averages_groups(new_groups)
         if self.terms.own_effects and not self._population:
@@ -68,6 +70,8 @@ class Translator(ABC):
                 f"{listed(self.terms.own_effects)} gives each training row an effect of its own, "
                 'which a new row lacks. Pass new_groups="population" to give it their average.'
             )
+        if self._population and terms.is_formula and any(x.is_group for x in terms.factors):
+            raise ValueError(f"{NO_NEW_GROUPS} Leave new_groups= out, and such rows are blank.")
         #: The factors that accept an unseen value, and so must tell it from a missing one.
         self.open_factors = self.terms.compared_factors | {
             x for term in self.terms.terms for x in term.factors if x.is_group and self._population
@@ -78,7 +82,11 @@ class Translator(ABC):
         #: or a bound can turn NaN or infinity into a finite value.
         self.finite_inputs = () if model.terms is None else terms.finite_inputs
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
-        self.has_exposure = model.family.link_function.multiplicative
+        self.has_exposure = model.family.link_function.multiplicative and model.is_linear
+        #: The names of the parameters, as they may be shipped.
+        self.names = model.predictor.without_row_labels().coefficients
+        #: The values of a formula's parameters: the model's own, or (draws, parameters) ones.
+        self.vectors = model.vector
         self._known: dict[Expression, Any] = {}
 
     def value(self, expression: Expression) -> Any:
@@ -90,15 +98,28 @@ class Translator(ABC):
                 value = self.input(expression.name)
             elif isinstance(expression, Lookup):
                 value = self.lookup(expression)
+            elif isinstance(expression, Parameter):
+                value = self.parameter(expression, self.vectors[..., expression.positions])
             elif isinstance(expression, _Unchanged):
                 value = self._unchanged(*map(self.value, expression.arguments))
             elif isinstance(expression, Polynomial):
                 value = self.polynomial(expression, self.value(expression.argument))
             else:
                 assert isinstance(expression, Apply)
-                value = self.apply(expression.function, *map(self.value, expression.arguments))
+                value = self.applied(expression)
             self._known[expression] = value
         return self._known[expression]
+
+    def applied(self, operation: Apply) -> Any:
+        """Translate an operation and its arguments."""
+        return self.apply(operation.function, *map(self.value, operation.arguments))
+
+    def draw_formulas(self, vectors: Array, weights: Array) -> list[Any]:
+        """Make these the current draws, and return their value of each formula."""
+        self.start_draws(weights)
+        self.vectors = vectors
+        self._known = {x: value for x, value in self._known.items() if not x.has_parameters}
+        return [self.in_each_draw(x) for x in self.terms.offsets]
 
     def inverse_link(self, predictor: Any, family: Family | None = None) -> Any:
         """Apply an inverse link to a value, by default that of the model's own family."""
@@ -134,6 +155,10 @@ class Translator(ABC):
         """Return the number that belongs to each row's level."""
 
     @abstractmethod
+    def parameter(self, parameter: Parameter, numbers: Array) -> Any:
+        """Return a parameter from its numbers, which have an axis for any draws and any levels."""
+
+    @abstractmethod
     def polynomial(self, polynomial: Polynomial, argument: Any) -> Any:
         """Return a piecewise polynomial of a value."""
 
@@ -144,6 +169,14 @@ class Translator(ABC):
     @abstractmethod
     def draw_predictors(self, slopes: Array, weights: Array, with_offsets: bool) -> list[Any]:
         """Make these the current draws, and return their linear predictor for each output."""
+
+    @abstractmethod
+    def start_draws(self, weights: Array) -> None:
+        """Make the draws that have these weights the current ones."""
+
+    @abstractmethod
+    def in_each_draw(self, formula: Expression) -> Any:
+        """Return a formula's value in each of the current draws; blank where it is not finite."""
 
     @abstractmethod
     def per_draw(self, numbers: Array) -> Any:

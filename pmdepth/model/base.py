@@ -238,7 +238,7 @@ class Model(Displayed):
         if costs is None:
             raise TypeError('Pass costs, as in costs={"false_negative": 4, "false_positive": 1}.')
         matrix = read_costs(costs, self._scorer.family, self._scorer.classes)
-        least_cost = partial(least_cost_labels, costs=matrix)
+        least_cost = partial(least_cost_labels, costs=matrix, coerce=errors == "coerce")
         return self._scoring.average(X, RowOptions(offset, new_groups, errors), least_cost)
 
     def explain(self, *args: Any, **kwargs: Any) -> pd.DataFrame:

@@ -14,6 +14,7 @@ import pandas as pd
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.messages import counted, listed
 from pmdepth.model.designs import Design
+from pmdepth.model.formulas import NO_OFFSET
 from pmdepth.model.predictor import Predictor
 from pmdepth.model.rows import NO_ROW_SCORED, RowOptions, RowsToScore
 from pmdepth.model.table import copied_columns, is_lazy
@@ -39,6 +40,9 @@ FEWEST_KEPT_POINTS = 16
 
 #: How far rounding may move a row's value when it comes with other rows, relative to the largest.
 OTHER_ROWS_TIE = 1e-9
+
+#: A predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
+SATURATED_PREDICTOR = 1e3
 
 #: Neither PyTensor's functions nor a user's are sure to be safe in two threads at once.
 _LOCK = Lock()
@@ -110,24 +114,25 @@ class ComputedPredictor(Predictor):
 
     def design(self, X: Any, options: RowOptions, offset: Any) -> Design:
         if offset is not None:
-            raise ValueError("The predictor works out any offset itself. Leave offset= out.")
+            raise ValueError(NO_OFFSET)
         if options.coerce and not self.by_row:
             raise ValueError(
                 'This model\'s rows depend on each other, so errors="coerce" cannot leave one '
                 "blank. Mend the rows, and leave errors= out."
             )
-        return self.design_of_inputs(*self.read_inputs(X, options), options.coerce)
+        return self.design_of_inputs(*self.read_inputs(X, options), options)
 
     def design_of_inputs(
-        self, given: Any, index: pd.Index | None, blank: Array | bool = False, coerce: bool = False
+        self, given: Any, index: pd.Index | None, blank: Array | bool, options: RowOptions
     ) -> Design:
         """Return the design of some inputs. A row without a value is refused, or left blank."""
+        vector = self.example if options.vector is None else options.vector
         with _LOCK:
-            (values,) = self.compute(given, self.example[None])
+            (values,) = self.compute(given, vector[None])
         size = len(values)
         index = index if index is not None and len(index) == size else pd.RangeIndex(size)
         blank = blank | ~np.isfinite(values).all(axis=1)
-        if blank.any() and not coerce:
+        if blank.any() and not options.coerce:
             raise ValueError(
                 f"The predictor is NaN or infinite on {counted(int(blank.sum()))}, such as "
                 f"{listed(index[blank][:3])}, as with a missing input or a negative number under "
@@ -166,7 +171,8 @@ class ComputedPredictor(Predictor):
 
         Of many rows only some are tried at all the draws. The first pass refuses any others.
         """
-        whole = design = self.design_of_inputs(given, index, False, coerce).without_blanks()
+        options = RowOptions(errors="coerce" if coerce else "raise")
+        whole = design = self.design_of_inputs(given, index, False, options).without_blanks()
         if not len(design):
             raise ValueError(NO_ROW_SCORED)
         if not self.by_row and len(design) * self.n_outputs * len(draws) > MAX_JOINT_VALUES:

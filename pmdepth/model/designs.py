@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -247,7 +247,7 @@ class InputRows:
         average_groups: bool = False,
         coerce: bool = False,
         log_link: bool = False,
-    ) -> InputRows:
+    ) -> Self:
         """Pick the inputs out of X, code the levels of its factors, and make numbers float64."""
         columns, index = read_columns(terms, X)
         codes = {x: _codes(x, columns) for x in terms.factors if isinstance(x.source, str)}
@@ -263,7 +263,7 @@ class InputRows:
 
         Unless `coerce` is set, raises a ValueError if any row cannot be scored.
         """
-        parts = list(chunks(len(self), len(self.terms.terms), TERM_CELLS))
+        parts = list(chunks(len(self), 1, self._block_rows))
 
         def score(at: int) -> tuple[Array, Any]:
             design, bad = self._design(parts[at])
@@ -274,30 +274,40 @@ class InputRows:
             raise self._refusal(np.concatenate(bad))
         return list(results)
 
+    @property
+    def _block_rows(self) -> int:
+        return TERM_CELLS // max(len(self.terms.terms), 1)
+
+    def _index(self, part: slice) -> pd.Index:
+        return self.index if part.stop - part.start >= len(self) else self.index[part]
+
     def _evaluation(self, part: slice) -> Evaluation:
         columns = {name: values[part] for name, values in self.columns.items()}
         return Evaluation(columns, {x: codes[part] for x, (_, codes) in self.codes.items()})
 
     def _design(self, part: slice) -> tuple[Design, Array]:
         """Return a block's design, and the positions in it of the rows that cannot be scored."""
-        index = self.index if part.stop - part.start >= len(self) else self.index[part]
-        evaluation = self._evaluation(part)
+        index, evaluation = self._index(part), self._evaluation(part)
         matrix, offset = self.terms.design(evaluation, len(index), self.average_groups)
         cells = matrix.data.reshape(len(index), -1)
-        # A comparison or a bound can hide a missing number, so the inputs are checked as well.
-        needed = [cells, *(self.columns[x][part, None] for x in self.terms.finite_inputs)]
         bad = ~is_usable_offset(offset, self.log_link).all(axis=1)
-        for finite in map(np.isfinite, needed):
-            if not finite.all():
-                bad |= ~finite.all(axis=1)
-        for _, codes in self.codes.values():
-            bad |= codes[part] == MISSING
-        for _, changed in self._changes(evaluation, part):
-            bad |= changed
+        if not (finite := np.isfinite(cells)).all():
+            bad |= ~finite.all(axis=1)
+        bad = self._bad_inputs(evaluation, part, bad)
         cells[bad], offset[bad] = 0, np.nan
         if self.terms.overlap:
             matrix.sum_duplicates()
         return Design(matrix, offset, index).with_table(evaluation.columns), np.flatnonzero(bad)
+
+    def _bad_inputs(self, evaluation: Evaluation, part: slice, bad: Array) -> Array:
+        """Mark in ``bad`` the rows with an unusable input, which a comparison or bound can hide."""
+        for name in self.terms.finite_inputs:
+            bad |= ~np.isfinite(self.columns[name][part])
+        for _, codes in self.codes.values():
+            bad |= codes[part] == MISSING
+        for _, changed in self._changes(evaluation, part):
+            bad |= changed
+        return bad
 
     def _changes(self, evaluation: Evaluation, part: slice) -> Iterator[tuple[str, Array]]:
         """Yield each `passed` column, with a mask of the rows that lack its training value."""
@@ -355,6 +365,10 @@ class InputRows:
                 f"{'group' if factor.is_group else 'level'}; the model knows "
                 f"{listed(factor.levels if holds_codes else factor.labels or factor.levels, 5)}."
             )
+        yield from self._undefined(evaluation, row)
+
+    def _undefined(self, evaluation: Evaluation, row: str) -> Iterator[str]:
+        """Yield sentences on what has no value on a row whose inputs are in order."""
         values = [(repr(term.name), evaluation.value(term.value)) for term in self.terms.terms]
         values += [("The offset", evaluation.value(offset)) for offset in self.terms.offsets]
         for name, value in values:

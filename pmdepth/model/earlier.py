@@ -32,7 +32,8 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
     """Add what the draws are enough for. A profile without ``ranges`` is read as having none."""
-    content = content | {"version": 4, "estimator": "predicate_median"}
+    content = content | {"version": 4, "estimator": "predicate_median", "linear": True}
+    content["parameters"] = [x | {"linear": True} for x in content.get("parameters", ())]
     if "kernel" not in content and content["classes"] is None:
         content["temperature"] = None
     if not (draws := content.get("draws")):

@@ -68,6 +68,7 @@ class _Node:
 
     nesting: int = field(init=False, repr=False, default=1)
     n_parts: int = field(init=False, repr=False, default=1)
+    has_parameters: bool = field(init=False, repr=False, default=False)
 
     @property
     def children(self) -> tuple[Expression, ...]:
@@ -81,7 +82,8 @@ class _Node:
                 f"an expression is nested more than {MAX_NESTING} deep, or has more than "
                 f"{MAX_PARTS:,} parts"
             )
-        vars(self).update(nesting=nesting, n_parts=n_parts)
+        varies = isinstance(self, Parameter) or any(x.has_parameters for x in self.children)
+        vars(self).update(nesting=nesting, n_parts=n_parts, has_parameters=varies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +194,21 @@ class Lookup(_Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Parameter(_Node):
+    """An entry of the vector of parameters: the same for all rows, or one for each level."""
+
+    #: Its position in the vector, or with a factor the position for each level.
+    positions: Array
+    factor: Factor | None = None
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        if self.factor is None or isinstance(self.factor.source, str):
+            return ()
+        return (self.factor.source,)
+
+
+@dataclass(frozen=True, eq=False)
 class PythonCall(_Node):
     """A part of a model that only Python can work out, such as a user's function.
 
@@ -203,7 +220,7 @@ class PythonCall(_Node):
     function: Callable[[Mapping[str, Array]], Array]
 
 
-Expression: TypeAlias = Input | Constant | Apply | Polynomial | Lookup | PythonCall
+Expression: TypeAlias = Input | Constant | Apply | Polynomial | Lookup | Parameter | PythonCall
 
 
 def apply(function: str, *arguments: Expression | float) -> Expression:
@@ -234,11 +251,14 @@ def band(x: Expression, edges: Any, side: str = "left") -> Expression:
     return apply("add", 0, *(apply(test, x, edge) for edge in edges))
 
 
-def walk(expression: Expression) -> Iterator[Expression]:
-    """Yield an expression and all its parts."""
-    yield expression
-    for child in expression.children:
-        yield from walk(child)
+def walk(*expressions: Expression) -> Iterator[Expression]:
+    """Yield some expressions and all their parts, from left to right, and a shared part once."""
+    seen, waiting = set[Expression](), list(expressions[::-1])
+    while waiting:
+        if (expression := waiting.pop()) not in seen:
+            seen.add(expression)
+            waiting += expression.children[::-1]
+            yield expression
 
 
 class Evaluation:
@@ -250,6 +270,13 @@ class Evaluation:
     def __init__(self, columns: Mapping[str, Array], codes: Mapping[Factor, Array]) -> None:
         self.columns, self._codes = columns, dict(codes)
         self._known: dict[Any, Any] = {}
+        self._vectors: Array = np.empty(0)
+
+    def at(self, vectors: Array) -> Evaluation:
+        """Give the parameters one vector, or several, which make the values (points, rows)."""
+        other = Evaluation(self.columns, self._codes)
+        other._vectors = vectors
+        return other
 
     def value(self, expression: Expression) -> Any:
         """Return an expression's numbers; a single one if it is constant."""
@@ -268,12 +295,18 @@ class Evaluation:
             self._codes[factor] = factor.rule.codes(np.atleast_1d(self.value(factor.source)))
         return self._codes[factor]
 
-    def _compute(self, expression: Apply | Polynomial | Lookup | PythonCall) -> Any:
+    def _compute(self, expression: Apply | Polynomial | Lookup | Parameter | PythonCall) -> Any:
         if isinstance(expression, Apply):
             return FUNCTIONS[expression.function].compute(*map(self.value, expression.arguments))
         if isinstance(expression, Lookup):
             values = np.append(expression.values, [np.nan, expression.otherwise])
             return values[self.codes(expression.factor)]
+        if isinstance(expression, Parameter):
+            factor, positions = expression.factor, expression.positions
+            if factor is not None:  # The caller refuses the rows whose code is negative.
+                return self._vectors[..., positions.take(self.codes(factor), mode="clip")]
+            values = self._vectors[..., int(positions)]
+            return values[:, None] if values.ndim else float(values)
         if isinstance(expression, PythonCall):
             return expression.function({name: self.columns[name] for name in expression.inputs})
         piece, distance = self._pieces(expression)

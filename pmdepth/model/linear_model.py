@@ -95,8 +95,9 @@ class LinearModel(Model):
         return replace(self, _scoring=self._scoring.on_design())
 
 
-def decode_model(content: dict[str, Any]) -> LinearModel:
+def decode_model(content: dict[str, Any]) -> Model:
     """Return the model among the fields of a saved file."""
     facts = saved.DepthFacts.of_fields(content)._asdict()
     facts["name"] = str(content["estimator"])
-    return LinearModel(**facts, _scoring=Scoring.of_fields(content), _metadata=content["metadata"])
+    kind = LinearModel if content["linear"] else Model
+    return kind(**facts, _scoring=Scoring.of_fields(content), _metadata=content["metadata"])

@@ -23,7 +23,6 @@ from pmdepth.model.designs import Design, InputRows, read_design
 from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.predictor import KeptDraws, Predictor
 from pmdepth.model.rows import RowOptions, RowsToScore
-from pmdepth.model.saved_terms import require_no_leak
 from pmdepth.model.slopes import DrawSlopes, VectorSlopes
 from pmdepth.model.table import (
     ON_DESIGN,
@@ -146,9 +145,7 @@ class LinearPredictor(Predictor):
         labels, names, terms = self.columns.row_labels, self.coefficients, self.terms
         if not labels.dims:
             return self
-        if terms is not None:
-            each = ((x, labels.withheld(x, names)) for x in terms.factors)
-            terms = terms.with_factors({old: new for old, new in each if new is not old})
+        terms = terms and terms.without_labels(labels, names)
         withheld = self.translated(terms, self.untranslated, self.through_model)
         return replace(withheld, coefficients=labels.numbered(names))
 
@@ -160,12 +157,8 @@ class LinearPredictor(Predictor):
                 f"column of the data, and fit again. Or ship another form: {ON_DESIGN}"
             )
 
-    def exported_terms(self, target: str) -> Terms:
-        """Return the terms to write as ``target``, unless they need Python or give a row away."""
-        self.require_translation(target)
-        terms = self.without_row_labels().terms or Terms.of_columns(self.columns)
-        require_no_leak(terms, f"written as {target}")
-        return terms
+    def _written_out(self) -> Terms:
+        return self.terms or Terms.of_columns(self.columns)
 
     # Values.
 

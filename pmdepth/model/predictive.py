@@ -13,7 +13,7 @@ from pmdepth.messages import warn
 from pmdepth.model.designs import Design
 from pmdepth.model.intervals import names_of_ends
 from pmdepth.model.representative import Predictive
-from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore
+from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore, with_blanks
 from pmdepth.model.scorer import Scorer
 
 #: About this many totals of new observations are simulated, or fewer if that would take more than
@@ -43,12 +43,17 @@ def table_of_rows(
     last = "unfamiliar" if table.columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(unfamiliar, dtype="boolean") if coerce else unfamiliar > 0
     if (outside := np.isnan(cells[:, 0, 0]) & ~np.isnan(unfamiliar)).any():
-        warn(
-            f"On {outside.sum():,} rows some draws give no valid mean under the "
-            f"{predictive.model.family.link} link, so predictive is NaN there. A log link gives "
-            "one on every row."
-        )
+        warn(f"On {outside.sum():,} rows some draws give {_why_no_mean(predictive.model)}")
     return table
+
+
+def _why_no_mean(model: Scorer) -> str:
+    if not model.is_linear:
+        return "the predictor no value, so predictive is NaN there."
+    return (
+        f"no valid mean under the {model.family.link} link, so predictive is NaN there. A log link "
+        "gives one on every row."
+    )
 
 
 def table_of_totals(
@@ -123,10 +128,12 @@ def sums_by_draw(
     return sums.reshape(len(sums), *each.shape[1:])
 
 
-def least_cost_labels(predictive: Predictive, design: Design, costs: Array) -> Array:
+def least_cost_labels(predictive: Predictive, design: Design, costs: Array, coerce: bool) -> Array:
     """Return each row's label of least expected cost. ``costs`` is (true, decided class)."""
     assert predictive.model.classes is not None
-    return predictive.model.classes[predictive.decisions(design, costs)]
+    positions = predictive.decisions(design, costs, coerce)
+    labels = predictive.model.classes[positions]
+    return with_blanks(labels, positions < 0) if coerce else labels
 
 
 def _of_rows(predictive: Predictive, interval: Interval, design: Design) -> tuple[Array, Array]:
@@ -140,8 +147,9 @@ def _of_rows(predictive: Predictive, interval: Interval, design: Design) -> tupl
     ends = ends or [_ends(interval, eta) for eta in interval.source.predictors(design)]
     others = [np.concatenate(x) for x in (ends, votes) if x]
     cells = np.dstack([predictive.mean(design)[:, shown], *others])
-    cells[blank] = np.nan
-    return cells, np.where(blank, np.nan, predictive.unfamiliar(design, np.concatenate(spreads)))
+    spread = np.concatenate(spreads)
+    cells[blank | np.isnan(spread)] = np.nan
+    return cells, np.where(blank, np.nan, predictive.unfamiliar(design, spread))
 
 
 def _ends(interval: Interval, eta: Array) -> Array:

@@ -26,7 +26,9 @@ from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import by_class
 from pmdepth.model.rows import NO_ROW_SCORED, RowOptions, RowsToScore, of_each_row
+from pmdepth.model.saved_terms import require_no_leak
 from pmdepth.model.table import as_table, copied_columns, has_lazy_rows
+from pmdepth.model.terms import Terms
 
 #: About this many values are computed at once: for a block of the search, and for predictions.
 BLOCK_VALUES, PREDICTED_VALUES = 2**23, 2**20
@@ -92,6 +94,26 @@ class Predictor(ABC):
         Several threads may call this at once.
         """
 
+    @property
+    def terms(self) -> Terms | None:
+        """The expressions that turn a flat table of inputs into values, if it has them."""
+        return None
+
+    def without_row_labels(self) -> Predictor:
+        """Return the predictor as it is shipped, with numbers for the labels of single rows."""
+        return self
+
+    def exported_terms(self, target: str) -> Terms:
+        """Return the terms to write as ``target``, unless they need Python or give a row away."""
+        self.require_translation(target)
+        terms = self.without_row_labels()._written_out()
+        require_no_leak(terms, f"written as {target}")
+        return terms
+
+    def _written_out(self) -> Terms:
+        assert self.terms is not None
+        return self.terms
+
     def require_translation(self, target: str | None = None) -> None:
         """Refuse to save a predictor that is `untranslated`, or to write it as ``target``."""
         if self.untranslated is not None:
@@ -148,7 +170,8 @@ class Predictor(ABC):
 
     def _in_chunks(self, vectors: Array, design: Design) -> Iterator[Array]:
         for part in chunks(len(design), len(vectors) * self.n_outputs, PREDICTED_VALUES):
-            yield self._of_any_rows(design.take(part), vectors)
+            values = self._of_any_rows(design.take(part), vectors)
+            yield np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
     def _contrasted(self, table: Any, contrasts: Array, positions: Array, points: Array) -> Array:
         """Return the (rows, predicates of each, points) values of some rows of a table."""

@@ -12,7 +12,16 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Apply, Evaluation, Expression, Input, Lookup, PythonCall, walk
+from pmdepth.model.expressions import (
+    Apply,
+    Evaluation,
+    Expression,
+    Input,
+    Lookup,
+    Parameter,
+    PythonCall,
+    walk,
+)
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 
@@ -89,6 +98,7 @@ def _parts_with_coefficients(terms: Terms) -> Iterator[Expression]:
     for term in terms.terms:
         for root in (term.value, *(x.source for x in term.factors if not x.is_group)):
             yield from () if isinstance(root, str) else walk(root)
+    yield from walk(*terms.offsets) if terms.is_formula else ()
 
 
 def _inputs(parts: Sequence[Expression]) -> Iterator[str]:
@@ -104,7 +114,8 @@ def _inputs_of_long_waves(parts: Sequence[Expression], ends: Mapping[str, Array]
     for wave in dict.fromkeys(x for x in parts if isinstance(x, Apply)):
         inside = list(walk(wave)) if wave.function in ("sin", "cos") else []
         names = {x.name for x in inside if isinstance(x, Input)}
-        if len(names) == 1 and not any(isinstance(x, Lookup | PythonCall) for x in inside):
+        is_plain = not any(isinstance(x, Lookup | Parameter | PythonCall) for x in inside)
+        if len(names) == 1 and is_plain:
             (name,) = names
             if len(ends.get(name, ())):
                 with np.errstate(all="ignore"):

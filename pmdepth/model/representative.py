@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmdepth.core.arrays import Array
+from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.families import POLE_TIE
@@ -200,9 +201,19 @@ class Predictive:
             return False
         return abs(self.draws.weights @ np.sign(self._main(eta))) < 1 - POLE_TIE
 
-    def decisions(self, design: Design, costs: Array) -> Array:
-        """Return the position of each row's class of least expected cost; see `read_costs`."""
-        return (self.mean(design) @ costs).argmin(axis=1)
+    def decisions(self, design: Design, costs: Array, coerce: bool = False) -> Array:
+        """Return the position of each row's class of least expected cost; see `read_costs`.
+
+        A row on which some draw has no value is refused, or with ``coerce`` gets -1.
+        """
+        risks = self.mean(design) @ costs
+        if (undefined := np.isnan(risks[:, 0])).any() and not coerce:
+            raise ValueError(
+                "Some draws give the predictor no value on rows such as "
+                f'{listed(design.index[undefined][:3])}. Drop such rows, or pass errors="coerce" '
+                "to leave them blank."
+            )
+        return np.where(undefined, -1, risks.argmin(axis=1))
 
     def observations(self, eta: Array) -> list[Observations]:
         """Return the distribution of a new observation, or of the indicator of each class."""
@@ -240,7 +251,7 @@ class Predictive:
     def spread(self, eta: Array) -> Array:
         """Return the posterior standard deviation of each row's most uncertain output."""
         eta = self._main(eta)
-        eta = np.where(eta > -np.inf, eta, 0)  # Nothing is uncertain on a row without exposure.
+        eta = np.where(eta == -np.inf, 0, eta)  # Nothing is uncertain on a row without exposure.
         if self.model.family.unordered:  # A softmax ignores a shift that all classes share.
             eta = eta - eta.mean(axis=2, keepdims=True)
         deviations = eta - (self.draws.weights @ eta)[:, None]
@@ -249,5 +260,5 @@ class Predictive:
     def unfamiliar(self, design: Design, spread: Array) -> Array:
         """Mark the rows with a far input, or a predictor less certain than on any of the fit's."""
         assert self.draws.profile is not None
-        uncertain = spread > self.draws.profile.largest_spread * (1 + SPREAD_TIE)
+        uncertain = ~(spread <= self.draws.profile.largest_spread * (1 + SPREAD_TIE))
         return uncertain | outside_ranges(self.model, design, self.draws.ranges)

@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -39,6 +39,8 @@ class RowOptions:
     offset: Any = None
     new_groups: str = "error"
     errors: str = "raise"
+    #: The parameters of the model that will score. A curve may be undefined on a row under them.
+    vector: Array | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.errors not in ("raise", "coerce"):
@@ -70,14 +72,18 @@ def of_each_row(
     function: Callable[[Design], Array], coerce: bool, rows: Design | InputRows
 ) -> Array:
     """Return ``function(design)`` for rows in memory. With ``coerce``, some may be blank."""
-    function = partial(_with_blanks, function) if coerce else function
+    function = partial(_around_blanks, function) if coerce else function
     return function(rows) if isinstance(rows, Design) else np.concatenate(rows.in_blocks(function))
 
 
-def _with_blanks(function: Callable[[Design], Array], design: Design) -> Array:
+def _around_blanks(function: Callable[[Design], Array], design: Design) -> Array:
     """Apply a function, and give NaN or None to the rows that cannot be scored."""
-    result = function(design.with_blanks_as_zeros())
+    return with_blanks(function(design.with_blanks_as_zeros()), design.blank)
+
+
+def with_blanks(result: Array, blank: Array) -> Array:
+    """Return numbers or labels in a type that has a blank, and with it on some rows."""
     kind = result.dtype.kind
     result = result.astype(float if kind in "iuf" else result.dtype if kind in "Mm" else object)
-    result[design.blank] = None
+    result[blank] = None
     return result

@@ -16,12 +16,15 @@ from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.core.layout import Layout
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.earlier import migrated
 from pmdepth.model.families import Family
+from pmdepth.model.formulas import FormulaPredictor
 from pmdepth.model.linear_predictor import LinearPredictor
+from pmdepth.model.predictor import Predictor
 from pmdepth.model.representative import Part, RepresentativeDraws, RowProfile
 from pmdepth.model.saved_terms import (
     decode_classes,
@@ -150,20 +153,17 @@ def _checked_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def encode_model(model: Scorer, draws: RepresentativeDraws | None) -> dict[str, Any]:
-    """Return the fields that hold a linear model and its draws."""
+    """Return the fields that hold a model and its draws."""
     fields, others = _encode_scorer(model), {} if draws is None else draws.parameters
     fields["parameters"] = [{"name": name, **_encode_scorer(x)} for name, x in others.items()]
     return fields | ({"draws": None} if draws is None else _encode_draws(draws))
 
 
 def _encode_scorer(scorer: Scorer) -> dict[str, Any]:
-    model = scorer.linear.without_row_labels()
-    names, columns, layout = model.coefficients, model.columns, model.columns.layout
-    terms = zip(names.labels, scorer.vector, layout.columns, layout.loadings, strict=True)
-    further = [
-        {"columns": x.columns.tolist(), "loadings": (x.loadings + 0.0).tolist()}
-        for x in layout.further
-    ]
+    model = scorer.predictor.without_row_labels()
+    names, is_linear = model.coefficients, isinstance(model, LinearPredictor)
+    each = zip(names.labels, scorer.vector.tolist(), strict=True)
+    values = [{"label": label, "value": value} for label, value in each]
     classes, class_type = (None, None) if model.classes is None else encode_classes(model.classes)
     return {
         "family": model.family.name,
@@ -172,32 +172,61 @@ def _encode_scorer(scorer: Scorer) -> dict[str, Any]:
         "temperature": scorer.temperature,
         "classes": classes,
         "class_type": class_type,
+        "linear": is_linear,
+        "coefficients": values,
+        **(_encode_design(model, values) if isinstance(model, LinearPredictor) else {}),
+        "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
+        **({"formulas": dict(names.formulas)} if names.formulas else {}),
+        "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
+        **({"terms": None} if model.terms is None else encode_terms(model.terms)),
+    }
+
+
+def _encode_design(model: LinearPredictor, values: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the fields that only a linear model has, and the coefficients with their columns."""
+    columns, layout, first = model.columns, model.columns.layout, model.columns.constant
+    further = [
+        {"columns": x.columns.tolist(), "loadings": (x.loadings + 0.0).tolist()}
+        for x in layout.further
+    ]
+    placed = zip(values, layout.columns.tolist(), (layout.loadings + 0.0).tolist(), strict=True)
+    return {
         "columns": list(columns.names),
         "match_by_name": bool(columns.by_name),
         "column_dims": list(columns.dims),
         "offset": columns.offset,
         "offset_columns": list(columns.offset_names),
         "coefficients": [
-            {
-                "label": label,
-                "value": float(value),
-                "column": int(column) - columns.constant if column >= columns.constant else None,
-                "loadings": (loadings + 0.0).tolist(),
-            }
-            for label, value, column, loadings in terms
+            own | {"column": column - first if column >= first else None, "loadings": loadings}
+            for own, column, loadings in placed
         ],
         **({"further": further} if further else {}),
-        "variables": [{"name": name, "dims": dims} for name, dims in names.dims.items()],
-        **({"formulas": dict(names.formulas)} if names.formulas else {}),
-        "coords": {dim: plain_labels(index) for dim, index in names.coords.items()},
         "kept_terms": None if model.kept_terms is None else list(model.kept_terms),
-        "dropped_columns": [at - columns.constant for at in model.dropped],
-        **({"terms": None} if model.terms is None else encode_terms(model.terms)),
+        "dropped_columns": [at - first for at in model.dropped],
     }
 
 
 def decode_scorer(content: dict[str, Any]) -> Scorer:
     """Read the coefficients and the terms that `encode_model` wrote."""
+    names = Coefficients(
+        {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
+        {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
+        content.get("formulas", {}),
+    )
+    family = Family.named(content["family"], content["link"])
+    classes = content["classes"] and decode_classes(content["classes"], content["class_type"])
+    vector = np.array([term["value"] for term in content["coefficients"]], dtype=float)
+    predictor: Predictor
+    if content["linear"]:
+        predictor = _decode_design(content, names, family, classes)
+    else:
+        predictor = FormulaPredictor(names, family, classes, decode_terms(content, 0), vector)
+    return Scorer(predictor, vector, content["threshold"], content["temperature"])
+
+
+def _decode_design(
+    content: dict[str, Any], names: Coefficients, family: Family, classes: Array | None
+) -> LinearPredictor:
     terms = content["coefficients"]
     constant = any(term["column"] is None for term in terms)
     layout = Layout(
@@ -217,25 +246,11 @@ def decode_scorer(content: dict[str, Any]) -> Scorer:
         tuple(content["offset_columns"]),
         tuple(content["column_dims"]),
     )
-    names = Coefficients(
-        {variable["name"]: tuple(variable["dims"]) for variable in content["variables"]},
-        {dim: pd.Index(values, name=dim) for dim, values in content["coords"].items()},
-        content.get("formulas", {}),
-    )
-    predictor = LinearPredictor(
-        names,
-        Family.named(content["family"], content["link"]),
-        content["classes"] and decode_classes(content["classes"], content["class_type"]),
-        columns,
-    )
+    predictor = LinearPredictor(names, family, classes, columns)
     if content["terms"] is not None:
         predictor = predictor.translated(decode_terms(content, columns.width))
     kept = None if content["kept_terms"] is None else tuple(content["kept_terms"])
-    predictor = predictor.keeping(
-        kept, tuple(int(x) + constant for x in content["dropped_columns"])
-    )
-    vector = np.array([term["value"] for term in terms], dtype=float)
-    return Scorer(predictor, vector, content["threshold"], content["temperature"])
+    return predictor.keeping(kept, tuple(int(x) + constant for x in content["dropped_columns"]))
 
 
 def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,9 @@ from pmdepth.model.expressions import (
     Factor,
     Input,
     Lookup,
+    Parameter,
     Polynomial,
+    walk,
 )
 from pmdepth.model.table import ON_DESIGN
 from pmdepth.model.terms import Held, Term, Terms
@@ -93,21 +96,26 @@ def _decode_label(label: Any) -> Any:
 def require_no_leak(terms: Terms, action: str) -> None:
     """Refuse to ship terms that would give a training row away. ``action`` follows "cannot be"."""
     if terms.leak is not None:
+        other = "" if terms.is_formula else f" Or ship another form: {ON_DESIGN}"
         raise ValueError(
             f"This model cannot be {action} without giving training rows away, because "
-            f"{terms.leak}, and fit again. Or ship another form: {ON_DESIGN}"
+            f"{terms.leak}, and fit again.{other}"
         )
 
 
 def encode_terms(terms: Terms) -> dict[str, Any]:
     """Return the file's fields. A factor comes after those that its own source looks up."""
-    require_no_leak(terms, "saved with its terms")
+    require_no_leak(terms, "saved" if terms.is_formula else "saved with its terms")
     factors = sorted(terms.factors, key=lambda x: getattr(x.source, "nesting", 0))
-    places = {factor: at for at, factor in enumerate(factors)}
+    places: dict[Any, int] = {factor: at for at, factor in enumerate(factors)}
     held = [
         {"name": x.name, "column": x.column, "value": _encode(x.shipped, places)}
         for x in terms.held
     ]
+    shared = []
+    for part in _shared_parts(terms.offsets):
+        shared.append(_encode(part, places))
+        places[part] = len(shared) - 1
     return {
         "inputs": list(terms.inputs),
         "matrices": {name: list(columns) for name, columns in terms.matrices.items()},
@@ -136,8 +144,16 @@ def encode_terms(terms: Terms) -> dict[str, Any]:
             }
             for term in terms.terms
         ],
+        **({"shared_parts": shared} if shared else {}),
         "offset_terms": [_encode(offset, places) for offset in terms.offsets],
     }
+
+
+def _shared_parts(formulas: Sequence[Expression]) -> list[Expression]:
+    """Return the operations on parameters that are used more than once, inner ones first."""
+    uses = Counter([*formulas, *(x for part in walk(*formulas) for x in part.children)])
+    shared = (x for x, count in uses.items() if count > 1 and x.has_parameters)
+    return sorted((x for x in shared if isinstance(x, Apply)), key=lambda x: x.nesting)
 
 
 def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
@@ -159,9 +175,12 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
     )
     if any(term.columns.min() < 0 or term.columns.max() >= width for term in terms):
         raise ValueError("a term has a column that the design lacks")
+    shared: list[Expression] = []
+    for part in content.get("shared_parts", ()):
+        shared.append(_decode(part, factors, shared))
     return Terms(
         terms,
-        tuple(_decode(offset, factors) for offset in content["offset_terms"]),
+        tuple(_decode(offset, factors, shared) for offset in content["offset_terms"]),
         width,
         {name: tuple(columns) for name, columns in content["matrices"].items()},
         content["matrix_dims"],
@@ -173,7 +192,14 @@ def decode_terms(content: Mapping[str, Any], width: int) -> Terms:
     )
 
 
-def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
+def _encode(expression: Expression, places: Mapping[Any, int]) -> Any:
+    """``places`` has the position in the file of each factor, and of each shared part."""
+    if expression in places:
+        return {"part": places[expression]}
+    if isinstance(expression, Parameter):
+        positions, factor = expression.positions.tolist(), expression.factor
+        by_level = factor and {"factor": places[factor], "positions": positions}
+        return {"parameter": by_level or positions}
     if isinstance(expression, Constant):
         value = float(expression.value)
         return value if np.isfinite(value) else {"constant": str(value)}
@@ -192,7 +218,9 @@ def _encode(expression: Expression, places: Mapping[Factor, int]) -> Any:
     return {"polynomial": {"argument": _encode(expression.argument, places), **table}}
 
 
-def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expression:
+def _decode(
+    content: Any, factors: Sequence[Factor], shared: Sequence[Expression] = (), nesting: int = 1
+) -> Expression:
     if nesting > MAX_NESTING:
         raise ValueError(f"an expression is nested more than {MAX_NESTING} deep")
     if isinstance(content, int | float):
@@ -204,15 +232,22 @@ def _decode(content: Any, factors: Sequence[Factor], nesting: int = 1) -> Expres
         return Constant(float(parts))
     if kind == "input":
         return Input(str(parts))
+    if kind == "part":
+        return shared[int(parts)]
+    if kind == "parameter" and isinstance(parts, dict):
+        factor = factors[int(parts["factor"])]
+        return Parameter(_numbers(parts["positions"], len(factor.levels), 1).astype(int), factor)
+    if kind == "parameter":
+        return Parameter(np.array(int(parts)))
     if kind == "lookup":
         factor = factors[int(parts["factor"])]
         values = _numbers(parts["values"], len(factor.levels), 1)
         return Lookup(factor, values, float(parts.get("otherwise", np.nan)))
     if kind == "polynomial":
         starts = _numbers(parts["starts"], len(parts["coefficients"]), 1)
-        argument = _decode(parts["argument"], factors, nesting + 1)
+        argument = _decode(parts["argument"], factors, shared, nesting + 1)
         return Polynomial(argument, starts, _numbers(parts["coefficients"], len(starts), 2))
-    return Apply(kind, tuple(_decode(part, factors, nesting + 1) for part in parts))
+    return Apply(kind, tuple(_decode(part, factors, shared, nesting + 1) for part in parts))
 
 
 def _numbers(values: Any, length: int, ndim: int) -> Array:

@@ -70,8 +70,7 @@ class Scorer:
 
     @property
     def terms(self) -> Terms | None:
-        """The terms of a linear predictor that has them; otherwise None."""
-        return self.linear.terms if self.is_linear else None
+        return self.predictor.terms
 
     @property
     def dropped(self) -> tuple[int, ...]:

@@ -53,6 +53,8 @@ class Scoring:
         """Return the rows to score, and whether some of them may be blank."""
         if X is None:
             raise ValueError("Pass the rows X. A loaded model keeps none of its own.")
+        if not self.scorer.is_linear:
+            options = replace(options, vector=self.scorer.vector)
         return predictor.read(X, options), options.coerce
 
     def score(self, X: Any, options: RowOptions, function: Callable[..., Array]) -> Array:

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.columns import Columns
+from pmdepth.model.coefficients import Coefficients
+from pmdepth.model.columns import Columns, RowLabels
 from pmdepth.model.expressions import (
     Apply,
     Constant,
@@ -21,6 +22,7 @@ from pmdepth.model.expressions import (
     Factor,
     Input,
     Lookup,
+    Parameter,
     Polynomial,
     PythonCall,
     walk,
@@ -100,7 +102,7 @@ class Terms:
 
     #: The constant column is a term too, whose value is 1.
     terms: tuple[Term, ...]
-    #: The offset of each output.
+    #: The offset of each output. A model that is not linear has no terms, and its formulas here.
     offsets: tuple[Expression, ...]
     #: The number of design columns, with the constant one, which is column 0.
     width: int
@@ -131,9 +133,20 @@ class Terms:
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
-        """Every factor that a term or a lookup uses."""
-        looked_up = (x.factor for x in self._parts() if isinstance(x, Lookup))
+        """Every factor that a term, a lookup or a parameter uses."""
+        by_level = (x for x in self._parts() if isinstance(x, Lookup | Parameter))
+        looked_up = (x.factor for x in by_level if x.factor is not None)
         return tuple(dict.fromkeys([*(x for term in self.terms for x in term.factors), *looked_up]))
+
+    @cached_property
+    def is_formula(self) -> bool:
+        """Whether the offsets hold the parameters, as those of a model that is not linear do."""
+        return any(x.has_parameters for x in self.offsets)
+
+    @cached_property
+    def n_parts(self) -> int:
+        """The number of distinct expressions."""
+        return sum(1 for _ in self._parts())
 
     @cached_property
     def compared_factors(self) -> set[Factor]:
@@ -153,6 +166,8 @@ class Terms:
 
         An input that is only added to an offset is exempt, since log(exposure) may be -inf.
         """
+        if self.is_formula:
+            return self.numbers
         added = [y for x in self.offsets for y in _summands(x)]
         return replace(self, offsets=tuple(x for x in added if not isinstance(x, Input))).numbers
 
@@ -234,8 +249,15 @@ class Terms:
         fixed = tuple(name for name in self.fixed if name not in unused)
         return replace(own, fixed=fixed, held=tuple(x for x in self.held if x.name not in unused))
 
+    def without_labels(self, labels: RowLabels, names: Coefficients) -> Self:
+        """Withhold from the factors the labels of single training rows."""
+        each = ((x, labels.withheld(x, names)) for x in self.factors)
+        return self.with_factors({old: new for old, new in each if new is not old})
+
     def with_factors(self, new: Mapping[Factor, Factor]) -> Self:
         """Replace some factors by others that have as many levels."""
+        if not new:
+            return self
         done, changed = dict(new), dict[Expression, Expression]()
 
         def of_factor(x: Factor) -> Factor:
@@ -244,7 +266,7 @@ class Terms:
             return done[x]
 
         def of_value(x: Expression) -> Expression:
-            if x not in changed and isinstance(x, Lookup):
+            if x not in changed and isinstance(x, Lookup | Parameter) and x.factor is not None:
                 changed[x] = replace(x, factor=of_factor(x.factor))
             elif x not in changed and isinstance(x, Apply):
                 changed[x] = Apply(x.function, tuple(map(of_value, x.arguments)))
@@ -311,9 +333,8 @@ class Terms:
     def _parts(self) -> Iterator[Expression]:
         """Yield every expression in the terms, their factors and the offsets, nested ones too."""
         sources = (factor.source for term in self.terms for factor in term.factors)
-        for root in (*(term.value for term in self.terms), *sources, *self.offsets):
-            if not isinstance(root, str):
-                yield from walk(root)
+        roots = (*(term.value for term in self.terms), *sources, *self.offsets)
+        return walk(*(x for x in roots if not isinstance(x, str)))
 
 
 def averages_groups(new_groups: str) -> bool:

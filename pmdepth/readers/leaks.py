@@ -27,6 +27,7 @@ from pmdepth.model.expressions import (
     Factor,
     Input,
     Lookup,
+    Parameter,
     Polynomial,
     walk,
 )
@@ -159,7 +160,8 @@ def with_leaks_marked(
         replace(term, leak=f"the term {term.name!r} {reason}") if reason else term
         for term, reason in zip(terms.terms, of_terms, strict=True)
     )
-    of_offsets = f"the intercept or offset {of_offsets}" if of_offsets else terms.offset_leak
+    what = "the predictor" if terms.is_formula else "the intercept or offset"
+    of_offsets = f"{what} {of_offsets}" if of_offsets else terms.offset_leak
     return replace(terms, terms=tuple(marked), offset_leak=of_offsets, held=tuple(held))
 
 
@@ -251,7 +253,9 @@ class _TrainingRows:
     def _with_effects(self) -> set[Factor]:
         """The factors that give nearly every level a coefficient of its own."""
         each = ((x, len(np.unique(x.columns))) for x in self._terms.terms)
-        return {y for x, count in each if 2 * count > x.columns.size for y in x.factors}
+        found = {y for x, count in each if 2 * count > x.columns.size for y in x.factors}
+        parameters = (x for x in walk(*self._terms.offsets) if isinstance(x, Parameter))
+        return found | {x.factor for x in parameters if x.factor is not None}
 
     def _evaluation(self) -> Evaluation:
         return Evaluation(self._rows.columns, {x: y for x, (_, y) in self._rows.codes.items()})
@@ -344,7 +348,7 @@ class _TrainingRows:
         digits = {x: _digits(x) for x in _sizes(node) if x and _digits(x) > ROUND_DIGITS}
         if not is_basis and not digits:
             return None
-        arguments = [self._values(x) for x in node.children if _inputs(x)]
+        arguments = [self._values(x) for x in node.children if _inputs(x) and not x.has_parameters]
         if is_basis:
             return _FEW_ROWS if any(x.is_dominated for x in arguments) else None
         columns = [self._column(x) for x in names]

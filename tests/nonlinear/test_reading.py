@@ -92,9 +92,11 @@ def test_the_map_holds_the_scales_of_priors_and_nothing_else(name, held):
 def test_other_data_are_used_or_refused():
     case = CASES["standardised"]()
     fit, new = case.fit(), {"x": NEW["x"], "top": 5.0}
-    for rows in (new, pd.DataFrame(new)):
-        assert_allclose(fit.predict(rows), case.at(fit.coef, new))
-    with pytest.raises(ValueError, match="one number for all rows"):
+    assert_allclose(fit.predict(new), case.at(fit.coef, new))
+    unchanged = new | {"top": 2.0}
+    for rows in (unchanged, pd.DataFrame(unchanged)):
+        assert_allclose(fit.predict(rows), case.at(fit.coef, unchanged))
+    with pytest.raises(ValueError, match="'top'"):
         fit.predict(pd.DataFrame(new).assign(top=[1.0, 2, 3]))
 
 
@@ -104,7 +106,7 @@ def test_a_row_without_a_value_is_refused_or_blank(bad):
     fit, rows = case.fit(), pd.DataFrame({"g": [1, 2, 3], "x": 1.0}, index=[7, 8, 9])
     expected = fit.predict(rows) * [1, np.nan, 1]
     rows.loc[8, list(bad)] = list(bad.values())
-    with pytest.raises(ValueError, match=r"'g' holds|NaN"):
+    with pytest.raises(ValueError, match=r"unseen group|NaN"):
         fit.predict(rows)
     assert_allclose(fit.predict(rows, errors="coerce"), expected)
     assert pmd.depth(fit, rows, errors="coerce") == pmd.depth(fit, rows.drop(8))

@@ -19,6 +19,7 @@ from pmdepth.model.checks import as_numbers, require_finite
 from pmdepth.model.designs import Design
 from pmdepth.model.table import MISSING_CURE, compact
 from pmdepth.readers.bambi.backend import trace_name
+from pmdepth.readers.bambi.hsgp import Waves
 from pmdepth.readers.model_data import Cloudpickled
 
 
@@ -121,7 +122,7 @@ class FormulaFactor(Cloudpickled):
             ) from error
         if isinstance(values, CategoricalBox):
             return values.data
-        return values.x if self.call.callee == "offset" else values
+        return values.x if getattr(self.call, "callee", None) == "offset" else values
 
 
 class FormulaTerm(NamedTuple):
@@ -132,11 +133,31 @@ class FormulaTerm(NamedTuple):
     #: The name of its coefficients in the trace; None for an offset, which has none.
     variable: str | None
     factors: tuple[FormulaFactor, ...]
+    #: The basis of ``hsgp()``. The factors are then its inputs, followed by any ``by``.
+    waves: Waves | None = None
 
     @classmethod
     def of(cls, term: Any, data: pd.DataFrame) -> FormulaTerm:
         factors = tuple(FormulaFactor.of(x, data, groups) for x, groups in _components(term))
+        if _is_hsgp(term):
+            arguments = _hsgp_arguments(factors[0], term.by_levels)
+            return cls(term.name, f"{trace_name(term)}_weights", arguments, Waves.of(term))
         return cls(term.name, None if term.kind == "offset" else trace_name(term), factors)
+
+
+def _is_hsgp(term: Any) -> bool:
+    return hasattr(term, "hsgp_attributes")
+
+
+def _hsgp_arguments(whole: FormulaFactor, levels: Any) -> tuple[FormulaFactor, ...]:
+    def factor(node: Any, *categories: Any) -> FormulaFactor:
+        call = None if isinstance(node, LazyVariable) else node
+        return FormulaFactor(str(node), call, whole.namespace, *categories)
+
+    inputs = tuple(map(factor, whole.call.args))
+    if levels is None:
+        return inputs
+    return *inputs, factor(whole.call.kwargs["by"], pd.Index(levels), np.eye(len(levels)))
 
 
 def _components(term: Any) -> list[tuple[Any, bool]]:
@@ -164,7 +185,8 @@ class Formula:
     @classmethod
     def of(cls, parameter: Any, constant: bool, outputs: int) -> tuple[Formula, Design]:
         """Copy the terms of one of Bambi's parameters, and the design of its training rows."""
-        kinds = (parameter.common_terms, parameter.group_specific_terms, parameter.offset_terms)
+        fixed = parameter.common_terms | parameter.hsgp_terms
+        kinds = (fixed, parameter.group_specific_terms, parameter.offset_terms)
         terms, data = [term for kind in kinds for term in kind.values()], parameter.design.data
         index = data.index.copy(deep=True)
         common, by_group, offsets = ([_columns(x, index) for x in kind.values()] for kind in kinds)
@@ -183,6 +205,9 @@ class Formula:
 def _columns(term: Any, index: pd.Index) -> Matrix:
     """Copy the columns that Bambi made for a term. In ``x|group``, the group varies fastest."""
     by_group = hasattr(term, "group_index")
+    if _is_hsgp(term):
+        require_finite(term.data, repr(term.name), [("row", index)], MISSING_CURE)
+        return Waves.of(term).columns(term)
     columns = np.array(term.predictor if by_group else term.data, float).reshape(len(index), -1)
     # An offset may be minus infinity, at an exposure of 0.
     checked = np.where(np.isneginf(columns), 0, columns) if term.kind == "offset" else columns

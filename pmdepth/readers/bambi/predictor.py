@@ -174,7 +174,7 @@ class FormulaModel(Cloudpickled):
         draw = self.mean.completed(self.backend, self.names.unpack(vector))
         draw = draw.expand_dims(chain=[0], draw=[0]).copy(deep=True)
         try:
-            theirs = self.parameter.predict(SimpleNamespace(posterior=draw))
+            theirs = self.parameter.predict(SimpleNamespace(posterior=draw), hsgp_dict={})
         except (ValueError, KeyError, IndexError) as error:
             return f"fails on it ({error})"
         agrees = self.mean.follows(vector, theirs.isel(chain=0, draw=0))

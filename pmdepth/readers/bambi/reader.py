@@ -14,7 +14,6 @@ from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
 from pmdepth.model.columns import Columns
 from pmdepth.model.families import Family
 from pmdepth.model.linear_predictor import LinearPredictor
-from pmdepth.model.registry import GENERIC
 from pmdepth.model.table import copied_columns
 from pmdepth.readers.bambi.backend import (
     INTERFACE_ATTR,
@@ -107,14 +106,6 @@ def _require_supported(
         raise ValueError(
             f"The model's only response is {trace_name(term)!r}; got observed={observed!r}. Leave "
             "observed= out."
-        )
-    if parameter.hsgp_terms:
-        raise ValueError(
-            f"The Gaussian process {listed(parameter.hsgp_terms)} is not supported. A spline, such "
-            "as bs(x, df=8), is. For the median of the fitted values alone, call "
-            "pmd.median(model.predict(idata, inplace=False), "
-            f"np.eye({len(parameter.design.data)}), coef={trace_name(parameter)!r}, "
-            f"family={GENERIC!r})."
         )
     if parameter.offset_terms and response.family.unordered:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Translate a formula into `Terms`, which score rows without Bambi or formulae."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -26,6 +26,7 @@ from pmdepth.model.terms import Term, Terms
 from pmdepth.readers.agreement import require_same_design, same_values
 from pmdepth.readers.bambi.call_expressions import CallTranslator
 from pmdepth.readers.bambi.formula import Formula, FormulaFactor, FormulaTerm, data_names
+from pmdepth.readers.bambi.hsgp import Waves
 from pmdepth.readers.leaks import with_leaks_marked
 
 #: Some adjacent design columns: the terms that fill them, and how many columns there are.
@@ -77,8 +78,24 @@ class _Translator:
 
     def block(self, term: FormulaTerm) -> Block:
         """Return the product of a term's factors, in which the last one varies fastest."""
+        if term.waves is not None:
+            return self._waves(term.waves, term.factors)
         one: Block = [Term("", Constant(1.0), np.array(0))], 1
         return reduce(_product, map(self._block, term.factors), one)
+
+    def _waves(self, waves: Waves, parts: Sequence[FormulaFactor]) -> Block:
+        """Return a term for each wave of each level, which is zero on the other levels."""
+        inputs = [x for part in parts if part.levels is None for x in self._numbers(part)]
+        by, count = (
+            tuple(self._factor(x) for x in parts if x.levels is not None),
+            len(waves.heights),
+        )
+        terms = []
+        for level, marks in enumerate(np.eye(count)):
+            for at, value in enumerate(waves.of_level(level, inputs)):
+                columns = np.full((count,) * len(by), at * count + level)
+                terms.append(Term("", value, columns, by, marks if by else None))
+        return terms, len(terms)
 
     def _block(self, part: FormulaFactor) -> Block:
         """Return the terms of one factor: one if each level fills one column, else one a column."""

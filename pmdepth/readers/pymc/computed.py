@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.checks import as_numbers, coerced
-from pmdepth.model.computed import ComputedPredictor
+from pmdepth.model.computed import SATURATED_PREDICTOR, ComputedPredictor
 from pmdepth.model.labels import align_together
 from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import as_table, given_names
@@ -31,9 +31,6 @@ from pmdepth.readers.pymc.graphs import (
     value_of,
 )
 from pmdepth.readers.pymc.source import TrainingData
-
-#: A predictor beyond this gives a probability of 0 or 1, or a mean of 0, under any link.
-SATURATED_PREDICTOR = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +56,8 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
         return tuple([x for x in arrays if x in self.row_axes] or arrays)
 
     @property
-    def untranslated(self) -> str:
-        return "its predictor is not linear in its parameters"
+    def untranslated(self) -> str | None:
+        return self.closed or "its rows depend on each other"
 
     def compute(self, given: Any, vectors: Array) -> Array:
         values = self._evaluate(given | self._variables(vectors))[0].astype(float, copy=False)
@@ -138,7 +135,7 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
         if not (self.family.classifies or self.family.link_function.multiplicative):
             return values
         most = SATURATED_PREDICTOR if self.family.classifies else np.inf
-        return np.nan_to_num(values, nan=np.nan, posinf=most, neginf=-SATURATED_PREDICTOR)
+        return values.clip(-SATURATED_PREDICTOR, most)
 
     def _by_name(self, X: Any) -> dict[str, Any]:
         """Split new rows among the `pm.Data`, and give each the number of axes that it had."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,25 @@ from pmdepth.readers.agreement import implied_mean, reproduces_mean
 from pmdepth.readers.model_data import Cloudpickled
 from pmdepth.readers.pymc.batch import Frozen, freeze_statistics
 from pmdepth.readers.pymc.density import Density
-from pmdepth.readers.pymc.graphs import Evaluate, evaluator
+from pmdepth.readers.pymc.graphs import Evaluate, Node, evaluator
 from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.linear import InputRoles, LinearGraph, placeholder_name
 from pmdepth.readers.pymc.matrix import DesignReader
 from pmdepth.readers.pymc.source import TrainingData
+
+
+class PredictorGraph(NamedTuple):
+    """A predictor's graph with its model and its data, as a translation needs them."""
+
+    predictor: Node
+    #: The same, with the statistics of the rows fixed.
+    frozen: Frozen
+    #: The graphs of those coefficients that are inputs of the predictor's.
+    coefficients: tuple[Node, ...]
+    model: Any
+    likelihood: Likelihood
+    data: TrainingData
+    row_shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +93,12 @@ class GraphDesigns(Cloudpickled):
     def mean(self) -> Evaluate:
         """A function that evaluates the likelihood's mean from the data and the free variables."""
         return evaluator([self.likelihood.mean])
+
+    @property
+    def graph(self) -> PredictorGraph:
+        own = self.linear.predictor, self.frozen, tuple(self.linear.coefficients.values())
+        model, shape = self.density.model, self.roles.row_shape
+        return PredictorGraph(*own, model, self.likelihood, self.data, shape)
 
     @cached_property
     def frozen(self) -> Frozen:

@@ -81,11 +81,11 @@ class GraphRows(Cloudpickled):
     @cached_property
     def fixed(self) -> tuple[str, ...]:
         """The other data that a prediction depends on."""
-        return fixed_names(self.model, self.names)
+        return fixed_names(self.model.graph, self.names)
 
     @cached_property
     def _fixed_columns(self) -> list[FixedColumn]:
-        return list(fixed_columns(self.model, self.names))
+        return list(fixed_columns(self.model.graph, self.names))
 
     def without_unchanged(self, X: Any) -> Any:
         whole = (x for x in self.fixed if may_be_whole(X, x))

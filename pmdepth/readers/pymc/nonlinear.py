@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,13 @@ from pmdepth.readers.pymc.coefficients import (
 )
 from pmdepth.readers.pymc.computed import GraphPredictor
 from pmdepth.readers.pymc.density import _in_double_precision
+from pmdepth.readers.pymc.designs import PredictorGraph
 from pmdepth.readers.pymc.graphs import SHAPE_ERRORS, Node, input_names, substituted, value_of
 from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.linear import InputRoles
 from pmdepth.readers.pymc.links import behind_link
 from pmdepth.readers.pymc.source import Source, variable_draws
+from pmdepth.readers.pymc.translated import TranslatedGraph
 from pmdepth.readers.traces import flatten, size_of
 
 
@@ -59,7 +61,8 @@ def read_graph(
     if shared := own_shape[: len(own_shape) - family.several_outputs] != shape:
         graph = pt.broadcast_to(graph, (*shape, *own_shape[-1:] * family.several_outputs))
     written, constants = _in_double_precision(graph), dict[str, Array]()
-    graph = freeze_statistics([written], data, {x: values[x] for x in used}).outputs[0]
+    frozen = freeze_statistics([written], data, {x: values[x] for x in used})
+    graph = frozen.outputs[0]
     with suppress(*SHAPE_ERRORS):
         graph, constants = _with_rows_as_inputs(graph, shape)
     given = {**data.values, **constants}
@@ -82,7 +85,13 @@ def read_graph(
     )
     dims = likelihood.dims
     index: pd.Index | None = data.coords.get(dims[0]) if len(dims) == 1 else None
-    return ModelData(draws, predictor, predictor.sample_of(given, index, flat))
+    design = predictor.sample_of(given, index, flat)
+    if predictor.by_row and predictor.closed is None:
+        whole = PredictorGraph(written, frozen, (), model, likelihood, data, shape)
+        own = {x.name: getattr(predictor, x.name) for x in fields(predictor)}
+        checks = flat[[0, len(flat) // 2, -1]]
+        predictor = TranslatedGraph(**own, source=whole, training=design, check_draws=checks)
+    return ModelData(draws, predictor, design)
 
 
 def _with_rows_as_inputs(graph: Node, shape: tuple[int, ...]) -> tuple[Node, dict[str, Array]]:

@@ -56,6 +56,8 @@ def backend_draws(model, n_draws=80):
         effect = name.removesuffix("_offset")
         (scale,) = [x for x in draws if x in (f"{effect}_sigma", f"{effect}_spread")]
         draws[effect] = draws[name] * draws[scale]
+    for name in [name for name in draws if name.endswith("_weights_raw")]:
+        draws[name.removesuffix("_raw")] = draws[name] / 2
     return draws
 
 

@@ -141,26 +141,6 @@ def test_the_call_that_a_refusal_gives_works(predictor, cause):
     np.testing.assert_array_equal(advised.vector, fit.vector)
 
 
-def test_the_call_for_a_gaussian_process_works(monkeypatch):
-    def without_drop_first(self, *arguments, drop_first=False, **options):
-        return build(self, *arguments, **options)
-
-    # Bambi 0.21 passes an argument that PyMC 6.5 no longer takes.
-    build = pm.gp.HSGP.__init__
-    monkeypatch.setattr(pm.gp.HSGP, "__init__", without_drop_first)
-    model = bmb.Model("y ~ z + hsgp(x, m=5, c=2)", TRAIN)
-    trace = models.trace_of(model)
-    weights = "hsgp(x, m=5, c=2)_weights"
-    trace["posterior"][weights] = trace["posterior"][f"{weights}_raw"] / 2
-    with pytest.raises(ValueError, match="Gaussian process") as refusal:
-        pmd.median(trace, model=model)
-    call = re.search(r"pmd\.median\(.*\)", str(refusal.value))[0]
-    fit = eval(call, {"pmd": pmd, "np": np, "idata": trace, "model": model})
-    means = their_mean(model, trace, None)
-    sides = [(means >= fit.predict() - 1e-9).mean(0), (means <= fit.predict() + 1e-9).mean(0)]
-    assert fit.depth == pytest.approx(np.min(sides))
-
-
 @pytest.mark.parametrize("link", ["logit", "cloglog"])
 def test_a_stopping_ratio_model_gives_its_linear_predictor(link):
     model, _, fit = fitted("grade ~ z + c", family="sratio", link=link)

@@ -190,7 +190,6 @@ def test_the_trace_of_another_model_is_refused():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ hsgp(x, m=5, c=2)", {}, "Gaussian process.*spline"),
         ("kind ~ x + offset(z)", {"family": "categorical"}, "belongs to no class"),
     ],
 )

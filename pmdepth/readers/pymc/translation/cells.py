@@ -37,7 +37,7 @@ class Choice:
     weights: Array
 
 
-#: A value that involves no coefficient.
+#: A number or an expression. In a linear predictor it involves no coefficient.
 Known: TypeAlias = float | Expression
 
 #: What multiplies each coefficient, by its position or its `Choice`. The offset's key is None.
@@ -48,6 +48,15 @@ Cell: TypeAlias = Known | Linear
 def parts(cell: Cell) -> Linear:
     """Return what multiplies each coefficient in a cell, and its offset under None."""
     return cell if isinstance(cell, dict) else {None: cell}
+
+
+def as_expression(value: Known) -> Expression:
+    return Constant(value) if isinstance(value, float) else value
+
+
+def has_parameters(cell: Cell) -> bool:
+    """Whether a cell is a formula of the parameters, as those of a curve are."""
+    return not isinstance(cell, float | dict) and cell.has_parameters
 
 
 def inputs_of(cell: Cell) -> list[Input]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,9 @@ from pmdepth.readers.pymc.translation.cells import (
     Cell,
     Choice,
     UnsupportedError,
+    call,
     elementwise,
+    has_parameters,
     is_number,
     parts,
     require_small,
@@ -223,6 +225,8 @@ def _rearranged(step: Any, array: Symbolic, others: list[Any]) -> list[Any]:
         axis = _not_of_rows(array, op.axis or 0)
         require_small(array.size() * array.cells.shape[axis] // 2)
         return [Symbolic(np.frompyfunc(function, 2, 1).accumulate(array.cells, axis), array.row)]
+    if name in ("Softmax", "LogSoftmax"):
+        return [_softmax(array, op.axis, name == "LogSoftmax")]
     if name == "Split":
         axis = _not_of_rows(array, int(op.axis if hasattr(op, "axis") else others[0]))
         pieces = np.split(array.cells, np.cumsum(_lengths(others[-1:]))[:-1], axis)
@@ -232,6 +236,20 @@ def _rearranged(step: Any, array: Symbolic, others: list[Any]) -> list[Any]:
     if name == "ExtractDiag" and array.row is None:
         return [Symbolic(array.cells.diagonal(op.offset, op.axis1, op.axis2))]
     raise UnsupportedError(f"uses the operation {name}, which has no translation")
+
+
+def _softmax(array: Symbolic, axis: Any, logarithm: bool) -> Symbolic:
+    every = range(array.cells.ndim)
+    axes = [every[at] for at in (every if axis is None else np.atleast_1d(axis))]
+    kept = iter(every)
+    order = ["x" if at in axes else next(kept) for at in every]
+    largest = _reduced(lambda cells: reduce(partial(call, "maximum"), cells), array, axes)
+    shifted = _mapped(partial(call, "subtract"), array, largest.transposed(order))
+    odds = _mapped(partial(call, "exp"), shifted)
+    whole = _reduced(total, odds, axes).transposed(order)
+    if logarithm:
+        return _mapped(partial(call, "subtract"), shifted, _mapped(partial(call, "log"), whole))
+    return _mapped(partial(call, "divide"), odds, whole)
 
 
 def _not_of_rows(array: Symbolic, axis: int) -> int:
@@ -249,6 +267,8 @@ def _lengths(given: list[Any]) -> list[int]:
 def _index(step: Any, given: list[Any], start: int) -> tuple[Any, ...]:
     """Return an operation's index as NumPy would take it, with arrays of cells for groups."""
     for node, value in zip(step.inputs[start:], given[start:], strict=True):
+        if isinstance(value, Symbolic) and any(map(has_parameters, value.cells.flat)):
+            raise UnsupportedError("picks an entry by a parameter. Choose with pt.switch instead")
         if isinstance(value, Symbolic) and (node.dtype == "bool" or value.row is None):
             raise UnsupportedError(MIXES_ROWS)
     if operation(step.outputs[0]).endswith("1") or not hasattr(step.op, "idx_list"):

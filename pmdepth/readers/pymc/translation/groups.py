@@ -1,7 +1,7 @@
 """Translate indexing by a row's groups, as in ``effect[group]``, into factors with levels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -10,15 +10,26 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.coefficients import Coefficients
-from pmdepth.model.expressions import Apply, Constant, Expression, Factor, Input, Lookup, apply
+from pmdepth.model.expressions import (
+    Apply,
+    Constant,
+    Expression,
+    Factor,
+    Input,
+    Lookup,
+    Parameter,
+    apply,
+    walk,
+)
 from pmdepth.model.labels import is_counting, is_invented
 from pmdepth.model.levels import spelt_number
 from pmdepth.readers.pymc.translation.cells import (
     Cell,
     Choice,
-    Known,
     Linear,
     UnsupportedError,
+    as_expression,
+    has_parameters,
     inputs_of,
     is_number,
     parts,
@@ -27,6 +38,7 @@ from pmdepth.readers.pymc.translation.cells import (
     total,
     written,
 )
+from pmdepth.readers.pymc.translation.levels import by_level
 
 #: A column that numbers the training rows, by which each row can be a group of its own.
 ROW_NUMBER = Input("the row's place")
@@ -71,7 +83,7 @@ class Groups:
         """Return the labelled dimension of the coefficients that multiply a matrix's columns."""
         names, place_of = self.coefficients, {name: at for at, name in enumerate(columns)}
         pairs: dict[str, set[tuple[int, int]]] = defaultdict(set)
-        for key, value in (item for cell in cells.flat for item in parts(cell).items()):
+        for key, value in (item for cell in cells.flat for item in _multiples(cell)):
             used = {place_of[x.name] for x in inputs_of(value) if x.name in place_of}
             if key is None or len(used) != 1:
                 continue
@@ -107,7 +119,7 @@ class Groups:
     def labels(self, line: Sequence[Cell]) -> pd.Index | None:
         """Return the coordinates of the dimension whose coefficients run along a line of cells."""
         names = self.coefficients
-        for found, _ in self._slots(_without_common_part([parts(x) for x in line])[1]).values():
+        for found, _ in self._slots(_without_common_part(list(map(_used, line)))[1]).values():
             name = self.variables[found[0]]
             if not names.dims[name]:
                 continue
@@ -120,6 +132,9 @@ class Groups:
 
     def pick(self, factors: tuple[Factor, ...], table: Array) -> Cell:
         """Return the cell of a row's levels, from a table with an axis for each factor."""
+        if any(map(has_parameters, table.flat)):
+            position = _lookup(factors, np.arange(float(table.size)).reshape(table.shape))
+            return by_level(position, list(map(as_expression, table.flat)))
         sums = [parts(cell) for cell in table.flat]
         if any(isinstance(k, Choice) or not is_number(x) for each in sums for k, x in each.items()):
             require_small(table.size**2)
@@ -157,6 +172,26 @@ class Groups:
         return slots
 
 
+def _used(cell: Cell) -> Linear:
+    """Return a cell's coefficients, or for a formula its parameters, each with a weight of 1."""
+    if not has_parameters(cell):
+        return parts(cell)
+    used = (x for x in walk(cast(Expression, cell)) if isinstance(x, Parameter))
+    return {int(x.positions): 1.0 for x in used if x.factor is None}
+
+
+def _multiples(cell: Cell) -> Iterator[tuple[int | Choice | None, Cell]]:
+    """Yield each coefficient of a cell with what it multiplies, even within a formula."""
+    if not has_parameters(cell):
+        yield from parts(cell).items()
+        return
+    for part in walk(cast(Expression, cell)):
+        if isinstance(part, Apply) and part.function == "multiply":
+            own = [x for x in part.arguments if isinstance(x, Parameter)]
+            others = [x for x in part.arguments if not x.has_parameters]
+            yield from ((int(x.positions.max()), y) for x in own for y in others)
+
+
 def _without_common_part(sums: list[Linear]) -> tuple[Linear, list[Linear]]:
     """Split cells into what they all share, such as the mean of centred effects, and the rest."""
     common: Linear = {}
@@ -175,7 +210,7 @@ def _without_common_part(sums: list[Linear]) -> tuple[Linear, list[Linear]]:
     return common, cast(list[Linear], own)
 
 
-def _lookup(factors: tuple[Factor, ...], values: Array) -> Known:
+def _lookup(factors: tuple[Factor, ...], values: Array) -> Lookup:
     """Return the number for a row's levels, from a table with an axis for each factor."""
     if len(factors) == 1:
         return Lookup(factors[0], values)

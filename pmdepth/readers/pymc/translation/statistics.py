@@ -19,15 +19,15 @@ from pmdepth.readers.pymc.graphs import (
 )
 
 if TYPE_CHECKING:
-    from pmdepth.readers.pymc.designs import GraphDesigns
+    from pmdepth.readers.pymc.designs import PredictorGraph
 
 
-def leak_in_statistics(model: GraphDesigns, row_data: Collection[str]) -> str | None:
+def leak_in_statistics(model: PredictorGraph, row_data: Collection[str]) -> str | None:
     """Say which statistic, such as ``x.max()`` or ``x[0]``, gives a row away, if any does.
 
     Whatever the graph then does with it can be undone, so the statistic itself is tested.
     """
-    graph, values, n_rows = [model.linear.predictor], model.data.values, max(model.roles.row_shape)
+    graph, values, n_rows = [model.predictor], model.data.values, max(model.row_shape)
     if model.frozen.outputs[0] is graph[0]:
         return None
     inputs = [x for x in graph_inputs(graph) if x.name]

@@ -1,0 +1,149 @@
+"""`FormulaPredictor`: a predictor that is not linear, written as expressions of its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pmdepth.core.arrays import Array, chunks
+from pmdepth.model.columns import RowLabels
+from pmdepth.model.designs import Design, InputRows
+from pmdepth.model.expressions import Evaluation, Factor
+from pmdepth.model.predictor import Predictor
+from pmdepth.model.rows import RowOptions
+from pmdepth.model.terms import Terms
+
+#: The values of one part of a formula that are computed at once, and those of all its parts.
+PART_CELLS, FORMULA_CELLS = 2**15, 2**22
+
+NO_OFFSET = "The predictor works out any offset itself. Leave offset= out."
+NO_NEW_GROUPS = "A model that is not linear cannot score an unseen group."
+
+
+class FormulaTable(dict[str, Any]):
+    """The `Design.table` of a block of rows: its inputs, and what reading them has worked out."""
+
+    #: The code of each row's level, for each factor that is a column.
+    codes: Mapping[Factor, Array]
+    #: The vector at which the rows were checked, and their (rows, outputs) values there.
+    checked: tuple[Array, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaRows(InputRows):
+    """A table of inputs. A row can be scored if the formula has a finite value on it."""
+
+    #: The parameters at which that is checked.
+    vector: Array = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def _block_rows(self) -> int:
+        return _cells_at_once(self.terms)
+
+    def _evaluation(self, part: slice) -> Evaluation:
+        return super()._evaluation(part).at(self.vector)
+
+    def _design(self, part: slice) -> tuple[Design, Array]:
+        index, evaluation = self._index(part), self._evaluation(part)
+        values = np.empty((len(index), len(self.terms.offsets)))
+        with np.errstate(all="ignore"):
+            for at, formula in enumerate(self.terms.offsets):
+                values[:, at] = evaluation.value(formula)
+            bad = self._bad_inputs(evaluation, part, ~np.isfinite(values).all(axis=1))
+            for factor in self.terms.factors:
+                bad |= evaluation.codes(factor) < 0
+        table = FormulaTable(evaluation.columns)
+        table.codes = {x: codes[part] for x, (_, codes) in self.codes.items()}
+        table.checked = self.vector, values
+        return Design.of_inputs(table, index, values.shape[1], bad), np.flatnonzero(bad)
+
+    def _causes(self, at: int) -> Iterator[str]:
+        for cause in super()._causes(at):
+            yield f"{cause} {NO_NEW_GROUPS}" if "an unseen group" in cause else cause
+
+    def _undefined(self, evaluation: Evaluation, row: str) -> Iterator[str]:
+        yield (
+            f"The predictor is NaN or infinite at {row}, as it is where a negative number is under "
+            "a power or a logarithm."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaPredictor(Predictor):
+    """Needs neither PyMC nor any code of the user's, and so can be saved and exported."""
+
+    #: Terms without design columns, whose offsets are the formulas of the outputs.
+    formulas: Terms
+    #: The vector at which rows are checked, unless the options of the rows have another.
+    example: Array
+    row_labels: RowLabels = field(default_factory=RowLabels)
+
+    @property
+    def terms(self) -> Terms:
+        return self.formulas
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.formulas.offsets)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.formulas.inputs
+
+    @property
+    def untranslated(self) -> None:
+        return None
+
+    def without_row_labels(self) -> FormulaPredictor:
+        labels, names = self.row_labels, self.coefficients
+        formulas = self.formulas.without_labels(labels, names)
+        return replace(self, coefficients=labels.numbered(names), formulas=formulas)
+
+    def design(self, X: Any, options: RowOptions, offset: Any) -> FormulaRows:
+        if offset is not None:
+            raise ValueError(NO_OFFSET)
+        vector = self.example if options.vector is None else options.vector
+        return replace(FormulaRows.of(self.formulas, X, coerce=options.coerce), vector=vector)
+
+    def outputs(self, design: Design, vector: Array) -> Array:
+        table = design.table
+        if not isinstance(table, FormulaTable) or table.checked[0] is not vector:
+            return super().outputs(design, vector)
+        values = table.checked[1][design.positions]
+        if design.zeroed is not None:
+            values[design.zeroed] = 0
+        return values + design.offset
+
+    def values(self, design: Design, vectors: Array) -> Array:
+        columns, codes = self._read_again(design)
+        values = np.empty((len(design), len(vectors), self.n_outputs))
+        for rows in chunks(len(design), len(vectors), _cells_at_once(self.formulas)):
+            own = Evaluation(*({k: x[rows] for k, x in each.items()} for each in (columns, codes)))
+            evaluation = own.at(vectors)
+            with np.errstate(all="ignore"):
+                for at, formula in enumerate(self.formulas.offsets):
+                    values[rows, :, at].T[...] = evaluation.value(formula)
+        return values
+
+    def numbers(self, design: Design, names: Collection[str] | None = None) -> dict[str, Array]:
+        own = [x for x in self.formulas.numbers if names is None or x in names]
+        columns = self._read_again(design)[0] if own else {}
+        return {name: columns[name] for name in own}
+
+    def _read_again(self, design: Design) -> tuple[dict[Any, Array], dict[Any, Array]]:
+        """Return the numbers and the codes of some rows, whichever predictor has read them."""
+        table, at, terms = design.table, design.positions, self.formulas
+        if isinstance(table, FormulaTable):
+            numbers = {name: table[name][at] for name in terms.numbers}
+            return numbers, {factor: codes[at] for factor, codes in table.codes.items()}
+        inputs = {name: x for name, x in design.inputs().items() if name not in terms.fixed}
+        rows = InputRows.of(terms, inputs, coerce=True)
+        numbers = {name: rows.columns[name] for name in terms.numbers}
+        return numbers, {factor: codes for factor, (_, codes) in rows.codes.items()}
+
+
+def _cells_at_once(terms: Terms) -> int:
+    return min(PART_CELLS, max(FORMULA_CELLS // terms.n_parts, 2**10))
