@@ -1,4 +1,4 @@
-"""Run the main job with an installed copy of pmdepth, and save a fit for scoring_job.py."""
+"""Run the main job with an installed copy of pmdepth, and save two fits for scoring_job.py."""
 
 import json
 from pathlib import Path
@@ -29,3 +29,10 @@ with pm.Model(coords={"shops": ["north", "south", "west"]}):
 rows = {"income": [0.3, 1.0, 8.0], "shop": [2, 0, 1]}
 fit.save("fit.json")
 Path("scores.json").write_text(json.dumps([rows, fit.predict_proba(rows).tolist()]))
+
+dose = np.geomspace(0.1, 20, 30)
+with pm.Model():
+    curve = pm.LogNormal("top") / (1 + (pm.Data("dose", dose) / pm.LogNormal("middle")) ** 1.5)
+    pm.Normal("y", curve, 0.2, observed=rng.normal(3 / (1 + (dose / 2) ** 1.5), 0.2))
+    fit = pmd.median(pm.sample(300, tune=300, chains=2, cores=1, random_seed=0, progressbar=False))
+fit.save("curve.json")

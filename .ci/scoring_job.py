@@ -1,4 +1,4 @@
-"""Score rows with the fit that main_job.py saved, where PyMC is not installed."""
+"""Score rows with the fits that main_job.py saved, where PyMC is not installed."""
 
 import json
 from importlib.util import find_spec
@@ -19,3 +19,8 @@ labelled = pd.DataFrame(rows).assign(shop=["west", "north", "south"])
 for X in (rows, labelled, labelled.to_dict("records")):
     np.testing.assert_allclose(fit.predict_proba(X), expected, rtol=1e-12)
 print(fit.predict({"income": 2.0, "shop": "east"}, new_groups="population"))
+
+curve, dose = pmd.load("curve.json"), np.array([0.0, 1.0, 8.0])
+by_hand = float(curve.coef["top"]) / (1 + (dose / float(curve.coef["middle"])) ** 1.5)
+np.testing.assert_allclose(curve.predict({"dose": dose}), by_hand, rtol=1e-12)
+np.testing.assert_allclose(curve.predictive({"dose": dose})["mean"], by_hand, rtol=0.05)

@@ -17,7 +17,9 @@ from pmdepth.model.rows import RowOptions
 from pmdepth.model.terms import Terms
 
 #: The values of one part of a formula that are computed at once, and those of all its parts.
-PART_CELLS, FORMULA_CELLS = 2**15, 2**22
+PART_CELLS, FORMULA_CELLS = 2**16, 2**22
+
+_POSITIONS = np.arange(PART_CELLS)
 
 NO_OFFSET = "The predictor works out any offset itself. Leave offset= out."
 NO_NEW_GROUPS = "A model that is not linear cannot score an unseen group."
@@ -28,8 +30,8 @@ class FormulaTable(dict[str, Any]):
 
     #: The code of each row's level, for each factor that is a column.
     codes: Mapping[Factor, Array]
-    #: The vector at which the rows were checked, and their (rows, outputs) values there.
-    checked: tuple[Array, Array]
+    #: The vector at which the rows were checked, their positions, and their values there.
+    checked: tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +59,12 @@ class FormulaRows(InputRows):
                 bad |= evaluation.codes(factor) < 0
         table = FormulaTable(evaluation.columns)
         table.codes = {x: codes[part] for x, (_, codes) in self.codes.items()}
-        table.checked = self.vector, values
-        return Design.of_inputs(table, index, values.shape[1], bad), np.flatnonzero(bad)
+        positions, blanks = _POSITIONS[: len(index)], np.flatnonzero(bad)
+        offset = np.zeros(values.shape) if len(blanks) else np.broadcast_to(0.0, values.shape)
+        if len(blanks):
+            values[blanks], offset[blanks] = 0, np.nan
+        table.checked = self.vector, positions, values
+        return Design(np.empty((len(index), 0)), offset, index, table, positions), blanks
 
     def _causes(self, at: int) -> Iterator[str]:
         for cause in super()._causes(at):
@@ -109,13 +115,11 @@ class FormulaPredictor(Predictor):
         return replace(FormulaRows.of(self.formulas, X, coerce=options.coerce), vector=vector)
 
     def outputs(self, design: Design, vector: Array) -> Array:
-        table = design.table
-        if not isinstance(table, FormulaTable) or table.checked[0] is not vector:
-            return super().outputs(design, vector)
-        values = table.checked[1][design.positions]
-        if design.zeroed is not None:
-            values[design.zeroed] = 0
-        return values + design.offset
+        if isinstance(table := design.table, FormulaTable):
+            checked, positions, values = table.checked
+            if checked is vector and positions is design.positions:
+                return values
+        return super().outputs(design, vector)
 
     def values(self, design: Design, vectors: Array) -> Array:
         columns, codes = self._read_again(design)

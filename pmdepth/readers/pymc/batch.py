@@ -88,7 +88,7 @@ def freeze_statistics(
         if unchecked.isdisjoint(rows.axes):  # These are columns, such as one for each class.
             continue
         try:
-            frozen = _freeze(outputs, rows, values)
+            frozen = _freeze(outputs, rows, values, others)
             independent = frozen and _independent(frozen[0], rows, values)
         except SHAPE_ERRORS:
             continue
@@ -126,7 +126,9 @@ def _candidates(names: list[str], data: TrainingData) -> Iterator[_Rows]:
         yield _Rows(length, axes, frozenset(length_name(str(dim)) for dim in dims))
 
 
-def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list[Node]:
+def _freeze(
+    outputs: list[Node], rows: _Rows, values: Mapping[str, Any], others: Mapping[str, Any]
+) -> list[Node]:
     """Return the outputs with statistics of the rows fixed at their training values.
 
     The list is empty if doubling ``rows`` leaves the predictor's shape as it is: a wrong guess.
@@ -158,16 +160,20 @@ def _freeze(outputs: list[Node], rows: _Rows, values: Mapping[str, Any]) -> list
         if step.outputs[0] in fixed and step.outputs[0] in by_value:
             continue
         inputs = [
-            _folded(trained[x]) if is_statistic(x, step) else frozen.get(x, x) for x in step.inputs
+            _folded(trained[x], others) if is_statistic(x, step) else frozen.get(x, x)
+            for x in step.inputs
         ]
         if inputs != step.inputs:
             frozen.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
     return [frozen.get(x, x) for x in outputs]
 
 
-def _folded(node: Node) -> Node:
-    """Replace a statistic by its value, unless it depends on coefficients or on other data."""
-    return node if input_names([node]) else pt.constant(value_of(node, {}))
+def _folded(node: Node, others: Mapping[str, Any]) -> Node:
+    """Replace a statistic by its value, unless it needs other data, or more than shapes."""
+    inputs = [x for x in graph_inputs([node]) if x.name in others]
+    if node in dependents([node], inputs) or not set(input_names([node])) <= set(others):
+        return node
+    return pt.constant(value_of(node, others))
 
 
 def _independent(predictor: Node, rows: _Rows, values: Mapping[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -14,6 +15,7 @@ from pytensor.compile import Mode
 
 import pmdepth as pmd
 from pmdepth.model.designs import InputRows
+from tests.export.engines import Database, OnnxRuntime, check
 from tests.problems import prior_trace
 from tests.readers.pymc.models import COORDS, normal
 
@@ -306,3 +308,23 @@ def random_predictor(rng, data):
 def test_random_graphs(seed, tmp_path):
     fit = Shipped(lambda **data: random_predictor(np.random.default_rng(seed), data), tmp_path)
     same(fit.loaded.linear_predictor(flat(NEW)), fit.theirs(NEW))
+
+
+def random_curve(rng, data):
+    """Random linear predictors within random functions, some of them before they are indexed."""
+    own = pt.tanh(by_group("d") * normal("f") + Z)[data[rng.choice(["g", "h"])]]
+    top, bottom = (
+        random_covariate(rng, data | {"x": x}, 2) for x in (random_predictor(rng, data), own)
+    )
+    return top * normal("s") / (1 + (own + bottom) ** 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_random_curves(seed, tmp_path):
+    fit = Shipped(lambda **data: random_curve(np.random.default_rng(seed), data), tmp_path)
+    assert not isinstance(fit.live, pmd.LinearModel)
+    for model in (fit.live, fit.loaded):
+        same(model.linear_predictor(flat(NEW)), fit.theirs(NEW))
+    for engine in (Database("duckdb", duckdb.connect()), OnnxRuntime()):
+        check(engine, fit.loaded, flat(NEW))
