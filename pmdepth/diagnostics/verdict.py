@@ -274,7 +274,7 @@ def _faults(doubts: Doubts, too_few: bool) -> dict[str, str]:
     if (weights := doubts.weights) is not None:
         reason = f"{weights[0].upper()}{weights[1:]}."
         # Moves that still diverge at smaller steps show a funnel, on which NUTS fails too.
-        funnel = "Fit a reparameterised model, such as a non-centred hierarchy"
+        funnel = "Fit a reparameterised model"
         other = "Sample again with NUTS or a better approximation"
         faults[reason] = funnel if doubts.divergences else other
     if doubts.chains is not None:

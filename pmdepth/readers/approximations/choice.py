@@ -129,7 +129,7 @@ def read_importance(
         return draws.by_smc(modes, step, derived, rng)
     except ReweightingError as reason:
         raise ValueError(
-            f"Reweighting from {source} failed: {reason}. Sample with NUTS, or {opt_out} to get "
+            f"Reweighting from {source} failed: {reason}. {draws.cure()}, or {opt_out} to get "
             "the median of the approximation itself."
         ) from None
 

@@ -38,6 +38,10 @@ WORK_OF_STARTS, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 256
 #: allowed shows a funnel, and is a reason to doubt the draws.
 STRAY_DIVERGENCES = 0.0025
 NARROW_PART = "the moves may have missed a narrow part of the posterior"
+OTHER_FORM = (
+    "A hierarchy may need its other form: non-centred if each group has few data, and centred "
+    "(in Bambi, noncentered=False) if each has many."
+)
 
 
 def density_of(model: pm.Model, trace: Trace) -> Density:
@@ -217,7 +221,7 @@ class ApproximateDraws:
         if divergences:
             note += (
                 f" The moves to {divergences:,} of the draws diverged, so a narrow part of the "
-                "posterior may be missing. A hierarchy may need its non-centred form."
+                f"posterior may be missing. {OTHER_FORM}"
             )
         account = ImportanceWeights(
             notes=(note,),
@@ -228,6 +232,12 @@ class ApproximateDraws:
             divergences=divergences,
         )
         return account, self._labelled(staged.states.points, derived)
+
+    def cure(self) -> str:
+        """Say what to do after a `ReweightingError`. NUTS is no cure where the moves diverge."""
+        if (share := self.budget.diverged) > STRAY_DIVERGENCES:
+            return f"The moves to {share:.1%} of the draws diverged. {OTHER_FORM} Fit such a model"
+        return "Sample with NUTS"
 
     def _labelled(self, points: Array, derived: xr.Dataset) -> xr.Dataset:
         """Turn (run, draw, size) points into a posterior with the labels of the old draws."""

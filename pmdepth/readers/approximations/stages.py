@@ -76,6 +76,8 @@ class Budget:
 
     spent: int = 0
     shortfall: str = "the particles had not reached the posterior"
+    #: The share of the states that diverged, when the runs last failed to agree.
+    diverged: float = 0.0
 
     def charging(self, posterior: LogPosterior) -> LogPosterior:
         """Return the same log posterior, with each point counted."""
@@ -158,6 +160,7 @@ def _until_agreed(attempt: Callable[[int], _Attempt], budget: Budget) -> _Attemp
             f"{last.staged.r_hat:.3f}, at most {HIGHEST_R_HAT} wanted; effective sample size "
             f"{last.staged.ess:,.0f}, at least {FEWEST_EFFECTIVE_STATES:,} wanted)"
         )
+        budget.diverged = float(last.staged.diverged.mean())
         needs.append(last.shortfall)
         budget.require(last.cost * _further_cost(needs))
         last = attempt(2 * last.spacing)

@@ -141,5 +141,28 @@ def test_a_funnel_is_not_shipped_unless_it_is_non_centred(rng, centred):
     attrs, divergences = pmd.compare(fit).attrs, fit._problem.data.divergences
     assert bool(attrs["ship"]) != centred
     assert ("diverge" in attrs["verdict"]) == ("diverge" in fit.notes[-1]) == centred
-    assert ("non-centred" in attrs["verdict"]) == centred and "NUTS" not in attrs["verdict"]
+    assert ("reparam" in attrs["verdict"]) == centred and "NUTS" not in attrs["verdict"]
     assert divergences > 10 if centred else divergences == 0
+
+
+@pytest.mark.slow
+def test_few_large_groups_are_refused_with_the_form_that_gives_the_exact_posterior(rng):
+    y, error = np.array([-2.0, 0, 1, 3]), 0.05
+
+    def fitted(centred):
+        with pm.Model() as model:
+            mu, tau = pm.Normal("mu", 0, 6), pm.HalfNormal("tau", 6)
+            effects = pm.Normal("z", 0, tau if centred else 1, shape=4)
+            pm.Normal("y", mu + (effects if centred else tau * effects), error, observed=y)
+        draws = {name: rng.lognormal(0, 0.1, (1, 500)) for name in ("mu", "tau")}
+        return pmd.median(draws | {"z": rng.normal(y, 0.1, (1, 500, 4))}, model=model, approx=True)
+
+    with pytest.raises(ValueError, match=r"diverged.*noncentered=False"):
+        fitted(centred=False)
+    grid = np.linspace(0.01, 30, 1000)
+    covariances = 36 + np.eye(4) * (grid**2 + error**2)[:, None, None]
+    squares = np.linalg.solve(covariances, y) @ y + grid**2 / 36
+    shares = np.cumsum(np.exp(-squares / 2) / np.sqrt(np.linalg.det(covariances)))
+    table = pmd.summary(fitted(centred=True), var_names=["tau"], ci_prob=0.8, round_to="none")
+    ends = table[["eti80_lb", "eti80_ub"]].to_numpy()[0]
+    assert np.interp(ends, grid, shares / shares[-1]) == pytest.approx([0.1, 0.9], abs=0.035)
