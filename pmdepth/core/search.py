@@ -213,13 +213,16 @@ def _missed_in_block(
     Levels only fall, so a predicate is recounted only if its value has left its interval.
     """
     values = predicates.at(point)
+    # Those that are screened are also those counted, since computed predicates keep their values.
+    screened, places = predicates, np.arange(len(predicates))
     if known is None:
         known = kind.screen(posterior, predicates, level, values)
     else:
         known = Band(*np.array(known))
         suspect = np.flatnonzero(~known.holds(values))
         if len(suspect) > _FEW:
-            band = kind.screen(posterior, predicates.take(suspect), level, values[suspect])
+            screened, places[suspect] = predicates.take(suspect), np.arange(len(suspect))
+            band = kind.screen(posterior, screened, level, values[suspect])
             known.lower[suspect], known.upper[suspect] = band
 
     # Count those farthest outside first. Stop once enough miss, as a later pass finds the rest.
@@ -229,7 +232,7 @@ def _missed_in_block(
     missed, depths = suspect[:0], np.empty(0)
     for part in row_chunks(len(suspect), len(posterior.draws)):
         which = suspect[part]
-        counts = kind.tally(posterior, predicates.take(which))
+        counts = kind.tally(posterior, screened.take(places[which]))
         band = counts.band(level).widened(counts.slack)
         known.lower[which], known.upper[which] = band
         short = ~band.holds(values[which])

@@ -82,6 +82,10 @@ class ComputedInputs(Inputs):
                 raise ValueError(f"at holds {fixed[name]!r}, which is no level of {name!r}.")
             levels[name] = counts.index[0]
         held = {**means, **middles, **levels, **fixed}
+        shown = {x for x, effect in self._effects.items() if effect} - {*names, *fixed}
+        groups = {x: held[x] for x in {*self.categorical, *self._whole} & {*shown, *fixed}}
+        own = self._shared_by(groups, [x for x in self.known if x in shown and x not in groups])
+        held, shown = held | own, shown - set(own)
         try:
             self._read(self._rows(held | {x: self.known[x][:1] for x in names}, 1), "raise")
         except (ValueError, LookupError) as error:
@@ -94,13 +98,12 @@ class ComputedInputs(Inputs):
             rows = self._rows(held | self._rounded(names, values), len(values))
             return _in_blocks(self.problem, self._read(rows), points)
 
-        shown = {x for x, effect in self._effects.items() if effect} - {*names, *fixed}
         caption = at_means({x: y for x, y in means.items() if x in shown})
         middles = {x: y for x, y in middles.items() if x in shown}
         caption += held_at(middles, "", "{} whole numbers at their medians")
         caption += at_levels({x: y for x, y in levels.items() if x in shown})
-        groups = {*self.categorical, *self._whole} & {*shown, *fixed}
-        return HeldInputs(along, caption, {name: held[name] for name in groups})
+        caption += held_at(own, "the group's own, ", "{} features at the group's own values")
+        return HeldInputs(along, caption, groups)
 
     def values(self, design: Design, names: list[str]) -> Array:
         columns = self._split(design)
@@ -138,6 +141,13 @@ class ComputedInputs(Inputs):
                 after = before
             found |= {name} if np.array_equal(after, before) else set()
         return found
+
+    def _shared_by(self, levels: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+        """Return those of some inputs that are the same on all the rows of a group."""
+        if not levels or (members := self.has_levels(self.problem.data.design, levels)).sum() < 2:
+            return {}
+        each = {name: self.columns[name][members] for name in names}
+        return {name: x[0] for name, x in each.items() if (x == x[0]).all()}
 
     def _at_some_draws(self, columns: Mapping[str, Any]) -> Array:
         posterior, size = self.problem.posterior, len(next(iter(columns.values())))

@@ -23,7 +23,7 @@ VISUALS = "band posterior_median curve marker rows title xlabel ylabel legend".s
 #: Rows are grey, to leave colour to the estimators.
 DOT = Style(GREY, size=2.5)
 _RING = Style(DARK_GREY, size=6.5, hollow=True)
-#: Up to this many dots are drawn larger.
+#: Up to this many dots are drawn larger, and over the lines.
 FEW_DOTS = 150
 # It is wide, so that it shows on both sides of an estimator that follows it.
 _MEDIAN = Style("#a6a6a6", width=4.0)
@@ -101,13 +101,13 @@ def draw_curves(
     curves = np.array(list(view.curves(x, np.array(list(named.values())))))
     quantiles, panels = view.quantiles(x, ci_prob), _panels(view.problem.data)
     values, outcomes, at_levels, remark = view.dots()
-    dots = {}
+    dots, crowded = {}, len(values) > FEW_DOTS
     if outcomes is not None:
         if classes is not None:
             outcomes = outcomes / outcomes.sum(axis=1, keepdims=True).clip(min=1)
         if at_levels.any() and not at_levels.all():
             dots["in this group"] = values[at_levels, 0], outcomes[at_levels], _RING
-        dot = DOT._replace(size=3.5) if len(values) <= FEW_DOTS else DOT
+        dot = DOT if crowded else DOT._replace(color="#666666", size=3.5)
         dots["observed"] = values[:, 0], outcomes, dot
 
     size = (880, 220 * len(panels) + 260)
@@ -117,7 +117,7 @@ def draw_curves(
         low, middle, high = quantiles[..., output]
         canvas.fill("band", f"posterior{suffix}", plot, x, low, high, color=PALE_GREY, alpha=0.8)
         for name, (where, observed, style) in dots.items():
-            canvas.scatter("rows", name + suffix, plot, where, observed[:, output], style, True)
+            canvas.scatter("rows", name + suffix, plot, where, observed[:, output], style, crowded)
         canvas.line("posterior_median", f"posterior{suffix}", plot, x, middle, _MEDIAN)
         for at, name in reversed(list(enumerate(named))):
             y, style = curves[:, at, output], styles[name]

@@ -125,6 +125,16 @@ def test_a_function_is_drawn_from_rows_of_any_form(form):
     assert drawn(plotted(fit), "curve", "mean")["x"][-1] == pytest.approx(X.max())
 
 
+def test_a_covariate_of_the_groups_is_held_at_the_groups_own_value():
+    rows = {"g": GROUP, "dose": np.array([0.5, 1.5, 2.5, 9.5])[GROUP], "x": X}
+    fit = of_function(lambda p, d: d["dose"] * saturating(p, d["g"], d["x"]), rows)
+    coef = {name: np.asarray(x) for name, x in fit.coef.items()}
+    for at, dose in [({"g": 3}, 9.5), ({"g": 3, "dose": 2}, 2)]:
+        curve = drawn(pc := plotted(fit, "x", at=at), "curve", "predicate_median")
+        assert curve["y"] == pytest.approx(dose * saturating(coef, 3, curve["x"]))
+        assert str(dose) in title(pc)
+
+
 def test_a_series_is_one_input():
     fit = of_function(lambda p, x: saturating(p, 0, x.to_numpy()), pd.Series(X, name="dose"))
     curve = drawn(plotted(fit), "curve", "predicate_median")
