@@ -23,10 +23,10 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.test
-	for name in speed models shipping shipping_curves small scale tukey verdict reweighting; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in speed models shipping shipping_curves small scale tukey verdict reweighting curves; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 evidence: $(VENV)/.test
-	for name in run uncertainty small_models monitoring; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
+	for name in run uncertainty small_models monitoring not_linear; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
 
 docs: $(VENV)/.docs
 	$(BIN)/python -m sphinx -W docs docs/_build

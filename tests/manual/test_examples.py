@@ -67,6 +67,13 @@ def multiclass(output, folder):
     assert rows(output, "predicate_median")[0][-3] < 0.25  # the error on the test rows
 
 
+def saturating_curve(output, folder):
+    median, mode, mean = depths(output)
+    assert median > 0.46 and mode < 0.42 and mean < 0.25
+    assert rows(output, "deepest_draw")[0][0] <= median
+    assert (folder / "saturating_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
 def sleep_study(output, folder):
     assert depths(output)[0] > 0.45
     for label in ("line[308, start]", "line[335, per_day]"):
@@ -94,6 +101,7 @@ CHECKS = {
         distil,
         linear_regression,
         multiclass,
+        saturating_curve,
         sleep_study,
         survival,
     )

@@ -62,6 +62,17 @@ def plot_compare(script):
     assert drawn(script, "depth", "map")[0, 0] < script["fit"].depth
 
 
+def plot_curve(script):
+    """The median's curve has half the draws on each side, and the mean's does not."""
+    above = {}
+    for name in ("predicate_median", "mean"):
+        hours, fitted = drawn(script, "curve", name).T
+        each = script["uptake"](script["draws"].reshape(-1, 2).T[..., None], {"hours": hours})
+        above[name] = (each > fitted).mean(axis=0)
+    assert above["predicate_median"] == pytest.approx(0.5, abs=0.03)
+    assert above["mean"].min() < 0.1
+
+
 def plot_delta(script):
     depths = drawn(script, "depth", "predicate_median")[:, 1]
     assert depths[0] == pytest.approx(script["fit"].depth)
@@ -105,7 +116,7 @@ def plot_votes(script):
 CHECKS = {
     check.__name__: check
     for check in (
-        *(plot_bag, plot_boundary, plot_boundary_regression, plot_compare),
+        *(plot_bag, plot_boundary, plot_boundary_regression, plot_compare, plot_curve),
         *(plot_delta, plot_dist, plot_forest, plot_terms, plot_votes),
         *(plot_forest_on_arviz, plot_dist_on_arviz),
     )

@@ -146,6 +146,14 @@ def hierarchies(page):
     assert page.fit.depth > pmd.depth(page.fit, point=page.draws.mean(axis=0)) + 0.03
 
 
+def curves(page):
+    each = page.uptake({x: y.values.reshape(-1, 1) for x, y in page.posterior.items()}, page.rows)
+    own = page.uptake({name: float(x) for name, x in page.fit.coef.items()}, page.rows)
+    shares = np.minimum((each <= own).mean(axis=0), (each >= own).mean(axis=0))
+    assert page.fit.depth == pytest.approx(shares.min(), abs=1 / 2000) and shares.min() > 0.47
+    assert page.table.loc["mean", "depth"] < 0.01
+
+
 def sql(page):
     assert page.scored["probability"].values == pytest.approx(page.fit.predict_proba()[:, 1])
     assert (page.scored["decision"] == page.fit.decide(costs=page.costs)).all()
@@ -157,7 +165,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         *(tutorial, bambi, pymc, weights, rows, trust, guarantees, plots, votes, tukey),
-        *(shipping, uncertainty, small_models, sql, sign_off, hierarchies),
+        *(shipping, uncertainty, small_models, sql, sign_off, hierarchies, curves),
     )
 }
 
@@ -186,6 +194,7 @@ def test_the_page_on_compare_lists_the_columns_and_rows_that_it_returns(rng):
         pmd.median(trace, X, coef="b", family="gaussian"),
         pmd.median(softmax, X, family="categorical"),
         pmd.median(draws, X, family="bernoulli", max_terms=2),
+        pmd.median(draws, X, predictor=lambda b, X: np.tanh(X @ b), family="gaussian"),
     ]
     tables = [pmd.compare(fit, X, y) for fit in fits]
     for hypotheses in ("linear", members):
