@@ -194,8 +194,8 @@ def test_rows_that_depend_on_each_other_are_not_varied():
         ({"feature": "dose"}, ValueError, "no feature 'dose'"),
         ({"feature": ["x", "g"]}, TypeError, "one input"),
         ({"feature": "x", "at": {"x": 1}}, ValueError, "not in at"),
-        ({"at": {"g": 9}}, ValueError, "groups are 0 to 4"),
-        ({"at": {"g": 0.5}}, ValueError, "do not fit"),
+        ({"at": {"g": 9}}, ValueError, "'g' is 9"),
+        ({"at": {"g": 0.5}}, ValueError, "'g' is 0.5"),
     ],
 )
 def test_bad_choices_are_refused(options, error, message):
