@@ -41,6 +41,8 @@ def main():
             pm.sample_posterior_predictive(trace, predictions=True, progressbar=False)
 
     theirs, one = seconds(in_pymc), pd.DataFrame({"dose": [2.0]})
+    report("The formula in NumPy", 1000 * seconds(by_hand, 30), "ms")
+    report("One row in PyMC", 1000 * theirs, "ms")
     for name, fit in {"live": live, "loaded": pmd.load(io.BytesIO(file.getvalue()))}.items():
         np.testing.assert_allclose(fit.predict(rows), by_hand())
         many = seconds(partial(fit.predict, rows), 30) / seconds(by_hand, 30)

@@ -263,7 +263,9 @@ class _SqlTranslator(Translator):
     def _offset(self, offset: Expression) -> SqlNumber:
         """Return an offset. Under the log link it is minus infinity on a row without exposure."""
         if not self.has_exposure or isinstance(offset, Constant):
-            return self._arithmetic.bounded(self.value(offset))
+            return self._arithmetic.bounded(
+                self.value(offset), name="formula" * offset.has_parameters
+            )
         x = self._arithmetic.bounded(self._clipped(offset, 1), name="offset").sql
         formula = f"CASE WHEN {x} < -1e50 THEN -{self._dialect.infinity} ELSE {x} END"
         return SqlNumber(self.query.step(formula, "offset"), math.inf)

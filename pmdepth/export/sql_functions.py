@@ -77,10 +77,10 @@ _WITH_BOUNDED_RESULT = {
 _OF_BOUNDED = {
     "log1p": "CASE WHEN ABS({a}) < 1e-4 THEN {a} * (1 - {a} * (0.5 - {a} / 3)) "
     "WHEN {a} > -1 THEN LN(1 + {a}) END",
-    "power": "CASE WHEN {a} < 0 AND {b} <> FLOOR({b}) THEN NULL "
-    "WHEN {a} = 0 AND {b} < 0 THEN {inf} "
-    "WHEN {a} = 0 THEN POWER({a}, {b}) WHEN {b} * LN(ABS({a})) < -700 THEN 0e0 "
-    "WHEN {b} * LN(ABS({a})) < 700 THEN POWER({a}, {b}) "
+    "power": "CASE WHEN {a} < 0 AND {b} <> FLOOR({b}) THEN NULL\n    "
+    "WHEN {a} = 0 AND {b} < 0 THEN {inf} WHEN {a} = 0 THEN POWER({a}, {b})\n    "
+    "WHEN {b} * LN(ABS({a})) < -700 THEN 0e0\n    "
+    "WHEN {b} * LN(ABS({a})) < 700 THEN POWER({a}, {b})\n    "
     "WHEN {a} > 0 AND {b} * LN(ABS({a})) > 710 THEN {inf} END",
     "rint": "CASE WHEN {a} - FLOOR({a}) < 0.5 THEN FLOOR({a}) "
     "WHEN {a} - FLOOR({a}) > 0.5 THEN FLOOR({a}) + 1 ELSE 2 * FLOOR({a} / 2 + 0.5) END",
@@ -129,7 +129,7 @@ class Arithmetic:
         start = large if finite_too else self._dialect.infinity
         formula = (
             f"CASE WHEN ABS({x.sql}) < 1e-{BOUND} THEN 0e0 "
-            f"WHEN ABS({x.sql}) < {large} THEN {x.sql} "
+            f"WHEN ABS({x.sql}) < {large} THEN {x.sql}\n    "
             f"WHEN {x.sql} >= {start} THEN {large} WHEN {x.sql} <= -{start} THEN -{large} END"
         )
         return self.named(SqlNumber(self._dialect.as_double(formula), max(decades, BOUND), x.name))

@@ -7,10 +7,13 @@ from scipy import linalg, sparse
 
 from pmdepth.core.arrays import Array, dense
 from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Constant, Input
+from pmdepth.model.expressions import Constant, Input, walk
+from pmdepth.model.ranges import RANGE_MARGIN
 from pmdepth.model.representative import Predictive
+from pmdepth.model.rows import RowOptions
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.slopes import DrawSlopes
+from pmdepth.model.table import read_columns
 
 #: So many rows are moved along each column, and at most so many columns are moved, one at a time.
 ROWS_MOVED, MOST_MOVED_COLUMNS = 8, 32
@@ -27,6 +30,9 @@ BARELY_VARIES = 0.1
 #: their middle, nor so far as to add more than this multiple of the largest standard deviation of a
 #: row's predictor. Further on, rows may be impossible: x**2 moves without x.
 INFORMED_SPREAD = 1.5
+
+#: The rows over which the inputs of a formula are spread.
+SPREAD_ROWS = 256
 
 #: Columns are collinear if a singular value is below this share of the largest. So many of the
 #: most uncertain columns that vary are searched for that, and may be moved.
@@ -56,10 +62,10 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
 
     The fit's rows, ``design``, may say nothing of a coefficient: its column may be 0 on all of
     them, or equal to another. The columns whose moves add the most uncertainty come first. The
-    result is None if no move adds any, as for a predictor that has no design columns.
+    result is None if no move adds any. A formula has no columns, so its inputs are moved instead.
     """
     if not isinstance(slopes := whole.predictors, DrawSlopes):
-        return None
+        return _across_the_inputs(whole, rows)
     sds = slopes.sds()[: rows.matrix.shape[1]]
     steps, constant = _steps(whole.model, design, sds)
     spreads = map(whole.spread, whole.predictors(rows))
@@ -78,6 +84,35 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
     sizes = np.repeat(np.outer(steps[columns], [1, -1]), ROWS_MOVED)
     places = np.arange(len(some)), np.repeat(columns, 2 * ROWS_MOVED)
     return replace(some, matrix=some.matrix + sparse.csr_array((sizes, places), some.matrix.shape))
+
+
+def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
+    """Return rows whose numbers are spread over their ranges and beyond, each on its own.
+
+    Only the rows on which every draw has a value are kept.
+    """
+    model, rng = whole.model, np.random.default_rng(0)
+    if (terms := model.terms) is None:
+        return None
+    some = rows.take(np.arange(SPREAD_ROWS) % len(rows))
+    table = dict(
+        read_columns(terms, {x: y for x, y in some.inputs().items() if x not in terms.fixed})[0]
+    )
+    sources = (x.source for x in terms.factors if not isinstance(x.source, str))
+    indices = {x.name for x in walk(*sources) if isinstance(x, Input)}
+    for name, values in model.predictor.numbers(rows).items():
+        if name not in indices and name not in {x.source for x in terms.factors}:
+            margin = RANGE_MARGIN * (np.ptp(values) or abs(values[0]) or 1)
+            low = values.min() - margin  # An amount, such as a dose, stays one.
+            low = max(low, values.min() / 2) if values.min() >= 0 else low
+            table[name] = rng.uniform(low, values.max() + margin, SPREAD_ROWS)
+    options = RowOptions(errors="coerce", vector=model.vector)
+    (moved,) = model.predictor.read(table, options).in_blocks(Design.without_blanks)
+    if len(moved):
+        moved = moved.take(
+            np.isfinite(np.concatenate(list(map(whole.spread, whole.predictors(moved)))))
+        )
+    return moved if len(moved) else None
 
 
 def _are_inputs(model: Scorer, columns: Array) -> Array:

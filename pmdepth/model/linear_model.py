@@ -31,7 +31,8 @@ class LinearModel(Model):
         The share of rows that `depth` sets aside.
     exact : bool
         Whether no hypothesis of the class is deeper, by proof. The median can fall short of that
-        only with `delta` or ``max_terms``.
+        only with `delta` or ``max_terms``, or if the model is not linear. With ``max_terms`` it
+        means that no model of as many terms is deeper beyond Monte Carlo noise.
     notes : tuple of str
         How the input was read, and any warnings about the result.
     """

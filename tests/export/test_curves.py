@@ -71,6 +71,22 @@ def test_the_kept_draws_are_the_posteriors_own():
     assert (abs(table["mean"] - each.mean(axis=0)) < 0.1 * each.std(axis=0)).all()
 
 
+def test_averages_are_accurate_where_the_fit_had_no_rows():
+    """Ten parameters matter only beyond the fit's rows, which so cannot balance their draws."""
+    knots, new = np.arange(6, 8.5, 0.25), np.linspace(6, 8.7, 40)
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        bumps = pt.maximum(0.25 - abs(x[:, None] - knots - 0.25), 0) @ pm.Normal("late", shape=10)
+        observe(pt.tanh(pm.Normal("b") * x) + bumps**2)
+    rng = np.random.default_rng(0)
+    draws = {"b": rng.normal(1, 0.01, (4, 500)), "late": rng.normal(0, 9, (4, 500, 10))}
+    fit = reloaded(pmd.median(trace_of(draws), model=model))
+    bumps = draws["late"] @ np.maximum(0.25 - abs(new[:, None] - knots - 0.25), 0).T
+    each = np.tanh(draws["b"][..., None] * new) + bumps**2
+    misses = fit.predictive({"x": new})["mean"] - each.mean(axis=(0, 1))
+    assert (abs(misses) < 0.1 * each.std(axis=(0, 1))).all()
+
+
 def test_exports_give_pythons_numbers(shipped, engine):
     fit = reloaded(shipped[1])
     rows = pd.concat([FLAT, FLAT[:3].assign(x=[np.nan, 90, 1], g=[0, 1, 9])], ignore_index=True)

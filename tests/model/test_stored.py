@@ -64,6 +64,20 @@ def test_the_file_of_version_3():
     assert model.metadata == {"study": "example"}
 
 
+def test_the_curve_of_version_4():
+    model = pmd.load(SAVED / "version_4.json")
+    rows = {"dose": np.array([0, 3.0, 6]), "clinic": ["north", "south", "north"]}
+
+    def curve(top, middle):
+        return top / (1 + (np.array(middle)[[0, 1, 0]] / rows["dose"].clip(1e-99)) ** 2)
+
+    each = [curve(4, [2, 3]), curve(5, [1.5, 2.5]), curve(7, [2.5, 4])]
+    assert_allclose(
+        model.predict(rows), curve(*(model.coef[x].values for x in ("top", "middle"))), atol=1e-12
+    )
+    assert_allclose(model.predictive(rows, 0.3)["mean"], np.mean(each, axis=0), atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", [io.StringIO, io.BytesIO])
 def test_an_open_file_holds_the_version_and_the_metadata(kind):
     metadata = {"owner": "Åse </script>", "folds": [1, 2.5, None]}
