@@ -157,6 +157,7 @@ def contested(
         raise ValueError(f"max_rows must be a whole number, 1 or more; got {max_rows!r}.")
     points = named_points(points, _OWN_NAMES)
     if isinstance(fit, VoteMedian):
+        fit = fit.estimator("predicate_median")
         names, counted, index, *_ = RowDepths.of(fit, points, {"X": X, **kwargs})
         criteria = RowCriteria(fit.depth, float(majority), max_rows)
         depths = np.vstack([counted.depths, counted.ceiling])

@@ -87,7 +87,7 @@ def depth(
     require_delta(delta or 0)
     if isinstance(fit, VoteMedian):
         record = votes.read_record(fit, {"X": X, **kwargs})
-        rule = record.rules["predicate_median"] if point is None else record.rule(point, "point")
+        rule = record.rules[fit.name] if point is None else record.rule(point, "point")
         shares = record.problem.votes
         by_row = pd.Series(shares.depths(rule.decided), index=shares.index, name="depth")
         delta = fit.delta if delta is None else delta

@@ -97,7 +97,7 @@ def compare_votes(
     ``arguments`` may hold ``votes_test``, the votes on ``X_test``. They are shares, or each draw's
     predictions, which get the same threshold and weights as the fit's.
     """
-    votes_test = arguments.get("votes_test")
+    fit, votes_test = fit.estimator("predicate_median"), arguments.get("votes_test")
     record = read_record(fit, arguments | {"votes_test": None})
     if X_test is None and (y_test is not None or votes_test is not None):
         raise ValueError("y_test and votes_test describe the rows X_test. Pass those too.")

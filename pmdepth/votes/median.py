@@ -9,9 +9,8 @@ import numpy as np
 from pmdepth.core.arrays import Array
 from pmdepth.core.depth import count_set_aside, require_delta
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.outcomes import read_outcomes
-from pmdepth.model.scoring import Scoring
+from pmdepth.model.saved import DepthFacts
 from pmdepth.model.table import Frame, is_lazy
 from pmdepth.progress import progress
 from pmdepth.votes.finite import FiniteSearch
@@ -19,7 +18,7 @@ from pmdepth.votes.linear import KernelSearch, LinearSearch, require_linear_size
 from pmdepth.votes.oracles import ClassifierSearch, OracleSearch
 from pmdepth.votes.problem import HypothesisSearch, VoteProblem
 from pmdepth.votes.reading import read_votes
-from pmdepth.votes.result import VoteMedian
+from pmdepth.votes.result import VoteMedian, hypothesis_of
 
 
 def median_from_votes(
@@ -126,15 +125,8 @@ def median_from_votes(
             "At depth 0 the rule goes against every draw on some row, and the depth says nothing "
             "of the others. Raise delta= to set more rows aside.",
         )
-    facts: dict[str, Any] = {"depth": depth, "delta": float(delta), "exact": bool(found.exact)}
+    facts = DepthFacts(depth, "decision", float(delta), bool(found.exact), notes)
 
-    rule = found.candidate.model
-    if isinstance(search, LinearSearch):
-        caution = "This rule was fitted to votes: predict_proba estimates their shares."
-        scoring = Scoring(scorer=rule, decides=True)
-        rule = LinearModel(
-            **facts, notes=(*notes, caution), predicates="decision", _scoring=scoring
-        )
     fits = {"predicate_median": found.candidate, "fitted_to_vote": search.fitted(shares.shares)}
     if outcomes is not None:
         name = "erm" if isinstance(search, FiniteSearch) else "fitted_to_labels"
@@ -142,13 +134,15 @@ def median_from_votes(
     candidates = {name: other for name, other in fits.items() if other is not None}
     excess = [np.mean(shares.ceiling - shares.depths(x.decided)) for x in candidates.values()]
     return VoteMedian(
-        **facts,
+        depth=depth,
+        delta=facts.delta,
+        exact=facts.exact,
         set_aside=tuple(frame.index[aside]),
         notes=notes,
         excess_risk=float(excess[0]),
         approximation_error=float(min(excess)),
         erm=candidates["erm"].model if "erm" in candidates else None,
-        hypothesis=rule,
+        hypothesis=hypothesis_of(search, found.candidate, "predicate_median", facts),
         _problem=problem,
         _search=search,
         _candidates=candidates,

@@ -1,18 +1,23 @@
 """The result of `pmdepth.median_from_votes`, and what the tables may ask of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pmdepth.core.arrays import Array
+from pmdepth.core.depth import count_set_aside
+from pmdepth.core.draws import SHARE_TIE
 from pmdepth.display import Displayed
 from pmdepth.messages import listed
+from pmdepth.model.base import title_of
 from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import DepthFacts, File
+from pmdepth.model.scoring import Scoring
 from pmdepth.votes.kernels import write_kernel_rule
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
@@ -26,6 +31,8 @@ class VoteMedian(FromVotes, Displayed):
 
     Attributes
     ----------
+    name : str
+        "predicate_median", or the name that was given to `estimator`.
     depth : float
         The share of the votes that agrees with it on its worst row, counted from `predict`.
     delta : float
@@ -63,6 +70,8 @@ class VoteMedian(FromVotes, Displayed):
     _search: HypothesisSearch
     _candidates: dict[str, Candidate]
     _outcomes: Array | None
+    name: str = "predicate_median"
+    _of_median: "VoteMedian | None" = None
 
     @property
     def classes(self) -> Array:
@@ -79,6 +88,49 @@ class VoteMedian(FromVotes, Displayed):
         """A linear rule's coefficients, under the names of the columns and classes."""
         return self._linear().coef
 
+    def estimator(self, name: str) -> "VoteMedian":
+        """Return a row of :func:`compare` as a rule, which predicts and saves as the median does.
+
+        It has its own ``name``, ``hypothesis`` and ``depth``, counted with the same ``delta``.
+
+        Parameters
+        ----------
+        name : str
+            "predicate_median", "fitted_to_vote" or, if ``y`` was given, "fitted_to_labels". In a
+            finite set of rules the last is called "erm".
+
+        Examples
+        --------
+        >>> import pmdepth as pmd
+        >>> fit = pmd.median_from_votes([0.1, 0.3, 0.8, 0.9], [-2, -1, 1, 2])
+        >>> other = fit.estimator("fitted_to_vote")
+        >>> other.name, other.depth, other.predict([-5, 5])
+        ('fitted_to_vote', 0.7, array([0, 1]))
+        """
+        median, names = self._of_median or self, list(self._candidates)
+        if not isinstance(name, str) or name not in names:
+            raise ValueError(f"This fit has no estimator {name!r}. It has {listed(names)}.")
+        if name == "predicate_median":
+            return median
+        votes, rule = self._problem.votes, self._candidates[name]
+        depths, count = votes.depths(rule.decided), count_set_aside(self.delta, len(votes.index))
+        order = np.argsort(depths, kind="stable")
+        depth = float(depths[order[count]])
+        exact = median.exact and depth >= median.depth - SHARE_TIE
+        notes = (*votes.notes, f"This rule is the estimator {name}, and not the median.")
+        facts = DepthFacts(depth, "decision", self.delta, exact, notes)
+        return replace(
+            median,
+            name=name,
+            depth=depth,
+            exact=exact,
+            notes=notes,
+            set_aside=tuple(votes.index[order[:count]]),
+            excess_risk=float(np.mean(votes.ceiling - depths)),
+            hypothesis=hypothesis_of(self._search, rule, name, facts),
+            _of_median=median,
+        )
+
     def predict(self, X: Any = None) -> Array:
         """Predict each row's label.
 
@@ -87,9 +139,9 @@ class VoteMedian(FromVotes, Displayed):
         X : optional
             Rows in the form that :func:`median_from_votes` took them; by default, those rows.
         """
-        problem, decided = self._problem, self._median.decided
+        problem, decided = self._problem, self._rule.decided
         if X is not None:
-            decided = problem.decide(self._median.predict, problem.read(X), "the median")
+            decided = problem.decide(self._rule.predict, problem.read(X), "the rule")
         return problem.votes.classes[decided]
 
     def save(self, path: File, *, metadata: Mapping[str, Any] | None = None) -> None:
@@ -110,14 +162,14 @@ class VoteMedian(FromVotes, Displayed):
             )
 
     @property
-    def _median(self) -> Candidate:
-        return self._candidates["predicate_median"]
+    def _rule(self) -> Candidate:
+        return self._candidates[self.name]
 
     def _heading(self) -> list[str]:
         rows = len(self._problem.votes.index)
         certainty = "exact" if self.exact else "not certified"
         lines = [
-            f"Predicate median among {self._search.name}",
+            f"{title_of(self.name)} among {self._search.name}",
             f"depth {self.depth:.4f} ({certainty}) over {rows:,} rows",
         ]
         if self.set_aside:
@@ -132,6 +184,17 @@ class VoteMedian(FromVotes, Displayed):
             name = self._search.name
             raise AttributeError(f"A median among {name} has no coefficients; see its hypothesis.")
         return self.hypothesis
+
+
+def hypothesis_of(search: HypothesisSearch, rule: Candidate, name: str, facts: DepthFacts) -> Any:
+    """Return a rule as the user gets it: a linear one as a model, and any other as it is."""
+    if not isinstance(search, LinearSearch):
+        return rule.model
+    target = "labels" if name == "fitted_to_labels" else "votes"
+    caution = f"This rule was fitted to {target}: predict_proba estimates their shares."
+    facts = facts._replace(notes=(*facts.notes, caution))
+    scoring = Scoring(scorer=rule.model, decides=True)
+    return LinearModel(name=name, **facts._asdict(), _scoring=scoring)
 
 
 class VoteRecord(NamedTuple):

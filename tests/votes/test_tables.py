@@ -196,3 +196,30 @@ def test_a_loaded_kernel_rule_is_not_taken_for_draws(rng, tmp_path):
     pmd.median_from_votes(votes, X, hypotheses="kernel").save(tmp_path / "rule.json")
     with pytest.raises(ValueError, match="a median from votes has none"):
         pmd.summary(pmd.load(tmp_path / "rule.json"))
+
+
+@pytest.mark.parametrize("kind", ["linear", "kernel", "tree", "finite"])
+def test_each_ordinary_fit_is_a_rule_with_its_own_depth(rng, tmp_path, kind):
+    (votes, X, y), (_, X_test, y_test) = sample(rng, 100), sample(rng, 60)
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    cuts = [lambda X, at=at: X["age"] > at for at in np.linspace(-2, 2, 21)]
+    hypotheses = {"tree": tree, "finite": cuts}.get(kind, kind)
+    fit = pmd.median_from_votes(votes, X, hypotheses=hypotheses, delta=0.05, y=y)
+    table = pmd.compare(fit, X_test, y_test)
+    for name in ("fitted_to_vote", "erm" if kind == "finite" else "fitted_to_labels"):
+        rule = fit.estimator(name)
+        shares = np.where(rule.predict(X), votes, 1 - votes)
+        for depth in (rule.depth, pmd.depth(rule), table.loc[name, "depth"]):
+            assert depth == pytest.approx(np.sort(shares)[5])
+        assert shares[list(rule.set_aside)] == pytest.approx(np.sort(shares)[:5])
+        assert np.mean(rule.predict(X_test) != y_test) == pytest.approx(table.loc[name, "error"])
+        assert rule.estimator("predicate_median") is fit and "Predicate median" not in repr(rule)
+        assert pmd.compare(rule, X_test, y_test).equals(table)
+        assert pmd.contested(rule).equals(pmd.contested(fit))
+        if kind in ("linear", "kernel"):
+            rule.save(tmp_path / "rule.json")
+            loaded = pmd.load(tmp_path / "rule.json")
+            assert np.array_equal(loaded.predict(X_test), rule.predict(X_test))
+            assert loaded.depth == rule.depth and name in " ".join(loaded.notes)
+    with pytest.raises(ValueError, match="fitted_to_vote"):
+        fit.estimator("vote")
