@@ -87,7 +87,7 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
 
 
 def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
-    """Return rows whose numbers are spread over their ranges and beyond, each on its own.
+    """Return rows whose numbers are spread over their ranges and beyond, in any groups.
 
     Only the rows on which every draw has a value are kept.
     """
@@ -102,10 +102,13 @@ def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
     indices = {x.name for x in walk(*sources) if isinstance(x, Input)}
     for name, values in model.predictor.numbers(rows).items():
         if name not in indices and name not in {x.source for x in terms.factors}:
-            margin = RANGE_MARGIN * (np.ptp(values) or abs(values[0]) or 1)
+            margin = RANGE_MARGIN * np.ptp(values) or abs(values[0]) or 1
             low = values.min() - margin  # An amount, such as a dose, stays one.
             low = max(low, values.min() / 2) if values.min() >= 0 else low
             table[name] = rng.uniform(low, values.max() + margin, SPREAD_ROWS)
+    for factor in (x for x in terms.factors if x.columns):
+        table = {name: x for name, x in table.items() if name not in factor.columns}
+        table[str(factor.source)] = rng.choice(factor.levels, SPREAD_ROWS)
     options = RowOptions(errors="coerce", vector=model.vector)
     (moved,) = model.predictor.read(table, options).in_blocks(Design.without_blanks)
     if len(moved):

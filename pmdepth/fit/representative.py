@@ -154,6 +154,8 @@ def _shortest_accurate(
     They are balanced on the rows of `along_each_column` too only if they fail on those.
     """
     weights, features = whole.draws.weights, _features(whole, rows)
+    if not whole.model.is_linear:  # A parameter that these rows do not show may matter on others.
+        features = np.hstack([features, _of_parameters(whole.draws)])
     checks = [_AccuracyCheck(whole, x) for x in (rows, *harder_rows(whole, rows))]
     order, prefix = _first_to_pass(whole, features, checks, most)
     if prefix is not whole and (moved := along_each_column(whole, rows, design)) is not None:
@@ -188,7 +190,9 @@ def _first_to_pass(
     uneven = np.ptp(weights) or count < len(weights)
     candidates = resampled(weights, count) if uneven else np.arange(count)
     order, longest = candidates[balanced_order(features[candidates])], min(count, most or count)
-    for length in (*prefix_lengths(longest), longest):
+    # No shift mends the draws of a model that is not linear, so its averages use all that are kept.
+    shortest = SHORTEST_PREFIX if whole.model.is_linear else FEWEST_KEPT
+    for length in (*(x for x in prefix_lengths(longest) if x >= shortest), longest):
         if length == len(weights):
             return order, whole
         prefix = Predictive(whole.model, whole.draws.take(order[:length]))
@@ -260,6 +264,14 @@ def _features(whole: Predictive, rows: Design) -> Array:
     linear = linear[:, np.arange(len(cuts)) % linear.shape[1]]
     features = np.hstack([np.tanh(2 * (linear - cuts)), linear**2 / 2, responses / 2])
     return features - weights @ features
+
+
+def _of_parameters(draws: RepresentativeDraws) -> Array:
+    """Return the (draws, features) smoothed CDFs of the parameters, to balance."""
+    count = max(BALANCED_OUTPUTS, size := draws.vectors.shape[1])
+    values = _standardised(draws.vectors[None], draws.weights)[:, np.arange(count) % size]
+    features = np.tanh(2 * (values - np.random.default_rng(0).normal(size=count)))
+    return (features - draws.weights @ features) * (BALANCED_OUTPUTS / count) ** 0.5
 
 
 def _standardised(values: Array, weights: Array) -> Array:

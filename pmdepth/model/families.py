@@ -19,6 +19,9 @@ from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, MEAN, ZERO_INFLATE
 POLE_TIE = 1e-12
 
 
+OR_BY_ROW = " or as a linear predictor of named data"
+
+
 class Link(NamedTuple):
     """A link function and its inverse."""
 
@@ -251,10 +254,8 @@ class Family:
         if self.name == GENERIC:
             return "its linear predictor does not drive the mean of a family that pmdepth knows"
         if missing := [name for name in needs if name not in known]:
-            return (
-                f"that also needs {listed(missing)} from model=, as one number for all rows or as "
-                "a linear predictor of named data"
-            )
+            form = f"one number for all rows{OR_BY_ROW}"
+            return f"that also needs {listed(missing)} from model=, as {form}"
         if observed and self.without_zeros not in DISTRIBUTIONS:
             return f"pmdepth does not keep what a {self.name} distribution needs, such as trials"
         return None if observed or self.knows_mean(known) else f"a {self.name} response has no mean"
@@ -269,7 +270,7 @@ class Family:
         """
         f = f or (lambda name, *arguments: FUNCTIONS[name].compute(*arguments))
         if self.definition.positive and self.link in ("identity", "inverse"):
-            location = f("where", f("greater", location, 0.0), location, np.nan)
+            location = f("where", f("greater_equal", location, 0.0), location, np.nan)
         if not self.knows_mean(auxiliary):
             return location
         mean, formula, nonzero = location, self.definition.mean, self.definition.nonzero

@@ -9,6 +9,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
 from pmdepth.model import saved
 from pmdepth.model.explanations import Explanation
+from pmdepth.model.families import OR_BY_ROW
 from pmdepth.model.intervals import OUTSIDE_OF_SUBSET, draws_needed, read_ci_prob, too_few_draws
 from pmdepth.model.joint import joined
 from pmdepth.model.predictive import Interval
@@ -107,6 +108,8 @@ class Scoring:
         own, draws, family = self.predictive, self.draws, self.scorer.family
         assert draws is not None
         reason = family.why_unknown(draws.known, draws.bounds, observed)
+        if reason and not self.scorer.is_linear:
+            reason = reason.replace(OR_BY_ROW, ", since the model is not linear")
         if observed and self.scorer.dropped and not family.classifies:
             reason = "the terms that a small model has dropped add to the scatter of its response"
         if reason:

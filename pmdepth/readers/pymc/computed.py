@@ -57,7 +57,7 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
 
     @property
     def untranslated(self) -> str | None:
-        return self.closed or "its rows depend on each other"
+        return self.closed or "its rows depend on each other, or each has several predictions"
 
     def compute(self, given: Any, vectors: Array) -> Array:
         values = self._evaluate(given | self._variables(vectors))[0].astype(float, copy=False)

@@ -6,7 +6,8 @@ those values.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -25,12 +26,15 @@ from pmdepth.readers.pymc.graphs import (
     Node,
     as_formula,
     computed_nodes,
+    dependents,
     evaluator,
+    input_names,
     operation,
     rebuilt,
     substituted,
     unpadded,
     value_of,
+    valued_inputs,
 )
 from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.linear import (
@@ -43,6 +47,12 @@ from pmdepth.readers.pymc.linear import (
 
 #: The most nodes that are tried as the linear predictor. OrderedProbit needs about a hundred.
 MOST_TRIED_NODES = 300
+
+#: A reading must hold at means of these sizes too, or it would drop a cap or a floor that the
+#: trial values do not reach.
+FAR_MEANS = 10.0 ** np.array([-3, 2, 4, 6, 8])
+
+_CHOICES = frozenset({"Switch", "Clip", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum"})
 
 
 def find_predictor(
@@ -98,7 +108,7 @@ def link_between(
     """Return the family whose inverse link turns one node into the other, if any does."""
     shape = value_of(predictor, values).shape
     trial = _try(result, predictor, shape, False, values)
-    return next((each for each in families if _follows(each, trial.values, trial.means)), None)
+    return next((each for each in families if trial.follows(each)), None)
 
 
 class _Trial(NamedTuple):
@@ -107,6 +117,29 @@ class _Trial(NamedTuple):
     node: Node
     values: Array
     means: Array
+    #: The mean at any value of the node.
+    evaluate: Callable[[Array], Array]
+    #: Whether the mean may depend on the parameters and the data through this node alone.
+    alone: bool = True
+
+    def follows(self, family: Family, sign: int = 1) -> bool:
+        """Whether the mean is the inverse link of the node, or with ``sign=-1`` of its negative."""
+        if not self.alone or not _follows(family, sign * self.values, self.means):
+            return False
+        if family.classifies or family.several_outputs:
+            return True
+        means = np.r_[FAR_MEANS, -FAR_MEANS] if family.link_function.additive else FAR_MEANS[1:]
+        with np.errstate(all="ignore"):
+            return self.gives(sign * family.link_function.forward(means), means)
+
+    def gives(self, values: Array, means: Any) -> bool:
+        """Whether each value of the node gives its mean, or else none, as after an overflow."""
+        with np.errstate(all="ignore"):
+            for value, expected in zip(values, means, strict=True):
+                found = self.evaluate(np.full(self.values.shape[1:], value))
+                if np.isfinite(found[~np.isclose(found, expected, FORMULA_PRECISION, 0)]).any():
+                    return False
+        return True
 
 
 class _Search:
@@ -142,14 +175,15 @@ class _Search:
         """Yield predictors that take algebra to find, and lastly the mean itself."""
         for found in self.families:
             if found.link_function.multiplicative:
-                for node in self._equal_to_mean[::-1]:
-                    if (logged := _log_of_factors(node, self.roles)) is not None:
+                for trial in self._equal_to_mean[::-1]:
+                    if (logged := _log_of_factors(trial.node, self.roles)) is not None:
                         yield found, self._moved(logged)
             for trial in self.tried:
                 adjusted = self._scaled if found.ordered else self._shifted
                 yield from ((found, self._moved(x)) for x in adjusted(trial, found))
         for found in (x for x in self.families if x.link_function.additive):
-            yield from ((found, self._moved(x)) for x in self._equal_to_mean[::-1])
+            same = (x for x in self._equal_to_mean[::-1] if x.gives(-FAR_MEANS, -FAR_MEANS))
+            yield from ((found, self._moved(x.node)) for x in same)
 
     def _trials(self) -> Iterator[_Trial]:
         """Yield a `_Trial` for each random node that has a predictor's shape, outermost first."""
@@ -160,13 +194,31 @@ class _Search:
         shape, *shapes = (np.shape(x) for x in evaluator([mean, *nodes])(self.values))
         for node, own in zip(nodes, shapes, strict=True):
             if own == shape or (self.by_class and own == (*shape[:-1], shape[-1] - 1)):
-                yield _try(mean, node, own, own != shape, self.values)
+                trial = _try(mean, node, own, own != shape, self.values)
+                yield trial._replace(alone=self._others_may_cancel(node))
+
+    def _others_may_cancel(self, node: Node) -> bool:
+        """Whether every input that reaches the mean around a node does so twice, and smoothly.
+
+        So does the scale in a gamma's ``alpha / beta``. A term that enters once does not cancel,
+        although it may be zero on all the training rows.
+        """
+        after, entries = dependents([self.mean], [node]), Counter[str]()
+        for step in after - {node}:
+            if self.families[0].definition.counts_classes and operation(step) == "Mul":
+                continue  # A Dirichlet's concentration cancels when its shares are normalised.
+            others = [x for x in valued_inputs(step) if x not in after]
+            others = [x for x in others if x in self.random or x in self.data]
+            if others and operation(step) in _CHOICES:
+                return False
+            entries.update(name for x in others for name in input_names([x]))
+        return 1 not in entries.values()
 
     def _direct(self, trial: _Trial, families: list[Family]) -> Iterator[tuple[Family, Node]]:
         """Yield the node, its negative or its log, under each link that gives the mean from it."""
         for found in families:
             for sign in (1, -1):
-                if _follows(found, sign * trial.values, trial.means):
+                if trial.follows(found, sign):
                     yield found, self._moved(trial.node if sign > 0 else -trial.node)
         # The mean may be this very node, and a product such as ``exposure * exp(eta)``.
         for found in (x for x in families if x.link_function.multiplicative and _is_mean(trial)):
@@ -182,6 +234,11 @@ class _Search:
                 rest = family.link_function.forward(trial.means) - sign * trial.values
                 if not (np.abs(rest - rest[0]) < FORMULA_PRECISION).all():
                     continue
+            far = FAR_MEANS[1:3]
+            if family.link == "log" and not trial.gives(
+                sign * 2 * np.log(far), (x**2 * np.exp(rest[0]) for x in far)
+            ):
+                continue
             at_zero = substituted(self.mean, {trial.node: pt.zeros((1,) * trial.node.ndim)})
             if family.link == "log":
                 logged = _log_of_factors(at_zero, self.roles)
@@ -211,8 +268,8 @@ class _Search:
                 yield trial.node / (node[..., None] if node.ndim else node)
 
     @cached_property
-    def _equal_to_mean(self) -> list[Node]:
-        return [trial.node for trial in self.tried if _is_mean(trial)]
+    def _equal_to_mean(self) -> list[_Trial]:
+        return [trial for trial in self.tried if _is_mean(trial)]
 
     def _moved(self, predictor: Node) -> Node:
         """Apply to a predictor the masks and reshapings that were taken off the mean."""
@@ -235,17 +292,21 @@ def _try(
     if ordered:
         trials.sort(axis=-1)
         trials[::2] *= -1
-    evaluate = evaluator([substituted(mean, {node: node.type(name="(trial)")})])
-    means = [evaluate({**values, "(trial)": x})[0] for x in trials]
-    return _Trial(node, trials, np.array(means))
+    function = evaluator([substituted(mean, {node: node.type(name="(trial)")})])
+
+    def evaluate(trial: Array) -> Array:
+        return function({**values, "(trial)": trial})[0]
+
+    return _Trial(node, trials, np.array(list(map(evaluate, trials))), evaluate)
 
 
 def _is_mean(trial: _Trial) -> bool:
     """Whether the mean equals the node wherever that is positive."""
-    if trial.values.shape != trial.means.shape:
+    if not trial.alone or trial.values.shape != trial.means.shape:
         return False
     positive = trial.values > 0
-    return np.allclose(trial.means[positive], trial.values[positive], FORMULA_PRECISION, 0)
+    near = np.allclose(trial.means[positive], trial.values[positive], FORMULA_PRECISION, 0)
+    return near and trial.gives(FAR_MEANS, FAR_MEANS)
 
 
 def _follows(family: Family, predictors: Array, means: Array) -> bool:

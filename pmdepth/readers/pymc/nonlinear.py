@@ -108,7 +108,10 @@ def _with_rows_as_inputs(graph: Node, shape: tuple[int, ...]) -> tuple[Node, dic
 def _why_closed(predictor: GraphPredictor, size: int, shared: bool) -> str | None:
     """Say why a predictor cannot score new rows; None if it can."""
     if not predictor.inputs or set(predictor.row_axes) - set(predictor.data.dims):
-        return "it holds its rows as constants. Put them all in pm.Data, and fit again"
+        return (
+            "it holds its rows as constants, or takes a statistic over them that involves "
+            "parameters. Put them all in pm.Data, leave out such a statistic, and fit again"
+        )
     if shared:
         return "its predictor is shared by several rows of the response"
     names = predictor.coefficients

@@ -63,9 +63,9 @@ def one_draw(
         moved = solve(unbounded) or solve(real)
         if not moved:
             raise ValueError(
-                f"Found no values of {listed(parents)} that give the median's {listed(derived)}. "
-                "Predict with fit.predict, or name the coefficients with pm.Deterministic and set "
-                "them with pm.do."
+                f"Found no values of {listed(input_names([flat]))} that give the median's "
+                f"{listed(derived)}. Predict with fit.predict, or name the coefficients with "
+                "pm.Deterministic and set them with pm.do."
             )
         values |= {name: moved[name] for name in parents}
     first = draws.isel(chain=[0], draw=[0]).assign_coords(chain=[0], draw=[0])

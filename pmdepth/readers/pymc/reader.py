@@ -180,9 +180,10 @@ def _read_linear(
     family, linear, roles = find_coefficients(model, likelihood, roles, values)
     if _has_no_log(source, likelihood, family, linear):
         others = tuple(x for x in likelihood.families if x != family)
-        with suppress(NotLinearError):
-            unlogged = likelihood._replace(families=others)
-            family, linear, roles = find_coefficients(model, unlogged, roles, values)
+        if not others:
+            raise NotLinearError("its mean has no logarithm on some rows")
+        unlogged = likelihood._replace(families=others)
+        family, linear, roles = find_coefficients(model, unlogged, roles, values)
     linear, formulas = with_short_names(source, linear)
     coefficients, draws = flatten(coefficient_draws(source, linear))
     coefficients = replace(coefficients, formulas=formulas)
@@ -208,13 +209,22 @@ def _checked(n_draws: int) -> list[tuple[int, int]]:
 def _has_no_log(
     source: Source, likelihood: Likelihood, family: Family, linear: LinearGraph
 ) -> bool:
-    """Whether a mean such as ``b * x / s`` was read as log-linear although it can be negative."""
-    if not (family.link_function.multiplicative and likelihood.families[0].link_function.additive):
+    """Whether a mean was read as log-linear although a term of that has no value on some row.
+
+    That is so of ``x ** b`` where x is 0, and of ``b * x / s`` if the mean can be negative.
+    """
+    if not (family.link_function.multiplicative and likelihood.linked):
         return False
     drawn = source.at_draws(list(linear.coefficients.values()))
     first = {placeholder_name(x): y[0] for x, y in zip(linear.coefficients, drawn, strict=True)}
-    eta = value_of(linear.predictor, source.values([likelihood.mean]) | first)
-    return not (all(np.isfinite(x).all() for x in drawn) and (eta < np.inf).all())
+    values = source.values([likelihood.mean])
+    eta = value_of(linear.predictor, values | first)
+    offset = value_of(linear.predictor, values | {x: np.zeros_like(y) for x, y in first.items()})
+    if (np.isnan(offset) & np.isinf(eta) & np.isfinite(source.value(likelihood.mean))).any():
+        return True
+    return likelihood.families[0].link_function.additive and not (
+        all(np.isfinite(x).all() for x in drawn) and (eta < np.inf).all()
+    )
 
 
 def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood:
