@@ -11,6 +11,7 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.export.outputs import ExportedOutputs, class_labels
+from pmdepth.export.sql_curves import CurveArithmetic
 from pmdepth.export.sql_dialects import Dialect, dialect_named
 from pmdepth.export.sql_functions import (
     BOUND,
@@ -84,8 +85,9 @@ class _SqlTranslator(Translator):
     ) -> None:
         super().__init__(model, "SQL", new_groups)
         self.query, self._dialect = Query(dialect, table, self.terms.exported_inputs), dialect
-        self._arithmetic = Arithmetic(self.query)
-        self._limits = Limits(self, self._arithmetic)
+        self._curve = CurveArithmetic(self.query, self.terms.exported_inputs)
+        self._arithmetic = self._curve if self.terms.is_formula else Arithmetic(self.query)
+        self._limits = Limits(self, self._curve)
         self._codes: dict[Factor, str] = {}
         self._predictors: list[SqlNumber] = []
         self._n_draws = 0
@@ -99,7 +101,9 @@ class _SqlTranslator(Translator):
         return self._arithmetic.apply(function, values)
 
     def input(self, name: str) -> SqlNumber:
-        return self._arithmetic.named(SqlNumber(read_number(self.query, name), name=name))
+        return self._arithmetic.named(
+            SqlNumber(read_number(self.query, name), name=name, subject=name)
+        )
 
     def lookup(self, lookup: Lookup) -> SqlNumber:
         factor = lookup.factor
@@ -117,7 +121,7 @@ class _SqlTranslator(Translator):
             formula = self._by_levels([factor] if factor else [], np.atleast_1d(numbers))
             formula = f"{self._dialect.as_double(formula)} /* {_as_comment(name)} */"
             formula = self.query.step(formula, name)
-        return SqlNumber(formula, decades_of(numbers), name)
+        return SqlNumber(formula, decades_of(numbers), name, (numbers.min(), numbers.max()), name)
 
     def polynomial(self, polynomial: Polynomial, argument: Operand) -> SqlNumber:
         return self._arithmetic.polynomial(polynomial, argument)
@@ -167,10 +171,10 @@ class _SqlTranslator(Translator):
 
     def start_draws(self, weights: Array) -> None:
         self.query.start_draws(np.where(weights < 10.0**-BOUND, 0.0, weights))
-        self._n_draws = len(weights)
+        self._n_draws, self._curve.suffix = len(weights), " draw"
 
     def in_each_draw(self, formula: Expression) -> SqlNumber:
-        value = self._arithmetic.bounded(self.value(formula), name="draw")
+        value = self._arithmetic.limited(self.value(formula), name="formula draw")
         if not formula.has_parameters:  # It must be worked out for each draw, even if all agree.
             value = self.apply("add", value, np.zeros(self._n_draws))
         blanked = f"CASE WHEN {self._predictors[0].sql} IS NOT NULL THEN {value.sql} END"
@@ -263,9 +267,9 @@ class _SqlTranslator(Translator):
     def _offset(self, offset: Expression) -> SqlNumber:
         """Return an offset. Under the log link it is minus infinity on a row without exposure."""
         if not self.has_exposure or isinstance(offset, Constant):
-            return self._arithmetic.bounded(
-                self.value(offset), name="formula" * offset.has_parameters
-            )
+            if offset.has_parameters:
+                return self._arithmetic.limited(self.value(offset), name="formula")
+            return self._arithmetic.bounded(self.value(offset))
         x = self._arithmetic.bounded(self._clipped(offset, 1), name="offset").sql
         formula = f"CASE WHEN {x} < -1e50 THEN -{self._dialect.infinity} ELSE {x} END"
         return SqlNumber(self.query.step(formula, "offset"), math.inf)

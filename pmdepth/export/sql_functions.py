@@ -34,6 +34,10 @@ class SqlNumber(NamedTuple):
     decades: float = math.inf
     #: What to call it if it becomes a step of the query.
     name: str = "value"
+    #: The least and the greatest value that it can have. Only a curve's query keeps track of them.
+    ends: tuple[float, float] = (-math.inf, math.inf)
+    #: The input or the parameter that a curve's step is named after.
+    subject: str = ""
 
 
 Operand: TypeAlias = SqlNumber | float
@@ -112,16 +116,22 @@ class Arithmetic:
             return self.number(x)
         name = name or x.name
         step = self._query.step(x.sql, name + " raw" * math.isinf(x.decades))
-        return SqlNumber(step, x.decades, name)
+        return x._replace(sql=step, name=name)
 
     def bounded(self, x: Operand, decades: float = BOUND, name: str = "") -> SqlNumber:
         """Return a named value that is NULL beyond 10**decades, and zero below 10**-decades."""
+        limited = self.limited(x, decades, name)
+        is_constant = not isinstance(x, SqlNumber) and decades_of(x) <= decades
+        return limited if is_constant else self.named(limited)
+
+    def limited(self, x: Operand, decades: float = BOUND, name: str = "") -> SqlNumber:
+        """Return the formula of `bounded`, without making it a step."""
         x = self.named(x, name)
         if x.decades <= decades:
             return x
         small, large = (f"ABS({x.sql}) < 1e{sign}{decades:.0f}" for sign in ("-", ""))
         formula = f"CASE WHEN {small} THEN 0e0 WHEN {large} THEN {x.sql} END"
-        return self.named(SqlNumber(self._dialect.as_double(formula), decades, x.name))
+        return SqlNumber(self._dialect.as_double(formula), decades, x.name)
 
     def cut_off(self, x: Operand, decades: float, finite_too: bool) -> SqlNumber:
         """Return a named value with 10**decades for infinity, and if asked for all beyond that."""
@@ -202,17 +212,22 @@ class Arithmetic:
             a, b = self._operand(product), self._operand(value)
             if a.decades + b.decades > SAFE:
                 a, b = (x if x.decades <= BOUND else self.bounded(x) for x in (a, b))
-            is_nonzero = isinstance(value, float) and abs(value) > 10.0**-BOUND
-            if function == "divide" and not is_nonzero:
+            if function == "divide" and self._may_be_zero(value):
                 b = b._replace(sql=f"NULLIF({b.sql}, 0)")
             formula = f"({a.sql} {'*' if function == 'multiply' else '/'} {b.sql})"
             product = SqlNumber(formula, a.decades + b.decades, name)
         return product
 
+    def _may_be_null(self, formula: str) -> bool:
+        return True
+
+    def _may_be_zero(self, x: Operand) -> bool:
+        return not (isinstance(x, float) and abs(x) > 10.0**-BOUND)
+
     def _extreme(self, function: str, parts: list[str]) -> str:
         """Return a minimum or a maximum that, like NumPy's, has no value if a part has none."""
         names = ("MIN", "MAX") if self._dialect.name == "sqlite" else ("LEAST", "GREATEST")
-        present = " AND ".join(f"{x} IS NOT NULL" for x in parts)
+        present = " AND ".join(f"{x} IS NOT NULL" for x in parts if self._may_be_null(x))
         return f"CASE WHEN {present} THEN {names[function == 'maximum']}({', '.join(parts)}) END"
 
     def _remainder(self, a: str, b: str) -> SqlNumber:

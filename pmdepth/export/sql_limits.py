@@ -9,9 +9,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from pmdepth.export.sql_functions import Arithmetic, Operand
+from pmdepth.export.sql_curves import CurveArithmetic
+from pmdepth.export.sql_functions import Operand
 from pmdepth.export.translator import Translator
-from pmdepth.model.expressions import Apply, Expression, Input, apply
+from pmdepth.model.expressions import Apply, Constant, Expression, Input, apply
+from pmdepth.model.notation import saturated_link
 
 #: The powers of ten of the number that stands for infinity, of the greatest result that is trusted
 #: not to come from it, and of the size from which a denominator or an exponent counts as infinite.
@@ -23,10 +25,16 @@ _UNBOUNDED = ("exp", "expm1", "power", "log")
 _PASSING_ON = ("add", "subtract", "negative", "abs", "multiply", "divide")
 
 
+def _compares_sum_or_product(x: Expression, bound: Expression) -> bool:
+    """Whether this is a test of a sign, as the normal distribution function has, on such a part."""
+    is_zero = isinstance(bound, Constant) and bound.value == 0
+    return is_zero and getattr(x, "function", "") in ("add", "subtract", "multiply", "divide")
+
+
 class Limits:
     """Translates the operations that have a finite limit at infinity."""
 
-    def __init__(self, translator: Translator, arithmetic: Arithmetic) -> None:
+    def __init__(self, translator: Translator, arithmetic: CurveArithmetic) -> None:
         self._value, self._apply = translator.value, translator.apply
         self._arithmetic = arithmetic
         self._has_inputs: Callable[[Expression], bool] = cache(
@@ -36,10 +44,14 @@ class Limits:
     def applied(self, operation: Apply) -> Any:
         """Return the value of any operation."""
         name, parts = operation.function, operation.arguments
+        if link := saturated_link(operation):
+            return self._arithmetic.link(link[0], self._value(link[1]))
         if name == "divide":
             return self._apply(name, self._value(parts[0]), self._large(parts[1], True))
         if name in _LEVELLING:
             return self._apply(name, self._large(parts[0], True))
+        if name == "less" and _compares_sum_or_product(*parts):
+            return self._apply(name, self._large(parts[0], True), self._value(parts[1]))
         if name in _EXTREMES and any(map(self._may_be_infinite, parts)):
             return self._arithmetic.bounded(self._large(operation, True), FINITE)
         if name == "power" and self._divides_by_input(base := parts[0]):
@@ -53,7 +65,7 @@ class Limits:
 
     def _may_be_infinite(self, x: Expression) -> bool:
         """Whether `_large` can carry an infinity that some row gives this expression."""
-        if not isinstance(x, Apply) or not self._has_inputs(x):
+        if not isinstance(x, Apply) or not self._has_inputs(x) or saturated_link(x):
             return False
         if x.function in _UNBOUNDED or self._divides_by_input(x):
             return True

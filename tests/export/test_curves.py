@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 
 import dask.dataframe as dd
 import numpy as np
@@ -14,7 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import pmdepth as pmd
+from pmdepth.model.expressions import Evaluation, Input
+from pmdepth.readers.pymc.translation.cells import elementwise
 from tests.export.engines import check
+from tests.export.test_functions import EXTREME
 from tests.nonlinear.curves import CASES, GROUP, SAMPLES, TABLE, N, X, Y, observe, trace_of
 
 UNSHIPPED = {"carry_over": "depend on each other", "constant_rows": r"pm\.Data"}
@@ -118,6 +122,7 @@ CURVES = {
     "cancelling": lambda x, a, b, m: m.tanh(a * m.log(x) - b**2 * m.log(x)) + m.sqrt(b),
     "capped": lambda x, a, b, m: m.minimum(a / x, b) * a,
     "unbounded": lambda x, a, b, m: m.maximum(a / x, b) * a,
+    "growth": lambda x, a, b, m: a * m.exp(-b * x**2) / (m.exp(a) + m.sqrt(b)) + m.log(a + b),
     "threshold": lambda x, a, b, m: a * m.sqrt(x + 1 - b / 2),
 }
 
@@ -136,6 +141,8 @@ def test_a_row_is_undefined_in_the_same_way_everywhere(curve, engine):
     expected[~np.isfinite(expected + rows["x"])] = np.nan
     assert_allclose(fit.predict(rows, errors="coerce"), expected, atol=1e-15)
     check(engine, fit, rows, outputs=["prediction", "expected", "unfamiliar"])
+    extreme = pd.DataFrame({"x": [1.1e-100, 9e99, -9e99, *EXTREME]})
+    engine.score(fit, extreme)  # No row makes a query fail.
     for at in np.flatnonzero(np.isnan(expected)):
         with pytest.raises(ValueError, match=f"row {at}"):
             fit.predict(rows.loc[[at, 10]])
@@ -208,6 +215,103 @@ def test_the_query_shows_the_formula_and_each_parameter():
     for name, value in fit.coef.items():
         (line,) = (x for x in query.splitlines() if x.endswith(f"AS pmd_{name},"))
         assert repr(float(value)) in line
+
+
+SPECIAL = {
+    "invprobit": (
+        lambda x, a, b: a * pm.math.invprobit(b * x - a),
+        lambda x, a, b: a * special.ndtr(b * x - a),
+    ),
+    "erf": (
+        lambda x, a, b: pt.erf(b * x) / pt.erf(a),
+        lambda x, a, b: special.erf(b * x) / special.erf(a),
+    ),
+    "erfc": (
+        lambda x, a, b: pt.erfc(b * x) + a * pt.erfc(x),
+        lambda x, a, b: special.erfc(b * x) + a * special.erfc(x),
+    ),
+    "logaddexp": (
+        lambda x, a, b: pm.math.logaddexp(a, b * x),
+        lambda x, a, b: np.logaddexp(a, b * x),
+    ),
+    "logsumexp": (
+        lambda x, a, b: pm.math.logsumexp(pt.stack([a * x, b - x]), axis=0, keepdims=False),
+        lambda x, a, b: np.logaddexp(a * x, b - x),
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=SPECIAL)
+def special_curve(request):
+    theirs, plain = SPECIAL[request.param]
+    return plain, fitted(lambda: theirs(pm.Data("x", X), pm.Normal("a"), pm.Normal("b")))
+
+
+def test_special_functions_ship(special_curve, engine):
+    plain, fit = special_curve
+    rows, loaded = (
+        pd.DataFrame({"x": [-90, -6, -1, 0, 1e-9, 8e-4, 0.01, 0.7, 3, 90]}),
+        reloaded(fit),
+    )
+    expected = plain(rows["x"], float(fit.coef["a"]), float(fit.coef["b"]))
+    # PyMC's invprobit may hold the square root of 2 in single precision.
+    assert_allclose(loaded.predict(rows), expected, rtol=1e-5, atol=1e-300)
+    assert check(engine, loaded, rows).notna().all(axis=None)
+
+
+def test_a_probit_of_the_log_dose_has_its_floor_at_zero(engine):
+    def build():
+        eta = pm.Normal("b") * (pt.log(pm.Data("x", X)) - pm.Normal("middle"))
+        return pm.Normal("floor") + pm.math.invprobit(eta)
+
+    fit = fitted(build)
+    found = check(engine, fit, pd.DataFrame({"x": [0, 1.0, -1]}))
+    assert found["prediction"][0] == pytest.approx(float(fit.coef["floor"]))
+
+
+def test_the_error_function_keeps_its_digits():
+    x = np.r_[0, np.geomspace(1e-12, 25, 400), -np.geomspace(1e-12, 25, 400)]
+    for name in ("erf", "erfc"):
+        formula = elementwise(name, "float64", "float64")(Input("x"))
+        found = Evaluation({"x": x}, {}).value(formula)
+        assert_allclose(found, getattr(special, name)(x), rtol=1e-8)
+        assert_allclose(found, getattr(special, name)(x), rtol=0, atol=2e-11)
+
+
+def test_a_probit_of_each_group_is_one_formula_that_names_its_column(engine):
+    def build():
+        share = pm.math.invprobit(pm.Normal("z", dims="site"))[pm.Data("g", GROUP)]
+        return pt.tanh(share * pm.Data("x", X))
+
+    fit = fitted(build, {"site": [3, 1, 2, 4]})
+    rows = pd.DataFrame({"x": NEW["x"], "site": np.array([3, 1, 2, 4])[NEW["g"]]})
+    expected = np.tanh(special.ndtr(fit.coef["z"].values)[NEW["g"]] * NEW["x"])
+    assert_allclose(check(engine, fit, rows)["prediction"].astype(float), expected)
+    header = fit.to_sql("t").partition("*/")[0]
+    assert header.count("normal_cdf(z[site]") == 1 and "where" not in header
+
+
+def test_a_probability_is_shown_and_worked_out_as_its_logit(engine):
+    def build():
+        p = 1 - pt.exp(-((pm.Data("x", X) / 9 / pm.Normal("a")) ** pm.Normal("b")))
+        pm.Bernoulli("y", p=p * pt.minimum(pm.Normal("c") * 9, 1), observed=Y > 0)
+
+    fit, rows = fitted(build), pd.DataFrame({"x": [0, 1e5, 1, 30, -1, np.nan]})
+    found = check(engine, fit, rows, outputs=["linear_predictor", "probability"])
+    assert found["linear_predictor"][:2].tolist() == [-1000, 1000]
+    header = fit.to_sql("t").partition("*/")[0]
+    assert "linear_predictor = logit(" in header and "1000" not in header
+
+
+def test_a_query_has_short_names_and_no_guard_on_a_known_number():
+    def build():
+        x, (top, half, hill) = pm.Data("dose", X), map(pm.Normal, ["top", "half", "hill"])
+        return top * x**hill / (half**hill + x**hill)
+
+    query = fitted(build).to_sql("t", outputs=["prediction"])
+    assert max(map(len, re.findall(r"pmd_\w+", query))) <= 24
+    assert "POWER(pmd_half, pmd_hill)" in query and not re.search("pmd_(half|hill) [<>=] 0", query)
+    assert query.count("AS (SELECT") <= 6
 
 
 def test_names_stay_text(database):

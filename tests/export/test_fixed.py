@@ -45,7 +45,7 @@ MODELS = {
     "nested": (lambda g, x: centred(by_region())[g], "tax", np.array([0.2, 0.3])[REGION]),
     "nesting": (lambda g, x: centred(by_region())[g], "region", REGION),
     "number": (lambda g, x: centred(0)[g] * pm.Data("unit", 2.5) * x, "unit", np.full(4, 2.5)),
-    "untranslated": (lambda g, x: pm.Normal("c") * pt.erf(price()[g] * x), "price", PRICE),
+    "untranslated": (lambda g, x: pm.Normal("c") * pt.erfcx(price()[g] * x), "price", PRICE),
 }
 
 

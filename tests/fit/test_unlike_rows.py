@@ -114,7 +114,9 @@ def test_a_seasonal_forecast_is_familiar_just_past_the_data(rng, trend):
 
 
 def test_a_far_input_is_unfamiliar_in_a_model_that_only_pymc_can_work_out(rng):
-    fit = fit_of(rng, np.linspace(-3, 3, 40), lambda t: pm.math.erf(t)[:, None])
+    fit = fit_of(
+        rng, np.linspace(-3, 3, 40), lambda t: pm.math.erfinv(pm.math.tanh(t) / 2)[:, None]
+    )
     assert fit.predictive({"t": [0.0, 4, 30]})["unfamiliar"].tolist() == [False, False, True]
     assert not fit.predictive()["unfamiliar"].any()
 

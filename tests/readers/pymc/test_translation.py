@@ -233,7 +233,7 @@ def test_other_data_stay_as_in_training(tmp_path):
 @pytest.mark.parametrize(
     ("predictor", "reason"),
     [
-        (lambda x, **_: normal("b") * pt.erf(x), r"the term erf\(x\) uses the function erf"),
+        (lambda x, **_: normal("b") * pt.erfcx(x), r"the term erfcx\(x\) uses the function erfcx"),
         (lambda x, **_: normal("b") * x.cumsum(), "a row's predictor depends on the other rows of"),
         (
             lambda x, **_: normal("b") * (x + TRAIN["x"]),
@@ -249,7 +249,7 @@ def test_saving_says_which_term_has_no_translation(predictor, reason, tmp_path):
 
 
 def test_a_live_fit_needs_no_translation(tmp_path):
-    fit = Shipped(lambda x, **_: normal("b") * pt.erf(x), tmp_path)
+    fit = Shipped(lambda x, **_: normal("b") * pt.erfcx(x), tmp_path)
     same(fit.live.linear_predictor(NEW), fit.theirs(NEW))
     fit.live.on_design().save(fit.path)
     same(pmd.load(fit.path).predict(fit.live.design(NEW)), fit.theirs(NEW))

@@ -1,11 +1,13 @@
 """The arithmetic of cells, which are the entries of a predictor's arrays for one symbolic row."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.expressions import (
@@ -19,6 +21,7 @@ from pmdepth.model.expressions import (
     apply,
     walk,
 )
+from pmdepth.model.families import LINKS
 
 
 class UnsupportedError(Exception):
@@ -165,6 +168,29 @@ def _softplus(x: Known) -> Known:
     return call("add", call("maximum", x, 0.0), tail)
 
 
+def _erfc(x: Known) -> Known:
+    """Return twice the normal distribution function at -sqrt(2) x, with the constants gathered."""
+    if isinstance(x, float | Lookup):
+        values = special.erfc(x if isinstance(x, float) else x.values)
+        return float(values) if isinstance(x, float) else Lookup(x.factor, values)
+    scale, normal_cdf = -np.sqrt(2), LINKS["probit"].expression
+    assert normal_cdf is not None
+    match x:
+        case Apply("divide", (top, Constant(bottom))):
+            x, scale = top, scale / bottom
+    if isinstance(x, Apply) and x.function == "negative":
+        x, scale = x.arguments[0], -scale
+    return apply("multiply", 2.0, normal_cdf(apply("multiply", x, scale)))
+
+
+def _erf(x: Known) -> Known:
+    """Return 1 - erfc(x), or near zero, where that difference loses digits, its Taylor series."""
+    square = call("multiply", x, x)
+    series = call("add", 1.0, call("divide", square, -3.0))
+    near = call("multiply", x, series, 2 / math.sqrt(math.pi))
+    return call("where", call("less", square, 1e-6), near, call("subtract", 1.0, _erfc(x)))
+
+
 def _round_away_from_zero(x: Known) -> Known:
     return times(call("sign", x), call("floor", call("add", call("abs", x), 0.5)))  # type: ignore[return-value]
 
@@ -198,6 +224,10 @@ _OF_NUMBERS: dict[str, Callable[..., Cell]] = {
     "deg2rad": partial(times, np.pi / 180),
     "rad2deg": partial(times, 180 / np.pi),
     "softplus": _softplus,
+    "erf": _erf,
+    "erfc": _erfc,
+    "isinf": lambda x: call("equal", call("abs", x), math.inf),
+    "isnan": lambda x: call("not_equal", x, x),
     "log1mexp": lambda x: call("log", call("negative", call("expm1", x))),
     "roundhalfawayfromzero": _round_away_from_zero,
     "clip": lambda x, low, high: call("minimum", call("maximum", x, low), high),

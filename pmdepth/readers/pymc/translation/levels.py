@@ -6,11 +6,20 @@ The formulas of ``exp(mean + sd * z)[group]`` differ only in their entry of ``z`
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from pmdepth.model.expressions import Apply, Constant, Expression, Lookup, Parameter, apply
+from pmdepth.model.expressions import (
+    Apply,
+    Constant,
+    Expression,
+    Lookup,
+    Parameter,
+    Polynomial,
+    apply,
+)
 
 
 def by_level(position: Lookup, formulas: Sequence[Expression]) -> Expression:
@@ -23,6 +32,8 @@ def by_level(position: Lookup, formulas: Sequence[Expression]) -> Expression:
         key: Hashable = x
         if isinstance(x, Apply):
             key = x.function, *map(form, x.arguments)
+        elif isinstance(x, Polynomial):
+            key = x.starts.tobytes(), x.coefficients.tobytes(), form(x.argument)
         elif isinstance(x, Constant) or (isinstance(x, Parameter) and x.factor is None):
             key = type(x).__name__
         return forms.setdefault(key, len(forms))
@@ -35,6 +46,8 @@ def by_level(position: Lookup, formulas: Sequence[Expression]) -> Expression:
         if isinstance(first, Apply):
             arguments = zip(*(x.children for x in each), strict=True)
             return Apply(first.function, tuple(map(merged, arguments)))
+        if isinstance(first, Polynomial):
+            return replace(first, argument=merged(tuple(x.children[0] for x in each)))
         if isinstance(first, Constant):
             values = np.array([x.value for x in each if isinstance(x, Constant)])
             return Lookup(factor, values) if (values != first.value).any() else first
