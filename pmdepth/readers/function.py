@@ -1,7 +1,8 @@
 """Reading draws from any sampler, with a predictor that is the user's function of one draw."""
 
 from collections import UserDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +21,7 @@ from pmdepth.model.families import Family
 from pmdepth.model.labels import align_together
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.rows import RowOptions
-from pmdepth.model.table import NO_ROWS, as_table, copied_columns, given_names
+from pmdepth.model.table import NO_ROWS, UNLABELLED, as_table, copied_columns, given_names
 from pmdepth.readers.model_data import Cloudpickled, ModelData
 from pmdepth.readers.traces import Trace, flatten, select, size_of
 
@@ -37,6 +38,8 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
     integers: frozenset[str] | None
     #: The fit's rows, whose form later rows are given.
     like: Any
+    #: The trace's variables that the function did not read on those rows.
+    unread: frozenset[str] = frozenset()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -61,7 +64,10 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
             for name, part in names.slices.items():
                 values = each[:, part].reshape(len(each), *names.shape(name))
                 variables.append(values.round().astype(int) if name in self.integers else values)
-            each = (dict(zip(names.dims, x, strict=True)) for x in zip(*variables, strict=True))
+            each = (
+                _Draw(zip(names.dims, x, strict=True), self.unread)
+                for x in zip(*variables, strict=True)
+            )
         with np.errstate(all="ignore"):
             values = np.array([np.asarray(self.function(x, given), float) for x in each])
         return values.reshape(len(vectors), -1, self.width)
@@ -81,10 +87,11 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
         given = self._settings | given if self._settings else given
         try:
             self.compute(given, self.example[None])
-        except (KeyError, AttributeError) as error:
+        except (LookupError, AttributeError) as error:
             raise ValueError(
                 f"The predictor could not read these rows ({error!r}). The fit's rows had "
-                f"{listed(self.inputs)}."
+                f"{listed(self.inputs)}. The function gets all the rows as they are, so mend or "
+                "drop any that it cannot take, such as one with a missing or unseen group."
             ) from error
         return given, index, False
 
@@ -97,8 +104,11 @@ def read_with_function(
 ) -> ModelData:
     """Pair a trace, or else (chain, draw, parameter) ``draws``, with a function of one draw."""
     given, index = _copied(X, X)
+    unread = frozenset[str]()
     if draws is None:
-        used = _variables_read(trace["posterior"], function, given)
+        with _explaining_conversion(given):
+            used = _variables_read(trace["posterior"], function, given)
+        unread = frozenset(map(str, trace["posterior"])).difference(used)
         require_few_parameters(size_of(trace["posterior"], used)[1])
         posterior = select(trace["posterior"], used)
         integers = frozenset(x for x in used if trace["posterior"][x].dtype.kind in "biu")
@@ -108,12 +118,30 @@ def read_with_function(
         integers = None
     names, values = flatten(posterior)
     flat = values.reshape(-1, names.size)
-    predictor = FunctionPredictor(names, family, None, 1, False, flat[0], function, integers, given)
-    width = _width(predictor, given)
+    predictor = FunctionPredictor(
+        names, family, None, 1, False, flat[0], function, integers, given, unread
+    )
+    with _explaining_conversion(given):
+        width = _width(predictor, given)
     classes = read_classes(options.classes, family.n_classes(width)) if family.classifies else None
     predictor = replace(predictor, classes=classes, width=width).tested_on(given)
     design = predictor.sample_of(given, index, flat, options.of_rows.coerce)
     return ModelData(values, predictor, design, posterior=trace.get("posterior"))
+
+
+@contextmanager
+def _explaining_conversion(given: Any) -> Iterator[None]:
+    """Say what the function was given, if it fails on rows that came from another library."""
+    try:
+        yield
+    except (TypeError, AttributeError, LookupError, pd.errors.InvalidIndexError) as error:
+        if not getattr(given, "attrs", {}).get(UNLABELLED):
+            raise
+        raise TypeError(
+            f"predictor= failed on the rows ({error!r}). It gets them as a pandas "
+            f"{type(given).__name__}, even if they came from Polars or Arrow. Write it for pandas, "
+            "or begin it with X = polars.from_pandas(X)."
+        ) from error
 
 
 def _width(predictor: FunctionPredictor, given: Any) -> int:
@@ -135,6 +163,29 @@ def _width(predictor: FunctionPredictor, given: Any) -> int:
         f"predictor= returned shape {shape} for one draw. With family={family.name!r} it must "
         f"return {wanted if family.several_outputs else 'one number'} for each row."
     )
+
+
+class _Draw(dict[str, Any]):
+    """One draw of the variables that the median has. Asking for the trace's others is an error."""
+
+    def __init__(self, values: Iterable[tuple[str, Any]], unread: frozenset[str]) -> None:
+        super().__init__(values)
+        self._unread = unread
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self._unread:
+            raise KeyError(name)
+        raise ValueError(
+            f"predictor= reads the parameter {name!r} only for some rows or draws. It did not when "
+            "it was first tried on the fit's rows, so the median has no value for it. Read it at "
+            "the top of the function, put rows that need it in X, and fit again."
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._unread
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._unread else super().get(name, default)
 
 
 class _Watched(UserDict[str, Any]):

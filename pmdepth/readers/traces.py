@@ -47,7 +47,7 @@ def read_trace(data: Any) -> Trace:
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name=data.name or "coef")
     if isinstance(data, dict) and "posterior" not in data:
-        data = dict_to_dataset({name: unmasked(x) for name, x in data.items()})
+        data = dict_to_dataset(_with_chains({name: unmasked(x) for name, x in data.items()}))
     if isinstance(data, xr.DataTree) and not data.children and data.data_vars:
         data = data.to_dataset() if data.name in (None, "posterior") else {data.name: data}
     if isinstance(data, xr.Dataset):
@@ -115,6 +115,21 @@ def _open(path: str) -> xr.DataTree:
             f"{path!r} is not a netCDF trace ({error}). Save one with idata.to_netcdf, or convert "
             "the sampler's files with ArviZ."
         ) from error
+
+
+def _with_chains(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Read as one chain the arrays that share their first axis only, as Stan and NumPyro give."""
+    shapes = {np.shape(x)[:2] for x in arrays.values()}
+    have_chains = len(shapes) <= 1 and all(len(x) == 2 for x in shapes)
+    if have_chains or any(isinstance(x, xr.DataArray) for x in arrays.values()):
+        return arrays
+    if () in shapes or len({x[0] for x in shapes}) > 1:
+        sizes = listed([f"{name} {np.shape(x)}" for name, x in arrays.items()])
+        raise ValueError(
+            f"The arrays have the shapes {sizes}. They must all start with the axes (chain, draw), "
+            "or all with one axis of draws. Leave out those that hold no draws."
+        )
+    return {name: np.asarray(x)[None] for name, x in arrays.items()}
 
 
 def _with_sample_dims(posterior: xr.Dataset) -> xr.Dataset:

@@ -128,6 +128,14 @@ def _label_array(draws: Any, X: Any, family: Family) -> xr.Dataset:
     return xr.Dataset({"coef": ((*SAMPLE_DIMS, *dims), values)}, coords=coords if distinct else {})
 
 
+def _parameter_names(draws: Any) -> list[str]:
+    """Return the columns of a table of draws, if they are text."""
+    names = list(getattr(as_table(draws), "columns", ()))
+    if len(set(names)) < len(names):
+        raise ValueError("The draws repeat a column's name. Give each parameter its own.")
+    return names if all(isinstance(x, str) for x in names) else []
+
+
 def read_without_model(trace: Trace, data: Any, X: Any, options: DesignOptions) -> ModelData:
     """Pair a trace, or if that is empty the array ``data``, with the columns of ``X``."""
     family = _read_family(X, options)
@@ -137,6 +145,13 @@ def read_without_model(trace: Trace, data: Any, X: Any, options: DesignOptions) 
                 f"The function in predictor= does the work of {listed(given)}. Leave that out."
             )
         draws = None if trace else read_array(data, ["parameter"])
+        if draws is not None and (names := _parameter_names(data)):
+            each = {
+                x: (SAMPLE_DIMS, draws[..., at])
+                for at, x in enumerate(names)
+                if x not in SAMPLE_DIMS
+            }
+            trace, draws = {"posterior": xr.Dataset(each)}, None
         return read_with_function(trace, draws, X, family, options.predictor, options)
     if trace:
         weights_variable = isinstance(options.log_weights, str) and options.coef is None
