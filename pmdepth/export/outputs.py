@@ -51,7 +51,11 @@ class ExportedOutputs:
     def translate(self, translator: Translator) -> dict[str, Any]:
         """Return each output's formula by name. ``linear_predictor`` has a list of them."""
         model, f = self.model, translator.apply
-        slopes = model.slopes_with_averages if model.is_linear else np.empty((model.n_outputs, 0))
+        slopes = (
+            model.slopes_with_averages
+            if model.is_linear
+            else np.empty((len(translator.terms.offsets), 0))
+        )
         predictors = translator.predictors(slopes)[: model.n_outputs]
         values: dict[str, dict[str, Any]] = {"linear_predictor": {"linear_predictor": predictors}}
         if "prediction" in self.names:
@@ -167,7 +171,7 @@ class ExportedOutputs:
             each = translator.draw_predictors(centred, draws.weights, False)[: model.n_outputs]
             return translator.averages([f("multiply", x, x) for x in each])
         # Deviations from the model's own value lose no digits when they are squared.
-        each = translator.draw_formulas(draws.vectors, draws.weights)
+        each = translator.draw_formulas(draws.vectors, draws.weights)[: model.n_outputs]
         each = [f("subtract", *pair) for pair in zip(each, predictors, strict=True)]
         if model.family.unordered:
             shared = f("divide", f("add", *each), float(len(each)))

@@ -13,6 +13,7 @@ from pmdepth.core.predicates import LinearPredicates
 from pmdepth.core.subset import SUBSET_SIZE
 from pmdepth.fit.problem import Problem
 from pmdepth.messages import joined
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.readers.model_data import ModelData
 
 #: The mean of a log-concave posterior has at least this depth (Theorem 6), so the median does too.
@@ -56,7 +57,13 @@ def disagreeing_on_parameters(data: ModelData) -> ChainDisagreement | None:
     for other in data.parameters.values():
         rows = other.design.take(slice(None, None, len(other.design) // SUBSET_SIZE + 1))
         rows = replace(rows, offset=np.zeros(rows.offset.shape))
-        each.append((other.draws, other.linear.predicates(rows, np.eye(1))))
+        if isinstance(other.predictor, LinearPredictor):
+            each.append((other.draws, other.linear.predicates(rows, np.eye(1))))
+            continue
+        # The values on a few rows take the place of coefficients.
+        rows, flat = rows.take(slice(None, None, len(rows) // 32 + 1)), np.concatenate(other.draws)
+        values = other.predictor.values(rows, flat)[..., 0].T.reshape(*other.draws.shape[:2], -1)
+        each.append((values, LinearPredicates(np.eye(len(rows)), np.zeros(len(rows)))))
     for draws, predicates in each:
         posterior, chains = LinearDraws.of(draws, data.weights), Chains.of(draws, data.weights)
         if found := chain_disagreement(posterior, chains, predicates, True):

@@ -107,8 +107,9 @@ def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     draws = RepresentativeDraws(vectors, weights, weights @ vectors, auxiliary, data.bounds)
     return replace(
         draws,
+        # A formula may have no value where its parameters are zero, so it takes a draw.
         parameters={
-            name: Scorer(x.predictor, np.zeros(x.coefficients.size), 0.5)
+            name: Scorer(x.predictor, x.draws[0, 0] * (not model.is_linear) + 0.0, 0.5)
             for name, x in others.items()
         },
         widest_interval=widest_interval(weights),

@@ -92,8 +92,12 @@ class FormulaPredictor(Predictor):
         return self.formulas
 
     @property
+    def formula(self) -> FormulaPredictor:
+        return self
+
+    @property
     def n_outputs(self) -> int:
-        return len(self.formulas.offsets)
+        return len(self.formulas.offsets) - len(self.parameters)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -123,7 +127,7 @@ class FormulaPredictor(Predictor):
 
     def values(self, design: Design, vectors: Array) -> Array:
         columns, codes = self._read_again(design)
-        values = np.empty((len(design), len(vectors), self.n_outputs))
+        values = np.empty((len(design), len(vectors), len(self.formulas.offsets)))
         for rows in chunks(len(design), len(vectors), _cells_at_once(self.formulas)):
             own = Evaluation(*({k: x[rows] for k, x in each.items()} for each in (columns, codes)))
             evaluation = own.at(vectors)

@@ -99,6 +99,11 @@ class Predictor(ABC):
         """The expressions that turn a flat table of inputs into values, if it has them."""
         return None
 
+    @property
+    def formula(self) -> Any:
+        """The same as a `FormulaPredictor`, if it is not linear and has `terms`; otherwise None."""
+        return None
+
     def without_row_labels(self) -> Predictor:
         """Return the predictor as it is shipped, with numbers for the labels of single rows."""
         return self
@@ -255,7 +260,8 @@ class Predictor(ABC):
 
     def _placeholder_row(self) -> Design:
         """Return one row whose values are zeros."""
-        row = Design.of_inputs({}, pd.RangeIndex(1), self.n_outputs, np.ones(1, bool))
+        width = self.n_outputs + len(self.parameters)
+        row = Design.of_inputs({}, pd.RangeIndex(1), width, np.ones(1, bool))
         return row.with_blanks_as_zeros()
 
 

@@ -54,7 +54,7 @@ class Scoring:
         """Return the rows to score, and whether some of them may be blank."""
         if X is None:
             raise ValueError("Pass the rows X. A loaded model keeps none of its own.")
-        if not self.scorer.is_linear:
+        if not self.scorer.is_linear and predictor is self.scorer.predictor:
             options = replace(options, vector=self.scorer.vector)
         return predictor.read(X, options), options.coerce
 
@@ -109,7 +109,7 @@ class Scoring:
         assert draws is not None
         reason = family.why_unknown(draws.known, draws.bounds, observed)
         if reason and not self.scorer.is_linear:
-            reason = reason.replace(OR_BY_ROW, ", since the model is not linear")
+            reason = reason.replace(OR_BY_ROW, " or, like the mean, as a formula that can be saved")
         if observed and self.scorer.dropped and not family.classifies:
             reason = "the terms that a small model has dropped add to the scatter of its response"
         if reason:

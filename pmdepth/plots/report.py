@@ -175,9 +175,11 @@ def _terms(fit: FittedModel) -> dict[str, str]:
     facts, own = {"Estimator": fit.name}, problem_of(fit).data
     if scoring_of(fit).scorer.is_linear:
         facts["Terms besides an intercept"] = of(own, fit.terms)
+        facts |= {f"Terms of {name}": of(own.parameters[name]) for name in _parameters(fit)}
     else:
         facts["Parameters"] = listed(own.coefficients.dims, MAX_UNFOLDED)
-    facts |= {f"Terms of {name}": of(own.parameters[name]) for name in _parameters(fit)}
+        for name, other in _parameters(fit).items():
+            facts[f"Parameters of {name}"] = listed(other.predictor.coefficients.dims, MAX_UNFOLDED)
     if fit.classes is not None:
         facts["Classes, in order"] = listed(fit.classes, MAX_UNFOLDED)
     return facts
@@ -201,7 +203,9 @@ def _inputs(fit: FittedModel) -> str:
     names, facts = dict[str, None](), {}
     scorer = scoring_of(fit).scorer
     if not scorer.is_linear:
-        return as_html((), None, [f"{', '.join(scorer.predictor.inputs) or 'None'}."], None)
+        each = (x.predictor.inputs for x in (scorer, *_parameters(fit).values()))
+        names = dict.fromkeys(name for inputs in each for name in inputs)
+        return as_html((), None, [f"{', '.join(names) or 'None'}."], None)
     for model in (x.linear for x in (scorer, *_parameters(fit).values())):
         columns = replace(model.columns, row_labels=RowLabels(model.columns.row_labels.in_reports))
         terms = replace(model, columns=columns).without_row_labels().terms

@@ -91,13 +91,14 @@ def read_pymc(
             raise ValueError(f"The likelihood does not show its {name!r}.")
         mean, families = likelihood.auxiliary[name], families_named(GENERIC)
         own = with_all_rows(source, likelihood._replace(mean=mean, families=families))
-        return _read(source, own, only_linear=True)
+        return _read(source, own, isinstance(main.predictor, LinearPredictor))
 
-    return _read(source, with_all_rows(source, likelihood)).with_parameters(read_parameter)
+    main = _read(source, with_all_rows(source, likelihood))
+    return main.with_parameters(read_parameter)
 
 
-def _read(source: Source, likelihood: Likelihood, only_linear: bool = False) -> ModelData:
-    """Read one likelihood's predictor and response. A linear reading is tried first."""
+def _read(source: Source, likelihood: Likelihood, as_linear: bool | None = None) -> ModelData:
+    """Read one likelihood's predictor and response. By default a linear reading is tried first."""
     model, trace, data = source.model, source.trace, source.data
     lost = lost_data(model, trace, data)
     names, variables = source.free_names([likelihood.mean]), source.draws([likelihood.mean])
@@ -121,16 +122,18 @@ def _read(source: Source, likelihood: Likelihood, only_linear: bool = False) -> 
     density = Density(model, data.values, trace["posterior"], rows_fit, unsampled, lost)
     try:
         try:
+            if as_linear is False:
+                raise NotLinearError("it is to join a predictor that is not")
             found, graphs = _read_linear(source, likelihood, roles, density, check_draws)
         except NotLinearError:
-            if only_linear:
+            if as_linear:
                 raise
             found = read_graph(source, likelihood, roles, values)
             graphs = {name: source.graphs.inputs[name] for name in found.coefficients.dims}
     except LatentRowsError as reason:
         if names == [reason.name]:
             with suppress(ValueError):
-                return _read(source, of_latent(source, model[reason.name]), only_linear=True)
+                return _read(source, of_latent(source, model[reason.name]), as_linear=True)
         raise refusal(source, likelihood, roles, reason) from None
     family, is_linear = found.family, isinstance(found.predictor, LinearPredictor)
     own = found.coefficients, graphs, found.design.table, is_linear

@@ -55,8 +55,12 @@ class TranslatedGraph(GraphPredictor):
         return self._formula if isinstance(self._formula, str) else None
 
     @property
+    def formula(self) -> FormulaPredictor | None:
+        return None if isinstance(self._formula, str) else self._formula
+
+    @property
     def terms(self) -> Terms | None:
-        return None if isinstance(self._formula, str) else self._formula.terms
+        return None if self.formula is None else self.formula.terms
 
     def without_row_labels(self) -> Predictor:
         return self if isinstance(self._formula, str) else self._formula.without_row_labels()
