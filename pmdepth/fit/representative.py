@@ -109,7 +109,7 @@ def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
         draws,
         # A formula may have no value where its parameters are zero, so it takes a draw.
         parameters={
-            name: Scorer(x.predictor, x.draws[0, 0] * (not model.is_linear) + 0.0, 0.5)
+            name: Scorer(x.predictor, np.where(model.is_linear, 0.0, x.draws[0, 0]), 0.5)
             for name, x in others.items()
         },
         widest_interval=widest_interval(weights),

@@ -79,8 +79,10 @@ def written_out(predictor: Predictor, escaped: Callable[[str], str]) -> Iterator
         if function and uses[part] > 1 and len(texts[part][0]) > _LONGEST_REPEAT:
             yield f"part_{(count := count + 1)} = {texts[part][0]}"
             texts[part] = f"part_{count}", _TIGHTEST
-    for at, formula in enumerate(formulas):
-        yield f"linear_predictor{f'_{at}' * (len(formulas) > 1)} = {texts[formula][0]}"
+    count = predictor.n_outputs
+    outputs = [f"linear_predictor{f'_{at}' * (count > 1)}" for at in range(count)]
+    for name, formula in zip([*outputs, *predictor.parameters], formulas, strict=True):
+        yield f"{name} = {texts[formula][0]}"
 
 
 def saturated_link(formula: Expression) -> tuple[str, Expression] | None:

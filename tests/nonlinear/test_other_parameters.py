@@ -31,6 +31,7 @@ def location_and_scale(name, m, x, g, p):
     return mean, SCALES[name](m, x, g, p, mean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [pm.Normal, pm.LogNormal])
 @pytest.mark.parametrize("name", SCALES)
 def test_new_observations_and_means_use_the_rows_own_scale(name, likelihood, tmp_path):
