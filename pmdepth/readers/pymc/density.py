@@ -69,7 +69,7 @@ class Density:
         """
         terms = [*self.variables, *self.model.observed_RVs, *self.model.potentials]
         graph = self.graphs.copy([self.model.logp(terms, jacobian=jacobian)])[0]
-        return rewrite_pregrad(_in_double_precision(graph))
+        return rewrite_pregrad(in_double_precision(graph))
 
     def draws(self) -> dict[str, Array]:
         """Return the draws of the free variables, chains joined and laid out as in the model."""
@@ -97,7 +97,7 @@ class Density:
         return dict(zip(names, values, strict=True))
 
 
-def _in_double_precision(output: Node) -> Node:
+def in_double_precision(output: Node) -> Node:
     """Rebuild a graph with doubles wherever it has singles. Its inputs keep their names."""
     doubles: dict[Node, Node] = {}
     for x in graph_inputs([output]):

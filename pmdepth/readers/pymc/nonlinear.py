@@ -22,7 +22,7 @@ from pmdepth.readers.pymc.coefficients import (
     require_no_latent_rows,
 )
 from pmdepth.readers.pymc.computed import GraphPredictor
-from pmdepth.readers.pymc.density import _in_double_precision
+from pmdepth.readers.pymc.density import in_double_precision
 from pmdepth.readers.pymc.designs import PredictorGraph
 from pmdepth.readers.pymc.graphs import SHAPE_ERRORS, Node, input_names, substituted, value_of
 from pmdepth.readers.pymc.likelihood import Likelihood
@@ -60,7 +60,7 @@ def read_graph(
     # One value of the predictor may serve several rows of the response, as for replicates.
     if shared := own_shape[: len(own_shape) - family.several_outputs] != shape:
         graph = pt.broadcast_to(graph, (*shape, *own_shape[-1:] * family.several_outputs))
-    written, constants = _in_double_precision(graph), dict[str, Array]()
+    written, constants = in_double_precision(graph), dict[str, Array]()
     frozen = freeze_statistics([written], data, {x: values[x] for x in used})
     graph = frozen.outputs[0]
     with suppress(*SHAPE_ERRORS):
