@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pmdepth.core.arrays import Array, Matrix
+from pmdepth.core.arrays import Array, Matrix, chunks
 from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.columns import RowLabels
-from pmdepth.model.designs import InputRows
+from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import (
     Apply,
     Constant,
@@ -32,6 +32,7 @@ from pmdepth.model.expressions import (
     walk,
 )
 from pmdepth.model.labels import is_counting
+from pmdepth.model.predictor import Predictor
 from pmdepth.model.profiles import FEWEST_SUMMARISED
 from pmdepth.model.terms import Term, Terms
 
@@ -93,6 +94,22 @@ def row_labels(
             if len(single := withheld.get(dim, np.flatnonzero(counts == 1).tolist())):
                 alone.setdefault(dim, set()).update(single)
     return RowLabels(tuple(withheld.items()), tuple((x, tuple(y)) for x, y in alone.items()))
+
+
+def row_labels_by_values(predictor: Predictor, design: Design, draws: Array) -> RowLabels:
+    """Do as `row_labels` does without a design, by which rows' values each parameter moves."""
+    names, first = predictor.coefficients, draws[0]
+    farthest = draws[abs(draws - first).argmax(axis=0), np.arange(names.size)]
+    before, used = predictor.values(design, first[None]), []
+    for name, part in names.slices.items():
+        positions = np.arange(part.start, part.stop)
+        if all(_only_count(names.coords[dim]) for dim in names.dims[name]):
+            used.append(sparse.csc_array((len(design), len(positions))))
+            continue
+        for some in chunks(len(positions), before.size):
+            points = np.where(np.arange(names.size) == positions[some, None], farthest, first)
+            used.append(sparse.csc_array((predictor.values(design, points) != before).any(axis=2)))
+    return row_labels(names, np.arange(names.size), sparse.hstack(used, "csr", float))
 
 
 def _rows_of_each(matrix: Matrix, places: Array, coordinates: Array) -> Array:

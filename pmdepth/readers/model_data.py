@@ -31,6 +31,7 @@ from pmdepth.model.rows import RowOptions
 from pmdepth.model.table import has_row_labels
 from pmdepth.model.terms import Terms
 from pmdepth.model.translation import LazyTranslation, RowReader, Translation
+from pmdepth.readers.leaks import row_labels_by_values
 from pmdepth.readers.other_models import OtherModel, model_of
 from pmdepth.readers.points import as_vector, outside, point_values
 from pmdepth.readers.traces import Trace
@@ -200,12 +201,14 @@ class ModelData:
         """The design columns of a linear predictor."""
         return self.linear.columns
 
-    @property
+    @cached_property
     def row_labels(self) -> RowLabels:
         """The coordinates of the coefficients that name single training rows."""
-        return (
-            self.columns.row_labels if isinstance(self.predictor, LinearPredictor) else RowLabels()
-        )
+        if isinstance(self.predictor, LinearPredictor):
+            return self.columns.row_labels
+        if (formula := self.predictor.formula) is not None:
+            return formula.row_labels
+        return row_labels_by_values(self.predictor, self.design, np.concatenate(self.draws))
 
     @cached_property
     def shown_labels(self) -> list[str]:

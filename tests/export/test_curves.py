@@ -364,6 +364,18 @@ def test_a_curve_gives_no_training_row_away(part):
             ship(fit)
 
 
+@pytest.mark.parametrize("function", [pt.tanh, pt.gammaln])
+def test_a_report_names_no_single_row(function, tmp_path):
+    def build():
+        own = pm.Normal("z", dims="patient")[pm.Data("p", np.arange(N))]
+        return function(own * pm.Normal("b", dims="site")[pm.Data("s", GROUP)] * pm.Data("x", X))
+
+    fit = fitted(build, {"patient": [f"name {at}" for at in range(N)], "site": SITES})
+    pmd.report(fit, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "name 1" not in page and "b[north]" in page
+
+
 def test_the_labels_of_single_rows_are_withheld():
     def build():
         own = pm.Normal("z", dims="patient")[pm.Data("p", np.arange(N))]
