@@ -40,6 +40,7 @@ from pmdepth.model.expressions import (
     Polynomial,
 )
 from pmdepth.model.notation import parameter_name, written_out
+from pmdepth.model.predictor import Predictor
 from pmdepth.model.representative import Part
 from pmdepth.model.scorer import Scorer
 
@@ -70,8 +71,7 @@ def to_sql(
     _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
     query = translator.query.select(formulas)
     if not chosen.model.is_linear:
-        shown = chosen.model.predictor.without_row_labels()
-        query = "/* " + "\n   ".join(written_out(shown, _as_comment)) + f" */\n{query}"
+        query = "/* " + "\n   ".join(written_out(translator.shipped, _as_comment)) + f" */\n{query}"
     if chosen.estimator == "predicate_median":
         return query
     return f"/* Estimator: {_as_comment(chosen.estimator)} */\n{query}"
@@ -91,6 +91,11 @@ class _SqlTranslator(Translator):
         self._codes: dict[Factor, str] = {}
         self._predictors: list[SqlNumber] = []
         self._n_draws = 0
+
+    @cached_property
+    def shipped(self) -> Predictor:
+        """The predictor with the names that a query may show."""
+        return self.model.predictor.without_row_labels()
 
     def applied(self, operation: Apply) -> Operand:
         if self.terms.is_formula:
@@ -113,7 +118,7 @@ class _SqlTranslator(Translator):
 
     def parameter(self, parameter: Parameter, numbers: Array) -> SqlNumber:
         numbers = np.where(abs(numbers) < 10.0**-BOUND, 0.0, numbers)
-        factor, name = parameter.factor, parameter_name(parameter, self.names)
+        factor, name = parameter.factor, parameter_name(parameter, self.shipped.coefficients)
         if self.vectors.ndim > 1:
             level = None if factor is None else self._code(factor)
             formula = self.query.per_draw(numbers, f"{name} draw", level)

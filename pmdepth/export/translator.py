@@ -10,6 +10,7 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
+from pmdepth.model.designs import NO_NEW_GROUPS
 from pmdepth.model.expressions import (
     FUNCTIONS,
     Apply,
@@ -24,7 +25,6 @@ from pmdepth.model.expressions import (
 )
 from pmdepth.model.families import Family
 from pmdepth.model.fixed import SAME_VALUE
-from pmdepth.model.formulas import NO_NEW_GROUPS
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms, averages_groups
 
@@ -83,8 +83,6 @@ class Translator(ABC):
         self.finite_inputs = () if model.terms is None else terms.finite_inputs
         #: Whether an offset may be minus infinity, which is the logarithm of no exposure.
         self.has_exposure = model.family.link_function.multiplicative and model.is_linear
-        #: The names of the parameters, as they may be shipped.
-        self.names = model.predictor.without_row_labels().coefficients
         #: The values of a formula's parameters: the model's own, or (draws, parameters) ones.
         self.vectors = model.vector
         self._known: dict[Expression, Any] = {}

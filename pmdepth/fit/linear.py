@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, dense
+from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import Report, silent
 from pmdepth.core.centre import centre
 from pmdepth.core.chains import effective_size
@@ -96,16 +96,6 @@ class LinearProblem(Problem):
         return NearestPointOracle.of(
             self.posterior, centre(self.posterior, self.subset), self._cutpoint_gaps()
         )
-
-    @cached_property
-    def subset_outputs(self) -> Predicates:
-        """The linear predictors of the subset's rows."""
-        rows = linear(self.subset)
-        # Differences of classes fix a softmax's outputs only up to a shift, which has no effect.
-        back = np.linalg.pinv(self.rows.contrasts)
-        matrix = back @ dense(rows.matrix).reshape(-1, rows.per_row, rows.matrix.shape[1])
-        offset = rows.by_row(rows.offset + self.rows.cut(self.threshold)) @ back.T
-        return LinearPredicates(matrix.reshape(offset.size, -1), offset.ravel(), len(back))
 
     @cached_property
     def groups(self) -> GroupUsage | None:

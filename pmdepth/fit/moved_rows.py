@@ -95,9 +95,7 @@ def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
     if (terms := model.terms) is None:
         return None
     some = rows.take(np.arange(SPREAD_ROWS) % len(rows))
-    table = dict(
-        read_columns(terms, {x: y for x, y in some.inputs().items() if x not in terms.fixed})[0]
-    )
+    table = dict(read_columns(terms, terms.without_fixed(some.inputs()))[0])
     sources = (x.source for x in terms.factors if not isinstance(x.source, str))
     indices = {x.name for x in walk(*sources) if isinstance(x, Input)}
     for name, values in model.predictor.numbers(rows).items():

@@ -54,12 +54,16 @@ class Coefficients:
             for values in product(*(self.coords[dim].values for dim in dims))
         ]
 
+    def split(self, values: Array) -> dict[str, Array]:
+        """Cut an array whose last axis is the vector into the variables, each in its shape."""
+        leading = values.shape[:-1]
+        return {
+            x: values[..., at].reshape(leading + self.shape(x)) for x, at in self.slices.items()
+        }
+
     def unpack(self, values: Array, leading: tuple[str, ...] = ()) -> xr.Dataset:
         """Return an array whose last axis is the vector as a Dataset of the variables."""
-        variables = {}
-        for name, dims in self.dims.items():
-            own = values[..., self.slices[name]].reshape(values.shape[:-1] + self.shape(name))
-            variables[name] = leading + dims, own.copy()
+        variables = {x: (leading + self.dims[x], y.copy()) for x, y in self.split(values).items()}
         return xr.Dataset(variables, coords=dict(self.coords))
 
     def for_user(self, vector: Array) -> xr.Dataset:

@@ -28,6 +28,8 @@ T = TypeVar("T")
 #: How many refused rows an error describes.
 BAD_ROWS_SHOWN = 3
 
+NO_NEW_GROUPS = "A model that is not linear cannot score an unseen group."
+
 #: The number of rows times the number of terms in one block, chosen to fit the CPU cache.
 TERM_CELLS = 2**18
 
@@ -364,6 +366,8 @@ class InputRows:
                 f"{name!r} is {listed([value])} at {row}, an unseen "
                 f"{'group' if factor.is_group else 'level'}; the model knows "
                 f"{listed(factor.levels if holds_codes else factor.labels or factor.levels, 5)}."
+                + f" {NO_NEW_GROUPS}"
+                * (factor.is_group and self.terms.is_formula)
             )
         yield from self._undefined(evaluation, row)
 

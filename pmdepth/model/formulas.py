@@ -22,7 +22,6 @@ PART_CELLS, FORMULA_CELLS = 2**16, 2**22
 _POSITIONS = np.arange(PART_CELLS)
 
 NO_OFFSET = "The predictor works out any offset itself. Leave offset= out."
-NO_NEW_GROUPS = "A model that is not linear cannot score an unseen group."
 
 
 class FormulaTable(dict[str, Any]):
@@ -65,10 +64,6 @@ class FormulaRows(InputRows):
             values[blanks], offset[blanks] = 0, np.nan
         table.checked = self.vector, positions, values
         return Design(np.empty((len(index), 0)), offset, index, table, positions), blanks
-
-    def _causes(self, at: int) -> Iterator[str]:
-        for cause in super()._causes(at):
-            yield f"{cause} {NO_NEW_GROUPS}" if "an unseen group" in cause else cause
 
     def _undefined(self, evaluation: Evaluation, row: str) -> Iterator[str]:
         yield (
@@ -147,8 +142,7 @@ class FormulaPredictor(Predictor):
         if isinstance(table, FormulaTable):
             numbers = {name: table[name][at] for name in terms.numbers}
             return numbers, {factor: codes[at] for factor, codes in table.codes.items()}
-        inputs = {name: x for name, x in design.inputs().items() if name not in terms.fixed}
-        rows = InputRows.of(terms, inputs, coerce=True)
+        rows = InputRows.of(terms, terms.without_fixed(design.inputs()), coerce=True)
         numbers = {name: rows.columns[name] for name in terms.numbers}
         return numbers, {factor: codes for factor, (_, codes) in rows.codes.items()}
 

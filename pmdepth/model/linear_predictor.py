@@ -206,7 +206,7 @@ class LinearPredictor(Predictor):
             return found
         if terms is None:
             return found | super().numbers(design, names)
-        table = {name: x for name, x in design.inputs().items() if name not in terms.fixed}
+        table = terms.without_fixed(design.inputs())
         if not table.keys() >= set(others) and not absent_inputs(terms, table):
             table = dict(read_columns(terms, table)[0])  # A PyMC model's own rows may be a matrix.
         for name in (x for x in others if x in table):

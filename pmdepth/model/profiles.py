@@ -129,8 +129,7 @@ def _level_counts(model: Scorer, design: Design) -> list[Array]:
     table, factors = design.inputs(), column_factors(model)
     if model.terms is None or not factors or absent_inputs(model.terms, table):
         return []
-    table = {name: values for name, values in table.items() if name not in model.terms.fixed}
-    codes = InputRows.of(model.terms, table, coerce=True).codes
+    codes = InputRows.of(model.terms, model.terms.without_fixed(table), coerce=True).codes
     sizes = [len(x.levels) + 1 for x in factors]
     return [
         np.bincount(codes[x][1].clip(min=-1) % size, minlength=size)

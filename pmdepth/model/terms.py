@@ -241,6 +241,10 @@ class Terms:
         """How the terms would give a training row away, as a clause that follows "because"."""
         return next((x.leak for x in self.terms if x.leak), self.offset_leak)
 
+    def without_fixed(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a design's inputs less the `fixed` data, which may be as long as the rows."""
+        return {name: values for name, values in table.items() if name not in self.fixed}
+
     def without_columns(self, columns: Sequence[int]) -> Self:
         """Drop the terms that fill only these design columns, and the data of their groups."""
         own = replace(self, terms=tuple(x for x in self.terms if not x.is_within(columns)))

@@ -61,8 +61,7 @@ class FunctionPredictor(Cloudpickled, ComputedPredictor):
         each: Any = np.array(vectors)
         if self.integers is not None:
             names, variables = self.coefficients, []
-            for name, part in names.slices.items():
-                values = each[:, part].reshape(len(each), *names.shape(name))
+            for name, values in names.split(each).items():
                 variables.append(values.round().astype(int) if name in self.integers else values)
             each = (
                 _Draw(zip(names.dims, x, strict=True), self.unread)

@@ -60,7 +60,9 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
         return self.closed or "its rows depend on each other, or each has several predictions"
 
     def compute(self, given: Any, vectors: Array) -> Array:
-        values = self._evaluate(given | self._variables(vectors))[0].astype(float, copy=False)
+        values = self._evaluate(given | self.coefficients.split(vectors))[0].astype(
+            float, copy=False
+        )
         values = values.reshape(len(vectors), -1, self._columns)
         return self._linked(values) if self.gives_mean else self._finite(values)
 
@@ -118,10 +120,6 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
             return [np.array([np.array(x) for x in found])]
 
         return each
-
-    def _variables(self, vectors: Array) -> dict[str, Array]:
-        names = self.coefficients
-        return {x: vectors[:, at].reshape(-1, *names.shape(x)) for x, at in names.slices.items()}
 
     def _linked(self, means: Array) -> Array:
         """Return the predictor whose inverse link gives means, or probabilities of classes."""
@@ -222,7 +220,7 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
     @cached_property
     def _indexes(self) -> list[tuple[Node, int]]:
         """Each index that the rows give, with a number that its codes must stay below."""
-        example = {x: y[0] for x, y in self._variables(self.example[None]).items()}
+        example = self.coefficients.split(self.example)
         values, found = {**self.data.values, **example}, []
         for node in computed_nodes([self.graph]):
             if not operation(node).startswith("AdvancedSubtensor"):
@@ -239,7 +237,7 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
     def _require_one_reading(self, given: Mapping[str, Any]) -> None:
         """Refuse rows that the graph cannot use, or on which a statistic of the rows matters."""
         try:
-            (values,) = self._evaluate({**given, **self._variables(self.example[None])})
+            (values,) = self._evaluate({**given, **self.coefficients.split(self.example[None])})
         except SHAPE_ERRORS as error:
             shapes = ", ".join(f"{name!r} {given[name].shape}" for name in self.inputs)
             raise ValueError(
@@ -247,7 +245,7 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
                 f"({str(error).splitlines()[0]})"
             ) from error
         if self.as_written is not None:
-            example = {x: y[0] for x, y in self._variables(self.example[None]).items()}
+            example = self.coefficients.split(self.example)
             if not np.allclose(value_of(self.as_written, {**given, **example}), values[0]):
                 raise ValueError(
                     "The predictor uses a statistic of its rows, such as their largest or their "
