@@ -129,7 +129,10 @@ def sign_off(page):
     assert page.checksum in report and "0</td>" in report.partition("Divergences")[2][:20]
     assert "predicate_median" in page.table.attrs["ship"]
     assert np.mean(page.labels == page.later["malignant"]) > 0.85
-    assert not page.usual.attrs["alert"] and "radius" in page.changed.attrs["advice"]
+
+
+def monitoring(page):
+    assert not page.usual.attrs["alert"] and "mileage" in page.changed.attrs["advice"]
 
 
 def small_models(page):
@@ -165,7 +168,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         *(tutorial, bambi, pymc, weights, rows, trust, guarantees, plots, votes, tukey),
-        *(shipping, uncertainty, small_models, sql, sign_off, hierarchies, curves),
+        *(shipping, uncertainty, small_models, sql, sign_off, monitoring, hierarchies, curves),
     )
 }
 
