@@ -1,8 +1,8 @@
 """The distribution of a new observation under each draw, from SciPy, and its quantiles."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -57,6 +57,21 @@ class Observations:
         *given_by_row, psi = np.broadcast_arrays(*given, others.get("psi", 1.0), location)[:-1]
         return cls(getattr(stats, known_as), given_by_row, psi, hurdle)
 
+    def take(self, rows: Array) -> Self:
+        """Select rows by position."""
+        return replace(self, arguments=[x[rows] for x in self.arguments], psi=self.psi[rows])
+
+    def cdf(self, y: Array | float) -> Array:
+        """Return the (rows, draws) probability of an observation of at most ``y``.
+
+        ``y`` is one number, or a (rows, 1) column. Added zeros and hurdles are included.
+        """
+        below = self.distribution.cdf(y, *self.arguments)
+        if self.hurdle:
+            zero = self.distribution.cdf(0, *self.arguments)
+            below = (below - zero).clip(min=0) / (1 - zero).clip(min=1e-300)
+        return self.psi * below + (1 - self.psi) * (y >= 0)
+
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw an observation for each row and draw. It is NaN where a parameter is impossible."""
         valid = ~np.isnan(self.distribution.support(*self.arguments)[0])
@@ -73,13 +88,7 @@ class Observations:
         from scipy.optimize import elementwise
 
         def excess(y: Array, rows: Array) -> Array:
-            rows, y = rows.astype(int), y[..., None]
-            own, psi = [x[rows] for x in self.arguments], self.psi[rows]
-            below = self.distribution.cdf(y, *own)
-            if self.hurdle:
-                zero = self.distribution.cdf(0, *own)
-                below = (below - zero).clip(min=0) / (1 - zero).clip(min=1e-300)
-            return (psi * below + (1 - psi) * (y >= 0)) @ weights - share
+            return self.take(rows.astype(int)).cdf(y[..., None]) @ weights - share
 
         rows = np.arange(len(self.psi))
         low, high = self.distribution.ppf([[0.02], [0.98]], *(x[:, 0] for x in self.arguments))
