@@ -6,6 +6,7 @@ from pmdepth.diagnostics.contested import contested
 from pmdepth.diagnostics.depth import depth, unbiased_depth
 from pmdepth.diagnostics.guarantees import guarantees
 from pmdepth.diagnostics.monitor import monitor
+from pmdepth.diagnostics.rank import rank
 from pmdepth.diagnostics.risk import risk
 from pmdepth.diagnostics.sample_size import sample_size
 from pmdepth.diagnostics.summary import summary
@@ -53,6 +54,7 @@ __all__ = [
     "plot_forest",
     "plot_terms",
     "plot_votes",
+    "rank",
     "report",
     "risk",
     "sample_size",

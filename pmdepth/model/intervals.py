@@ -28,6 +28,11 @@ def read_ci_prob(ci_prob: float | None) -> float:
     return CI_PROB if ci_prob is None else float(ci_prob)
 
 
+def tails_of(ci_prob: float) -> list[float]:
+    """Return the probabilities below the two ends of an equal-tailed interval."""
+    return [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
+
+
 def names_of_ends(ci_prob: float, kind: str = "eti") -> list[str]:
     """Name an interval's ends by its probability, as in ``eti89_lb`` and ``eti99.9_ub``."""
     # Seven digits drop the error of a probability in single precision, but must not round to 100.

@@ -11,7 +11,7 @@ from scipy import sparse
 from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
 from pmdepth.model.designs import Design
-from pmdepth.model.intervals import names_of_ends
+from pmdepth.model.intervals import names_of_ends, tails_of
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore, with_blanks
 from pmdepth.model.scorer import Scorer
@@ -159,7 +159,9 @@ def _ends(interval: Interval, eta: Array) -> Array:
     if not observed:
         return np.dstack([*_quantiles(source.responses(eta)[..., shown], weights, ci_prob, False)])
     each = source.observations(eta)[shown]
-    return np.dstack([np.stack([x.quantile(q, weights) for x in each], 1) for q in _tails(ci_prob)])
+    return np.dstack(
+        [np.stack([x.quantile(q, weights) for x in each], 1) for q in tails_of(ci_prob)]
+    )
 
 
 def _table(
@@ -194,15 +196,11 @@ def _shown(predictive: Predictive) -> slice:
     return slice(-1, None) if predictive.n_classes == 2 else slice(None)
 
 
-def _tails(ci_prob: float) -> list[float]:
-    return [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
-
-
 def _quantiles(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
     """Return an interval's ends over axis 1, the draws.
 
     They are interpolated only for means under equal weights, so a count stays a whole number.
     """
     if weights.min() == weights.max() and not observed:
-        return np.quantile(values, _tails(ci_prob), axis=1)
-    return np.quantile(values, _tails(ci_prob), axis=1, weights=weights, method="inverted_cdf")
+        return np.quantile(values, tails_of(ci_prob), axis=1)
+    return np.quantile(values, tails_of(ci_prob), axis=1, weights=weights, method="inverted_cdf")

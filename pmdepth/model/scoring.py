@@ -125,14 +125,19 @@ class Scoring:
     def explanation(self) -> Explanation:
         return Explanation(self.predictive.model, self.predictive.draws)
 
+    def with_all_draws(self, own: Predictive) -> Predictive:
+        """Return the same predictions from `all_draws`."""
+        draws = self.all_draws.with_parameters(own.draws.parameters)
+        return Predictive(own.model, draws, own.decides)
+
     def interval(self, own: Predictive, ci_prob: float | None, observed: bool) -> Interval:
         """Find enough draws for an interval, or refuse. The default one is left blank instead."""
         probability = read_ci_prob(ci_prob)
         if probability <= own.draws.widest_interval:
             return Interval(probability, observed, own)
-        draws = self.all_draws.with_parameters(own.draws.parameters)
+        draws = (whole := self.with_all_draws(own)).draws
         if probability <= draws.widest_interval:
-            return Interval(probability, observed, Predictive(own.model, draws))
+            return Interval(probability, observed, whole)
         cure = self._how_to_get_draws(probability)
         reason = too_few_draws(probability, draws.weights, draws.widest_interval, cure)
         if ci_prob is not None:
