@@ -26,6 +26,7 @@ from pmdepth.export.sql_functions import (
 from pmdepth.export.sql_levels import LevelReader, read_number
 from pmdepth.export.sql_limits import Limits
 from pmdepth.export.sql_query import Query
+from pmdepth.export.sql_reasons import Reasons
 from pmdepth.export.translator import TermTable, Translator
 from pmdepth.messages import listed
 from pmdepth.model.explanations import slopes_of
@@ -55,8 +56,12 @@ def to_sql(
     new_groups: str,
     explained: Sequence[Part],
     n_reasons: int,
+    towards: int | None,
 ) -> str:
-    """Return a query for the table's columns, the chosen outputs and each row's reasons."""
+    """Return a query for the table's columns, the chosen outputs and each row's reasons.
+
+    ``towards`` is the position of the class that the reasons are about, if the user named one.
+    """
     parts = _table_parts(table)
     translator = _SqlTranslator(chosen.model, parts, dialect_named(dialect), new_groups)
     formulas: dict[str, str] = {}
@@ -66,8 +71,11 @@ def to_sql(
             formulas |= {own: x.sql for own, x in zip(names, value, strict=True)}
         else:
             formulas[name] = f"{value.sql} = 1" if name == "unfamiliar" else value.sql
-    for at, reason in enumerate(translator.reasons(explained, n_reasons), 1):
-        formulas[f"reason_{at}"] = reason
+    if n_reasons and explained:
+        target = None if towards is None else str(towards)
+        if target is None and "decision" in formulas:
+            target = translator.positions[formulas["decision"]]
+        formulas |= translator.reasons(explained, target).outputs(n_reasons)
     _require_distinct([*translator.terms.exported_inputs, *formulas], translator.query.dialect)
     query = translator.query.select(formulas)
     if not chosen.model.is_linear:
@@ -91,6 +99,8 @@ class _SqlTranslator(Translator):
         self._codes: dict[Factor, str] = {}
         self._predictors: list[SqlNumber] = []
         self._n_draws = 0
+        #: For the formula of each `label`, that of the label's position among the classes.
+        self.positions: dict[str, str] = {}
 
     @cached_property
     def shipped(self) -> Predictor:
@@ -196,47 +206,28 @@ class _SqlTranslator(Translator):
     def label(self, pairs: Sequence[tuple[Operand, Operand]]) -> SqlNumber:
         assert self.model.classes is not None
         named, labels = self._arithmetic.named, class_labels(self.model.classes, True)
-        cases = [
-            f"\n    WHEN {named(low).sql} <= {named(high).sql} THEN {self._dialect.constant(label)}"
-            for (low, high), label in zip(pairs, labels, strict=True)
-        ]
-        return SqlNumber(f"CASE{''.join(cases)} END")
+        tests = [f"\n    WHEN {named(low).sql} <= {named(high).sql} THEN " for low, high in pairs]
+        label, position = (
+            f"CASE{''.join(test + x for test, x in zip(tests, each, strict=True))} END"
+            for each in (map(self._dialect.constant, labels), map(str, range(len(labels))))
+        )
+        self.positions[label] = position
+        return SqlNumber(label)
 
-    def reasons(self, parts: Sequence[Part], count: int) -> Iterator[str]:
-        """Yield the name of each row's largest part, then of the next largest, and so on."""
-        sizes, taken = [self._size(part) for part in parts], list[str]()
-        names = [f"WHEN {at} THEN {self._dialect.constant(x.name)}" for at, x in enumerate(parts)]
-        for _ in range(min(count, len(parts))):
-            left = [
-                f"CASE WHEN {at} IN ({', '.join(taken)}) THEN -1e0 ELSE {x} END" if taken else x
-                for at, x in enumerate(sizes)
-            ]
-            greatest = "MAX" if self._dialect.name == "sqlite" else "GREATEST"
-            largest = left[0]
-            for start in range(1, len(left), _MOST_LINES):
-                largest = f"{greatest}({', '.join([largest, *left[start : start + _MOST_LINES]])})"
-            largest = self.query.step(largest, "largest")
-            cases = "".join(f"\n    WHEN {x} >= {largest} THEN {at}" for at, x in enumerate(left))
-            blank = f"CASE WHEN {self._predictors[0].sql} IS NULL THEN NULL"
-            taken.append(self.query.step(f"{blank}{cases} END", "reason"))
-            yield f"CASE {taken[-1]} {' '.join(names)} END"
+    def reasons(self, parts: Sequence[Part], target: str | None) -> Reasons:
+        predictors = [x.sql for x in self._predictors[: self.model.n_outputs]]
+        steps = [(part.name, self._part(part)) for part in parts]
+        return Reasons(self.query, self.model, predictors, steps, target)
 
-    def _size(self, part: Part) -> str:
-        """Return the absolute value of a part, by which `Explanation.largest` ranks it too."""
-        slopes, each = slopes_of(self.model, part.columns), []
+    def _part(self, part: Part) -> list[str]:
+        """Return the steps for a term's part of each linear predictor."""
+        slopes, steps = slopes_of(self.model, part.columns), []
         tables = [x for x in self.tables if np.isin(x.term.columns, part.columns).any()]
         for own, offset, mean in zip(slopes, self._offsets, part.mean, strict=False):
             summands = self._summands(tables, own)[0] if part.columns else [offset.sql]
-            each.append(_total([*summands, self._dialect.literal(-mean)]))
-        if not self.model.family.unordered:
-            return self.query.step(f"ABS({each[0]})", f"size {part.name}")
-        each = [self.query.step(x, f"part {part.name}") for x in each]
-        best = self._arithmetic.named(self.apply("maximum", *self._predictors)).sql
-        cases = (
-            f"WHEN {x.sql} >= {best} THEN {y}" for x, y in zip(self._predictors, each, strict=True)
-        )
-        centre = f"({' + '.join(each)}) / {len(each)}e0"
-        return self.query.step(f"ABS(CASE {' '.join(cases)} END - {centre})", f"size {part.name}")
+            formula = _total([*summands, self._dialect.constant(-float(mean))])
+            steps.append(self.query.step(formula, f"part {part.name}"))
+        return steps
 
     def _summands(self, tables: Sequence[TermTable], slopes: Array) -> tuple[list[str], float]:
         """Return each term times its coefficient, and the `SqlNumber.decades` of the largest."""

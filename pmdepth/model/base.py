@@ -17,6 +17,7 @@ from pmdepth.display import Displayed
 from pmdepth.messages import counted, optional
 from pmdepth.model import saved
 from pmdepth.model.checks import read_count
+from pmdepth.model.explanations import read_towards
 from pmdepth.model.linear_predictor import no_design
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.predictive import least_cost_labels, table_of_rows, table_of_totals
@@ -310,6 +311,7 @@ class Model(Displayed):
         outputs: Sequence[str] | None = None,
         costs: Any = None,
         reasons: int = 0,
+        towards: Any = None,
     ) -> str:
         """Return a SELECT that scores the rows of a table.
 
@@ -331,7 +333,10 @@ class Model(Displayed):
         costs : optional
             As for `decide`, whose label is the output "decision".
         reasons : int, default 0
-            Add ``reason_1``, ``reason_2`` and so on: the names that `explain` gives with ``top``.
+            Add ``reason_1``, its signed ``part_1``, and so on, as `explain` gives them with
+            ``top``. With ``costs`` they are the reasons for the decision.
+        towards : label, optional
+            Give the reasons that push towards this class, on every row.
         """
         self._scorer.predictor.require_translation("SQL")
         optional("sqlglot", "sql")
@@ -339,8 +344,11 @@ class Model(Displayed):
         from pmdepth.export.sql import to_sql
 
         parts = self._scoring.explanation.parts if read_count(reasons, "reasons", 0) else ()
+        target = read_towards(towards, self._scorer.classes)
+        if target is not None and not reasons:
+            raise ValueError("towards chooses among reasons. Pass reasons too, as in reasons=3.")
         chosen = ExportedOutputs(self.name, self._scoring, outputs, costs)
-        return to_sql(chosen, table, dialect, new_groups, parts, reasons)
+        return to_sql(chosen, table, dialect, new_groups, parts, reasons, target)
 
     def to_onnx(
         self,

@@ -9,11 +9,19 @@ import pandas as pd
 from scipy import sparse
 
 from pmdepth.core.arrays import CHUNK_CELLS, Array, chunks
+from pmdepth.messages import listed
 from pmdepth.model.designs import Design
+from pmdepth.model.outcomes import class_positions
 from pmdepth.model.representative import Part, RepresentativeDraws
 from pmdepth.model.rows import RowsToScore
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.slopes import slopes_of_draws
+
+#: A part this near to zero, on the scale of the link, is rounding error and pushes neither way.
+LEAST_PUSH = 1e-9
+
+#: Logarithms of odds are clipped at this size, beyond which a database's EXP may fail.
+LARGEST_EXPONENT = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +72,19 @@ class Explanation:
         found[design.blank] = np.nan
         return found
 
-    def largest(self, top: int, design: Design) -> Array:
-        """Return each row's ``top`` parts by absolute value, with the shape (rows, top, 3).
+    def reasons(self, top: int, design: Design, targets: Array | None) -> Array:
+        """Return each row's first ``top`` reasons, with the shape (rows, top, 3).
 
         The last axis has the part's position, its value, and the share of draws of the same sign.
+        ``targets`` has the position of the class that is explained on each row, or -1 for a blank.
+        By default that is the predicted class.
         """
         scored = design.with_blanks_as_zeros()
-        contrasts = self._contrasts(scored)
-        with np.errstate(invalid="ignore"):
-            values = (contrasts[..., None] * self.of_rows(scored)[..., :-1]).sum(axis=1)
-        order = np.argsort(-abs(values), axis=1, kind="stable")[:, :top]
-        values = np.take_along_axis(values, order, axis=1)
+        contrasts, values, sizes = self._pushes(scored, targets)
+        order = np.argsort(-sizes, axis=1, kind="stable")[:, :top]
+        values, sizes = (np.take_along_axis(x, order, axis=1) for x in (values, sizes))
+        order[sizes < 0] = -1
+        order[design.blank if targets is None else design.blank | (targets < 0)] = -1
         agreement, matrix = np.ones(values.shape), _by_column(design)
         for at, columns in enumerate(self._columns_of(design)):
             rows, places = np.nonzero(order == at)
@@ -87,21 +97,37 @@ class Explanation:
                 agrees = np.sign(each) == np.sign(value)
                 agreement[own, places[part]] = agrees @ self.draws.weights
         found = np.stack([order, values, agreement.round(14)], axis=2)
-        found[design.blank] = np.nan
+        found[order < 0] = np.nan
         return found
 
     def _columns_of(self, design: Design) -> list[Array]:
         return [columns[columns < design.matrix.shape[1]] for columns in self.columns]
 
-    def _contrasts(self, design: Design) -> Array:
-        """Return the (rows, outputs) weights that give the predictor that is explained.
+    def _pushes(self, design: Design, targets: Array | None) -> tuple[Array, Array, Array]:
+        """Return the contrast of the outputs that is explained, its parts, and their sizes.
 
-        That is the first predictor, or for unordered classes the predicted class's less their mean.
+        The contrast is (rows, outputs) weights. Reasons are ranked by size, and a part that does
+        not push towards the row's target has the size -1. In a regression every part counts.
         """
-        each = np.eye(len(self.model.slopes))
-        if not self.model.family.unordered:
-            return np.tile(each[0], (len(design), 1))
-        return (each - each.mean())[self.model.outputs(design).argmax(axis=1)]
+        model, cells = self.model, self.of_rows(design)
+        parts, each = cells[..., :-1], np.eye(cells.shape[1])
+        if model.classes is None:
+            return np.tile(each[0], (len(design), 1)), parts[:, 0], abs(parts[:, 0])
+        eta = model.outputs(design)
+        predicted = model.family.decide(eta, model.threshold)
+        targets = predicted if targets is None else targets.clip(0)
+        if model.family.unordered:
+            contrasts = (each - each.mean())[targets]
+            values = np.einsum("ro,rop->rp", contrasts, parts)
+            pushes = np.where(_raises_probability(eta, parts, targets), values, 0)
+        else:
+            cut = model.family.cut(model.threshold)
+            upwards = _lies_above(cells[..., -1] - cut, predicted, targets)
+            # The cutpoint below the class matters on the way up, and the one above on the way down.
+            contrasts = each[targets - upwards]
+            values = np.einsum("ro,rop->rp", contrasts, parts)
+            pushes = np.where(upwards[:, None], values, -values)
+        return contrasts, values, np.where(pushes > LEAST_PUSH, pushes, -1)
 
     @cached_property
     def _deviations(self) -> Array:
@@ -123,6 +149,45 @@ class Explanation:
         return self._deviations[..., columns] @ (means + np.linalg.pinv(slopes) @ gaps)
 
 
+def _lies_above(baselines: Array, predicted: Array, targets: Array) -> Array:
+    """Return whether a rise of the predictor is a push towards each row's ordered target class.
+
+    For a class in the middle that depends on the side from which it is approached: from the row's
+    own class, or for a row that is already in it, from the baseline. The (rows, cutpoints)
+    ``baselines`` are positive where the baseline is above the cutpoint.
+    """
+    rows, last = np.arange(len(targets)), baselines.shape[1]
+    middle = baselines[rows, targets - 1] + baselines[rows, np.minimum(targets, last - 1)]
+    from_baseline = (targets == last) | ((targets > 0) & (middle <= 0))
+    return np.where(predicted == targets, from_baseline, predicted < targets)
+
+
+def _raises_probability(eta: Array, parts: Array, targets: Array) -> Array:
+    """Return whether the unordered target class is likelier with each part than without it."""
+    is_other = np.arange(eta.shape[1]) != targets[:, None]
+    gaps = eta - eta.max(axis=1, keepdims=True, where=is_other, initial=-np.inf)
+    own = parts[np.arange(len(parts)), targets, None]
+    present, without = (
+        np.exp(x.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)).sum(axis=1, where=is_other[..., None])
+        for x in (gaps[..., None], gaps[..., None] + (own - parts))
+    )
+    return without > present * (1 + LEAST_PUSH)
+
+
+def read_towards(towards: Any, classes: Array | None) -> int | None:
+    """Return the position of the class that the reasons should be about, if one is named."""
+    if towards is None:
+        return None
+    if classes is None:
+        raise ValueError(
+            "towards names a class, and a regression has none. Leave it out: the reasons are "
+            "then the largest parts of either sign."
+        )
+    if np.ndim(towards) or (position := int(class_positions([towards], classes)[0])) < 0:
+        raise ValueError(f"towards must be one of the classes {listed(classes)}; got {towards!r}.")
+    return position
+
+
 def slopes_of(model: Scorer, columns: Any) -> Array:
     """Return a model's `slopes_with_averages`, after setting all but some columns to zero."""
     slopes = np.zeros(model.slopes.shape)
@@ -141,14 +206,29 @@ def table_of_parts(explanation: Explanation, rows: RowsToScore) -> pd.DataFrame:
     return pd.DataFrame(cells.reshape(len(cells), -1), index=rows.index, columns=columns)
 
 
-def table_of_reasons(explanation: Explanation, rows: RowsToScore, top: int) -> pd.DataFrame:
-    """Return the name, the value and the draws' agreement for each row's largest parts."""
+def table_of_reasons(
+    explanation: Explanation, rows: RowsToScore, top: int, targets: Array | int | None
+) -> pd.DataFrame:
+    """Return the name, the value and the draws' agreement for each row's first reasons.
 
-    def reasons(design: Design) -> Array:
-        parts = chunks(len(design), len(explanation.parts), 8 * CHUNK_CELLS)
-        return np.concatenate([explanation.largest(top, design.take(part)) for part in parts])
+    ``targets`` is the position of the class to explain, for all rows or for each.
+    """
 
-    cells = np.concatenate(rows.in_blocks(reasons))
+    def reasons(design: Design, own: Array | int | None = targets) -> Array:
+        each = None if own is None else np.broadcast_to(own, len(design))
+        return np.concatenate(
+            [
+                explanation.reasons(top, design.take(part), None if each is None else each[part])
+                for part in chunks(len(design), len(explanation.parts), 8 * CHUNK_CELLS)
+            ]
+        )
+
+    if isinstance(targets, np.ndarray):
+        blocks = rows.in_blocks(lambda block: block)
+        pieces = np.split(targets, np.cumsum([len(block) for block in blocks]))
+        cells = np.concatenate(list(map(reasons, blocks, pieces)))
+    else:
+        cells = np.concatenate(rows.in_blocks(reasons))
     names, columns = np.array([*(part.name for part in explanation.parts), None]), {}
     for at, (position, value, agreement) in enumerate(cells.transpose(1, 2, 0), 1):
         columns[f"reason_{at}"] = names[np.nan_to_num(position, nan=-1).astype(int)]

@@ -1,14 +1,19 @@
 """`LinearModel`: a model whose predictor has a design, and so terms and reasons."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from pmdepth.core.arrays import Array
 from pmdepth.model import saved
 from pmdepth.model.base import Model
 from pmdepth.model.checks import read_count
-from pmdepth.model.explanations import table_of_parts, table_of_reasons
+from pmdepth.model.explanations import read_towards, table_of_parts, table_of_reasons
+from pmdepth.model.outcomes import read_costs
+from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scoring import Scoring
 
@@ -42,6 +47,8 @@ class LinearModel(Model):
         X: Any = None,
         top: int | None = None,
         *,
+        towards: Any = None,
+        costs: Any = None,
         offset: Any = None,
         new_groups: NewGroups = "error",
         errors: ErrorHandling = "raise",
@@ -55,7 +62,14 @@ class LinearModel(Model):
         X, offset, new_groups, errors
             As for `predict`. Rows in Dask are computed.
         top : int, optional
-            Give only so many parts of each row: those that are largest in absolute value.
+            Give only so many reasons for each row. For a classifier they are the terms that push
+            hardest towards the row's predicted class, and where fewer do, the rest are blank. For
+            a regression they are the parts that are largest in absolute value.
+        towards : label, optional
+            With ``top``, give the terms that push towards this class, on every row.
+        costs : optional
+            With ``top`` and without ``towards``, give the terms that push towards the label that
+            `decide` gives under these costs.
 
         Returns
         -------
@@ -63,15 +77,24 @@ class LinearModel(Model):
             A column for each term, and the ``baseline``; a row adds up to its linear predictor.
             With several predictors, ``table[label]`` is the block of one class. With ``top``, the
             name ``reason_1``, its value ``part_1``, the share of the draws that agree on its sign
-            as ``agreement_1``, and so on. For unordered classes these are about the predicted one.
+            as ``agreement_1``, and so on. For unordered classes the value is the class's part less
+            the mean over the classes.
         """
         count = None if top is None else read_count(top, "top", 1)
-        explanation = self._scoring.explanation
-        options = RowOptions(offset, new_groups, errors)
-        rows, _ = self._scoring.read(explanation.model.predictor, X, options)
+        classes, scoring = self._scorer.classes, self._scoring
+        targets: Array | int | None = read_towards(towards, classes)
+        matrix = None if costs is None else read_costs(costs, self._scorer.family, classes)
+        if count is None and (towards is not None or costs is not None):
+            raise ValueError("towards and costs choose among reasons. Pass top too, as in top=3.")
+        explanation, options = scoring.explanation, RowOptions(offset, new_groups, errors)
+        rows, _ = scoring.read(explanation.model.predictor, X, options)
         if count is None:
             return table_of_parts(explanation, rows)
-        return table_of_reasons(explanation, rows, count)
+        if targets is None and matrix is not None:
+            decide = partial(Predictive.decisions, costs=matrix, coerce=options.coerce)
+            decided = np.asarray(scoring.average(X, options, decide), float)
+            targets = np.nan_to_num(decided, nan=-1).astype(int)
+        return table_of_reasons(explanation, rows, count, targets)
 
     def design(
         self,

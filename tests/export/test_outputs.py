@@ -210,6 +210,10 @@ def test_reasons_are_those_of_explain(database, response, family):
     rows.loc[0, "g"], rows.loc[1, "x"], rows.loc[2, "hours"] = "new", np.nan, 0
     found = database.score(fit, rows, new_groups="population", reasons=3)
     expected = fit.explain(rows, 3, new_groups="population", errors="coerce")
-    for name in ("reason_1", "reason_2", "reason_3"):
-        assert found[name].fillna("").tolist() == expected[name].fillna("").tolist()
+    for at in "123":
+        assert found[f"reason_{at}"].fillna("").tolist() == list(
+            expected[f"reason_{at}"].fillna("")
+        )
+        parts = (x[f"part_{at}"].to_numpy(float).clip(-1e308) for x in (found, expected))
+        np.testing.assert_allclose(*parts, rtol=1e-9)
     assert expected["reason_1"].nunique() > 2 and pd.isna(expected.loc[1, "reason_1"])

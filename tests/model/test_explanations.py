@@ -66,11 +66,6 @@ def test_each_of_several_predictors_adds_up(response, family):
     fit = models.fitted(f"{response} ~ x + c", family=family)[2]
     table, eta = fit.explain(NEW), fit.linear_predictor(NEW)
     assert_allclose(table.T.groupby(level=0, sort=False).sum().T, eta, atol=1e-12)
-    parts = table.xs("x", axis=1, level=1).to_numpy()
-    own = parts[np.arange(len(NEW)), eta.argmax(axis=1)]
-    own = own - parts.mean(axis=1) * (family == "categorical")
-    top = fit.explain(NEW, top=2)
-    assert_allclose(np.where(top["reason_1"] == "x", top["part_1"], top["part_2"]), own)
 
 
 def test_a_small_model_explains_with_its_own_terms(rng):
