@@ -14,9 +14,12 @@ from pmdepth.core.arrays import Array, chunks, count_true, resampled, weighted_m
 from pmdepth.core.blocks import Report, in_threads, silent
 from pmdepth.core.draws import FEW_DRAWS
 
-#: Two values are equal if they differ by less than this share of their rows' typical deviation, or
-#: of their own size. A matrix product may round two copies of one row differently.
-TIE_OF_DEVIATION, TIE_OF_SIZE = 1e-11, 1e-15
+#: Two values are equal if they differ by less than this share of their rows' typical deviation,
+#: since a matrix product may round two copies of one row differently.
+TIE_OF_DEVIATION = 1e-11
+
+#: That tolerance is kept between these shares of the values' own size.
+LEAST_TIE, GREATEST_TIE = 1e-15, 1e-7
 
 
 def ranks_in_draws(values: Array) -> tuple[Array, Array]:
@@ -33,7 +36,7 @@ def ranks_in_draws(values: Array) -> tuple[Array, Array]:
         some = np.nan_to_num(values[:, part].T) / -2  # Halves cannot overflow in a difference.
         order = some.argsort(axis=1)
         ordered = np.take_along_axis(some, order, axis=1)
-        ties = deviations[order] + TIE_OF_SIZE * abs(ordered)
+        ties = deviations[order].clip(LEAST_TIE * abs(ordered), GREATEST_TIE * abs(ordered))
         apart = np.ones((len(some), n_rows + 1), bool)
         apart[:, 1:-1] = np.diff(ordered, axis=1) > np.minimum(ties[:, 1:], ties[:, :-1])
         starts = np.maximum.accumulate(np.where(apart[:, :-1], places, 0), axis=1)

@@ -111,6 +111,11 @@ def test_probabilities_that_round_to_one_keep_their_order(rng):
     assert pmd.rank(fit)["rank"].tolist() == [3, 1, 2]
 
 
+def test_values_far_below_their_rows_usual_size_are_no_tie():
+    values = np.array([[1, 2, 3, 4, 1e-30], [2, 3, 4, 5, 2e-30]])
+    assert ranks_in_draws(values)[0].tolist() == [[2] * 5, [1] * 5]
+
+
 def test_a_curve(rng):
     def peak(b, X):
         return np.exp(-((X["x"].to_numpy() - b[..., :1]) ** 2)) * b[..., 1:]
