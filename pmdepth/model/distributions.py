@@ -1,6 +1,6 @@
 """The distribution of a new observation under each draw, from SciPy, and its quantiles."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,6 +8,15 @@ import numpy as np
 from scipy import special
 
 from pmdepth.core.arrays import Array
+from pmdepth.core.count_sums import Counts, summed_quantiles
+from pmdepth.core.quantiles import (
+    ABOVE_ZERO,
+    REAL_LINE,
+    UNIT_INTERVAL,
+    WHOLE_NUMBERS,
+    Support,
+    searched_quantiles,
+)
 
 #: For each family: its other parameters, SciPy's name for it, and SciPy's arguments in terms of
 #: the inverse link of the predictor and those parameters.
@@ -43,7 +52,7 @@ class Observations:
     arguments: list[Array]
     #: The probability that an observation comes from that distribution, and is not an added zero.
     psi: Array
-    #: Whether the distribution's own zeros are left out.
+    #: Whether the distribution's own zeros are left out. Only counts have any.
     hurdle: bool
 
     @classmethod
@@ -55,7 +64,8 @@ class Observations:
         with np.errstate(all="ignore"):
             given = arguments(location, *(others[x] for x in needs))
         *given_by_row, psi = np.broadcast_arrays(*given, others.get("psi", 1.0), location)[:-1]
-        return cls(getattr(stats, known_as), given_by_row, psi, hurdle)
+        distribution = getattr(stats, known_as)
+        return cls(distribution, given_by_row, psi, hurdle and hasattr(distribution, "pmf"))
 
     def take(self, rows: Array) -> Self:
         """Select rows by position."""
@@ -66,38 +76,89 @@ class Observations:
 
         ``y`` is one number, or a (rows, 1) column. Added zeros and hurdles are included.
         """
-        below = self.distribution.cdf(y, *self.arguments)
-        if self.hurdle:
-            zero = self.distribution.cdf(0, *self.arguments)
-            below = (below - zero).clip(min=0) / (1 - zero).clip(min=1e-300)
-        return self.psi * below + (1 - self.psi) * (y >= 0)
+        return 1 - self.sf(y) if self.hurdle else self._side("cdf", y, y >= 0)
+
+    def sf(self, y: Array | float) -> Array:
+        """Return the probability of an observation above ``y``, which is 1 less `cdf`."""
+        if not self.hurdle:
+            return self._side("sf", y, y < 0)
+        above, nonzero = (self.distribution.sf(x, *self.arguments) for x in (np.maximum(y, 0), 0))
+        return np.where(y < 0, 1, self.psi * above / nonzero.clip(min=1e-300))
+
+    @np.errstate(all="ignore")
+    def _side(self, side: str, y: Array | float, holds_zero: Array | bool) -> Array:
+        if self.distribution.name == "skewnorm":  # SciPy integrates each cell of a tail in Python.
+            alpha, mu, sigma = self.arguments
+            z, sign = (y - mu) / sigma, 1 if side == "cdf" else -1
+            own = (special.ndtr(sign * z) - 2 * sign * special.owens_t(z, alpha)).clip(0, 1)
+        else:
+            own = getattr(self.distribution, side)(y, *self.arguments)
+        return own if (self.psi == 1).all() else self.psi * own + (1 - self.psi) * holds_zero
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Draw an observation for each row and draw. It is NaN where a parameter is impossible."""
         valid = ~np.isnan(self.distribution.support(*self.arguments)[0])
         own, found = [x[valid] for x in self.arguments], np.full(self.psi.shape, np.nan)
-        if self.hurdle and self._counts:
+        if self.hurdle:
             lowest = self.distribution.cdf(0, *own)
             found[valid] = self.distribution.ppf(rng.uniform(lowest, 1), *own).clip(min=1)
         else:
             found[valid] = self.distribution.rvs(*own, size=len(own[0]), random_state=rng)
         return found * (rng.random(found.shape) < self.psi)
 
-    def quantile(self, share: float, weights: Array) -> Array:
-        """Return each row's quantile of the mixture over the draws, which have these weights."""
-        from scipy.optimize import elementwise
+    @np.errstate(all="ignore")
+    def quantiles(self, shares: Sequence[float], weights: Array) -> Array:
+        """Return the (rows, shares) quantiles of each row's mixture over the weighted draws."""
+        tails, found = np.array(shares), np.full((len(self.psi), len(shares)), np.nan)
+        if self.distribution.name in ("poisson", "nbinom"):
+            counts, at_zero = self._as_counts()
+            found = summed_quantiles(counts, at_zero @ weights, weights, tails)
+        elif self.distribution.name == "bernoulli":
+            return np.heaviside(tails - self.cdf(0)[:, None] @ weights, 0)
+        elif self._counts or (self.psi < 1).any():
+            under, up_to = (self.cdf(y)[:, None] @ weights for y in (-1e-300, 0))
+            found[(under < tails) & (tails <= up_to)] = 0
+        for at, share in enumerate(shares):
+            if (left := np.isnan(found[:, at])).any():
+                own = self if left.all() else self.take(left)
+                found[left, at] = own._searched(share, weights)
+        return found
 
-        def excess(y: Array, rows: Array) -> Array:
-            return self.take(rows.astype(int)).cdf(y[..., None]) @ weights - share
+    def _searched(self, share: float, weights: Array) -> Array:
+        """Search for each row's quantile, from that of the distribution at the mean arguments."""
 
-        rows = np.arange(len(self.psi))
-        low, high = self.distribution.ppf([[0.02], [0.98]], *(x[:, 0] for x in self.arguments))
-        with np.errstate(all="ignore"):
-            ends = elementwise.bracket_root(excess, low, high + self._counts, args=(rows,)).bracket
-            tolerances = {"xatol": 0.25 if self._counts else 1e-300, "xrtol": 1e-9}
-            found = elementwise.find_root(excess, ends, args=(rows,), tolerances=tolerances).x
-            is_zero = (excess(0.0 * rows - 1e-300, rows) < 0) & (excess(0.0 * rows, rows) >= 0)
-        return np.where(is_zero, 0, np.rint(found) if self._counts else found)
+        def mixture(rows: Array, y: Array) -> Array:
+            return (self if len(rows) == len(self.psi) else self.take(rows)).cdf(
+                y[:, None]
+            ) @ weights
+
+        support, nearby = self._support, special.ndtr(special.ndtri(share) + np.c_[[0, -0.5, 0.5]])
+        typical = self.distribution.ppf(nearby, *(x @ weights for x in self.arguments))
+        guess, low, high = support.to_line(typical + np.c_[[0, 0, self._counts]])
+        usable = np.isfinite(guess + low + high) & (low < high)
+        guess, sd = np.where(usable, guess, 0), np.where(usable, high - low, 1)
+        return searched_quantiles(mixture, share, support, guess, sd)
+
+    def _as_counts(self) -> tuple[Counts, Array]:
+        """Return a Poisson or negative binomial as `Counts`, and its probabilities of zero."""
+        if self.distribution.name == "poisson":
+            shape, mean = None, self.arguments[0]
+            log_zero, log_ratio = -mean, np.log(mean)
+        else:
+            shape, p = self.arguments
+            mean, log_zero, log_ratio = shape * (1 - p) / p, shape * np.log(p), np.log1p(-p)
+            shape = shape[:1] if (shape == shape[0]).all() else shape
+        nonzero = -np.expm1(np.where(mean >= 0, log_zero, np.nan))
+        scale = self.psi / nonzero if self.hurdle else self.psi
+        return Counts(log_zero + np.log(scale), log_ratio, shape, mean), 1 - scale * nonzero
+
+    @property
+    def _support(self) -> Support:
+        if self._counts:
+            return WHOLE_NUMBERS
+        if self.distribution.a < 0:
+            return REAL_LINE
+        return UNIT_INTERVAL if self.distribution.b == 1 else ABOVE_ZERO
 
     @property
     def _counts(self) -> bool:

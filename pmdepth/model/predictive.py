@@ -159,9 +159,7 @@ def _ends(interval: Interval, eta: Array) -> Array:
     if not observed:
         return np.dstack([*_quantiles(source.responses(eta)[..., shown], weights, ci_prob, False)])
     each = source.observations(eta)[shown]
-    return np.dstack(
-        [np.stack([x.quantile(q, weights) for x in each], 1) for q in tails_of(ci_prob)]
-    )
+    return np.stack([x.quantiles(tails_of(ci_prob), weights) for x in each], axis=1)
 
 
 def _table(
