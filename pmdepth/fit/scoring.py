@@ -29,7 +29,8 @@ class FitScoring(Scoring):
     @classmethod
     def of(cls, problem: Problem, scorer: Scorer) -> Self:
         decides = scorer.family.classifies or problem.predicates == "decision"
-        return cls(scorer=scorer, decides=decides, problem=problem)
+        trials = () if problem.data.model is None else problem.data.model.trial_terms
+        return cls(scorer=scorer, decides=decides, problem=problem, trial_terms=trials)
 
     @cached_property
     def draws(self) -> RepresentativeDraws:

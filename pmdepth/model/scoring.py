@@ -27,6 +27,8 @@ class Scoring:
     #: Whether each draw picks a class or a side of the threshold, so that the draws vote.
     decides: bool
     saved_draws: RepresentativeDraws | None = None
+    #: For counts out of trials, the columns and numbers whose sum is a row's trials, if known.
+    trial_terms: tuple[str | float, ...] = ()
 
     @property
     def draws(self) -> RepresentativeDraws | None:
@@ -161,11 +163,13 @@ class Scoring:
         self.scorer.predictor.require_translation()
         kept = None if n_draws == 0 else self._draws_to_save(n_draws)
         model = self.predictive.model if kept and kept.use_all_terms else self.scorer
-        return saved.encode_model(model, kept)
+        trials = {"trials": list(self.trial_terms)} if self.trial_terms else {}
+        return saved.encode_model(model, kept) | trials
 
     @classmethod
     def of_fields(cls, content: dict[str, Any]) -> Self:
         """Read the `fields` of a file."""
         scorer = saved.decode_scorer(content)
         decides = scorer.family.classifies or content["predicates"] == "decision"
-        return cls(scorer=scorer, decides=decides, saved_draws=saved.decode_draws(content))
+        draws, trials = saved.decode_draws(content), tuple(content.get("trials", ()))
+        return cls(scorer=scorer, decides=decides, saved_draws=draws, trial_terms=trials)

@@ -73,6 +73,10 @@ class SampledModel(Protocol):
     def labels_rows(self) -> bool:
         """Whether the training rows have labels, by which a response can be matched to them."""
 
+    @property
+    def trial_terms(self) -> tuple[str | float, ...]:
+        """The columns and numbers whose sum is a row's trials; empty if there is no such sum."""
+
     def trials(self, design: Design) -> Array | None:
         """Return the binomial trials of some rows, if their columns give them."""
 

@@ -116,6 +116,10 @@ class FormulaModel(Cloudpickled):
         failed = pd.Index(values.ravel()).isin(response.pooled).reshape(values.shape)
         return np.where(failed, response.classes[0], values) if failed.any() else y
 
+    @property
+    def trial_terms(self) -> tuple[str | float, ...]:
+        return self.response.trial_terms
+
     def trials(self, design: Design) -> Array | None:
         if self.response.trials is None or self.response.outcomes is None:
             return None

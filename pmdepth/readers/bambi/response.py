@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulae.terms.call import Call
-from formulae.terms.call_resolver import LazyCall
+from formulae.terms.call_resolver import LazyCall, LazyVariable
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
@@ -19,7 +19,7 @@ from pmdepth.model.outcomes import read_class_counts, read_classes, read_outcome
 from pmdepth.model.registry import FAMILIES, GENERIC, HURDLE, ZERO_INFLATED
 from pmdepth.model.table import MISSING_CURE
 from pmdepth.readers.bambi.backend import parameters, response_term, trace_name
-from pmdepth.readers.bambi.formula import FormulaFactor, copy_call
+from pmdepth.readers.bambi.formula import FormulaFactor, copy_call, data_names
 
 
 class Trials(NamedTuple):
@@ -50,6 +50,8 @@ class Response:
     pooled: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
     bounds: Literal["censored", "truncated"] | None = None
+    #: The columns and numbers whose sum is a row's trials; empty if there is no such sum.
+    trial_terms: tuple[str | float, ...] = ()
 
     @classmethod
     def of(cls, model: Any, family: Family, data: pd.DataFrame) -> Response:
@@ -75,9 +77,13 @@ class Response:
             return replace(found, bounds="censored" if term.is_censored else "truncated")
         if family.definition.counts_classes:
             classes = read_classes(term.levels, len(term.levels))
-            return cls(family, classes, read_class_counts(values, data.index, classes, term.name))
+            counts = read_class_counts(values, data.index, classes, term.name)
+            columns = getattr(getattr(component, "call", None), "args", ())
+            return cls(family, classes, counts, trial_terms=_summands(columns, component, data))
         if family.definition.has_trials:
-            return cls(family, np.arange(2), outcomes(np.arange(2)), _trials(component, data))
+            trials = _trials(component, data)
+            terms = _summands(trials.factor.call.args, component, data)
+            return cls(family, np.arange(2), outcomes(np.arange(2)), trials, trial_terms=terms)
         if family.definition.response == "binary":
             return replace(_binary(family, term), outcomes=outcomes(np.arange(2)))
         if family.classifies:
@@ -119,6 +125,23 @@ def _trials(component: Any, data: pd.DataFrame) -> Trials:
     alone = Call(LazyCall("I", [given], {}))
     variables = frozenset(alone.var_names.intersection(data.columns))
     return Trials(FormulaFactor(str(given), *copy_call(alone.call, component.env, data)), variables)
+
+
+def _summands(nodes: Sequence[Any], component: Any, data: pd.DataFrame) -> tuple[str | float, ...]:
+    """Return the columns and numbers that parts of a formula add up; none if they do more."""
+    found: list[str | float] = []
+    for node in nodes:
+        own: tuple[str | float, ...] = ()
+        if getattr(node, "symbol", None) == "+":
+            own = _summands(node.args, component, data)
+        elif isinstance(node, LazyVariable) and node.name in data:
+            own = (node.name,)
+        elif not data_names(node, data) and np.ndim(value := node.eval(data, component.env)) == 0:
+            own = (float(value),)
+        if not own:
+            return ()
+        found += own
+    return tuple(found)
 
 
 #: How the names of Bambi's classes begin, and the prefix that stands for that in the registry.

@@ -237,7 +237,10 @@ def _with_usual_parameters(source: Source, likelihood: Likelihood) -> Likelihood
     The formulas that use ``lam`` assume that there is no shift.
     """
     name, found = likelihood.families[0].without_zeros, dict(likelihood.auxiliary)
-    if name == "beta" and operation(found["alpha"]) == operation(found["beta"]) == "Mul":
+    if (
+        name in ("beta", "betabinomial")
+        and operation(found["alpha"]) == operation(found["beta"]) == "Mul"
+    ):
         total = source.value(found["alpha"] + found["beta"])
         others = {unpadded(x) for x in found["beta"].owner.inputs}
         for factor in found["alpha"].owner.inputs:

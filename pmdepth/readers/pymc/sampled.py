@@ -14,7 +14,15 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.designs import Design
 from pmdepth.readers.model_data import Cloudpickled, Optimum
 from pmdepth.readers.pymc.density import Density
-from pmdepth.readers.pymc.graphs import Node, evaluator, input_names, value_of
+from pmdepth.readers.pymc.graphs import (
+    Node,
+    behind,
+    constant_value,
+    evaluator,
+    input_names,
+    operation,
+    value_of,
+)
 from pmdepth.readers.pymc.likelihood import Likelihood
 from pmdepth.readers.pymc.one_draw import one_draw
 from pmdepth.readers.pymc.optimum import find_optimum
@@ -46,6 +54,20 @@ class PymcModel(Cloudpickled):
 
     def is_centred(self, values: Mapping[str, Any]) -> bool:
         return False
+
+    @property
+    def trial_terms(self) -> tuple[str | float, ...]:
+        likelihood = self.likelihood
+        counts_classes = likelihood.families[0].definition.counts_classes
+        if (trials := likelihood.auxiliary["n"] if counts_classes else likelihood.trials) is None:
+            return ()
+        terms: list[str | float] = []
+        for node in trials.owner.inputs if operation(trials) == "Add" else [trials]:
+            name = behind(node, ["Alloc", "Cast", "DimShuffle", "Second", "ViewOp"]).name
+            if (term := name if name in self.data.values else constant_value(node)) is None:
+                return ()
+            terms.append(term)
+        return tuple(terms)
 
     def trials(self, design: Design) -> Array | None:
         trials, columns = self.likelihood.trials, design.inputs()
