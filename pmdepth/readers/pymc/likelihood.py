@@ -251,7 +251,7 @@ def _simplified(mean: Node, parameters: list[Node]) -> Node:
     Where ``mu`` is small, ``1 - p`` has no digits left. PyMC 5 writes ``p`` as ``n / (mu + n)``,
     and PyMC 6 as ``sigmoid(log(n) - log(mu))``.
     """
-    if operation(mean) != "TrueDiv" or len(parameters) != 2:
+    if operation(mean) != "TrueDiv" or len(parameters) != 2 or mean in parameters:
         return mean
     n, p = parameters
     if not equal_computations([mean], [n * (1 - p) / p]):
