@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
+import pandas as pd
+
 from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import choose_draws, whole_posterior
+from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.intervals import how_to_sample_more
 from pmdepth.model.joint import joint_design
 from pmdepth.model.predictor import Predictor
@@ -46,6 +49,14 @@ class FitScoring(Scoring):
     @property
     def source(self) -> object:
         return self.problem.data
+
+    @property
+    def own_trials(self) -> Array | None:
+        design, labelled = self.problem.data.design, self.problem.data.labelled
+        if labelled is None or labelled.design is not design or not isinstance(design, Design):
+            return None
+        trials = pd.Series(labelled.outcomes.sum(axis=1))
+        return with_blank_rows(trials, design).to_numpy(float)
 
     def at(self, point: Array) -> Self:
         """Return the same for another vector, which may use all the terms."""

@@ -20,14 +20,10 @@ from pmdepth.model.checks import read_count
 from pmdepth.model.explanations import read_towards
 from pmdepth.model.linear_predictor import no_design
 from pmdepth.model.outcomes import read_costs
-from pmdepth.model.predictive import least_cost_labels, table_of_rows, table_of_totals
+from pmdepth.model.predictive import least_cost_labels
+from pmdepth.model.questions import Question, answer
 from pmdepth.model.representative import MOST_SAVED_DRAWS
-from pmdepth.model.rows import (
-    ErrorHandling,
-    NewGroups,
-    RowOptions,
-    read_groups,
-)
+from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.scoring import Scoring
 
@@ -161,6 +157,8 @@ class Model(Displayed):
         *,
         kind: Literal["mean", "response"] = "mean",
         total: bool | str = False,
+        weights: Any = None,
+        above: Any = None,
         offset: Any = None,
         new_groups: NewGroups = "error",
         errors: ErrorHandling = "raise",
@@ -180,10 +178,20 @@ class Model(Displayed):
             If the saved draws are too few for it, a result of :func:`median` uses all its draws.
         kind : {"mean", "response"}, default "mean"
             Whether the interval is that of the probability or the expected response, or that of a
-            new observation. A total of new observations is simulated, from a fixed seed.
+            new observation. A total of new observations is simulated, from a fixed seed. For counts
+            out of trials an observation is a count, and the rows must have their trials.
         total : bool or str, default False
             True describes the sum over the rows, and the name of a column of ``X`` the sum for each
-            of its values. Blank rows are left out.
+            of its values. Blank rows are left out. For counts out of trials it is a sum of counts,
+            with the trials that the rows have under the model's own name for them.
+        weights : str, float or array, optional
+            Multiplies each row in a ``total``: a column of ``X``, or a number for each row. Counts
+            of people poststratify, and weights of both signs give a contrast, which uses all the
+            draws that there are. A row without trials then counts as one trial.
+        above : float or list, optional
+            With ``kind="response"``, describe the chance that a new observation exceeds this value,
+            or is a later one than this ordered class. For a list, such as the times of a survival
+            curve, ``table[value]`` is the block of columns of each. It cannot go with ``total``.
 
         Returns
         -------
@@ -197,7 +205,7 @@ class Model(Displayed):
             Of two classes the second is described. With more, ``table[label]`` is the block of
             columns of one class.
             ``attrs["draws_error"]`` is how far the mean is from the whole posterior's, on the worst
-            of the fit's rows that were checked.
+            of the fit's rows that were checked. A chance has none.
 
         Raises
         ------
@@ -205,16 +213,8 @@ class Model(Displayed):
             If what is asked for does not follow from the model's linear predictors, or there are
             too few draws for ``ci_prob``. Without that argument such an interval is NaN.
         """
-        if kind not in ("mean", "response"):
-            raise ValueError(f"kind must be 'mean' or 'response'; got {kind!r}.")
-        scoring, observed = self._scoring, kind == "response"
-        predictive = scoring.of_response if observed else scoring.of_mean
-        interval = scoring.interval(predictive, ci_prob, observed)
         options = RowOptions(offset, new_groups, errors)
-        rows, blanks = scoring.read(predictive.model.predictor, X, options)
-        if total is False:
-            return table_of_rows(predictive, rows, interval, blanks)
-        return table_of_totals(predictive, rows, read_groups(X, rows, total), interval)
+        return answer(self._scoring, X, options, Question(ci_prob, kind, total, weights, above))
 
     def decide(
         self,

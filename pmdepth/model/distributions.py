@@ -22,6 +22,9 @@ from pmdepth.core.quantiles import (
 #: the inverse link of the predictor and those parameters.
 DISTRIBUTIONS: dict[str, tuple[tuple[str, ...], str, Callable[..., tuple[Any, ...]]]] = {
     **dict.fromkeys(["bernoulli", "categorical", "ordinal"], ((), "bernoulli", lambda p: (p,))),
+    # These have one trial, until `Observations.out_of` gives them each row's own.
+    **dict.fromkeys(["binomial", "multinomial"], ((), "binom", lambda p: (1, p))),
+    "betabinomial": (("kappa",), "betabinom", lambda p, kappa: (1, p * kappa, (1 - p) * kappa)),
     "gaussian": (("sigma",), "norm", lambda mu, sigma: (mu, sigma)),
     "t": (("nu", "sigma"), "t", lambda mu, nu, sigma: (nu, mu, sigma)),
     "laplace": (("b",), "laplace", lambda mu, b: (mu, b)),
@@ -61,6 +64,8 @@ class Observations:
         from scipy import stats
 
         needs, known_as, arguments = DISTRIBUTIONS[name]
+        if known_as in ("binom", "betabinom"):  # A class's probability includes any added zeros.
+            location = (location / np.maximum(others.get("psi", 1.0), 1e-300)).clip(max=1)
         with np.errstate(all="ignore"):
             given = arguments(location, *(others[x] for x in needs))
         *given_by_row, psi = np.broadcast_arrays(*given, others.get("psi", 1.0), location)[:-1]
@@ -70,6 +75,11 @@ class Observations:
     def take(self, rows: Array) -> Self:
         """Select rows by position."""
         return replace(self, arguments=[x[rows] for x in self.arguments], psi=self.psi[rows])
+
+    def out_of(self, trials: Array) -> Self:
+        """Return the distribution of the successes in each row's number of trials."""
+        trials = np.broadcast_to(np.nan_to_num(trials).astype(int)[:, None], self.psi.shape)
+        return replace(self, arguments=[trials, *self.arguments[1:]])
 
     def cdf(self, y: Array | float) -> Array:
         """Return the (rows, draws) probability of an observation of at most ``y``.
@@ -91,6 +101,9 @@ class Observations:
             alpha, mu, sigma = self.arguments
             z, sign = (y - mu) / sigma, 1 if side == "cdf" else -1
             own = (special.ndtr(sign * z) - 2 * sign * special.owens_t(z, alpha)).clip(0, 1)
+        elif self.distribution.name == "betabinom":  # SciPy sums each cell in Python.
+            own = _beta_binomial_cdf(y, *self.arguments)
+            own = own if side == "cdf" else 1 - own
         else:
             own = getattr(self.distribution, side)(y, *self.arguments)
         return own if (self.psi == 1).all() else self.psi * own + (1 - self.psi) * holds_zero
@@ -133,7 +146,11 @@ class Observations:
             ) @ weights
 
         support, nearby = self._support, special.ndtr(special.ndtri(share) + np.c_[[0, -0.5, 0.5]])
-        typical = self.distribution.ppf(nearby, *(x @ weights for x in self.arguments))
+        means = [x[:, 0] + (x - x[:, :1]) @ weights for x in self.arguments]  # Trials stay whole.
+        if self.distribution.name == "betabinom":  # SciPy searches for each quantile in Python.
+            typical = means[0] * special.betaincinv(*means[1:], nearby)
+        else:
+            typical = self.distribution.ppf(nearby, *means)
         guess, low, high = support.to_line(typical + np.c_[[0, 0, self._counts]])
         usable = np.isfinite(guess + low + high) & (low < high)
         guess, sd = np.where(usable, guess, 0), np.where(usable, high - low, 1)
@@ -164,3 +181,12 @@ class Observations:
     def _counts(self) -> bool:
         """Whether the distribution is discrete."""
         return hasattr(self.distribution, "pmf")
+
+
+def _beta_binomial_cdf(y: Array | float, trials: Array, a: Array, b: Array) -> Array:
+    """Add up the probabilities of the counts to ``y``, each of which follows from the last."""
+    logs, below = special.betaln(a, trials + b) - special.betaln(a, b), np.zeros(a.shape)
+    for k in range(int(np.clip(np.max(y), -1, trials.max())) + 1):
+        below += np.where(k <= y, np.exp(logs), 0)
+        logs += np.log((trials - k) * (k + a) / ((k + 1) * (trials - k - 1 + b)))
+    return np.where(y >= trials, 1, below.clip(max=1))

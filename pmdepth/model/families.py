@@ -257,7 +257,7 @@ class Family:
             form = f"one number for all rows{OR_BY_ROW}"
             return f"that also needs {listed(missing)} from model=, as {form}"
         if observed and self.without_zeros not in DISTRIBUTIONS:
-            return f"pmdepth does not keep what a {self.name} distribution needs, such as trials"
+            return f"pmdepth does not keep what a {self.name} distribution needs"
         return None if observed or self.knows_mean(known) else f"a {self.name} response has no mean"
 
     def response_mean(

@@ -1,8 +1,8 @@
 """The table of `LinearModel.predictive`, for each row or for totals, and the labels of `decide`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,10 @@ from scipy import sparse
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
+from pmdepth.model.amounts import blocks_with
+from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.designs import Design
+from pmdepth.model.distributions import Observations
 from pmdepth.model.intervals import names_of_ends, tails_of
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore, with_blanks
@@ -19,6 +22,9 @@ from pmdepth.model.scorer import Scorer
 #: About this many totals of new observations are simulated, or fewer if that would take more than
 #: so many observations. Each draw is used at least once.
 SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
+
+#: Gives (rows, classes or values, statistics) cells from some rows' predictors and any trials.
+Statistics: TypeAlias = Callable[[Array, Array | None], Array]
 
 
 class Interval(NamedTuple):
@@ -34,16 +40,49 @@ class Interval(NamedTuple):
 
 
 def table_of_rows(
-    predictive: Predictive, rows: RowsToScore, interval: Interval, coerce: bool
+    predictive: Predictive,
+    rows: RowsToScore,
+    interval: Interval,
+    coerce: bool,
+    trials: Array | None = None,
 ) -> pd.DataFrame:
     """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index."""
-    blocks = rows.in_blocks(partial(_of_rows, predictive, interval))
-    cells, unfamiliar = map(np.concatenate, zip(*blocks, strict=True))
+    ends = partial(_ends, interval)
+    cells, unfamiliar = of_all_rows(predictive, interval.source, ends, rows, trials, True)
     table = _table(predictive, cells, rows.index, interval)
+    return with_unfamiliar(table, predictive.model, cells, unfamiliar, coerce)
+
+
+def of_all_rows(
+    predictive: Predictive,
+    source: Predictive,
+    statistics: Statistics,
+    rows: RowsToScore,
+    trials: Array | None,
+    with_averages: bool = False,
+) -> tuple[Array, Array]:
+    """Return the cells of a table, and whether each row is unfamiliar. Both are NaN if it is blank.
+
+    The cells are the ``statistics`` of the draws of ``source``. ``with_averages`` puts the mean
+    before them, and any vote after them.
+    """
+    of_block = partial(_of_rows, predictive, source, statistics, with_averages)
+    if trials is None:
+        blocks = rows.in_blocks(of_block)
+    else:
+        blocks = [of_block(design, trials[part]) for design, part in blocks_with(rows, trials)]
+    cells, unfamiliar = map(np.concatenate, zip(*blocks, strict=True))
+    return cells, unfamiliar
+
+
+def with_unfamiliar(
+    table: pd.DataFrame, model: Scorer, cells: Array, unfamiliar: Array, coerce: bool
+) -> pd.DataFrame:
+    """Add the last column to a table of rows, and warn of those that have no figures."""
     last = "unfamiliar" if table.columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(unfamiliar, dtype="boolean") if coerce else unfamiliar > 0
     if (outside := np.isnan(cells[:, 0, 0]) & ~np.isnan(unfamiliar)).any():
-        warn(f"On {outside.sum():,} rows some draws give {_why_no_mean(predictive.model)}")
+        warn(f"On {outside.sum():,} rows some draws give {_why_no_mean(model)}")
     return table
 
 
@@ -57,33 +96,68 @@ def _why_no_mean(model: Scorer) -> str:
 
 
 def table_of_totals(
-    predictive: Predictive, rows: RowsToScore, groups: pd.Series, interval: Interval
+    predictive: Predictive,
+    rows: RowsToScore,
+    groups: pd.Series,
+    interval: Interval,
+    weights: Array | None = None,
+    trials: Array | None = None,
 ) -> pd.DataFrame:
-    """Return the mean and the interval of a sum over each group of rows, and its number of rows."""
-    definition = predictive.model.family.definition
-    if definition.has_trials or definition.counts_classes:
-        raise ValueError(
-            "A total of counts needs each row's trials, which the model does not keep. Multiply "
-            "the mean of predictive() by the trials, and add that up."
-        )
+    """Return the mean and the interval of each group's weighted sum, and its number of rows."""
     codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
     ci_prob, observed, source, _ = interval
-    blocks, weights = rows.in_blocks(lambda block: block), source.draws.weights
-    _require_known_groups(predictive.model, blocks, codes, groups.name)
-    repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(weights) + 1
-    repeats, rng = (repeats, np.random.default_rng(0)) if observed else (1, None)
-    means = sizes = totals = 0
-    for design, members in in_groups(blocks, codes, len(labels)):
-        means, sizes = means + members @ predictive.mean(design), sizes + members.sum(axis=1)
-        each = [sums_by_draw(source, design, members, rng) for _ in range(repeats)]
-        totals = totals + np.concatenate(each, axis=1)
-    if not np.any(sizes):
+    weights = np.ones(len(rows)) if weights is None else weights
+    amounts, shares = weights if trials is None else weights * trials, source.draws.weights
+    repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(shares) + 1
+    repeats, rng, shown = repeats if observed else 1, np.random.default_rng(0), _shown(predictive)
+    n_shown = (
+        predictive.n_classes if shown.start is None and predictive.model.family.classifies else 1
+    )
+    if len(labels) > (most := MAX_CELLS // (repeats * len(shares) * n_shown)):
+        raise ValueError(
+            f"There are {len(labels):,} totals, and the limit with {len(shares):,} draws is "
+            f"{most:,}. Pass the rows of fewer groups at a time."
+        )
+    blocks = list(blocks_with(rows, amounts))
+    _require_known_groups(predictive.model, [x for x, _ in blocks], codes, groups.name)
+    means, sizes = np.zeros((len(labels), n_shown)), np.zeros(len(labels), int)
+    totals = np.zeros((repeats, len(labels), len(shares), n_shown))
+    for design, part in blocks:
+        if not len(kept := np.flatnonzero(~design.blank)):
+            continue
+        design, at = design.take(kept), part.start + kept
+        np.add.at(sizes, codes[at], 1)
+        _add_rows(means, codes[at], amounts[at], predictive.mean(design)[:, shown])
+        for eta in source.predictors(design):
+            own, at = np.split(at, [len(eta)])
+            if not observed:
+                _add_rows(totals[0], codes[own], amounts[own], source.responses(eta)[..., shown])
+                continue
+            each = observations_of(source, eta, None if trials is None else trials[own])
+            for sums in totals:
+                _add_rows(sums, codes[own], weights[own], np.dstack([x.sample(rng) for x in each]))
+    if not sizes.any():
         raise ValueError(NO_ROW_SCORED)
-    ends = _quantiles(totals, np.tile(weights, repeats), ci_prob, observed)
-    cells = np.stack([means, *ends], axis=2)[:, _shown(predictive)]
+    each_total = totals.swapaxes(0, 1).reshape(len(labels), -1, n_shown)
+    cells = np.dstack([means, *ends_of(each_total, np.tile(shares, repeats), ci_prob, observed)])
     table = _table(predictive, cells, pd.Index(labels, name=groups.name), interval)
-    table["rows" if table.columns.nlevels == 1 else ("rows", "")] = np.asarray(sizes, int)
+    table["rows" if table.columns.nlevels == 1 else ("rows", "")] = sizes
+    if trials is not None and not observed:
+        table.attrs["describes"] = "the expected count"
     return table
+
+
+def _add_rows(sums: Array, codes: Array, weights: Array, values: Array) -> None:
+    """Add each row of ``values``, times its weight, to the row of ``sums`` that its code names."""
+    present, within = np.unique(codes, return_inverse=True)
+    members = sparse.csc_array((weights, within, np.arange(len(codes) + 1)))
+    sums[present] += (members @ values.reshape(len(codes), -1)).reshape(-1, *values.shape[1:])
+
+
+def observations_of(source: Predictive, eta: Array, trials: Array | None) -> list[Observations]:
+    """Return the distribution of a new observation, or of the count of each class that is shown."""
+    each = source.observations(eta)[_shown(source)]
+    return each if trials is None else [x.out_of(trials) for x in each]
 
 
 def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array, name: Any) -> None:
@@ -136,29 +210,46 @@ def least_cost_labels(predictive: Predictive, design: Design, costs: Array, coer
     return with_blanks(labels, positions < 0) if coerce else labels
 
 
-def _of_rows(predictive: Predictive, interval: Interval, design: Design) -> tuple[Array, Array]:
-    """Return the (rows, classes, statistics) cells of a block, and whether a row is unfamiliar."""
+def _of_rows(
+    predictive: Predictive,
+    source: Predictive,
+    statistics: Statistics,
+    with_averages: bool,
+    design: Design,
+    trials: Array | None = None,
+) -> tuple[Array, Array]:
+    """Return the results of `of_all_rows` for one block."""
     blank, shown, design = design.blank, _shown(predictive), design.with_blanks_as_zeros()
-    ends, votes, spreads = [], [], []
+    found: list[Array] = []
+    votes, spreads = [], []
+
+    def describe(eta: Array) -> None:
+        start = sum(map(len, found)) if trials is not None else 0
+        found.append(statistics(eta, None if trials is None else trials[start : start + len(eta)]))
+
     for eta in predictive.predictors(design):
-        ends += [_ends(interval, eta)] if interval.source is predictive else []
-        votes += [predictive.votes(eta)[:, shown]] if predictive.decides else []
+        if source is predictive:
+            describe(eta)
+        votes += [predictive.votes(eta)[:, shown]] if predictive.decides and with_averages else []
         spreads.append(predictive.spread(eta))
-    ends = ends or [_ends(interval, eta) for eta in interval.source.predictors(design)]
-    others = [np.concatenate(x) for x in (ends, votes) if x]
-    cells = np.dstack([predictive.mean(design)[:, shown], *others])
+    for eta in () if source is predictive else source.predictors(design):
+        describe(eta)
+    cells = np.dstack([np.concatenate(x) for x in (found, votes) if x])
+    if with_averages:
+        means = predictive.mean(design)[:, shown]
+        cells = np.dstack([means if trials is None else means * trials[:, None], cells])
     spread = np.concatenate(spreads)
     cells[blank | np.isnan(spread)] = np.nan
     return cells, np.where(blank, np.nan, predictive.unfamiliar(design, spread))
 
 
-def _ends(interval: Interval, eta: Array) -> Array:
+def _ends(interval: Interval, eta: Array, trials: Array | None) -> Array:
     """Return the (rows, classes, 2) ends of the interval, from its own draws' predictors."""
     ci_prob, observed, source, _ = interval
     shown, weights = _shown(source), source.draws.weights
     if not observed:
-        return np.dstack([*_quantiles(source.responses(eta)[..., shown], weights, ci_prob, False)])
-    each = source.observations(eta)[shown]
+        return np.dstack([*ends_of(source.responses(eta)[..., shown], weights, ci_prob, False)])
+    each = observations_of(source, eta, trials)
     return np.stack([x.quantiles(tails_of(ci_prob), weights) for x in each], axis=1)
 
 
@@ -183,10 +274,14 @@ def _table(
         table.insert(1, "location", table["mean"].copy())
         table["mean"], what = np.nan, "the location"
         warn(f"The mean is NaN, because {model.family.why_no_mean}. Use the column 'location'.")
-    what = "a new observation" if interval.observed else what
-    what += f", had it not been {draws.bounds}" if draws.bounds else ""
+    what = described("a new observation" if interval.observed else what, predictive)
     table.attrs.update(describes=what, draws=len(draws.weights), draws_error=draws.error)
     return table if model.family.knows_mean(draws.known) else table.drop(columns="mean")
+
+
+def described(what: str, predictive: Predictive) -> str:
+    """Add to what a table describes that the bounds of the observed response are left out."""
+    return f"{what}, had it not been {predictive.draws.bounds}" if predictive.draws.bounds else what
 
 
 def _shown(predictive: Predictive) -> slice:
@@ -194,7 +289,7 @@ def _shown(predictive: Predictive) -> slice:
     return slice(-1, None) if predictive.n_classes == 2 else slice(None)
 
 
-def _quantiles(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
+def ends_of(values: Any, weights: Array, ci_prob: float, observed: bool) -> Array:
     """Return an interval's ends over axis 1, the draws.
 
     They are interpolated only for means under equal weights, so a count stays a whole number.

@@ -12,17 +12,10 @@ from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.messages import listed
 from pmdepth.model.dask import LazyDesign
 from pmdepth.model.designs import Design, InputRows
-from pmdepth.model.table import (
-    as_table,
-    given_names,
-    per_row,
-)
 from pmdepth.model.terms import averages_groups
 
 NewGroups: TypeAlias = Literal["error", "population"]
@@ -50,22 +43,6 @@ class RowOptions:
     @property
     def coerce(self) -> bool:
         return self.errors == "coerce"
-
-
-def read_groups(X: Any, rows: Any, total: Any) -> pd.Series:
-    """Return the group of each row, for the argument ``total``. X is None for a fit's own rows."""
-    if total is True:
-        return pd.Series("total", index=range(len(rows)))
-    table = rows.inputs() if X is None and isinstance(rows, Design) else as_table(X)
-    if not isinstance(total, str) or total not in (names := given_names(table)):
-        raise ValueError(
-            f"total must be True, or name one of the columns {listed(given_names(table))}; got "
-            f"{total!r}."
-        )
-    values = table[names[total]]
-    values = [values] * len(rows) if pd.api.types.is_scalar(values) else values
-    groups = pd.Series(per_row(values, rows.index, repr(total)), name=total)
-    return groups if groups.hasnans else groups.infer_objects()
 
 
 def of_each_row(

@@ -46,6 +46,11 @@ class Scoring:
         """The record of the draws and rows that it was fitted to; None for a loaded model."""
         return None
 
+    @property
+    def own_trials(self) -> Array | None:
+        """The trials of a fit's own rows, if their response gives them. NaN marks a blank row."""
+        return None
+
     def on_design(self) -> Self:
         """Return the same, for rows that are the design columns of a linear predictor."""
         scorer = replace(self.scorer, predictor=self.scorer.linear.on_design())
@@ -128,9 +133,9 @@ class Scoring:
         return Explanation(self.predictive.model, self.predictive.draws)
 
     def with_all_draws(self, own: Predictive) -> Predictive:
-        """Return the same predictions from `all_draws`."""
+        """Return the same predictions from `all_draws`, all of which enter its averages too."""
         draws = self.all_draws.with_parameters(own.draws.parameters)
-        return Predictive(own.model, draws, own.decides)
+        return Predictive(own.model, replace(draws, n_averaged=None), own.decides)
 
     def interval(self, own: Predictive, ci_prob: float | None, observed: bool) -> Interval:
         """Find enough draws for an interval, or refuse. The default one is left blank instead."""

@@ -68,6 +68,10 @@ def test_a_new_observation_and_its_total_follow_the_posterior_predictive(name, r
             end = table[column].to_numpy()
             assert ((values < end).mean(axis=0) < share + 0.015).all()
             assert ((values <= end).mean(axis=0) > share - 0.015).all()
+    cuts = [0, 1] if name == "bernoulli" else [-1, 0, *np.quantile(seen, [0.3, 0.6, 0.95])]
+    chances = fit.predictive({"x": X}, kind="response", above=cuts)
+    for cut in cuts:
+        assert_allclose(chances[cut]["mean"], (seen > cut).mean(axis=0), atol=0.015)
 
 
 def test_a_varying_sigma_is_needed_for_an_observation_alone():
@@ -98,7 +102,7 @@ def test_totals_by_a_column_are_sums_within_each_draw(rng):
 @pytest.mark.parametrize(("family", "reason"), [("gaussian", "'sigma'"), ("binomial", "trials")])
 def test_an_unknown_distribution_is_refused(rng, family, reason):
     fit = pmd.median(rng.normal(size=(30, 1)), [[1.0]], family=family)
-    with pytest.raises(ValueError, match=f"distribution is not known.*{reason}"):
+    with pytest.raises(ValueError, match=reason):
         fit.predictive(kind="response")
 
 
