@@ -39,4 +39,5 @@ class Comparison(NamedTuple):
             {name: column.format for name, column in COLUMNS.items()},
         )
         result.attrs.update(self.bounds, verdict=advice.text, ship=advice.ship)
+        result.attrs.update(doubts=advice.doubts)
         return result

@@ -9,27 +9,48 @@ from pmdepth.display import as_html, as_text
 
 
 class Column(NamedTuple):
-    """The format of a column's numbers, as `format` takes it, and its meaning for a report."""
+    """The format of a column's numbers, as `format` takes it, and how a report describes it."""
 
     format: str
+    title: str
     meaning: str
 
 
 #: The columns of `compare`, in the order in which it shows them.
 COLUMNS = {
-    "depth": Column(".4f", "The share of the draws that agrees with it on its worst row."),
-    "depth_mcse": Column(".4f", "The Monte Carlo standard error of depth."),
-    "depth_heldout": Column(".4f", "The depth under half of the draws, when fitted to the rest."),
-    "depth_value": Column(".4f", "The depth at every threshold at once, and not only the fit's."),
-    "depth_class": Column(".4f", "The least share of the draws that predicts its class on a row."),
-    "differs": Column(".0f", "The number of the fit's rows that are decided against the vote."),
-    "excess_risk": Column(".4f", "How much more often than the vote it differs from a draw."),
-    "depth_test": Column(".4f", "The depth on the test rows."),
-    "differs_test": Column(".0f", "The number of test rows that are decided against the vote."),
-    "excess_risk_test": Column(".4f", "The excess risk on the test rows."),
-    "error": Column(".4f", "The share of the observed classes that is predicted wrongly."),
-    "log_loss": Column(".4f", "The mean negative log probability of the observed class."),
-    "rmse": Column(".4g", "The root mean squared error of the predicted mean."),
+    "depth": Column(".4f", "Depth", "The share of the draws that agrees with it on its worst row."),
+    "depth_mcse": Column(".4f", "Error of depth", "The Monte Carlo standard error of depth."),
+    "depth_heldout": Column(
+        ".4f", "Held-out depth", "The depth under half of the draws, when fitted to the rest."
+    ),
+    "depth_value": Column(
+        ".4f", "Depth of values", "The depth at every threshold at once, and not only the fit's."
+    ),
+    "depth_class": Column(
+        ".4f", "Depth of classes", "The least share of the draws that predicts its class on a row."
+    ),
+    "differs": Column(
+        ".0f",
+        "Rows against the vote",
+        "The number of the fit's rows that are decided against the vote.",
+    ),
+    "excess_risk": Column(
+        ".4f", "Excess risk", "How much more often than the vote it differs from a draw."
+    ),
+    "depth_test": Column(".4f", "Test depth", "The depth on the test rows."),
+    "differs_test": Column(
+        ".0f",
+        "Test rows against the vote",
+        "The number of test rows that are decided against the vote.",
+    ),
+    "excess_risk_test": Column(".4f", "Test excess risk", "The excess risk on the test rows."),
+    "error": Column(
+        ".4f", "Error rate", "The share of the observed classes that is predicted wrongly."
+    ),
+    "log_loss": Column(
+        ".4f", "Log loss", "The mean negative log probability of the observed class."
+    ),
+    "rmse": Column(".4g", "Typical error", "The root mean squared error of the predicted mean."),
 }
 
 

@@ -110,7 +110,19 @@ _BESIDE_SMALL = {"predicate_median": "the small model", "full_median": "the full
 #: The most estimators that the verdict names in its advice, and in a reason. The notes name all.
 MOST_ADVISED, MOST_IN_A_REASON = 4, 2
 
+#: The notes end with these words and a list, if the advice cannot name them all.
+ALL_TO_SHIP = "These may be shipped"
+
 _SHALLOW = "No single model here stands for the posterior: each depth is below 1/e."
+_UNSOUND = "The fault lies in the fitted posterior, and no other model from it may be used either."
+_WITHIN_NOISE = "It is no worse beyond noise."
+
+#: The columns by which one estimator can beat another on draws, as a sentence names them.
+_MEASURES = {
+    "depth": "depth",
+    "depth_heldout": "depth on held-out draws",
+    "depth_value": "depth at every threshold at once",
+}
 
 
 class Verdict(NamedTuple):
@@ -119,6 +131,8 @@ class Verdict(NamedTuple):
     text: str
     ship: list[Any]
     notes: list[str]
+    #: Each reason not to rely on the draws, or on any one model. Few divergences come last.
+    doubts: list[str]
 
 
 def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median") -> Verdict:
@@ -147,12 +161,63 @@ def verdict(frame: pd.DataFrame, doubts: Doubts, median: str = "predicate_median
         advice = f"Ship {either}{words.of(ship, 'or', MOST_ADVISED)}."
         reasons = words.reasons(judged)
         if len(ship) > MOST_ADVISED:
-            rest.append(f"These may be shipped: {words.of(ship)}.")
+            rest.append(f"{ALL_TO_SHIP}: {words.of(ship)}.")
         if words.small and "predicate_median" not in ship:
             rest.append("If only a small model will do, pmd.plot_terms shows what each term gains.")
     said = [advice, *reasons[: 2 - len(diverged)], *diverged]
     note = " ".join(sentence for sentence in rest if sentence not in said)
-    return Verdict(f"Verdict: {' '.join(said)}", ship, [note] if note else [])
+    return Verdict(
+        f"Verdict: {' '.join(said)}", ship, [note] if note else [], [*faults, *shallow, *diverged]
+    )
+
+
+class Standing(NamedTuple):
+    """Whether one model may be used: "yes", "no" or "perhaps", then the same in sentences."""
+
+    answer: str
+    headline: str
+    reasons: list[str]
+
+
+def standing(table: pd.DataFrame, name: Any, misses_test_rows: bool) -> Standing:
+    """Judge one row of a table of `compare`, for a reviewer who has that model alone to sign."""
+    ship, doubts, depths = table.attrs["ship"], table.attrs["doubts"], table["depth"]
+    has_small = "full_median" in table.index
+    if not ship:
+        return Standing("no", "This model should not be used.", [_UNSOUND, *doubts])
+    if has_small and name == "predicate_median":
+        own, full = depths[[name, "full_median"]]
+        reason = (
+            f"It leaves out terms. Its depth, the agreement with the posterior, is {own:.4f}, and "
+            f"that of the model with all the terms is {full:.4f}."
+        )
+        found = Standing("perhaps", "This small model may be used, at a price.", [reason])
+        if name in ship:
+            found = Standing("yes", "This small model may be used.", [reason, _WITHIN_NOISE])
+    elif name in ship:
+        reason = "No other model tried agrees better with the posterior, beyond noise."
+        found = Standing("yes", "This model may be used.", [reason])
+    else:
+        # If depth does not tell the two apart, name the measure in which this one trails most.
+        columns = table.columns.intersection(list(_MEASURES))
+        gaps = table.loc[ship[0], columns] - table.loc[name, columns]
+        noise = VERDICT_ERRORS * np.hypot(*table.loc[[ship[0], name], "depth_mcse"])
+        column = "depth" if gaps["depth"] > noise else gaps.idxmax()
+        reason = (
+            f"It agrees less well with the posterior than {in_words(ship[0], has_small)} does: its "
+            f"{_MEASURES[column]} is {table.loc[name, column]:.4f}, against "
+            f"{table.loc[ship[0], column]:.4f}."
+        )
+        return Standing("no", "This model should not be used.", [reason, *doubts])
+    if misses_test_rows:
+        headline = "This model should not be used until its errors on the test rows are explained."
+        return Standing("no", headline, [*found.reasons, *doubts])
+    return found._replace(answer="perhaps", reasons=found.reasons + doubts) if doubts else found
+
+
+def in_words(name: Any, beside_small: bool) -> str:
+    """Return an estimator's name as a sentence has it. That of a user's point stays as it is."""
+    return (_IN_WORDS | (_BESIDE_SMALL if beside_small else {})).get(name, str(name))
 
 
 class _Wording(NamedTuple):
@@ -170,8 +235,7 @@ class _Wording(NamedTuple):
         return self.of([self.median]).capitalize()
 
     def of(self, names: Iterable[Any], word: str = "and", most: int | None = None) -> str:
-        words = _IN_WORDS | (_BESIDE_SMALL if self.small else {})
-        return _at_most([words.get(name, str(name)) for name in names], word, most)
+        return _at_most([in_words(name, self.small) for name in names], word, most)
 
     def with_values(self, values: pd.Series, most: int | None = None) -> str:
         return _at_most([f"{self.of([name])} ({x:.4f})" for name, x in values.items()], "and", most)

@@ -73,12 +73,17 @@ _FEW_ROWS = (
 
 
 def row_labels(
-    names: Coefficients, places: Array, matrix: Matrix, row_dims: Iterable[str] = ()
+    names: Coefficients,
+    places: Array,
+    matrix: Matrix,
+    row_dims: Iterable[str] = (),
+    absent_too: bool = False,
 ) -> RowLabels:
     """Find the coordinates that name single training rows, as those of ``(1|patient)`` may.
 
     ``places`` has each coefficient's column of the training design ``matrix``, and ``row_dims`` are
-    known to run over the rows. Coordinates that only count from 0 or 1 name nothing.
+    known to run over the rows. Coordinates that only count from 0 or 1 name nothing. With
+    ``absent_too``, a report also withholds those that no row has.
     """
     n_rows, withheld, alone = matrix.shape[0], {}, dict[str, set[int]]()
     for name, dims in names.dims.items():
@@ -91,13 +96,19 @@ def row_labels(
                 counts = _rows_of_each(matrix, places[names.slices[name]], coordinates)
             if _are_mostly_single(counts, n_rows):
                 withheld[dim] = tuple(np.flatnonzero(counts <= 1).tolist())
-            if len(single := withheld.get(dim, np.flatnonzero(counts == 1).tolist())):
+            is_single = counts <= 1 if absent_too else counts == 1
+            if len(single := withheld.get(dim, np.flatnonzero(is_single).tolist())):
                 alone.setdefault(dim, set()).update(single)
     return RowLabels(tuple(withheld.items()), tuple((x, tuple(y)) for x, y in alone.items()))
 
 
-def row_labels_by_values(predictor: Predictor, design: Design, draws: Array) -> RowLabels:
-    """Do as `row_labels` does without a design, by which rows' values each parameter moves."""
+def row_labels_by_values(
+    predictor: Predictor, design: Design, draws: Array, are_training: bool
+) -> RowLabels:
+    """Do as `row_labels` does without a design, by which rows' values each parameter moves.
+
+    Unless the rows ``are_training`` rows, a level that none of them has may have had just one.
+    """
     names, first = predictor.coefficients, draws[0]
     farthest = draws[abs(draws - first).argmax(axis=0), np.arange(names.size)]
     before, used = predictor.values(design, first[None]), []
@@ -109,7 +120,8 @@ def row_labels_by_values(predictor: Predictor, design: Design, draws: Array) -> 
         for some in chunks(len(positions), before.size):
             points = np.where(np.arange(names.size) == positions[some, None], farthest, first)
             used.append(sparse.csc_array((predictor.values(design, points) != before).any(axis=2)))
-    return row_labels(names, np.arange(names.size), sparse.hstack(used, "csr", float))
+    matrix = sparse.hstack(used, "csr", float)
+    return row_labels(names, np.arange(names.size), matrix, absent_too=not are_training)
 
 
 def _rows_of_each(matrix: Matrix, places: Array, coordinates: Array) -> Array:

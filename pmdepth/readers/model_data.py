@@ -177,6 +177,10 @@ class ModelData:
     formula_terms: Mapping[str, str] = field(default_factory=dict)
     #: The draws of all the trace's variables, if there was a trace.
     posterior: xr.Dataset | None = None
+    #: The name of the response, if the model or the user gave it one.
+    outcome: str | None = None
+    #: The rows that a model which is not linear was sampled on, if ``design`` has others.
+    training: Design | None = None
 
     @property
     def coefficients(self) -> Coefficients:
@@ -212,7 +216,11 @@ class ModelData:
             return self.columns.row_labels
         if (formula := self.predictor.formula) is not None:
             return formula.row_labels
-        return row_labels_by_values(self.predictor, self.design, np.concatenate(self.draws))
+        rows = self.design if self.training is None else self.training
+        draws = np.concatenate(self.draws)
+        return row_labels_by_values(
+            self.predictor, rows, draws, are_training=self.model is not None
+        )
 
     @cached_property
     def shown_labels(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pmdepth.messages import listed
 from pmdepth.model.families import Family
+from pmdepth.model.linear_predictor import LinearPredictor
 from pmdepth.model.outcomes import read_classes
 from pmdepth.model.registry import GENERIC
 from pmdepth.model.rows import RowOptions
@@ -68,6 +69,7 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
     found = replace(found, new_groups=options.new_groups)
     return replace(
         found,
+        outcome=found.outcome or _name_of_outcome(trace, y),
         weights=importance.weights,
         importance=None if importance.pareto_k is None else importance,
         notes=(*found.notes, *found.family_notes, *importance.notes),
@@ -78,6 +80,14 @@ def read(data: Any, X: Any, options: InputOptions) -> ModelData:
     )
 
 
+def _name_of_outcome(trace: Trace, y: Any) -> str | None:
+    """Return the name of the user's response, or else that of the trace's one observed variable."""
+    if isinstance(name := getattr(y, "name", None), str):
+        return name
+    observed = list(trace.get("observed_data", ()))
+    return str(observed[0]) if len(observed) == 1 else None
+
+
 def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptions) -> ModelData:
     if model is None:
         return read_without_model(trace, data, X, options)
@@ -85,7 +95,8 @@ def _read_draws(trace: Trace, data: Any, model: Any, X: Any, options: InputOptio
     if options.classes is not None and found.classes is not None:
         found = found.with_classes(read_classes(options.classes, len(found.classes)))
     if X is not None:
-        return replace(found, design=found.design_of(X, options.of_rows))
+        training = None if isinstance(found.predictor, LinearPredictor) else found.design
+        return replace(found, design=found.design_of(X, options.of_rows), training=training)
     if options.offset is not None:
         raise ValueError("The model works out the offset of its rows. Leave offset= out.")
     return found

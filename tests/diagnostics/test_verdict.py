@@ -356,7 +356,7 @@ def test_any_verdict_is_three_short_sentences_with_the_advice_first(rng):
             columns["depth_value"] = rng.choice([0.45, 0.45, 0.1], len(names))
         rare = (one_of(*[None] * 7, x) for x in ("Pareto k is 0.93", apart, 40))
         doubts = Doubts(1000, one_of(0, 0, 0, 3, 3, 200), *rare)
-        text, ship, notes = advise(pd.DataFrame(columns, names), doubts, *small)
+        text, ship, notes, _ = advise(pd.DataFrame(columns, names), doubts, *small)
         first, *rest = re.split(r"(?<=\.) ", text.removeprefix("Verdict: "))
         assert len(rest) <= 2 and max(len(x.split()) for x in [first, *rest]) <= 20
         assert first.startswith("Ship") == bool(ship)

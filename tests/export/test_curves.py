@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
@@ -374,6 +375,28 @@ def test_a_report_names_no_single_row(function, tmp_path):
     pmd.report(fit, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "name 1" not in page and "b[north]" in page
+
+
+@pytest.mark.parametrize("function", [pt.tanh, pt.gammaln, "linear", "python"])
+def test_a_report_names_no_training_row_when_the_median_is_found_on_others(function):
+    codes, coords = np.r_[0, 1, GROUP[2:] + 2], {"site": ["alone A", "alone B", *SITES]}
+    with pm.Model(coords=coords) as model:
+        effect = pm.Normal("b", dims="site")[pm.Data("s", codes)]
+        x = pm.Data("x", X)
+        mean = effect * pt.gammaln(x + 9) if isinstance(function, str) else function(effect * x + 9)
+        pm.Normal("y", mean, observed=X)
+    values = np.random.default_rng(0).normal(0, 0.1, (2, 100, len(coords["site"])))
+    trace = xr.Dataset({"b": (("chain", "draw", "site"), values)}, coords)
+    # Among the other rows, one of the two sites is absent and the other is common.
+    rows = {"s": np.where(GROUP == 0, 1, GROUP + 2), "x": X}
+    if function == "python":
+        rows["s"] = GROUP + 2
+        options = {"predictor": lambda p, X: p["b"][X["s"]] * X["x"], "family": "gaussian"}
+    else:
+        options = {"model": model}
+    pmd.report(pmd.median(trace, rows, **options), page := io.StringIO())
+    assert "alone A" not in page.getvalue() and "alone B" not in page.getvalue()
+    assert f"b[{SITES[1]}]" in page.getvalue()
 
 
 def test_the_labels_of_single_rows_are_withheld():

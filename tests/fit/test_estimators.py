@@ -1,5 +1,6 @@
 """Any row of compare that is one model predicts and ships as the median does."""
 
+import hashlib
 import io
 import json
 import pickle
@@ -101,9 +102,9 @@ def test_the_tables_of_an_estimator_are_those_of_its_fit(skewed):
 def test_its_report_describes_its_own_file(skewed):
     fit = pmd.median(*skewed, family="bernoulli")
     pmd.report(mean := fit.estimator("mean"), page := io.StringIO())
-    assert reloaded(mean)[1]["sha256"] in page.getvalue()
-    assert reloaded(fit)[1]["sha256"] not in page.getvalue()
-    assert repr(mean).splitlines()[0] in page.getvalue()
+    for model in (mean, fit):
+        model.save(file := io.BytesIO())
+        assert (hashlib.sha256(file.getvalue()).hexdigest() in page.getvalue()) == (model is mean)
 
 
 def test_beside_a_small_model_the_others_have_all_the_terms_and_the_full_posterior(skewed):

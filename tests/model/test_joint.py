@@ -107,4 +107,4 @@ def test_chains_that_differ_in_the_second_predictor_alone_stop_the_advice():
         assert pmd.compare(fit).attrs["ship"] == []
         pmd.report(fit, page := io.StringIO())
     assert "Terms of psi</th><td>psi_z<" in page.getvalue()
-    assert re.search(r"Worst r_hat[^<]*</th><td>1\.[5-9]\d*, for psi_Intercept", page.getvalue())
+    assert re.search(r"Worst R-hat[^<]*</th><td>1\.[5-9]\d*, for psi_Intercept", page.getvalue())

@@ -33,7 +33,7 @@ def relabelled(shift=0.0):
 
 def worst_in_report(fit):
     pmd.report(fit, page := io.StringIO())
-    found = re.findall(r"Worst r_hat[^<]*</th><td>([\d.]+)", page.getvalue())
+    found = re.findall(r"Worst R-hat[^<]*</th><td>([\d.]+)", page.getvalue())
     return max(map(float, found)), page.getvalue()
 
 

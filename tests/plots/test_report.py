@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-import json
+import re
 from html.parser import HTMLParser
 
 import arviz_base
@@ -10,6 +10,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
+from sklearn import metrics
 
 import pmdepth as pmd
 from tests.readers.bambi.models import TRAIN, fitted
@@ -18,19 +20,39 @@ MARKUP = "<script>alert(1)</script> & $x$"
 
 
 class Page(HTMLParser):
-    """A report's tags, and its pieces of text in order."""
+    """A report's tags, its pieces of text in order, and the cells of its tables' rows."""
 
     def __init__(self, fit, *args, **kwargs):
         super().__init__()
-        self.tags, self.texts = [], []
+        self.tags, self.texts, self.rows, self._in_cell = [], [], [], False
         pmd.report(fit, file := io.StringIO(), *args, **kwargs)
-        self.feed(file.getvalue())
+        self.feed(file.getvalue().partition("</style>")[2])
+        self.text = " ".join(self.texts)
+        self.answer = dict(self.tags[::-1])["div"]["class"].removeprefix("verdict ")
+        # No page has code, or a long number other than the checksum.
+        assert not re.search(r"\b(pmd?|fit)\.\w|\w=|\b\d{12,}\b|\.\d{8}", self.text)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))
+        self.rows += [[]] * (tag == "tr")
+        if in_cell := tag in ("th", "td"):
+            self.rows[-1].append("")
+        self._in_cell = in_cell
+
+    def handle_endtag(self, tag):
+        self._in_cell = False
 
     def handle_data(self, data):
         self.texts += [data] * bool(data.strip())
+        if self._in_cell:
+            self.rows[-1][-1] += data
+
+    def row(self, name, which=0):
+        return [cells for first, *cells in self.rows if first == name][which]
+
+    def numbers(self, name, which=0):
+        found = re.findall(r"-?[\d.]+", " ".join(self.row(name, which)).replace(",", ""))
+        return list(map(float, found))
 
     def after(self, text):
         return self.texts[self.texts.index(text) + 1]
@@ -56,16 +78,17 @@ def test_a_report_has_the_tables_numbers_and_the_files_checksum(rng, tmp_path):
     saved = (tmp_path / "fit.json").read_bytes()
 
     assert page.after("SHA-256 of the file") == hashlib.sha256(saved).hexdigest()
-    assert page.after('Its field "sha256"') == json.loads(saved)["sha256"]
-    assert table.attrs["verdict"] in page.texts
-    assert page.after(f"{MARKUP}!") == f"{table.loc[f'{MARKUP}!', 'depth']:.4f}"
-    assert page.after(f"b[{MARKUP}]") == f"{fit.vector[0]:.3g}"
+    assert len(re.findall("[0-9a-f]{64}", page.text)) == 1
+    depths = dict(zip(page.row("Measure"), page.row("Depth"), strict=True))
+    assert depths[f"{MARKUP}!"] == f"{table.loc[f'{MARKUP}!', 'depth']:.4f}"
+    assert depths["This model"] == f"{fit.depth:.4f}"
+    assert page.after(f"b[{MARKUP}]") == f"{fit.vector[0]:.4g}"
     assert page.after(f"Metadata: {MARKUP}") == MARKUP
     assert page.after("Divergences") == "3"
     assert not any("patient" in text for text in page.texts)
     assert "script" not in dict(page.tags)
     sources = [x for _, attrs in page.tags for name, x in attrs.items() if name in ("src", "href")]
-    assert len(sources) == 3 and all(x.startswith("data:image/png") for x in sources)
+    assert len(sources) == 2 and all(x.startswith("data:image/png") for x in sources)
     assert plt.get_fignums() == figures
 
 
@@ -75,10 +98,10 @@ def test_many_groups_are_folded_away_and_all_listed():
     model, trace, _ = fitted("y ~ x + c + (1|g)", data)
     fit = pmd.median(trace, model=model, map_point=np.zeros(74))
     page = Page(fit)
-    assert "The 70 coefficients of 1|g" in page.texts and "i" not in dict(page.tags)
+    assert "The 70 coefficients of 1|g" in page.text and "i" not in dict(page.tags)
     assert set(pmd.summary(fit).index) <= set(page.texts)
     assert "As numbers: x." in page.texts
-    assert page.after("c") == "A level (3 known: 'a', 'b', 'c')"
+    assert page.row("c")[0] == "A level (3 known: 'a', 'b', 'c')"
 
 
 def test_a_report_that_fails_leaves_the_old_one(rng, tmp_path):
@@ -90,3 +113,84 @@ def test_a_report_that_fails_leaves_the_old_one(rng, tmp_path):
     with pytest.raises(ValueError, match="are taken"):
         pmd.report(fit, path, points={"mean": [0, 0]})
     assert [x.read_text() for x in tmp_path.iterdir()] == ["signed"]
+
+
+COSTS = {"false_negative": 5, "false_positive": 1}
+SLOPES = np.array([-1, 0.8, 0.3, -1.5])
+
+
+def credit(rng, **options):
+    X = pd.DataFrame(rng.normal(size=(900, 3)), columns=["income", "debt", "age"]).assign(one=1.0)
+    y = pd.Series(np.where(rng.random(900) < special.expit(X @ SLOPES), "bad", "good"), name="loan")
+    draws = rng.normal(SLOPES, 0.1, (2, 300, 4))
+    fit = pmd.median(draws, X[:300], family="bernoulli", classes=["good", "bad"], **options)
+    return fit, X[300:], y[300:]
+
+
+@pytest.mark.filterwarnings("ignore:No useful depth", "ignore:4 draws are too few")
+@pytest.mark.parametrize(("max_terms", "draws"), [(None, 4), (2, None)])
+def test_the_results_are_those_of_the_file(rng, tmp_path, max_terms, draws):
+    fit, X, y = credit(rng, max_terms=max_terms)
+    X = X.assign(debt=X["debt"].mask(X.index < 310))
+    page = Page(fit, X, y.sample(frac=1), costs=COSTS, draws=draws, errors="coerce")
+    fit.save(tmp_path / "fit.json", draws=draws)
+    shipped, X, bad = pmd.load(tmp_path / "fit.json"), X[10:], y[10:] == "bad"
+    p = shipped.predict_proba(X)[:, 1]
+    cases, predicted, observed, auc, *_, brier = page.numbers("'bad'")
+    assert cases == bad.sum()
+    assert [predicted, observed] == pytest.approx([100 * p.mean(), 100 * bad.mean()], abs=0.05)
+    scores = metrics.roc_auc_score(bad, p), metrics.brier_score_loss(bad, p)
+    assert (auc, brier) == pytest.approx(scores, abs=5e-4)
+    bands = pd.DataFrame({"p": p, "bad": bad}).groupby(pd.qcut(p, 10), observed=True).mean()
+    found = [page.numbers(str(at))[1:3] for at in range(1, 11)]
+    np.testing.assert_allclose(found, 100 * bands, atol=0.05)
+    (kept, refused), (missed, caught) = metrics.confusion_matrix(
+        bad, shipped.decide(X, COSTS) == "bad"
+    )
+    assert page.numbers("'good'", -1) == [kept, missed, kept + missed, 5 * missed]
+    assert page.numbers("'bad'", -1) == [refused, caught, refused + caught, refused]
+    opening = page.text.partition("Results")[0]
+    assert all(name in opening for name in ("loan", "income", "debt"))
+    assert page.answer == ("perhaps" if max_terms else "yes")
+    assert bool(re.search(r"\bage\b", page.text)) == (max_terms is None)
+    if max_terms:
+        unlike = (fit.predict() != fit.estimator("full_median").predict()).sum()
+        assert f" {unlike} of " in opening and f"{fit.depth:.4f}" in opening
+
+
+def test_probabilities_that_miss_the_outcomes_withhold_the_approval(rng):
+    fit, X, y = credit(rng)
+    assert Page(fit, X, y.mask(rng.random(len(y)) < 0.3, "bad")).answer == "no"
+
+
+def test_each_estimator_gets_its_own_answer(rng):
+    draws = rng.lognormal(0, 1.5, size=(2, 500, 1))
+    fit = pmd.median(draws, [[1.0]], family="gaussian")
+    assert (Page(fit).answer, Page(fit.estimator("mean")).answer) == ("yes", "no")
+    draws[1] += 50
+    with pytest.warns(UserWarning, match="have not mixed"):
+        assert Page(pmd.median(draws, [[1.0]], family="gaussian")).answer == "no"
+
+
+def test_a_regression_has_the_coverage_of_its_intervals_on_new_groups_too(rng):
+    fit = fitted("y ~ x + (1|g)")[2]
+    X, options = pd.concat([TRAIN] * 5, ignore_index=True), {"new_groups": "population"}
+    X = X.assign(g=X["g"].astype(object).mask(X.index < 50, "new"))
+    ends = fit.predictive(X, 0.5, kind="response", **options)
+    y = rng.normal(ends["mean"], (ends["eti50_ub"] - ends["eti50_lb"]) / stats.norm.ppf(0.75) / 2)
+    page = Page(fit, X, y, **options)
+    held = (ends["eti50_lb"] <= y) & (y <= ends["eti50_ub"])
+    assert page.numbers("50%")[0] == pytest.approx(100 * held.mean(), abs=0.05)
+    assert "50 rows" in page.text and page.texts[0].endswith(": y")
+    assert Page(fit, X, y + 1e3, **options).numbers("50% (misses)")[0] == 0
+
+
+def test_a_regression_without_intervals_has_only_its_errors(rng):
+    X, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    fit = pmd.median(rng.normal(size=(2, 100, 2)), X, family="gaussian")
+    page = Page(fit, X, y)
+    rmse = metrics.root_mean_squared_error(y, fit.predictive(X)["mean"])
+    assert page.numbers("Root mean squared error") == [pytest.approx(rmse, rel=1e-3)]
+    assert "50%" not in page.texts and "no intervals" in page.text
+    with pytest.raises(ValueError, match="no classes"):
+        Page(fit, X, y, costs=COSTS)

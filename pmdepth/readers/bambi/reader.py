@@ -88,6 +88,7 @@ def read_bambi(trace: Trace, model: Any, observed: str | None, predictor: Any = 
         bounds=response.bounds,
         formula_terms=sampled.formula_terms,
         posterior=posterior,
+        outcome=response_term(model).name,
     )
 
     def read_parameter(name: str) -> ModelData:

@@ -149,7 +149,7 @@ def _read(source: Source, likelihood: Likelihood, as_linear: bool | None = None)
     needed = [likelihood.mean, likelihood.trials]
     needed += [] if likelihood.name in trace.get("observed_data", ()) else [likelihood.response]
     unverified = set(input_names(x for x in needed if x is not None)) & data.unrecorded
-    if likelihood.response is not None and (scale := _transformation(likelihood.response)):
+    if scale := None if likelihood.response is None else _transformation(likelihood.response):
         notes.append(f"Predictions are of {scale}, and y must be given on that scale.")
     if not likelihood.scored or likelihood.response is None:
         response = None
@@ -167,6 +167,7 @@ def _read(source: Source, likelihood: Likelihood, as_linear: bool | None = None)
         auxiliary=_auxiliary(source, likelihood, family),
         bounds=likelihood.bounds,
         posterior=trace["posterior"],
+        outcome=scale or likelihood.name,
     )
 
 
