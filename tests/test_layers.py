@@ -23,7 +23,10 @@ BELOW = {name: SHARED.union(*ORDER[:at]) for at, level in enumerate(ORDER) for n
 WHEN_CALLED = {"model": {"export"}}
 DECLARED = [
     f"diagnostics/{name}.py"
-    for name in ("monitor", "drift", "compare", "contested", "depth", "votes")
+    for name in (
+        *("monitor", "batch", "drift", "outcome_drift", "outcome_means", "outcome_rows"),
+        *("compare", "contested", "depth", "votes"),
+    )
 ]
 
 

@@ -3,21 +3,23 @@
 Those that are saved are rounded or withheld, so that no single row can be recovered from them.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from pmdepth.core.arrays import Array, Matrix, dense
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.model.designs import Design, InputRows
+from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Factor
 from pmdepth.model.ranges import private_ranges
 from pmdepth.model.representative import Part, Predictive, RowProfile
+from pmdepth.model.row_groups import RowLevels, column_factors
 from pmdepth.model.scorer import Scorer
-from pmdepth.model.table import absent_inputs
+from pmdepth.model.within_groups import GroupSums, grouping_factors
 
 #: A row is contested if its leading class has less than this share of the vote.
 MAJORITY = 0.75
@@ -29,8 +31,21 @@ CLEAR_LEAD = 0.1
 #: A statistic that is saved rests on at least this many rows.
 FEWEST_SUMMARISED = 5
 
-#: The most bands that a score is cut into, and the most rows that are used to place them.
-SCORE_BANDS, ROWS_SAMPLED = 10, 1_000
+#: The quantiles at which a score is cut into bands. The outer ones show a rise in rare scores.
+SCORE_CUTS = (0.01, 0.03, *(x / 10 for x in range(1, 10)), 0.97, 0.99)
+
+#: The most rows that are used to place those cuts.
+ROWS_SAMPLED = 1_000
+
+#: With a class's position, this names the share of the rows for which that class is predicted.
+PREDICTED = "predicted_{}"
+
+#: The keys in `GroupSums` of the columns that `RowProfile.means` describes, and with a position,
+#: of a score's bands and a factor's levels. That of a share is its name.
+MOMENTS, BANDS, LEVELS = "moments", "bands_{}", "levels_{}"
+
+#: A correlation within groups is saved if it has this many degrees of freedom.
+FEWEST_REPEATS = 30
 
 #: Past this many rows, or terms and indicators, averages are rounded without a test of them.
 MOST_SEARCHED_ROWS, MOST_SEARCHED_TERMS = 10_000, 100
@@ -53,10 +68,13 @@ class _Sums(NamedTuple):
     largest_spread: float
     tallies: list[Array]
     inputs: tuple[str, ...]
+    groups: dict[Factor, GroupSums]
 
 
-def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float]]) -> RowProfile:
-    """Summarise rows in one pass. ``edges`` has the bin edges for each column of `scores`.
+def profile_of(
+    predictive: Predictive, rows: Any, edges: Sequence[Sequence[float]]
+) -> tuple[RowProfile, dict[Factor, GroupSums]]:
+    """Summarise rows and their groups in one pass. ``edges`` cut each column of `scores`.
 
     Blank rows count only towards the share that is "blank".
     """
@@ -74,7 +92,8 @@ def profile_of(predictive: Predictive, rows: Any, edges: Sequence[Sequence[float
     tallies = [np.sum(each, axis=0).tolist() for each in by_block]
     bands, levels, sds = tallies[: len(edges)], tallies[len(edges) :], np.sqrt(squares / n_rows)
     summary = RowProfile(n_rows, shares, mean, sds, largest, edges, bands, levels)
-    return summary._replace(inputs=blocks[0].inputs)
+    groups = {x: GroupSums.joined([block.groups[x] for block in blocks]) for x in blocks[0].groups}
+    return summary._replace(inputs=blocks[0].inputs), groups
 
 
 def scores(model: Scorer, design: Design) -> Array:
@@ -83,31 +102,13 @@ def scores(model: Scorer, design: Design) -> Array:
     return eta - eta.mean(axis=1, keepdims=True) if model.family.unordered else eta[:, :1]
 
 
-def column_factors(model: Scorer) -> list[Factor]:
-    """Return the factors whose levels are counted: those that are columns of the rows."""
-    return [x for x in model.terms.factors if x.columns] if model.terms else []
-
-
 def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Design) -> _Sums | None:
     model, design = predictive.model, design.take(~design.blank) if design.blank.any() else design
-    counts = dict.fromkeys(["contested", "against_vote"] * predictive.decides, 0)
-    counts |= {"unfamiliar": 0, "unseen_group": 0}
     if not len(design):
         return None
-    spreads, votes = [], []
-    for eta in predictive.predictors(design):
-        spreads.append(predictive.spread(eta))
-        votes += [predictive.votes(eta)] if predictive.decides else []
-    spread = np.concatenate(spreads)
-    if predictive.draws.profile is not None:
-        counts["unfamiliar"] = int(predictive.unfamiliar(design, spread).sum())
-    if votes:
-        shares = np.concatenate(votes)
-        decided = model.family.decide(model.outputs(design), model.threshold)
-        own = shares[np.arange(len(shares)), decided]
-        counts["contested"] = int((shares.max(axis=1) < MAJORITY - SHARE_TIE).sum())
-        counts["against_vote"] = int((shares.max(axis=1) - own > CLEAR_LEAD).sum())
-    counts["unseen_group"] = int(model.predictor.in_unseen_groups(design).sum())
+    levels = RowLevels(model, design)
+    known = levels.as_known()
+    marks, spread = _marks(predictive, levels, known)
     matrix, inputs = model.predictor.summarised(design)
     width = matrix.shape[1]
     means = matrix.sum(axis=0) / len(design)
@@ -116,25 +117,53 @@ def _sums(predictive: Predictive, edges: Sequence[Sequence[float]], design: Desi
     else:
         stored = np.bincount(matrix.indices, (matrix.data - means[matrix.indices]) ** 2, width)
         squares = stored + (len(design) - np.bincount(matrix.indices, minlength=width)) * means**2
-    tallies = [
-        np.bincount(np.searchsorted(own, values), minlength=len(own) + 1)
-        for own, values in zip(edges, scores(model, design).T, strict=False)
-    ]
-    tallies += _level_counts(model, design)
-    return _Sums(len(design), counts, means, squares, float(spread.max()), tallies, inputs)
+    each = zip(edges, scores(model, known).T, strict=False)
+    bands = [(np.searchsorted(cuts, values), len(cuts) + 1) for cuts, values in each]
+    tallies = [np.bincount(codes, minlength=size) for codes, size in (*bands, *levels.counted)]
+    factors = grouping_factors(model) if levels.groups else []
+    columns = {MOMENTS: matrix, **dict(_indicators(marks, bands, levels))} if factors else {}
+    groups = {x: GroupSums.of(levels.groups[x], columns) for x in factors}
+    counts = {name: int(marked.sum()) for name, marked in marks.items()}
+    return _Sums(len(design), counts, means, squares, float(spread.max()), tallies, inputs, groups)
 
 
-def _level_counts(model: Scorer, design: Design) -> list[Array]:
-    """Count the rows at each level of each factor, and then at any other value."""
-    table, factors = design.inputs(), column_factors(model)
-    if model.terms is None or not factors or absent_inputs(model.terms, table):
-        return []
-    codes = InputRows.of(model.terms, model.terms.without_fixed(table), coerce=True).codes
-    sizes = [len(x.levels) + 1 for x in factors]
-    return [
-        np.bincount(codes[x][1].clip(min=-1) % size, minlength=size)
-        for x, size in zip(factors, sizes, strict=True)
-    ]
+def _marks(
+    predictive: Predictive, levels: RowLevels, known: Design
+) -> tuple[dict[str, Array], Array]:
+    """Return a mask of the rows for each name in `RowProfile.shares`, and the rows' spreads."""
+    model, design, spreads, votes, marks = predictive.model, levels.design, [], [], {}
+    for eta in predictive.predictors(design):
+        spreads.append(predictive.spread(eta))
+        votes += [predictive.votes(eta)] if predictive.decides else []
+    spread = np.concatenate(spreads)
+    if votes:
+        shares = np.concatenate(votes)
+        decided = model.family.decide(model.outputs(design), model.threshold)
+        own = shares[np.arange(len(shares)), decided]
+        marks["contested"] = shares.max(axis=1) < MAJORITY - SHARE_TIE
+        marks["against_vote"] = shares.max(axis=1) - own > CLEAR_LEAD
+        if known is not design:
+            decided = model.family.decide(model.outputs(known), model.threshold)
+        marks |= {PREDICTED.format(at): decided == at for at in range(predictive.n_classes)}
+    marks["unfamiliar"] = np.zeros(len(design), bool)
+    if predictive.draws.profile is not None:
+        # Every row of an unseen group is uncertain, so only its inputs can show a change.
+        marks["unfamiliar"] = predictive.unfamiliar(design, np.where(levels.unseen, 0, spread))
+    marks["unseen_group"] = model.predictor.in_unseen_groups(design)
+    return marks, spread
+
+
+def _indicators(
+    marks: Mapping[str, Array], bands: Sequence[tuple[Array, int]], levels: RowLevels
+) -> Iterator[tuple[str, Matrix]]:
+    """Yield, by key, the columns of 0 and 1 whose means are the shares that a profile has."""
+    for name, marked in marks.items():
+        yield name, 1.0 * marked[:, None]
+    for at, (codes, size) in enumerate(bands):
+        yield BANDS.format(at), 1.0 * (codes[:, None] > np.arange(size - 1))
+    for at, (codes, size) in enumerate(levels.counted):
+        cells = np.ones(len(codes)), codes, np.arange(len(codes) + 1)
+        yield LEVELS.format(at), sparse.csr_array(cells, (len(codes), size))
 
 
 def _summarised(model: Scorer, design: Design) -> Matrix:
@@ -151,7 +180,7 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     """
     model, n_rows = predictive.model, len(rows)
     sample = rows.take(np.arange(0, n_rows, n_rows // ROWS_SAMPLED + 1))
-    profile = profile_of(predictive, rows, [_edges(x) for x in scores(model, sample).T])
+    profile, groups = profile_of(predictive, rows, [_edges(x) for x in scores(model, sample).T])
     # If fewer than k rows differ from the rest, the median of any 2k - 1 is the rest's value.
     first = rows.take(np.arange(min(n_rows, 2 * FEWEST_SUMMARISED - 1)))
     usual = np.median(dense(_summarised(model, first)), axis=0)
@@ -175,6 +204,7 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
     largest = profile.largest_spread and 2 ** (np.ceil(2 * np.log2(profile.largest_spread)) / 2)
     parts = _parts(model, terms, rows, profile, exact, withheld, scales) if model.is_linear else ()
     return profile._replace(
+        shares=profile.shares | _with_rare_classes_hidden(profile, predictive),
         means=np.where(withheld, np.nan, means),
         sds=np.where(withheld, np.nan, sds),
         largest_spread=float(largest),
@@ -182,6 +212,7 @@ def private_profile(predictive: Predictive, rows: Any, terms: Mapping[str, Array
         parts=tuple(parts),
         tails=_tails(model, sample, profile.sds, withheld | exact),
         ranges=private_ranges(model, rows, FEWEST_SUMMARISED),
+        correlations=dict(_correlations(model, profile, groups, withheld)),
     )
 
 
@@ -195,12 +226,12 @@ def _rounded(means: Array, scales: Any, n_rows: Any) -> Array:
 
 
 def _edges(values: Array) -> list[float]:
-    """Cut scores into bands of about equal size, at round numbers that are no row's score."""
+    """Cut scores into bands near `SCORE_CUTS`, at round numbers that are no row's score."""
     values = np.sort(values[np.isfinite(values)])
     if len(values) < 2 * FEWEST_SUMMARISED:
         return []
     step = 2.0 ** np.floor(np.log2((values.std() or 1.0) / 32))
-    cuts = np.quantile(values, np.arange(1, SCORE_BANDS) / SCORE_BANDS)
+    cuts = np.quantile(values, SCORE_CUTS)
     edges: list[float] = []
     passed = 0
     for edge in np.unique((np.floor(cuts / step) + 0.5) * step).tolist():
@@ -214,6 +245,46 @@ def _with_rare_levels_pooled(counts: Sequence[int]) -> list[int]:
     """Move each count below `FEWEST_SUMMARISED` into the last entry, that of all other values."""
     common = [count * (count >= FEWEST_SUMMARISED) for count in counts[:-1]]
     return [*common, sum(counts) - sum(common)]
+
+
+def _with_rare_classes_hidden(profile: RowProfile, predictive: Predictive) -> dict[str, float]:
+    """Count a class that is predicted for under `FEWEST_SUMMARISED` rows with the commonest."""
+    if not predictive.decides:
+        return {}
+    names = [PREDICTED.format(at) for at in range(predictive.n_classes)]
+    counts = np.rint([profile.shares[name] * profile.n_rows for name in names])
+    kept = np.where(counts < FEWEST_SUMMARISED, 0, counts)
+    kept[counts.argmax()] += profile.n_rows - kept.sum()
+    shown = zip(names, (kept / profile.n_rows).tolist(), strict=True)
+    return dict(shown) if profile.n_rows >= FEWEST_SUMMARISED else dict.fromkeys(names, 0.0)
+
+
+def _correlations(
+    model: Scorer, profile: RowProfile, groups: Mapping[Factor, GroupSums], withheld: Array
+) -> Iterator[tuple[str, dict[str, dict[str, float]]]]:
+    """Yield each factor's `GroupSums.correlations` below a half, by key and position.
+
+    They are rounded up to a power of 2. Columns that stand for the groups are left out.
+    """
+    variances = {MOMENTS: np.where(withheld, 0, profile.sds**2)}
+    for term in model.terms.terms if model.terms else ():
+        if groups.keys() & set(term.factors):
+            variances[MOMENTS][term.columns] = 0
+    for at, (factor, counts) in enumerate(zip(column_factors(model), profile.levels, strict=False)):
+        if factor not in groups:
+            rarer = np.minimum(counts, profile.n_rows - np.array(counts))
+            shares = np.where(rarer < FEWEST_SUMMARISED, 0, rarer / profile.n_rows)
+            variances[LEVELS.format(at)] = shares * (1 - shares)
+    for factor, own in groups.items():
+        if own.freedom >= FEWEST_REPEATS:
+            each = ((key, np.log2(own.correlations(key, x))) for key, x in variances.items())
+            yield (
+                factor.name,
+                {
+                    key: {str(at): 2.0 ** math.ceil(x[at]) for at in np.flatnonzero(x < -1)}
+                    for key, x in each
+                },
+            )
 
 
 def _tails(model: Scorer, sample: Design, sds: Array, skipped: Array) -> dict[str, float]:

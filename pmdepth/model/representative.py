@@ -64,6 +64,8 @@ class RowProfile(NamedTuple):
     ranges: Mapping[str, Sequence[float]] = {}
     #: The inputs that `means` and `sds` describe, if the predictor has no design columns.
     inputs: Sequence[str] = ()
+    #: For each factor of groups, the share of some columns' variance that lies between its groups.
+    correlations: Mapping[str, Mapping[str, Mapping[str, float]]] = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,3 +59,10 @@ def test_a_column_with_few_unusual_rows_has_no_range(rng):
 def test_the_error_on_the_worst_row_has_two_digits(rng):
     error = saved(rng, rng.normal(size=(30, 2)), family="bernoulli")[0]["draws_error"]
     assert error == float(f"{error:.1e}") > 0
+
+
+def test_a_class_that_is_predicted_for_few_rows_is_not_counted(rng):
+    for count, share in [(0, 0), (1, 0), (4, 0), (5, 0.05)]:
+        X = pd.DataFrame({"x": np.where(np.arange(100) < count, 1.0, -1)})
+        shares = saved(rng, X, family="bernoulli")[1]["shares"]
+        assert (shares["predicted_0"], shares["predicted_1"]) == (1 - share, share)
