@@ -10,6 +10,7 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import Constant, Evaluation, Factor
+from pmdepth.model.formulas import FormulaTable
 from pmdepth.model.levels import UNSEEN, as_level
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import absent_inputs
@@ -94,5 +95,9 @@ class RowLevels:
         by_row = (x for x in rows.terms.factors if own_effects and isinstance(x.source, Constant))
         numbers = self.groups | {x: np.arange(len(rows)) for x in by_row if x.is_group}
         codes |= {x: own % len(x.levels) for x, own in numbers.items()}
+        if rows.terms.is_formula:
+            table = FormulaTable(rows.columns)
+            table.codes, table.checked = codes, (np.empty(0),) * 3
+            return replace(self.design, table=table, positions=np.arange(len(rows)))
         matrix, _ = rows.terms.design(Evaluation(rows.columns, codes), len(rows), True)
         return replace(self.design, matrix=matrix)
