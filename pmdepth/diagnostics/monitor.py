@@ -74,7 +74,9 @@ def monitor(
         raise TypeError(f"Expected a result of pmd.median or pmd.load; got {type(fit).__name__}.")
     options, scoring = RowOptions(offset, new_groups, errors), scoring_of(fit)
     predictive = scoring.predictive
-    outcomes = OutcomeChecks([], [], []) if y is None else check_outcomes(scoring, rows, y, options)
+    outcomes = OutcomeChecks([], [], [], [])
+    if y is not None:
+        outcomes = check_outcomes(scoring, rows, y, options)
     batch, found, alarms = _compared(scoring, predictive, rows, options)
     draws = scoring.draws
     assert draws is not None
@@ -84,7 +86,8 @@ def monitor(
         alarms += [f"For {name}: {x[0].lower()}{x[1:]}" for x in more_alarms]
     found, alarms = found + outcomes.findings, outcomes.alarms + alarms
     frame = pd.DataFrame(found).set_index("name").rename_axis(None)
-    advice = " ".join([*(alarms or [_NO_ALERT]), *outcomes.remarks, *_remarks(batch)])
+    verdict = [*alarms, *outcomes.doubts] or [_NO_ALERT]
+    advice = " ".join([*verdict, *outcomes.remarks, *_remarks(batch)])
     note = _note(batch, predictive.decides, y is not None, draws.has_mean)
     result = table(
         frame, [note, advice], {"fit": ".4g", "new": ".4g", "moved": ".3f", "shift": ".3g"}

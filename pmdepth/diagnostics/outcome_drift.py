@@ -45,10 +45,11 @@ INTERVAL, NOTABLE_OUTSIDE, MOST_CHECKED = 0.89, 0.2, 1_000
 
 
 class OutcomeChecks(NamedTuple):
-    """The table's rows, the reasons to act, and what is worth knowing but raises no alert."""
+    """The table's rows, the reasons to act, those to check again, and what is worth knowing."""
 
     findings: list[Finding]
     alarms: list[str]
+    doubts: list[str]
     remarks: list[str]
 
 
@@ -66,7 +67,7 @@ def check_outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> Out
         most = WINSORISED_AT * np.median(abs(rows.seen - rows.expected))
         rows = rows._replace(seen=rows.seen.clip(rows.expected - most, rows.expected + most))
     gaps = [] if wild.all() else list(gaps_of_means(predictive, blocks, rows, ~wild, nonzero))
-    checks = OutcomeChecks([*(x.finding for x in gaps), *outside], [], [])
+    checks = OutcomeChecks([*(x.finding for x in gaps), *outside], [], [], [])
     missed = [x for x in gaps if x.finding.alert]
     doubts = [x for x in gaps if x.is_doubtful]
     if missed or doubts:
@@ -78,7 +79,7 @@ def check_outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> Out
                 "fit the model again on recent rows."
             )
         else:
-            checks.remarks.append(f"{figures}, which could be chance: check again on more rows.")
+            checks.doubts.append(f"{figures}. That could be chance: check again on more rows.")
     checks.alarms.extend(
         f"{x.new:.0%} of the outcomes are outside their {INTERVAL:.0%} intervals: do not rely on "
         "the intervals until the model is fitted again."
@@ -137,7 +138,7 @@ def _report_wild(checks: OutcomeChecks, rows: Outcomes, wild: Array) -> None:
     """Add the wild outcomes to the checks. A long tail gives about one, and more raise an alert."""
     count = int(wild.sum())
     alert = bool(special.pdtrc(count - 1, 1) < FALSE_ALERTS or 2 * count >= len(wild))
-    values = np.sort(rows.seen[wild, -1])
+    values = np.sort(rows.seen[wild], axis=None)
     part = f"{counted(count, 'row')}, such as {values[abs(values).argmax()]:.6g}"
     checks.findings.append(Finding("wild", 0.0, wild.mean(), np.nan, np.nan, part, alert))
     (checks.alarms if alert else checks.remarks).append(

@@ -19,8 +19,8 @@ from pmdepth.model.within_groups import FEWEST_GROUPS
 #: outcome, for a class), or of the residuals' standard deviation for a response of either sign.
 NOTABLE_MISS, NOTABLE_MISS_IN_A_BAND = 0.1, 0.25
 
-#: A gap that matters but raises no alert is still remarked on if its p-value is below the first of
-#: these, or if on all the rows it exceeds the second, as a share of the same kind.
+#: A gap on all the rows that matters but raises no alert is in doubt if its p-value is below the
+#: first of these, or if it exceeds the second, as a share of the same kind.
 DOUBTFUL, GLARING_MISS = 0.05, 0.5
 
 #: Outcomes are compared in up to this many bands of the expected mean, one for every so many rows.
@@ -35,7 +35,7 @@ class Gap(NamedTuple):
 
     finding: Finding
     chance: float
-    #: Whether it is worth a remark, if it raises no alert.
+    #: Whether it should be checked again, if it raises no alert.
     is_doubtful: bool
 
 
@@ -87,8 +87,8 @@ def gaps_of_means(
             about = f"{inside.sum():,} rows, {low:.3g} to {high:.3g}"
             alert = bool(matters and chance < FALSE_ALERTS)
             row = Finding(label, expected / count, observed / count, np.nan, np.nan, about, alert)
-            glaring = is_whole and gap > size * GLARING_MISS
-            yield Gap(row, chance, glaring or (matters and chance < DOUBTFUL))
+            doubt = gap > size * GLARING_MISS or (matters and chance < DOUBTFUL)
+            yield Gap(row, chance, is_whole and doubt)
 
 
 class _Test(NamedTuple):

@@ -102,7 +102,8 @@ def test_the_inputs_of_a_second_predictor_are_watched():
 def alerts(table):
     """The rows that raise an alert. The advice must agree with them."""
     found = list(table.index[table["alert"]])
-    assert table.attrs["alert"] == bool(found) == ("keep using" not in table.attrs["advice"])
+    assert table.attrs["alert"] == bool(found)
+    assert not (found and "keep using" in table.attrs["advice"])
     return found
 
 
@@ -193,6 +194,7 @@ def test_a_great_gap_on_too_few_rows_is_remarked_on(rng):
     fit = pmd.median(rng.normal(0, 0.01, (50, 1)), np.ones((50, 1)), family="gamma")
     table = pmd.monitor(fit, np.ones((5, 1)), [1, 1, 0.5, 1.5, 21])
     assert not alerts(table) and "a mean of 5," in table.attrs["advice"]
+    assert "keep using" not in table.attrs["advice"]
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
