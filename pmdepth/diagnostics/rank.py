@@ -146,7 +146,7 @@ def _what_to_compare(scoring: Scoring) -> tuple[Predictive, str]:
         compared = "expected response" if own.draws.has_mean else "location"
     if family.classifies:
         assert own.model.classes is not None
-        second = f"probability of {listed(own.model.classes[-1:])}"
+        second = f"probability of the class {listed(own.model.classes[-1:])}"
         compared = "expected class" if own.n_classes > 2 else second
     return scoring.with_all_draws(own), compared
 

@@ -1,6 +1,7 @@
 """The table of `predictive` with ``above``: the chance that a new observation exceeds a value."""
 
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,11 @@ def read_above(above: Any, model: Scorer) -> pd.Index:
     values = np.asarray(as_table(above), object if _has_labels(model) else None)
     if values.ndim > 1 or not values.size or pd.isna(values).any():
         raise ValueError(f"above must be one value or a list, with none missing; got {above!r}.")
-    if not _has_labels(model):
+    if _has_labels(model):
+        for value in values.flat:
+            _classes_above(model, value)
+    else:
         as_numbers(values, "above")
-    elif unknown := [x for x in values.flat if x not in list(np.asarray(model.classes))]:
-        raise ValueError(
-            f"above must be among the classes {listed(np.asarray(model.classes))}; got "
-            f"{listed(unknown)}."
-        )
     return pd.Index(values.ravel().tolist(), name="above").unique()
 
 
@@ -77,14 +76,29 @@ def _has_labels(model: Scorer) -> bool:
     return model.family.classifies and not model.family.definition.has_trials
 
 
+def _classes_above(model: Scorer, value: Any) -> Array:
+    """Mark the classes after a label. Classes that are rising numbers may be cut at any number."""
+    classes = np.asarray(model.classes)
+    if (
+        isinstance(value, Real)
+        and classes.dtype.kind in "biuf"
+        and (classes[1:] > classes[:-1]).all()
+    ):
+        return classes > value
+    if value not in (labels := list(classes)):
+        raise ValueError(f"above must be among the classes {listed(classes)}; got {value!r}.")
+    return np.arange(len(labels)) > labels.index(value)
+
+
 def _statistics(interval: Interval, above: Array, eta: Array, trials: Array | None) -> Array:
     """Return the (rows, values, 3) mean and ends of each chance, over the interval's own draws."""
     source, weights, found = interval.source, interval.source.draws.weights, []
     if _has_labels(source.model):
-        classes, responses = list(np.asarray(source.model.classes)), source.responses(eta)
-        chances = (responses[..., classes.index(x) + 1 :].sum(axis=2) for x in above)
+        responses = source.responses(eta)
+        chances = (responses @ _classes_above(source.model, x) for x in above)
     else:
-        chances = map(observations_of(source, eta, trials)[0].sf, above.astype(float))  # type: ignore[assignment]
+        (observations,) = observations_of(source, eta, trials)
+        chances = (observations.sf(float(x)) for x in above)
     for each in chances:
         mean = (each @ weights).clip(max=1)
         found.append(np.column_stack([mean, *ends_of(each, weights, interval.ci_prob, False)]))

@@ -68,7 +68,7 @@ def test_a_new_observation_and_its_total_follow_the_posterior_predictive(name, r
             end = table[column].to_numpy()
             assert ((values < end).mean(axis=0) < share + 0.015).all()
             assert ((values <= end).mean(axis=0) > share - 0.015).all()
-    cuts = [0, 1] if name == "bernoulli" else [-1, 0, *np.quantile(seen, [0.3, 0.6, 0.95])]
+    cuts = [-1, 0, *np.quantile(seen, [0.3, 0.6, 0.95])]
     chances = fit.predictive({"x": X}, kind="response", above=cuts)
     for cut in cuts:
         assert_allclose(chances[cut]["mean"], (seen > cut).mean(axis=0), atol=0.015)
