@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from arviz_base import from_dict
-from scipy.special import expit
+from scipy.special import expit, gamma
 
 import pmdepth as pmd
 from tests.manual.scripts import DOCS, ROOT, blocks
@@ -124,6 +124,28 @@ def uncertainty(page):
     assert np.mean((page.labels == "benign") == (each.mean(axis=1) > 0.95)) > 0.97
 
 
+def questions(page):
+    def drawn(model, trace, rows, name="p"):
+        posterior = model.predict(trace, data=rows, inplace=False)["posterior"]
+        return posterior[name].to_numpy().reshape(-1, len(rows))
+
+    p = drawn(page.model, page.idata, page.berkeley)
+    assert page.rates["mean"].tolist() == pytest.approx([0.39, 0.43], abs=0.007)
+    effect = p @ page.cells["signed"].to_numpy()
+    figures = [effect.mean(), *np.quantile(effect, [0.055, 0.945])]
+    assert page.effect.iloc[0, :3].tolist() == pytest.approx(figures)
+    assert figures == pytest.approx([0.04, 0.01, 0.07], abs=0.01)
+    assert page.seen["mean"].item() == pytest.approx(100 * p.mean(axis=0).sum(), rel=0.01)
+    mu = drawn(page.weibull, page.lifetimes, page.uses.assign(hours=1, censoring="none"), "mu")
+    alpha = page.lifetimes.posterior["alpha"].to_numpy().reshape(-1, 1)
+    lasting = np.exp(-((5000 / mu * gamma(1 + 1 / alpha)) ** alpha)).mean(axis=0)
+    assert page.curve[5000]["mean"].to_numpy() == pytest.approx(lasting, abs=0.02)
+    risks = drawn(page.pooled, page.risks, page.surgery)[:, page.league["rank"].argsort()]
+    agreeing = (risks[:, :, None] >= risks[:, None]).mean(axis=0)[np.triu_indices(12, 1)]
+    assert page.league.attrs["depth"] == pytest.approx(agreeing.min())
+    assert page.league.loc["H", "rank"] == 1
+
+
 def sign_off(page):
     report = Path("report.html").read_text(encoding="utf-8")
     assert page.checksum in report and "0</td>" in report.partition("Divergences")[2][:20]
@@ -169,6 +191,7 @@ CHECKS = {
     for check in (
         *(tutorial, bambi, pymc, weights, rows, trust, guarantees, plots, votes, tukey),
         *(shipping, uncertainty, small_models, sql, sign_off, monitoring, hierarchies, curves),
+        questions,
     )
 }
 
