@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -35,13 +36,22 @@ class Layout:
         """The number of linear predictors that a row has."""
         return self.loadings.shape[1]
 
-    def slopes(self, point: Array) -> Array:
-        """Return the slope of each output on each column, as (outputs, columns), at a point."""
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """The (outputs x columns, coefficients) matrix that turns a point into its `slopes`."""
         parts = (self, *self.further)
-        slopes = np.zeros((max(part.columns.max() for part in parts) + 1, self.outputs))
+        width = max(part.columns.max() for part in parts) + 1
+        shape, matrices = (self.outputs * width, len(self.columns)), []
         for part in parts:
-            np.add.at(slopes, part.columns, point[:, None] * part.loadings)
-        return np.ascontiguousarray(slopes.T)
+            own, outputs = part.loadings.nonzero()
+            places = outputs * width + part.columns[own], own
+            matrices.append(sparse.csr_array((part.loadings[own, outputs], places), shape))
+        return sum(matrices[1:], matrices[0])
+
+    def slopes(self, points: Array) -> Array:
+        """Return the slope of each output on each column, as (..., outputs, columns)."""
+        slopes = np.ascontiguousarray((self.matrix @ points.T).T)
+        return slopes.reshape(*points.shape[:-1], self.outputs, -1)
 
 
 def linear_predictor(matrix: Matrix, offset: Array, slopes: Array) -> Array:

@@ -29,7 +29,7 @@ from pmdepth.fit import cautions
 from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import has_mean
-from pmdepth.fit.result import PredicateMedian, full_median
+from pmdepth.fit.result import PredicateMedian, full_median, posterior_of
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.progress import progress
@@ -42,9 +42,9 @@ class EstimatorStatistics:
     """Computes the columns of `compare`. Each ``add_`` method stores some in ``columns``."""
 
     def __init__(
-        self, problem: Problem, named: dict[str, Hypothesis], small: bool, report: Report
+        self, fit: PredicateMedian, problem: Problem, named: dict[str, Hypothesis], report: Report
     ) -> None:
-        self.problem, self.named, self.report = problem, named, report
+        self.fit, self.problem, self.named, self.report = fit, problem, named, report
         self.classifiers = DrawClassifiers.of(problem)
         #: The values by column, and within it by row. A row that is left out stays blank.
         self.columns: dict[str, dict[str, float]] = defaultdict(dict)
@@ -52,7 +52,7 @@ class EstimatorStatistics:
         #: Extra columns for the verdict, which compare each estimator with the median.
         self.beside_median: dict[str, Array] = {}
         #: The name of the median that may use every term.
-        self.median = "full_median" if small else "predicate_median"
+        self.median = "predicate_median" if fit.terms is None else "full_median"
         #: The posterior predictive of each design, with the positions of the rows that it is for.
         self.predicted: dict[Design, tuple[Array, Array]] = {}
 
@@ -118,7 +118,7 @@ class EstimatorStatistics:
     def _add_differences(self, column: str, design: Design, counts: Any) -> None:
         self._fill(column, counts)
         family = self.problem.data.family
-        if family.classifies:
+        if family.classifies and family.predicts_mean:
             which, mean = self._predict(design)
             decided = family.decide_by_proba(mean, self.problem.threshold)
             against = outvoted(family, decided, self.classifiers.majorities(design.take(which)))
@@ -129,7 +129,7 @@ class EstimatorStatistics:
 
     def _predict(self, design: Design) -> tuple[Array, Array]:
         if design not in self.predicted:
-            self.predicted[design] = posterior_predictive(self.problem, design)
+            self.predicted[design] = posterior_predictive(posterior_of(self.fit).shipped, design)
         return self.predicted[design]
 
 
@@ -145,7 +145,7 @@ def _compare_draws(
         named, notes = hypotheses(problem, fit, points, new_groups, with_full_median=True)
         doubts, warnings = _doubts(fit, problem)
     with progress("Comparing", problem.progressbar) as report:
-        statistics = EstimatorStatistics(problem, named, fit.terms is not None, report)
+        statistics = EstimatorStatistics(fit, problem, named, report)
         statistics.add_depths(within_chains=doubts.chains is not None)
         if problem.predicates == "decision" and test is not None:
             statistics.add_test_differences(test)
@@ -260,7 +260,7 @@ def compare(
     -------
     pandas.DataFrame
         A row for each estimator; then ``vote``, the posterior's majority on each row, whose depth
-        is the ceiling; and ``posterior``, which predicts with the posterior predictive. Remarks
+        is the ceiling; and ``posterior``, which predicts with the averages that ship. Remarks
         print under the table, and are kept in ``attrs["notes"]``. The last is the verdict,
         which advises what to ship, and is also ``attrs["verdict"]``. ``attrs["ship"]`` lists
         the estimators that may be shipped. It is empty if none is deep, or if the draws cannot be

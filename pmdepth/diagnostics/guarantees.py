@@ -27,7 +27,7 @@ from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.cautions import DEEP, cautions, slow_mixing
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.result import PredicateMedian, full_median, path_of
+from pmdepth.fit.result import PredicateMedian, full_median, path_of, posterior_of
 from pmdepth.messages import warn
 from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
@@ -334,7 +334,7 @@ def guarantees(
     rows: dict[str, Guarantee] = {}
     if model_data.classes is not None:
         delta = (problem.delta or DEFAULT_DELTA) if delta is None else delta
-        scored, where = _scored_rows(problem, test, labelled)
+        scored, where = _scored_rows(fit, problem, test, labelled)
         errors = ErrorRates.of(problem, fit.vector, scored, delta)
         n_classes = len(model_data.classes)
         rows |= _against_gibbs(errors, delta, n_classes)
@@ -368,13 +368,13 @@ def guarantees(
 
 
 def _scored_rows(
-    problem: Problem, test: Design | None, labelled: LabelledRows | None
+    fit: PredicateMedian, problem: Problem, test: Design | None, labelled: LabelledRows | None
 ) -> tuple[LabelledRows, str]:
     """Return the rows for Theorem 4, with their response or else its predictive distribution."""
     if labelled is not None and (test is None or labelled.design is test):
         return labelled, describe_rows(problem, labelled)
     design = problem.data.design if test is None else test
-    which, proba = posterior_predictive(problem, design)
+    which, proba = posterior_predictive(posterior_of(fit).whole, design)
     some = f" picked at random from {len(design):,}" * (len(which) < len(design))
     where = f"{len(which):,} rows{some}, with the posterior predictive in place of a response"
     return LabelledRows(design.take(which), proba), where

@@ -13,8 +13,8 @@ from pmdepth.diagnostics.estimators import hypotheses, named_points
 from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.table import table
 from pmdepth.fit.hypotheses import Hypothesis
-from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
+from pmdepth.fit.result import posterior_of
 from pmdepth.model.base import scoring_of
 from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.families import Family
@@ -55,6 +55,8 @@ class DecisionRules(NamedTuple):
     classifiers: DrawClassifiers
     costs: Array
     predictive: Predictive | None
+    #: The whole posterior, whose predictions are taken for the truth.
+    whole: Predictive
 
     def bayes(self, proba: Array) -> Array:
         """Return the position of the class of least expected cost on each row."""
@@ -73,7 +75,10 @@ class DecisionRules(NamedTuple):
     def total_costs(self, design: Design, truth: Array) -> tuple[pd.Series, float]:
         """Return each rule's total cost under class counts or probabilities, and their total."""
         sums = {name: (self.costs[x] * truth).sum() for name, x in self.decisions(design).items()}
-        sums["gibbs"] = (self.classifiers.shares(design) @ self.costs * truth).sum()
+        shares, whole = self.classifiers.shares(design), self.whole
+        if (unseen := whole.model.predictor.in_unseen_groups(design)).any():
+            shares[unseen] = np.vstack([*map(whole.votes, whole.predictors(design.take(unseen)))])
+        sums["gibbs"] = (shares @ self.costs * truth).sum()
         return pd.Series(sums), truth.sum()
 
     def expected(self, design: Design, proba: Array) -> pd.DataFrame:
@@ -104,7 +109,7 @@ class DecisionRules(NamedTuple):
         frames = []
         for part in chunks(len(design), len(classes) ** 2 * problem.data.coefficients.size):
             block = design.take(np.arange(len(design))[part])
-            proba = predictive(problem.posterior, problem.outputs(block), problem.data.family)
+            proba = self.whole.mean(block)
             bayes = self.bayes(proba)
             columns = {"bayes": classes[bayes], "bayes_risk": (self.costs[bayes] * proba).sum(1)}
             columns |= {name: classes[at] for name, at in self.decisions(block).items()}
@@ -204,13 +209,14 @@ def risk(
             matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
         else:
             matrix, draws = read_costs(costs, family, classes).T, scoring_of(fit).of_mean
-        rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws)
+        whole = posterior_of(fit).whole
+        rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws, whole)
         notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
         if pointwise:
             frame = with_blank_rows(rules.by_row(problem, design, classes), design)
             return table(frame, notes, {"bayes_risk": ".4f"})
 
-        which, proba = posterior_predictive(problem, design)
+        which, proba = posterior_predictive(whole, design)
         frame = rules.expected(design.take(which), proba)
         some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
         notes.append(
@@ -220,7 +226,7 @@ def risk(
         if labelled is not None:
             if labelled.design is not design:
                 require_rows(models.values(), labelled.design)
-                which, proba = posterior_predictive(problem, labelled.design)
+                which, proba = posterior_predictive(whole, labelled.design)
             frame["observed_risk"] = rules.observed(labelled, which, proba)
             partly = len(which) < len(labelled.design)
             some = f", and for bayes on {len(which):,} of them" if partly else ""

@@ -9,11 +9,11 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.classes import DrawClassifiers
 from pmdepth.fit.hypotheses import Hypothesis
-from pmdepth.fit.predictive import predictive
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import count_errors
+from pmdepth.model.representative import Predictive
 from pmdepth.readers.model_data import LabelledRows
 
 #: The most rows times draws for the posterior predictive. Past it, a subset of rows is used.
@@ -42,15 +42,14 @@ def posterior_scores(problem: Problem, mean: Array, outcomes: Array) -> dict[str
     )
 
 
-def posterior_predictive(problem: Problem, design: Design) -> tuple[Array, Array]:
+def posterior_predictive(predictive: Predictive, design: Design) -> tuple[Array, Array]:
     """Return the positions of all the rows, or of a random subset, and their predictive means."""
-    outputs = problem.data.n_outputs
-    most = max(PREDICTIVE_CELLS // (outputs * len(problem.posterior.draws)), 1000)
-    which = np.arange(len(design))
+    cells = predictive.model.n_outputs * len(predictive.averaged.draws.weights)
+    most, which = max(PREDICTIVE_CELLS // cells, 1000), np.arange(len(design))
     if len(design) > most:
         which = np.sort(np.random.default_rng(0).choice(len(design), most, replace=False))
-    outputs_of_rows = problem.outputs(design.take(which))
-    return which, predictive(problem.posterior, outputs_of_rows, problem.data.family)
+    rows = design if len(which) == len(design) else design.take(which)
+    return which, np.concatenate(rows.in_blocks(predictive.mean))
 
 
 def _sums(

@@ -151,7 +151,8 @@ class _OnnxTranslator(Translator):
         values = [self._per_row(table.term.value) for table in self.tables]
         finite = [*offsets, *numbers, *values]
         tests = list(map(self._is_finite, finite))
-        closed = set(terms.factors) if terms.is_formula else self.table_factors - self.open_factors
+        closed = self.table_factors - self.open_factors
+        closed = set(terms.factors) - self.open_groups if terms.is_formula else closed
         tests += [
             graph.node("Greater", self._code(x), UNSEEN if x in closed else MISSING)
             for x in terms.factors
@@ -179,7 +180,7 @@ class _OnnxTranslator(Translator):
     def parameter(self, parameter: Parameter, numbers: Array) -> Tensor:
         if (factor := parameter.factor) is None:
             return self.per_draw(numbers)
-        position = self._position([factor], [len(factor.levels)])
+        position = self._position([factor], numbers.shape[-1:])
         return self.graph.node("Gather", np.atleast_2d(numbers).T, position)
 
     def polynomial(self, polynomial: Polynomial, argument: Any) -> Tensor:

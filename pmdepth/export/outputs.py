@@ -129,7 +129,7 @@ class ExportedOutputs:
                 slopes = slopes_of_draws(draws, model.linear.columns.layout, translator.terms)
                 each = translator.draw_predictors(slopes, draws.weights, True)
             else:
-                each = translator.draw_formulas(draws.vectors, draws.weights)
+                each = translator.draw_formulas(draws)
             others = zip(model.predictor.parameters.items(), each[model.n_outputs :], strict=True)
             auxiliary = {name: translator.inverse_link(x, own) for (name, own), x in others}
             signs = [f("sign", each[0])] if model.family.link_function.decreasing else []
@@ -171,7 +171,7 @@ class ExportedOutputs:
             each = translator.draw_predictors(centred, draws.weights, False)[: model.n_outputs]
             return translator.averages([f("multiply", x, x) for x in each])
         # Deviations from the model's own value lose no digits when they are squared.
-        each = translator.draw_formulas(draws.vectors, draws.weights)[: model.n_outputs]
+        each = translator.draw_formulas(draws)[: model.n_outputs]
         each = [f("subtract", *pair) for pair in zip(each, predictors, strict=True)]
         if model.family.unordered:
             shared = f("divide", f("add", *each), float(len(each)))

@@ -10,7 +10,6 @@ import numpy as np
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
-from pmdepth.model.designs import NO_NEW_GROUPS
 from pmdepth.model.expressions import (
     FUNCTIONS,
     Apply,
@@ -25,6 +24,7 @@ from pmdepth.model.expressions import (
 )
 from pmdepth.model.families import Family
 from pmdepth.model.fixed import SAME_VALUE
+from pmdepth.model.predictor import KeptDraws, new_effects
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Term, Terms, averages_groups
 
@@ -70,12 +70,10 @@ class Translator(ABC):
                 f"{listed(self.terms.own_effects)} gives each training row an effect of its own, "
                 'which a new row lacks. Pass new_groups="population" to give it their average.'
             )
-        if self._population and terms.is_formula and any(x.is_group for x in terms.factors):
-            raise ValueError(f"{NO_NEW_GROUPS} Leave new_groups= out, and such rows are blank.")
-        #: The factors that accept an unseen value, and so must tell it from a missing one.
-        self.open_factors = self.terms.compared_factors | {
-            x for term in self.terms.terms for x in term.factors if x.is_group and self._population
-        }
+        #: The factors that accept an unseen group.
+        self.open_groups = self.terms.new_groups_in if self._population else set()
+        #: Those that accept any unseen value, and so must tell it from a missing one.
+        self.open_factors = self.terms.compared_factors | self.open_groups
         self.tables = [self._table(*each) for each in self.terms.flat_tables]
         self.table_factors = {x for table in self.tables for x in table.factors}
         #: The inputs to test for being finite. Testing the terms is not enough, since a comparison
@@ -85,6 +83,8 @@ class Translator(ABC):
         self.has_exposure = model.family.link_function.multiplicative and model.is_linear
         #: The values of a formula's parameters: the model's own, or (draws, parameters) ones.
         self.vectors = model.vector
+        #: Their values in an unseen group. For the model's own they are the known groups' average.
+        self._new = terms.averaged(model.vector) if terms.group_parameters else np.empty(0)
         self._known: dict[Expression, Any] = {}
 
     def value(self, expression: Expression) -> Any:
@@ -97,7 +97,11 @@ class Translator(ABC):
             elif isinstance(expression, Lookup):
                 value = self.lookup(expression)
             elif isinstance(expression, Parameter):
-                value = self.parameter(expression, self.vectors[..., expression.positions])
+                numbers = self.vectors[..., expression.positions]
+                if expression.factor in self.open_groups:
+                    new = self._new[..., self.terms.group_parameters[expression], None]
+                    numbers = np.concatenate([numbers, new], axis=-1)
+                value = self.parameter(expression, numbers)
             elif isinstance(expression, _Unchanged):
                 value = self._unchanged(*map(self.value, expression.arguments))
             elif isinstance(expression, Polynomial):
@@ -112,10 +116,13 @@ class Translator(ABC):
         """Translate an operation and its arguments."""
         return self.apply(operation.function, *map(self.value, operation.arguments))
 
-    def draw_formulas(self, vectors: Array, weights: Array) -> list[Any]:
+    def draw_formulas(self, draws: KeptDraws) -> list[Any]:
         """Make these the current draws, and return their value of each formula."""
-        self.start_draws(weights)
-        self.vectors = vectors
+        self.start_draws(draws.weights)
+        self.vectors = draws.vectors
+        if self.open_groups:
+            new = new_effects(draws, self.terms, draws.vectors[:, None], draws.mean[None])
+            self._new = new.values[:, 0]
         self._known = {x: value for x, value in self._known.items() if not x.has_parameters}
         return [self.in_each_draw(x) for x in self.terms.offsets]
 

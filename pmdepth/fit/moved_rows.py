@@ -1,6 +1,7 @@
 """Rows unlike the fit's, on which the draws that are saved with a median must be accurate too."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -39,22 +40,32 @@ SPREAD_ROWS = 256
 COLLINEAR, MOST_SEARCHED_COLUMNS = 1e-3, 256
 
 
-def harder_rows(whole: Predictive, rows: Design) -> list[Design]:
-    """Return copies of the rows in unseen groups and at even odds, where errors may be greater."""
-    model, harder = whole.model, list[Design]()
+def in_new_groups(whole: Predictive, rows: Design) -> list[Design]:
+    """Return a copy of the rows in which every group is unseen, if the model has groups."""
+    model, terms = whole.model, whole.model.terms
+    if terms is None or not terms.n_new_effects:
+        return []
     if not model.is_linear:
-        return harder
-    if model.terms is not None and model.terms.averages.shape[0]:
-        in_groups = sparse.csr_array(model.terms.averages != 0, dtype=float)
-        matrix = sparse.csr_array(rows.matrix)
-        others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
-        unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
-        harder.append(replace(rows, matrix=unseen))
-    if model.family.classifies:
-        eta = replace(model, vector=whole.draws.mean).outputs(rows)
-        eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
-        harder.append(replace(rows, offset=rows.offset - eta))
-    return harder
+        table = dict(read_columns(terms, terms.without_fixed(rows.inputs()))[0])
+        for factor in (x for x in terms.new_groups_in if x.columns):
+            table = {name: x for name, x in table.items() if name not in factor.columns}
+            table[str(factor.source)] = np.full(len(rows), max(factor.levels) + 1)
+        return _with_values(whole, table, "population")
+    in_groups = sparse.csr_array(terms.averages != 0, dtype=float)
+    matrix = sparse.csr_array(rows.matrix)
+    others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
+    unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
+    return [replace(rows, matrix=unseen, unseen=None)]
+
+
+def at_even_odds(whole: Predictive, rows: Design) -> list[Design]:
+    """Return a copy of a linear classifier's rows at even odds, where errors are greatest."""
+    model = whole.model
+    if not (model.is_linear and model.family.classifies):
+        return []
+    eta = replace(model, vector=whole.draws.mean).outputs(rows)
+    eta = eta.mean(axis=1, keepdims=True) if model.family.ordered else eta
+    return [replace(rows, offset=rows.offset - eta)]
 
 
 def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design | None:
@@ -87,10 +98,7 @@ def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design
 
 
 def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
-    """Return rows whose numbers are spread over their ranges and beyond, in any groups.
-
-    Only the rows on which every draw has a value are kept.
-    """
+    """Return rows whose numbers are spread over their ranges and beyond, in any groups."""
     model, rng = whole.model, np.random.default_rng(0)
     if (terms := model.terms) is None:
         return None
@@ -107,13 +115,17 @@ def _across_the_inputs(whole: Predictive, rows: Design) -> Design | None:
     for factor in (x for x in terms.factors if x.columns):
         table = {name: x for name, x in table.items() if name not in factor.columns}
         table[str(factor.source)] = rng.choice(factor.levels, SPREAD_ROWS)
-    options = RowOptions(errors="coerce", vector=model.vector)
-    (moved,) = model.predictor.read(table, options).in_blocks(Design.without_blanks)
+    return next(iter(_with_values(whole, table)), None)
+
+
+def _with_values(whole: Predictive, table: Any, new_groups: str = "error") -> list[Design]:
+    """Return the design of those rows on which every draw of a formula has a value, if any."""
+    options = RowOptions(None, new_groups, "coerce", whole.model.vector)
+    (moved,) = whole.model.predictor.read(table, options).in_blocks(Design.without_blanks)
     if len(moved):
-        moved = moved.take(
-            np.isfinite(np.concatenate(list(map(whole.spread, whole.predictors(moved)))))
-        )
-    return moved if len(moved) else None
+        spreads = np.concatenate(list(map(whole.spread, whole.predictors(moved))))
+        moved = moved.take(np.isfinite(spreads))
+    return [moved] if len(moved) else []
 
 
 def _are_inputs(model: Scorer, columns: Array) -> Array:

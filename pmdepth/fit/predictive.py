@@ -7,7 +7,7 @@ from scipy.special import softmax
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import in_threads
 from pmdepth.core.draws import WeightedDraws
-from pmdepth.core.predicates import Averages, Predicates
+from pmdepth.core.predicates import Predicates
 from pmdepth.model.families import Family
 
 #: The range of temperatures that is searched. Beyond it the probabilities no longer change.
@@ -15,11 +15,8 @@ TEMPERATURES = (1e-6, 1e6)
 
 
 def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) -> Array:
-    """Return the posterior mean of each row's class probabilities, or of its mean response."""
+    """Return the posterior mean of each row's class probabilities, from its predicates."""
     shares = posterior.weights / posterior.total
-    if family.link_function.additive and not family.classifies:
-        mean = Averages(posterior.draws, shares[None], posterior.mean[None])
-        return outputs.by_row(outputs.averaged(mean)[:, 0])
     parts = outputs.row_chunks(len(shares))
 
     def average(at: int) -> Array:
@@ -28,7 +25,7 @@ def predictive(posterior: WeightedDraws, outputs: Predicates, family: Family) ->
         if family.unordered:
             return softmax(eta, axis=1) @ shares
         means = family.inverse_link(eta) @ shares
-        return -np.diff(means.clip(0, 1), prepend=1, append=0) if family.classifies else means
+        return -np.diff(means.clip(0, 1), prepend=1, append=0)
 
     return np.concatenate(in_threads(average, len(parts)))
 

@@ -11,7 +11,14 @@ import numpy as np
 from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import with_weight
-from pmdepth.fit.moved_rows import MOST_MOVED_COLUMNS, ROWS_MOVED, along_each_column, harder_rows
+from pmdepth.fit.moved_rows import (
+    MOST_MOVED_COLUMNS,
+    ROWS_MOVED,
+    along_each_column,
+    at_even_odds,
+    in_new_groups,
+)
+from pmdepth.fit.new_groups import simulated_effects
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.small_draws import projected_draws
 from pmdepth.messages import warn
@@ -45,6 +52,10 @@ UNCERTAIN_ROWS, OTHER_ROWS, ROWS_IN_A_TOTAL = 128, 512, 128
 #: The features for `balanced_order` come from about this many linear predictors.
 BALANCED_OUTPUTS = 256
 
+#: The interval of an unseen group is mostly that of its simulated effects. So the draws are also
+#: balanced at the ends of the usual intervals, with this weight beside the other features.
+TAILS, TAIL_WEIGHT = (0.025, 0.055, 0.1, 0.25, 0.75, 0.9, 0.945, 0.975), 4
+
 #: How often `balanced_order` visits each pair of draws. Later swaps can make earlier ones poor.
 SWEEPS = 3
 
@@ -53,10 +64,11 @@ ROUNDING_ERROR = 1e-4
 
 
 @own_threads()
-def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> RepresentativeDraws:
-    """Choose the draws to save, up to ``most`` if given, and add a summary of the fit's rows."""
-    whole, design = whole_posterior(problem, model), problem.data.design
-    joint = joined(model, whole.parameters)
+def choose_draws(
+    problem: Problem, model: Scorer, whole: RepresentativeDraws, most: int | None = None
+) -> RepresentativeDraws:
+    """Choose the draws to save from the `whole_posterior`, up to ``most`` if that is given."""
+    design, joint = problem.data.design, joined(model, whole.parameters)
     if whole.parameters:
         # Only the training rows are sure to have the inputs of the other parameters.
         training = problem.data.parameters[next(iter(whole.parameters))].design
@@ -67,6 +79,14 @@ def choose_draws(problem: Problem, model: Scorer, most: int | None = None) -> Re
         draws = _shortest_accurate(Predictive(joint, whole), rows, design, most)
     if model.is_linear and _survives_rounding(Predictive(joint, draws), rows):
         draws = draws.in_single_precision()
+    return draws
+
+
+@own_threads()
+def with_profile(
+    problem: Problem, model: Scorer, draws: RepresentativeDraws
+) -> RepresentativeDraws:
+    """Add to the chosen draws a summary of the fit's rows, which takes a pass over them."""
     decides = model.family.classifies or problem.predicates == "decision"
     main = Predictive(model, draws.with_parameters(), decides)
     terms = explained_terms(problem.data, model) if model.is_linear else {}
@@ -105,15 +125,17 @@ def whole_posterior(problem: Problem, model: Scorer) -> RepresentativeDraws:
     if model.dropped:
         vectors = projected_draws(model, vectors, weights, auxiliary, data.design)
     draws = RepresentativeDraws(vectors, weights, weights @ vectors, auxiliary, data.bounds)
+    # A formula may have no value where its parameters are zero, so it takes a draw.
+    parameters = {
+        name: Scorer(x.predictor, np.where(model.is_linear, 0.0, x.draws[0, 0]), 0.5)
+        for name, x in others.items()
+    }
     return replace(
         draws,
-        # A formula may have no value where its parameters are zero, so it takes a draw.
-        parameters={
-            name: Scorer(x.predictor, np.where(model.is_linear, 0.0, x.draws[0, 0]), 0.5)
-            for name, x in others.items()
-        },
+        parameters=parameters,
         widest_interval=widest_interval(weights),
         has_mean=has_mean(data),
+        new_groups=simulated_effects([data, *others.values()], joined(model, parameters), draws),
     )
 
 
@@ -157,7 +179,13 @@ def _shortest_accurate(
     weights, features = whole.draws.weights, _features(whole, rows)
     if not whole.model.is_linear:  # A parameter that these rows do not show may matter on others.
         features = np.hstack([features, _of_parameters(whole.draws)])
-    checks = [_AccuracyCheck(whole, x) for x in (rows, *harder_rows(whole, rows))]
+    unseen = in_new_groups(whole, rows)
+    if (new := whole.draws.new_groups) is not None and unseen:
+        # A total over many unseen groups varies as the centres of their effects do.
+        centres = replace(whole.draws, new_groups=replace(new, values=new.centres))
+        of_totals = _features(Predictive(whole.model, centres), unseen[0], TAILS) / 2
+        features = np.hstack([features, _features(whole, unseen[0], TAILS), of_totals])
+    checks = [_AccuracyCheck(whole, x) for x in (rows, *unseen, *at_even_odds(whole, rows))]
     order, prefix = _first_to_pass(whole, features, checks, most)
     if prefix is not whole and (moved := along_each_column(whole, rows, design)) is not None:
         checks.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
@@ -250,8 +278,11 @@ class _AccuracyCheck:
         return np.where(both_or_neither, np.nan_to_num(means - self.means), np.inf)
 
 
-def _features(whole: Predictive, rows: Design) -> Array:
-    """Return the (draws, features) to balance: responses, totals, squares and smoothed CDFs."""
+def _features(whole: Predictive, rows: Design, tails: Sequence[float] = ()) -> Array:
+    """Return the (draws, features) to balance: responses, totals, squares and smoothed CDFs.
+
+    With ``tails``, the exact CDFs at those quantiles take the place of the smoothed ones.
+    """
     outputs, weights = rows.offset.shape[1], whole.draws.weights
     # At most half of the rows are used, so that the others are held out for the accuracy check.
     some = rows.take(np.arange(0, len(rows), max(len(rows) * outputs // BALANCED_OUTPUTS, 2)))
@@ -263,7 +294,14 @@ def _features(whole: Predictive, rows: Design) -> Array:
     # If there are few linear predictors, each one's CDF is taken at several random points.
     cuts = np.random.default_rng(0).normal(size=max(BALANCED_OUTPUTS, linear.shape[1]))
     linear = linear[:, np.arange(len(cuts)) % linear.shape[1]]
-    features = np.hstack([np.tanh(2 * (linear - cuts)), linear**2 / 2, responses / 2])
+    below = np.tanh(2 * (linear - cuts))
+    if tails:
+        shares = np.random.default_rng(0).choice(tails, len(cuts))
+        order = linear[resampled(weights, min(len(weights), MOST_SAVED_DRAWS))].T.copy()
+        order.sort()
+        cuts = order[np.arange(len(cuts)), (shares * order.shape[1]).astype(int)]
+        below = TAIL_WEIGHT * (linear < cuts) / np.sqrt(shares * (1 - shares))
+    features = np.hstack([below, linear**2 / 2, responses / 2])
     return features - weights @ features
 
 

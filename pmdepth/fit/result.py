@@ -167,6 +167,11 @@ def median_of(fit: FittedModel) -> PredicateMedian:
     return fit._median
 
 
+def posterior_of(fit: FittedModel) -> FitScoring:
+    """Return what averages over the posterior with all its terms, even for a small model."""
+    return fit._median._scoring.with_all_terms
+
+
 def path_of(fit: FittedModel) -> TermPath | None:
     """Return the models of each size, if the median was fitted with ``max_terms``."""
     return fit._median._path

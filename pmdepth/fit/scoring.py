@@ -10,12 +10,12 @@ import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.fit.problem import Problem
-from pmdepth.fit.representative import choose_draws, whole_posterior
+from pmdepth.fit.representative import choose_draws, whole_posterior, with_profile
 from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.intervals import how_to_sample_more
 from pmdepth.model.joint import joint_design
 from pmdepth.model.predictor import Predictor
-from pmdepth.model.representative import RepresentativeDraws
+from pmdepth.model.representative import Predictive, RepresentativeDraws
 from pmdepth.model.rows import RowOptions, RowsToScore
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.scoring import Scoring
@@ -39,12 +39,46 @@ class FitScoring(Scoring):
     def draws(self) -> RepresentativeDraws:
         if self.on_rows is not None:
             return self.on_rows.draws.with_parameters()
-        return choose_draws(self.problem, self.scorer)
+        return with_profile(self.problem, self.scorer, self.chosen_draws)
+
+    @cached_property
+    def chosen_draws(self) -> RepresentativeDraws:
+        """The `draws`, without the summary of the fit's rows, which averages do not need."""
+        if self.on_rows is not None:
+            return self.on_rows.chosen_draws.with_parameters()
+        return choose_draws(self.problem, self.scorer, self.all_draws)
 
     @cached_property
     def all_draws(self) -> RepresentativeDraws:
-        source = self.on_rows or self
-        return whole_posterior(source.problem, source.scorer)
+        if self.on_rows is not None:
+            return self.on_rows.all_draws
+        return whole_posterior(self.problem, self.scorer)
+
+    @cached_property
+    def with_all_terms(self) -> FitScoring:
+        """The same, or for a small model that of the posterior itself."""
+        return self.at(self.problem.posterior.mean) if self.scorer.dropped else self
+
+    @cached_property
+    def whole(self) -> Predictive:
+        """The predictions of all the draws, for designs that are already read."""
+        return Predictive(self._light, self.all_draws.with_parameters(), self.decides)
+
+    @cached_property
+    def shipped(self) -> Predictive:
+        """The same for the draws that give `predict_proba`, and the mean of `predictive`."""
+        family = self.scorer.family
+        if self.scorer.is_linear and family.link_function.additive and not family.classifies:
+            # Averages shift the draws to the posterior's mean, so any one of them will do.
+            return Predictive(self._light, self.whole.draws.take(slice(1)), self.decides)
+        return Predictive(self._light, self.chosen_draws.with_parameters(), self.decides)
+
+    @property
+    def _light(self) -> Scorer:
+        """The scorer without the PyMC model, which a Dask worker should not be sent."""
+        if not self.scorer.is_linear:
+            return self.scorer
+        return replace(self.scorer, predictor=self.scorer.linear.translated(self.scorer.terms))
 
     @property
     def source(self) -> object:
@@ -87,5 +121,6 @@ class FitScoring(Scoring):
     def _draws_to_save(self, count: int | None) -> RepresentativeDraws:
         if count is None:
             return self.draws
-        draws = choose_draws(self.problem, (self.on_rows or self).scorer, int(count))
+        own = self.problem, (self.on_rows or self).scorer
+        draws = with_profile(*own, choose_draws(*own, self.all_draws, int(count)))
         return draws if self.on_rows is None else draws.with_parameters()

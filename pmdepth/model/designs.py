@@ -19,7 +19,7 @@ from pmdepth.model.checks import as_numbers, coerced, require_finite
 from pmdepth.model.columns import Columns
 from pmdepth.model.expressions import Evaluation, Factor
 from pmdepth.model.fixed import CHANGE_CURE, differs, passed_values
-from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, SPACES, UNSEEN, instant
+from pmdepth.model.levels import LONG_IN_SINGLE, MISSING, SPACES, UNSEEN, as_texts, instant
 from pmdepth.model.table import Frame, RowTable, cure_for, per_row, read_columns
 from pmdepth.model.terms import Terms
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 #: How many refused rows an error describes.
 BAD_ROWS_SHOWN = 3
 
-NO_NEW_GROUPS = "A model that is not linear cannot score an unseen group."
+NO_NEW_GROUPS = "The model has data for each group, and so cannot score one that lacks them."
 
 #: The number of rows times the number of terms in one block, chosen to fit the CPU cache.
 TERM_CELLS = 2**18
@@ -51,6 +51,8 @@ class Design:
     whole: Design | None = None
     #: After `with_blanks_as_zeros`, a mask of the rows that were blank.
     zeroed: Array | None = None
+    #: If `matrix` has unseen groups as the average of the others, the rows' extra columns.
+    unseen: Array | None = None
 
     @classmethod
     def of_inputs(
@@ -70,7 +72,8 @@ class Design:
         index = pieces[0].index.append([piece.index for piece in pieces[1:]])
         tables = [piece.inputs() for piece in pieces]
         table = {name: np.concatenate([x[name] for x in tables]) for name in tables[0]}
-        return cls(matrix, offset, index).with_table(table)
+        unseen = None if pieces[0].unseen is None else np.concatenate([x.unseen for x in pieces])
+        return cls(matrix, offset, index, unseen=unseen).with_table(table)
 
     @property
     def blank(self) -> Array:
@@ -81,9 +84,10 @@ class Design:
         return len(self.index)
 
     def take(self, which: Array | slice) -> Design:
-        at, zeroed = (None if x is None else x[which] for x in (self.positions, self.zeroed))
+        optional = self.positions, self.zeroed, self.unseen
+        at, zeroed, unseen = (None if x is None else x[which] for x in optional)
         parts = self.matrix[which], self.offset[which], self.index[which]
-        return Design(*parts, self.table, at, None, zeroed)
+        return Design(*parts, self.table, at, None, zeroed, unseen)
 
     def with_table(self, table: Mapping[str, Any]) -> Design:
         """Keep the columns that these rows were read from."""
@@ -276,6 +280,14 @@ class InputRows:
             raise self._refusal(np.concatenate(bad))
         return list(results)
 
+    def labels(self, factor: Factor) -> list[Array]:
+        """Return one or more columns of text that tell a factor's levels apart, unseen ones too."""
+        if isinstance(factor.source, str):
+            return [as_texts(self.columns[self.codes[factor][0]])]
+        if factor.labels:  # The source gives codes, and the same one to every unseen level.
+            return [as_texts(self.columns[x]) for x in Terms((), (factor.source,), 0).inputs]
+        return [as_texts(self._evaluation(slice(None)).value(factor.source))]
+
     @property
     def _block_rows(self) -> int:
         return TERM_CELLS // max(len(self.terms.terms), 1)
@@ -367,7 +379,7 @@ class InputRows:
                 f"{'group' if factor.is_group else 'level'}; the model knows "
                 f"{listed(factor.levels if holds_codes else factor.labels or factor.levels, 5)}."
                 + f" {NO_NEW_GROUPS}"
-                * (factor.is_group and self.terms.is_formula)
+                * (factor.is_group and factor not in self.terms.new_groups_in)
             )
         yield from self._undefined(evaluation, row)
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from pmdepth.core.arrays import Array
-from pmdepth.model.levels import MISSING, Levels, as_level, spelt_number
+from pmdepth.model.levels import MISSING, UNSEEN, Levels, as_level, spelt_number
 
 #: How deeply an expression may be nested. Real terms stay below 10.
 MAX_NESTING = 50
@@ -271,11 +271,15 @@ class Evaluation:
         self.columns, self._codes = columns, dict(codes)
         self._known: dict[Any, Any] = {}
         self._vectors: Array = np.empty(0)
+        self._new: Mapping[Parameter, Array] = {}
 
-    def at(self, vectors: Array) -> Evaluation:
-        """Give the parameters one vector, or several, which make the values (points, rows)."""
+    def at(self, vectors: Array, new: Mapping[Parameter, Array] | None = None) -> Evaluation:
+        """Give the parameters one vector, or several, which make the values (points, rows).
+
+        ``new`` has their values in unseen groups, which by default are the known groups' average.
+        """
         other = Evaluation(self.columns, self._codes)
-        other._vectors = vectors
+        other._vectors, other._new = vectors, new or {}
         return other
 
     def value(self, expression: Expression) -> Any:
@@ -302,11 +306,7 @@ class Evaluation:
             values = np.append(expression.values, [np.nan, expression.otherwise])
             return values[self.codes(expression.factor)]
         if isinstance(expression, Parameter):
-            factor, positions = expression.factor, expression.positions
-            if factor is not None:  # The caller refuses the rows whose code is negative.
-                return self._vectors[..., positions.take(self.codes(factor), mode="clip")]
-            values = self._vectors[..., int(positions)]
-            return values[:, None] if values.ndim else float(values)
+            return self._parameter(expression)
         if isinstance(expression, PythonCall):
             return expression.function({name: self.columns[name] for name in expression.inputs})
         piece, distance = self._pieces(expression)
@@ -314,6 +314,20 @@ class Evaluation:
         for coefficients in expression.coefficients.T[-2::-1]:
             total = total * distance + coefficients.take(piece)
         return total
+
+    def _parameter(self, parameter: Parameter) -> Any:
+        vectors, positions = self._vectors, parameter.positions
+        if parameter.factor is None:
+            values = vectors[..., int(positions)]
+            return values[:, None] if values.ndim else float(values)
+        # The caller refuses the rows whose code is missing, or is unseen where that is not allowed.
+        codes = self.codes(parameter.factor)
+        values = vectors[..., positions.take(codes, mode="clip")]
+        if not (unseen := codes == UNSEEN).any():
+            return values
+        if (new := self._new.get(parameter)) is None:
+            new = vectors[..., positions].mean(axis=-1, keepdims=True)
+        return np.where(unseen, new, values)
 
     def _pieces(self, polynomial: Polynomial) -> tuple[Array, Array]:
         """Return each row's piece and its distance from the start. A spline's basis shares them."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from pmdepth.core.arrays import Array, chunks
 from pmdepth.model.columns import RowLabels
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import Evaluation, Factor
-from pmdepth.model.predictor import Predictor
+from pmdepth.model.levels import UNSEEN
+from pmdepth.model.new_groups import ByLabel, NewEffects
+from pmdepth.model.predictor import AtDraws, KeptDraws, Predictor, new_effects
 from pmdepth.model.rows import RowOptions
-from pmdepth.model.terms import Terms
+from pmdepth.model.terms import Terms, averages_groups
 
 #: The values of one part of a formula that are computed at once, and those of all its parts.
 PART_CELLS, FORMULA_CELLS = 2**16, 2**22
@@ -55,7 +58,8 @@ class FormulaRows(InputRows):
                 values[:, at] = evaluation.value(formula)
             bad = self._bad_inputs(evaluation, part, ~np.isfinite(values).all(axis=1))
             for factor in self.terms.factors:
-                bad |= evaluation.codes(factor) < 0
+                takes_new = self.average_groups and factor in self.terms.new_groups_in
+                bad |= evaluation.codes(factor) < (UNSEEN if takes_new else 0)
         table = FormulaTable(evaluation.columns)
         table.codes = {x: codes[part] for x, (_, codes) in self.codes.items()}
         positions, blanks = _POSITIONS[: len(index)], np.flatnonzero(bad)
@@ -81,6 +85,9 @@ class FormulaPredictor(Predictor):
     #: The vector at which rows are checked, unless the options of the rows have another.
     example: Array
     row_labels: RowLabels = field(default_factory=RowLabels)
+    #: Within `at_draws`, the function that gives some rows their (rows, draws, effects) effects in
+    #: unseen groups. Otherwise those are the averages over the known groups.
+    new_effects: Callable[[Design], Array] | None = None
 
     @property
     def terms(self) -> Terms:
@@ -111,7 +118,8 @@ class FormulaPredictor(Predictor):
         if offset is not None:
             raise ValueError(NO_OFFSET)
         vector = self.example if options.vector is None else options.vector
-        return replace(FormulaRows.of(self.formulas, X, coerce=options.coerce), vector=vector)
+        rows = FormulaRows.of(self.formulas, X, averages_groups(options.new_groups), options.coerce)
+        return replace(rows, vector=vector)
 
     def outputs(self, design: Design, vector: Array) -> Array:
         if isinstance(table := design.table, FormulaTable):
@@ -123,13 +131,41 @@ class FormulaPredictor(Predictor):
     def values(self, design: Design, vectors: Array) -> Array:
         columns, codes = self._read_again(design)
         values = np.empty((len(design), len(vectors), len(self.formulas.offsets)))
+        places, effects = {}, np.empty(0)
+        if self.new_effects and self._are_unseen(columns, codes).any():
+            places, effects = self.formulas.group_parameters, self.new_effects(design)
         for rows in chunks(len(design), len(vectors), _cells_at_once(self.formulas)):
             own = Evaluation(*({k: x[rows] for k, x in each.items()} for each in (columns, codes)))
-            evaluation = own.at(vectors)
+            evaluation = own.at(vectors, {x: effects[rows, :, at].T for x, at in places.items()})
             with np.errstate(all="ignore"):
                 for at, formula in enumerate(self.formulas.offsets):
                     values[rows, :, at].T[...] = evaluation.value(formula)
         return values
+
+    def at_draws(self, draws: KeptDraws) -> AtDraws:
+        if not self.formulas.n_new_effects:
+            return super().at_draws(draws)
+        new = new_effects(draws, self.formulas, draws.vectors[:, None], draws.mean[None])
+        return partial(self._with_new_groups, draws.vectors, new)
+
+    def _with_new_groups(
+        self, vectors: Array, new: NewEffects, design: Design, by_label: ByLabel | None = None
+    ) -> Iterator[Array]:
+        def effects(rows: Design) -> Array:
+            if by_label is None:
+                return np.broadcast_to(new.values[:, 0], (len(rows), *new.values[:, 0].shape))
+            return by_label.effects(self.terms, new, by_label.keys(self.terms, rows))[:, :, 0]
+
+        return replace(self, new_effects=effects)._in_chunks(vectors, design)
+
+    def in_unseen_groups(self, design: Design) -> Array:
+        if not self.formulas.n_new_effects:
+            return super().in_unseen_groups(design)
+        return np.broadcast_to(self._are_unseen(*self._read_again(design)), len(design))
+
+    def _are_unseen(self, columns: Mapping[Any, Array], codes: Mapping[Any, Array]) -> Array:
+        evaluation = Evaluation(columns, codes)
+        return np.any([evaluation.codes(x) == UNSEEN for x in self.formulas.new_groups_in], axis=0)
 
     def numbers(self, design: Design, names: Collection[str] | None = None) -> dict[str, Array]:
         own = [x for x in self.formulas.numbers if names is None or x in names]

@@ -172,6 +172,14 @@ def as_level(value: Any) -> Level:
     return value if is_number else str(value)
 
 
+def as_texts(values: Any) -> Array:
+    """Return a column as text that is the same for a label whatever its type, as for 7 and "7"."""
+    positions, distinct = pd.factorize(values)
+    texts = (str(as_level(x)) for x in distinct)
+    plain = (x if (number := spelt_number(x)) is None else str(_whole(number)) for x in texts)
+    return np.array([*(instant(x) or x for x in plain), ""], object)[positions]
+
+
 def spelt_number(text: str) -> int | float | None:
     """Return the number that some text spells. "true" and "false", in any case, spell 1 and 0."""
     if re.fullmatch(NUMERAL, text):

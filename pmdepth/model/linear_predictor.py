@@ -23,7 +23,7 @@ from pmdepth.model.designs import Design, InputRows, read_design
 from pmdepth.model.expressions import Constant, Input
 from pmdepth.model.predictor import KeptDraws, Predictor
 from pmdepth.model.rows import RowOptions, RowsToScore
-from pmdepth.model.slopes import DrawSlopes, VectorSlopes
+from pmdepth.model.slopes import DrawSlopes, VectorSlopes, unseen_cells
 from pmdepth.model.table import (
     ON_DESIGN,
     Frame,
@@ -172,7 +172,7 @@ class LinearPredictor(Predictor):
         return VectorSlopes(self.columns.layout, self.translation, vector)
 
     def at_draws(self, draws: KeptDraws) -> DrawSlopes:
-        """Unlike other predictors, this shifts the draws if asked, and scores unseen groups."""
+        """Unlike other predictors, this shifts the draws if asked."""
         return DrawSlopes(draws, self.columns.layout, self.terms)
 
     def predicates(self, design: Design, contrasts: Array, cut: float = 0.0) -> LinearPredicates:
@@ -232,7 +232,9 @@ class LinearPredictor(Predictor):
         return sparse.hstack([own, sparse.csr_array(np.hstack(added))], format="csr"), ()
 
     def in_unseen_groups(self, design: Design) -> Array:
-        return abs(design.matrix[:, self.width :]).sum(axis=1) > 0
+        if self.terms is None:
+            return super().in_unseen_groups(design)
+        return unseen_cells(design, self.terms).any(axis=1)
 
     # Reading the user's rows.
 
@@ -273,10 +275,10 @@ class LinearPredictor(Predictor):
                     f"of all the groups, so the limit for this model is {MAX_CELLS // width:,}. "
                     "Find the median on fewer of them; it can still predict them all."
                 )
-        matrices, offsets = zip(*rows.in_blocks(self._groups_averaged), strict=True)
-        design = Design(
-            compact(sparse.vstack(matrices, "csr")), np.concatenate(offsets), rows.index
-        )
+        matrices, offsets, extras = zip(*rows.in_blocks(self._groups_averaged), strict=True)
+        matrix, offset = compact(sparse.vstack(matrices, "csr")), np.concatenate(offsets)
+        unseen = np.concatenate(extras) if rows.average_groups else None
+        design = Design(matrix, offset, rows.index, unseen=unseen)
         inputs = {name: values.copy() for name, values in rows.columns.items()}
         without = [*inputs, *rows.terms.matrices]
         return design.with_table(copied_columns(X, rows.index, without) | inputs)
@@ -338,12 +340,13 @@ class LinearPredictor(Predictor):
             )
         return holds
 
-    def _groups_averaged(self, design: Design) -> tuple[Any, Array]:
-        """Return a block's matrix and offset. An unseen group weighs all the groups equally."""
-        matrix, width = design.matrix, self.width
-        if self.terms is not None and matrix.shape[1] > width:
+    def _groups_averaged(self, design: Design) -> tuple[Any, Array, Array]:
+        """Return a block's matrix, offset and extra columns. An unseen group weighs all equally."""
+        matrix, extra = design.matrix, np.empty((len(design), 0))
+        if self.terms is not None and matrix.shape[1] > (width := self.width):
+            extra = dense(matrix[:, width:])
             matrix = matrix[:, :width] + matrix[:, width:] @ self.terms.averages
-        return matrix, design.offset
+        return matrix, design.offset, extra
 
     def _cells(self, design: Design) -> tuple[Array, Array]:
         """Return a block's dense matrix without a constant column, NaN if blank, and its offset."""

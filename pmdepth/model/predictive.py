@@ -15,12 +15,13 @@ from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.intervals import names_of_ends, tails_of
+from pmdepth.model.new_groups import ByLabel
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore, with_blanks
 from pmdepth.model.scorer import Scorer
 
-#: About this many totals of new observations are simulated, or fewer if that would take more than
-#: so many observations. Each draw is used at least once.
+#: About this many totals of new observations or of unseen groups are simulated, or fewer if that
+#: would take more than so many observations. Each draw is used at least once.
 SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 #: Gives (rows, classes or values, statistics) cells from some rows' predictors and any trials.
@@ -109,7 +110,17 @@ def table_of_totals(
     weights = np.ones(len(rows)) if weights is None else weights
     amounts, shares = weights if trials is None else weights * trials, source.draws.weights
     repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(shares) + 1
-    repeats, rng, shown = repeats if observed else 1, np.random.default_rng(0), _shown(predictive)
+    blocks, in_unseen_groups = (
+        list(blocks_with(rows, amounts)),
+        source.model.predictor.in_unseen_groups,
+    )
+    if not (observed or any(in_unseen_groups(x).any() for x, _ in blocks)):
+        repeats = 1
+    rng, shown, by_label = (
+        np.random.default_rng(0),
+        _shown(predictive),
+        [*map(ByLabel, range(repeats))],
+    )
     n_shown = (
         predictive.n_classes if shown.start is None and predictive.model.family.classifies else 1
     )
@@ -118,8 +129,6 @@ def table_of_totals(
             f"There are {len(labels):,} totals, and the limit with {len(shares):,} draws is "
             f"{most:,}. Pass the rows of fewer groups at a time."
         )
-    blocks = list(blocks_with(rows, amounts))
-    _require_known_groups(predictive.model, [x for x, _ in blocks], codes, groups.name)
     means, sizes = np.zeros((len(labels), n_shown)), np.zeros(len(labels), int)
     totals = np.zeros((repeats, len(labels), len(shares), n_shown))
     for design, part in blocks:
@@ -128,14 +137,16 @@ def table_of_totals(
         design, at = design.take(kept), part.start + kept
         np.add.at(sizes, codes[at], 1)
         _add_rows(means, codes[at], amounts[at], predictive.mean(design)[:, shown])
-        for eta in source.predictors(design):
-            own, at = np.split(at, [len(eta)])
-            if not observed:
-                _add_rows(totals[0], codes[own], amounts[own], source.responses(eta)[..., shown])
-                continue
-            each = observations_of(source, eta, None if trials is None else trials[own])
-            for sums in totals:
-                _add_rows(sums, codes[own], weights[own], np.dstack([x.sample(rng) for x in each]))
+        for sums, apart in zip(totals, by_label, strict=True):
+            left = at
+            for eta in source.predictors(design, apart):
+                own, left = np.split(left, [len(eta)])
+                if observed:
+                    each = observations_of(source, eta, None if trials is None else trials[own])
+                    values = np.dstack([x.sample(rng) for x in each])
+                else:
+                    values = source.responses(eta)[..., shown]
+                _add_rows(sums, codes[own], (weights if observed else amounts)[own], values)
     if not sizes.any():
         raise ValueError(NO_ROW_SCORED)
     each_total = totals.swapaxes(0, 1).reshape(len(labels), -1, n_shown)
@@ -158,21 +169,6 @@ def observations_of(source: Predictive, eta: Array, trials: Array | None) -> lis
     """Return the distribution of a new observation, or of the count of each class that is shown."""
     each = source.observations(eta)[_shown(source)]
     return each if trials is None else [x.out_of(trials) for x in each]
-
-
-def _require_known_groups(model: Scorer, blocks: Sequence[Design], codes: Array, name: Any) -> None:
-    """Refuse a total over several rows of unseen groups, unless the totals are by group.
-
-    A draw gives all unseen groups the same effect, which would make such an interval too wide.
-    """
-    unseen = np.concatenate([model.predictor.in_unseen_groups(x) for x in blocks])
-    factors = [x for x in model.terms.factors if x.is_group] if model.terms else []
-    by_group = all(name in x.columns for x in factors)
-    if np.bincount(codes[unseen]).max(initial=0) > 1 and not by_group:
-        raise ValueError(
-            "The interval of a total over several rows of unseen groups is not known. Total by the "
-            "model's one column of groups, or add up the mean of predictive(), which is right."
-        )
 
 
 def in_groups(

@@ -24,6 +24,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.dask import LazyDesign, in_partitions
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.families import Family
+from pmdepth.model.new_groups import ByLabel, NewEffects
 from pmdepth.model.outcomes import by_class
 from pmdepth.model.rows import NO_ROW_SCORED, RowOptions, RowsToScore, of_each_row
 from pmdepth.model.saved_terms import require_no_leak
@@ -47,6 +48,22 @@ class KeptDraws(Protocol):
     def adjusted(self) -> bool: ...
     @property
     def recentred(self) -> bool: ...
+    @property
+    def new_groups(self) -> NewEffects | None: ...
+
+
+class AtDraws(Protocol):
+    """Yields the (rows, draws, outputs) values of consecutive rows.
+
+    Unseen groups share one set of effects in each draw, unless ``by_label`` is given.
+    """
+
+    def __call__(self, design: Design, by_label: ByLabel | None = None) -> Iterator[Array]: ...
+
+
+def new_effects(draws: KeptDraws, terms: Terms, slopes: Array, mean: Array) -> NewEffects:
+    """Return the draws' own effects for an unseen group, or else ones that they borrow."""
+    return draws.new_groups or NewEffects.borrowed(terms, slopes, mean, draws.adjusted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +154,8 @@ class Predictor(ABC):
         """Return `outputs` as a function of the rows, for a vector that is used many times."""
         return partial(self.outputs, vector=vector)
 
-    def at_draws(self, draws: KeptDraws) -> Callable[[Design], Iterator[Array]]:
-        """Return a function that yields the (rows, draws, outputs) values of consecutive rows.
+    def at_draws(self, draws: KeptDraws) -> AtDraws:
+        """Return the function that gives rows their values under these draws.
 
         The draws are used as they are. Shifting them would move a curve's draws off their ridge.
         """
@@ -173,7 +190,7 @@ class Predictor(ABC):
             values[~blank] += self.values(design.take(~blank), vectors)
         return values
 
-    def _in_chunks(self, vectors: Array, design: Design) -> Iterator[Array]:
+    def _in_chunks(self, vectors: Array, design: Design, by_label: Any = None) -> Iterator[Array]:
         for part in chunks(len(design), len(vectors) * self.n_outputs, PREDICTED_VALUES):
             values = self._of_any_rows(design.take(part), vectors)
             yield np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.families import POLE_TIE
+from pmdepth.model.new_groups import NewEffects
+from pmdepth.model.predictor import AtDraws
 from pmdepth.model.ranges import outside_ranges
 from pmdepth.model.registry import HURDLE
 from pmdepth.model.scorer import Scorer
@@ -100,6 +103,9 @@ class RepresentativeDraws:
     widest_interval: float = 0.0
     #: Whether the response has a mean in every draw of the whole posterior; see `Family.has_mean`.
     has_mean: bool = True
+    #: An unseen group's effects, drawn from the model's hierarchy. Those of the other `parameters`
+    #: follow the main predictor's. If there are none, each draw borrows a known group's.
+    new_groups: NewEffects | None = None
 
     @property
     def known(self) -> list[str]:
@@ -117,20 +123,34 @@ class RepresentativeDraws:
         """Keep the main coefficients, and those of the named `parameters`."""
         if all(name in names for name in self.parameters):
             return self
-        sizes = [len(x.vector) for x in self.parameters.values()]
-        wanted = [True, *(name in names for name in self.parameters)]
-        kept = np.repeat(wanted, [len(self.mean) - sum(sizes), *sizes])
-        others = {name: x for name, x in self.parameters.items() if name in names}
-        return replace(self, vectors=self.vectors[:, kept], mean=self.mean[kept], parameters=others)
+        return self._of_predictors([True, *(name in names for name in self.parameters)])
 
     def of_parameter(self, name: str) -> Predictive:
         """Return the predictions of one of the other `parameters`, as a model of its own."""
-        model, both = self.parameters[name], self.with_parameters([name])
-        own = slice(-len(model.vector), None)
+        own = self._of_predictors([False, *(x == name for x in self.parameters)])
         profile = self.profile and self.profile.parameters[name]
-        vectors, mean = both.vectors[:, own], both.mean[own]
-        draws = RepresentativeDraws(vectors, self.weights, mean, profile=profile)
-        return Predictive(model, draws)
+        draws = RepresentativeDraws(own.vectors, self.weights, own.mean, profile=profile)
+        return Predictive(self.parameters[name], replace(draws, new_groups=own.new_groups))
+
+    def _of_predictors(self, wanted: Sequence[bool]) -> RepresentativeDraws:
+        """Keep some of the predictors, given a mask of the main one and the other `parameters`."""
+
+        def mask(sizes: list[int], total: int) -> Array:
+            return np.repeat(wanted, [total - sum(sizes), *sizes])
+
+        others, new = list(self.parameters.values()), self.new_groups
+        kept = mask([len(x.vector) for x in others], len(self.mean))
+        if new is not None:
+            sizes = [x.terms.n_new_effects if x.terms else 0 for x in others]
+            outputs = list(wanted) if others[0].is_linear else slice(None)
+            new = new.part(outputs, mask(sizes, new.mean.shape[1]))
+        return replace(
+            self,
+            vectors=self.vectors[:, kept],
+            mean=self.mean[kept],
+            parameters=dict(compress(self.parameters.items(), wanted[1:])),
+            new_groups=new,
+        )
 
     @property
     def averaged(self) -> RepresentativeDraws:
@@ -153,6 +173,7 @@ class RepresentativeDraws:
             vectors=vectors,
             weights=np.full(len(vectors), 1 / len(vectors)) if weights is None else weights,
             auxiliary={name: values[which] for name, values in self.auxiliary.items()},
+            new_groups=self.new_groups and self.new_groups.take(which),
         )
 
     def in_single_precision(self) -> RepresentativeDraws:
@@ -180,7 +201,7 @@ class Predictive:
         return Predictive(self.model, self.draws.averaged, self.decides)
 
     @cached_property
-    def predictors(self) -> Callable[[Design], Iterator[Array]]:
+    def predictors(self) -> AtDraws:
         """The function that yields the (rows, draws, outputs) values of consecutive rows."""
         return self.model.predictor.at_draws(self.draws)
 

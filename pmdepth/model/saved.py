@@ -24,6 +24,7 @@ from pmdepth.model.earlier import migrated
 from pmdepth.model.families import Family
 from pmdepth.model.formulas import FormulaPredictor
 from pmdepth.model.linear_predictor import LinearPredictor
+from pmdepth.model.new_groups import NewEffects
 from pmdepth.model.predictor import Predictor
 from pmdepth.model.representative import Part, RepresentativeDraws, RowProfile
 from pmdepth.model.saved_terms import (
@@ -276,7 +277,21 @@ def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
             "type": values.dtype.name,
             "values": base64.b64encode(values.tobytes()).decode(),
         },
+        **({"new_groups": _encode_new_effects(draws.new_groups)} if draws.new_groups else {}),
     }
+
+
+def _encode_new_effects(new: NewEffects) -> dict[str, Any]:
+    each = {"values": new.values, "centres": new.centres, "sds": new.sds}
+    texts = {name: base64.b64encode(x.astype("<f8").tobytes()).decode() for name, x in each.items()}
+    return {"mean": new.mean.tolist(), **texts}
+
+
+def _decode_new_effects(content: dict[str, Any], count: int) -> NewEffects:
+    mean = np.array(content["mean"], float)
+    each = (base64.b64decode(content[name]) for name in ("values", "centres", "sds"))
+    values, centres, sds = (np.frombuffer(x, "<f8").reshape(count, *mean.shape) for x in each)
+    return NewEffects(values, centres, sds, mean)
 
 
 def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
@@ -286,7 +301,7 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
     count = int(draws["count"])
     kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
     values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
-    mean = np.array(draws["mean"], float)
+    mean, new = np.array(draws["mean"], float), content.get("new_groups")
     return RepresentativeDraws(
         mean + values if draws["type"] == "float32" else values,
         np.array(draws["weights"] or [1 / count] * count, float),
@@ -301,6 +316,7 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
         parameters={x["name"]: decode_scorer(x) for x in content["parameters"]},
         widest_interval=float(content["widest_interval"]),
         has_mean=bool(content["has_mean"]),
+        new_groups=new and _decode_new_effects(new, count),
     )
 
 

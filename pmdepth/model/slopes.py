@@ -1,15 +1,15 @@
 """The slopes of a linear predictor at one vector, and at many draws, ready to multiply a design."""
 
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from pmdepth.core.arrays import Array, chunks
+from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.layout import Layout, linear_predictor
 from pmdepth.model.designs import Design
-from pmdepth.model.predictor import KeptDraws
+from pmdepth.model.new_groups import ByLabel, NewEffects
+from pmdepth.model.predictor import KeptDraws, new_effects
 from pmdepth.model.terms import Terms
 from pmdepth.model.translation import LazyTranslation
 
@@ -39,23 +39,46 @@ class DrawSlopes:
     """The linear predictor at each of some draws."""
 
     def __init__(self, draws: KeptDraws, layout: Layout, terms: Terms | None) -> None:
-        slopes, self._weights = slopes_of_draws(draws, layout, terms), draws.weights
-        #: Of shape (columns, draws x outputs).
+        self._draws, self._layout, self._terms = draws, layout, terms
+        slopes = slopes_of_draws(draws, layout, terms)
+        #: Of shape (columns, draws x outputs). The extra columns of unseen groups come last.
         self._slopes = np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
 
-    def __call__(self, design: Design) -> Iterator[Array]:
+    def __call__(self, design: Design, by_label: ByLabel | None = None) -> Iterator[Array]:
         """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
-        slopes = self._slopes[: design.matrix.shape[1]]
-        for part in chunks(len(design.offset), slopes.shape[1], 2**17):
+        slopes, terms = self._slopes[: design.matrix.shape[1]], self._terms
+        keys, cells = None, np.empty((len(design), 0))
+        if by_label and terms and (cells := unseen_cells(design, terms)).any():
+            keys = by_label.keys(terms, design)
+        width = slopes.shape[1] * (1 if keys is None else cells.shape[1])
+        for part in chunks(len(design.offset), width, 2**17):
             eta = design.matrix[part] @ slopes
-            eta = eta.reshape(-1, len(self._weights), design.offset.shape[1])
+            if design.unseen is not None and design.unseen[part].any():
+                eta += design.unseen[part] @ self._beyond_averages
+            eta = eta.reshape(-1, len(self._draws.weights), design.offset.shape[1])
+            if by_label and terms and keys is not None:
+                own = by_label.effects(terms, self._new, keys[part]) - self._new.values
+                eta += np.einsum("re,rdoe->rdo", cells[part], own)
             if design.offset[part].any():
                 eta += design.offset[part, None]
             yield eta
 
+    @cached_property
+    def _new(self) -> NewEffects:
+        draws, slopes = self._draws, self._layout.slopes
+        assert self._terms is not None
+        return new_effects(draws, self._terms, slopes(draws.vectors), slopes(draws.mean))
+
+    @cached_property
+    def _beyond_averages(self) -> Array:
+        """How far the slopes of the extra columns are from the averages of the known groups."""
+        terms = self._terms
+        assert terms is not None
+        return self._slopes[terms.width :] - terms.averages @ self._slopes[: terms.width]
+
     def sds(self) -> Array:
         """Return the posterior standard deviation of each column's most uncertain slope."""
-        weights = self._weights
+        weights = self._draws.weights
         slopes = self._slopes.reshape(len(self._slopes), len(weights), -1)
         # Subtracting one draw first gives a fixed coefficient a variance of exactly zero.
         parts = (slopes[x] - slopes[x, :1] for x in chunks(len(slopes), slopes[0].size))
@@ -63,36 +86,17 @@ class DrawSlopes:
         return np.sqrt(variances.max(axis=1).clip(min=0))
 
 
+def unseen_cells(design: Design, terms: Terms) -> Array:
+    """Return the rows' extra columns, of which there are none if all groups had to be known."""
+    return dense(design.matrix[:, terms.width :]) if design.unseen is None else design.unseen
+
+
 def slopes_of_draws(draws: KeptDraws, layout: Layout, terms: Terms | None) -> Array:
     """Return the (draws, outputs, columns) slopes, with extra columns for unseen groups."""
-    slopes = np.array([layout.slopes(vector) for vector in draws.vectors])
-    mean = layout.slopes(draws.mean)
-    if terms is not None and terms.averages.shape[0]:
-        borrowed = _of_unseen_groups(terms, slopes, mean, draws.adjusted)
-        slopes = np.concatenate([slopes, *borrowed], axis=2)
+    slopes, mean = layout.slopes(draws.vectors), layout.slopes(draws.mean)
+    if terms is not None and terms.n_new_effects:
+        new = new_effects(draws, terms, slopes, mean)
+        slopes, mean = np.dstack([slopes, new.values]), np.hstack([mean, new.mean])
     if draws.recentred:
-        mean = mean if terms is None else terms.with_averages(mean)
         slopes += mean - np.tensordot(draws.weights, slopes, 1)
     return slopes
-
-
-def _of_unseen_groups(terms: Terms, slopes: Array, mean: Array, in_order: bool) -> Iterator[Array]:
-    """Yield the (draws, outputs, columns) slopes that each term has for an unseen group.
-
-    Each draw borrows the coefficient of one known group, so an unseen group varies as the known
-    ones do. Terms on the same groups borrow from the same one. The groups are picked at even
-    steps. ``in_order`` sorts them by their ``mean`` first, so that a few draws cover their range.
-    """
-    chosen: dict[str, Array] = {}
-    for term in (x for x, _, _ in terms.flat_tables if x.n_groups):
-        names = repr([factor.name for factor in term.factors if factor.is_group])
-        columns, weights = term.by_group()
-        if names not in chosen:
-            order = np.random.default_rng(zlib.crc32(names.encode())).permutation(len(slopes))
-            chosen[names] = ((order + 0.5) * term.n_groups / len(slopes)).astype(int)
-            if in_order:
-                effects = (mean[-1, columns] * weights).sum(axis=0)
-                chosen[names] = effects.argsort(kind="stable")[chosen[names]]
-        columns, weights = columns[:, chosen[names]].T, weights[:, chosen[names]].T
-        every = np.arange(len(slopes))[:, None]
-        yield np.moveaxis(slopes[every, :, columns] * weights[..., None], 1, 2)

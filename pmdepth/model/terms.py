@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -223,17 +223,56 @@ class Terms:
         return any(first[1] >= second[0] for first, second in pairwise(ends))
 
     @cached_property
+    def new_groups_in(self) -> set[Factor]:
+        """The factors that can take an unseen group. In a formula such a group can have no data."""
+        if not self.is_formula:
+            return {x for term in self.terms for x in term.factors if x.is_group}
+        used = {x.factor for x in self._parts() if isinstance(x, Parameter)}
+        with_data = {x.factor for x in self._parts() if isinstance(x, Lookup)}
+        return {x for x in used if x is not None and x.is_group} - with_data
+
+    @cached_property
+    def group_parameters(self) -> dict[Parameter, int]:
+        """For each of a formula's parameters by group, its place among `group_effects`."""
+        parts = (x for x in self._parts() if isinstance(x, Parameter))
+        keys = {
+            x: (x.positions.tolist(), x.factor.name)
+            for x in parts
+            if x.factor and x.factor in self.new_groups_in
+        }
+        distinct = [key for key, _ in groupby(sorted(keys.values()))]
+        return {x: distinct.index(key) for x, key in keys.items()}
+
+    @cached_property
+    def group_effects(self) -> list[tuple[tuple[Factor, ...], Array, Array]]:
+        """The groups, columns and weights of whatever varies by group, as in `Term.by_group`.
+
+        In a formula the columns are positions among the parameters.
+        """
+        terms = (term for term, _, _ in self.flat_tables if term.n_groups)
+        found = [(tuple(x for x in term.factors if x.is_group), *term.by_group()) for term in terms]
+        for _, x in sorted({at: x for x, at in self.group_parameters.items()}.items()):
+            assert x.factor is not None
+            found.append(((x.factor,), x.positions[None], np.ones((1, len(x.positions)))))
+        return found
+
+    @cached_property
+    def n_new_effects(self) -> int:
+        """The number of effects that an unseen group needs."""
+        return sum(len(columns) for _, columns, _ in self.group_effects)
+
+    @cached_property
     def averages(self) -> sparse.csr_array:
-        """The (extra columns, design columns) weights that average each term over its groups.
+        """The (extra columns, design columns) weights that average each effect over its groups.
 
         A row of an unseen group has its cell in an *extra column*, which follows the design's own.
         """
-        parts = [sparse.csr_array((0, self.width))]
-        for term in (term for term, _, _ in self.flat_tables if term.n_groups):
-            columns, weights = term.by_group()
-            places = np.repeat(np.arange(len(columns)), term.n_groups), columns.ravel()
-            cells = weights.ravel() / term.n_groups
-            parts.append(sparse.csr_array((cells, places), shape=(len(columns), self.width)))
+        width = max([self.width, *(columns.max() + 1 for _, columns, _ in self.group_effects)])
+        parts = [sparse.csr_array((0, width))]
+        for _, columns, weights in self.group_effects:
+            places = np.repeat(np.arange(len(columns)), columns.shape[1]), columns.ravel()
+            cells = weights.ravel() / columns.shape[1]
+            parts.append(sparse.csr_array((cells, places), shape=(len(columns), width)))
         return sparse.vstack(parts, format="csr")
 
     @property
@@ -288,7 +327,12 @@ class Terms:
 
     def with_averages(self, slopes: Array) -> Array:
         """Append to (outputs, columns) slopes those of the extra columns of `averages`."""
-        return np.hstack([slopes, (self.averages @ slopes.T).T])
+        return np.hstack([slopes, self.averaged(slopes)])
+
+    def averaged(self, slopes: Array) -> Array:
+        """Return the (..., effects) average of each group effect, from (..., columns) slopes."""
+        own = slopes.reshape(-1, slopes.shape[-1])[:, : self.averages.shape[1]]
+        return (self.averages @ own.T).T.reshape(*slopes.shape[:-1], -1)
 
     def design(
         self, evaluation: Evaluation, n_rows: int, average_groups: bool
@@ -311,7 +355,7 @@ class Terms:
             offset = np.empty((n_rows, len(self.offsets)))
             for at, expression in enumerate(self.offsets):
                 offset[:, at] = evaluation.value(expression)
-        width = self.width + (self.averages.shape[0] if average_groups else 0)
+        width = self.width + self.n_new_effects * average_groups
         starts = np.arange(n_rows + 1, dtype=np.int32) * len(self.terms)
         matrix = sparse.csr_array((cells.T.ravel(), places.T.ravel(), starts), (n_rows, width))
         return matrix, offset

@@ -70,6 +70,10 @@ class SampledModel(Protocol):
         """The `Density` of the PyMC model, by which approximate draws are reweighted."""
 
     @property
+    def coefficient_graphs(self) -> list[Any]:
+        """The graph of each variable of the coefficients, in terms of the free variables."""
+
+    @property
     def labels_rows(self) -> bool:
         """Whether the training rows have labels, by which a response can be matched to them."""
 

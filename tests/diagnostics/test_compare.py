@@ -27,7 +27,7 @@ def test_compare_a_classifier(case, threshold):
     votes = (each > threshold).mean(axis=1)
     points = [fit.vector, draws[0], draws.mean(axis=0), np.median(draws, axis=0), draws[1]]
     probabilities = dict(zip(estimators, expit(np.array(points) @ X.T), strict=True))
-    for name, p in (probabilities | {"posterior": each.mean(axis=1)}).items():
+    for name, p in (probabilities | {"posterior": fit.predict_proba(X)[:, 1]}).items():
         support, row = np.where(p > threshold, votes, 1 - votes), table.loc[name]
         assert row["differs"] == (support[:200] < 0.5).sum()
         assert row["differs_test"] == (support[200:] < 0.5).sum()
@@ -36,7 +36,7 @@ def test_compare_a_classifier(case, threshold):
         assert name == "posterior" or row["depth"] == pytest.approx(support[:200].min())
     assert table.loc["vote", "depth"] == pytest.approx(np.maximum(votes, 1 - votes)[:200].min())
     assert table.loc["posterior", "log_loss"] == pytest.approx(
-        metrics.log_loss(y[200:], fit.predict_proba(X[200:])), abs=0.002
+        metrics.log_loss(y[200:], each.mean(axis=1)[200:]), abs=0.002
     )
 
 

@@ -188,10 +188,10 @@ def test_groups_are_read_by_their_labels(engine):
     rows.loc[0, "s"], rows.loc[1, "h"] = "centre", 2
     result = check(engine, reloaded(fit), rows.assign(size=[np.nan] * 11 + [7.0]))
     assert np.flatnonzero(result["prediction"].isna()).tolist() == [0, 1, 11]
-    with pytest.raises(ValueError, match="cannot score an unseen group"):
+    with pytest.raises(ValueError, match="data for each group"):
         fit.predict(rows, new_groups="population")
-    with pytest.raises(ValueError, match="cannot score an unseen group"):
-        engine.score(fit, rows, new_groups="population")
+    result = check(engine, fit, rows.assign(size=np.nan), new_groups="population")
+    assert np.flatnonzero(result["prediction"].isna()).tolist() == [0, 1]
 
 
 def test_a_matrix_takes_the_labels_of_its_weights():

@@ -141,5 +141,6 @@ def test_the_effects_of_single_rows_are_saved_without_their_labels():
     loaded, rows = pmd.load(io.StringIO(text_of(fit))), TRAIN[["x"]]
     assert_allclose(loaded.predict(rows, **POPULATION), fit.predict(rows, **POPULATION))
     assert not pmd.monitor(loaded, rows, **POPULATION).attrs["alert"]
-    with pytest.raises(ValueError, match="several rows of unseen groups"):
-        loaded.predictive(rows, total=True, **POPULATION)
+    total, each = (loaded.predictive(0 * rows, total=x, **POPULATION) for x in (True, False))
+    widths = [(x["eti89_ub"] - x["eti89_lb"]).sum() for x in (total, each)]
+    assert widths[0] < widths[1] / 2, "each row has an effect of its own"

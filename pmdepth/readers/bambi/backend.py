@@ -20,7 +20,7 @@ from pmdepth.messages import listed
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.labels import locate
 from pmdepth.readers.agreement import same_values
-from pmdepth.readers.pymc.graphs import GraphCopier, batch_evaluator, input_names
+from pmdepth.readers.pymc.graphs import GraphCopier, Node, batch_evaluator, input_names
 from pmdepth.readers.pymc.source import current_values, joined_chains
 from pmdepth.readers.traces import select
 
@@ -171,6 +171,12 @@ class Backend:
         derived = {x: self._compute(x, draws) for x in self.trace_names if x not in draws}
         draws = self.move_intercepts(draws.assign(derived)[self.trace_names], -1)
         return draws.assign_attrs({**posterior.attrs, INTERFACE_ATTR: "bambi"})
+
+    def graph(self, name: str) -> Node:
+        """Return a variable as a function of the free ones, with its axes in the trace's order."""
+        (node,), dims = GraphCopier(self.model).copy([self.model[name]]), self.dims(name)
+        order = [dims.index(dim) for dim in self.trace_dims(name)]
+        return node.transpose(order) if order != sorted(order) else node
 
     def _compute(self, name: str, draws: xr.Dataset) -> xr.DataArray | None:
         """Work out a Deterministic from draws of the free variables; None if some are missing."""

@@ -91,6 +91,10 @@ class FormulaModel(Cloudpickled):
         return {term.variable: term.name for term in self.formula.terms if term.variable}
 
     @property
+    def coefficient_graphs(self) -> list[Any]:
+        return [self.backend.graph(name) for name in self.names.dims]
+
+    @property
     def labels_rows(self) -> bool:
         return True
 

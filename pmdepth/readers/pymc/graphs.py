@@ -60,7 +60,7 @@ class GraphCopier:
         for observed in self._model.observed_RVs:
             replaced[observed] = self._rebuild([self._model.rvs_to_values[observed]], replaced)[0]
         tensors = [_as_tensor(output) for output in self._rebuild(outputs, replaced)]
-        if any(hasattr(node.outputs[0].type, "dims") for node in toposort(tensors)):
+        if any(hasattr(node.type, "dims") for node in computed_nodes(tensors)):
             lowered = rewrite_graph(tensors, include=("lower_xtensor",))
             tensors = self._rebuild(lowered, {x: self.inputs[x.name] for x in free_inputs(lowered)})
         return tensors

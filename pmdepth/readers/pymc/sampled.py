@@ -46,6 +46,10 @@ class PymcModel(Cloudpickled):
     is_linear: bool
 
     @property
+    def coefficient_graphs(self) -> list[Node]:
+        return [self.graphs[name] for name in self.names.dims]
+
+    @property
     def labels_rows(self) -> bool:
         return any(self.density.model.coords.get(dim) is not None for dim in self.data.row_dims)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -12,14 +12,16 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
+from pmdepth.model.computed import ComputedRows
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.fixed import may_be_whole
-from pmdepth.model.formulas import FormulaPredictor, FormulaTable
-from pmdepth.model.predictor import Predictor
+from pmdepth.model.formulas import FormulaPredictor
+from pmdepth.model.new_groups import ByLabel
+from pmdepth.model.predictor import AtDraws, KeptDraws, Predictor
 from pmdepth.model.rows import RowOptions, RowsToScore
 from pmdepth.model.table import is_lazy
-from pmdepth.model.terms import Terms
+from pmdepth.model.terms import Terms, averages_groups
 from pmdepth.readers.model_data import PYTENSOR_LOCK
 from pmdepth.readers.pymc.computed import GraphPredictor
 from pmdepth.readers.pymc.designs import PredictorGraph
@@ -76,6 +78,27 @@ class TranslatedGraph(GraphPredictor):
     def outputs(self, design: Design, vector: Array) -> Array:
         return self._scorer_of(design).outputs(design, vector)
 
+    def at_draws(self, draws: KeptDraws) -> AtDraws:
+        return partial(self._at_draws, draws)
+
+    def _at_draws(
+        self, draws: KeptDraws, design: Design, by_label: ByLabel | None = None
+    ) -> Iterator[Array]:
+        return self._scorer_of(design).at_draws(draws)(design, by_label)
+
+    def in_unseen_groups(self, design: Design) -> Array:
+        return self._scorer_of(design).in_unseen_groups(design)
+
+    def read_sample(self, X: Any, options: RowOptions) -> Design:
+        """Let the formula read rows of which some are in unseen groups, which the graph lacks."""
+        if averages_groups(options.new_groups):
+            formula, rows = self._formula_for(X)
+            if formula is not None and formula.terms.n_new_effects:
+                design = formula.read_sample(rows, options)
+                if formula.in_unseen_groups(design).any():
+                    return design
+        return super().read_sample(X, options)
+
     def read(self, X: Any, options: RowOptions) -> RowsToScore:
         formula, X = self._formula_for(X)
         return super().read(X, options) if formula is None else formula.read(X, options)
@@ -100,7 +123,7 @@ class TranslatedGraph(GraphPredictor):
         return given | {"(given)": self.inputs}, rows.index, blank
 
     def _scorer_of(self, design: Design) -> Any:
-        return self._formula if isinstance(design.table, FormulaTable) else super()
+        return super() if isinstance(design.table, ComputedRows) else self._formula
 
     def _formula_for(self, X: Any) -> tuple[FormulaPredictor | None, Any]:
         """Return the formula, unless X replaces data that it holds fixed, and the rows to read."""

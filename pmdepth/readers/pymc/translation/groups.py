@@ -148,6 +148,8 @@ class Groups:
         }
         if not picked:
             return _lookup(factors, offsets)
+        if not offsets.any():
+            return picked
         same = (offsets == offsets.flat[0]).all()
         return picked | {None: float(offsets.flat[0]) if same else _lookup(factors, offsets)}
 

@@ -1,0 +1,169 @@
+"""Draw the effects of groups again from their priors, under each draw's hyperparameters.
+
+No graph is resized for a new group. The known groups' own variables are drawn afresh, and each
+fresh group is then a sample of a new one. So any parametrisation and any prior will do.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import ancestors, vectorize_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import random_generator_type
+from scipy import sparse
+
+from pmdepth.core.arrays import Array, chunks
+from pmdepth.readers.model_data import PYTENSOR_LOCK
+from pmdepth.readers.pymc.density import Density
+from pmdepth.readers.pymc.graphs import (
+    Node,
+    evaluator,
+    free_inputs,
+    input_names,
+    rebuilt,
+    substituted,
+)
+from pmdepth.readers.pymc.source import joined_chains, variable_draws
+
+#: About this many effects are simulated at once.
+SIMULATED_CELLS = 2**21
+
+#: A change below this share of the largest is rounding error.
+UNCHANGED = 1e-4
+
+#: The name of an input that is always 0. Its axes make every random variable be drawn many times.
+_ZERO = "(zero)"
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """The effects of one set of groups, as functions of a model's free variables."""
+
+    density: Density
+    #: The graphs of some coefficients.
+    graphs: Sequence[Node]
+    #: For each of those, the (effects x groups, entries) matrix of its share in the effects.
+    shares: Sequence[sparse.csr_array]
+    n_groups: int
+    #: The variables that a formula multiplies by a scale, as it does ``z`` in ``s * z[group]``.
+    scaled: Collection[str] = ()
+
+    @cached_property
+    def redrawn(self) -> list[str]:
+        """The variables that have a value for each group, and a hyperparameter."""
+        own: list[str] = []
+        for name in reversed(self._behind(self.graphs)):
+            # The trace may lack a hyperparameter, and a flat or custom prior may fail in any way.
+            with suppress(Exception):
+                own = [name, *own] if self._is_own(name, own) else own
+        each = [self._behind([x]) for x in self.graphs]
+        pooled = [x for x in each if set(x) - set(own) or set(x) & set(self.scaled)]
+        return [name for name in own if any(name in x for x in pooled)]
+
+    def simulated(self, repeats: int) -> Iterator[Array]:
+        """Yield the (draws, repeats, effects, groups) fresh effects of consecutive draws."""
+        return self._simulator(self.redrawn)(self._draws, repeats)
+
+    def _is_own(self, name: str, later: list[str]) -> bool:
+        """Whether each entry of a variable belongs to one group, and can be drawn by itself.
+
+        ``later`` are those that were found so far. Its change may reach a group through them.
+        """
+        first = {key: x[:1] for key, x in self._draws.items()}
+        value, variable = first[name][0], self.density.model[name]
+        if value.size % self.n_groups:
+            return False
+        # The steps of a random walk are drawn together, so a group cannot have a step of its own.
+        op = getattr(variable.owner.op, "core_op", variable.owner.op)
+        together = 0 if "ZeroSum" in type(op).__name__ else getattr(op, "ndim_supp", 0)
+        entries = value.shape[: value.ndim - together]
+        count = int(np.prod(entries))
+        simulate = self._simulator(later)
+        before = next(simulate(first, 1))[0, 0]
+        reached = 0
+        for at in {0, count // 2, count - 1}:
+            moved, where = value.copy(), np.unravel_index(at, entries)
+            old = value[where]
+            moved[where] = 0.9 * old + 0.01 if value.dtype.kind == "f" else old == 0
+            change = next(simulate(first | {name: moved[None]}, 1))[0, 0] - before
+            if not _is_of_one_group(change):
+                return False
+            reached += change.any()
+        return bool(reached) and bool(next(self._simulator([name, *later])(first, 1)).size)
+
+    def _simulator(self, redrawn: Sequence[str]) -> Any:
+        """Return a function like `simulated`, of some draws, that draws these variables afresh."""
+        fresh: dict[str, Node] = {}
+        for name in redrawn:
+            fresh[name] = _with_inputs(self._prior(name), fresh)
+        outputs = [_with_inputs(x, fresh) for x in self.graphs]
+        batched = {
+            x: pt.TensorType(x.dtype, (None, None if x.name == _ZERO else 1, *x.type.shape))(x.name)
+            for x in free_inputs(outputs)
+            if x.name in self._draws or x.name == _ZERO
+        }
+        generators = [x.name for x in free_inputs(outputs) if x.type == random_generator_type]
+        with PYTENSOR_LOCK:
+            evaluate = evaluator(vectorize_graph(outputs, batched))
+
+        def simulate(draws: Mapping[str, Array], repeats: int) -> Iterator[Array]:
+            size, count = self.shares[0].shape[0], len(next(iter(draws.values())))
+            widest = max(size, *(x.shape[1] for x in self.shares))
+            for part in chunks(count, repeats * widest, SIMULATED_CELLS):
+                values = {name: x[part, None] for name, x in draws.items()}
+                shape = len(next(iter(values.values()))), repeats
+                values |= {x: np.random.default_rng([part.start, *x.encode()]) for x in generators}
+                with PYTENSOR_LOCK:
+                    found = evaluate({**self.density.data, **values, _ZERO: np.zeros(shape, "i1")})
+                effects = sum(
+                    (x.reshape(-1, share.shape[1]) @ share.T).reshape(len(x), -1, size)
+                    for x, share in zip(found, self.shares, strict=True)
+                )
+                yield np.broadcast_to(effects, (*shape, size)).reshape(*shape, -1, self.n_groups)
+
+        return simulate
+
+    def _prior(self, name: str) -> Node:
+        """Return a graph that draws a variable from its prior, given those that it depends on."""
+        variable = self.density.model[name]
+        again = rebuilt(variable.owner, variable.owner.inputs)[variable.index]
+        (graph,) = self.density.graphs.copy([again])
+        done: dict[Node, Node] = {}
+        for at, step in enumerate(toposort([graph])):
+            inputs = [done.get(x, x) for x in step.inputs]
+            if isinstance(step.op, RandomVariable):
+                inputs[0] = random_generator_type(name=f"({name} {at})")
+                inputs[2] = inputs[2] + pt.scalar(_ZERO, dtype="int8")
+            done.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
+        return done[graph]
+
+    def _behind(self, graphs: Sequence[Node]) -> list[str]:
+        """Name the free variables in some graphs or in their priors, in the model's order."""
+        model, names = self.density.model, input_names(graphs)
+        used = set(ancestors([model[x] for x in names if x in model.named_vars]))
+        return [x.name for x in model.free_RVs if x in used]
+
+    @cached_property
+    def _draws(self) -> dict[str, Array]:
+        density, used = self.density, [*self._behind(self.graphs), *input_names(self.graphs)]
+        names = [name for name in dict.fromkeys(used) if name in density.posterior]
+        return joined_chains(variable_draws(density.model, density.posterior, names))
+
+
+def _with_inputs(graph: Node, new: Mapping[str, Node]) -> Node:
+    """Put other graphs in the place of the inputs that have their names."""
+    return substituted(graph, {x: new[x.name] for x in free_inputs([graph]) if x.name in new})
+
+
+def _is_of_one_group(change: Array) -> bool:
+    """Whether an (effects, groups) change is confined to one group, but for centring the groups."""
+    tie = UNCHANGED * abs(change).max()
+    others = np.delete(change, abs(change).sum(axis=0).argmax(), axis=1)
+    centred = (np.ptp(others, axis=1) <= tie).all() and (abs(change.mean(axis=1)) <= tie).all()
+    return bool(centred or (abs(others) <= tie).all())
