@@ -20,7 +20,7 @@ from sklearn import datasets
 import pmdepth as pmd
 
 #: The tests were developed on seeds below these.
-SEEDS = range(5000, 5040)
+SEEDS = range(5000, 5060)
 
 N_DRAWS, PRIOR_SD = 400, 2.5
 

@@ -1,6 +1,5 @@
 """The level of each row in each factor, with the unseen groups told apart by their labels."""
 
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +10,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import Constant, Evaluation, Factor
 from pmdepth.model.formulas import FormulaTable
-from pmdepth.model.levels import UNSEEN, as_level
+from pmdepth.model.levels import UNSEEN
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.table import absent_inputs
 
@@ -65,13 +64,9 @@ class RowLevels:
         for factor in group_factors(self.model):
             found[factor] = codes = np.broadcast_to(evaluation.codes(factor), len(rows)).astype(int)
             if (unseen := codes == UNSEEN).any():
-                if isinstance(factor.source, str):
-                    labels = rows.columns[rows.codes[factor][0]]
-                else:
-                    labels = np.broadcast_to(evaluation.value(factor.source), len(rows))
-                positions, distinct = pd.factorize(labels[unseen], use_na_sentinel=False)
-                hashes = [zlib.crc32(ascii(as_level(x)).encode()) for x in distinct]
-                codes[unseen] = len(factor.levels) + np.array(hashes)[positions]
+                labels = pd.DataFrame(dict(enumerate(x[unseen] for x in rows.labels(factor))))
+                hashes = pd.util.hash_pandas_object(labels, index=False).to_numpy() >> 2
+                codes[unseen] = len(factor.levels) + hashes.astype(int)
         return found
 
     @cached_property

@@ -69,13 +69,24 @@ def test_repeated_visits_raise_no_alert_and_hide_no_change(rng, groups, tmp_path
     pd.testing.assert_frame_equal(*tables)
 
 
-@pytest.mark.parametrize(("curve", "unseen"), [(False, False), (False, True), (True, False)])
+@pytest.mark.parametrize("curve", [False, True])
+@pytest.mark.parametrize("unseen", [False, True])
 def test_the_outcomes_of_groups(rng, curve, unseen, tmp_path):
-    fit = reloaded(in_pymc(rng, curve), tmp_path)
+    fit = reloaded(live := in_pymc(rng, curve), tmp_path)
     pool = np.arange(KNOWN, 5000) if unseen else np.arange(KNOWN)
     batches = [visits(rng, rng.choice(pool, size, replace=False), 30) for size in (2, 8, 60) * 5]
     assert count_alerts(fit, batches, True) <= 1
     assert count_alerts(fit, [x.assign(y=x["y"] + 1) for x in batches[2::3]], True) == 5
+    tables = [pmd.monitor(x, batches[2], batches[2]["y"], **POPULATION) for x in (live, fit)]
+    pd.testing.assert_frame_equal(*tables)
+
+
+@pytest.mark.parametrize("groups", ["g", "C(g)", "g:half"])
+def test_unseen_groups_are_told_apart(rng, groups):
+    rows, new = (visits(rng, x + np.arange(20), 4) for x in (0, KNOWN))
+    fit = models.fitted(f"y ~ x + (1|{groups})", rows.assign(half=np.resize(["a", "b"], 80)))[2]
+    table = pmd.monitor(fit, new.assign(half="a"), **POPULATION)
+    assert "20 of " in table.attrs["notes"][0]
 
 
 def test_a_shock_that_a_groups_new_rows_share_counts_once(rng):
