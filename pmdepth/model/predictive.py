@@ -1,28 +1,21 @@
-"""The table of `LinearModel.predictive`, for each row or for totals, and the labels of `decide`."""
+"""The rows' table of `predictive`, what its other tables share, and the labels of `decide`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pmdepth.core.arrays import Array
 from pmdepth.messages import warn
 from pmdepth.model.amounts import blocks_with
-from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.intervals import names_of_ends, tails_of
-from pmdepth.model.new_groups import ByLabel
 from pmdepth.model.representative import Predictive
-from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore, with_blanks
+from pmdepth.model.rows import RowsToScore, with_blanks
 from pmdepth.model.scorer import Scorer
-
-#: About this many totals of new observations or of unseen groups are simulated, or fewer if that
-#: would take more than so many observations. Each draw is used at least once.
-SIMULATED_TOTALS, SIMULATED_OBSERVATIONS = 8_000, 2**23
 
 #: Gives (rows, classes or values, statistics) cells from some rows' predictors and any trials.
 Statistics: TypeAlias = Callable[[Array, Array | None], Array]
@@ -50,7 +43,7 @@ def table_of_rows(
     """Return the mean, the interval, the vote and ``unfamiliar``, under the rows' own index."""
     ends = partial(_ends, interval)
     cells, unfamiliar = of_all_rows(predictive, interval.source, ends, rows, trials, True)
-    table = _table(predictive, cells, rows.index, interval)
+    table = labelled(predictive, cells, rows.index, interval)
     return with_unfamiliar(table, predictive.model, cells, unfamiliar, coerce)
 
 
@@ -96,106 +89,10 @@ def _why_no_mean(model: Scorer) -> str:
     )
 
 
-def table_of_totals(
-    predictive: Predictive,
-    rows: RowsToScore,
-    groups: pd.Series,
-    interval: Interval,
-    weights: Array | None = None,
-    trials: Array | None = None,
-) -> pd.DataFrame:
-    """Return the mean and the interval of each group's weighted sum, and its number of rows."""
-    codes, labels = pd.factorize(groups, sort=groups.dtype != object, use_na_sentinel=False)
-    ci_prob, observed, source, _ = interval
-    weights = np.ones(len(rows)) if weights is None else weights
-    amounts, shares = weights if trials is None else weights * trials, source.draws.weights
-    repeats = min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(shares) + 1
-    blocks, in_unseen_groups = (
-        list(blocks_with(rows, amounts)),
-        source.model.predictor.in_unseen_groups,
-    )
-    if not (observed or any(in_unseen_groups(x).any() for x, _ in blocks)):
-        repeats = 1
-    rng, shown, by_label = (
-        np.random.default_rng(0),
-        _shown(predictive),
-        [*map(ByLabel, range(repeats))],
-    )
-    n_shown = (
-        predictive.n_classes if shown.start is None and predictive.model.family.classifies else 1
-    )
-    if len(labels) > (most := MAX_CELLS // (repeats * len(shares) * n_shown)):
-        raise ValueError(
-            f"There are {len(labels):,} totals, and the limit with {len(shares):,} draws is "
-            f"{most:,}. Pass the rows of fewer groups at a time."
-        )
-    means, sizes = np.zeros((len(labels), n_shown)), np.zeros(len(labels), int)
-    totals = np.zeros((repeats, len(labels), len(shares), n_shown))
-    for design, part in blocks:
-        if not len(kept := np.flatnonzero(~design.blank)):
-            continue
-        design, at = design.take(kept), part.start + kept
-        np.add.at(sizes, codes[at], 1)
-        _add_rows(means, codes[at], amounts[at], predictive.mean(design)[:, shown])
-        for sums, apart in zip(totals, by_label, strict=True):
-            left = at
-            for eta in source.predictors(design, apart):
-                own, left = np.split(left, [len(eta)])
-                if observed:
-                    each = observations_of(source, eta, None if trials is None else trials[own])
-                    values = np.dstack([x.sample(rng) for x in each])
-                else:
-                    values = source.responses(eta)[..., shown]
-                _add_rows(sums, codes[own], (weights if observed else amounts)[own], values)
-    if not sizes.any():
-        raise ValueError(NO_ROW_SCORED)
-    each_total = totals.swapaxes(0, 1).reshape(len(labels), -1, n_shown)
-    cells = np.dstack([means, *ends_of(each_total, np.tile(shares, repeats), ci_prob, observed)])
-    table = _table(predictive, cells, pd.Index(labels, name=groups.name), interval)
-    table["rows" if table.columns.nlevels == 1 else ("rows", "")] = sizes
-    if trials is not None and not observed:
-        table.attrs["describes"] = "the expected count"
-    return table
-
-
-def _add_rows(sums: Array, codes: Array, weights: Array, values: Array) -> None:
-    """Add each row of ``values``, times its weight, to the row of ``sums`` that its code names."""
-    present, within = np.unique(codes, return_inverse=True)
-    members = sparse.csc_array((weights, within, np.arange(len(codes) + 1)))
-    sums[present] += (members @ values.reshape(len(codes), -1)).reshape(-1, *values.shape[1:])
-
-
 def observations_of(source: Predictive, eta: Array, trials: Array | None) -> list[Observations]:
     """Return the distribution of a new observation, or of the count of each class that is shown."""
-    each = source.observations(eta)[_shown(source)]
+    each = source.observations(eta)[shown_classes(source)]
     return each if trials is None else [x.out_of(trials) for x in each]
-
-
-def in_groups(
-    blocks: Sequence[Design], codes: Array, n_groups: int, weights: Array | None = None
-) -> Iterator[tuple[Design, Any]]:
-    """Yield each block without its blank rows, and a (groups, rows) matrix that sums by group."""
-    weights, start = np.ones(len(codes)) if weights is None else weights, 0
-    for design in blocks:
-        if len(kept := np.flatnonzero(~design.blank)):
-            cells = weights[start + kept], (codes[start + kept], np.arange(len(kept)))
-            yield design.take(kept), sparse.csc_array(cells, shape=(n_groups, len(kept)))
-        start += len(design)
-
-
-def sums_by_draw(
-    predictive: Predictive, design: Design, members: Any, rng: np.random.Generator | None = None
-) -> Array:
-    """Sum the means by group, as (groups, draws, classes). With ``rng``, sum new observations."""
-    sums, start = np.zeros(()), 0
-    for eta in predictive.predictors(design):
-        if rng is None:
-            each = predictive.responses(eta)
-        else:
-            each = np.stack([x.sample(rng) for x in predictive.observations(eta)], axis=2)
-        sums = sums + members[:, start : start + len(eta)] @ each.reshape(len(eta), -1)
-        start += len(eta)
-    return sums.reshape(len(sums), *each.shape[1:])
 
 
 def least_cost_labels(predictive: Predictive, design: Design, costs: Array, coerce: bool) -> Array:
@@ -215,7 +112,7 @@ def _of_rows(
     trials: Array | None = None,
 ) -> tuple[Array, Array]:
     """Return the results of `of_all_rows` for one block."""
-    blank, shown, design = design.blank, _shown(predictive), design.with_blanks_as_zeros()
+    blank, shown, design = design.blank, shown_classes(predictive), design.with_blanks_as_zeros()
     found: list[Array] = []
     votes, spreads = [], []
 
@@ -242,14 +139,14 @@ def _of_rows(
 def _ends(interval: Interval, eta: Array, trials: Array | None) -> Array:
     """Return the (rows, classes, 2) ends of the interval, from its own draws' predictors."""
     ci_prob, observed, source, _ = interval
-    shown, weights = _shown(source), source.draws.weights
+    shown, weights = shown_classes(source), source.draws.weights
     if not observed:
         return np.dstack([*ends_of(source.responses(eta)[..., shown], weights, ci_prob, False)])
     each = observations_of(source, eta, trials)
     return np.stack([x.quantiles(tails_of(ci_prob), weights) for x in each], axis=1)
 
 
-def _table(
+def labelled(
     predictive: Predictive, cells: Array, index: pd.Index, interval: Interval
 ) -> pd.DataFrame:
     """Label (rows, classes, statistics) cells.
@@ -280,7 +177,7 @@ def described(what: str, predictive: Predictive) -> str:
     return f"{what}, had it not been {predictive.draws.bounds}" if predictive.draws.bounds else what
 
 
-def _shown(predictive: Predictive) -> slice:
+def shown_classes(predictive: Predictive) -> slice:
     """Return the classes that a table describes: of two, only the second."""
     return slice(-1, None) if predictive.n_classes == 2 else slice(None)
 

@@ -10,9 +10,10 @@ from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.amounts import Amounts
 from pmdepth.model.chances import read_above, table_of_chances
-from pmdepth.model.predictive import table_of_rows, table_of_totals
+from pmdepth.model.predictive import table_of_rows
 from pmdepth.model.rows import RowOptions
 from pmdepth.model.scoring import Scoring
+from pmdepth.model.totals import table_of_totals
 
 
 @dataclass(frozen=True, eq=False)
