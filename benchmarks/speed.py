@@ -4,6 +4,7 @@ Name cases to run only those.
 """
 
 import argparse
+import io
 import resource
 import warnings
 from functools import cache
@@ -70,6 +71,20 @@ def compare():
     for name, family in FAMILIES.items():
         taken = timed(name, lambda f=family: pmd.compare(median(draws, X, f, y=y)), 1)
         report(f"{name} median and all of compare", taken / product, "x product", most=6)
+
+
+def after_compare():
+    draws, X, y, _ = standard()
+    test = X[:20_000], y[:20_000]
+    pmd.report(median(draws, X[:100]), io.StringIO(), X[:100], y[:100])  # Imports are not timed.
+    for name, family in FAMILIES.items():
+        fit = median(draws, X, family)
+        first = timed(f"{name} compare", lambda f=fit: pmd.compare(f, *test), 1)
+        taken = seconds(lambda f=fit: pmd.plot_compare(f, backend="matplotlib"), 1)
+        report("plot_compare after it", taken / first, "x compare", most=0.2)
+        fit.save(io.StringIO())
+        taken = seconds(lambda f=fit: pmd.report(f, io.StringIO(), *test), 1)
+        report("report after it and save", taken / first, "x compare", most=0.2)
 
 
 def weights():
@@ -153,6 +168,7 @@ USUAL = [
     decision,
     value,
     compare,
+    after_compare,
     weights,
     wide,
     classes,

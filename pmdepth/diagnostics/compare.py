@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,19 +24,36 @@ from pmdepth.diagnostics.arguments import describe_rows, read_fit_and_test_rows,
 from pmdepth.diagnostics.classes import DrawClassifiers, class_depths, disagreements, outvoted
 from pmdepth.diagnostics.comparison import Comparison
 from pmdepth.diagnostics.estimators import hypotheses
+from pmdepth.diagnostics.recall import digest_of_rows, digest_of_values, recalled
 from pmdepth.diagnostics.scores import posterior_predictive
 from pmdepth.diagnostics.votes import compare_votes
 from pmdepth.fit import cautions
 from pmdepth.fit.hypotheses import Hypothesis
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.representative import has_mean
-from pmdepth.fit.result import PredicateMedian, full_median, posterior_of
+from pmdepth.fit.result import (
+    FittedModel,
+    PredicateMedian,
+    full_median,
+    median_of,
+    posterior_of,
+    problem_of,
+)
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
 from pmdepth.progress import progress
 from pmdepth.readers.model_data import LabelledRows
 from pmdepth.readers.other_models import require_rows
 from pmdepth.votes.result import VoteMedian
+
+
+class _Cells(NamedTuple):
+    """What some of the ``add_`` methods of `EstimatorStatistics` have found."""
+
+    columns: dict[str, dict[str, float]]
+    beside_median: dict[str, Array]
+    #: Notes on any rows of which only some were used.
+    notes: list[str]
 
 
 class EstimatorStatistics:
@@ -55,6 +73,29 @@ class EstimatorStatistics:
         self.median = "predicate_median" if fit.terms is None else "full_median"
         #: The posterior predictive of each design, with the positions of the rows that it is for.
         self.predicted: dict[Design, tuple[Array, Array]] = {}
+
+    def of_own_rows(self, within_chains: bool) -> _Cells:
+        """Return the columns that need only the fit's rows."""
+        self.add_depths(within_chains)
+        return self._cells()
+
+    def of_other_rows(self, test: Design | None, labelled: LabelledRows | None) -> _Cells:
+        """Return the columns of any test rows, and the scores against any known response."""
+        problem = self.problem
+        if problem.predicates == "decision" and test is not None:
+            self.add_test_differences(test)
+        if labelled is not None and problem.data.family.predicts_mean and has_mean(problem.data):
+            self.add_scores(labelled)
+        return self._cells()
+
+    def _cells(self) -> _Cells:
+        notes = [
+            f"The posterior's row is estimated from {len(which):,} of the {len(design):,} rows, "
+            "picked at random."
+            for design, (which, _) in self.predicted.items()
+            if len(which) < len(design)
+        ]
+        return _Cells(self.columns, self.beside_median, notes)
 
     def add_depths(self, within_chains: bool) -> None:
         """Add the depths, their errors, and the rows decided against the vote."""
@@ -143,15 +184,18 @@ def _compare_draws(
 ) -> Comparison:
     with progress("Preparing to compare", problem.progressbar):
         named, notes = hypotheses(problem, fit, points, new_groups, with_full_median=True)
-        doubts, warnings = _doubts(fit, problem)
+        own = digest_of_values(named, problem.data.design)
+        doubts, warnings, unsaid = recalled(fit, ("doubts", own), partial(_doubts, fit, problem))
+    for text in unsaid:
+        warn(text)
     with progress("Comparing", problem.progressbar) as report:
-        statistics = EstimatorStatistics(fit, problem, named, report)
-        statistics.add_depths(within_chains=doubts.chains is not None)
-        if problem.predicates == "decision" and test is not None:
-            statistics.add_test_differences(test)
-        if labelled is not None and problem.data.family.predicts_mean and has_mean(problem.data):
-            statistics.add_scores(labelled)
-    frame = pd.DataFrame(statistics.columns, index=statistics.row_names, dtype=float)
+        first, second = (EstimatorStatistics(fit, problem, named, report) for _ in range(2))
+        second.predicted = first.predicted
+        within_chains = doubts.chains is not None
+        depths = recalled(fit, ("depths", own), partial(first.of_own_rows, within_chains))
+        key = own, _digest_of_other_rows(named, problem, test, labelled)
+        rest = recalled(fit, ("scores", key), partial(second.of_other_rows, test, labelled))
+    frame = pd.DataFrame(depths.columns | rest.columns, index=first.row_names, dtype=float)
     notes += _score_notes(problem, labelled)
     if fit.terms is None:
         notes += _deeper_notes(frame["depth"].iloc[: len(named)], fit.exact)
@@ -160,12 +204,7 @@ def _compare_draws(
             f"predicate_median is the small model, with {listed(fit.terms) or 'no terms'}. "
             "The other estimators use all the terms."
         )
-    notes += [
-        f"The posterior's row is estimated from {len(which):,} of the {len(design):,} rows, "
-        "picked at random."
-        for design, (which, _) in statistics.predicted.items()
-        if len(which) < len(design)
-    ]
+    notes += depths.notes + rest.notes
     if problem.data.family.classifies and problem.threshold != 0.5:
         notes.append(
             f"At threshold {problem.threshold:g} every estimator follows the vote, which is "
@@ -173,13 +212,31 @@ def _compare_draws(
             "costs, use fit.decide(rows, costs). pmd.risk(fit, costs=...) shows the saving."
         )
     aside = count_set_aside(problem.delta, len(problem.data.design))
-    return Comparison(
-        frame, statistics.beside_median, statistics.median, aside, doubts, notes + warnings, {}
-    )
+    beside = depths.beside_median | rest.beside_median
+    return Comparison(frame, beside, first.median, aside, doubts, notes + warnings, {})
 
 
-def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, list[str]]:
-    """Return the reasons to distrust the draws, and notes on them. Warn if `median` did not."""
+def _digest_of_other_rows(
+    named: Mapping[str, Hypothesis],
+    problem: Problem,
+    test: Design | None,
+    labelled: LabelledRows | None,
+) -> tuple[Any, ...]:
+    """Return a key for the test rows and the labelled rows, which may be the same ones."""
+    known = None if labelled is None else labelled.design
+    of_test = () if test is None or test is known else digest_of_rows(test)
+    of_known = () if labelled is None else digest_of_rows(*labelled)
+    others = (x for x in {test: 0, known: 0} if x is not None and x is not problem.data.design)
+    return test is known, of_test, of_known, *(digest_of_values(named, x) for x in others)
+
+
+def compare_depths(fit: FittedModel, points: Mapping[str, Any] | None) -> pd.DataFrame:
+    """Return the table of `compare` without its scores against a response."""
+    return _compare_draws(median_of(fit), problem_of(fit), None, None, points, "error").as_table()
+
+
+def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, list[str], list[str]]:
+    """Return the reasons to distrust the draws, notes on them, and those that are new warnings."""
     data, known = problem.data, cautions.disagreeing_chains(problem)
     apart = known or cautions.disagreeing_on_parameters(data)
     effective = uncertainty.effective_draws(problem)
@@ -190,13 +247,12 @@ def _doubts(fit: PredicateMedian, problem: Problem) -> tuple[cautions.Doubts, li
     slow = slow if apart is None else []
     texts = cautions.warnings_for(problem, apart, full_median(fit).depth) + slow
     # `median` has already warned of the chains in `known`, and of a low depth.
-    for text in texts[:1] if apart is not known else slow:
-        warn(text)
+    unsaid = texts[:1] if apart is not known else slow
     if apart is not None:
         texts.append("depth_mcse counts only the noise within each chain.")
     weights = data.importance.doubt if data.importance else None
     size, slowest = data.draws[..., 0].size, effective if slow else None
-    return cautions.Doubts(size, data.divergences, weights, apart, slowest), texts
+    return cautions.Doubts(size, data.divergences, weights, apart, slowest), texts, unsaid
 
 
 def _score_notes(problem: Problem, labelled: LabelledRows | None) -> list[str]:

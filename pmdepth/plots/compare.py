@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.draws import SHARE_TIE
-from pmdepth.diagnostics.compare import compare
+from pmdepth.diagnostics.compare import compare, compare_depths
 from pmdepth.fit.median import median
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import listed
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
@@ -111,7 +112,10 @@ def _depths(fit: Any, arguments: dict[str, Any]) -> tuple[pd.DataFrame, float | 
     named_rows = isinstance(fit, pd.DataFrame) and any(isinstance(x, str) for x in fit.index)
     if named_rows and given:
         raise TypeError(f"{listed(given)} cannot be given with a table. Pass them to pmd.compare.")
-    table = fit if named_rows else compare(fit, **given)
+    if isinstance(fit, FittedModel) and set(given) <= {"points"}:
+        table = compare_depths(fit, given.get("points"))
+    else:
+        table = fit if named_rows else compare(fit, **given)
     table = table.reindex(columns=["depth", "depth_mcse", "depth_heldout"]).astype(float)
     table = table.dropna(subset="depth")
     rows = table.drop(index="vote", errors="ignore")

@@ -1,5 +1,7 @@
 """`compare` against scikit-learn and against counts by hand."""
 
+import copy
+
 import arviz_base
 import numpy as np
 import pandas as pd
@@ -154,6 +156,7 @@ def test_blocks_do_not_change_the_tables(rng, monkeypatch):
     whole = [make(fit) for make in makers]
     for module in ("model.linear_predictor", "model.designs"):
         monkeypatch.setattr(f"pmdepth.{module}.BLOCK_CELLS", 200, raising=False)
+    fit = copy.copy(fit)  # The original remembers its table.
     assert len(fit._problem.blocks().map(len)) > 1
     for make, expected in zip(makers, whole, strict=True):
         pd.testing.assert_frame_equal(make(fit), expected)
