@@ -185,7 +185,8 @@ def _shortest_accurate(
         centres = replace(whole.draws, new_groups=replace(new, values=new.centres))
         of_totals = _features(Predictive(whole.model, centres), unseen[0], TAILS) / 2
         features = np.hstack([features, _features(whole, unseen[0], TAILS), of_totals])
-    checks = [_AccuracyCheck(whole, x) for x in (rows, *unseen, *at_even_odds(whole, rows))]
+    checks = [_AccuracyCheck(whole, x) for x in (rows, *at_even_odds(whole, rows))]
+    checks += [_AccuracyCheck(whole, x, simulated=new is not None) for x in unseen]
     order, prefix = _first_to_pass(whole, features, checks, most)
     if prefix is not whole and (moved := along_each_column(whole, rows, design)) is not None:
         checks.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
@@ -235,7 +236,11 @@ def _all_pass(checks: Sequence[_AccuracyCheck], prefix: Predictive) -> bool:
 
 
 class _AccuracyCheck:
-    """The whole posterior's means on some rows, against which those of fewer draws are checked."""
+    """The whole posterior's means on some rows, against which those of fewer draws are checked.
+
+    A regression's mean over ``simulated`` effects can rest on a few extreme draws. It need only be
+    matched to within two of its own standard errors.
+    """
 
     def __init__(
         self,
@@ -243,6 +248,7 @@ class _AccuracyCheck:
         rows: Design,
         rows_in_a_total: int = ROWS_IN_A_TOTAL,
         total_error: float = TOTAL_ERROR,
+        simulated: bool = False,
     ) -> None:
         self.starts, self.total_error = np.arange(0, len(rows), rows_in_a_total), total_error
         family, weights = whole.model.family, whole.draws.weights
@@ -258,6 +264,9 @@ class _AccuracyCheck:
         self.floor = NEGLIGIBLE * family.classifies
         if positive or family.definition.positive or not family.definition.on_response_scale:
             self.allowed = np.minimum(self.allowed, RELATIVE_ERROR * abs(self.means) + self.floor)
+        self.noise = np.zeros(self.means.shape)
+        if simulated and sds:
+            self.noise = np.nan_to_num(2 * self.units * np.linalg.norm(weights))
 
     def error(self, prefix: Predictive) -> float:
         """Return the largest error: in a probability, or in posterior standard deviations."""
@@ -268,8 +277,9 @@ class _AccuracyCheck:
         misses, starts = self._misses(prefix), self.starts
         missed = np.add.reduceat(np.nan_to_num(misses), starts)
         totals = np.add.reduceat(np.nan_to_num(abs(self.means)), starts)
-        totals_fail = abs(missed) > self.total_error * totals + self.floor
-        return not ((abs(misses) > self.allowed).any() or totals_fail.any())
+        allowed = np.maximum(self.total_error * totals, np.add.reduceat(self.noise, starts))
+        rows_fail = abs(misses) > np.maximum(self.allowed, self.noise)
+        return not (rows_fail.any() or (abs(missed) > allowed + self.floor).any())
 
     def _misses(self, prefix: Predictive) -> Array:
         """Return the error in each mean. It is infinite where only one of the two means exists."""
