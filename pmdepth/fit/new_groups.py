@@ -9,7 +9,7 @@ from scipy import sparse
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import with_weight
 from pmdepth.model.expressions import Apply, Input, Parameter, walk
-from pmdepth.model.new_groups import Grouping, NewEffects, groupings
+from pmdepth.model.new_groups import GroupEffects, NewEffects, groupings
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
@@ -72,7 +72,7 @@ def simulated_effects(
 
 
 def _share_in_effects(
-    grouping: Grouping, to_slopes: sparse.sparray, outputs: int
+    grouping: GroupEffects, to_slopes: sparse.sparray, outputs: int
 ) -> sparse.csr_array:
     """Return the (outputs x effects x groups, coefficients) matrix of the known groups' effects."""
     starts = np.arange(outputs) * (to_slopes.shape[0] // outputs)

@@ -275,7 +275,7 @@ class _AccuracyCheck:
     def passes(self, prefix: Predictive) -> bool:
         """Whether every row is accurate, and every total of consecutive rows."""
         misses, starts = self._misses(prefix), self.starts
-        missed = np.add.reduceat(np.nan_to_num(misses), starts)
+        missed = np.add.reduceat(misses.clip(-1e150, 1e150), starts)
         totals = np.add.reduceat(np.nan_to_num(abs(self.means)), starts)
         allowed = np.maximum(self.total_error * totals, np.add.reduceat(self.noise, starts))
         rows_fail = abs(misses) > np.maximum(self.allowed, self.noise)

@@ -109,7 +109,7 @@ class Model(Displayed):
             The offset of these rows, if the model takes design columns and has one for each row.
         new_groups : {"error", "population"}, default "error"
             "population" scores a group that the model has not seen with the average of the
-            groups' coefficients.
+            groups' coefficients. Averages and intervals draw its effects from the hierarchy.
         errors : {"raise", "coerce"}, default "raise"
             "coerce" leaves a row with a missing or impossible value blank, and scores the rest.
             A blank is NaN, so whole-number labels become floats; among other labels it is None.
@@ -171,8 +171,8 @@ class Model(Displayed):
         Parameters
         ----------
         X, offset, new_groups, errors
-            As for `predict`. An unseen group takes each known group's coefficient in some of the
-            draws, which widens its interval. Rows in Dask are computed.
+            As for `predict`. An unseen group's effects are drawn from the model's hierarchy, and
+            in a total each label has its own. Rows in Dask are computed.
         ci_prob : float, optional
             The probability of the equal-tailed interval. By default ArviZ's, which is 0.89.
             If the saved draws are too few for it, a result of :func:`median` uses all its draws.

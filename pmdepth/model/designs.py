@@ -346,7 +346,7 @@ class InputRows:
             shown.append(f"{counted(others, 'more row')} cannot be scored.")
         shown.append('Mend or drop such rows, or pass errors="coerce" to leave them blank.')
         if averaging_helps:
-            shown.append('new_groups="population" scores an unseen group as the average one.')
+            shown.append('new_groups="population" scores an unseen group as one more of its kind.')
         return ValueError(" ".join(shown))
 
     def _causes(self, at: int) -> Iterator[str]:
@@ -362,7 +362,13 @@ class InputRows:
                 yield self._nearly_a_level(factor, name, at, row)
         unseen = [x for x in self.terms.factors if evaluation.codes(x)[0] == UNSEEN]
         for name, changed in self._changes(evaluation, slice(at, at + 1)):
-            if changed[0] and (self.average_groups or not unseen):
+            if changed[0] and self.average_groups and unseen:
+                yield (
+                    f"An unseen group cannot bring its own {name!r}, as at {row}. To use it, give "
+                    "the model a pm.Data with a value for each row. Without the column, the group "
+                    "is taken to be like any of the known ones."
+                )
+            elif changed[0] and not unseen:
                 yield (
                     f"The model holds {name!r} at the training values, and cannot use the value at "
                     f"{row}. Leave the column out to score with those. {CHANGE_CURE}"

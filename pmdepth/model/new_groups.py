@@ -25,7 +25,7 @@ from pmdepth.model.terms import Terms
 ORDERS = 64
 
 
-class Grouping(NamedTuple):
+class GroupEffects(NamedTuple):
     """The effects that vary over one set of groups, such as the shops' intercepts and slopes."""
 
     factors: tuple[Factor, ...]
@@ -46,7 +46,7 @@ class Grouping(NamedTuple):
         return slopes[..., self.columns] * self.weights
 
 
-def groupings(terms: Terms) -> list[Grouping]:
+def groupings(terms: Terms) -> list[GroupEffects]:
     """Gather the effects of `Terms.group_effects` that vary over the same groups."""
     found, start = defaultdict(list), 0
     for factors, columns, weights in terms.group_effects:
@@ -55,7 +55,7 @@ def groupings(terms: Terms) -> list[Grouping]:
         start += len(columns)
     parts = (zip(*each, strict=True) for each in found.values())
     return [
-        Grouping(factors[0], np.hstack(at), np.vstack(columns), np.vstack(weights), len(at[0]))
+        GroupEffects(factors[0], np.hstack(at), np.vstack(columns), np.vstack(weights), len(at[0]))
         for factors, at, columns, weights in parts
     ]
 

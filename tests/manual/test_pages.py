@@ -144,6 +144,16 @@ def questions(page):
     agreeing = (risks[:, :, None] >= risks[:, None]).mean(axis=0)[np.triu_indices(12, 1)]
     assert page.league.attrs["depth"] == pytest.approx(agreeing.min())
     assert page.league.loc["H", "rank"] == 1
+    each, rng = page.risks.posterior, np.random.default_rng(0)
+    mean, sd = (each[x].to_numpy().reshape(-1, 1) for x in ("Intercept", "1|hospital_sigma"))
+    risks = 1 / (1 + np.exp(-rng.normal(mean, sd, (20, len(mean), 3)).reshape(-1, 3)))
+    for table, simulated, stated in (
+        (page.unseen, risks, [0.08, 0.04, 0.14]),
+        (page.deaths, rng.binomial([100, 200, 300], risks).sum(axis=1), [48, 26, 76]),
+    ):
+        figures = [simulated.mean(), *np.quantile(simulated, [0.055, 0.945])]
+        assert table.iloc[0, :3].tolist() == pytest.approx(figures, rel=0.1)
+        assert figures == pytest.approx(stated, rel=0.15)
 
 
 def sign_off(page):
