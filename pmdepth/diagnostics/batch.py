@@ -22,7 +22,7 @@ from pmdepth.model.row_groups import column_factors
 from pmdepth.model.within_groups import GroupSums
 
 
-class Grouping(NamedTuple):
+class Clustering(NamedTuple):
     """One factor that puts the new rows into groups."""
 
     name: str
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 
     fit: RowProfile
     new: RowProfile
-    groupings: list[Grouping]
+    groupings: list[Clustering]
 
     def noise(self, key: str, before: Any, after: Any) -> tuple[Array, Array]:
         """Return one over the effective number of rows, in the fit and in the batch.
@@ -68,7 +68,7 @@ def read_batch(predictive: Predictive, rows: Any) -> Batch:
     counts, groupings = dict(zip(column_factors(predictive.model), fit.levels, strict=False)), []
     for factor, own in groups.items():
         shares = shares_of_levels(counts.get(factor, [1] * len(factor.levels) + [0]))
-        groupings.append(Grouping(factor.name, own, _added(shares, fit.n_rows, own)))
+        groupings.append(Clustering(factor.name, own, _added(shares, fit.n_rows, own)))
     return Batch(fit._replace(means=means, sds=sds), new, groupings)
 
 
@@ -81,7 +81,7 @@ def shares_of_levels(counts: Sequence[int]) -> Array:
 
 
 def _added(before: Array, n_rows: int, groups: GroupSums) -> Array:
-    """Return `Grouping.added`, given the groups' shares of the fit's ``n_rows`` rows."""
+    """Return `Clustering.added`, given the groups' shares of the fit's ``n_rows`` rows."""
     after, known = groups.sizes / groups.sizes.sum(), groups.numbers < len(before)
     # Each set of rows has this much more variance than independent rows would. The groups that they
     # have in common cancel part of it.
