@@ -9,6 +9,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n
 .PHONY: demo quick test lint docs bench evidence
 
 demo: $(VENV)/.examples
+	$(BIN)/python examples/oxygen_demand.py
 	$(BIN)/python examples/breast_cancer.py
 
 quick: $(VENV)/.test

@@ -67,11 +67,11 @@ def multiclass(output, folder):
     assert rows(output, "predicate_median")[0][-3] < 0.25  # the error on the test rows
 
 
-def saturating_curve(output, folder):
+def oxygen_demand(output, folder):
     median, mode, mean = depths(output)
-    assert median > 0.46 and mode < 0.42 and mean < 0.25
+    assert median > 0.46 and mode < 0.42 and mean < 0.055  # The mean is outside the 89% band.
     assert rows(output, "deepest_draw")[0][0] <= median
-    assert (folder / "saturating_curve.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "oxygen_demand.png").read_bytes().startswith(b"\x89PNG")
 
 
 def sleep_study(output, folder):
@@ -101,7 +101,7 @@ CHECKS = {
         distil,
         linear_regression,
         multiclass,
-        saturating_curve,
+        oxygen_demand,
         sleep_study,
         survival,
     )
@@ -117,7 +117,8 @@ def test_the_readmes_snippet_runs_as_printed(tmp_path):
     (snippet,) = blocks(ROOT / "README.md")
     (tmp_path / "snippet.py").write_text(snippet, encoding="utf-8")
     output = output_of("snippet.py", tmp_path)
-    assert depths(output)[0] >= 0.5
-    assert "Verdict" in output
-    assert output.splitlines()[-1] == "[1 0]"
-    assert pmd.load(tmp_path / "median.json").predict([[1, -1, 0], [-1, 1, 0]]).tolist() == [1, 0]
+    median, _, mean = depths(output)
+    assert median > 0.46 and mean < 0.055
+    predicted = pmd.load(tmp_path / "median.json").predict({"days": [4, 8]})
+    assert output.splitlines()[-1] == str(predicted)
+    assert predicted == pytest.approx([180, 214], abs=4)
