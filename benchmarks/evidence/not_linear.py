@@ -12,7 +12,13 @@ import pymc as pm
 import pmdepth as pmd
 
 CURVES = runpy.run_path(Path(__file__).parents[1] / "curve_models.py")
-NAMES = {"predicate_median": "Median", "mean": "Mean", "map": "MAP", "deepest_draw": "Deepest draw"}
+NAMES = {
+    "predicate_median": "Predicate median",
+    "mean": "Mean",
+    "map": "MAP",
+    "marginal_median": "Marginal median",
+    "deepest_draw": "Deepest draw",
+}
 SPLITS, SHARE_SEEN = 3, 2 / 3
 
 #: Their rows depend on earlier ones, so the last rows are the ones held out.
@@ -43,7 +49,7 @@ def one_model(name, build):
 
 def write_up(runs):
     means = runs.groupby(["model", "estimator"], sort=False).mean().unstack(sort=False)
-    lines = [f"| Model | {' | '.join(NAMES.values())} |", "|---" * 5 + "|"]
+    lines = [f"| Model | {' | '.join(NAMES.values())} |", "|---" * (1 + len(NAMES)) + "|"]
 
     def add(label, cell):
         lines.append(f"| {label} | {' | '.join(map(cell, NAMES))} |")
