@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pmdepth.core.arrays import Array
-from pmdepth.messages import warn
+from pmdepth.messages import counted, warn
 from pmdepth.model.amounts import blocks_with
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
@@ -76,7 +76,7 @@ def with_unfamiliar(
     last = "unfamiliar" if table.columns.nlevels == 1 else ("unfamiliar", "")
     table[last] = pd.array(unfamiliar, dtype="boolean") if coerce else unfamiliar > 0
     if (outside := np.isnan(cells[:, 0, 0]) & ~np.isnan(unfamiliar)).any():
-        warn(f"On {outside.sum():,} rows some draws give {_why_no_mean(model)}")
+        warn(f"On {counted(int(outside.sum()))} some draws give {_why_no_mean(model)}")
     return table
 
 

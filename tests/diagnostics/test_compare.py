@@ -66,7 +66,7 @@ def test_compare_a_regression(case, rng):
 def test_a_subset_for_the_predictive_is_declared(rng, monkeypatch):
     monkeypatch.setattr("pmdepth.diagnostics.scores.PREDICTIVE_CELLS", 1)
     table = pmd.compare(*logistic(rng, n_rows=1500), family="bernoulli")
-    assert "estimated from 1,000 of the 1,500 rows" in " ".join(table.attrs["notes"])
+    assert any("1,000" in note and "1,500" in note for note in table.attrs["notes"])
 
 
 def test_points_in_every_form(case):

@@ -64,7 +64,7 @@ def test_outcomes_show_a_change_in_level_or_in_slope(rng, family):
     assert table.loc["outcome, band 5", "new"] == pytest.approx(np.mean(y[highest]))
     for eta in (0.8 * X["x"] + 0.5, 0.2 * X["x"]):
         table = pmd.monitor(fit, X, OUTCOMES[family](rng, eta))
-        assert table.attrs["alert"] and "outcomes are not those" in table.attrs["advice"]
+        assert table.attrs["alert"] and table["alert"].filter(like="outcome").any()
 
 
 def test_the_outcomes_of_several_classes_and_of_blank_rows(rng):

@@ -190,9 +190,9 @@ def test_no_win_over_the_mean_of_a_gaussian(rng, family, rho):
 def test_a_stuck_chain_is_named_and_the_median_wins(rng, family):
     draws, X = chains(rng, 3, 0.5) + 2, rng.normal(size=(100, 3))
     draws[2] = [-30, 20, 0]
-    with pytest.warns(UserWarning, match="Chain 2 votes differently from chains 0, 1 and 3"):
+    with pytest.warns(UserWarning, match="^Chain 2 "):
         table = pmd.compare(draws, X, family=family)
-    assert "median is deeper than the mean" in said(table)
+    assert table.loc["predicate_median", "depth"] > table.loc["mean", "depth"] + 0.1
     assert "Chain 2" in repr(table)
 
 

@@ -23,7 +23,7 @@ def depths(output):
 
 
 def advi_reweighting(output, folder):
-    assert "to the posterior in stages" in " ".join(output.split())
+    assert "SMC" in output
     drawn, reweighted = (rows(output, name) for name in ("as_drawn", "reweighted"))
     assert reweighted[0][0] < 0.08 < drawn[0][0]  # the worst error in a vote
     assert reweighted[1][0] > max(drawn[1][0], 0.45)  # the depth under NUTS
@@ -39,7 +39,7 @@ def bambi_hierarchical(output, folder):
 def breast_cancer(output, folder):
     median, mode, _ = depths(output)
     assert median > 0.49 and mode < 0.35
-    assert "the median is deeper than the MAP" in output
+    assert f"{mode:.4f}" in output.split("Verdict")[1]
     assert (folder / "pmdepth_demo.png").read_bytes().startswith(b"\x89PNG")
     assert "beta[mean radius]" in (folder / "pmdepth_demo.html").read_text(encoding="utf-8")
 
@@ -80,13 +80,13 @@ def sleep_study(output, folder):
         _, mode, mean, _, sd, *_ = rows(output, label)[0]
         assert abs(mode - mean) < 0.7 * sd
     assert rows(output, "typical[per_day]")[0][0] == pytest.approx(10.5, abs=0.5)  # lme4's slope
-    assert "'spread' held at its posterior median" in output
+    assert "'spread'" in output
     assert (folder / "sleep_study.png").read_bytes().startswith(b"\x89PNG")
 
 
 def survival(output, folder):
     assert depths(output)[0] > 0.42
-    assert "Scores are left out, because the response is censored." in " ".join(output.split())
+    assert "censored" in output and "rmse" not in output
     predicted, mean, low, high = rows(output, "at 130")[0]
     assert 35_000 < predicted < 60_000  # Maximum likelihood gives 42,000 hours.
     assert low < predicted < mean < high

@@ -52,7 +52,7 @@ def pymc(page):
 
 
 def weights(page):
-    assert "in stages" in page.fit.notes[-1]
+    assert "SMC" in page.fit.notes[-1]
     assert page.fit.vector == pytest.approx(np.linalg.lstsq(page.X, page.y)[0], abs=0.03)
     refitted = np.linalg.lstsq(page.X_all, page.y_all)[0]
     assert page.updated.vector == pytest.approx(refitted, abs=0.02)
@@ -69,7 +69,7 @@ def rows(page):
 def trust(page):
     shares = agreement(page.draws, page.X, page.fit.vector)
     assert page.table.loc["predicate_median", "depth"] == pytest.approx(shares.min())
-    assert "deeper than the MAP" in page.table.attrs["verdict"]
+    assert "predicate_median" in page.table.attrs["ship"] and "map" not in page.table.attrs["ship"]
     assert set(page.rows.index[page.rows["binds"]]) == set(page.X.index[shares == shares.min()])
     X, kept = page.X[:60].to_numpy(), ~page.X.index[:60].isin(page.trimmed.set_aside)
     values, fitted = page.draws.reshape(-1, 3) @ X.T, X @ page.trimmed.vector

@@ -121,7 +121,7 @@ def test_dadvi_draws_are_reweighted(data):
         pm.Normal("y", X @ pm.Normal("beta", shape=2), observed=y)
         trace = fit_dadvi(n_draws=50, random_seed=0, progressbar=False)
     table = pmd.summary(trace, model=model)
-    assert "from DADVI or another optimiser to the posterior in stages" in table.attrs["notes"][0]
+    assert all(x in table.attrs["notes"][0] for x in ("DADVI", "SMC"))
     covariance = np.linalg.inv(X.T @ X + np.eye(2))
     np.testing.assert_allclose(table["mean"], covariance @ X.T @ y, atol=0.015)
     np.testing.assert_allclose(table["sd"], np.sqrt(np.diag(covariance)), rtol=0.08)

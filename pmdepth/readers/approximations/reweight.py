@@ -205,8 +205,8 @@ class ApproximateDraws:
             staged, shares = sample_modes(posterior, modes, self.budget, rng, report)
         count, divergences = staged.diverged.size, int(staged.diverged.sum())
         note = (
-            f"Draws moved from {self.source} to the posterior in stages, by sequential Monte "
-            f"Carlo: {RUNS} independent runs of at most {counted(staged.stages, 'stage')} took "
+            f"Draws moved from {self.source} to the posterior by sequential Monte Carlo (SMC): "
+            f"{RUNS} independent runs of at most {counted(staged.stages, 'tempering step')} took "
             f"{self.budget.spent:,} gradients, and agree (R-hat {staged.r_hat:.3f}, effective "
             f"sample size {staged.ess:,.0f} of {count:,} new draws)."
         )

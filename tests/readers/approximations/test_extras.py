@@ -92,7 +92,7 @@ def test_a_laplace_trace_is_reweighted_unasked(laplace):
     points = np.column_stack([np.log(sigma), b])
     own = stats.multivariate_normal(trace["fit"]["mean_vector"], trace["fit"]["covariance_matrix"])
     assert np.allclose(fit._problem.data.importance.log_ratios[0], log_p - own.logpdf(points))
-    assert "reweighted from the Laplace approximation" in repr(fit)
+    assert "Laplace" in repr(fit) and np.isfinite(fit.pareto_k)
     assert pmd.median(trace, model=model, log_weights=np.zeros(4000)).ess == pytest.approx(4000)
     assert pmd.median(trace.posterior, model=model).ess is None
 

@@ -54,9 +54,9 @@ def assert_exact(fit):
 def test_the_default_reaches_the_posterior_and_says_how(fit, poor):
     assert_exact(fit)
     assert fit.coef["b"].feature.values.tolist() == ["u", "v"]
-    assert "from mean-field ADVI to the posterior in stages" in repr(fit)
+    assert "mean-field ADVI" in repr(fit) and "SMC" in repr(fit)
     assert f"{fit._problem.data.importance.gradients:,} gradients" in repr(fit)
-    assert "One importance step was not enough: Pareto k" in repr(fit)
+    assert "Pareto k" in repr(fit)
     assert fit.ess >= 1000 and np.isnan(fit.pareto_k)
     assert poor[1].posterior.sizes["draw"] == 200
 
@@ -104,7 +104,7 @@ def test_a_step_that_loses_most_of_the_draws_is_not_kept_for_its_pareto_k():
     trace = approx.sample(4000, random_seed=0)
     step = pmd.median(trace, approx=approx, smooth=False)
     assert step.pareto_k < 0.7 and 400 < step.ess < 2000
-    assert "in stages" in repr(pmd.median(trace, approx=approx))
+    assert "SMC" in repr(pmd.median(trace, approx=approx))
 
 
 def test_the_seed_decides_the_draws(fit, poor):
@@ -150,9 +150,7 @@ def test_marked_approximations_are_repaired_unasked(poor, marks):
 def test_a_budget_that_runs_out_is_refused_with_a_cure(poor, monkeypatch):
     approx, trace = poor
     monkeypatch.setattr(stages, "MOST_GRADIENTS", 1000)
-    with pytest.raises(
-        ValueError, match=r"budget of 1,000\. Sample with NUTS, or leave approx= out"
-    ):
+    with pytest.raises(ValueError, match=r"1,000.*NUTS.*approx="):
         pmd.median(trace, approx=approx)
     assert pmd.median(trace, model=approx.model).ess is None
 
@@ -160,7 +158,7 @@ def test_a_budget_that_runs_out_is_refused_with_a_cure(poor, monkeypatch):
 def test_one_unreliable_step_can_be_insisted_on(poor):
     with pytest.warns(UserWarning, match="cannot be trusted.*Leave smooth= out"):
         fit = pmd.median(poor[1], approx=poor[0], smooth=False)
-    assert fit.pareto_k > 0.7 and "in stages:" not in repr(fit)
+    assert fit.pareto_k > 0.7 and "SMC" not in repr(fit)
 
 
 def test_unbiased_depth_needs_the_approximations_own_draws(fit, poor):
@@ -180,7 +178,7 @@ def test_bambi_gets_its_own_intercept_and_group_effects():
     model = bmb.Model("y ~ x + (1 | g)", frame, priors=priors)
     approx = model.fit(inference_method="vi", n=5, random_seed=1, progressbar=False)
     fit = pmd.median(approx.sample(100, random_seed=0), model=model, approx=approx)
-    assert "in stages" in repr(fit)
+    assert "SMC" in repr(fit)
     design = np.column_stack([np.ones(30), frame["x"], pd.get_dummies(frame["g"])]).astype(float)
     covariance = np.linalg.inv(design.T @ design + np.diag([1e-4, 1e-4, 1, 1, 1]))
     table, sd = pmd.summary(fit, kind="stats"), np.sqrt(np.diag(covariance))

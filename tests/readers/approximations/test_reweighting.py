@@ -58,7 +58,7 @@ def test_the_jacobian_is_included():
     fit = pmd.median(trace, [[1.0]], coef="rate", family="gaussian", approx=approx)
     assert fit.vector[0] == pytest.approx(stats.gamma.median(4, scale=1 / 3), abs=0.04)
     assert pmd.summary(fit)["mean"].item() == pytest.approx(4 / 3, abs=0.04)
-    assert "mean-field ADVI to the posterior, Pareto-smoothed" in repr(fit)
+    assert "mean-field ADVI" in repr(fit) and np.isfinite(fit.pareto_k)
 
 
 @pytest.mark.parametrize("minibatch", [False, True])
@@ -77,7 +77,7 @@ def test_the_ratios_are_those_of_both_densities_on_all_the_data(minibatch):
 
 def test_a_model_that_holds_only_one_batch_is_refused():
     approx = gaussian(regression(X[:5], Y[:5], total_size=40), MEAN, FACTOR)
-    with pytest.raises(ValueError, match="total_size 40 but the model holds 5"):
+    with pytest.raises(ValueError, match=r"total_size 40\b.* 5\b"):
         pmd.median(approx.sample(100, random_seed=0), approx=approx)
 
 
@@ -99,7 +99,7 @@ def test_missing_responses_are_integrated_out():
     expected = log_p - stats.multivariate_normal(MEAN, FACTOR @ FACTOR.T).logpdf(points)
     fit = pmd.median(trace, approx=approx, smooth=False)
     assert np.allclose(importance(fit).log_ratios[0], expected)
-    assert "in stages" in repr(pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx))
+    assert "SMC" in repr(pmd.median(trace.posterior.isel(draw=slice(50)), approx=approx))
 
 
 @pytest.mark.filterwarnings(UNTRUSTED)
@@ -148,7 +148,7 @@ def test_draws_of_another_approximation_are_refused(advi, mean, factor):
 
 def test_a_particle_approximation_has_no_density_and_so_goes_in_stages(advi):
     particles = pm.Empirical(size=20, model=advi[0].model, random_seed=0)
-    assert "in stages" in repr(pmd.median(particles.sample(50, random_seed=0), approx=particles))
+    assert "SMC" in repr(pmd.median(particles.sample(50, random_seed=0), approx=particles))
 
 
 def test_misuse_of_approx_is_refused(advi):

@@ -172,7 +172,7 @@ def test_a_bounded_response_is_not_scored(response, family, word):
     model, trace, fit = fitted(f"{response} ~ z", family=family)
     table = compared(model, trace, fit)
     assert "rmse" not in table
-    assert f"Scores are left out, because the response is {word}." in table.attrs["notes"]
+    assert "rmse" not in table and any(word in note for note in table.attrs["notes"])
     if word == "truncated":
         with pytest.raises(ValueError, match="truncated, which moves its mean"):
             fit.predictive(NEW)

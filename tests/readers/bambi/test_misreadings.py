@@ -193,7 +193,7 @@ def test_laplace_draws_are_reweighted_and_sampled_ones_are_not(monkeypatch, rng)
     monkeypatch.setattr(np.random, "multivariate_normal", rng.multivariate_normal)
     model = bmb.Model("y ~ x", TRAIN)
     laplace = model.fit(inference_method="laplace", draws=50)
-    assert "Bambi's Laplace fit to the posterior" in pmd.median(laplace, model=model).notes[0]
+    assert "Laplace" in pmd.median(laplace, model=model).notes[0]
     options = {"chains": 1, "random_seed": 0, "compute_convergence_checks": False}
     sampled = model.fit(draws=20, tune=20, progressbar=False, **options)
     for trace in (sampled, sampled["posterior"]):

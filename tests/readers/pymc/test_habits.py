@@ -162,7 +162,7 @@ def test_a_bare_shared_variable_may_have_changed():
     trace = prior_trace(model)
     rows.set_value(x[:5])
     fit = pmd.median(trace, model=model)
-    assert "response is not used" in fit.notes[0]
+    assert "set_data" in fit.notes[0]
     assert "changed shape" in fit._problem.data.model.find_map().note
 
 

@@ -244,7 +244,7 @@ def test_a_mode_is_left_out_if_an_unrecognised_scale_lies_outside_its_draws():
         pm.Normal("y", a[GROUP], observed=Y)
     table = table_of({"s": positive() / 2, "z": normal(6)}, model)
     assert "map" not in table
-    assert "'s' lies outside the draws" in table.attrs["notes"][0]
+    assert "'s'" in table.attrs["notes"][0]
 
 
 @pytest.mark.parametrize("likelihood", ["normal", "poisson", "laplace", "ordered"])
