@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 from threading import Lock
@@ -88,6 +89,10 @@ def silent(done: int, total: int) -> None:
     """Ignore progress. This is the `Report` to use when no bar is shown."""
 
 
+#: Where a pass reports if it is given no `Report`: to the bar of the call that is running.
+REPORT = ContextVar[Report]("report", default=silent)
+
+
 @dataclass(frozen=True)
 class LocalBlocks(Blocks[B]):
     """Blocks in memory, worked on by as many threads as BLAS is allowed.
@@ -119,6 +124,7 @@ def in_threads(
     if count == 1:
         return [task(0)]
     results: list[T] = []
+    report = REPORT.get() if report is silent else report
     with own_threads() as threads:
         pool = ThreadPoolExecutor(threads)
         try:

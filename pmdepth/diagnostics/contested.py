@@ -26,7 +26,7 @@ from pmdepth.diagnostics.table import table
 from pmdepth.fit.median import solve
 from pmdepth.fit.problem import Problem
 from pmdepth.fit.result import FittedModel, median_of
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.votes.result import VoteMedian
 
 
@@ -102,6 +102,7 @@ def _pick_in_block(
 _OWN_NAMES = ("binds", "contested", "set_aside", "predicted")
 
 
+@with_progress("Counting")
 def contested(
     fit: Any,
     X: Any = None,

@@ -26,7 +26,7 @@ from pmdepth.fit.median import as_fit, solve
 from pmdepth.fit.result import FittedModel
 from pmdepth.messages import warn
 from pmdepth.model.designs import with_blank_rows
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.votes.result import VoteMedian
 
 #: Ratios of two densities average 1. A mean this many standard errors from 1 gets a warning.
@@ -36,6 +36,7 @@ MAX_STANDARD_ERRORS = 6
 RATIO_ROUNDING = 1e-9
 
 
+@with_progress("Depth")
 def depth(
     fit: Any,
     X: Any = None,
@@ -161,6 +162,7 @@ def checked_ratios(log_ratios: Array, cap: float | None) -> Array:
     return ratios
 
 
+@with_progress("Depth")
 def unbiased_depth(
     fit: Any,
     X: Any = None,

@@ -31,6 +31,7 @@ from pmdepth.fit.result import PredicateMedian, full_median, path_of, posterior_
 from pmdepth.messages import warn
 from pmdepth.model.checks import as_numbers
 from pmdepth.model.designs import Design
+from pmdepth.progress import with_progress
 from pmdepth.readers.model_data import LabelledRows
 
 
@@ -262,6 +263,7 @@ def _with_status(
 DEFAULT_DELTA = 0.05
 
 
+@with_progress("Bounds")
 def guarantees(
     fit: Any,
     X_test: Any = None,

@@ -17,6 +17,7 @@ from pmdepth.model.profiles import CLEAR_LEAD, MAJORITY
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scoring import Scoring
+from pmdepth.progress import with_progress
 
 #: The most inputs, and the most factors, that the table and its advice name.
 INPUTS_SHOWN = 3
@@ -25,6 +26,7 @@ _SHARES = ("contested", "unfamiliar", "against_vote", "unseen_group", "blank")
 _NO_ALERT = "No difference is both beyond chance and large enough to matter: keep using the model."
 
 
+@with_progress("Monitoring")
 def monitor(
     fit: Model,
     rows: Any,

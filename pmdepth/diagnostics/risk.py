@@ -20,7 +20,7 @@ from pmdepth.model.designs import Design, with_blank_rows
 from pmdepth.model.families import Family
 from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
-from pmdepth.progress import progress
+from pmdepth.progress import with_progress
 from pmdepth.readers.model_data import LabelledRows
 from pmdepth.readers.other_models import require_rows
 
@@ -129,6 +129,7 @@ _OWN_COSTS = (
 )
 
 
+@with_progress("Risk")
 def risk(
     fit: Any,
     X_test: Any = None,
@@ -202,36 +203,35 @@ def risk(
             f"pointwise=True lists up to {MAX_POINTWISE:,} rows, and there are {len(design):,}. "
             "Pass them as X_test, a part at a time."
         )
-    with progress("Risk", problem.progressbar):
-        models, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
-        require_rows(models.values(), design)
-        if costs is None:
-            matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
-        else:
-            matrix, draws = read_costs(costs, family, classes).T, scoring_of(fit).of_mean
-        whole = posterior_of(fit).whole
-        rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws, whole)
-        notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
-        if pointwise:
-            frame = with_blank_rows(rules.by_row(problem, design, classes), design)
-            return table(frame, notes, {"bayes_risk": ".4f"})
+    models, notes = hypotheses(problem, fit, points, row_options(kwargs).new_groups)
+    require_rows(models.values(), design)
+    if costs is None:
+        matrix, draws = _usual_costs(family, len(classes), problem.threshold), None
+    else:
+        matrix, draws = read_costs(costs, family, classes).T, scoring_of(fit).of_mean
+    whole = posterior_of(fit).whole
+    rules = DecisionRules(models, DrawClassifiers.of(problem), matrix, draws, whole)
+    notes += _loss_in_words(problem) if costs is None else [_OWN_COSTS]
+    if pointwise:
+        frame = with_blank_rows(rules.by_row(problem, design, classes), design)
+        return table(frame, notes, {"bayes_risk": ".4f"})
 
-        which, proba = posterior_predictive(whole, design)
-        frame = rules.expected(design.take(which), proba)
-        some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
-        notes.append(
-            f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and "
-            "takes the posterior predictive for the truth: it is only as good as the model."
-        )
-        if labelled is not None:
-            if labelled.design is not design:
-                require_rows(models.values(), labelled.design)
-                which, proba = posterior_predictive(whole, labelled.design)
-            frame["observed_risk"] = rules.observed(labelled, which, proba)
-            partly = len(which) < len(labelled.design)
-            some = f", and for bayes on {len(which):,} of them" if partly else ""
-            notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
-        return table(frame, notes, dict.fromkeys(frame, ".4f"))
+    which, proba = posterior_predictive(whole, design)
+    frame = rules.expected(design.take(which), proba)
+    some = f"{len(which):,} rows picked at random from " if len(which) < len(design) else ""
+    notes.append(
+        f"risk is on {some}the {len(design):,} {'' if test is None else 'test '}rows, and "
+        "takes the posterior predictive for the truth: it is only as good as the model."
+    )
+    if labelled is not None:
+        if labelled.design is not design:
+            require_rows(models.values(), labelled.design)
+            which, proba = posterior_predictive(whole, labelled.design)
+        frame["observed_risk"] = rules.observed(labelled, which, proba)
+        partly = len(which) < len(labelled.design)
+        some = f", and for bayes on {len(which):,} of them" if partly else ""
+        notes.append(f"observed_risk is on the {describe_rows(problem, labelled)}{some}.")
+    return table(frame, notes, dict.fromkeys(frame, ".4f"))
 
 
 def _loss_in_words(problem: Problem) -> list[str]:

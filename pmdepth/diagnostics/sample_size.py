@@ -12,6 +12,7 @@ from pmdepth.diagnostics.uncertainty import effective_draws
 from pmdepth.fit.linear import LinearProblem
 from pmdepth.fit.median import as_problem
 from pmdepth.fit.problem import Problem
+from pmdepth.progress import with_progress
 
 
 class SampleSizes(NamedTuple):
@@ -56,6 +57,7 @@ class SampleSizes(NamedTuple):
         return [rows, effective, math.ceil(effective * n_draws / self.draws)]
 
 
+@with_progress("Sample size")
 def sample_size(
     fit: Any,
     X: Any = None,

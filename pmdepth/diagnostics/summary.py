@@ -14,12 +14,14 @@ from pmdepth.diagnostics.table import table
 from pmdepth.diagnostics.variables import ChosenVariables
 from pmdepth.fit.median import as_fit
 from pmdepth.model.intervals import how_to_sample_more, read_ci_prob, too_few_draws, widest_interval
+from pmdepth.progress import with_progress
 from pmdepth.tukey.interface import tukey_median
 
 #: The formats of ArviZ's diagnostics, by the first word of their names.
 _FORMATS = {"r": ".2f", "mcse": ".2g", "ess": ".0f"}
 
 
+@with_progress("Summary")
 def summary(
     fit: Any,
     X: Any = None,

@@ -19,7 +19,7 @@ from pmdepth.model.base import Model
 from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.rows import ErrorHandling, NewGroups
 from pmdepth.model.scorer import Scorer
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 
 #: The user is warned before a search that is estimated to take more seconds than this.
 LONG_SEARCH = 120.0
@@ -66,6 +66,7 @@ def long_search(problem: Problem) -> str | None:
 ROW_OPTIONS = ("new_groups", "errors")
 
 
+@with_progress("Reading the model")
 def median(
     data: Any,
     X: Any = None,
@@ -170,7 +171,7 @@ def median(
         The seed of the search for modes and of sequential Monte Carlo. None gives other draws at
         each call.
     progressbar : bool, default True
-        Show a progress bar once the search has run for 1.5 seconds.
+        Show a progress bar once this call, or a later one on its result, has run for 1.5 seconds.
     max_terms : int, optional
         Use at most this many terms, and set all other coefficients to exactly zero. A term is a
         column of a design, or a whole term of a formula. Intercepts and cutpoints do not count. The
@@ -230,6 +231,7 @@ def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
         notes=(*notes, *found.notes, *warnings),
         _scoring=FitScoring.of(problem, scorer),
         _path=path,
+        _progressbar=problem.progressbar,
     )
 
 

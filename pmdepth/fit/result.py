@@ -16,7 +16,7 @@ from pmdepth.fit.small import TermPath
 from pmdepth.messages import counted, listed
 from pmdepth.model.base import Model
 from pmdepth.model.linear_model import LinearModel
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.readers.model_data import ModelData
 from pmdepth.readers.traces import as_trace
 
@@ -42,6 +42,7 @@ class FittedModel(Model):
         """The effective sample size after reweighting; None if there was none."""
         return getattr(self._data.importance, "ess", None)
 
+    @with_progress("Estimator")
     def estimator(self, name: str) -> FittedModel:
         """Return a row of :func:`compare` as a model, which predicts and ships as the median does.
 
@@ -71,6 +72,7 @@ class FittedModel(Model):
         median = self._median
         return median if name == "predicate_median" else _estimator(median, name)
 
+    @with_progress("One draw")
     def to_posterior(self) -> Any:
         """Return the model as a trace of one draw.
 
@@ -226,4 +228,5 @@ def _estimator(median: PredicateMedian, name: str) -> Estimator:
         notes=(*problem.data.notes, *filter(None, [of_map]), *cautions(problem, full.depth)),
         _scoring=scoring,
         _of_median=median,
+        _progressbar=problem.progressbar,
     )

@@ -26,6 +26,7 @@ from pmdepth.model.representative import MOST_SAVED_DRAWS
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.scoring import Scoring
+from pmdepth.progress import with_progress
 
 _TITLES = {"map": "MAP", "mean": "Posterior mean"}
 
@@ -45,6 +46,7 @@ class Model(Displayed):
     notes: tuple[str, ...]
     _scoring: Scoring
     _metadata: Mapping[str, Any] = field(default_factory=dict)
+    _progressbar: bool = True
 
     @property
     def vector(self) -> Array:
@@ -86,6 +88,7 @@ class Model(Displayed):
         """A copy of what `save` was given as ``metadata``."""
         return deepcopy(dict(self._metadata))
 
+    @with_progress("Predicting")
     def predict(
         self,
         X: Any = None,
@@ -116,6 +119,7 @@ class Model(Displayed):
         """
         return self._scoring.score(X, RowOptions(offset, new_groups, errors), Scorer.predict)
 
+    @with_progress("Predicting")
     def predict_proba(
         self,
         X: Any = None,
@@ -133,6 +137,7 @@ class Model(Displayed):
             raise ValueError(f"A {self.family} model has no classes. Use predictive for its mean.")
         return self._scoring.probabilities(X, RowOptions(offset, new_groups, errors))
 
+    @with_progress("Predicting")
     def linear_predictor(
         self,
         X: Any = None,
@@ -150,6 +155,7 @@ class Model(Displayed):
             X, RowOptions(offset, new_groups, errors), Scorer.linear_predictor
         )
 
+    @with_progress("Predicting")
     def predictive(
         self,
         X: Any = None,
@@ -216,6 +222,7 @@ class Model(Displayed):
         options = RowOptions(offset, new_groups, errors)
         return answer(self._scoring, X, options, Question(ci_prob, kind, total, weights, above))
 
+    @with_progress("Deciding")
     def decide(
         self,
         X: Any = None,
@@ -254,6 +261,7 @@ class Model(Displayed):
         """Return the same model on design columns. Only a `LinearModel` can."""
         raise no_design("on_design")
 
+    @with_progress("Saving")
     def save(
         self,
         path: saved.File,
@@ -284,6 +292,7 @@ class Model(Displayed):
         metadata = self._metadata if metadata is None else metadata
         saved.write_fields(path, fields, metadata, "Save fewer draws with draws=.")
 
+    @with_progress("Exporting")
     def to_sklearn(self, *, new_groups: NewGroups = "error") -> Any:
         """Return a fitted scikit-learn estimator, with the same rows and the same numbers.
 
@@ -302,6 +311,7 @@ class Model(Displayed):
 
         return to_sklearn(self._scoring, self.save, new_groups)
 
+    @with_progress("Exporting")
     def to_sql(
         self,
         table: str | Sequence[str],
@@ -350,6 +360,7 @@ class Model(Displayed):
         chosen = ExportedOutputs(self.name, self._scoring, outputs, costs)
         return to_sql(chosen, table, dialect, new_groups, parts, reasons, target)
 
+    @with_progress("Exporting")
     def to_onnx(
         self,
         path: str | os.PathLike[str],

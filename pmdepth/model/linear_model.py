@@ -16,6 +16,7 @@ from pmdepth.model.outcomes import read_costs
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scoring import Scoring
+from pmdepth.progress import with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,6 +43,7 @@ class LinearModel(Model):
         How the input was read, and any warnings about the result.
     """
 
+    @with_progress("Explaining")
     def explain(
         self,
         X: Any = None,
@@ -96,6 +98,7 @@ class LinearModel(Model):
             targets = np.nan_to_num(decided, nan=-1).astype(int)
         return table_of_reasons(explanation, rows, count, targets)
 
+    @with_progress("Design")
     def design(
         self,
         X: Any = None,

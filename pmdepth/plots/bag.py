@@ -15,6 +15,7 @@ from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_ar
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.labels import entries_of
 from pmdepth.plots.style import DARK_GREY, GREY, Style
+from pmdepth.progress import with_progress
 from pmdepth.tukey.interface import Sample, as_sample
 from pmdepth.tukey.median import median_vector
 from pmdepth.tukey.regions import bagplot
@@ -33,6 +34,7 @@ _LIGHT, _DARK = 232, 196
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_bag(
     draws: Any,
     *,

@@ -19,6 +19,7 @@ from pmdepth.plots.curve import DOT, draw_curves
 from pmdepth.plots.curve import VISUALS as CURVE_VISUALS
 from pmdepth.plots.slices import Slice, class_name
 from pmdepth.plots.style import DARK_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ["vote", "boundary", "region", *CURVE_VISUALS]
 
@@ -40,6 +41,7 @@ _CLASSES = [
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_boundary(
     fit: Any,
     X: Any = None,

@@ -15,6 +15,7 @@ from pmdepth.messages import listed
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import CEILING_STYLE, DARK_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("depth", "error_bar", "heldout", "ceiling", "title", "xlabel", "legend")
 
@@ -23,6 +24,7 @@ BAR_ERRORS = 2
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_compare(
     fit: Any,
     X: Any = None,

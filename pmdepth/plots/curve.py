@@ -16,6 +16,7 @@ from pmdepth.plots.arguments import Appearance, PlotCollection, Visuals, documen
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.slices import Slice, class_name
 from pmdepth.plots.style import DARK_GREY, GREY, PALE_GREY, Style
+from pmdepth.progress import with_progress
 from pmdepth.readers.model_data import ModelData
 
 VISUALS = "band posterior_median curve marker rows title xlabel ylabel legend".split()
@@ -30,6 +31,7 @@ _MEDIAN = Style("#a6a6a6", width=4.0)
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_curve(
     fit: Any,
     feature: str | int | None = None,

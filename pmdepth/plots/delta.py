@@ -13,6 +13,7 @@ from pmdepth.diagnostics.depth import RowDepths
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import DARK_GREY, PALE_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("depth", "marker", "ceiling", "delta", "xlabel", "ylabel", "legend")
 
@@ -21,6 +22,7 @@ MAX_STEPS = 1_000
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_delta(
     fit: Any,
     X: Any = None,

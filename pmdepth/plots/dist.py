@@ -17,6 +17,7 @@ from pmdepth.plots.labels import labelled
 from pmdepth.plots.marginals import Marginals, marginals, marginals_on
 from pmdepth.plots.places import GivenFigure
 from pmdepth.plots.style import DARK_GREY, GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("dist", "credible_interval", "estimate", "title", "legend")
 
@@ -24,6 +25,7 @@ MAX_PANELS = 100
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_dist(
     fit: Any,
     X: Any = None,

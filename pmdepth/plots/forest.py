@@ -15,6 +15,7 @@ from pmdepth.plots.labels import labelled
 from pmdepth.plots.marginals import Marginals, marginals, marginals_on
 from pmdepth.plots.places import GivenFigure, Place
 from pmdepth.plots.style import GREY, PALE_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("trunk", "twig", "estimate", "xlabel", "legend")
 
@@ -26,6 +27,7 @@ MAX_AXES = 4
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_forest(
     fit: Any,
     X: Any = None,

@@ -12,6 +12,7 @@ from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_ar
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.labels import term_labels
 from pmdepth.plots.style import PALE_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("depth", "differs", "distance", "marker", "term", "guide", "title", "xlabel", "legend")
 
@@ -23,6 +24,7 @@ PANEL_HEIGHT, TERM_HEIGHT = 150, 20
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_terms(
     fit: Any,
     X: Any = None,

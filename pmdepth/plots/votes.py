@@ -10,6 +10,7 @@ from pmdepth.diagnostics.depth import RowDepths
 from pmdepth.plots.arguments import PlotCollection, Visuals, documented, read_arguments
 from pmdepth.plots.canvas import Canvas, LegendEntry
 from pmdepth.plots.style import GREY, PALE_GREY, Style
+from pmdepth.progress import with_progress
 
 VISUALS = ("vote", "tie", "differs", "lane", "title", "xlabel", "ylabel", "legend")
 
@@ -20,6 +21,7 @@ MAX_NAMED = 20
 
 
 @documented(VISUALS)
+@with_progress("Plotting")
 def plot_votes(
     fit: Any,
     X: Any = None,

@@ -21,7 +21,7 @@ from pmdepth.model.checks import (
     require_size,
 )
 from pmdepth.model.coefficients import SAMPLE_DIMS, Coefficients
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.readers.points import as_vectors
 from pmdepth.readers.traces import flatten, is_trace, read_trace, select, size_of
 from pmdepth.readers.weights import beside_draws, read_weights
@@ -226,6 +226,7 @@ class TukeyMedian(Displayed):
         return [f"Tukey median, approximate ({self.method}): depth {bound}{self.depth:.4f}"]
 
 
+@with_progress("Tukey depth")
 def tukey_depth(
     points: Any,
     draws: Any,
@@ -296,6 +297,7 @@ def tukey_depth(
     return TukeyDepth(depth, normals.reshape(values.shape), used) if details else depth
 
 
+@with_progress("Tukey median")
 def tukey_median(
     draws: Any,
     *,

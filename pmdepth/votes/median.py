@@ -12,7 +12,7 @@ from pmdepth.core.draws import SHARE_TIE
 from pmdepth.model.outcomes import read_outcomes
 from pmdepth.model.saved import DepthFacts
 from pmdepth.model.table import Frame, is_lazy
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.votes.finite import FiniteSearch
 from pmdepth.votes.linear import KernelSearch, LinearSearch, require_linear_size
 from pmdepth.votes.oracles import ClassifierSearch, OracleSearch
@@ -21,6 +21,7 @@ from pmdepth.votes.reading import read_votes
 from pmdepth.votes.result import VoteMedian, hypothesis_of
 
 
+@with_progress("Predicate median")
 def median_from_votes(
     votes: Any,
     X: Any,
@@ -80,7 +81,7 @@ def median_from_votes(
         The importance weights of the draws, as in :func:`median`. They need each draw's
         predictions; shares are taken as already weighted.
     progressbar : bool, default True
-        Show a progress bar once the search has run for 1.5 seconds.
+        Show a progress bar once this call, or a later one on its result, has run for 1.5 seconds.
 
     Returns
     -------
@@ -142,11 +143,12 @@ def median_from_votes(
         excess_risk=float(excess[0]),
         approximation_error=float(min(excess)),
         erm=candidates["erm"].model if "erm" in candidates else None,
-        hypothesis=hypothesis_of(search, found.candidate, "predicate_median", facts),
+        hypothesis=hypothesis_of(search, found.candidate, "predicate_median", facts, progressbar),
         _problem=problem,
         _search=search,
         _candidates=candidates,
         _outcomes=outcomes,
+        _progressbar=progressbar,
     )
 
 

@@ -18,6 +18,7 @@ from pmdepth.model.from_votes import FromVotes
 from pmdepth.model.linear_model import LinearModel
 from pmdepth.model.saved import DepthFacts, File
 from pmdepth.model.scoring import Scoring
+from pmdepth.progress import with_progress
 from pmdepth.votes.kernels import write_kernel_rule
 from pmdepth.votes.linear import KernelSearch, LinearSearch
 from pmdepth.votes.problem import Candidate, HypothesisSearch, VoteProblem
@@ -72,6 +73,7 @@ class VoteMedian(FromVotes, Displayed):
     _outcomes: Array | None
     name: str = "predicate_median"
     _of_median: "VoteMedian | None" = None
+    _progressbar: bool = True
 
     @property
     def classes(self) -> Array:
@@ -127,10 +129,11 @@ class VoteMedian(FromVotes, Displayed):
             notes=notes,
             set_aside=tuple(votes.index[order[:count]]),
             excess_risk=float(np.mean(votes.ceiling - depths)),
-            hypothesis=hypothesis_of(self._search, rule, name, facts),
+            hypothesis=hypothesis_of(self._search, rule, name, facts, self._progressbar),
             _of_median=median,
         )
 
+    @with_progress("Predicting")
     def predict(self, X: Any = None) -> Array:
         """Predict each row's label.
 
@@ -186,7 +189,9 @@ class VoteMedian(FromVotes, Displayed):
         return self.hypothesis
 
 
-def hypothesis_of(search: HypothesisSearch, rule: Candidate, name: str, facts: DepthFacts) -> Any:
+def hypothesis_of(
+    search: HypothesisSearch, rule: Candidate, name: str, facts: DepthFacts, progressbar: bool
+) -> Any:
     """Return a rule as the user gets it: a linear one as a model, and any other as it is."""
     if not isinstance(search, LinearSearch):
         return rule.model
@@ -194,7 +199,7 @@ def hypothesis_of(search: HypothesisSearch, rule: Candidate, name: str, facts: D
     caution = f"This rule was fitted to {target}: predict_proba estimates their shares."
     facts = facts._replace(notes=(*facts.notes, caution))
     scoring = Scoring(scorer=rule.model, decides=True)
-    return LinearModel(name=name, **facts._asdict(), _scoring=scoring)
+    return LinearModel(name=name, **facts._asdict(), _scoring=scoring, _progressbar=progressbar)
 
 
 class VoteRecord(NamedTuple):
