@@ -1,5 +1,6 @@
 """Scoring rows in Python, DuckDB and ONNX Runtime, as ratios measured in one run."""
 
+import io
 import logging
 import tempfile
 import warnings
@@ -170,6 +171,32 @@ def sizes():
                 report(f"{what}, {path.name}", path.stat().st_size / 1e3, "kB")
 
 
+def counts():
+    """Ship count models of 800 groups with three rows each, so that every effect is wide."""
+    rng = np.random.default_rng(0)
+    intercepts, slopes = rng.normal(0, [[1.5], [0.3]], (2, 800))
+    train, new = (
+        pd.DataFrame({"shop": np.arange(n) % 800, "x": rng.normal(size=n)}) for n in (2_400, 8_000)
+    )
+    mean = np.exp(intercepts[train.shop] + (0.3 + slopes[train.shop]) * train.x - 1)
+    train["y"] = rng.poisson(mean * rng.gamma(4, 0.25, len(train)))
+    for family, effects in {"poisson": "1", "negativebinomial": "x"}.items():
+        model = bmb.Model(f"y ~ x + ({effects}|shop)", train, family=family)
+        trace = model.fit(chains=4, cores=1, random_seed=0, progressbar=False)
+        fit, what = pmd.median(trace, model=model, progressbar=False), f"{family}, ({effects}|shop)"
+        fit.save(file := io.StringIO())
+        query = fit.to_sql("new")
+        draws = len(scoring_of(fit).draws.averaged.weights)
+        report(f"{what}, draws averaged", draws / 4_000, "x all", most=1 / 64)
+        report("  JSON", len(file.getvalue()) / 1e3, "kB")
+        report("  SQL", len(query) / 1e3, "kB")
+        found = duckdb.sql(query).df().expected.to_numpy()
+        exact = model.predict(trace, data=new, inplace=False).posterior["mu"]
+        exact = exact.mean(["chain", "draw"]).to_numpy()
+        report("  worst error in a mean", abs(found / exact - 1).max(), "x Bambi's", most=0.2)
+        report("  error in the total", abs(found.sum() / exact.sum() - 1), "x Bambi's", most=0.02)
+
+
 def memory():
     """Compare the memory of scoring a million rows with 50 groups and with 10,000."""
     peaks = {}
@@ -190,4 +217,5 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The draws span only")
     speed()
     sizes()
+    counts()
     memory()

@@ -245,8 +245,9 @@ class Query:
             if self._n_numbers > MOST_SQL_NUMBERS:
                 raise ValueError(
                     f"The draws would take more than {MOST_SQL_NUMBERS:,} numbers, which is the "
-                    'limit for a query. Pass outputs=["linear_predictor", "prediction"], which '
-                    "need no draws; or fit a smaller model with max_terms=; or use to_onnx."
+                    "limit for a query. Use to_onnx, or score the rows in Python, which give the "
+                    'same answers. Or pass outputs=["linear_predictor", "prediction"], which need '
+                    "no draws; but a prediction is not a posterior mean, so do not add them up."
                 )
             own = known[key] = self._new_name(name)
             if self.dialect.name == "duckdb":

@@ -68,17 +68,22 @@ def at_even_odds(whole: Predictive, rows: Design) -> list[Design]:
     return [replace(rows, offset=rows.offset - eta)]
 
 
-def along_each_column(whole: Predictive, rows: Design, design: Design) -> Design | None:
+def along_each_column(
+    whole: Predictive, rows: Design, design: Design, of_groups: bool = True
+) -> Design | None:
     """Return `ROWS_MOVED` of the rows, moved up and then down along one design column at a time.
 
     The fit's rows, ``design``, may say nothing of a coefficient: its column may be 0 on all of
     them, or equal to another. The columns whose moves add the most uncertainty come first. The
     result is None if no move adds any. A formula has no columns, so its inputs are moved instead.
+    The columns of group effects are left out unless ``of_groups``.
     """
     if not isinstance(slopes := whole.predictors, DrawSlopes):
         return _across_the_inputs(whole, rows)
     sds = slopes.sds()[: rows.matrix.shape[1]]
     steps, constant = _steps(whole.model, design, sds)
+    if not of_groups and whole.model.terms is not None:
+        steps[whole.model.terms.averages.indices] = 0
     spreads = map(whole.spread, whole.predictors(rows))
     varying = _largest(steps * sds * ~constant, MOST_SEARCHED_COLUMNS)
     cells, spread = dense(rows.matrix[:, varying]), max(x.max() for x in spreads)

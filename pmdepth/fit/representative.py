@@ -11,6 +11,7 @@ import numpy as np
 from pmdepth.core.arrays import Array, resampled
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.draws import with_weight
+from pmdepth.fit.calibration import MOST_CALIBRATED, calibrated, in_every_group
 from pmdepth.fit.moved_rows import (
     MOST_MOVED_COLUMNS,
     ROWS_MOVED,
@@ -58,6 +59,13 @@ TAILS, TAIL_WEIGHT = (0.025, 0.055, 0.1, 0.25, 0.75, 0.9, 0.945, 0.975), 4
 
 #: How often `balanced_order` visits each pair of draws. Later swaps can make earlier ones poor.
 SWEEPS = 3
+
+#: If averages would take more numbers than this, as draws x coefficients, group effects are
+#: calibrated so that fewer draws will do. A query of so many is 2 MB long.
+MANY_NUMBERS = 100_000
+
+#: Calibrated draws are also checked on so many rows that were put into groups at random.
+HELD_OUT_ROWS = 1_024
 
 #: Draws are stored in single precision if that moves no predictor by so many standard deviations.
 ROUNDING_ERROR = 1e-4
@@ -188,6 +196,7 @@ def _shortest_accurate(
     checks = [_AccuracyCheck(whole, x) for x in (rows, *at_even_odds(whole, rows))]
     checks += [_AccuracyCheck(whole, x, simulated=new is not None) for x in unseen]
     order, prefix = _first_to_pass(whole, features, checks, most)
+    of_rows = checks.copy()
     if prefix is not whole and (moved := along_each_column(whole, rows, design)) is not None:
         checks.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
         if not checks[-1].passes(prefix):
@@ -195,6 +204,12 @@ def _shortest_accurate(
             first = moved.take(slice(MOST_MOVED_COLUMNS * ROWS_MOVED))
             features = np.hstack([features, _features(whole, first)])
             order, prefix = _first_to_pass(whole, features, checks, most)
+    if whole.model.is_linear and unseen and prefix.draws.vectors.size > MANY_NUMBERS:
+        if (moved := along_each_column(whole, rows, design, of_groups=False)) is not None:
+            of_rows.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
+        fewer = order[: len(prefix.draws.weights) // 2]
+        if found := _first_calibrated(whole, fewer, unseen[0], of_rows):
+            prefix, checks = found, of_rows
     if prefix is whole:
         return whole.draws
     length, error = len(prefix.draws.weights), checks[0].error(prefix)
@@ -208,7 +223,33 @@ def _shortest_accurate(
         )
     kept = whole.draws.take(order[: most or max(length, FEWEST_KEPT)])
     widest = min(widest_interval(kept.weights, OUTSIDE_OF_SUBSET), widest_interval(weights))
+    kept = replace(kept, calibrated=prefix.draws.calibrated)
     return replace(kept, n_averaged=length, error=error, widest_interval=widest)
+
+
+def _first_calibrated(
+    whole: Predictive, order: Array, unseen: Design, checks: Sequence[_AccuracyCheck]
+) -> Predictive | None:
+    """Return the shortest prefix of ``order`` that passes once it is `calibrated`, if any does.
+
+    It is checked on other rows than those that it was calibrated on.
+    """
+    rows, others = (in_every_group(whole, unseen, seed) for seed in (0, 1))
+    for even in at_even_odds(whole, rows):
+        twice = rows.take(np.tile(np.arange(len(rows)), 2))
+        rows = replace(twice, offset=np.vstack([rows.offset, even.offset]))
+    longest = min(len(order), FEWEST_KEPT, MOST_CALIBRATED // rows.offset.size)
+    if not (lengths := prefix_lengths(longest + 1)):
+        return None
+    target = _AccuracyCheck(whole, rows)
+    held_out = _AccuracyCheck(whole, others.take(slice(HELD_OUT_ROWS)))
+    for length in lengths:
+        first = whole.draws.take(order[:length])
+        moved = calibrated(Predictive(whole.model, first), rows, target.means, target.allowed)
+        prefix = Predictive(whole.model, replace(first, calibrated=moved))
+        if _all_pass([*checks, held_out], prefix):
+            return prefix
+    return None
 
 
 def _first_to_pass(
@@ -259,7 +300,7 @@ class _AccuracyCheck:
             if not family.classifies:
                 sds.append(np.sqrt(weights @ (each - means[-1][:, None]) ** 2))
         self.rows, self.means = rows, np.concatenate(means)
-        self.units = np.concatenate(sds) + 1e-9 * abs(self.means) + 1e-300 if sds else 1.0
+        self.units = np.concatenate(sds) + 1e-9 * abs(self.means) + 1e-300 if sds else np.ones(1)
         self.allowed = self.units * (PROBABILITY_ERROR if family.classifies else SD_ERROR)
         self.floor = NEGLIGIBLE * family.classifies
         if positive or family.definition.positive or not family.definition.on_response_scale:

@@ -106,6 +106,9 @@ class RepresentativeDraws:
     #: An unseen group's effects, drawn from the model's hierarchy. Those of the other `parameters`
     #: follow the main predictor's. If there are none, each draw borrows a known group's.
     new_groups: NewEffects | None = None
+    #: With many wide group effects, a copy of the first `n_averaged` draws in which those effects
+    #: were moved to give the posterior's mean responses. It takes their place in `averaged`.
+    calibrated: RepresentativeDraws | None = None
 
     @property
     def known(self) -> list[str]:
@@ -150,6 +153,7 @@ class RepresentativeDraws:
             mean=self.mean[kept],
             parameters=dict(compress(self.parameters.items(), wanted[1:])),
             new_groups=new,
+            calibrated=self.calibrated and self.calibrated._of_predictors(wanted),
         )
 
     @property
@@ -163,7 +167,10 @@ class RepresentativeDraws:
             return self
         first, count = slice(self.n_averaged), len(self.weights[: self.n_averaged])
         weights = self.weights if count == len(self.weights) else None
-        return replace(self.take(first, weights), recentred=True)
+        own = self.take(first, weights)
+        if moved := self.calibrated:
+            own = replace(own, vectors=moved.vectors, new_groups=moved.new_groups)
+        return replace(own, recentred=True)
 
     def take(self, which: Array | slice, weights: Array | None = None) -> RepresentativeDraws:
         """Select draws by position. Unless ``weights`` are given, they weigh the same."""
@@ -174,13 +181,15 @@ class RepresentativeDraws:
             weights=np.full(len(vectors), 1 / len(vectors)) if weights is None else weights,
             auxiliary={name: values[which] for name, values in self.auxiliary.items()},
             new_groups=self.new_groups and self.new_groups.take(which),
+            calibrated=None,
         )
 
     def in_single_precision(self) -> RepresentativeDraws:
         """Round each draw's deviation from the mean, which halves its size in a file."""
         with np.errstate(over="ignore"):
             deviations = (self.vectors - self.mean).astype(np.float32)
-        return replace(self, vectors=self.mean + deviations)
+        calibrated = self.calibrated and self.calibrated.in_single_precision()
+        return replace(self, vectors=self.mean + deviations, calibrated=calibrated)
 
 
 class Predictive:

@@ -10,6 +10,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -256,10 +257,7 @@ def _decode_design(
 
 def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
     assert draws.profile is not None
-    values = draws.vectors.astype("<f8", copy=False)
-    if draws.adjusted and np.array_equal(draws.in_single_precision().vectors, values):
-        values = (values - draws.mean).astype("<f4")
-    return {
+    fields = {
         # The error is that of one row, so its digits are not all written.
         "draws_error": float(f"{draws.error:.2g}"),
         "widest_interval": draws.widest_interval,
@@ -268,17 +266,32 @@ def _encode_draws(draws: RepresentativeDraws) -> dict[str, Any]:
         "bounds": draws.bounds,
         "profile": _encode_profile(draws.profile),
         "draws": {
-            "count": len(values),
+            "count": len(draws.vectors),
             "averaged": draws.n_averaged,
             "weights": draws.weights.tolist() if np.ptp(draws.weights) else None,
             "mean": draws.mean.tolist(),
             "adjusted": draws.adjusted,
             "use_all_terms": draws.use_all_terms,
-            "type": values.dtype.name,
-            "values": base64.b64encode(values.tobytes()).decode(),
+            **_encode_vectors(draws),
         },
         **({"new_groups": _encode_new_effects(draws.new_groups)} if draws.new_groups else {}),
     }
+    if (moved := draws.calibrated) and (new := moved.new_groups):
+        fields["calibrated"] = _encode_vectors(moved) | {"new_groups": _encode_new_effects(new)}
+    return fields
+
+
+def _encode_vectors(draws: RepresentativeDraws) -> dict[str, Any]:
+    values = draws.vectors.astype("<f8", copy=False)
+    if draws.adjusted and np.array_equal(draws.in_single_precision().vectors, values):
+        values = (values - draws.mean).astype("<f4")
+    return {"type": values.dtype.name, "values": base64.b64encode(values.tobytes()).decode()}
+
+
+def _decode_vectors(content: dict[str, Any], count: int, mean: Array) -> Array:
+    kind = {"float32": "<f4", "float64": "<f8"}[content["type"]]
+    values = np.frombuffer(base64.b64decode(content["values"]), kind).reshape(count, -1)
+    return mean + values if content["type"] == "float32" else values
 
 
 def _encode_new_effects(new: NewEffects) -> dict[str, Any]:
@@ -299,11 +312,9 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
     if (draws := content["draws"]) is None:
         return None
     count = int(draws["count"])
-    kind = {"float32": "<f4", "float64": "<f8"}[draws["type"]]
-    values = np.frombuffer(base64.b64decode(draws["values"]), kind).reshape(count, -1)
     mean, new = np.array(draws["mean"], float), content.get("new_groups")
-    return RepresentativeDraws(
-        mean + values if draws["type"] == "float32" else values,
+    kept = RepresentativeDraws(
+        _decode_vectors(draws, count, mean),
         np.array(draws["weights"] or [1 / count] * count, float),
         mean,
         {name: np.array(x, float).reshape(count) for name, x in content["auxiliary"].items()},
@@ -318,6 +329,13 @@ def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:
         has_mean=bool(content["has_mean"]),
         new_groups=new and _decode_new_effects(new, count),
     )
+    if (moved := content.get("calibrated")) is None:
+        return kept
+    count = int(draws["averaged"])
+    vectors = _decode_vectors(moved, count, mean)
+    new = _decode_new_effects(moved["new_groups"], count)
+    first = replace(kept.take(slice(count)), vectors=vectors, new_groups=new)
+    return replace(kept, calibrated=first)
 
 
 def _encode_profile(profile: RowProfile) -> dict[str, Any]:

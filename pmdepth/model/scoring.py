@@ -135,7 +135,7 @@ class Scoring:
     def with_all_draws(self, own: Predictive) -> Predictive:
         """Return the same predictions from `all_draws`, all of which enter its averages too."""
         draws = self.all_draws.with_parameters(own.draws.parameters)
-        return Predictive(own.model, replace(draws, n_averaged=None), own.decides)
+        return Predictive(own.model, replace(draws, n_averaged=None, calibrated=None), own.decides)
 
     def interval(self, own: Predictive, ci_prob: float | None, observed: bool) -> Interval:
         """Find enough draws for an interval, or refuse. The default one is left blank instead."""

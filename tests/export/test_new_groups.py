@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import pmdepth as pmd
 from tests.export.engines import check
+from tests.fit import test_many_groups
 from tests.readers.pymc import hierarchies
 
 
@@ -30,3 +31,13 @@ def test_unseen_groups(engine, case):
     assert_allclose(result["probability"][:2].astype(float), expected, atol=0.025)
     assert result["probability"].isna().tolist() == [False] * 4 + [True]
     assert check(engine, fit, rows)["probability"].isna().tolist() == [1, 1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("kind", ["slope", pytest.param("zeros", marks=pytest.mark.slow)])
+def test_calibrated_draws_of_many_groups(engine, kind, rng):
+    fit, exact = test_many_groups.case(kind)
+    rows = test_many_groups.rows_of(rng, 40).assign(g=[*range(0, 304, 8), 998, 999])
+    result = check(
+        engine, fit, rows[["g", "x", "t"][: 2 + (kind == "slope")]], new_groups="population"
+    )
+    assert_allclose(result["expected"][:38].astype(float), exact(rows[:38])[:, 0], rtol=0.1)
