@@ -92,7 +92,8 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
     moments = posterior.spread(predicates)
     sure, positive = _share_with_mean(posterior, moments) > level, moments.mean > 0
     unsure = np.flatnonzero(~sure)
-    for part, deviations, error in posterior.project_roughly(predicates.take(unsure)):
+    rough = posterior.project_roughly(predicates.take(unsure), moments.mean[unsure])
+    for part, deviations, error in rough:
         which = unsure[part]
         clear = np.abs(moments.mean[which]) - 2 * moments.rounding[which] - 2 * error
         cut = np.where(positive[which], -clear, clear).astype(np.float32)

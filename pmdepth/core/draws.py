@@ -128,13 +128,14 @@ class WeightedDraws:
         return ((part, values[part]) for part in row_chunks(*values.shape))
 
     def project_roughly(
-        self, predicates: Predicates
+        self, predicates: Predicates, means: Array
     ) -> Iterator[tuple[slice | Array, Array, Array]]:
         """Yield the values less their mean in single precision, with each one's greatest error.
 
-        Counts on these are quicker. They give bounds on a depth, and never the depth itself.
+        ``means`` are those of `spread`. Counts on these values are quicker. They give bounds on a
+        depth, and never the depth itself.
         """
-        single, centres = np.finfo(np.float32), self.spread(predicates).mean - predicates.offset
+        single, centres = np.finfo(np.float32), means - predicates.offset
         for part, values in self.project(predicates):
             deviations = np.empty(values.shape, np.float32)
             with np.errstate(over="ignore"):

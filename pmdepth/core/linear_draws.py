@@ -142,7 +142,7 @@ class LinearDraws(WeightedDraws):
         return products(linear(predicates).matrix, self.draws.T)
 
     def project_roughly(
-        self, predicates: Predicates
+        self, predicates: Predicates, means: Array
     ) -> Iterator[tuple[slice | Array, Array, Array]]:
         """Yield ``matrix @ (draws - origin)`` in single precision, with each row's greatest error.
 

@@ -137,7 +137,7 @@ def screen(posterior: WeightedDraws, predicates: Predicates, level: float, near:
     """
     moments, level = posterior.spread(predicates), level + posterior.outlying_share
     ends, outwards = np.empty((2, len(predicates))), np.array([[-1], [1]])
-    for part, deviations, error in posterior.project_roughly(predicates):
+    for part, deviations, error in posterior.project_roughly(predicates, moments.mean):
         own = near[part] - moments.mean[part]
         below = posterior.share(deviations < own.astype(np.float32)[:, None])
         room = np.array([below - level, 1 - below - level]) * (2 * np.pi) ** 0.5 * moments.sd[part]
@@ -190,7 +190,7 @@ def lower_bounds(posterior: WeightedDraws, predicates: Predicates, values: Array
     The count is in single precision, and within a few draws of exact. Moments give no useful bound.
     """
     moments, bounds = posterior.spread(predicates), np.empty_like(values)
-    for part, deviations, error in posterior.project_roughly(predicates):
+    for part, deviations, error in posterior.project_roughly(predicates, moments.mean):
         room = 2 * error + moments.rounding[part]
         for at, value in enumerate(values[:, part] - moments.mean[part]):
             low, high = np.array([value - room, value + room], np.float32)[..., None]

@@ -52,7 +52,9 @@ class NonlinearProblem(Problem):
     def deepest_draw(self) -> Array:
         """The draw of greatest depth."""
         posterior, blocks = self.posterior, self.blocks()
-        if count := count_set_aside(self.delta, len(self.data.design)):
+        count = count_set_aside(self.delta, len(self.data.design))
+        # One pass counts the decisions of every draw. For values a search is quicker.
+        if count or self.predicates == "decision":
             return posterior.draws[depths_of_draws(posterior, blocks, self.kind, count).argmax()]
         search = Search(posterior, blocks, self.kind, self.subset)
         return search.deepest(among(posterior.draws)).point

@@ -126,3 +126,16 @@ def test_the_result_depends_on_neither_units_nor_order(rng):
     again = pmd.median(other, 1e6 * X[::-1], predictor=saturating, family="gaussian")
     assert again.depth == fit.depth
     np.testing.assert_allclose(1e6 * again.predict()[::-1], fit.predict(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_deepest_draw_on_decisions_is_the_first_of_the_deepest(seed):
+    draws = curved_draws(np.random.default_rng(seed))
+    each = on_grid(draws)
+    cut = float(np.median(each))
+    options = {"family": "gaussian", "predicates": "decision", "threshold": cut}
+    best = pmd.median(draws, X, predictor=saturating, **options).estimator("deepest_draw")
+    votes = (each > cut).mean(axis=0)
+    depths = np.where(each > cut, votes, 1 - votes).min(axis=1).round(12)
+    assert best.depth == pytest.approx(depths.max())
+    np.testing.assert_allclose(best.predict(), each[depths.argmax()])

@@ -198,7 +198,12 @@ def batch_evaluator(outputs: list[Node], names: Collection[str]) -> Evaluate:
         for x in graph_inputs(outputs)
         if x.name in names
     }
-    return evaluator(vectorize_graph(outputs, batched))
+    return evaluator(vectorize_graph(rewritten(outputs, _without_views), batched))
+
+
+def _without_views(node: Node, x: Node, *_: Node) -> Node | None:
+    """Drop the step that names a Deterministic, which PyTensor would repeat for each draw."""
+    return x if isinstance(node.owner.op, ViewOp) else None
 
 
 def _by_arrays(node: Node, x: Node, *others: Node) -> Node | None:

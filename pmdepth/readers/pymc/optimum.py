@@ -230,8 +230,9 @@ def find_optimum(
     the medians may lie between modes.
     """
     try:
-        # With no compiler, constants are folded by NumPy and not each built as C.
-        with pytensor.config.change_flags(cxx=""):
+        # With no compiler, constants are folded by NumPy and not each built as C. Nor need
+        # each node of these graphs record the lines that made it.
+        with pytensor.config.change_flags(cxx="", traceback__limit=0):
             point, held = maximise(density, weights, n_rows)
     except (NoDensityError, NotImplementedError) as reason:
         return Optimum(None, f"The model gives no MAP: {reason}.")
