@@ -12,7 +12,7 @@ import numpy as np
 from pandas.api.types import is_numeric_dtype
 
 from pmdepth.core.arrays import Array, Matrix, chunks, dense
-from pmdepth.core.predicates import Predicates
+from pmdepth.core.predicates import LinearPredicates, linear
 from pmdepth.fit.problem import Problem
 from pmdepth.model.designs import Design
 from pmdepth.model.expressions import Constant
@@ -25,6 +25,9 @@ from pmdepth.readers.model_data import ModelData
 #: The margin on each side of the rows, as a share of their range. Only design columns get one,
 #: since a term such as a logarithm may have no value beyond the rows.
 PADDING = 0.05
+
+#: The values that are computed at once: few enough to stay in the cache while they are counted.
+CACHED_CELLS = 2**17
 
 
 class ColumnSummary(NamedTuple):
@@ -112,12 +115,14 @@ class LinearInputs(Inputs):
         def along(values: Array, points: Array) -> Iterator[Array]:
             columns, outputs = held | dict(zip(names, values.T, strict=True)), len(of_others)
             rows = _outputs(self.problem, replace(terms, terms=moving), columns, len(values))
-            points = np.asfortranarray(points)
-            rest = of_others.at_each(points)
-            for part in chunks(len(values), outputs * len(points)):
-                some = rows.take(slice(part.start * outputs, part.stop * outputs))
-                eta = some.at_each(points).reshape(-1, *rest.shape)
-                yield np.add(eta, rest, out=eta)
+            # One product adds the terms that move, their offset, and each output's other terms.
+            used = np.flatnonzero(abs(rows.matrix).sum(axis=0))
+            of_output = np.tile(np.eye(outputs), (len(values), 1))
+            left = np.column_stack([dense(rows.matrix[:, used]), rows.offset, of_output])
+            right = np.vstack([points.T[used], np.ones(len(points)), of_others.at_each(points)])
+            for part in chunks(len(values), outputs * len(points), CACHED_CELLS):
+                eta = left[part.start * outputs : part.stop * outputs] @ right
+                yield eta.reshape(-1, outputs, len(points))
 
         return HeldInputs(along, caption, {x: held[x] for x in self.categorical if x in held})
 
@@ -174,9 +179,11 @@ def _count_levels(terms: Terms, names: list[str], design: Design) -> dict[str, C
     return {name: Counter(columns[name]) for name in names if name in columns}
 
 
-def _outputs(problem: Problem, terms: Terms, columns: dict[str, Any], size: int) -> Predicates:
+def _outputs(
+    problem: Problem, terms: Terms, columns: dict[str, Any], size: int
+) -> LinearPredicates:
     """Return what ``terms`` add to the linear predictors, with NaN where they are undefined."""
     table = {name: np.broadcast_to(values, size) for name, values in columns.items()}
     model = problem.data.linear.translated(terms)
     design = model.read_sample(table, RowOptions(new_groups="population", errors="coerce"))
-    return problem.outputs(design.whole or design)
+    return linear(problem.outputs(design.whole or design))

@@ -192,7 +192,7 @@ class Slice:
             family.cut(self.problem.threshold),
         )
         for eta in self.held.along(cells.reshape(-1, 2), points):
-            yield contrasts @ eta if family.unordered else np.subtract(eta, cut, out=eta)
+            yield contrasts @ eta if family.unordered else eta - cut if cut else eta
 
 
 def class_name(label: Any) -> str:

@@ -87,11 +87,12 @@ class Bands:
         batch, tie = self._batches[-1], self.whitened.tie
         values = self.directions[-len(batch.ordered) :] @ np.transpose(list(points))
         below = np.broadcast_to(batch.below, (len(values), batch.below.shape[1]))
-        sides = [
-            (shares[row.searchsorted(at + tie, "right")], 1 - shares[row.searchsorted(at - tie)])
-            for row, shares, at in zip(batch.ordered, below, values, strict=True)
-        ]
-        return np.min(sides, axis=(0, 1))
+        least = np.full(values.shape[1], np.inf)
+        for row, shares, unsorted in zip(batch.ordered, below, values, strict=True):
+            at = unsorted[order := unsorted.argsort()]  # Values in order are far quicker to find.
+            up_to, before = row.searchsorted(at + tie, "right"), row.searchsorted(at - tie)
+            least[order] = np.minimum(least[order], np.minimum(shares[up_to], 1 - shares[before]))
+        return least
 
 
 def median_vector(draws: Array, weights: Array | None = None) -> Array:

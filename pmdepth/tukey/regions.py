@@ -64,8 +64,10 @@ def _polygon(bands: Bands, level: float) -> Array:
     reach = 2 * np.abs(band).max()
     corners = reach * np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
     normals, ends = np.vstack([bands.directions, -bands.directions]), [*band.upper, *-band.lower]
-    for normal, end in zip(normals, ends, strict=True):
-        over = corners @ normal - end
+    # In a scattered order, most lines miss the polygon that the earlier ones have left.
+    for at in np.random.default_rng(0).permutation(len(ends)):
+        if not ((over := corners @ normals[at] - ends[at]) > 0).any():
+            continue
         crossed = np.flatnonzero((over > 0) != np.roll(over > 0, -1))
         after = (crossed + 1) % len(corners)
         part = (over[crossed] / (over[crossed] - over[after]))[:, None]
