@@ -1,4 +1,4 @@
-"""Keeping the slow parts of `compare` with a fit, for the next table, plot or report.
+"""Keeping the slow parts of `compare` and `summary` with a fit, for the next table or plot.
 
 A result is found again by a digest of all that it was computed from, besides the fit's own draws.
 So rows, outcomes or points that the user has changed since never get an earlier result.
@@ -18,7 +18,7 @@ from pmdepth.readers.other_models import require_rows
 
 T = TypeVar("T")
 
-#: The most results that are kept for one fit. Each is a few dozen numbers.
+#: The most results that are kept for one fit. Each is a table, or a part of one.
 MOST_RECALLED = 16
 
 _RESULTS = WeakKeyDictionary[PredicateMedian, dict[Any, Any]]()

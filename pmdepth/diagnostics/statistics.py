@@ -1,6 +1,8 @@
 """ArviZ's statistics of each coefficient, extended to draws that have weights."""
 
+import hashlib
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ from scipy.special import ndtri
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import SHARE_TIE
+from pmdepth.diagnostics.recall import recalled
+from pmdepth.fit.result import PredicateMedian, problem_of
 from pmdepth.model.coefficients import SAMPLE_DIMS
 from pmdepth.model.intervals import names_of_ends, read_ci_prob
 
@@ -88,6 +92,18 @@ def _effective_size(values: Array, shares: Array) -> float:
     independent = (terms * deviations).sum() / np.square(terms).sum()
     efficiency = array_stats.ess(terms / terms.std(), method="mean") / values.size
     return float(min(independent * efficiency, most * max(efficiency, 1) ** (most / values.size)))
+
+
+def kept_statistics(
+    fit: PredicateMedian, draws: Array, kind: str, ci_prob: float | None, ci_kind: str | None
+) -> pd.DataFrame:
+    """Return `arviz_statistics` of some draws of a fit, and keep them for the next table."""
+    from arviz_base import rcParams
+
+    digest = hashlib.sha256(np.ascontiguousarray(draws).data).digest(), draws.shape
+    key = digest, kind, ci_prob, ci_kind, rcParams["stats.ci_prob"], rcParams["stats.ci_kind"]
+    compute = partial(arviz_statistics, draws, problem_of(fit).data.weights, kind, ci_prob, ci_kind)
+    return recalled(fit, ("statistics", key), compute).copy()
 
 
 def arviz_statistics(

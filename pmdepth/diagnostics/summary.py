@@ -9,7 +9,7 @@ import pandas as pd
 from pmdepth.diagnostics.arguments import require_interval
 from pmdepth.diagnostics.estimators import estimators
 from pmdepth.diagnostics.mixing import label_notes
-from pmdepth.diagnostics.statistics import arviz_statistics
+from pmdepth.diagnostics.statistics import kept_statistics
 from pmdepth.diagnostics.table import table
 from pmdepth.diagnostics.variables import ChosenVariables
 from pmdepth.fit.median import as_fit
@@ -82,7 +82,7 @@ def summary(
         if not joint.exact:
             notes.append(f"tukey_median is approximate; its depth is at most {joint.depth:.4f}.")
     frame, draws = pd.DataFrame(chosen.values(points)), chosen.draws()
-    statistics = arviz_statistics(draws, problem.data.weights, kind, ci_prob, ci_kind)
+    statistics = kept_statistics(fit, draws, kind, ci_prob, ci_kind)
     ci_prob, shares = read_ci_prob(ci_prob), problem.posterior.weights
     ends, widest = [x for x in statistics if x.endswith(("_lb", "_ub"))], widest_interval(shares)
     if ends and ci_prob > widest:

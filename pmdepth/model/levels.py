@@ -115,6 +115,8 @@ class Levels:
         if len(values) == 1:
             return np.array([self.code(values[0])])
         positions, distinct = pd.factorize(values)
+        if isinstance(distinct.dtype, pd.StringDtype):  # Arrow is slow to give one cell at a time.
+            distinct = np.asarray(distinct, object)
         codes = [self.code(distinct[at]) for at in range(len(distinct))]
         return np.array([*codes, MISSING])[positions]
 

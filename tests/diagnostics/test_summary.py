@@ -1,5 +1,7 @@
 """`summary` against ArviZ."""
 
+from functools import partial
+
 import arviz_base
 import arviz_stats
 import numpy as np
@@ -93,3 +95,25 @@ def test_summary_shows_any_variable_of_the_trace(case, options):
     assert list(ours["predicate_median"].notna()) == list(ours.index.str.startswith("beta"))
     assert ours.loc["sigma", "marginal_median"] == posterior["sigma"].median()
     assert "nan" not in repr(ours).lower()
+
+
+def test_kept_statistics_are_those_of_a_new_fit(rng):
+    draws, X = rng.gamma(2, size=(2, 200, 3)), rng.normal(size=(5, 3))
+    trace = {"a": draws[..., 0], "b": draws[..., 1:]}
+    new = partial(pmd.median, trace, X[:, 1:], coef="b", intercept="a", family="gaussian")
+    fit = new()
+    for settings, options in [
+        ({}, {}),
+        ({}, {}),
+        ({}, {"var_names": "a"}),
+        ({}, {"ci_prob": 0.5}),
+        ({}, {"ci_prob": 0.9999}),
+        ({}, {"ci_kind": "hdi"}),
+        ({}, {"kind": "stats"}),
+        ({"stats.ci_prob": 0.6}, {"ci_prob": 0.5}),
+        ({"stats.ci_kind": "hdi"}, {}),
+    ]:
+        with arviz_base.rc_context(settings):
+            found = pmd.summary(fit, **options)
+            pd.testing.assert_frame_equal(found, pmd.summary(new(), **options))
+        found.iloc[:] = 0.0
