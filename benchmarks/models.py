@@ -120,6 +120,22 @@ def groups(family):
     report("  peak memory of the whole process", peak_gib(), "GiB")
 
 
+def crossed():
+    """Time the median of values for two groupings that cross at random, at two sizes."""
+    taken = []
+    for n_rows in (10_000, 100_000):
+        rng, sizes = np.random.default_rng(0), (n_rows // 10, 3 * n_rows // 100)
+        parts = [np.ones((n_rows, 1)), rng.normal(size=(n_rows, 3))]
+        parts += [sparse.eye_array(x, format="csr")[rng.integers(x, size=n_rows)] for x in sizes]
+        X, sds = sparse.hstack(parts, format="csr"), np.repeat([0.02, 0.3, 0.2], [4, *sizes])
+        skewed = (rng.gamma(2, size=(4, 250, len(sds))) - 2) * rng.choice([-1, 1], len(sds))
+        draws = skewed * sds / 2**0.5 + rng.normal(size=len(sds))
+        median = partial(pmd.median, draws, X, family="gaussian", progressbar=False)
+        taken.append(seconds(median, 2))
+        report(f"{sizes[0]:,} x {sizes[1]:,} groups, {n_rows:,} rows, 1,000 draws", taken[-1], "s")
+    report("  ten times the groups and rows", taken[1] / taken[0], "x time", most=15)
+
+
 def sample(**options):
     return pm.sample(chains=4, cores=1, nuts_sampler="pymc", progressbar=False, **options)
 
@@ -135,7 +151,7 @@ def peak_gib():
 
 #: The most sparse products that a median of many groups may take.
 FAMILIES = {"bernoulli": 5, "gaussian": 8}
-CASES = {"everyday": everyday, "slow_densities": slow_densities}
+CASES = {"everyday": everyday, "slow_densities": slow_densities, "crossed": crossed}
 CASES |= {family: partial(groups, family) for family in FAMILIES}
 
 if __name__ == "__main__":

@@ -187,7 +187,7 @@ def counts():
         fit.save(file := io.StringIO())
         query = fit.to_sql("new")
         draws = len(scoring_of(fit).draws.averaged.weights)
-        report(f"{what}, draws averaged", draws / 4_000, "x all", most=1 / 64)
+        report(f"{what}, draws averaged", draws / 4_000, "x all", most=0.016)
         report("  JSON", len(file.getvalue()) / 1e3, "kB")
         report("  SQL", len(query) / 1e3, "kB")
         found = duckdb.sql(query).df().expected.to_numpy()

@@ -22,6 +22,7 @@ from pmdepth.core.arrays import Array, Matrix
 from pmdepth.core.kinds import Band
 from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.predicates import LinearPredicates, Predicates, linear, stack
+from pmdepth.core.rough_steps import RoughSteps, is_tangled
 
 #: The violation that the solver may leave, in posterior standard deviations. It is far below both
 #: `decisions.MARGIN` and `values.VALUE_TIE`.
@@ -49,6 +50,9 @@ WARM_START_RANK = 40
 
 #: The seconds that HiGHS, the last solver to be tried, may take before the search raises an error.
 TIME_LIMIT = 120.0
+
+#: An inequality nearly binds if its slack is below this, in posterior standard deviations.
+NEARLY_BINDING = 2e-3
 
 #: daqp's infinity, and its marks for an inequality that starts out binding.
 _UNBOUNDED, _AT_UPPER, _AT_LOWER = 1e30, 1, 3
@@ -257,21 +261,48 @@ class SparseSteps:
     No entry of the step may exceed its own entry of ``limits``. PIQP solves it. If that fails, a
     linear program minimises the largest violation, and its multipliers may prove infeasibility.
     They are kept, as they often do so for the next bounds too.
+
+    Where large groupings cross, PIQP's work grows with the cube of their size. It is then given
+    only the inequalities that nearly bind at a `RoughSteps` answer, and any that it goes on to
+    violate. If some of the inequalities conflict, all do, and a shortest step for some that meets
+    all is the shortest for all. So the result is the same.
     """
 
     def __init__(self, directions: sparse.csr_array, limits: Array) -> None:
         self._directions, self._limits = directions, limits
         self._ends = sparse.vstack([directions, -directions], format="csr")
         self._multipliers = np.zeros(2 * directions.shape[0])
+        self._rough = RoughSteps(directions, limits) if is_tangled(directions) else None
 
     def __call__(self, lower: Array, upper: Array) -> Array | None:
-        directions, ends, limits = self._directions, self._ends, self._limits
+        ends, limits = self._ends, self._limits
         if np.all((lower <= 0) & (upper >= 0)):
             return np.zeros(len(limits))
         lower, upper = lower - SOLVER_TOLERANCE, upper + SOLVER_TOLERANCE
         floor = np.append(lower, -upper)
         if _contradicts(ends, floor, self._multipliers, limits):
             return None
+        if self._rough is None:
+            return self._exactly(lower, upper)
+        for step, multipliers in self._rough(lower, upper):
+            if _contradicts(ends, floor, multipliers, limits):
+                self._multipliers = multipliers
+                return None
+            slack = ends @ step - floor
+        working = slack < max(slack.min(), 0) + NEARLY_BINDING
+        while True:
+            some = np.where(working, floor, -np.inf)
+            found = self._exactly(some[: len(lower)], -some[len(lower) :])
+            if found is None:
+                return None
+            if _meets(ends, floor, found, limits):
+                self._rough.keep_last()
+                return found
+            working |= ends @ found - floor < NEARLY_BINDING
+
+    def _exactly(self, lower: Array, upper: Array) -> Array | None:
+        directions, ends, limits = self._directions, self._ends, self._limits
+        floor = np.append(lower, -upper)
         if _meets(ends, floor, step := _piqp(directions, lower, upper, 40, limits)[0], limits):
             return step
         # The last variable is added to every inequality, and is minimised.

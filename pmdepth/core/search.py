@@ -120,7 +120,7 @@ class Search:
         affordable = max(BATCH_CELLS // len(posterior.draws), rank + 8)
         # Rows end up constraining few group effects, so the batch grows slowly with their number.
         batch = 4 * rank + 64 if rank == posterior.rank else 512 + posterior.rank // 12
-        self._batch = min(batch, affordable)
+        self._least_batch, self._largest_batch = batch, affordable
         self._predicates: list[Predicates] = []
         self._counts: list[DrawCounts] = []
         self._add(sampled_predicates(posterior, start).take(slice(affordable)))
@@ -131,10 +131,11 @@ class Search:
         The oracle's best point on the working set is checked in a pass over all the rows. Either it
         reaches its level everywhere, which proves it deepest, or the shallowest predicates join.
         """
-        posterior, kind, blocks, batch = self._posterior, self._kind, self._blocks, self._batch
+        posterior, kind, blocks = self._posterior, self._kind, self._blocks
         level, point, known = 1.0, posterior.origin, None
         while True:
             level, point = self._solve(oracle, self.depth_at_most(point), level)
+            batch = self._batch()
             of_block = partial(_missed_in_block, posterior, kind, point, level, batch)
             known, missed = blocks.scan(of_block, known, partial(_shallowest, batch))
             if not len(added := _shallowest(batch, missed).predicates):
@@ -160,6 +161,16 @@ class Search:
         """Return a point's depth on the working set."""
         pairs = zip(self._predicates, self._counts, strict=True)
         return min(counts.depth(rows.at(point)).min(initial=1) for rows, counts in pairs)
+
+    def _batch(self) -> int:
+        """Return the most predicates that a pass may add.
+
+        Among group effects it grows with the working set, so that passes stay few if most of the
+        effects do turn out to be constrained.
+        """
+        in_groups = self._posterior.n_directions != self._posterior.rank
+        half = sum(map(len, self._predicates)) // 2 if in_groups else 0
+        return min(max(self._least_batch, half), self._largest_batch)
 
     def _add(self, predicates: Predicates) -> None:
         self._predicates.append(predicates)

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import pmdepth as pmd
+from pmdepth.core import rough_steps
 from pmdepth.fit import linear
 
 GROUPS = 60
@@ -133,6 +134,37 @@ def test_the_depth_is_that_of_the_whitened_search(monkeypatch, kind, family, see
     fit, whitened = both_ways(monkeypatch, draws, X, family, **options)
     assert fit.depth == pytest.approx(whitened.depth, abs=1e-9)
     assert pmd.depth(whitened, point=fit.vector) == pytest.approx(fit.depth, abs=1e-9)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+@pytest.mark.parametrize(("seed", "rounds"), [(0, 40), (1, 40), (2, 1)])
+def test_a_rough_choice_of_inequalities_changes_no_median(monkeypatch, family, seed, rounds):
+    """With one round the choice is poor. With the seed 1, one factor's effects sum to zero."""
+    draws, X = hierarchy(seed, 60, crossed=30)
+    if seed == 1:
+        draws[:, -30:] -= draws[:, -30:].mean(axis=1, keepdims=True)
+    trace = {"b": draws[None, :, :-30], "z": draws[None, :, -30:]}
+    direct = median(trace, X, family, coef=["b", "z"])
+    monkeypatch.setattr("pmdepth.core.nearest.is_tangled", lambda _: True)
+    monkeypatch.setattr(rough_steps, "ROUNDS", rounds)
+    fit = median(trace, X, family, coef=["b", "z"])
+    assert fit.depth == direct.depth == pytest.approx(recount(draws, X, fit.vector, family))
+    assert not reachable(draws, X, round(fit.depth * 60) + 1, family)
+    np.testing.assert_allclose(fit.vector, direct.vector, atol=1e-4)
+
+
+def test_only_large_groupings_that_cross_are_tangled(rng):
+    shop, other = rng.integers(2_000, size=(2, 10_000))
+    shops, regions, others = (sparse.eye_array(2_000).tocsr()[x] for x in (shop, shop // 9, other))
+
+    def is_tangled(*factors):
+        rows = sparse.hstack([np.ones((10_000, 1)), shops, *factors])
+        return rough_steps.is_tangled(
+            sparse.csr_array(sparse.vstack([rows, np.ones((2, rows.shape[1]))]))
+        )
+
+    assert is_tangled(others)
+    assert not any([is_tangled(), is_tangled(shops), is_tangled(regions)])
 
 
 def test_classes_and_cutpoints(monkeypatch, rng, seed=0):
