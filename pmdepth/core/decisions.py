@@ -49,7 +49,8 @@ class DecisionCounts:
 
     def depth(self, values: Array) -> Array:
         # Rounded so that 1 - 0.47 and 0.53 are one number, and a tie shows as a tie.
-        return np.where(values > self.rounding, self.positive, 1 - self.positive).round(14)
+        sides = np.round([self.positive, 1 - self.positive], 14)
+        return np.where(values > self.rounding, *sides)
 
 
 def tally(posterior: WeightedDraws, predicates: Predicates) -> DecisionCounts:

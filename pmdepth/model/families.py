@@ -331,9 +331,10 @@ class Family:
 
         The means of a softmax or of a regression are returned as they are.
         """
-        if self.classifies and not self.unordered:
-            return 0 - np.diff(means, prepend=1, append=0)
-        return means
+        if not self.classifies or self.unordered:
+            return means
+        between = means[..., :-1] - means[..., 1:]
+        return np.concatenate([1 - means[..., :1], between, means[..., -1:]], axis=-1)
 
     def log_proba(self, eta: Array, temperature: float = 1.0) -> Array:
         """Return the log probability of each class. A temperature above 1 evens them out."""

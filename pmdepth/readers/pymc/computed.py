@@ -126,6 +126,9 @@ class GraphPredictor(Cloudpickled, ComputedPredictor):
         if self.family.ordered:
             means = (1 - means.cumsum(axis=2)[..., :-1]).clip(0, 1)
         with np.errstate(all="ignore"):
+            if self.family.link == "logit":  # SciPy's takes as long as all the rest of a graph.
+                odds = 1 - means
+                return self._finite(np.log(np.divide(means, odds, out=odds), out=odds))
             return self._finite(self.family.link_function.forward(means))
 
     def _finite(self, values: Array) -> Array:
