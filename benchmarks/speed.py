@@ -70,7 +70,7 @@ def compare():
     pmd.compare(median(draws, X[:100]))  # Imports are not timed.
     for name, family in FAMILIES.items():
         taken = timed(name, lambda f=family: pmd.compare(median(draws, X, f, y=y)), 1)
-        report(f"{name} median and all of compare", taken / product, "x product", most=6)
+        report(f"{name} median and all of compare", taken / product, "x product", most=5)
 
 
 def after_compare():

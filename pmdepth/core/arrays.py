@@ -71,9 +71,11 @@ def resampled(weights: Array, count: int) -> Array:
 def count_true(chosen: Array) -> Array:
     """Count the true cells of each row. Counting bits is quicker than `numpy.count_nonzero`."""
     packed = np.zeros((len(chosen), -(-chosen.shape[1] // 64)), np.uint64)
-    bits = np.packbits(chosen, axis=1, bitorder="little")
-    packed.view(np.uint8)[:, : bits.shape[1]] = bits
-    return np.bitwise_count(packed).sum(axis=1)
+    # Packing all rows as one lets other threads run, which NumPy does not allow for short rows.
+    width, axis = -(-chosen.shape[1] // 8), 1 if chosen.shape[1] % 8 else None
+    bits = np.packbits(chosen, axis=axis, bitorder="little")
+    packed.view(np.uint8)[:, :width] = bits.reshape(len(chosen), width)
+    return np.einsum("ij->i", np.bitwise_count(packed), dtype=np.int64)
 
 
 def row_chunks(n_rows: int, width: int) -> Iterator[slice]:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from pmdepth.core import decisions
 from pmdepth.core.arrays import Array
 from pmdepth.core.blocks import B, Blocks
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
-from pmdepth.core.kinds import DepthCounts, PredicateKind
+from pmdepth.core.kinds import Band, DepthCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, Predictions
 
 #: A row whose depth exceeds the minimum by more than this is left out of the Monte Carlo error.
@@ -30,6 +30,13 @@ class DepthSummary(NamedTuple):
     depths: Array  # The least depth, with the worst rows set aside.
     differs: Array  # The number of rows decided against a majority. It means nothing for values.
     shallowest: list[Array]  # The positions of the shallowest rows, in rising order of depth.
+
+
+class Reached(NamedTuple):
+    """A level, and for each predicate an interval of values that are known to be so deep."""
+
+    level: float
+    bands: Any  # A `Band` for each block, as the state of `Blocks.scan`.
 
 
 class LowestDepths(NamedTuple):
@@ -135,9 +142,21 @@ def summarise_depths(
 
 
 def trimmed_depths(
-    posterior: WeightedDraws, blocks: Blocks[Predictions], kind: PredicateKind, aside: int
+    posterior: WeightedDraws,
+    blocks: Blocks[Predictions],
+    kind: PredicateKind,
+    aside: int,
+    reached: Reached | None = None,
 ) -> Array:
-    """Return the hypotheses' depths, exactly, with the worst ``aside`` rows set aside."""
+    """Return the hypotheses' depths, exactly, with the worst ``aside`` rows set aside.
+
+    ``reached`` comes from a search on the same draws and blocks. Hypotheses that are no deeper than
+    its level then need to be counted only on the rows where they leave its intervals.
+    """
+    if reached is not None and not aside:
+        outside = blocks.scan(partial(_least_outside, posterior, kind), reached.bands)[1]
+        if ((least := np.min(outside, axis=0)) <= reached.level).all():
+            return least
     of_block = partial(shallow_depths, posterior, kind, aside + 1)
     return least_over_rows(blocks, of_block, aside)
 
@@ -203,6 +222,17 @@ def majorities(posterior: WeightedDraws, predicates: Predicates) -> Array:
         counted = predicates.take_rows(unsure)
         votes[unsure] = counted.by_row(decisions.tally(posterior, counted).positive)
     return votes
+
+
+def _least_outside(
+    posterior: WeightedDraws, kind: PredicateKind, block: Predictions, band: Band
+) -> tuple[None, Array]:
+    """Return each hypothesis's least depth on the rows where any of them is outside the band."""
+    # A search gives no ends to a predicate that it cannot change, where other models may differ.
+    inside = band.holds(block.values).all(axis=0) & np.isfinite(band).any(axis=0)
+    if not len(rows := np.flatnonzero(~block.predicates.row_min(inside))):
+        return None, np.full(len(block.values), np.inf)
+    return None, shallow_depths(posterior, kind, 1, block.take_rows(rows)).min(axis=1)
 
 
 def _row_depths(posterior: WeightedDraws, kind: PredicateKind, block: Predictions) -> Array:

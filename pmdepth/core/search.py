@@ -9,7 +9,7 @@ import numpy as np
 
 from pmdepth.core.arrays import Array, row_chunks
 from pmdepth.core.blocks import Blocks, Report
-from pmdepth.core.depth import trimmed_depths
+from pmdepth.core.depth import Reached, trimmed_depths
 from pmdepth.core.draws import SHARE_TIE, WeightedDraws
 from pmdepth.core.kinds import Band, DrawCounts, PredicateKind
 from pmdepth.core.predicates import Predicates, ScoredPredicates, stack
@@ -38,6 +38,7 @@ class Solution(NamedTuple):
     exact: bool = True  # Whether no point of the class is deeper, by proof.
     set_aside: tuple[Any, ...] = ()  # The labels of the rows that the depth leaves out.
     notes: tuple[str, ...] = ()
+    reached: Reached | None = None  # What the search has learnt of each row, if anything.
 
 
 def highest_level(levels: Array, consistent: Callable[[float], H | None]) -> tuple[float, H]:
@@ -145,7 +146,7 @@ class Search:
         # The point reaches `level` everywhere, so recount only if no working predicate is at it.
         if (depth := self.depth_at_most(point)) > level + SHARE_TIE:
             depth = trimmed_depths(posterior, blocks.at(point[None]), kind, 0)[0]
-        return Solution(point, float(depth))
+        return Solution(point, float(depth), reached=Reached(level, known))
 
     def may_reach(self, oracle: Oracle, level: float) -> bool:
         """Tell whether the oracle reaches a level on the working set, as it must on all rows."""

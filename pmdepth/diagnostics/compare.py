@@ -133,7 +133,7 @@ class EstimatorStatistics:
         require_rows(self.named.values(), labelled.design)
         scored = scores.model_scores(self.named, problem.data.family, classifiers, labelled)
         which, mean = self._predict(labelled.design)
-        outcomes = labelled.take(which).outcomes
+        outcomes = labelled.outcomes[which]
         scored["posterior"] = scores.posterior_scores(problem, mean, outcomes)
         for name, cells in scored.items():
             for column, value in cells.items():

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pmdepth.core.arrays import Array
-from pmdepth.core.blocks import Report
+from pmdepth.core.blocks import Report, own_threads
 from pmdepth.core.chains import Chains, MonteCarloError, slowest_predicates
 from pmdepth.core.depth import DepthSummary, count_set_aside, trimmed_depths
 from pmdepth.diagnostics.estimators import refitted
@@ -68,6 +68,7 @@ def replicate_errors(
     )
 
 
+@own_threads()
 def heldout_depths(problem: Problem, models: dict[str, Hypothesis], report: Report) -> Array | None:
     """Return each model's depth on one half of every chain, when it is fitted to the other half.
 
@@ -78,13 +79,14 @@ def heldout_depths(problem: Problem, models: dict[str, Hypothesis], report: Repo
     if halves is None:
         return None
     aside, depths = count_set_aside(problem.delta, len(problem.data.design)), []
-    for fitted, scored in (halves, halves[::-1]):
-        # The user has been warned about all the draws. Warnings about half would mislead.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            fit = solve(fitted)
+    # The user has been warned about all the draws. Warnings about half would mislead.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = [half.solve(report) for half in halves]
+        fits = [solve(half, found=own) for half, own in zip(halves, found, strict=True)]
+    for fitted, fit, scored, other in zip(halves, fits, halves[::-1], found[::-1], strict=True):
         again = models | {x: problem.scorer_at(y) for x, y in refitted(fitted, fit, models).items()}
         blocks = problem.predictions(again.values(), report)
-        depths.append(trimmed_depths(scored.posterior, blocks, problem.kind, aside))
+        depths.append(trimmed_depths(scored.posterior, blocks, problem.kind, aside, other.reached))
     return np.mean(depths, axis=0)
 
 

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from pmdepth.core.blocks import own_threads
 from pmdepth.core.predicates import cells_a_row
+from pmdepth.core.search import Solution
 from pmdepth.fit.cautions import cautions
 from pmdepth.fit.linear import LinearProblem, with_design
 from pmdepth.fit.options import read_problem
@@ -204,13 +205,18 @@ def median(
 
 
 @own_threads()
-def solve(problem: Problem, quietly: bool = False) -> PredicateMedian:
-    """Find the median. Its warnings are kept as notes, and with ``quietly`` are not issued."""
+def solve(
+    problem: Problem, quietly: bool = False, found: Solution | None = None
+) -> PredicateMedian:
+    """Find the median. Its warnings are kept as notes, and with ``quietly`` are not issued.
+
+    ``found`` is the result of `Problem.solve`, if the caller has it already.
+    """
     if not quietly and (announcement := long_search(problem)):
         warn(announcement)
     notes, path = list(problem.data.notes), None
     with progress("Predicate median", problem.progressbar) as report:
-        found = problem.solve(report)
+        found = (found or problem.solve(report))._replace(reached=None)
         warnings, predictor = cautions(problem, found.depth), problem.data.predictor
         if (max_terms := problem.max_terms) is not None:
             problem = with_design(problem, "max_terms")

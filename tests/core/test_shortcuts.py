@@ -7,12 +7,13 @@ from scipy.optimize import OptimizeResult
 
 import pmdepth as pmd
 from pmdepth.core import decisions, depth, nearest, values
-from pmdepth.core.arrays import products
+from pmdepth.core.arrays import count_true, products
 from pmdepth.core.blocks import LocalBlocks
 from pmdepth.core.linear_draws import LinearDraws
 from pmdepth.core.predicates import LinearPredicates
 from pmdepth.core.search import highest_level
 from pmdepth.core.values import SortedValues
+from pmdepth.fit.options import read_problem
 from tests.problems import SHAPES, cloud
 
 
@@ -116,3 +117,27 @@ def test_whitening_without_a_decomposition_gives_the_same_span(rng, monkeypatch,
     assert basis.shape == usual.shape == (6, 5 - dependent)
     assert (basis[1, 1:] == 0).all() != dependent
     np.testing.assert_allclose(basis @ basis.T, usual @ usual.T, rtol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_that_a_search_has_settled_need_no_count(rng, monkeypatch, shape, weighted, family):
+    """The points are near the median, far from it, and off a coefficient that the draws fix."""
+    monkeypatch.setattr("pmdepth.model.linear_predictor.BLOCK_CELLS", 1_000)
+    draws = np.column_stack([cloud(rng, shape, 300, 3), np.ones(300)])
+    X = np.vstack([rng.normal(size=(900, 4)) * [1, 1, 1, 0], [0, 0, 0, 1]])
+    logs = {"log_weights": rng.normal(0, 0.3, 300), "smooth": False} if weighted else {}
+    problem = read_problem(draws, X, family=family, **logs)
+    found = problem.solve()
+    moves = rng.normal(size=(4, 4)) * draws.std(axis=0) * [[0], [0.01], [0.1], [3]]
+    for point in found.point + np.vstack([moves, moves[2] - [0, 0, 0, 2]]):
+        counted = problem.posterior, problem.blocks().at(point[None]), problem.kind, 0
+        assert depth.trimmed_depths(*counted, found.reached) == depth.trimmed_depths(*counted)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 64, 100, 4_000, 70_000])
+def test_counting_bits(rng, width):
+    chosen = rng.random((5, width)) < np.linspace(0, 1, 5)[:, None]
+    for each in (chosen, np.asfortranarray(chosen), chosen[::2], chosen[:0]):
+        np.testing.assert_array_equal(count_true(each), each.sum(axis=1))
