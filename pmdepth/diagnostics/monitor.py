@@ -9,7 +9,7 @@ import pandas as pd
 from pmdepth.diagnostics import drift
 from pmdepth.diagnostics.batch import Batch, read_batch
 from pmdepth.diagnostics.findings import Finding
-from pmdepth.diagnostics.outcome_drift import OutcomeChecks, check_outcomes
+from pmdepth.diagnostics.outcome_drift import OutcomeChecks, check_outcomes, lacks_mean
 from pmdepth.diagnostics.table import table
 from pmdepth.messages import joined, listed
 from pmdepth.model.base import Model, scoring_of
@@ -90,7 +90,7 @@ def monitor(
     frame = pd.DataFrame(found).set_index("name").rename_axis(None)
     verdict = [*alarms, *outcomes.doubts] or [_NO_ALERT]
     advice = " ".join([*verdict, *outcomes.remarks, *_remarks(batch)])
-    note = _note(batch, predictive.decides, y is not None, draws.has_mean)
+    note = _note(batch, predictive.decides, y is not None, not lacks_mean(scoring))
     result = table(
         frame, [note, advice], {"fit": ".4g", "new": ".4g", "moved": ".3f", "shift": ".3g"}
     )

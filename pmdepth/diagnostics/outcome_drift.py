@@ -4,6 +4,8 @@ Wild outcomes are set aside. The mean of the others is compared with the expecte
 that does not assume the family's distribution. If that is known, the intervals are checked too.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +13,14 @@ from scipy import special
 
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics.findings import FALSE_ALERTS, Finding, chance_of_shares
-from pmdepth.diagnostics.outcome_means import gaps_of_means
+from pmdepth.diagnostics.outcome_means import Gap, gaps_of_means
 from pmdepth.diagnostics.outcome_rows import (
     Outcomes,
+    beside_means,
     in_chunks,
     is_count,
     is_positive,
-    read_outcome_rows,
+    read_y,
     without_blanks,
 )
 from pmdepth.messages import counted
@@ -44,6 +47,22 @@ WINSORISED_AT = 2.0
 INTERVAL, NOTABLE_OUTSIDE, MOST_CHECKED = 0.89, 0.2, 1_000
 
 
+#: The most bands of the expected mean in which outcomes are compared, and the rows for each.
+OUTCOME_BANDS = 5, 20
+
+
+class OutcomeTests(NamedTuple):
+    """The results of the tests, which `monitor` and `report` both use."""
+
+    gaps: list[Gap]
+    #: The share that is wild, if any is.
+    wild: list[Finding]
+    #: The share outside the intervals, if the distribution is known.
+    outside: list[Finding]
+    #: What the groups and the fit's own error add to one over the number of rows, for that share.
+    added_noise: float
+
+
 class OutcomeChecks(NamedTuple):
     """The table's rows, the reasons to act, those to check again, and what is worth knowing."""
 
@@ -53,21 +72,44 @@ class OutcomeChecks(NamedTuple):
     remarks: list[str]
 
 
-def check_outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> OutcomeChecks:
-    """Compare the outcomes ``y`` of the rows X with those that the draws predict."""
-    predictive = scoring.of_mean
-    family = predictive.model.family
-    blocks, rows = read_outcome_rows(scoring, X, y, options)
-    outside, nonzero = _check_intervals(scoring, X, options, rows)
-    wild = np.zeros(len(rows.seen), bool)
-    if predictive.draws.has_mean:
-        wild = _wild(family, rows)
+def lacks_mean(scoring: Scoring) -> bool:
+    """Tell whether the tails are too heavy for a mean, so that the location is tested instead."""
+    return scoring.scorer.family.name == "cauchy" or not scoring.predictive.draws.has_mean
+
+
+def outcome_tests(
+    scoring: Scoring,
+    X: Any,
+    read: Callable[[Any], Array],
+    options: RowOptions,
+    bands: tuple[int, int] = OUTCOME_BANDS,
+) -> OutcomeTests:
+    """Compare the outcomes of the rows X with those that the draws predict.
+
+    ``read`` returns the outcomes, given the rows' index. Those that are NaN are left out.
+    """
+    predictive = scoring.of_response if scoring.scorer.family.name == "cauchy" else scoring.of_mean
+    scored = scoring.read(predictive.model.predictor, X, options)[0]
+    blocks, rows = beside_means(predictive, scored, read(scored.index))
+    outside, nonzero, added_noise = _check_intervals(scoring, X, options, rows)
+    known, wild = ~np.isnan(rows.seen[:, 0]), np.zeros(len(rows.seen), bool)
+    if not lacks_mean(scoring):
+        wild[known] = _wild(predictive.model.family, rows.take(known))
     else:
         # The tails are symmetric, so outcomes with clipped residuals have the location as a mean.
-        most = WINSORISED_AT * np.median(abs(rows.seen - rows.expected))
+        most = WINSORISED_AT * np.nanmedian(abs(rows.seen - rows.expected))
         rows = rows._replace(seen=rows.seen.clip(rows.expected - most, rows.expected + most))
-    gaps = [] if wild.all() else list(gaps_of_means(predictive, blocks, rows, ~wild, nonzero))
-    checks = OutcomeChecks([*(x.finding for x in gaps), *outside], [], [], [])
+    kept, gaps = known & ~wild, []
+    if kept.any():
+        n_bands = int(np.clip((kept & (rows.trials > 0)).sum() // bands[1], 1, bands[0]))
+        gaps = list(gaps_of_means(predictive, blocks, rows, kept, nonzero, n_bands))
+    return OutcomeTests(gaps, _of_wild(rows, wild), outside, added_noise)
+
+
+def check_outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> OutcomeChecks:
+    """Test the outcomes ``y`` of the rows X, and put the results into words."""
+    gaps, wild, outside, _ = outcome_tests(scoring, X, partial(read_y, scoring, X, y), options)
+    checks = OutcomeChecks([*(x.finding for x in gaps), *outside, *wild], [], [], [])
     missed = [x for x in gaps if x.finding.alert]
     doubts = [x for x in gaps if x.is_doubtful]
     if missed or doubts:
@@ -86,8 +128,15 @@ def check_outcomes(scoring: Scoring, X: Any, y: Any, options: RowOptions) -> Out
         for x in outside
         if x.alert
     )
-    if wild.any():
-        _report_wild(checks, rows, wild)
+    for each in wild:
+        (checks.alarms if each.alert else checks.remarks).append(
+            f"The means leave out the wild outcomes of {each.measured_on}: look for errors, and "
+            "for a code that stands for a missing value."
+        )
+    if not outside and not scoring.scorer.family.classifies:
+        checks.remarks.append(
+            "Only the outcomes' means were tested, since the model gives these rows no intervals."
+        )
     return checks
 
 
@@ -134,37 +183,35 @@ def _least_wild(sizes: Array, long_tailed: bool) -> float:
     return float(limits[dwarfs].min(initial=np.inf))
 
 
-def _report_wild(checks: OutcomeChecks, rows: Outcomes, wild: Array) -> None:
-    """Add the wild outcomes to the checks. A long tail gives about one, and more raise an alert."""
-    count = int(wild.sum())
+def _of_wild(rows: Outcomes, wild: Array) -> list[Finding]:
+    """Describe any wild outcomes. A long tail gives about one, and more raise an alert."""
+    if not (count := int(wild.sum())):
+        return []
     alert = bool(special.pdtrc(count - 1, 1) < FALSE_ALERTS or 2 * count >= len(wild))
     values = np.sort(rows.seen[wild], axis=None)
     part = f"{counted(count, 'row')}, such as {values[abs(values).argmax()]:.6g}"
-    checks.findings.append(Finding("wild", 0.0, wild.mean(), np.nan, np.nan, part, alert))
-    (checks.alarms if alert else checks.remarks).append(
-        f"The means leave out the wild outcomes of {part}: look for errors, and for a code that "
-        "stands for a missing value."
-    )
+    return [Finding("wild", 0.0, wild.mean(), np.nan, np.nan, part, alert)]
 
 
 def _check_intervals(
     scoring: Scoring, X: Any, options: RowOptions, rows: Outcomes
-) -> tuple[list[Finding], float]:
+) -> tuple[list[Finding], float, float]:
     """Test the share of outcomes outside their intervals, if the distribution is known.
 
-    Also return the share of the outcomes that is expected not to be zero, or else 1.
+    Also return the share of the outcomes that is expected not to be zero, or else 1, and
+    `OutcomeTests.added_noise`.
     """
     family, profile = scoring.scorer.family, scoring.predictive.draws.profile
     assert profile is not None
     if family.classifies:
-        return [], 1.0
+        return [], 1.0, 0.0
     try:
         predictive = scoring.of_response
         designs, _ = without_blanks(scoring.read(predictive.model.predictor, X, options)[0])
     except ValueError:  # The distribution is not known, or the rows lack the inputs of its scale.
-        return [], 1.0
+        return [], 1.0, 0.0
     if sum(map(len, designs)) != len(rows.seen):  # Some rows lack them.
-        return [], 1.0
+        return [], 1.0, 0.0
     order, marked = (
         np.lexsort([rows.seen[:, 0], rows.expected[:, 0]]),
         np.zeros(len(rows.seen), bool),
@@ -182,14 +229,14 @@ def _check_intervals(
     outside = (at_most < (1 - INTERVAL) / 2) | (below > (1 + INTERVAL) / 2)
     # The ranks of a group's outcomes are alike if its effect is uncertain. Ranks are uniform.
     ranks = np.nan_to_num(below + (at_most - below) * np.random.default_rng(0).random(len(below)))
-    noise = 1 / len(ranks)
+    of_fit, of_groups = 1 / profile.n_rows, 0.0
     for codes, n_known in rows.groups:
         if n_known >= FEWEST_GROUPS or codes.max() >= 0:
             groups = GroupSums.of(codes, {"ranks": ranks[:, None]})
             pairs = groups.sizes @ (groups.sizes - 1) / len(ranks) ** 2
-            noise += pairs * groups.correlations("ranks", max(ranks.var(), 1 / 12)).item()
-    chance = chance_of_shares(1 - INTERVAL, outside.mean(), 1 / profile.n_rows, noise)
+            of_groups += pairs * groups.correlations("ranks", max(ranks.var(), 1 / 12)).item()
+    chance = chance_of_shares(1 - INTERVAL, outside.mean(), of_fit, 1 / len(ranks) + of_groups)
     alert = bool(outside.mean() > NOTABLE_OUTSIDE and chance < FALSE_ALERTS)
     about = f"{len(ranks):,} rows, {INTERVAL:.0%} intervals"
     found = Finding("outside_interval", 1 - INTERVAL, outside.mean(), np.nan, np.nan, about, alert)
-    return [found], 1 - float(np.nan_to_num(zero).mean())
+    return [found], 1 - float(np.nan_to_num(zero).mean()), of_fit + of_groups

@@ -23,9 +23,6 @@ NOTABLE_MISS, NOTABLE_MISS_IN_A_BAND = 0.1, 0.25
 #: first of these, or if it exceeds the second, as a share of the same kind.
 DOUBTFUL, GLARING_MISS = 0.05, 0.5
 
-#: Outcomes are compared in up to this many bands of the expected mean, one for every so many rows.
-OUTCOME_BANDS, ROWS_IN_A_BAND = 5, 20
-
 #: A rise in a total must not rest on this many outcomes, nor be hidden by their scatter.
 CAPPED = 2
 
@@ -37,10 +34,21 @@ class Gap(NamedTuple):
     chance: float
     #: Whether it should be checked again, if it raises no alert.
     is_doubtful: bool
+    #: The column of the outcomes, and the band, from 1. Band 0 has all the rows.
+    column: int
+    band: int
+    #: The number of rows or trials, and the variance that chance alone gives the gap in the means.
+    cases: float
+    variance: float
 
 
 def gaps_of_means(
-    predictive: Predictive, blocks: Sequence[RowLevels], rows: Outcomes, kept: Array, nonzero: float
+    predictive: Predictive,
+    blocks: Sequence[RowLevels],
+    rows: Outcomes,
+    kept: Array,
+    nonzero: float,
+    n_bands: int,
 ) -> Iterator[Gap]:
     """Compare the totals of the ``kept`` rows, all together and in bands of the expected mean.
 
@@ -52,7 +60,6 @@ def gaps_of_means(
     rows, family, classes = rows.take(kept), predictive.model.family, predictive.model.classes
     means = rows.expected / rows.trials[:, None]
     shown = range(means.shape[1])[-1 if means.shape[1] == 2 else 0 :]
-    n_bands = int(np.clip(len(means) // ROWS_IN_A_BAND, 1, OUTCOME_BANDS))
     cuts = np.quantile(means, np.arange(1, n_bands) / n_bands, axis=0)
     bands = {at: np.unique(cuts[:, at]).searchsorted(means[:, at]) for at in shown}
     weights = predictive.draws.weights
@@ -69,14 +76,14 @@ def gaps_of_means(
         used = np.unique(bands[at]).tolist()
         parts = {name: used} | {f"{name}, band {k}": [x] for k, x in enumerate(used, 1) if used[1:]}
         plain, capped = (_Test.of(family, x, bands[at]) for x in (own, _capped(family, own)))
-        for label, which in parts.items():
-            inside, is_whole = np.isin(bands[at], which), label == name
+        for band, (label, which) in enumerate(parts.items()):
+            inside, is_whole = np.isin(bands[at], which), band == 0
             some, total = own.take(inside), totals[at, which].sum(axis=0)
             expected, observed, count = some.expected.sum(), some.seen.sum(), some.trials.sum()
             posterior = float(weights @ (total - weights @ total) ** 2)
             posterior += _variance_of_unseen(some, sds[inside, at])
             test = capped if observed > expected else plain
-            chance, dispersion = test.on(inside, posterior, nonzero)
+            chance, dispersion, scatter = test.on(inside, posterior, nonzero)
             if (test.rows.seen[inside].sum() > expected) != (observed > expected):
                 chance = 1.0
             # All the rows are one test, and the bands together are another.
@@ -88,7 +95,8 @@ def gaps_of_means(
             alert = bool(matters and chance < FALSE_ALERTS)
             row = Finding(label, expected / count, observed / count, np.nan, np.nan, about, alert)
             doubt = gap > size * GLARING_MISS or (matters and chance < DOUBTFUL)
-            yield Gap(row, chance, is_whole and doubt)
+            variance = (scatter + posterior) / count**2
+            yield Gap(row, chance, is_whole and doubt, at, band, count, variance)
 
 
 class _Test(NamedTuple):
@@ -112,15 +120,15 @@ class _Test(NamedTuple):
         freedoms = freedom, min(freedom, _freedom(rows.seen - overall))
         return cls(family, rows, fitted, _dispersion(family, rows, overall), freedoms)
 
-    def on(self, inside: Array, posterior: float, nonzero: float) -> tuple[float, float]:
-        """Return the p-value and the dispersion of some rows, given their posterior variance."""
+    def on(self, inside: Array, posterior: float, nonzero: float) -> tuple[float, float, float]:
+        """Return the p-value, dispersion and variance of a total, given its posterior variance."""
         family, rows, fitted = self.family, self.rows.take(inside), self.fitted[inside]
         dispersion = max(self.dispersion, _dispersion(family, rows, fitted))
         scatter = _variance(family, rows, rows.expected, dispersion)
         # The likeness of a group's residuals is partly the uncertainty of its effect.
         scatter = max(scatter, scatter * _design_effect(rows, fitted) - posterior)
         freedom = self.freedom[int(rows.seen.sum() < rows.expected.sum())]
-        return _chance(family, rows, scatter, posterior, freedom, nonzero), dispersion
+        return _chance(family, rows, scatter, posterior, freedom, nonzero), dispersion, scatter
 
 
 def _capped(family: Family, rows: Outcomes) -> Outcomes:

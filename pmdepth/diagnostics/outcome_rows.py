@@ -13,7 +13,7 @@ from pmdepth.model.labels import without_labels
 from pmdepth.model.outcomes import read_class_counts, read_outcomes
 from pmdepth.model.representative import Predictive
 from pmdepth.model.row_groups import RowLevels
-from pmdepth.model.rows import NO_ROW_SCORED, RowOptions
+from pmdepth.model.rows import NO_ROW_SCORED
 from pmdepth.model.scoring import Scoring
 from pmdepth.model.table import as_table, has_row_labels
 
@@ -34,21 +34,25 @@ class Outcomes(NamedTuple):
         return Outcomes(self.seen[which], self.expected[which], self.trials[which], groups)
 
 
-def read_outcome_rows(
-    scoring: Scoring, X: Any, y: Any, options: RowOptions
+def read_y(scoring: Scoring, X: Any, y: Any, index: Any) -> Array:
+    """Return the (rows, columns) outcomes of the rows X, which have this index."""
+    classes = scoring.scorer.classes
+    y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
+    if scoring.scorer.family.definition.counts_classes and classes is not None:
+        return read_class_counts(y, index, classes)
+    return read_outcomes(y, index, classes)
+
+
+def beside_means(
+    predictive: Predictive, rows: Any, seen: Array
 ) -> tuple[list[RowLevels], Outcomes]:
     """Return the blocks of the rows that can be scored, and their outcomes."""
-    predictive, classes = scoring.of_mean, scoring.scorer.classes
     model = predictive.model
     if predictive.draws.bounds:
         raise ValueError(
             f"The response is {predictive.draws.bounds}, so its outcomes cannot be set beside the "
             "model's means. Leave y out."
         )
-    rows = scoring.read(model.predictor, X, options)[0]
-    y = y if X is None or has_row_labels(as_table(X)) else without_labels(y)
-    counts = model.family.definition.counts_classes and classes is not None
-    seen = (read_class_counts if counts else read_outcomes)(y, rows.index, classes)  # type: ignore[arg-type]
     designs, scored = without_blanks(rows)
     means, seen = np.concatenate(list(map(predictive.mean, designs))), seen[scored]
     if not np.isfinite(means).all():

@@ -1,62 +1,32 @@
-"""How the numbers that ship do on test rows: calibration, ranking, coverage and cost."""
+"""How the numbers that ship do on test rows: calibration, ranking, coverage and cost.
 
-from collections.abc import Mapping
+Whether they miss is decided by the tests of `monitor`, which allow for groups of rows.
+"""
+
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from pmdepth.core.arrays import Array
+from pmdepth.diagnostics.findings import FALSE_ALERTS
+from pmdepth.diagnostics.outcome_means import Gap
 from pmdepth.model.base import Model, scoring_of
 from pmdepth.model.intervals import names_of_ends, read_ci_prob
 from pmdepth.readers.model_data import LabelledRows
 
-#: Rows are sorted by probability into at most so many bands, of about so many rows or more.
-CALIBRATION_BANDS, FEWEST_CALIBRATED = 10, 30
+#: Rows are sorted by prediction into at most so many bands, of about so many rows or more.
+CALIBRATION_BANDS = 10, 30
 
-#: The confidence level of the interval of an observed share, or of an AUC.
+#: The probability of the range that chance gives a share, and of the interval of an AUC.
 CONFIDENCE = 0.95
 
-#: A miss counts only if chance would give it this rarely, among all the bands or the intervals.
-CHANCE_OF_A_MISS = 0.01
-
-#: It must also be large: by this factor in a band's odds, or by this much in an interval's
-#: coverage. No model is exact, so with enough rows every difference is beyond chance.
-ODDS_MISSED, COVERAGE_MISSED = 1.25, 0.05
-
-
-class ClassResults(NamedTuple):
-    """The results of a classifier. A case is a row, or one of its trials."""
-
-    n_rows: int
-    #: For each class, its ``cases``, its ``predicted`` and ``observed`` shares, its ``brier``
-    #: score, and its ``auc`` against the other classes, with ``low`` and ``high`` ends.
-    classes: pd.DataFrame
-    #: For each band of a ``class``: its ``cases``, the ``predicted`` and ``observed`` shares, the
-    #: latter's ``low`` and ``high`` ends, and whether the prediction ``missed``.
-    bands: pd.DataFrame
-
-    @property
-    def missed(self) -> bool:
-        return bool(self.bands["missed"].any())
-
-
-class RegressionResults(NamedTuple):
-    """The results of a regression."""
-
-    n_rows: int
-    #: For each interval's probability, the share of outcomes ``observed`` inside, its ``low`` and
-    #: ``high`` ends, the median ``width``, and whether it ``missed``. Empty without intervals.
-    intervals: pd.DataFrame
-    #: The ``predicted`` and ``observed`` averages, the ``rmse``, and the outcomes' ``sd``. Empty
-    #: if the expected response is not known.
-    errors: dict[str, float]
-
-    @property
-    def missed(self) -> bool:
-        return bool(len(self.intervals) and self.intervals["missed"].any())
+#: An interval misses only if its coverage is short by this much. No model is exact, so with enough
+#: rows every difference is beyond chance.
+COVERAGE_MISSED = 0.05
 
 
 def outcomes_of(labelled: LabelledRows) -> Array:
@@ -69,14 +39,36 @@ def outcomes_of(labelled: LabelledRows) -> Array:
     return outcomes
 
 
-def class_results(probabilities: Array, counts: Array) -> ClassResults:
+def calibration(gaps: Sequence[Gap], of_classes: bool) -> pd.DataFrame:
+    """Return the ``predicted`` and ``observed`` means of each ``band`` of each ``column``.
+
+    Band 0 has all the rows. A share also has the ``low`` and ``high`` ends that chance gives.
+    """
+    table = pd.DataFrame(gaps, columns=Gap._fields)
+    means = [(x.fit, x.new, x.alert) for x in table["finding"]]
+    table = table.join(pd.DataFrame(means, columns=["predicted", "observed", "missed"]))
+    if of_classes and gaps:
+        shares = table["predicted"].clip(0, 1)
+        sizes = np.fmin(shares * (1 - shares) / table["variance"], table["cases"])
+        table["low"], table["high"] = _by_chance(shares, sizes)
+    return table
+
+
+def _by_chance(share: Any, size: Any) -> Array:
+    """Return the range of an observed share, among an effective number of independent cases."""
+    size = np.maximum(np.round(size), 1)
+    return np.array([x / size for x in stats.binom.interval(CONFIDENCE, size, share)])
+
+
+def class_scores(probabilities: Array, counts: Array) -> pd.DataFrame:
     """Set (rows, classes) probabilities against the count of each class that was seen.
 
-    Of two classes only the second is described. Rows that are blank or have no trials are left out.
+    Of two classes only the second is described. The ``auc`` is against the other classes, and has
+    ``low`` and ``high`` ends. Rows that are blank are left out.
     """
-    used = (counts.sum(axis=1) > 0) & ~np.isnan(probabilities[:, 0])
+    used = ~np.isnan(probabilities[:, 0] + counts[:, 0])
     probabilities, counts = probabilities[used], counts[used]
-    trials, classes, bands = counts.sum(axis=1), {}, []
+    trials, classes = counts.sum(axis=1), {}
     for at in range(counts.shape[1] == 2, counts.shape[1]):
         p, seen = probabilities[:, at], counts[:, at]
         classes[at] = {
@@ -86,34 +78,7 @@ def class_results(probabilities: Array, counts: Array) -> ClassResults:
             "brier": (seen @ (1 - p) ** 2 + (trials - seen) @ p**2) / trials.sum(),
             **_auc(p, seen, trials - seen),
         }
-        bands += [{"class": at, **band} for band in _bands(p, seen, trials)]
-    table = pd.DataFrame(bands)
-    odds = (
-        table["observed"] * (1 - table["predicted"]),
-        table["predicted"] * (1 - table["observed"]),
-    )
-    is_large = np.maximum(*odds) > ODDS_MISSED * np.minimum(*odds)
-    table["missed"] = is_large & (table.pop("p_value") < CHANCE_OF_A_MISS / len(table))
-    return ClassResults(len(trials), pd.DataFrame(classes).T, table)
-
-
-def _bands(p: Array, seen: Array, trials: Array) -> list[dict[str, float]]:
-    """Cut the rows at quantiles of their probabilities, so that equal ones stay together."""
-    count = int(np.clip(len(p) // FEWEST_CALIBRATED, 1, CALIBRATION_BANDS))
-    cuts = np.quantile(p, np.arange(1, count) / count)
-    rows = pd.DataFrame({"seen": seen, "cases": trials, "expected": p * trials})
-    bands = []
-    for hits, cases, expected in rows.groupby(np.searchsorted(cuts, p)).sum().to_numpy():
-        share = _observed_share(hits, cases, predicted := float(np.clip(expected / cases, 0, 1)))
-        bands.append({"cases": cases, "predicted": predicted, **share})
-    return bands
-
-
-def _observed_share(hits: float, cases: float, predicted: float) -> dict[str, float]:
-    """Return a share with Wilson's interval, and the exact p-value of the predicted share."""
-    test = stats.binomtest(round(hits), max(round(cases), 1), predicted)
-    low, high = test.proportion_ci(CONFIDENCE, "wilson")
-    return {"observed": hits / cases, "low": low, "high": high, "p_value": test.pvalue}
+    return pd.DataFrame(classes).T
 
 
 def _auc(p: Array, positives: Array, negatives: Array) -> dict[str, float]:
@@ -138,44 +103,37 @@ def _auc(p: Array, positives: Array, negatives: Array) -> dict[str, float]:
     return {"auc": auc, "low": low, "high": high}
 
 
-def regression_results(
-    fit: Model, X: Any, outcomes: Array, options: Mapping[str, Any]
-) -> RegressionResults:
-    """Set `predictive` on the rows X against their outcomes. ``options`` say how to read rows."""
-    y, scoring = outcomes[:, 0], scoring_of(fit)
+def regression_scores(
+    fit: Model, X: Any, y: Array, options: Mapping[str, Any], added_noise: float | None
+) -> tuple[dict[str, float], pd.DataFrame]:
+    """Return the errors of `predictive` on the rows X, and the coverage of its intervals.
+
+    ``options`` say how to read rows. ``added_noise`` is that of `OutcomeTests`, or None if the
+    model has no intervals.
+    """
     intervals, table, errors = {}, None, {}
-    levels = sorted({0.5, read_ci_prob(None)}) if _is_known(fit, "of_response") else []
-    for level in (x for x in levels if x <= scoring.all_draws.widest_interval):
+    levels = sorted({0.5, read_ci_prob(None)})
+    for level in levels:
+        if added_noise is None or level > scoring_of(fit).all_draws.widest_interval:
+            break
         table = fit.predictive(X, level, kind="response", **options)
         low, high = table[names_of_ends(level)].to_numpy(float).T
         if (used := ~np.isnan(y + low)).any():
-            hits, cases = ((low <= y) & (y <= high)).sum(), used.sum()
-            share = _observed_share(hits, cases, level)
-            is_rare = share.pop("p_value") < CHANCE_OF_A_MISS / len(levels)
-            intervals[level] = share | {
+            observed = ((low <= y) & (y <= high))[used].mean()
+            size = max(round(1 / (1 / used.sum() + added_noise)), 1)
+            chance = stats.binom.cdf(round(observed * size), size, level) * len(levels)
+            intervals[level] = dict(zip(("low", "high"), _by_chance(level, size), strict=True)) | {
+                "observed": observed,
                 "width": np.median((high - low)[used]),
-                "missed": is_rare and share["observed"] < level - COVERAGE_MISSED,
+                "missed": chance < FALSE_ALERTS and observed < level - COVERAGE_MISSED,
             }
-    if table is None and _is_known(fit, "of_mean"):
-        table = fit.predictive(X, **options)
-    if table is not None and "mean" in table:
-        mean = table["mean"].to_numpy(float)
-        if (used := ~np.isnan(y + mean)).any():
-            mean, seen = mean[used], y[used]
-            rmse = np.mean((seen - mean) ** 2) ** 0.5
-            errors = {"predicted": mean.mean(), "observed": seen.mean(), "rmse": rmse}
-            errors["sd"] = seen.std()
-    frame = pd.DataFrame.from_dict(intervals, orient="index")
-    return RegressionResults(int((~np.isnan(y)).sum()), frame, errors)
-
-
-def _is_known(fit: Model, predictive: str) -> bool:
-    """Whether the model's `Scoring` has this kind of prediction, which it otherwise refuses."""
-    try:
-        getattr(scoring_of(fit), predictive)
-    except ValueError:
-        return False
-    return True
+    table = fit.predictive(X, **options) if table is None else table
+    if "mean" in table and (used := ~np.isnan(y + table["mean"].to_numpy(float))).any():
+        mean, seen = table["mean"].to_numpy(float)[used], y[used]
+        errors = {"predicted": mean.mean(), "observed": seen.mean()}
+        errors |= {"rmse": np.mean((seen - mean) ** 2) ** 0.5, "sd": seen.std()}
+    columns = ["observed", "low", "high", "width", "missed"]
+    return errors, pd.DataFrame.from_dict(intervals, orient="index").reindex(columns=columns)
 
 
 def decision_counts(probabilities: Array, counts: Array, costs: Array) -> Array:

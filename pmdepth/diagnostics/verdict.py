@@ -179,8 +179,11 @@ class Standing(NamedTuple):
     reasons: list[str]
 
 
-def standing(table: pd.DataFrame, name: Any, misses_test_rows: bool) -> Standing:
-    """Judge one row of a table of `compare`, for a reviewer who has that model alone to sign."""
+def standing(table: pd.DataFrame, name: Any, on_test_rows: str) -> Standing:
+    """Judge one row of a table of `compare`, for a reviewer who has that model alone to sign.
+
+    ``on_test_rows`` is the answer that the test rows give.
+    """
     ship, doubts, depths = table.attrs["ship"], table.attrs["doubts"], table["depth"]
     has_small = "full_median" in table.index
     if not ship:
@@ -209,9 +212,12 @@ def standing(table: pd.DataFrame, name: Any, misses_test_rows: bool) -> Standing
             f"{table.loc[ship[0], column]:.4f}."
         )
         return Standing("no", "This model should not be used.", [reason, *doubts])
-    if misses_test_rows:
+    if on_test_rows == "no":
         headline = "This model should not be used until its errors on the test rows are explained."
         return Standing("no", headline, [*found.reasons, *doubts])
+    if on_test_rows == "perhaps":
+        headline = f"{found.headline[:-1]}, but the test rows do not confirm it."
+        return Standing("perhaps", headline, found.reasons + doubts)
     return found._replace(answer="perhaps", reasons=found.reasons + doubts) if doubts else found
 
 

@@ -1,6 +1,5 @@
 """`report`: one page on which a reviewer who knows no Python can judge a model."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -55,7 +54,7 @@ def report(
     """Write one self-contained HTML page on which a reviewer can judge a model.
 
     It says whether this model may be used, and what it predicts from which inputs. Given test rows
-    and their outcomes, it shows the calibration and the AUC of `predict_proba`, or for a regression
+    and their outcomes, it shows the calibration, and the AUC of `predict_proba` or for a regression
     the coverage of its intervals. Then come the checksum of its saved file, its coefficients, the
     table of :func:`compare` and the sampler's health. It has no script, and shows no row's label,
     inputs or response.
@@ -129,11 +128,11 @@ def _compared(
 
 def _verdict(fit: FittedModel, name: str, compared: pd.DataFrame, tested: Evidence) -> str:
     """Return the box that says whether this model may be used, and why."""
-    answer, headline, reasons = standing(compared, name, tested.missed)
+    answer, headline, reasons = standing(compared, name, tested.answer)
     if fit.terms is not None:
         reasons = [*reasons, _price(fit, compared, tested)]
     texts = [" ".join(reasons), tested.finding()]
-    body = html.paragraphs(headline, *texts[:: -1 if tested.missed else 1])
+    body = html.paragraphs(headline, *texts[:: 1 if tested.answer == "yes" else -1])
     return f'<div class="verdict {answer}">{body}</div>'
 
 
@@ -219,7 +218,7 @@ def _beside_others(
         "alone. The vote takes the draws' majority on each row, and the posterior their average."
     )
     yield html.table(["Measure", *(names[x] for x in order)], rows)
-    yield html.paragraphs(*(html.without_code(re.sub("^map ", "The MAP ", x)) for x in notes))
+    yield html.paragraphs(*(html.without_code(x) for x in notes))
     labels = {x: y for x, y in names.items() if x != "vote" and list(names.values()).count(y) == 1}
     plain = {"color": DARK_GREY, "marker": "o"}
     visuals = {"depth": plain, "heldout": plain, "error_bar": {"color": DARK_GREY}}

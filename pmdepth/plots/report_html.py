@@ -38,6 +38,7 @@ summary { cursor: pointer; margin: 0.6em 0; }
 @media print {
   body { font-size: 12px; margin: 0; padding: 0; max-width: none; }
   table { font-size: 11px; }
+  img { max-height: 23cm; object-fit: contain; object-position: left; }
 }
 """
 
@@ -50,10 +51,30 @@ MOST_ROWS_TOGETHER = 16
 #: A longer word in a column's heading may be broken, and so may a longer name of a row.
 LONGEST_WORD, LONGEST_NAME = 12, 24
 
-#: Marks of Python in a sentence: a call into a library, an argument, an index, or a name of ours.
-_CODE = re.compile(
-    r"\b(pmd|pm|fit)\.\w|\w=|\[\[|\b(predicate_median|best_draw|depth_\w+|excess_risk)\b"
-)
+#: Patterns for the package's names and arguments in a note, each with a reviewer's words for it.
+_IN_WORDS = {
+    r"^map ": "The MAP ",
+    r"^predicate_median is the small": "This is a small",
+    r"\bbest_draw\b": "the best draw",
+    r"\bmarginal_median\b": "the marginal median",
+    r"\bdeepest_draw\b": "the deepest draw",
+    r"\bdepth_mcse\b": "the error of depth",
+    r"\bdepth_value\b": "the depth of values",
+    r"\bmax_terms=(\d+)": r"a limit of \1 on the terms",
+    r"the terms that exclude= leaves": "the terms allowed",
+    r"\bpm\.Data\b": "data containers",
+    r" \(in Bambi, \w+=\w+\)": "",
+    r"\bset_data\b": "a later call",
+}
+
+#: Marks of Python: a call into a library, an argument or an index.
+_CODE = re.compile(r"\b(pmd|pm|fit)\.\w|\w=(?!=)|\[\[")
+
+#: A name in quotes is the user's text, whatever it looks like.
+_QUOTED = re.compile(r"(?<!\w)'[^']*'(?!\w)")
+
+#: The start of an instruction to a programmer.
+_INSTRUCTION = re.compile(r"(If|Pass|Leave|Allow|Exclude|pmd)\b")
 
 
 def page(title: str, parts: Iterable[str]) -> str:
@@ -151,5 +172,19 @@ def shortened(text: str) -> str:
 
 
 def without_code(note: str) -> str:
-    """Leave out the sentences of a note that tell a programmer what to call or to pass."""
-    return shortened(" ".join(x for x in re.split(r"(?<=\.) ", note) if not _CODE.search(x)))
+    """Put a note into a reviewer's words. Only what tells a programmer what to call is left out.
+
+    An instruction with code is left out whole. Another sentence loses at most its last clauses.
+    """
+    for pattern, words in _IN_WORDS.items():
+        note = re.sub(pattern, words, note)
+    sentences = []
+    for sentence in re.split(r"(?<=\.) ", note):
+        unquoted = _QUOTED.sub(lambda x: "'" * len(x[0]), sentence)
+        if code := _CODE.search(unquoted):
+            if _INSTRUCTION.match(sentence):
+                continue
+            if ends := [x.start() for x in re.finditer("[,:;] ", unquoted[: code.start()])]:
+                sentence = f"{sentence[: ends[-1]]}."
+        sentences.append(re.sub("^the ", "The ", sentence))
+    return shortened(" ".join(sentences))

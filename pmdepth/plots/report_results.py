@@ -10,11 +10,13 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.diagnostics import performance
 from pmdepth.diagnostics.arguments import read_fit_and_test_rows
-from pmdepth.diagnostics.performance import CONFIDENCE, ClassResults, RegressionResults
+from pmdepth.diagnostics.outcome_drift import lacks_mean, outcome_tests
+from pmdepth.diagnostics.performance import CALIBRATION_BANDS, CONFIDENCE
 from pmdepth.fit.median import ROW_OPTIONS
-from pmdepth.fit.result import FittedModel, problem_of
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import counted
 from pmdepth.model.base import Model, scoring_of
+from pmdepth.model.profiles import FEWEST_SUMMARISED
 from pmdepth.model.rows import RowOptions
 from pmdepth.plots import report_html as html
 from pmdepth.plots.report_html import number, percent
@@ -23,8 +25,13 @@ from pmdepth.plots.style import DARK_GREY, GREY, STYLES
 #: With more classes, only those whose probabilities miss have their bands shown.
 MOST_CLASSES_SHOWN = 6
 
-_INTERVAL = f"{CONFIDENCE:.0%} interval"
-_INDEPENDENT = "The intervals of the observed figures take the test rows to be independent."
+_BY_CHANCE = "Range by chance"
+_ERRORS = {
+    "predicted": "Average prediction",
+    "observed": "Average outcome",
+    "rmse": "Root mean squared error",
+    "sd": "Standard deviation of the outcomes",
+}
 
 
 class Evidence:
@@ -42,21 +49,44 @@ class Evidence:
         labels = () if fit.classes is None else fit.classes
         self._classes = [repr(str(x)) if isinstance(x, str) else f"class {x}" for x in labels]
         self._outcomes: Array | None = None
-        self._results: ClassResults | RegressionResults | None = None
-        if y is None:
-            return
-        labelled = read_fit_and_test_rows(fit, X, y, offset, self._options | {"offset": None})[3]
-        assert labelled is not None
-        self._outcomes = performance.outcomes_of(labelled)
-        predictor = scoring_of(fit).scorer.predictor
-        rows = predictor.read(X, RowOptions(**self._options))
-        self._n_unseen = int(np.concatenate(rows.in_blocks(predictor.in_unseen_groups)).sum())
-        if fit.classes is None:
-            self._results = performance.regression_results(
-                shipped, X, self._outcomes, self._options
+        #: Why the model could not be tested, if it could not.
+        self._untested = (
+            "No test rows with outcomes were given, so this page cannot say how well it predicts."
+        )
+        if y is not None:
+            labelled = read_fit_and_test_rows(fit, X, y, offset, self._options | {"offset": None})
+            assert labelled[3] is not None
+            self._outcomes = performance.outcomes_of(labelled[3])
+            self._untested = self._test(self._outcomes)
+
+    def _test(self, outcomes: Array) -> str:
+        """Test the model on the outcomes, or say why that cannot be done."""
+        scoring, options = scoring_of(self._shipped), RowOptions(**self._options)
+        if scoring.draws is None:
+            return "Its file keeps no draws, and so gives no expectations that could be tested."
+        self._n_rows = int((~np.isnan(outcomes[:, 0])).sum())
+        if self._n_rows < FEWEST_SUMMARISED:
+            return "The test rows are too few to test it."
+        try:
+            tests = outcome_tests(scoring, self._X, lambda _: outcomes, options, CALIBRATION_BANDS)
+        except ValueError as error:  # `compare` has accepted the rows, so the model is the cause.
+            reason = str(error).partition(". ")[0].partition(" from model=")[0]
+            return f"It could not be tested. {reason}."
+        predictor = scoring_of(self._fit).scorer.predictor
+        unseen = predictor.read(self._X, options).in_blocks(predictor.in_unseen_groups)
+        self._n_unseen, self._wild = int(np.concatenate(unseen).sum()), tests.wild
+        means = performance.calibration(tests.gaps, bool(self._classes))
+        # The mean of a band with very few rows would give their outcomes away.
+        self._means = means[(means["band"] == 0) | (means["cases"] >= FEWEST_SUMMARISED)]
+        self._intervals = pd.DataFrame({"missed": []})
+        if self._classes:
+            self._scores = performance.class_scores(self._probabilities, outcomes)
+        else:
+            noise = tests.added_noise if tests.outside else None
+            self._errors, self._intervals = performance.regression_scores(
+                self._shipped, self._X, outcomes[:, 0], self._options, noise
             )
-        elif scoring_of(shipped).draws is not None:
-            self._results = performance.class_results(self._probabilities, self._outcomes)
+        return ""
 
     @cached_property
     def _probabilities(self) -> Array:
@@ -67,37 +97,72 @@ class Evidence:
         return self._outcomes is not None
 
     @property
-    def missed(self) -> bool:
-        """Whether the probabilities or the intervals are clearly wrong on the test rows."""
-        return self._results is not None and self._results.missed
+    def answer(self) -> str:
+        """Whether the test rows allow its use: "no" if it misses, and "perhaps" if it may."""
+        if self._untested:
+            return "perhaps" if self.has_outcomes else "yes"
+        each = [*self._means["missed"], *self._intervals["missed"], *(x.alert for x in self._wild)]
+        return "no" if any(each) else "perhaps" if self._means["is_doubtful"].any() else "yes"
 
     def finding(self) -> str:
         """Return the sentences on the test rows for the top of the page."""
-        if self._results is not None:
-            return _finding(self._results, self._classes)
-        if self.has_outcomes:
-            return "Its file keeps no draws, and so gives no probabilities that could be tested."
-        return (
-            "No test rows with outcomes were given, so this page cannot say how well it predicts."
-        )
+        return self._untested or " ".join(self._findings())
+
+    def _findings(self) -> Iterator[str]:
+        start, means = f"On {counted(self._n_rows, 'test row')}", self._means
+        missed, doubts = means[means["missed"]], means[means["is_doubtful"]]
+        if len(missed):
+            yield f"{start} its predictions miss by more than chance explains: {self._gap(missed)}."
+        elif len(doubts):
+            yield f"{start} {self._gap(doubts)}. That could be chance: test it on more rows."
+        elif len(means):
+            overall = f": {self._gap(means)}" * (len(self._classes) <= 2)
+            yield f"{start} no clear error was found in its predictions{overall}."
+        if lacks_mean(scoring_of(self._shipped)):
+            yield "The outcome has no mean, so extreme outcomes were moved in before averaging."
+        if len(self._classes) == 2 and not np.isnan(auc := self._scores["auc"].item()):
+            yield f"Its AUC was {auc:.3f}."
+        if len(self._intervals):
+            # The widest of those that miss, or else of them all.
+            x = list(self._intervals.sort_values("missed", kind="stable").itertuples())[-1]
+            held = f"Its {100 * x.Index:g}% intervals held {percent(x.observed)} of the outcomes"
+            yield f"{held}{', which is too few' * x.missed}."
+        elif not self._classes:
+            yield "It has no intervals for a new observation."
+        for each in self._wild:
+            yield (
+                f"{percent(each.new)} of the outcomes are so far from their predictions that they "
+                "may be errors, and were left out of the test of the predictions."
+            )
+
+    def _gap(self, means: pd.DataFrame) -> str:
+        """Describe the clearest of some gaps, on all the rows if there is such a one."""
+        x = min(means.itertuples(), key=lambda x: (x.band > 0, x.chance))
+        where = f"in band {x.band} " * (x.band > 0)
+        if not self._classes:
+            figures = f"an average of {number(x.predicted)}, and {number(x.observed)} was"
+        else:
+            shares = f"{percent(x.predicted)} of cases, and {percent(x.observed)} were"
+            figures = f"{self._classes[x.column]} in {shares}"
+        return f"{where}it expected {figures} observed"
 
     def sections(self, costs: Array | None) -> Iterator[str]:
         """Yield the section on the test rows if they have outcomes, and that on any costs."""
-        fit, results = self._fit, self._results
-        if results is not None:
+        if not self._untested:
             yield html.heading("Results on the test rows")
             assert self._outcomes is not None
-            if blank := len(self._outcomes) - results.n_rows:
+            if blank := len(self._outcomes) - self._n_rows:
                 yield html.paragraphs(f"This leaves out {counted(blank)} that could not be scored.")
             if self._n_unseen:
                 rows = counted(self._n_unseen)
                 yield html.paragraphs(f"They include {rows} of groups that the model has not seen.")
-            if bounds := problem_of(fit).data.bounds:
-                yield html.paragraphs(f"These are right only if their outcomes are not {bounds}.")
-            if isinstance(results, ClassResults):
-                yield from _of_classes(results, self._classes)
+            if self._classes:
+                yield from _of_classes(self._scores, self._classes)
             else:
-                yield from _of_regression(results, fit.terms is not None)
+                yield html.facts({_ERRORS[name]: number(x) for name, x in self._errors.items()})
+            yield from _of_calibration(self._means, self._classes)
+            if not self._classes:
+                yield from _of_intervals(self._intervals, self._fit.terms is not None)
         if costs is not None:
             seen = self._probabilities if self._outcomes is None else self._outcomes
             counts = performance.decision_counts(self._probabilities, seen, costs)
@@ -105,40 +170,15 @@ class Evidence:
             yield from _of_decisions(counts, costs, self._classes, rows, self.has_outcomes)
 
 
-def _finding(results: ClassResults | RegressionResults, classes: Sequence[str]) -> str:
-    start = f"On {counted(results.n_rows, 'test row')}"
-    if isinstance(results, RegressionResults):
-        if results.intervals.empty:
-            return f"{start} its coverage is not known: it has no intervals for a new observation."
-        missed = results.intervals.query("missed")
-        level, row = list((missed if len(missed) else results.intervals).iterrows())[-1]
-        held = f"{start} its {100 * level:g}% intervals held {percent(row['observed'])}"
-        return f"{held} of the outcomes{', which is too few' * results.missed}."
-    if results.missed:
-        missed = results.bands.query("missed")
-        band = missed.loc[(missed["observed"] - missed["predicted"]).abs().idxmax()]
-        return (
-            f"{start} its probabilities miss by more than chance explains: where it gave "
-            f"{classes[band['class']]} a probability of {percent(band['predicted'])}, the share "
-            f"observed was {percent(band['observed'])}."
-        )
-    text = f"{start} no clear error was found in its probabilities"
-    if len(results.classes) > 1:
-        return f"{text}."
-    row = results.classes.iloc[0]
-    auc = "" if np.isnan(row["auc"]) else f" Its AUC was {row['auc']:.3f}."
-    shares = f"{percent(row['predicted'])} of cases, and {percent(row['observed'])} were"
-    return f"{text}: it expected {classes[1]} in {shares} observed.{auc}"
-
-
-def _of_classes(results: ClassResults, classes: Sequence[str]) -> Iterator[str]:
-    """Yield the section on a classifier's probabilities."""
+def _of_classes(scores: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
+    """Yield the scores of a classifier's probabilities."""
     yield html.paragraphs(
         "These figures are for the probabilities that the model gives in use. The AUC is the "
         "chance that a case of the class gets a higher probability than a case of another: 0.5 is "
-        "guessing, and 1 is perfect. The Brier score is the probabilities' mean squared error."
+        "guessing, and 1 is perfect. Its interval takes the cases to be independent. The Brier "
+        "score is the probabilities' mean squared error."
     )
-    header = ["Class", "Cases", "Predicted share", "Observed share", "AUC", f"Its {_INTERVAL}"]
+    header = ["Class", "Cases", "Predicted share", "Observed share", "AUC"]
     rows = [
         [
             *(classes[at], f"{x.cases:,.0f}", percent(x.predicted), percent(x.observed)),
@@ -146,30 +186,41 @@ def _of_classes(results: ClassResults, classes: Sequence[str]) -> Iterator[str]:
             "" if np.isnan(x.low) else f"{x.low:.3f} to {x.high:.3f}",
             number(x.brier, 3),
         ]
-        for at, x in results.classes.iterrows()
+        for at, x in scores.iterrows()
     ]
-    yield html.table([*header, "Brier score"], rows)
+    yield html.table([*header, f"Its {CONFIDENCE:.0%} interval", "Brier score"], rows)
+
+
+def _of_calibration(means: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
+    """Yield the section that sets the predictions against the outcomes, band by band."""
     yield html.heading("Calibration", 3)
-    shown = results.bands
-    if len(results.classes) > MOST_CLASSES_SHOWN:
-        shown = shown[shown["class"].isin(shown.query("missed")["class"][:MOST_CLASSES_SHOWN])]
+    if len(classes) > MOST_CLASSES_SHOWN:
+        missed = means.query("missed")["column"].unique()
+        means = means[means["column"].isin(missed[:MOST_CLASSES_SHOWN])]
         yield html.paragraphs("The classes are many, so only some that miss, if any, are shown.")
+    by_chance = f" If the model is right, {CONFIDENCE:.0%} of shares fall in their range by chance."
     yield html.paragraphs(
-        "The rows are sorted by their probability into bands. In each band the share observed "
-        "should be near the share predicted, and so near the diagonal. A band misses if the gap "
-        f"is both large and beyond chance. {_INDEPENDENT}"
+        "The rows are sorted by their prediction into bands. In each, what was observed should be "
+        "near what was predicted. A band misses if the gap is both large and beyond chance, which "
+        "allows for the model's own uncertainty and for its groups." + by_chance * bool(classes)
     )
-    for at, bands in shown.groupby("class"):
+    cell = percent if classes else number
+    for at, bands in means.groupby("column"):
         rows = [
             [
-                f"{place}{' (misses)' * x.missed}",
-                *(f"{x.cases:,.0f}", percent(x.predicted), percent(x.observed)),
-                f"{percent(x.low)} to {percent(x.high)}",
+                f"{x.band or 'All'}{' (misses)' * x.missed}",
+                *(f"{x.cases:,.0f}", cell(x.predicted), cell(x.observed)),
+                *([f"{percent(x.low)} to {percent(x.high)}"] if classes else []),
             ]
-            for place, x in enumerate(bands.itertuples(), 1)
+            for x in bands.itertuples()
         ]
-        header = [f"Band of {classes[at]}", "Cases", "Predicted", "Observed", f"Its {_INTERVAL}"]
-        yield f'<div class="beside">{html.table(header, rows)}{_calibration_plot(bands)}</div>'
+        rows, header = rows[1:] + rows[:1], ["Cases", "Predicted", "Observed"]
+        if not classes:
+            yield html.table(["Band", *header], rows)
+            continue
+        table = html.table([f"Band of {classes[at]}", *header, _BY_CHANCE], rows)
+        plot = _calibration_plot(bands if len(bands) == 1 else bands.query("band > 0"))
+        yield f'<div class="beside">{table}{plot}</div>'
 
 
 def _calibration_plot(bands: pd.DataFrame) -> str:
@@ -177,7 +228,7 @@ def _calibration_plot(bands: pd.DataFrame) -> str:
     from matplotlib.ticker import PercentFormatter
 
     figure = Figure((3.4, 3.3), layout="constrained")
-    axes, top = figure.subplots(), bands[["high", "predicted"]].max(axis=None)
+    axes, top = figure.subplots(), bands[["high", "predicted", "observed"]].max(axis=None)
     axes.plot([0, top], [0, top], "--", color=GREY, linewidth=1)
     axes.vlines(bands["predicted"], bands["low"], bands["high"], color=DARK_GREY, linewidth=1)
     axes.plot(bands["predicted"], bands["observed"], "o", color=STYLES["map"].color)
@@ -187,17 +238,10 @@ def _calibration_plot(bands: pd.DataFrame) -> str:
     return html.image(figure, "The observed share of each band against the predicted one")
 
 
-def _of_regression(results: RegressionResults, is_small: bool) -> Iterator[str]:
-    """Yield the section on a regression's errors and intervals."""
-    names = {
-        "predicted": "Average prediction",
-        "observed": "Average outcome",
-        "rmse": "Root mean squared error",
-        "sd": "Standard deviation of the outcomes",
-    }
-    yield html.facts({names[name]: number(x) for name, x in results.errors.items()})
+def _of_intervals(intervals: pd.DataFrame, is_small: bool) -> Iterator[str]:
+    """Yield the section on a regression's intervals."""
     yield html.heading("Coverage of the intervals", 3)
-    if results.intervals.empty:
+    if intervals.empty:
         why = "what it keeps does not describe how outcomes scatter about a prediction"
         if is_small:
             why = "the terms that it leaves out add an unknown amount to the scatter of outcomes"
@@ -208,17 +252,17 @@ def _of_regression(results: RegressionResults, is_small: bool) -> Iterator[str]:
         return
     yield html.paragraphs(
         "The model gives each row an interval in which its outcome should fall with a stated "
-        "probability. Intervals of whole numbers include both ends, and so may hold more. "
-        f"{_INDEPENDENT}"
+        "probability. Intervals of whole numbers include both ends, and so may hold more. If the "
+        f"model is right, {CONFIDENCE:.0%} of shares fall in their range by chance."
     )
     rows = [
         [
             f"{100 * x.Index:g}%{' (misses)' * x.missed}",
             *(percent(x.observed), f"{percent(x.low)} to {percent(x.high)}", number(x.width)),
         ]
-        for x in results.intervals.itertuples()
+        for x in intervals.itertuples()
     ]
-    yield html.table(["Stated", "Outcomes inside", f"Its {_INTERVAL}", "Median width"], rows)
+    yield html.table(["Stated", "Outcomes inside", _BY_CHANCE, "Median width"], rows)
 
 
 def _of_decisions(

@@ -5,11 +5,11 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics
 
-from pmdepth.diagnostics.performance import class_results
+from pmdepth.diagnostics.performance import class_scores
 
 
 def two_classes(p, hits, trials=1):
-    return class_results(np.c_[1 - p, p], np.c_[trials - hits, hits].astype(float))
+    return class_scores(np.c_[1 - p, p], np.c_[trials - hits, hits].astype(float))
 
 
 def test_counts_and_ties_give_the_auc_of_single_trials(rng):
@@ -18,27 +18,22 @@ def test_counts_and_ties_give_the_auc_of_single_trials(rng):
     found = two_classes(p, hits, trials)
     ones, zeros = np.repeat(p, hits), np.repeat(p, trials - hits)
     expected = stats.mannwhitneyu(ones, zeros).statistic / len(ones) / len(zeros)
-    assert found.classes.loc[1, "auc"] == pytest.approx(expected)
-    assert found.bands["cases"].sum() == trials.sum()
+    assert found.loc[1, "auc"] == pytest.approx(expected)
+    assert found.loc[1, "cases"] == hits.sum()
 
 
 def test_each_of_several_classes_is_set_against_the_rest(rng):
     p = rng.dirichlet([1, 1, 1, 1], 300)
     counts = rng.multinomial(1, np.c_[p[:, :2], 1 - p[:, :2].sum(axis=1), np.zeros(300)])
-    found = class_results(p, counts.astype(float))
+    found = class_scores(p, counts.astype(float))
     expected = [metrics.roc_auc_score(counts[:, at], p[:, at]) for at in range(3)]
-    np.testing.assert_allclose(found.classes["auc"], [*expected, np.nan])
-    assert found.bands.query("`class` == 3")["missed"].any()
+    np.testing.assert_allclose(found["auc"], [*expected, np.nan])
 
 
-def test_true_probabilities_seldom_miss_and_tripled_odds_do(rng):
-    alarms, found, held = [], [], []
-    many = special.expit(rng.normal(-2, 1, 200_000))
+def test_the_interval_of_an_auc_holds_the_true_one(rng):
+    many, held = special.expit(rng.normal(-2, 1, 200_000)), 0
     auc = metrics.roc_auc_score(rng.random(len(many)) < many, many)
-    for _ in range(30):
-        p = special.expit(eta := rng.normal(-2, 1, 600))
-        results = two_classes(p, rng.random(600) < p)
-        alarms.append(results.missed)
-        held.append(results.classes.loc[1, "low"] < auc < results.classes.loc[1, "high"])
-        found.append(two_classes(p, rng.random(600) < special.expit(eta + np.log(3))).missed)
-    assert sum(alarms) <= 2 and sum(found) >= 27 and sum(held) >= 25
+    for p in many[:18_000].reshape(30, 600):
+        found = two_classes(p, rng.random(600) < p)
+        held += found.loc[1, "low"] < auc < found.loc[1, "high"]
+    assert held >= 25

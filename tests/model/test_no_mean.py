@@ -1,5 +1,7 @@
 """A Student t has no mean unless nu exceeds 1. Its location is given in place of it."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -24,6 +26,17 @@ def student(rng, nu, least=None):
         draws["nu"] = np.append(rng.uniform(2, 9, 999), least)
     trace = xr.Dataset({name: (("chain", "draw"), x[None]) for name, x in draws.items()})
     return pmd.median(trace, model=model), draws["a"].mean() + draws["b"].mean() * ROWS["x"]
+
+
+def test_the_outcomes_of_a_cauchy_are_tested_by_their_location(rng):
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("b") * pm.Data("x", ROWS["x"]), 1, observed=ROWS["x"])
+    trace = xr.Dataset({"b": (("chain", "draw"), rng.normal(2, 0.01, (2, 200)))})
+    fit, y = pmd.median(trace, model=model), 2 * ROWS["x"] + rng.standard_cauchy(400)
+    for outcomes, changed in ((y, False), (y + 1, True), (4 * y - 6 * ROWS["x"], True)):
+        assert pmd.monitor(fit, ROWS, outcomes).attrs["alert"] == changed
+        pmd.report(fit, page := io.StringIO(), ROWS, outcomes)
+        assert ('class="verdict no"' in page.getvalue()) == changed
 
 
 def free(x):

@@ -14,6 +14,9 @@ from scipy import special, stats
 from sklearn import metrics
 
 import pmdepth as pmd
+from pmdepth.plots.report_html import without_code
+from pmdepth.plots.report_results import Evidence
+from tests.diagnostics.test_monitor_groups import KNOWN, POPULATION, in_pymc, visits
 from tests.readers.bambi.models import TRAIN, fitted
 
 MARKUP = "<script>alert(1)</script> & $x$"
@@ -163,6 +166,69 @@ def test_probabilities_that_miss_the_outcomes_withhold_the_approval(rng):
     assert Page(fit, X, y.mask(rng.random(len(y)) < 0.3, "bad")).answer == "no"
 
 
+def answers(fit, batches):
+    """Return what each set of test rows says, without the time that a page takes."""
+    return [Evidence(fit, fit, X, y, POPULATION).answer for X, y in batches]
+
+
+def test_true_probabilities_seldom_miss_and_tripled_odds_do(rng):
+    fit, X, _ = credit(rng)
+    true, tripled = (
+        answers(fit, ((X, np.where(y, "bad", "good")) for y in rng.random((20, 600)) < p))
+        for p in (special.expit(X.to_numpy() @ SLOPES + x) for x in (0, np.log(3)))
+    )
+    assert true.count("no") <= 1 and tripled.count("no") == 20
+
+
+def test_a_rare_class_that_triples_is_seen_though_no_band_shows_it(rng):
+    X = np.c_[np.ones(600), rng.normal(size=600)]
+    fit = pmd.median(rng.normal([-4.2, 0.1], 0.05, (2, 200, 2)), X, family="bernoulli")
+    page = Page(fit, X, np.arange(600) % 22 == 0)
+    assert page.answer == "no" and [x[0] for x in page.rows if "misses" in x[0]] == ["All (misses)"]
+    assert Page(fit, X[:60], np.arange(60) < 2).answer == "perhaps"
+
+
+def test_a_few_new_groups_do_not_miss_by_chance(rng):
+    fit = in_pymc(rng)
+    batches = [visits(rng, KNOWN + 4 * at + np.arange(4), 60) for at in range(20)]
+    assert answers(fit, ((x, x["y"]) for x in batches)).count("no") <= 1
+    assert answers(fit, ((x, x["y"] + 4) for x in batches[:5])) == ["no"] * 5
+    many = visits(rng, KNOWN + np.arange(200), 3)
+    assert answers(fit, [(many, many["y"] + rng.normal(0, 1.5, 600))]) == ["no"]
+
+
+def test_a_regression_without_intervals_is_not_approved_if_it_misses(rng):
+    X = np.c_[np.ones(300), rng.normal(size=300)]
+    fit = pmd.median(rng.normal([1, 2], 0.05, (2, 200, 2)), X, family="gaussian")
+    y = rng.normal(X @ [1, 2])
+    coded = np.where(np.arange(300) < 10, 98765, y)
+    assert answers(fit, [(X, y), (X, y + 1), (X, 2 - y), (X, coded)]) == ["yes", "no", "no", "no"]
+    page = Page(fit, X, coded)
+    assert page.numbers("All")[::2] == pytest.approx([290, y[10:].mean()], rel=1e-3)
+    assert not re.search("98,?765", page.text)
+
+
+def test_a_warning_that_names_an_argument_reaches_the_reviewer(rng):
+    X = rng.normal(size=(200, 3))
+    with pytest.warns(UserWarning, match="No useful depth"):
+        fit = pmd.median(rng.normal(1, 0.01, (2, 200, 3)), X, family="gaussian", max_terms=1)
+    assert fit.notes[-1].partition(": ")[2].partition(". ")[0] in Page(fit).text
+
+
+@pytest.mark.parametrize(
+    ("note", "kept"),
+    [
+        ("It is poor: use all the draws, or see pmd.contested.", "It is poor: use all the draws."),
+        ("It is poor. If so, pass y=. pmd.risk(fit) says more.", "It is poor."),
+        ("The terms are 'a', 'fit.x' and 'b=1'.", "The terms are 'a', 'fit.x' and 'b=1'."),
+        ("Its pm.Data changed.", "Its data containers changed."),
+        ("It failed with new=1.", "It failed with new=1."),
+    ],
+)
+def test_a_note_loses_only_its_instructions(note, kept):
+    assert without_code(note) == kept
+
+
 def test_each_estimator_gets_its_own_answer(rng):
     draws = rng.lognormal(0, 1.5, size=(2, 500, 1))
     fit = pmd.median(draws, [[1.0]], family="gaussian")
@@ -182,7 +248,7 @@ def test_a_regression_has_the_coverage_of_its_intervals_on_new_groups_too(rng):
     held = (ends["eti50_lb"] <= y) & (y <= ends["eti50_ub"])
     assert page.numbers("50%")[0] == pytest.approx(100 * held.mean(), abs=0.05)
     assert "50 rows" in page.text and page.texts[0].endswith(": y")
-    assert Page(fit, X, y + 1e3, **options).numbers("50% (misses)")[0] == 0
+    assert Page(fit, X, y + 1e3, **options).numbers("89% (misses)")[0] == 0
 
 
 def test_a_regression_without_intervals_has_only_its_errors(rng):
