@@ -6,6 +6,7 @@ many free numbers as there are groups times draws. The moved draws serve for ave
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ from scipy.optimize import minimize
 
 from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.model.designs import Design
-from pmdepth.model.new_groups import groupings
+from pmdepth.model.expressions import Constant
+from pmdepth.model.new_groups import GroupEffects, groupings
 from pmdepth.model.predictor import new_effects
 from pmdepth.model.representative import Predictive, RepresentativeDraws
 
@@ -32,32 +34,55 @@ ROWS_OF_GROUP, ROWS_OF_UNSEEN = 8, 16
 MOST_COPIES, MOST_CALIBRATED = 2**18, 2**23
 
 
-def in_every_group(whole: Predictive, unseen: Design, seed: int) -> Design:
+def in_every_group(whole: Predictive, unseen: Design, design: Design, seed: int) -> Design:
     """Return copies of some rows, put at random into each known group and into an unseen one.
 
     ``unseen`` has the rows as `in_new_groups` gives them, with their cells in the extra columns.
+    Groups that are nested in the fit's rows, ``design``, stay so.
     """
     terms = whole.model.terms
     assert terms is not None
-    rng, each = np.random.default_rng(seed), groupings(terms)
+    rng = np.random.default_rng(seed)
+    each = sorted(groupings(terms), key=lambda x: -x.columns.shape[1])
+    # A row may be new to one grouping and known to another, and every such pair must be served.
+    seats = [x.columns.shape[1] * (3 if len(each) > 1 else 2) // 2 + ROWS_OF_UNSEEN for x in each]
+    count = min(ROWS_OF_GROUP * terms.n_new_effects**2 * seats[0], MOST_COPIES)
     width = unseen.matrix.shape[1] - terms.n_new_effects
-    most_groups = max(x.columns.shape[1] for x in each) + ROWS_OF_UNSEEN
-    count = min(ROWS_OF_GROUP * terms.n_new_effects**2 * most_groups, MOST_COPIES)
     # The rows are sorted and dealt to the groups in rounds, so that each gets some from both ends.
     picked = rng.permutation(max(count, len(unseen)))[:count] % len(unseen)
     rows = unseen.take(picked[unseen.matrix[:, width:].sum(axis=1)[picked].argsort(kind="stable")])
     cells = dense(rows.matrix[:, width:])
-    columns = np.empty(cells.shape, int)
-    for own in each:
-        at, n_groups = own.positions, own.columns.shape[1]
-        seats = np.minimum(np.arange(n_groups + ROWS_OF_UNSEEN), n_groups)
-        group = rng.permuted(np.tile(seats, (count // len(seats) + 1, 1)), axis=1).ravel()[:count]
+    columns, dealt = np.empty(cells.shape, int), dict[int, Array]()
+    for place, (own, size) in enumerate(zip(each, seats, strict=True)):
+        rounds = np.tile(np.minimum(np.arange(size), own.columns.shape[1]), (count // size + 1, 1))
+        group, at = rng.permuted(rounds, axis=1).ravel()[:count], own.positions
+        for finer, theirs in dealt.items():
+            parents = _parents(design, each[finer], own)[theirs]
+            group = np.where(parents < 0, group, parents)
+        dealt[place] = group
         columns[:, at] = np.column_stack([own.columns, width + at]).T[group]
         cells[:, at] *= np.column_stack([own.weights, np.ones(len(at))]).T[group]
     places = np.repeat(np.arange(count), cells.shape[1]), columns.ravel()
     common = sparse.hstack([rows.matrix[:, :width], sparse.csr_array(cells.shape)], format="csr")
     matrix = common + sparse.csr_array((cells.ravel(), places), common.shape)
     return Design(matrix, rows.offset, pd.RangeIndex(count)).take(rng.permutation(count))
+
+
+def _parents(design: Design, finer: GroupEffects, coarser: GroupEffects) -> Array:
+    """Return the coarser group of each finer one, and last of an unseen one; -1 if it has none."""
+    parents = np.full(finer.columns.shape[1] + 1, -1)
+    if any(isinstance(x.source, Constant) for x in finer.factors):  # Each row is its own group.
+        return parents
+    pairs = design.in_blocks(partial(_shared_rows, finer.columns[0], coarser.columns[0]))
+    children, found = sum(pairs[1:], pairs[0]).nonzero()
+    if len(np.unique(children)) == len(children):
+        parents[children] = found
+    return parents
+
+
+def _shared_rows(columns: Array, others: Array, design: Design) -> sparse.csr_array:
+    matrix = abs(sparse.csr_array(design.matrix))
+    return sparse.csr_array(matrix[:, columns].T @ matrix[:, others])
 
 
 def calibrated(prefix: Predictive, rows: Design, means: Array, units: Array) -> RepresentativeDraws:

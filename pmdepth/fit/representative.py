@@ -208,7 +208,7 @@ def _shortest_accurate(
         if (moved := along_each_column(whole, rows, design, of_groups=False)) is not None:
             of_rows.append(_AccuracyCheck(whole, moved, ROWS_MOVED, MOVED_TOTAL_ERROR))
         fewer = order[: len(prefix.draws.weights) // 2]
-        if found := _first_calibrated(whole, fewer, unseen[0], of_rows):
+        if found := _first_calibrated(whole, fewer, unseen[0], design, of_rows):
             prefix, checks = found, of_rows
     if prefix is whole:
         return whole.draws
@@ -228,13 +228,17 @@ def _shortest_accurate(
 
 
 def _first_calibrated(
-    whole: Predictive, order: Array, unseen: Design, checks: Sequence[_AccuracyCheck]
+    whole: Predictive,
+    order: Array,
+    unseen: Design,
+    design: Design,
+    checks: Sequence[_AccuracyCheck],
 ) -> Predictive | None:
     """Return the shortest prefix of ``order`` that passes once it is `calibrated`, if any does.
 
     It is checked on other rows than those that it was calibrated on.
     """
-    rows, others = (in_every_group(whole, unseen, seed) for seed in (0, 1))
+    rows, others = (in_every_group(whole, unseen, design, seed) for seed in (0, 1))
     for even in at_even_odds(whole, rows):
         twice = rows.take(np.tile(np.arange(len(rows)), 2))
         rows = replace(twice, offset=np.vstack([rows.offset, even.offset]))

@@ -15,13 +15,14 @@ from tests.export.builders import reloaded
 
 #: The last twenty groups have no rows.
 GROUPS, DRAWS = 300, 2_000
-KINDS = ["poisson", "slope", "crossed", "weighted", "zeros", "rare", "ordinal", "softmax"]
+KINDS = ["poisson", "slope", "crossed", "nested", "weighted", "zeros", "rare", "ordinal", "softmax"]
 
 
-def rows_of(rng, count, groups=GROUPS):
+def rows_of(rng, count, groups=GROUPS, nested=False):
     x, t = rng.normal(size=count).clip(-2.5, 2.5), rng.uniform(0.5, 2, count)
+    g = np.arange(count) % groups
     return pd.DataFrame(
-        {"g": np.arange(count) % groups, "h": rng.integers(40, size=count), "x": x, "t": t}
+        {"g": g, "h": g % 40 if nested else rng.integers(40, size=count), "x": x, "t": t}
     )
 
 
@@ -40,8 +41,11 @@ def case(kind):
     if kind in ("slope", "zeros", "softmax"):
         d["v"] = skewed(rng, 0.3 if kind == "slope" else 1, GROUPS) + 0.1 * d["u"]
         d["r"] = rng.normal(0.3, 0.01, DRAWS)
-    if kind == "crossed":
+    if kind in ("crossed", "nested"):
         d["w"] = skewed(rng, 0.3, 40)
+    if kind == "nested":
+        d["u"] -= d["w"][:, np.arange(GROUPS) % 40] / 2
+        train = rows_of(rng, 900, nested=True)
     y = np.arange(len(train)) % (2 if kind == "rare" else 3)
     with pm.Model() as model:
         g, x = pm.Data("g", train.g), pm.Data("x", train.x)
@@ -50,7 +54,7 @@ def case(kind):
         v = pm.Normal("v", 0, pm.HalfNormal("r"), shape=GROUPS)[g] if "v" in d else None
         if kind == "slope":
             eta += v * x
-        if kind == "crossed":
+        if "w" in d:
             eta += pm.Normal("w", 0, 0.3, shape=40)[pm.Data("h", train.h)]
         if kind == "rare":
             pm.Bernoulli("y", logit_p=eta, observed=y)
@@ -69,7 +73,7 @@ def case(kind):
     def exact(rows):
         x, v = rows.x.to_numpy(), d.get("v", d["u"])[:, rows.g]
         eta = d["a"][:, None] + d["b"][:, None] * x + d["u"][:, rows.g] + (kind == "slope") * v * x
-        eta += d["w"][:, rows.h] if kind == "crossed" else 0
+        eta += d["w"][:, rows.h] if "w" in d else 0
         if kind == "rare":
             each = expit(eta)[..., None]
         elif kind == "ordinal":
@@ -92,10 +96,10 @@ def means(model, rows, **options):
     "kind", [KINDS[1], *(pytest.param(x, marks=pytest.mark.slow) for x in KINDS if x != "slope")]
 )
 def test_few_draws_give_the_means_and_totals_of_new_rows_in_every_group(kind, rng, monkeypatch):
-    if kind in ("crossed", "rare"):  # These are calibrated only with more groups.
+    if kind in ("crossed", "nested", "rare"):  # These are calibrated only with more groups.
         monkeypatch.setattr("pmdepth.fit.representative.MANY_NUMBERS", 10_000)
     fit, exact = case(kind)
-    loaded, rows = reloaded(fit), rows_of(rng, 3_000)
+    loaded, rows = reloaded(fit), rows_of(rng, 3_000, nested=kind == "nested")
     found, expected = means(loaded, rows), exact(rows)
     assert loaded.predictive(rows[:1]).attrs["draws"] <= 64
     assert_array_equal(found, means(fit, rows))
