@@ -72,6 +72,7 @@ ON_FITS = {
     "summary": lambda fit, X: pmd.summary(fit),
     "risk": lambda fit, X: pmd.risk(fit),
     "guarantees": lambda fit, X: pmd.guarantees(fit),
+    "report": lambda fit, X: pmd.report(fit, io.StringIO()),
     "plot_dist": lambda fit, X: pmd.plot_dist(fit, backend="none"),
 }
 

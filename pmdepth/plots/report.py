@@ -24,6 +24,7 @@ from pmdepth.plots import report_model
 from pmdepth.plots.compare import plot_compare
 from pmdepth.plots.report_results import Evidence
 from pmdepth.plots.style import DARK_GREY
+from pmdepth.progress import with_progress
 from pmdepth.version import __version__
 
 #: The most inputs that the opening names. A later section has them all.
@@ -40,6 +41,7 @@ _AGREES = {
 }
 
 
+@with_progress("Report")
 def report(
     fit: FittedModel,
     path: File,
