@@ -24,7 +24,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.test
-	for name in speed models shipping shipping_curves questions small scale tukey verdict reweighting curves; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in calls speed models shipping shipping_curves questions small scale tukey verdict reweighting curves; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 evidence: $(VENV)/.test
 	for name in run uncertainty small_models monitoring not_linear; do $(BIN)/python benchmarks/evidence/$$name.py || exit; done
