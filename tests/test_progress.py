@@ -66,10 +66,12 @@ ON_ROWS = {
     "save": lambda fit, X: fit.save(io.BytesIO()),
     "to_sql": lambda fit, X: fit.to_sql("rows"),
     "monitor": lambda fit, X: pmd.monitor(fit=fit, rows=X),
+    "rank": lambda fit, X: pmd.rank(fit, X[:5]),
 }
 ON_FITS = {
     "estimator": lambda fit, X: fit.estimator("mean"),
     "summary": lambda fit, X: pmd.summary(fit),
+    "compare": lambda fit, X: pmd.compare(fit),
     "risk": lambda fit, X: pmd.risk(fit),
     "guarantees": lambda fit, X: pmd.guarantees(fit),
     "report": lambda fit, X: pmd.report(fit, io.StringIO()),

@@ -41,7 +41,7 @@ from pmdepth.fit.result import (
 )
 from pmdepth.messages import listed, warn
 from pmdepth.model.designs import Design
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 from pmdepth.readers.model_data import LabelledRows
 from pmdepth.readers.other_models import require_rows
 from pmdepth.votes.result import VoteMedian
@@ -283,6 +283,7 @@ def _deeper_notes(depths: pd.Series, exact: bool) -> list[str]:
     return [f"{name} is deeper than the median, {why}." for name in deeper]
 
 
+@with_progress("Comparing")
 def compare(
     fit: Any,
     X_test: Any = None,

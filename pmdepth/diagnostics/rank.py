@@ -10,7 +10,7 @@ import pandas as pd
 from pmdepth.core.arrays import Array
 from pmdepth.core.orders import agreements, deepest_order, ranks_in_draws, worst_pairs
 from pmdepth.diagnostics.table import table
-from pmdepth.fit.result import FittedModel, problem_of
+from pmdepth.fit.result import FittedModel
 from pmdepth.messages import counted, listed
 from pmdepth.model.base import Model, scoring_of
 from pmdepth.model.checks import read_count
@@ -20,12 +20,13 @@ from pmdepth.model.new_groups import ByLabel
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scoring import Scoring
-from pmdepth.progress import progress
+from pmdepth.progress import progress, with_progress
 
 #: Every pair of rows is compared under every draw, and each row's rank in each draw is kept.
 MOST_RANKED_ROWS, MOST_RANKS = 5_000, 40_000_000
 
 
+@with_progress("Ranking")
 def rank(
     fit: Model,
     rows: Any = None,
@@ -104,8 +105,7 @@ def rank(
     _require_size(int(ranked.sum()), len(weights), top)
 
     first, last = ranks_in_draws(values if ranked.all() else values[ranked])
-    shown = isinstance(fit, FittedModel) and problem_of(fit).progressbar
-    ranks, agreement, depth_mean = _deepest(first, last, weights, means[ranked], shown)
+    ranks, agreement, depth_mean = _deepest(first, last, weights, means[ranked])
     tails, names = tails_of(interval.ci_prob), names_of_ends(interval.ci_prob)
     ends = np.quantile(first, tails, axis=1, weights=weights, method="inverted_cdf").astype(int)
     columns = {"rank": ranks, **dict(zip(names, ends, strict=True)), "agreement": agreement}
@@ -182,16 +182,14 @@ def _values(predictive: Predictive, by_label: ByLabel, design: Design) -> tuple[
     return np.where(design.blank[:, None], np.nan, np.concatenate(values)), np.concatenate(means)
 
 
-def _deepest(
-    first: Array, last: Array, weights: Array, means: Array, progressbar: bool
-) -> tuple[Array, Array, float]:
+def _deepest(first: Array, last: Array, weights: Array, means: Array) -> tuple[Array, Array, float]:
     """Return each row's rank and least agreement, and the depth of the order by the ``means``.
 
     Rows that tie in every draw are ordered as one.
     """
     kinds = pd.factorize(np.array([x.tobytes() for x in first], object))[0]
     distinct, copies = np.unique(kinds, return_index=True, return_counts=True)[1:]
-    with progress("Pairs of rows", progressbar) as report:
+    with progress("Pairs of rows", True) as report:
         agreement = agreements(first[distinct], weights, report)
     mean_ranks = (np.einsum("ij,j->i", first, weights) + np.einsum("ij,j->i", last, weights)) / 2
     order = deepest_order(agreement, np.lexsort((-means[distinct], mean_ranks[distinct].round(9))))

@@ -85,7 +85,7 @@ def heldout_depths(problem: Problem, models: dict[str, Hypothesis], report: Repo
         fits = [solve(half, found=own) for half, own in zip(halves, found, strict=True)]
     for fitted, fit, scored, other in zip(halves, fits, halves[::-1], found[::-1], strict=True):
         again = models | {x: problem.scorer_at(y) for x, y in refitted(fitted, fit, models).items()}
-        blocks = problem.predictions(again.values(), report)
+        blocks = scored.predictions(again.values(), report)  # In the blocks of its own search.
         depths.append(trimmed_depths(scored.posterior, blocks, problem.kind, aside, other.reached))
     return np.mean(depths, axis=0)
 

@@ -27,7 +27,7 @@ from pmdepth.readers.model_data import ModelData
 PADDING = 0.05
 
 #: The values that are computed at once: few enough to stay in the cache while they are counted.
-CACHED_CELLS = 2**17
+CELLS_AT_ONCE = 2**17
 
 
 class ColumnSummary(NamedTuple):
@@ -120,7 +120,7 @@ class LinearInputs(Inputs):
             of_output = np.tile(np.eye(outputs), (len(values), 1))
             left = np.column_stack([dense(rows.matrix[:, used]), rows.offset, of_output])
             right = np.vstack([points.T[used], np.ones(len(points)), of_others.at_each(points)])
-            for part in chunks(len(values), outputs * len(points), CACHED_CELLS):
+            for part in chunks(len(values), outputs * len(points), CELLS_AT_ONCE):
                 eta = left[part.start * outputs : part.stop * outputs] @ right
                 yield eta.reshape(-1, outputs, len(points))
 

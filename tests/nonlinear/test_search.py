@@ -139,3 +139,16 @@ def test_the_deepest_draw_on_decisions_is_the_first_of_the_deepest(seed):
     depths = np.where(each > cut, votes, 1 - votes).min(axis=1).round(12)
     assert best.depth == pytest.approx(depths.max())
     np.testing.assert_allclose(best.predict(), each[depths.argmax()])
+
+
+def test_held_out_depths_do_not_depend_on_the_blocks_of_rows(rng, monkeypatch):
+    draws = curved_draws(rng, (2, 200))
+
+    def held_out():
+        fit = pmd.median(draws, X, predictor=saturating, family="gaussian")
+        return pmd.compare(fit)["depth_heldout"].dropna()
+
+    expected = held_out()
+    monkeypatch.setattr("pmdepth.model.predictor.BLOCK_VALUES", 5 * 400)
+    assert len(expected) > 2
+    np.testing.assert_allclose(held_out(), expected)
