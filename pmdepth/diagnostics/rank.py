@@ -1,7 +1,7 @@
 """`rank`: the order of greatest depth of some rows, and how sure each rank is."""
 
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from pmdepth.model.base import Model, scoring_of
 from pmdepth.model.checks import read_count
 from pmdepth.model.designs import Design
 from pmdepth.model.intervals import names_of_ends, tails_of
-from pmdepth.model.new_groups import ByLabel
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import ErrorHandling, NewGroups, RowOptions
 from pmdepth.model.scoring import Scoring
@@ -94,7 +93,8 @@ def rank(
     options = RowOptions(offset, new_groups, errors)
     design, coerce = scoring.read(predictive.model.predictor, rows, options)
     _require_size(len(design), len(weights), top)
-    blocks = design.in_blocks(partial(_values, predictive, ByLabel()))
+    apart = predictive.told_apart(design.in_blocks(replace), np.zeros(len(design), int))
+    blocks = [_values(predictive, x) for x in apart]
     values, means = map(np.concatenate, zip(*blocks, strict=True))
     ranked = ~np.isnan(values).any(axis=1)
     if not (coerce or ranked.all()):
@@ -165,14 +165,14 @@ def _require_size(n_rows: int, n_draws: int, top: int | None) -> None:
 
 
 @np.errstate(all="ignore")
-def _values(predictive: Predictive, by_label: ByLabel, design: Design) -> tuple[Array, Array]:
+def _values(predictive: Predictive, design: Design) -> tuple[Array, Array]:
     """Return (rows, draws) values in the order of the expected responses, and the mean of those.
 
     Where the predictor alone gives that order it is used, since probabilities near 1 round to 1.
     A value is NaN on a blank row, and where the draw gives no valid response.
     """
     family, values, means = predictive.model.family, [], []
-    for eta in predictive.predictors(design.with_blanks_as_zeros(), by_label):
+    for eta in predictive.predictors(design.with_blanks_as_zeros()):
         each = predictive.responses(eta)
         each = each @ np.arange(each.shape[2]) if family.classifies else each[..., 0]
         means.append(each @ predictive.draws.weights)

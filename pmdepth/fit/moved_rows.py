@@ -7,8 +7,9 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pmdepth.core.arrays import Array, dense
-from pmdepth.model.designs import Design
-from pmdepth.model.expressions import Constant, Input, walk
+from pmdepth.model.designs import Design, InputRows
+from pmdepth.model.expressions import Constant, Evaluation, Input, walk
+from pmdepth.model.levels import UNSEEN
 from pmdepth.model.ranges import RANGE_MARGIN
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import RowOptions
@@ -51,11 +52,13 @@ def in_new_groups(whole: Predictive, rows: Design) -> list[Design]:
             table = {name: x for name, x in table.items() if name not in factor.columns}
             table[str(factor.source)] = np.full(len(rows), max(factor.levels) + 1)
         return _with_values(whole, table, "population")
-    in_groups = sparse.csr_array(terms.averages != 0, dtype=float)
-    matrix = sparse.csr_array(rows.matrix)
-    others = matrix @ sparse.diags_array((in_groups.sum(axis=0) == 0).astype(float))
-    unseen = sparse.hstack([others, matrix @ in_groups.T], format="csr")
-    return [replace(rows, matrix=unseen, unseen=None)]
+    read = InputRows.of(terms, terms.without_fixed(rows.inputs()), coerce=True)
+    codes = {x: own for x, (_, own) in read.codes.items()}
+    codes |= dict.fromkeys(terms.new_groups_in, np.full(len(rows), UNSEEN))
+    matrix, _ = terms.design(Evaluation(read.columns, codes), len(rows), True)
+    matrix.data[~np.isfinite(matrix.data)] = 0  # Such a term needs data that a new group lacks.
+    matrix.sum_duplicates()
+    return [replace(rows, matrix=matrix, unseen=None)]
 
 
 def at_even_odds(whole: Predictive, rows: Design) -> list[Design]:

@@ -1,25 +1,23 @@
 """Simulating, for each draw, the effects that the model's hierarchy gives an unseen group."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pmdepth.core.arrays import Array
 from pmdepth.core.draws import with_weight
-from pmdepth.model.expressions import Apply, Input, Parameter, walk
-from pmdepth.model.new_groups import GroupEffects, NewEffects, groupings
+from pmdepth.model.expressions import Apply, Expression, Input, Parameter, walk
+from pmdepth.model.new_groups import GroupEffects, NewEffects, groupings, quantiles_of
 from pmdepth.model.representative import RepresentativeDraws
 from pmdepth.model.scorer import Scorer
 from pmdepth.model.terms import Terms
 from pmdepth.readers.model_data import ModelData
 
-#: Each draw simulates at least this many new groups. One is kept, with the moments of them all.
-SIMULATED_GROUPS = 64
-
-#: Effects sum to zero if their mean varies by less than this share of their standard deviation.
-ZERO_SUM = 1e-5
+#: The fewest groups that a draw simulates to pick its value from, and to take its quantiles from.
+GROUPS_FOR_VALUES, GROUPS_FOR_QUANTILES = 64, 512
 
 
 def simulated_effects(
@@ -55,19 +53,21 @@ def simulated_effects(
         hierarchy = Hierarchy(data.model.density, own, shares, each.columns.shape[1], scaled)
         if not len(used) or not hierarchy.redrawn:
             continue
-        repeats = 2 * -(-SIMULATED_GROUPS // (2 * hierarchy.n_groups))
-        simulated = _summarised(hierarchy.simulated(repeats), data.draws[..., 0].size, each.seed)
+        simulated = _simulated(hierarchy, data.draws[..., 0].size, each.seed)
         found = found or NewEffects.borrowed(
             terms, slopes(draws.vectors), slopes(draws.mean[None])[0], True
         )
-        for target, x in zip((found.values, found.centres, found.sds), simulated, strict=True):
-            kept = with_weight(x, data.weights)[0]
-            target[..., each.positions] = kept.reshape(len(kept), outputs, -1)
+        # The effects of a small model make up for its dropped terms, and so do the new ones.
+        moved = np.zeros((1, 1, 1))
         if model.dropped:
-            # The effects of a small model make up for its dropped terms, and so do the new ones.
-            moved = slopes(draws.vectors - with_weight(data.draws, data.weights)[0])
-            for target in (found.values, found.centres):
-                target[..., each.positions] += each.of_known_groups(moved).mean(axis=-1)
+            changes = slopes(draws.vectors - with_weight(data.draws, data.weights)[0])
+            moved = each.of_known_groups(changes).mean(axis=-1)
+        shape = -1, outputs, len(each.positions)
+        values, quantiles = (with_weight(x.reshape(len(x), -1), data.weights)[0] for x in simulated)
+        found.values[..., each.positions] = values.reshape(shape) + moved
+        found.quantiles[..., each.positions] = (
+            quantiles.reshape(len(values), *shape) + moved[:, None]
+        )
     return found and replace(found, mean=np.tensordot(draws.weights, found.values, 1))
 
 
@@ -81,60 +81,44 @@ def _share_in_effects(
 
 
 def _scaled_parameters(terms: Terms) -> list[int]:
-    """Return a position of each parameter by group that a formula multiplies by a common scale."""
-    found = []
-    for part in walk(*terms.offsets):
-        if isinstance(part, Apply) and part.function == "multiply":
-            by_row = (
-                any(isinstance(y, Input) or getattr(y, "factor", None) for y in walk(x))
-                for x in part.arguments
-                if x.has_parameters
-            )
-            if not all(by_row):
-                found += [
-                    int(x.positions.max()) for x in part.arguments if isinstance(x, Parameter)
-                ]
-    return found
+    """Return a position of each parameter that is multiplied or divided by a common scale."""
+
+    def is_common(x: Expression) -> bool:
+        by_row = any(isinstance(y, Input) or getattr(y, "factor", None) for y in walk(x))
+        return x.has_parameters and not by_row
+
+    def within(x: Expression) -> list[int]:
+        if isinstance(x, Apply) and x.function in ("add", "subtract", "multiply", "divide"):
+            return [at for y in x.arguments for at in within(y)]
+        return [int(x.positions.max())] if isinstance(x, Parameter) else []
+
+    parts = (x for x in walk(*terms.offsets) if isinstance(x, Apply))
+    products = (x for x in parts if x.function in ("multiply", "divide"))
+    return [at for x in products if any(map(is_common, x.arguments)) for at in within(x)]
 
 
-def _summarised(simulated: Iterable[Array], n_draws: int, seed: int) -> list[Array]:
-    """Return a value, a mean and an sd of each effect in each draw, from its simulated groups.
+def _simulated(hierarchy: Any, n_draws: int, seed: int) -> tuple[Array, Array]:
+    """Return each draw's (effects,) value and its (knots, effects) quantiles, from a `Hierarchy`.
 
-    Each draw keeps the group of another rank, so that the draws cover the distribution evenly.
+    Each draw keeps the group of another rank, so that the values cover the distribution evenly. The
+    quantiles of all draws come from the same random numbers, so that only their hyperparameters
+    tell them apart: any other noise would widen a total over very many groups.
     """
-    rng = np.random.default_rng(seed)
-    ranks, start, parts = (rng.permutation(n_draws) + 0.5) / n_draws, 0, []
-    for effects in simulated:
-        effects = np.moveaxis(_beyond_the_sample(effects), 1, 2)
-        pooled = effects.reshape(*effects.shape[:2], -1)
-        halves = pooled.reshape(*pooled.shape[:2], 2, -1).mean(axis=-1)
-        sds = pooled.std(axis=-1, ddof=1)
-        order = pooled[:, np.argmax(sds[0] > 0)].argsort(axis=-1)
-        every = np.arange(len(pooled))
-        chosen = order[every, (ranks[start + every] * order.shape[1]).astype(int)]
-        parts.append((pooled[every, :, chosen], halves.mean(axis=-1), sds, np.diff(halves)[..., 0]))
-        start += len(pooled)
-    values, centres, sds, gaps = map(np.concatenate, zip(*parts, strict=True))
-    # The error of a simulated mean would widen a total over very many groups. So the means are
-    # shrunk until they vary as much as the true ones.
-    middle, variances = centres.mean(axis=0), centres.var(axis=0)
-    true = (variances - (gaps**2).mean(axis=0) / 4).clip(min=0)
-    shrinkage = np.sqrt(true / np.where(variances > 0, variances, 1))
-    return [values, middle + shrinkage * (centres - middle), sds]
+    count, rng = hierarchy.n_groups, np.random.default_rng(seed)
+    ranks, values, shared = (rng.permutation(n_draws) + 0.5) / n_draws, [], []
+    # Effects that sum to zero are measured from the mean of the known groups. A new group is not
+    # among those, so it varies more, and all new groups share the error of that mean.
+    widening = hierarchy.centred * (np.sqrt(count / max(count - 1, 1)) - 1)
 
+    def pooled(effects: Array) -> Array:
+        effects = np.moveaxis(effects, 1, 2).reshape(len(effects), effects.shape[2], -1)
+        return effects + widening[:, None] * (effects - effects.mean(axis=-1, keepdims=True))
 
-def _beyond_the_sample(effects: Array) -> Array:
-    """Turn (draws, repeats, effects, groups) effects that sum to zero into those of a new group.
-
-    Such effects are measured from the mean of the known groups. A new group is not among those, so
-    it varies more, and all new groups share the error of that mean.
-    """
-    count, means = effects.shape[-1], effects.mean(axis=-1, keepdims=True)
-    is_centred = np.ptp(means, axis=1, keepdims=True) < ZERO_SUM * effects.std(
-        (1, 3), keepdims=True
-    )
-    if count < 2 or not is_centred.any():
-        return effects
-    deviations = (effects - means) * np.sqrt(count / (count - 1))
-    shared = deviations[:, :1, :, :1] / np.sqrt(count)
-    return np.where(is_centred, means + shared + deviations, effects)
+    for effects in map(pooled, hierarchy.simulated(-(-GROUPS_FOR_VALUES // count))):
+        own, ranks = np.split(ranks, [len(effects)])
+        order, every = effects[:, effects[0].std(axis=1).argmax()].argsort(), np.arange(len(own))
+        values.append(effects[every, :, order[every, (own * order.shape[1]).astype(int)]])
+        shared.append(hierarchy.centred * (effects[..., 0] - effects.mean(axis=-1)) / count**0.5)
+    common = hierarchy.simulated(-(-GROUPS_FOR_QUANTILES // count), in_common=True)
+    quantiles, error = np.concatenate([quantiles_of(pooled(x)) for x in common]), np.vstack(shared)
+    return np.vstack(values) + error, quantiles + error[:, None]

@@ -189,8 +189,8 @@ def _shortest_accurate(
         features = np.hstack([features, _of_parameters(whole.draws)])
     unseen = in_new_groups(whole, rows)
     if (new := whole.draws.new_groups) is not None and unseen:
-        # A total over many unseen groups varies as the centres of their effects do.
-        centres = replace(whole.draws, new_groups=replace(new, values=new.centres))
+        # A total over many unseen groups varies as the medians of their effects do.
+        centres = replace(whole.draws, new_groups=replace(new, values=new.medians))
         of_totals = _features(Predictive(whole.model, centres), unseen[0], TAILS) / 2
         features = np.hstack([features, _features(whole, unseen[0], TAILS), of_totals])
     checks = [_AccuracyCheck(whole, x) for x in (rows, *at_even_odds(whole, rows))]

@@ -53,6 +53,8 @@ class Design:
     zeroed: Array | None = None
     #: If `matrix` has unseen groups as the average of the others, the rows' extra columns.
     unseen: Array | None = None
+    #: After `new_groups.told_apart`, the (rows, groupings) number of each row's unseen group.
+    group_numbers: Array | None = None
 
     @classmethod
     def of_inputs(
@@ -84,10 +86,10 @@ class Design:
         return len(self.index)
 
     def take(self, which: Array | slice) -> Design:
-        optional = self.positions, self.zeroed, self.unseen
-        at, zeroed, unseen = (None if x is None else x[which] for x in optional)
+        optional = self.positions, self.zeroed, self.unseen, self.group_numbers
+        at, *others = (None if x is None else x[which] for x in optional)
         parts = self.matrix[which], self.offset[which], self.index[which]
-        return Design(*parts, self.table, at, None, zeroed, unseen)
+        return Design(*parts, self.table, at, None, *others)
 
     def with_table(self, table: Mapping[str, Any]) -> Design:
         """Keep the columns that these rows were read from."""

@@ -14,7 +14,7 @@ from pmdepth.model.columns import RowLabels
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import Evaluation, Factor
 from pmdepth.model.levels import UNSEEN
-from pmdepth.model.new_groups import ByLabel, NewEffects
+from pmdepth.model.new_groups import NewEffects
 from pmdepth.model.predictor import AtDraws, KeptDraws, Predictor, new_effects
 from pmdepth.model.rows import RowOptions
 from pmdepth.model.terms import Terms, averages_groups
@@ -146,17 +146,13 @@ class FormulaPredictor(Predictor):
         if not self.formulas.n_new_effects:
             return super().at_draws(draws)
         new = new_effects(draws, self.formulas, draws.vectors[:, None], draws.mean[None])
-        return partial(self._with_new_groups, draws.vectors, new)
+        with_new = replace(self, new_effects=partial(self._effects_of_rows, new))
+        return partial(with_new._in_chunks, draws.vectors)
 
-    def _with_new_groups(
-        self, vectors: Array, new: NewEffects, design: Design, by_label: ByLabel | None = None
-    ) -> Iterator[Array]:
-        def effects(rows: Design) -> Array:
-            if by_label is None:
-                return np.broadcast_to(new.values[:, 0], (len(rows), *new.values[:, 0].shape))
-            return by_label.effects(self.terms, new, by_label.keys(self.terms, rows))[:, :, 0]
-
-        return replace(self, new_effects=effects)._in_chunks(vectors, design)
+    def _effects_of_rows(self, new: NewEffects, rows: Design) -> Array:
+        if rows.group_numbers is None:
+            return np.broadcast_to(new.values[:, 0], (len(rows), *new.values[:, 0].shape))
+        return new.of_groups(self.terms, rows.group_numbers)[:, :, 0]
 
     def in_unseen_groups(self, design: Design) -> Array:
         if not self.formulas.n_new_effects:

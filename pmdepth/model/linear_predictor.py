@@ -313,8 +313,10 @@ class LinearPredictor(Predictor):
             assert self.through_model is not None
             if options != RowOptions():
                 raise ValueError(
-                    "Only the PyMC model itself can read these rows, and it cannot leave any blank "
-                    "or average over groups. Drop such rows, and leave new_groups= and errors= out."
+                    "Only the PyMC model itself can read these rows, since they bring data of the "
+                    "groups or a term has no translation. It cannot leave a row blank or score an "
+                    "unseen group. For a new group's covariates, give the model a pm.Data with a "
+                    "value for each row. Otherwise leave new_groups= and errors= out."
                 )
             return self.through_model.design(X)
         return InputRows.of(terms, X, averages_groups(options.new_groups), options.coerce, log_link)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from pmdepth.model.coefficients import Coefficients
 from pmdepth.model.dask import LazyDesign, in_partitions
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.families import Family
-from pmdepth.model.new_groups import ByLabel, NewEffects
+from pmdepth.model.new_groups import NewEffects
 from pmdepth.model.outcomes import by_class
 from pmdepth.model.rows import NO_ROW_SCORED, RowOptions, RowsToScore, of_each_row
 from pmdepth.model.saved_terms import require_no_leak
@@ -52,13 +52,8 @@ class KeptDraws(Protocol):
     def new_groups(self) -> NewEffects | None: ...
 
 
-class AtDraws(Protocol):
-    """Yields the (rows, draws, outputs) values of consecutive rows.
-
-    Unseen groups share one set of effects in each draw, unless ``by_label`` is given.
-    """
-
-    def __call__(self, design: Design, by_label: ByLabel | None = None) -> Iterator[Array]: ...
+#: Yields the (rows, draws, outputs) values of consecutive rows.
+AtDraws: TypeAlias = Callable[[Design], Iterator[Array]]
 
 
 def new_effects(draws: KeptDraws, terms: Terms, slopes: Array, mean: Array) -> NewEffects:
@@ -190,7 +185,7 @@ class Predictor(ABC):
             values[~blank] += self.values(design.take(~blank), vectors)
         return values
 
-    def _in_chunks(self, vectors: Array, design: Design, by_label: Any = None) -> Iterator[Array]:
+    def _in_chunks(self, vectors: Array, design: Design) -> Iterator[Array]:
         for part in chunks(len(design), len(vectors) * self.n_outputs, PREDICTED_VALUES):
             values = self._of_any_rows(design.take(part), vectors)
             yield np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values

@@ -94,7 +94,9 @@ def _trials(
 
 
 def _are_proportional(weights: Array, trials: Array) -> bool:
-    """Whether the trials differ between rows, and the weights' sizes are in proportion."""
+    """Whether the weights' sizes are the trials, or are in proportion to trials that differ."""
     known = (trials > 0) & ~np.isnan(weights)
     ratios = abs(weights[known]) / trials[known]
+    if known.any() and trials[known].max() > 1 and (ratios == 1).all():
+        return True
     return len(set(trials[known])) > 1 and np.ptp(ratios) < 1e-6 * ratios.max()

@@ -15,7 +15,7 @@ from pmdepth.messages import listed
 from pmdepth.model.designs import Design
 from pmdepth.model.distributions import Observations
 from pmdepth.model.families import POLE_TIE
-from pmdepth.model.new_groups import NewEffects
+from pmdepth.model.new_groups import NewEffects, told_apart
 from pmdepth.model.predictor import AtDraws
 from pmdepth.model.ranges import outside_ranges
 from pmdepth.model.registry import HURDLE
@@ -213,6 +213,12 @@ class Predictive:
     def predictors(self) -> AtDraws:
         """The function that yields the (rows, draws, outputs) values of consecutive rows."""
         return self.model.predictor.at_draws(self.draws)
+
+    def told_apart(self, blocks: Sequence[Design], sums: Array) -> list[Design]:
+        """Return blocks of rows in which the unseen groups of one sum have effects of their own."""
+        if not any(self.model.predictor.in_unseen_groups(x).any() for x in blocks):
+            return list(blocks)
+        return told_apart(self.model.terms, blocks, sums)
 
     def responses(self, eta: Array) -> Array:
         """Return each draw's class probabilities, or its expected response, on a last axis."""

@@ -295,16 +295,16 @@ def _decode_vectors(content: dict[str, Any], count: int, mean: Array) -> Array:
 
 
 def _encode_new_effects(new: NewEffects) -> dict[str, Any]:
-    each = {"values": new.values, "centres": new.centres, "sds": new.sds}
+    each = {"values": new.values, "quantiles": new.quantiles}
     texts = {name: base64.b64encode(x.astype("<f8").tobytes()).decode() for name, x in each.items()}
     return {"mean": new.mean.tolist(), **texts}
 
 
 def _decode_new_effects(content: dict[str, Any], count: int) -> NewEffects:
     mean = np.array(content["mean"], float)
-    each = (base64.b64decode(content[name]) for name in ("values", "centres", "sds"))
-    values, centres, sds = (np.frombuffer(x, "<f8").reshape(count, *mean.shape) for x in each)
-    return NewEffects(values, centres, sds, mean)
+    each = (base64.b64decode(content[name]) for name in ("values", "quantiles"))
+    values, quantiles = (np.frombuffer(x, "<f8").reshape(count, -1, *mean.shape) for x in each)
+    return NewEffects(values[:, 0], quantiles, mean)
 
 
 def decode_draws(content: dict[str, Any]) -> RepresentativeDraws | None:

@@ -8,7 +8,7 @@ import numpy as np
 from pmdepth.core.arrays import Array, chunks, dense
 from pmdepth.core.layout import Layout, linear_predictor
 from pmdepth.model.designs import Design
-from pmdepth.model.new_groups import ByLabel, NewEffects
+from pmdepth.model.new_groups import NewEffects
 from pmdepth.model.predictor import KeptDraws, new_effects
 from pmdepth.model.terms import Terms
 from pmdepth.model.translation import LazyTranslation
@@ -44,20 +44,20 @@ class DrawSlopes:
         #: Of shape (columns, draws x outputs). The extra columns of unseen groups come last.
         self._slopes = np.ascontiguousarray(slopes.reshape(-1, slopes.shape[2]).T)
 
-    def __call__(self, design: Design, by_label: ByLabel | None = None) -> Iterator[Array]:
+    def __call__(self, design: Design) -> Iterator[Array]:
         """Yield the (rows, draws, outputs) linear predictors of consecutive rows."""
         slopes, terms = self._slopes[: design.matrix.shape[1]], self._terms
-        keys, cells = None, np.empty((len(design), 0))
-        if by_label and terms and (cells := unseen_cells(design, terms)).any():
-            keys = by_label.keys(terms, design)
-        width = slopes.shape[1] * (1 if keys is None else cells.shape[1])
+        numbers, cells = design.group_numbers, np.empty((len(design), 1))
+        if terms and numbers is not None:
+            cells = unseen_cells(design, terms)
+        width = slopes.shape[1] * cells.shape[1]
         for part in chunks(len(design.offset), width, 2**17):
             eta = design.matrix[part] @ slopes
             if design.unseen is not None and design.unseen[part].any():
                 eta += design.unseen[part] @ self._beyond_averages
             eta = eta.reshape(-1, len(self._draws.weights), design.offset.shape[1])
-            if by_label and terms and keys is not None:
-                own = by_label.effects(terms, self._new, keys[part]) - self._new.values
+            if terms and numbers is not None and numbers[part].any():
+                own = self._new.of_groups(terms, numbers[part]) - self._new.values
                 eta += np.einsum("re,rdoe->rdo", cells[part], own)
             if design.offset[part].any():
                 eta += design.offset[part, None]

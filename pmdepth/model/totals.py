@@ -10,7 +10,7 @@ from pmdepth.core.arrays import Array
 from pmdepth.model.amounts import blocks_with
 from pmdepth.model.checks import MAX_CELLS
 from pmdepth.model.designs import Design
-from pmdepth.model.new_groups import ByLabel
+from pmdepth.model.new_groups import drawn_again
 from pmdepth.model.predictive import Interval, ends_of, labelled, observations_of, shown_classes
 from pmdepth.model.representative import Predictive
 from pmdepth.model.rows import NO_ROW_SCORED, RowsToScore
@@ -33,8 +33,9 @@ def table_of_totals(
     ci_prob, observed, source, _ = interval
     weights = np.ones(len(rows)) if weights is None else weights
     amounts, shares = weights if trials is None else weights * trials, source.draws.weights
-    blocks, repeats = list(blocks_with(rows, amounts)), 1
-    if observed or any(source.model.predictor.in_unseen_groups(x).any() for x, _ in blocks):
+    blocks, parts = zip(*blocks_with(rows, amounts), strict=True)
+    apart, repeats = source.told_apart(blocks, codes), 1
+    if observed or apart[0].group_numbers is not None:
         repeats += min(SIMULATED_TOTALS, SIMULATED_OBSERVATIONS // len(rows)) // len(shares)
     width = predictive.n_classes if predictive.n_classes > 2 else 1
     if len(labels) > (most := MAX_CELLS // (repeats * len(shares) * width)):
@@ -44,15 +45,15 @@ def table_of_totals(
         )
     means, sizes = np.zeros((len(labels), width)), np.zeros(len(labels), int)
     totals = np.zeros((len(labels), repeats, len(shares), width))
-    rng, by_label = np.random.default_rng(0), [ByLabel(seed) for seed in range(repeats)]
-    for design, part in blocks:
+    rng = np.random.default_rng(0)
+    for design, numbered, part in zip(blocks, apart, parts, strict=True):
         if not len(kept := np.flatnonzero(~design.blank)):
             continue
-        design, at = design.take(kept), part.start + kept
+        design, numbered, at = design.take(kept), numbered.take(kept), part.start + kept
         np.add.at(sizes, codes[at], 1)
         _add_rows(means, codes[at], amounts[at], predictive.mean(design)[:, shown_classes(source)])
-        for repeat, apart in enumerate(by_label):
-            for own, values in _by_draw(interval, design, at, trials, apart, rng):
+        for repeat in range(repeats):
+            for own, values in _by_draw(interval, drawn_again(numbered, repeat), at, trials, rng):
                 _add_rows(
                     totals[:, repeat], codes[own], (weights if observed else amounts)[own], values
                 )
@@ -74,12 +75,11 @@ def _by_draw(
     design: Design,
     positions: Array,
     trials: Array | None,
-    by_label: ByLabel,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Array, Array]]:
     """Yield a few rows' positions, with their (rows, draws, classes) means or new observations."""
     source = interval.source
-    for eta in source.predictors(design, by_label):
+    for eta in source.predictors(design):
         own, positions = np.split(positions, [len(eta)])
         if interval.observed:
             each = observations_of(source, eta, None if trials is None else trials[own])

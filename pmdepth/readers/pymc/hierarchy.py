@@ -6,8 +6,9 @@ fresh group is then a sample of a new one. So any parametrisation and any prior 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,16 @@ from scipy import sparse
 
 from pmdepth.core.arrays import Array, chunks
 from pmdepth.readers.model_data import PYTENSOR_LOCK
-from pmdepth.readers.pymc.density import Density
+from pmdepth.readers.pymc.density import Density, in_double_precision
 from pmdepth.readers.pymc.graphs import (
     Node,
     evaluator,
     free_inputs,
     input_names,
+    operation,
     rebuilt,
     substituted,
+    value_of,
 )
 from pmdepth.readers.pymc.source import joined_chains, variable_draws
 
@@ -35,7 +38,7 @@ from pmdepth.readers.pymc.source import joined_chains, variable_draws
 SIMULATED_CELLS = 2**21
 
 #: A change below this share of the largest is rounding error.
-UNCHANGED = 1e-4
+UNCHANGED = 1e-3
 
 #: The name of an input that is always 0. Its axes make every random variable be drawn many times.
 _ZERO = "(zero)"
@@ -66,43 +69,50 @@ class Hierarchy:
         pooled = [x for x in each if set(x) - set(own) or set(x) & set(self.scaled)]
         return [name for name in own if any(name in x for x in pooled)]
 
-    def simulated(self, repeats: int) -> Iterator[Array]:
-        """Yield the (draws, repeats, effects, groups) fresh effects of consecutive draws."""
-        return self._simulator(self.redrawn)(self._draws, repeats)
+    @cached_property
+    def centred(self) -> Array:
+        """A mask of the effects whose fresh values always have the same mean over the groups."""
+        effects = next(self._simulator(self.redrawn)(self._probe, 8))[0]
+        changes = effects - effects[0]
+        return abs(changes.sum(axis=2)).max(axis=0) < UNCHANGED * abs(changes).max(axis=(0, 2))
+
+    def simulated(self, repeats: int, in_common: bool = False) -> Iterator[Array]:
+        """Yield the (draws, repeats, effects, groups) fresh effects of consecutive draws.
+
+        With ``in_common``, every draw uses the same random numbers.
+        """
+        return self._simulator(self.redrawn, in_common)(self._draws, repeats)
 
     def _is_own(self, name: str, later: list[str]) -> bool:
         """Whether each entry of a variable belongs to one group, and can be drawn by itself.
 
         ``later`` are those that were found so far. Its change may reach a group through them.
         """
-        first = {key: x[:1] for key, x in self._draws.items()}
-        value, variable = first[name][0], self.density.model[name]
-        if value.size % self.n_groups:
+        value, variable = self._probe[name][0], self.density.model[name]
+        if value.size < max(self.n_groups - 1, 2):
             return False
         # The steps of a random walk are drawn together, so a group cannot have a step of its own.
         op = getattr(variable.owner.op, "core_op", variable.owner.op)
         together = 0 if "ZeroSum" in type(op).__name__ else getattr(op, "ndim_supp", 0)
         entries = value.shape[: value.ndim - together]
-        count = int(np.prod(entries))
-        simulate = self._simulator(later)
-        before = next(simulate(first, 1))[0, 0]
-        reached = 0
+        count, simulate = int(np.prod(entries)), self._simulator(later)
+        before, reached = next(simulate(self._probe, 1))[0, 0], False
         for at in {0, count // 2, count - 1}:
             moved, where = value.copy(), np.unravel_index(at, entries)
             old = value[where]
             moved[where] = 0.9 * old + 0.01 if value.dtype.kind == "f" else old == 0
-            change = next(simulate(first | {name: moved[None]}, 1))[0, 0] - before
+            change = next(simulate(self._probe | {name: moved[None]}, 1))[0, 0] - before
             if not _is_of_one_group(change):
                 return False
-            reached += change.any()
-        return bool(reached) and bool(next(self._simulator([name, *later])(first, 1)).size)
+            reached |= change.any()
+        return bool(reached and next(self._simulator([name, *later])(self._probe, 1)).size)
 
-    def _simulator(self, redrawn: Sequence[str]) -> Any:
+    def _simulator(self, redrawn: Sequence[str], in_common: bool = False) -> Any:
         """Return a function like `simulated`, of some draws, that draws these variables afresh."""
         fresh: dict[str, Node] = {}
         for name in redrawn:
-            fresh[name] = _with_inputs(self._prior(name), fresh)
-        outputs = [_with_inputs(x, fresh) for x in self.graphs]
+            fresh[name] = _with_inputs(self._prior(name, in_common), fresh)
+        outputs = [_with_inputs(in_double_precision(x), fresh) for x in self.graphs]
         batched = {
             x: pt.TensorType(x.dtype, (None, None if x.name == _ZERO else 1, *x.type.shape))(x.name)
             for x in free_inputs(outputs)
@@ -118,7 +128,8 @@ class Hierarchy:
             for part in chunks(count, repeats * widest, SIMULATED_CELLS):
                 values = {name: x[part, None] for name, x in draws.items()}
                 shape = len(next(iter(values.values()))), repeats
-                values |= {x: np.random.default_rng([part.start, *x.encode()]) for x in generators}
+                seed = 0 if in_common else 1 + part.start
+                values |= {x: np.random.default_rng([seed, *x.encode()]) for x in generators}
                 with PYTENSOR_LOCK:
                     found = evaluate({**self.density.data, **values, _ZERO: np.zeros(shape, "i1")})
                 effects = sum(
@@ -129,18 +140,28 @@ class Hierarchy:
 
         return simulate
 
-    def _prior(self, name: str) -> Node:
+    def _prior(self, name: str, in_common: bool) -> Node:
         """Return a graph that draws a variable from its prior, given those that it depends on."""
         variable = self.density.model[name]
         again = rebuilt(variable.owner, variable.owner.inputs)[variable.index]
         (graph,) = self.density.graphs.copy([again])
         done: dict[Node, Node] = {}
+        known = {**self.density.data, **{key: x[0] for key, x in self._probe.items()}}
         for at, step in enumerate(toposort([graph])):
             inputs = [done.get(x, x) for x in step.inputs]
+            if operation(shape := step.outputs[0]) in ("Shape", "Shape_i"):
+                # A size that is worked out from a parameter could not be vectorised.
+                with PYTENSOR_LOCK:
+                    done[shape] = pt.constant(value_of(shape, known), dtype=shape.dtype)
+                continue
             if isinstance(step.op, RandomVariable):
                 inputs[0] = random_generator_type(name=f"({name} {at})")
                 inputs[2] = inputs[2] + pt.scalar(_ZERO, dtype="int8")
-            done.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
+                op = copy(step.op)
+                op.rng_fn = partial(_alike, op.rng_fn) if in_common else op.rng_fn
+                done.update(zip(step.outputs, op.make_node(*inputs).outputs, strict=True))
+            else:
+                done.update(zip(step.outputs, rebuilt(step, inputs), strict=True))
         return done[graph]
 
     def _behind(self, graphs: Sequence[Node]) -> list[str]:
@@ -154,6 +175,25 @@ class Hierarchy:
         density, used = self.density, [*self._behind(self.graphs), *input_names(self.graphs)]
         names = [name for name in dict.fromkeys(used) if name in density.posterior]
         return joined_chains(variable_draws(density.model, density.posterior, names))
+
+    @cached_property
+    def _probe(self) -> dict[str, Array]:
+        """One draw. A whole number is at its greatest, so that no indicator hides an effect."""
+        model, draws = self.density.model, self._draws.items()
+        whole = {
+            key: x.max(axis=0)[None].astype(int) for key, x in draws if "int" in model[key].dtype
+        }
+        return {key: x[:1] for key, x in draws} | whole
+
+
+def _alike(draw: Any, rng: np.random.Generator, *arguments: Any) -> Array:
+    """Call a variable's sampler once for each draw, each time from the same random state."""
+    (*parameters, size), state, found = arguments, rng.bit_generator.state, []
+    for at in range(max(map(len, parameters))):
+        rng.bit_generator.state = state
+        own = (x[at % len(x)] for x in parameters)
+        found.append(draw(rng, *own, None if size is None else size[1:]))
+    return np.array(found)
 
 
 def _with_inputs(graph: Node, new: Mapping[str, Node]) -> Node:

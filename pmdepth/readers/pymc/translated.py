@@ -17,7 +17,6 @@ from pmdepth.model.designs import Design
 from pmdepth.model.expressions import NotTranslatableError
 from pmdepth.model.fixed import may_be_whole
 from pmdepth.model.formulas import FormulaPredictor
-from pmdepth.model.new_groups import ByLabel
 from pmdepth.model.predictor import AtDraws, KeptDraws, Predictor
 from pmdepth.model.rows import RowOptions, RowsToScore
 from pmdepth.model.table import is_lazy
@@ -81,10 +80,8 @@ class TranslatedGraph(GraphPredictor):
     def at_draws(self, draws: KeptDraws) -> AtDraws:
         return partial(self._at_draws, draws)
 
-    def _at_draws(
-        self, draws: KeptDraws, design: Design, by_label: ByLabel | None = None
-    ) -> Iterator[Array]:
-        return self._scorer_of(design).at_draws(draws)(design, by_label)
+    def _at_draws(self, draws: KeptDraws, design: Design) -> Iterator[Array]:
+        return self._scorer_of(design).at_draws(draws)(design)
 
     def in_unseen_groups(self, design: Design) -> Array:
         return self._scorer_of(design).in_unseen_groups(design)

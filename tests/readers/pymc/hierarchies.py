@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from scipy import special
 
 N_DRAWS = 2_000
 
@@ -96,6 +97,44 @@ def skewed(h, z, n):
     return np.exp(h["mu"] + h["s"] / 2 * z[0]), h["t"] * z[1]
 
 
+def mixture(n, g, x):
+    mu, s, t = scales()
+    a = pm.NormalMixture("a", [0.5, 0.5], pt.stack([mu, mu + 5]), s, shape=n)
+    return a[g] + pm.Normal("b", 0, t, shape=n)[g] * x
+
+
+def latent_class(n, g, x):
+    mu, s, t = scales()
+    means = pt.stack([mu, mu + 5])[pm.Categorical("class", [0.5, 0.5], shape=n)]
+    return pm.Normal("a", means, s, shape=n)[g] + pm.Normal("b", 0, t, shape=n)[g] * x
+
+
+def two_peaks(h, z, n):
+    return h["mu"] + h["s"] * z[0] + 5 * (z[2] > 0), h["t"] * z[1]
+
+
+def truncated(n, g, x):
+    mu, s, t = scales()
+    a = pm.Truncated("a", pm.Laplace.dist(0, s), lower=0, shape=n)
+    return mu + a[g] + pm.Normal("b", 0, t, shape=n)[g] * x
+
+
+def exponential(h, z, n):
+    return h["mu"] + h["s"] * (z[2:4] ** 2).mean(axis=0), h["t"] * z[1]
+
+
+def with_soil(n, g, x):
+    """The groups' covariate is not drawn, so a new group has that of any known one."""
+    mu, s, t = scales()
+    level = mu * pm.Data("soil", np.linspace(-2, 2, n)) + s * pm.Normal("a", shape=n)
+    return level[g] + pm.Normal("b", 0, t, shape=n)[g] * x
+
+
+def of_any_soil(h, z, n):
+    soil = np.linspace(-2, 2, n)[(special.ndtr(z[2]) * n).astype(int)]
+    return h["mu"] * soil + h["s"] * z[0], h["t"] * z[1]
+
+
 def zero_sum(n, g, x):
     mu, s, t = scales()
     return mu + pm.ZeroSumNormal("a", s, shape=n)[g] + pm.Normal("b", 0, t, shape=n)[g] * x
@@ -129,6 +168,10 @@ FORMS = {
     multivariate_non_centred: correlated,
     student: heavy,
     log_normal: skewed,
+    mixture: two_peaks,
+    latent_class: two_peaks,
+    truncated: exponential,
+    with_soil: of_any_soil,
     zero_sum: from_sample_mean,
     centred_by_hand: from_sample_mean,
     curve: independent,
@@ -154,7 +197,7 @@ def built(form, n, rng, observe=None, n_draws=N_DRAWS):
         shape = model.eval_rv_shapes()[x.name]
         values = known.get(x.name, rng.normal(0.5, 0.05, (n_draws, *shape)))
         dims = model.named_vars_to_dims.get(x.name) or [f"{x.name}_{k}" for k in range(len(shape))]
-        draws[x.name] = ("chain", "draw", *dims), values.reshape(2, -1, *shape)
+        draws[x.name] = ("chain", "draw", *dims), values.reshape(2, -1, *shape).astype(x.dtype)
     return model, xr.Dataset(draws), h
 
 

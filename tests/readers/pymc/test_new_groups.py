@@ -229,3 +229,44 @@ def test_a_small_model_keeps_the_hierarchy(rng):
     assert fit.terms == ("a",)
     simulated = new_groups(forms.centred, 4, h, [0.0], rng)
     assert_allclose(held(fit.predictive({"g": [9]}, **NEW), simulated), 0.89, atol=0.03)
+
+
+def test_a_total_keeps_effects_within_their_support(rng):
+    def saturating(n, g, x):
+        mu, s, _ = forms.scales()
+        return 1 / (1 + pm.LogNormal("a", mu - 1, s, shape=n)[g] / (1 + x**2))
+
+    fit, h = fitted(saturating, 4, rng)
+    rows = pd.DataFrame({"g": 10 + np.arange(30), "x": 0.0})
+    each = 1 / (1 + rng.lognormal(h["mu"] - 1, h["s"], (30, 5, len(h["s"]))))
+    table = reloaded(fit).predictive(rows, total=True, **NEW)
+    assert_allclose(held(table, each.sum(axis=0).reshape(1, -1)), 0.89, atol=0.03)
+    alone = (fit.predictive(rows[:1], total=x, **NEW).iloc[0, :3] for x in (True, False))
+    assert_allclose(*(x.astype(float) for x in alone))
+
+
+def test_a_new_site_keeps_the_known_arm(rng):
+    def by_arm(n, g, x):
+        mu, s, _ = forms.scales()
+        arm = pm.Data("arm", np.arange(60) // 30)
+        return pm.Normal("a", pt.stack([mu, mu + 6]), s, shape=(n, 2))[g, arm] + x
+
+    fit, h = fitted(by_arm, 5, rng)
+    rows = {"g": [9, 9], "arm": [0, 1], "x": [0, 0]}
+    effect = reloaded(fit).predictive(rows, total=True, weights=[-1, 1], **NEW)
+    simulated = rng.normal(6, 2**0.5 * h["s"], (20, len(h["s"])))
+    assert_allclose(held(effect, simulated.reshape(1, -1)), 0.89, atol=0.03)
+    with pytest.raises(ValueError, match="'arm'"):
+        fit.predict(rows | {"arm": [0, 2]}, **NEW)
+
+
+def test_one_new_label_under_two_indices_is_refused_in_a_total(rng):
+    def teams(n, g, x):
+        skill = pm.Normal("a", 0, pm.HalfNormal("s"), shape=n)
+        return skill[g] - skill[pm.Data("away", np.arange(60) // 15)] + x
+
+    fit, _ = fitted(teams, 4, rng)
+    legs = {"g": [9, 0], "away": [0, 9], "x": [0, 0]}
+    assert np.isfinite(fit.predictive(legs, **NEW)["mean"]).all()
+    with pytest.raises(ValueError, match="'away'"):
+        fit.predictive(legs, total=True, **NEW)

@@ -147,7 +147,7 @@ class Groups:
             for found, weights in self._slots(own).values()
         }
         if not picked:
-            return _lookup(factors, offsets)
+            return _lookup(factors, offsets) if offsets.any() else 0.0
         if not offsets.any():
             return picked
         same = (offsets == offsets.flat[0]).all()

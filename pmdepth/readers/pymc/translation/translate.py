@@ -58,7 +58,24 @@ def translate(model: GraphDesigns, arrays: Sequence[str]) -> Terms:
     offsets = [as_expression(parts(cell).get(None, 0.0)) for cell in row.outputs]
     translated = row.terms(terms, offsets, len(reader.columns) + reader.constant)
     require_same_design(translated, row.table, model.training_design)
-    return _for_new_rows(row.checked(translated, reader.layout.loadings))
+    return _with_one_grouping(_for_new_rows(row.checked(translated, reader.layout.loadings)))
+
+
+def _with_one_grouping(terms: Terms) -> Terms:
+    """Where a term has several indices, as ``a[site, arm]`` has, only the longest is of groups.
+
+    A new site then has an effect for each known arm. An unseen value of the others is refused.
+    """
+    by_length = (sorted(x.factors[::-1], key=lambda y: len(y.levels)) for x in terms.terms)
+    levels = {factor for each in by_length for factor in each[:-1]}
+    ordered = []
+    for term in terms.terms:
+        axes = sorted(range(len(term.factors)), key=lambda at: term.factors[at] not in levels)
+        weights = None if term.weights is None else term.weights.transpose(axes)
+        factors, columns = tuple(term.factors[at] for at in axes), term.columns.transpose(axes)
+        ordered.append(replace(term, columns=columns, factors=factors, weights=weights))
+    closed = {x: replace(x, is_group=False) for x in levels}
+    return replace(terms, terms=tuple(ordered)).with_factors(closed) if levels else terms
 
 
 def _for_new_rows(terms: Terms) -> Terms:
