@@ -1,7 +1,7 @@
 """Draw the effects of groups again from their priors, under each draw's hyperparameters.
 
 No graph is resized for a new group. The known groups' own variables are drawn afresh, and each
-fresh group is then a sample of a new one. So any parametrisation and any prior will do.
+fresh group is then a sample of a new one. So the parametrisation does not matter.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -105,7 +105,8 @@ class Hierarchy:
             if not _is_of_one_group(change):
                 return False
             reached |= change.any()
-        return bool(reached and next(self._simulator([name, *later])(self._probe, 1)).size)
+        # This raises an error if the variable cannot be drawn.
+        return bool(reached and next(self._simulator([name, *later], True)(self._probe, 2)).size)
 
     def _simulator(self, redrawn: Sequence[str], in_common: bool = False) -> Any:
         """Return a function like `simulated`, of some draws, that draws these variables afresh."""

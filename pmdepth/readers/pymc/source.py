@@ -64,7 +64,8 @@ class Source:
             raise ValueError(
                 f"{name!r} depends on a random variable that is not the model's, so the trace has "
                 "no draws of it. It belongs to another model, or was made with .dist(). Define it "
-                "by name in this model, and sample again."
+                "by name in this model, and sample again. If it is a component of a mixture, pass "
+                "as predictor= a vector that the model computes, such as its density on a grid."
             )
         return copies
 
