@@ -57,6 +57,8 @@ def fitted(rng, rows, family="bernoulli", n_draws=600, **options):
     X = pd.DataFrame(X, index=rows.index, columns=[f"column {at}" for at in range(WIDTH)])
     fit = pmd.median(draws, X, family=family, offset=offset, **options)
     vars(fit._data.predictor.translation).update(_source=Translation(terms(*classes)))
+    inputs = {name: rows[name].to_numpy() for name in rows}
+    vars(fit._data.design).update(table=inputs, positions=np.arange(len(rows)))
     return fit, draws
 
 
