@@ -282,13 +282,18 @@ class InputRows:
             raise self._refusal(np.concatenate(bad))
         return list(results)
 
-    def labels(self, factor: Factor) -> list[Array]:
+    def label_hashes(self, factors: Sequence[Factor]) -> Array:
+        """Return a hash of each row's labels in some factors, the same in every block of rows."""
+        labels = pd.DataFrame(dict(enumerate(x for y in factors for x in self._labels(y))))
+        return pd.util.hash_pandas_object(labels, index=False).to_numpy()
+
+    def _labels(self, factor: Factor) -> list[Array]:
         """Return one or more columns of text that tell a factor's levels apart, unseen ones too."""
         if isinstance(factor.source, str):
             return [as_texts(self.columns[self.codes[factor][0]])]
         if factor.labels:  # The source gives codes, and the same one to every unseen level.
             return [as_texts(self.columns[x]) for x in Terms((), (factor.source,), 0).inputs]
-        return [as_texts(self._evaluation(slice(None)).value(factor.source))]
+        return [as_texts(self.evaluation().value(factor.source))]
 
     @property
     def _block_rows(self) -> int:
@@ -297,13 +302,14 @@ class InputRows:
     def _index(self, part: slice) -> pd.Index:
         return self.index if part.stop - part.start >= len(self) else self.index[part]
 
-    def _evaluation(self, part: slice) -> Evaluation:
+    def evaluation(self, part: slice = slice(None)) -> Evaluation:
+        """Return what works out expressions on some of the rows, by default on all."""
         columns = {name: values[part] for name, values in self.columns.items()}
         return Evaluation(columns, {x: codes[part] for x, (_, codes) in self.codes.items()})
 
     def _design(self, part: slice) -> tuple[Design, Array]:
         """Return a block's design, and the positions in it of the rows that cannot be scored."""
-        index, evaluation = self._index(part), self._evaluation(part)
+        index, evaluation = self._index(part), self.evaluation(part)
         matrix, offset = self.terms.design(evaluation, len(index), self.average_groups)
         cells = matrix.data.reshape(len(index), -1)
         bad = ~is_usable_offset(offset, self.log_link).all(axis=1)
@@ -353,7 +359,7 @@ class InputRows:
 
     def _causes(self, at: int) -> Iterator[str]:
         """Yield sentences on why one row cannot be scored, the plainest cause first."""
-        row, evaluation = f"row {listed(self.index[[at]])}", self._evaluation(slice(at, at + 1))
+        row, evaluation = f"row {listed(self.index[[at]])}", self.evaluation(slice(at, at + 1))
         for name in (*self.terms.numbers, *(name for name, _ in self.codes.values())):
             value = self.columns[name][at]
             if pd.isna(value) or (name in self.terms.finite_inputs and np.isinf(value)):

@@ -47,11 +47,11 @@ class FormulaRows(InputRows):
     def _block_rows(self) -> int:
         return _cells_at_once(self.terms)
 
-    def _evaluation(self, part: slice) -> Evaluation:
-        return super()._evaluation(part).at(self.vector)
+    def evaluation(self, part: slice = slice(None)) -> Evaluation:
+        return super().evaluation(part).at(self.vector)
 
     def _design(self, part: slice) -> tuple[Design, Array]:
-        index, evaluation = self._index(part), self._evaluation(part)
+        index, evaluation = self._index(part), self.evaluation(part)
         values = np.empty((len(index), len(self.terms.offsets)))
         with np.errstate(all="ignore"):
             for at, formula in enumerate(self.terms.offsets):

@@ -22,7 +22,7 @@ from scipy import special
 from pmdepth.core.arrays import Array
 from pmdepth.messages import listed
 from pmdepth.model.designs import Design, InputRows
-from pmdepth.model.expressions import Constant, Evaluation, Factor
+from pmdepth.model.expressions import Constant, Factor
 from pmdepth.model.levels import UNSEEN
 from pmdepth.model.terms import Terms
 
@@ -196,15 +196,14 @@ def drawn_again(design: Design, repeat: int) -> Design:
 def _labels(terms: Terms, design: Design) -> tuple[Array, Array]:
     """Return a (rows, groupings) hash of the rows' labels, and a mask of those that are unseen."""
     rows = InputRows.of(terms, terms.without_fixed(design.inputs()), True, True)
-    evaluation = Evaluation(rows.columns, {x: codes for x, (_, codes) in rows.codes.items()})
+    evaluation = rows.evaluation()
     hashes = np.zeros((len(design), len(kinds := groupings(terms))), np.uint64)
     unseen = np.zeros(hashes.shape, bool)
     for at, each in enumerate(kinds):
         for factor in each.factors:
             unseen[:, at] |= (evaluation.codes(factor) == UNSEEN) & ~design.blank
         if not any(isinstance(x.source, Constant) for x in each.factors):
-            labels = dict(enumerate(x for y in each.factors for x in rows.labels(y)))
-            hashes[:, at] = pd.util.hash_pandas_object(pd.DataFrame(labels), index=False)
+            hashes[:, at] = rows.label_hashes(each.factors)
     return hashes, unseen
 
 

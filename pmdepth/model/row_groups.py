@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from pmdepth.core.arrays import Array
 from pmdepth.model.designs import Design, InputRows
@@ -59,13 +58,12 @@ class RowLevels:
         """
         if (rows := self._rows) is None:
             return {}
-        evaluation = Evaluation(rows.columns, {x: codes for x, (_, codes) in rows.codes.items()})
+        evaluation = rows.evaluation()
         found = {}
         for factor in group_factors(self.model):
             found[factor] = codes = np.broadcast_to(evaluation.codes(factor), len(rows)).astype(int)
             if (unseen := codes == UNSEEN).any():
-                labels = pd.DataFrame(dict(enumerate(x[unseen] for x in rows.labels(factor))))
-                hashes = pd.util.hash_pandas_object(labels, index=False).to_numpy() >> 2
+                hashes = rows.label_hashes([factor])[unseen] >> 2
                 codes[unseen] = len(factor.levels) + hashes.astype(int)
         return found
 

@@ -11,7 +11,6 @@ from pmdepth.model.computed import SATURATED_PREDICTOR
 from pmdepth.model.designs import Design, InputRows
 from pmdepth.model.expressions import (
     Apply,
-    Evaluation,
     Expression,
     NotTranslatableError,
     Parameter,
@@ -98,7 +97,7 @@ def _row_labels(predictor: FormulaPredictor, row: SymbolicRow) -> RowLabels:
     """Find the coordinates that name single training rows, from the parameters of each row."""
     names, terms = predictor.coefficients, predictor.terms
     rows = InputRows.of(terms, row.table)
-    evaluation = Evaluation(rows.columns, {x: codes for x, (_, codes) in rows.codes.items()})
+    evaluation = rows.evaluation()
     used = sparse.csr_array((len(rows), names.size))
     for part in (x for x in walk(*terms.offsets) if isinstance(x, Parameter)):
         if part.factor is not None:
